@@ -1,0 +1,36 @@
+# Headers sit beside their sources, yet are included as <braid/FOLDER/NAME.h>. Each target gets an
+# include root of its own that holds only links to what it may offer, so a wrong-way include fails
+# to compile, and the repository root stays off the include path, where the toolkit owns <cuda/...>.
+
+function(braid_link_into root path)
+  set(link ${PROJECT_BINARY_DIR}/include/${root}/braid/${path})
+  cmake_path(GET link PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${folder})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${link} SYMBOLIC)
+endfunction()
+
+function(braid_enable_warnings target)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wpedantic -Wno-missing-field-initializers
+    # GCC 12 raises these inside the standard library's own string and vector code.
+    -Wno-restrict -Wno-stringop-overflow -Wno-array-bounds
+    $<$<BOOL:${BRAID_WERROR}>:-Werror>)
+endfunction()
+
+# The library of the current folder.
+function(braid_add_layer target)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  braid_link_into(${target} ${folder})
+  add_library(${target} STATIC ${ARGN})
+  target_include_directories(${target} PUBLIC ${PROJECT_BINARY_DIR}/include/${target})
+  target_link_libraries(${target} PUBLIC fmt::fmt)
+  braid_enable_warnings(${target})
+endfunction()
+
+# Names the headers of the current folder that users, and so `apps/`, may include.
+function(braid_public_headers)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  foreach(header IN LISTS ARGN)
+    braid_link_into(public ${folder}/${header})
+  endforeach()
+endfunction()

@@ -1,0 +1,22 @@
+braid_add_layer(braid_ir
+  array.cpp
+  attributes.cpp
+  builder.cpp
+  dtype.cpp
+  expression.cpp
+  functions.cpp
+  operator.cpp
+  operators/assembly.cpp
+  operators/elementwise.cpp
+  operators/indexing.cpp
+  operators/matmul.cpp
+  operators/rows.cpp
+  operators/windows.cpp
+  program.cpp
+  region.cpp
+  shape.cpp
+  validate.cpp
+  value.cpp
+  view.cpp)
+
+braid_public_headers(array.h attributes.h builder.h dtype.h error.h functions.h program.h shape.h)

@@ -1,0 +1,104 @@
+#include <braid/ir/array.h>
+#include <braid/ir/element.h>
+#include <braid/ir/require.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+#include <random>
+
+namespace braid {
+namespace {
+
+// calloc leaves large blocks untouched, so zeros that are then overwritten cost nothing.
+std::shared_ptr<std::byte> allocate_zeros(std::size_t bytes) {
+  auto* data = static_cast<std::byte*>(std::calloc(std::max<std::size_t>(bytes, 1), 1));
+  if (data == nullptr) throw std::bad_alloc();
+  return {data, std::free};
+}
+
+template <class From>
+Array array_of(TensorType type, std::span<const From> values) {
+  BRAID_REQUIRE(element_count(type.shape) == std::ssize(values), "{} needs {} values, not {}",
+                to_string(type), element_count(type.shape), values.size());
+  Array array(std::move(type));
+  with_element_type(array.dtype(), [&]<class To>(To) {
+    std::ranges::transform(values, array.elements<To>().begin(),
+                           [](From value) { return convert<To>(value); });
+  });
+  return array;
+}
+
+template <class To>
+std::vector<To> values_of(const Array& array) {
+  std::vector<To> values(array.size());
+  with_element_type(array.dtype(), [&]<class From>(From) {
+    std::ranges::transform(array.elements<From>(), values.begin(), convert<To, From>);
+  });
+  return values;
+}
+
+}  // namespace
+
+Array::Array(TensorType type) : type_(std::move(type)), data_(allocate_zeros(type_.bytes())) {}
+
+Array::Array(TensorType type, std::shared_ptr<std::byte> data)
+    : type_(std::move(type)), data_(std::move(data)) {}
+
+Array Array::from_doubles(TensorType type, const std::vector<double>& values) {
+  return array_of<double>(std::move(type), values);
+}
+
+Array Array::from_integers(TensorType type, const std::vector<std::int64_t>& values) {
+  return array_of<std::int64_t>(std::move(type), values);
+}
+
+Array Array::random(TensorType type, std::uint64_t seed, double low, double high) {
+  // The standard fixes this engine's output, but not what its distributions make of it.
+  std::mt19937_64 engine(seed);
+  Array array(std::move(type));
+  with_element_type(array.dtype(), [&]<class T>(T) {
+    for (T& element : array.elements<T>()) {
+      const double value = low + (high - low) * static_cast<double>(engine() >> 11) * 0x1p-53;
+      element = convert<T>(std::is_integral_v<T> ? std::floor(value) : value);
+    }
+  });
+  return array;
+}
+
+std::vector<double> Array::to_doubles() const { return values_of<double>(*this); }
+
+std::vector<std::int64_t> Array::to_integers() const { return values_of<std::int64_t>(*this); }
+
+Array Array::converted(DType dtype) const {
+  return with_element_type(type_.dtype, [&]<class From>(From) {
+    return array_of<From>({dtype, type_.shape}, elements<const From>());
+  });
+}
+
+bool Array::operator==(const Array& other) const {
+  return type_ == other.type_ &&
+         (size() == 0 || std::memcmp(data_.get(), other.data_.get(), type_.bytes()) == 0);
+}
+
+double relative_error(const Array& actual, const Array& expected) {
+  if (actual.shape() != expected.shape()) return INFINITY;
+  const std::vector<double> got = actual.to_doubles();
+  const std::vector<double> wanted = expected.to_doubles();
+  long double error = 0;
+  long double norm = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (std::isfinite(got[i]) && std::isfinite(wanted[i])) {
+      const long double exact = wanted[i];
+      error += (got[i] - exact) * (got[i] - exact);
+      norm += exact * exact;
+    } else if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i]))) {
+      return INFINITY;
+    }
+  }
+  return static_cast<double>(std::sqrt(norm > 0 ? error / norm : error));
+}
+
+}  // namespace braid

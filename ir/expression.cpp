@@ -1,0 +1,106 @@
+#include <braid/ir/element.h>
+#include <braid/ir/expression.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/scalar.h>
+#include <braid/ir/require.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <sstream>
+
+namespace braid {
+namespace {
+
+using Takes = ScalarOperator::Takes;
+using Gives = ScalarOperator::Gives;
+
+#define BRAID_DESCRIBE_SCALAR(opcode, inputs, types, result, ...) \
+  ScalarOperator{#opcode, inputs, Takes::types, Gives::result},
+constexpr std::array table = {BRAID_SCALAR_OPERATORS(BRAID_DESCRIBE_SCALAR)};
+#undef BRAID_DESCRIBE_SCALAR
+
+bool accepts(Takes takes, DType dtype) {
+  if (takes == Takes::Floats) return is_floating(dtype);
+  if (takes == Takes::Integers) return !is_floating(dtype);
+  return takes == Takes::Any || dtype != DType::Bool;
+}
+
+/// Checks a step against the `types` of the values so far. `wanted` is its type, where stated.
+Expression::Step make_step(std::string_view opcode, std::vector<std::size_t> arguments,
+                           const std::vector<DType>& types, std::optional<DType> wanted) {
+  const auto* scalar = std::ranges::find(table, opcode, &ScalarOperator::opcode);
+  BRAID_REQUIRE(scalar != table.end(), "there is no elementwise opcode '{}'", opcode);
+  BRAID_REQUIRE(arguments.size() == scalar->inputs, "{} takes {} inputs, not {}", opcode,
+                scalar->inputs, arguments.size());
+  BRAID_REQUIRE(std::ranges::max(arguments) < types.size(), "{} uses a value that comes later",
+                opcode);
+
+  const std::size_t lead = scalar->gives == Gives::Second ? 1 : 0;
+  BRAID_REQUIRE(lead == 0 || types[arguments[0]] == DType::Bool, "the condition must be bool");
+  DType result = types[arguments[lead]];
+  DType arithmetic = arithmetic_type(result);
+  for (std::size_t i = lead; i < arguments.size(); ++i) {
+    const DType dtype = types[arguments[i]];
+    BRAID_REQUIRE(accepts(scalar->takes, dtype), "{} does not take {}", opcode, to_string(dtype));
+    if (scalar->takes != Takes::Mixed) require_compatible(result, dtype);
+    arithmetic = arithmetic_type(arithmetic, dtype);
+    if (is_floating(result) && is_floating(dtype) && dtype != result) {
+      result = arithmetic_type(result, dtype);
+    }
+  }
+  if (scalar->gives == Gives::Bool) result = DType::Bool;
+  if (wanted && scalar->gives != Gives::Output) require_compatible(result, *wanted);
+  return {scalar, std::move(arguments), arithmetic, wanted.value_or(result)};
+}
+
+Expression parse_expression(const std::string& text, std::vector<DType> types) {
+  Expression expression;
+  std::istringstream steps(text);
+  for (std::string step; std::getline(steps, step, ';');) {
+    std::istringstream words(step);
+    std::string opcode;
+    std::string dtype_name;
+    words >> opcode >> dtype_name;
+    std::vector<std::size_t> arguments;
+    for (std::size_t argument = 0; words >> argument;) arguments.push_back(argument);
+    const std::optional<DType> dtype = parse_dtype(dtype_name);
+    BRAID_REQUIRE(dtype && words.eof(), "'{}' is not of the form OPCODE TYPE VALUE...", step);
+    expression.steps.push_back(make_step(opcode, std::move(arguments), types, dtype));
+    types.push_back(*dtype);
+  }
+  BRAID_REQUIRE(!expression.steps.empty(), "the expression is empty");
+  return expression;
+}
+
+}  // namespace
+
+std::span<const ScalarOperator> scalar_operators() { return table; }
+
+Expression expression_of(const Instruction& instruction) {
+  std::vector<DType> types;
+  std::vector<std::size_t> arguments;
+  for (const View& input : instruction.inputs) {
+    arguments.push_back(types.size());
+    types.push_back(input.dtype);
+  }
+  if (instruction.opcode == "fused") {
+    return parse_expression(attribute<std::string>(instruction.attributes, "expression"), types);
+  }
+  std::optional<DType> wanted;
+  if (!instruction.outputs.empty()) wanted = instruction.outputs.front().dtype;
+  return {{make_step(instruction.opcode, std::move(arguments), types, wanted)}};
+}
+
+std::string to_string(const Expression& expression) {
+  std::vector<std::string> steps;
+  for (const Expression::Step& step : expression.steps) {
+    steps.push_back(fmt::format("{} {} {}", step.scalar->opcode, to_string(step.dtype),
+                                fmt::join(step.arguments, " ")));
+  }
+  return fmt::format("{}", fmt::join(steps, "; "));
+}
+
+}  // namespace braid

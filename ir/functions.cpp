@@ -1,0 +1,111 @@
+#include <braid/ir/element.h>
+#include <braid/ir/functions.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+
+#include <cmath>
+
+namespace braid {
+namespace {
+
+/// The number is not rounded to a half type first, where it might overflow.
+Value with_number(std::string_view opcode, const Value& x, double number) {
+  Builder& builder = x.builder();
+  if (!is_floating(x.dtype())) {
+    BRAID_REQUIRE(number == std::trunc(number), "{}: {} cannot be mixed with {}; cast it first",
+                  opcode, to_string(x.dtype()), number);
+    return elementwise(opcode, {x, builder.scalar(number, x.dtype())});
+  }
+  const Value operand = builder.scalar(number, arithmetic_type(x.dtype()));
+  return cast(elementwise(opcode, {x, operand}), x.dtype());
+}
+
+Shape joined(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Shape batch_of(const Value& matrix) { return {matrix.shape().begin(), matrix.shape().end() - 2}; }
+
+}  // namespace
+
+Value elementwise(std::string_view opcode, std::vector<Value> inputs) {
+  BRAID_REQUIRE(!inputs.empty(), "{}: it needs an input", opcode);
+  Shape shape;
+  for (const Value& input : inputs) shape = broadcast_shapes(shape, input.shape());
+  for (Value& input : inputs) input = input.broadcast_to(shape);
+  return inputs[0].builder().call(opcode, inputs)[0];
+}
+
+Value operator+(const Value& a, const Value& b) { return elementwise("add", {a, b}); }
+Value operator-(const Value& a, const Value& b) { return elementwise("sub", {a, b}); }
+Value operator*(const Value& a, const Value& b) { return elementwise("mul", {a, b}); }
+Value operator/(const Value& a, const Value& b) { return elementwise("div", {a, b}); }
+Value operator+(const Value& a, double b) { return with_number("add", a, b); }
+Value operator*(const Value& a, double b) { return with_number("mul", a, b); }
+
+Value relu(const Value& x) { return elementwise("relu", {x}); }
+Value gelu(const Value& x) { return elementwise("gelu", {x}); }
+Value sigmoid(const Value& x) { return elementwise("sigmoid", {x}); }
+Value tanh(const Value& x) { return elementwise("tanh", {x}); }
+
+Value cast(const Value& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  const Axes order = storage_order(x.view());
+  const Value stored = x.permute(order);
+  const Value result = x.builder().buffer({dtype, stored.shape()});
+  x.builder().assign(result, stored);
+  return result.permute(inverse_permutation(order));
+}
+
+Value matmul(const Value& a, const Value& b, const std::optional<Value>& bias) {
+  BRAID_REQUIRE(a.rank() > 0 && b.rank() > 0, "matmul: it does not take scalars");
+  if (a.rank() == 1 || b.rank() == 1) {
+    const Value product = b.rank() == 1 ? matmul(a, b.unsqueeze(-1)).select(-1, 0)
+                                        : matmul(a.unsqueeze(0), b).select(-2, 0);
+    return bias ? product + bias->broadcast_to(product.shape()) : product;
+  }
+  const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
+  std::vector<Value> inputs = {a.broadcast_to(joined(batch, {a.size(-2), a.size(-1)})),
+                               b.broadcast_to(joined(batch, {b.size(-2), b.size(-1)}))};
+  if (bias) inputs.push_back(bias->broadcast_to(joined(batch, {a.size(-2), b.size(-1)})));
+  return a.builder().call("matmul", inputs)[0];
+}
+
+Value softmax(const Value& x, std::int64_t axis) {
+  return x.builder().call("softmax", {x}, {{"axes", Axes{normalize_axis(axis, x.rank())}}})[0];
+}
+
+Value layer_norm(const Value& x, const Value& scale, const Value& bias, double epsilon) {
+  const std::vector<Value> inputs = {x, scale.broadcast_to(x.shape()),
+                                     bias.broadcast_to(x.shape())};
+  const Axes axes = other_axes(all_axes(x.rank() - scale.rank()), x.rank());
+  return x.builder().call("layer_norm", inputs, {{"axes", axes}, {"epsilon", epsilon}})[0];
+}
+
+Value reduce(std::string_view opcode, const Value& x, const Axes& axes, bool keep_axes) {
+  const Axes reduced = normalize_axes(axes, x.rank());
+  Value result = x.builder().call(opcode, {x}, {{"axes", reduced}})[0];
+  if (keep_axes) return result;
+  return {x.builder(), select_axes(result.view(), other_axes(reduced, x.rank()))};
+}
+
+Value concat(const std::vector<Value>& parts, std::int64_t axis) {
+  BRAID_REQUIRE(!parts.empty(), "concat: it needs an input");
+  axis = normalize_axis(axis, parts[0].rank());
+  return parts[0].builder().call("concat", parts, {{"axis", axis}})[0];
+}
+
+Value take(const Value& data, const Value& indices, std::int64_t axis) {
+  axis = normalize_axis(axis, data.rank());
+  Value source = data.permute(joined(other_axes({axis}, data.rank()), {axis}));
+  for (std::int64_t i = 0; i < indices.rank(); ++i) source = source.unsqueeze(axis);
+  Value index = indices;
+  for (std::int64_t i = axis + 1; i < data.rank(); ++i) index = index.unsqueeze(-1);
+  const Shape shape =
+      broadcast_shapes({source.shape().begin(), source.shape().end() - 1}, index.shape());
+  return data.builder().call("gather", {source.broadcast_to(joined(shape, {data.size(axis)})),
+                                        index.broadcast_to(shape)})[0];
+}
+
+}  // namespace braid

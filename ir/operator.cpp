@@ -1,0 +1,118 @@
+#include <braid/ir/element.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/definitions.h>
+#include <braid/ir/region.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+/// The caller says what a host task writes, so there is nothing to infer.
+std::vector<TensorType> infer_host_task(const Instruction& instruction) {
+  BRAID_REQUIRE(instruction.host_task && *instruction.host_task, "it has no function to call");
+  std::vector<TensorType> types;
+  for (const View& output : instruction.outputs) types.push_back(output.type());
+  return types;
+}
+
+std::vector<Operator> collect_operators() {
+  std::vector<Operator> all = {{"host_task",
+                                Family::HostTask,
+                                0,
+                                Operator::any_number,
+                                {},
+                                ResultOrder::RowMajor,
+                                infer_host_task}};
+  for (const auto& group : {assembly_operators(), elementwise_operators(), indexing_operators(),
+                            matmul_operators(), row_operators(), window_operators()}) {
+    all.insert(all.end(), group.begin(), group.end());
+  }
+  std::ranges::sort(all, {}, &Operator::opcode);
+  return all;
+}
+
+}  // namespace
+
+std::span<const Operator> all_operators() {
+  static const std::vector<Operator> all = collect_operators();
+  return all;
+}
+
+const Operator& find_operator(std::string_view opcode) {
+  const auto all = all_operators();
+  const auto found = std::ranges::lower_bound(all, opcode, {}, &Operator::opcode);
+  BRAID_REQUIRE(found != all.end() && found->opcode == opcode, "there is no opcode '{}'", opcode);
+  return *found;
+}
+
+std::vector<TensorType> infer_results(const Instruction& instruction) {
+  const Operator& definition = find_operator(instruction.opcode);
+  const std::size_t count = instruction.inputs.size();
+  BRAID_REQUIRE(count >= definition.fewest_inputs, "it needs at least {} inputs, not {}",
+                definition.fewest_inputs, count);
+  BRAID_REQUIRE(count <= definition.most_inputs, "it takes at most {} inputs, not {}",
+                definition.most_inputs, count);
+  for (const auto& [name, value] : instruction.attributes) {
+    BRAID_REQUIRE(std::ranges::count(definition.attributes, name) > 0,
+                  "it has no attribute named '{}'", name);
+  }
+  return definition.infer(instruction);
+}
+
+void check_operands(const Instruction& instruction) {
+  const std::vector<TensorType> results = infer_results(instruction);
+  BRAID_REQUIRE(results.size() == instruction.outputs.size(), "it has {} outputs, not {}",
+                results.size(), instruction.outputs.size());
+  const bool can_work_in_place = family_of(instruction) == Family::Elementwise;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const View& output = instruction.outputs[i];
+    BRAID_REQUIRE(output.shape == results[i].shape, "its result is {}, but the output is {}",
+                  to_string(results[i]), to_string(output.type()));
+    require_compatible(results[i].dtype, output.dtype);
+    BRAID_REQUIRE(is_injective(output), "its output names an element more than once");
+    for (const View& input : instruction.inputs) {
+      BRAID_REQUIRE(!overlaps(input, output) || (can_work_in_place && same_elements(input, output)),
+                    "its output overlaps an input; only elementwise operators work in place, and "
+                    "only on the very same view");
+    }
+    for (std::size_t j = 0; j < i; ++j) {
+      BRAID_REQUIRE(!overlaps(instruction.outputs[j], output), "its outputs overlap");
+    }
+  }
+}
+
+void require_compatible(DType a, DType b) {
+  BRAID_REQUIRE(a == b || (is_floating(a) && is_floating(b)),
+                "{} and {} cannot be mixed; cast one of them", to_string(a), to_string(b));
+}
+
+DType arithmetic_type(const Instruction& instruction) {
+  DType common = DType::Bool;
+  for (const View& input : instruction.inputs) {
+    if (input.dtype != DType::Bool) common = arithmetic_type(common, input.dtype);
+  }
+  return arithmetic_type(common);
+}
+
+Work work_of(const Instruction& instruction) {
+  Work work;
+  for (const View& operand : operands_of(instruction)) {
+    work.operations = std::max(work.operations, static_cast<double>(operand.size()));
+    work.bytes += static_cast<double>(footprint(operand).size() * size_of(operand.dtype));
+  }
+  const Operator& definition = find_operator(instruction.opcode);
+  if (definition.operations != nullptr) work.operations = definition.operations(instruction);
+  return work;
+}
+
+Activation activation_of(const Instruction& instruction) {
+  const auto name = attribute<std::string>(instruction.attributes, "activation", "none");
+  BRAID_REQUIRE(name == "none" || name == "relu", "the activation must be none or relu, not '{}'",
+                name);
+  return name == "relu" ? Activation::Relu : Activation::None;
+}
+
+}  // namespace braid

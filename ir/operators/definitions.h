@@ -1,0 +1,17 @@
+#pragma once
+
+#include <braid/ir/operator.h>
+
+#include <vector>
+
+namespace braid {
+
+// One for each source file in this folder.
+std::vector<Operator> assembly_operators();
+std::vector<Operator> elementwise_operators();
+std::vector<Operator> indexing_operators();
+std::vector<Operator> matmul_operators();
+std::vector<Operator> row_operators();
+std::vector<Operator> window_operators();
+
+}  // namespace braid

@@ -1,0 +1,92 @@
+#include <braid/ir/operators/definitions.h>
+#include <braid/ir/operators/matmul.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+std::vector<TensorType> infer_matmul(const Instruction& instruction) {
+  const View& a = instruction.inputs[0];
+  const View& b = instruction.inputs[1];
+  BRAID_REQUIRE(a.dtype != DType::Bool, "it does not take bool");
+  BRAID_REQUIRE(a.rank() >= 2 && a.rank() == b.rank() && a.shape.back() == b.shape[b.rank() - 2] &&
+                    std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin()),
+                "{} cannot be multiplied by {}", to_string(a.shape), to_string(b.shape));
+  for (const View& input : instruction.inputs) require_compatible(a.dtype, input.dtype);
+  TensorType result = a.type();
+  result.shape.back() = b.shape.back();
+  BRAID_REQUIRE(instruction.inputs.size() == 2 || instruction.inputs[2].shape == result.shape,
+                "the bias must have the shape {}", to_string(result.shape));
+  static_cast<void>(activation_of(instruction));
+  return {result};
+}
+
+double count_operations(const Instruction& instruction) {
+  return 2.0 * static_cast<double>(instruction.inputs[0].size()) *
+         static_cast<double>(instruction.inputs[1].shape.back());
+}
+
+/// Merges the last batch axis into the rows, if `b` does not move along it and the strides agree.
+void fold_batch_into_rows(std::vector<View>& operands) {
+  const std::int64_t batch = operands[0].rank() - 3;
+  if (batch < 0 || operands[1].strides[batch] != 0) return;
+  std::vector<View> folded;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const View operand = i == 1 ? slice(operands[i], batch, 0, 1) : operands[i];
+    Shape shape = operand.shape;
+    shape[batch + 1] *= shape[batch];
+    shape.erase(shape.begin() + batch);
+    const std::optional<View> merged = reshape(operand, shape);
+    if (!merged) return;
+    folded.push_back(*merged);
+  }
+  operands = std::move(folded);
+}
+
+}  // namespace
+
+std::vector<View> matmul_operands(const Instruction& instruction) {
+  const std::vector<View> full = operands_of(instruction);
+  const std::int64_t batch_rank = full[0].rank() - 2;
+  std::vector<View> operands;
+  operands.reserve(full.size());
+  for (const View& view : full) operands.push_back(select_axes(view, all_axes(batch_rank)));
+  coalesce(operands);
+  for (std::size_t i = 0; i < full.size(); ++i) {
+    for (const std::int64_t axis : {batch_rank, batch_rank + 1}) {
+      operands[i].shape.push_back(full[i].shape[axis]);
+      operands[i].strides.push_back(full[i].strides[axis]);
+    }
+  }
+  fold_batch_into_rows(operands);
+  return operands;
+}
+
+std::optional<BlasMatrix> as_blas_matrix(const View& view) {
+  for (const bool row_major : {true, false}) {
+    const std::int64_t inner = view.rank() - (row_major ? 1 : 2);
+    const std::int64_t outer = view.rank() - (row_major ? 2 : 1);
+    const std::int64_t length = std::max<std::int64_t>(view.shape[inner], 1);
+    const std::int64_t leading = view.shape[outer] > 1 ? view.strides[outer] : length;
+    if ((length == 1 || view.strides[inner] == 1) && leading >= length) {
+      return BlasMatrix{row_major, leading};
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Operator> matmul_operators() {
+  return {{"matmul",
+           Family::Matmul,
+           2,
+           3,
+           {"activation"},
+           ResultOrder::RowMajor,
+           infer_matmul,
+           count_operations}};
+}
+
+}  // namespace braid

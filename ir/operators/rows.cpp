@@ -1,0 +1,112 @@
+#include <braid/ir/operators/definitions.h>
+#include <braid/ir/operators/rows.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+
+#include <cmath>
+
+namespace braid {
+namespace {
+
+Axes row_axes(const Instruction& instruction) {
+  if (instruction.opcode == "top_k") return {axis_of(instruction)};
+  return normalize_axes(attribute<Axes>(instruction.attributes, "axes"),
+                        instruction.inputs[0].rank());
+}
+
+void require_numbers(const Instruction& instruction) {
+  BRAID_REQUIRE(instruction.inputs[0].dtype != DType::Bool, "it does not take bool");
+}
+
+std::vector<TensorType> infer_extreme(const Instruction& instruction) {
+  TensorType result = instruction.inputs[0].type();
+  for (const std::int64_t axis : row_axes(instruction)) result.shape[axis] = 1;
+  return {result};
+}
+
+std::vector<TensorType> infer_total(const Instruction& instruction) {
+  require_numbers(instruction);
+  return infer_extreme(instruction);
+}
+
+std::vector<TensorType> infer_position(const Instruction& instruction) {
+  BRAID_REQUIRE(select_axes(instruction.inputs[0], row_axes(instruction)).size() > 0,
+                "an empty row has no extreme element");
+  return {{DType::Int64, infer_extreme(instruction)[0].shape}};
+}
+
+std::vector<TensorType> infer_normalize(const Instruction& instruction) {
+  const View& x = instruction.inputs[0];
+  row_axes(instruction);
+  BRAID_REQUIRE(std::isfinite(epsilon_of(instruction)), "epsilon must be finite");
+  for (const View& input : instruction.inputs) {
+    BRAID_REQUIRE(is_floating(input.dtype), "it does not take {}", to_string(input.dtype));
+    BRAID_REQUIRE(input.shape == x.shape, "its inputs have the shapes {} and {}",
+                  to_string(x.shape), to_string(input.shape));
+  }
+  return {x.type()};
+}
+
+std::vector<TensorType> infer_scan(const Instruction& instruction) {
+  require_numbers(instruction);
+  row_axes(instruction);
+  return {instruction.inputs[0].type()};
+}
+
+std::vector<TensorType> infer_top_k(const Instruction& instruction) {
+  require_numbers(instruction);
+  TensorType values = instruction.inputs[0].type();
+  std::int64_t& length = values.shape[axis_of(instruction)];
+  const auto k = attribute<std::int64_t>(instruction.attributes, "k");
+  BRAID_REQUIRE(k >= 0 && k <= length, "k is {}, but a row has {} elements", k, length);
+  const auto largest = attribute<std::int64_t>(instruction.attributes, "largest", 1);
+  BRAID_REQUIRE(largest == 0 || largest == 1, "'largest' must be 0 or 1");
+  length = k;
+  return {values, {DType::Int64, values.shape}};
+}
+
+}  // namespace
+
+std::int64_t axis_of(const Instruction& instruction) {
+  return normalize_axis(attribute<std::int64_t>(instruction.attributes, "axis"),
+                        instruction.inputs[0].rank());
+}
+
+Rows rows_of(const Instruction& instruction) {
+  const Axes axes = row_axes(instruction);
+  const Axes kept = other_axes(axes, instruction.inputs[0].rank());
+  Rows rows;
+  for (const View& operand : operands_of(instruction)) {
+    rows.across.push_back(select_axes(operand, kept));
+    View& along = rows.along.emplace_back(select_axes(operand, axes));
+    along.offset = 0;
+    coalesce({&along, 1});
+  }
+  coalesce_unordered(rows.across);
+  return rows;
+}
+
+double epsilon_of(const Instruction& instruction) {
+  return attribute(instruction.attributes, "epsilon", 1e-5);
+}
+
+std::vector<Operator> row_operators() {
+  constexpr ResultOrder order = ResultOrder::LikeInput;
+  return {
+      {"reduce_sum", Family::Reduce, 1, 1, {"axes"}, order, infer_total},
+      {"reduce_mean", Family::Reduce, 1, 1, {"axes"}, order, infer_total},
+      {"reduce_prod", Family::Reduce, 1, 1, {"axes"}, order, infer_total},
+      {"reduce_max", Family::Reduce, 1, 1, {"axes"}, order, infer_extreme},
+      {"reduce_min", Family::Reduce, 1, 1, {"axes"}, order, infer_extreme},
+      {"arg_max", Family::Reduce, 1, 1, {"axes"}, order, infer_position},
+      {"arg_min", Family::Reduce, 1, 1, {"axes"}, order, infer_position},
+      {"softmax", Family::Normalize, 1, 1, {"axes"}, order, infer_normalize},
+      {"log_softmax", Family::Normalize, 1, 1, {"axes"}, order, infer_normalize},
+      {"layer_norm", Family::Normalize, 1, 3, {"axes", "epsilon"}, order, infer_normalize},
+      {"rms_norm", Family::Normalize, 1, 3, {"axes", "epsilon"}, order, infer_normalize},
+      {"cumsum", Family::Scan, 1, 1, {"axes"}, order, infer_scan},
+      {"top_k", Family::TopK, 1, 1, {"axis", "k", "largest"}, ResultOrder::RowMajor, infer_top_k},
+  };
+}
+
+}  // namespace braid

@@ -1,0 +1,37 @@
+#pragma once
+
+// Operators that slide a window over x[N, C, spatial...], with one to three spatial axes. They
+// share the attributes {strides, dilations, before, after}: a number for each spatial axis, where
+// the last two are padding.
+//
+//   conv(x, w[K, C / groups, window...][, bias[K][, residual]]) {groups = 1, activation}
+//       activation(x * w + bias + residual)
+//   max_pool(x) {window, ceil_mode = 0}
+//       Padding never wins, and NaN spreads. A window that is all padding gives the lowest value.
+//   arg_max_pool(x) {window, ceil_mode = 0}
+//       The int64 row-major position, among the spatial axes, of the first largest element.
+//   avg_pool(x) {window, ceil_mode = 0, count_padding = 0}
+//       With `count_padding` the divisor counts padding, but not what ceil_mode adds beyond it.
+
+#include <braid/ir/program.h>
+
+#include <vector>
+
+namespace braid {
+
+struct WindowAxis {
+  std::int64_t input = 1, output = 1, window = 1;
+  std::int64_t stride = 1, dilation = 1, before = 0, after = 0;
+};
+
+/// One entry for each spatial axis.
+[[nodiscard]] std::vector<WindowAxis> window_of(const Instruction& instruction);
+
+[[nodiscard]] std::int64_t groups_of(const Instruction& instruction);
+
+[[nodiscard]] bool counts_padding(const Instruction& instruction);
+
+/// Whether a view indexed as [N, C, spatial...] is stored densely as [N, spatial..., C].
+[[nodiscard]] bool is_channels_last(const View& view);
+
+}  // namespace braid

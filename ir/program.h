@@ -1,0 +1,90 @@
+#pragma once
+
+#include <braid/ir/array.h>
+#include <braid/ir/attributes.h>
+#include <braid/ir/shape.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace braid {
+
+using TensorId = std::size_t;       ///< An index into Program::tensors.
+using InstructionId = std::size_t;  ///< An index into Program::instructions.
+
+enum class Role : std::uint8_t {
+  Input,      ///< The caller supplies it for each run.
+  Output,     ///< The program writes all of it for the caller.
+  Constant,   ///< Fixed, and shared by all instances.
+  State,      ///< Mutable, one for each instance, and kept from run to run.
+  Temporary,  ///< Lives within one run.
+};
+
+/// A dense, row-major block of elements. Instructions reach it through views.
+struct Tensor {
+  std::string name;  ///< Any text. Unique among inputs, among outputs and among state.
+  TensorType type;
+  Role role = Role::Temporary;
+  bool is_mutable = false;  ///< Otherwise each element is written at most once.
+  bool on_host = false;     ///< A temporary in memory that host tasks can reach.
+  Array value;              ///< A constant's value, or state's first value.
+};
+
+/// A strided region of a tensor: element `i` is at `offset + dot(i, strides)`. A stride may be
+/// negative or, for reading, zero, which is how operands are broadcast.
+struct View {
+  TensorId tensor = 0;
+  DType dtype = DType::Float32;  ///< Always the tensor's.
+  Shape shape;
+  Strides strides;
+  std::int64_t offset = 0;
+
+  [[nodiscard]] std::int64_t rank() const { return std::ssize(shape); }
+  [[nodiscard]] std::int64_t size() const { return element_count(shape); }
+  [[nodiscard]] TensorType type() const { return {dtype, shape}; }
+  bool operator==(const View&) const = default;
+};
+
+/// A label for reports. It orders nothing.
+enum class Category : std::uint8_t { Inference, Loss, Gradient, Optimisation };
+
+/// Runs on the host once its inputs are complete, and fills the outputs. The arrays are valid only
+/// during the call. Instances that run at once call it at once.
+using HostTask = std::function<void(std::span<const Array> inputs, std::span<const Array> outputs)>;
+
+struct Instruction {
+  std::string opcode;
+  std::vector<View> inputs;
+  std::vector<View> outputs;
+  Attributes attributes;
+  std::string name;  ///< Any text, for messages and reports.
+  Category category = Category::Inference;
+  std::vector<InstructionId> after;  ///< Earlier instructions that must finish first, data aside.
+  std::shared_ptr<const HostTask> host_task;  ///< Set for the opcode "host_task" alone.
+};
+
+/// A list of instructions. Its meaning is that of running them one by one, in order.
+struct Program {
+  std::vector<Tensor> tensors;
+  std::vector<Instruction> instructions;
+  std::vector<TensorId> inputs;   ///< The tensors of Role::Input, in the caller's order.
+  std::vector<TensorId> outputs;  ///< The tensors of Role::Output, in the caller's order.
+};
+
+/// Throws InputError, naming the instruction or tensor, unless `program` has a defined meaning:
+/// operands fit their operators and lie inside their tensors, nothing is read before it is written,
+/// and only mutable tensors are overwritten.
+void validate(const Program& program);
+
+[[nodiscard]] std::string_view to_string(Role role);
+[[nodiscard]] std::string_view to_string(Category category);
+
+/// For messages: "instruction 7 (matmul 'head0/query')" and "tensor 3 ('x')".
+[[nodiscard]] std::string describe_instruction(const Program& program, InstructionId id);
+[[nodiscard]] std::string describe_tensor(const Program& program, TensorId id);
+
+}  // namespace braid

@@ -1,0 +1,44 @@
+#include <braid/ir/require.h>
+#include <braid/ir/shape.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace braid {
+
+std::int64_t element_count(const Shape& shape) {
+  // Leaves room for byte counts, strides and their sums in 64 bits.
+  constexpr std::int64_t most = std::int64_t{1} << 48;
+  std::int64_t count = 1;
+  bool empty = false;
+  for (const std::int64_t size : shape) {
+    BRAID_REQUIRE(size >= 0, "the shape {} has a negative size", to_string(shape));
+    empty = empty || size == 0;
+    const bool overflows =
+        __builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) || count > most;
+    BRAID_REQUIRE(!overflows, "the shape {} has more than 2^48 elements", to_string(shape));
+  }
+  return empty ? 0 : count;
+}
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  const Shape& shorter = a.size() < b.size() ? a : b;
+  Shape result = a.size() < b.size() ? b : a;
+  auto size = result.end() - std::ssize(shorter);
+  for (const std::int64_t other : shorter) {
+    BRAID_REQUIRE(*size == other || *size == 1 || other == 1,
+                  "the shapes {} and {} do not broadcast", to_string(a), to_string(b));
+    if (*size == 1) *size = other;
+    ++size;
+  }
+  return result;
+}
+
+std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+std::string to_string(const TensorType& type) {
+  return fmt::format("{}{}", to_string(type.dtype), to_string(type.shape));
+}
+
+}  // namespace braid

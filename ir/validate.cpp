@@ -1,0 +1,155 @@
+#include <braid/ir/operator.h>
+#include <braid/ir/program.h>
+#include <braid/ir/region.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <set>
+
+namespace braid {
+namespace {
+
+/// Which elements of a tensor hold a value. Only tensors written in parts need a flag for each.
+class Written {
+ public:
+  explicit Written(const Tensor& tensor)
+      : size_(element_count(tensor.type.shape)),
+        count_(tensor.role == Role::Temporary || tensor.role == Role::Output ? 0 : size_) {}
+
+  [[nodiscard]] bool complete() const { return count_ == size_; }
+
+  /// How many elements of `region`, a footprint, are written.
+  [[nodiscard]] std::int64_t count_in(const View& region) const {
+    if (complete()) return region.size();
+    if (count_ == 0) return 0;
+    std::int64_t count = 0;
+    for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
+      count += std::count(flags_.begin() + offset, flags_.begin() + offset + length, true);
+    });
+    return count;
+  }
+
+  void add(const View& region) {
+    count_ += region.size() - count_in(region);
+    if (complete()) {
+      flags_ = std::vector<bool>();
+      return;
+    }
+    flags_.resize(size_);
+    for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
+      std::fill_n(flags_.begin() + offset, length, true);
+    });
+  }
+
+ private:
+  std::int64_t size_;
+  std::int64_t count_;
+  std::vector<bool> flags_;
+};
+
+void check_tensor(const Tensor& tensor) {
+  static_cast<void>(tensor.type.bytes());
+  if (tensor.role == Role::Constant || tensor.role == Role::State) {
+    BRAID_REQUIRE(tensor.value.type() == tensor.type, "it is {}, but its value is {}",
+                  to_string(tensor.type), to_string(tensor.value.type()));
+    BRAID_REQUIRE(tensor.is_mutable == (tensor.role == Role::State),
+                  "state is always mutable, and a constant never");
+  }
+  BRAID_REQUIRE(!tensor.on_host || tensor.role == Role::Temporary,
+                "only a temporary can be on the host");
+}
+
+void check_interface(const Program& program) {
+  std::set<std::pair<Role, std::string_view>> names;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  for (TensorId id = 0; id < program.tensors.size(); ++id) {
+    const Tensor& tensor = program.tensors[id];
+    if (tensor.role == Role::Constant || tensor.role == Role::Temporary) continue;
+    BRAID_REQUIRE(names.emplace(tensor.role, tensor.name).second, "two {} tensors are named '{}'",
+                  to_string(tensor.role), tensor.name);
+    if (tensor.role == Role::Input) inputs.push_back(id);
+    if (tensor.role == Role::Output) outputs.push_back(id);
+  }
+  BRAID_REQUIRE(std::ranges::is_permutation(inputs, program.inputs) &&
+                    std::ranges::is_permutation(outputs, program.outputs),
+                "the program must list each input and output tensor once");
+}
+
+void check_view(const Program& program, const View& view) {
+  BRAID_REQUIRE(view.tensor < program.tensors.size(), "there is no tensor {}", view.tensor);
+  const TensorType& type = program.tensors[view.tensor].type;
+  BRAID_REQUIRE(view.dtype == type.dtype && view.strides.size() == view.shape.size(),
+                "a view of {} needs the tensor's type and a stride for each axis",
+                describe_tensor(program, view.tensor));
+  if (view.size() == 0) return;
+  // Exact for any view that fits, and free of overflow for any that does not.
+  auto first = static_cast<double>(view.offset);
+  double last = first;
+  for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+    const double reach =
+        static_cast<double>(view.shape[axis] - 1) * static_cast<double>(view.strides[axis]);
+    (reach < 0 ? first : last) += reach;
+  }
+  BRAID_REQUIRE(first >= 0 && last < static_cast<double>(element_count(type.shape)),
+                "a view reaches outside {}", describe_tensor(program, view.tensor));
+}
+
+void check_instruction(const Program& program, InstructionId id, std::vector<Written>& written) {
+  const Instruction& instruction = program.instructions[id];
+  const bool is_host_task = family_of(instruction) == Family::HostTask;
+  BRAID_REQUIRE(is_host_task || !instruction.host_task, "only a host task has a function");
+  for (const InstructionId earlier : instruction.after) {
+    BRAID_REQUIRE(earlier < id, "it cannot come after instruction {}, which is not earlier",
+                  earlier);
+  }
+  for (const View& view : operands_of(instruction)) {
+    check_view(program, view);
+    BRAID_REQUIRE(!is_host_task || (program.tensors[view.tensor].on_host && is_contiguous(view)),
+                  "a host task's operands must be contiguous and on the host");
+  }
+  check_operands(instruction);
+
+  for (const View& input : instruction.inputs) {
+    const View region = footprint(input);
+    BRAID_REQUIRE(written[input.tensor].count_in(region) == region.size(),
+                  "it reads elements of {} that nothing has written",
+                  describe_tensor(program, input.tensor));
+  }
+  for (const View& output : instruction.outputs) {
+    const View region = footprint(output);
+    BRAID_REQUIRE(
+        program.tensors[output.tensor].is_mutable || written[output.tensor].count_in(region) == 0,
+        "it overwrites {}, which is not mutable", describe_tensor(program, output.tensor));
+    written[output.tensor].add(region);
+  }
+}
+
+}  // namespace
+
+void validate(const Program& program) {
+  std::vector<Written> written;
+  for (TensorId id = 0; id < program.tensors.size(); ++id) {
+    try {
+      check_tensor(program.tensors[id]);
+    } catch (const InputError& error) {
+      fail("{}: {}", describe_tensor(program, id), error.what());
+    }
+    written.emplace_back(program.tensors[id]);
+  }
+  check_interface(program);
+  for (InstructionId id = 0; id < program.instructions.size(); ++id) {
+    try {
+      check_instruction(program, id, written);
+    } catch (const InputError& error) {
+      fail("{}: {}", describe_instruction(program, id), error.what());
+    }
+  }
+  for (const TensorId id : program.outputs) {
+    BRAID_REQUIRE(written[id].complete(), "{} is an output, but not all of it is written",
+                  describe_tensor(program, id));
+  }
+}
+
+}  // namespace braid

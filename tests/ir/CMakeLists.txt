@@ -1,0 +1,4 @@
+braid_add_tests(ir_tests
+  SOURCES
+    region_test.cpp
+  LIBRARIES braid_ir)
