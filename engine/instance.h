@@ -1,0 +1,56 @@
+#pragma once
+
+#include <braid/engine/plan.h>
+#include <braid/ir/array.h>
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+namespace braid {
+
+using NamedArrays = std::map<std::string, Array, std::less<>>;
+
+/// One caller's arena, streams, state and buffers for a plan. Calls on one instance take turns; to
+/// run a plan from several threads at once, give each its own.
+///
+/// A run that fails throws RunError, which names the instruction.
+class Instance {
+ public:
+  explicit Instance(const Plan& plan);
+  Instance(Instance&& other) noexcept;
+  Instance& operator=(Instance&& other) noexcept;
+  ~Instance();
+
+  /// The plain call: copies `inputs` in, runs, and returns new arrays in the order of the program's
+  /// outputs. Mutable inputs are updated in place. Buffers given to `bind_*` are not touched.
+  std::vector<Array> run(const NamedArrays& inputs);
+
+  /// The bound call: runs on the bound buffers, and returns when the device has finished. It copies
+  /// and allocates nothing. Inputs and outputs start out bound to the buffers of the plain call.
+  void run_bound();
+
+  /// Binds the caller's memory on the plan's device. It must be aligned to 256 bytes and outlive
+  /// the binding, and if the program writes it, it must overlap no other bound buffer.
+  void bind_input(std::string_view name, void* memory, std::size_t bytes);
+  void bind_output(std::string_view name, void* memory, std::size_t bytes);
+
+  /// Copies to and from whichever buffer is bound.
+  void write_input(std::string_view name, const Array& value);
+  [[nodiscard]] Array read_output(std::string_view name);
+  [[nodiscard]] Array read_state(std::string_view name);
+
+  /// The thread that submitted each instruction in the latest run. Empty in Mode::Graph.
+  [[nodiscard]] std::vector<std::thread::id> submitters() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace braid

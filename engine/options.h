@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace braid {
+
+enum class Mode : std::uint8_t {
+  Auto,     ///< Graph on a GPU if everything can be captured, and otherwise Threads.
+  Serial,   ///< One stream, in program order: the reference.
+  Threads,  ///< Execution units launch on their own streams, from several threads.
+  Graph,    ///< The plan is captured once and replayed.
+};
+
+/// How float32 work is done. Inputs and outputs keep their types, and sums are always float32.
+enum class Precision : std::uint8_t { Float32, Tf32, Float16, BFloat16 };
+
+struct Options {
+  static constexpr int most_streams = 128;
+  static constexpr int most_threads = 128;
+
+  std::string device = "auto";  ///< "auto", "cpu", "cuda" or "cuda:N".
+  Mode mode = Mode::Auto;
+  int streams = 0;  ///< The most physical streams; 0 for the device's default.
+  int threads = 0;  ///< The most execution units in Mode::Threads; 0 for the device's default.
+  Precision precision = Precision::Float32;
+  bool fuse = true;
+};
+
+[[nodiscard]] std::string_view to_string(Mode mode);
+[[nodiscard]] std::string_view to_string(Precision precision);
+
+/// In any letter case. These throw InputError, with the valid names.
+[[nodiscard]] Mode parse_mode(std::string_view name);
+[[nodiscard]] Precision parse_precision(std::string_view name);
+
+}  // namespace braid

@@ -1,0 +1,1 @@
+#include <braid/scheduler/device.h>

@@ -1,0 +1,127 @@
+#pragma once
+
+// What the scheduler needs of a device. Streams and events follow CUDA's rules.
+
+#include <braid/ir/program.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace braid::scheduler {
+
+/// Of every allocation, of every tensor and scratch block in an arena, and of bound buffers.
+constexpr std::size_t alignment = 256;
+
+/// Where a kernel reports an index out of range. It lies in memory that the host can read.
+struct IndexFault {
+  std::int64_t raised = 0;
+  std::int64_t index = 0;
+};
+
+struct Arguments {
+  std::span<std::byte* const> operands;  ///< Element [0, ..., 0] of each input, then each output.
+  std::byte* scratch = nullptr;
+  IndexFault* fault = nullptr;  ///< Set if the kernel checks indices.
+};
+
+/// An instruction, lowered for one device. It is immutable: any number of streams may launch it at
+/// once. The same operand values always give the same bits.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  std::string name;  ///< For reports: "cublasLt", "elementwise".
+  std::size_t scratch_bytes = 0;
+  double cost_us = 0;
+  bool checks_indices = false;
+};
+
+class Event {
+ public:
+  virtual ~Event() = default;
+};
+
+/// A queue of work that runs in order, with its own library handles. One thread uses it at a time.
+/// It takes only the kernels and events of its own device. Failures are thrown as RunError.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Allocates nothing. What `arguments` refers to must stay alive until the work is done.
+  virtual void launch(const Kernel& kernel, const Arguments& arguments) = 0;
+
+  /// Between any two of host and device memory.
+  virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+  virtual void clear(std::byte* memory, std::size_t bytes) = 0;
+
+  virtual void record(Event& event) = 0;
+
+  /// Holds later work for what `event` holds now, so the record must have been made already.
+  virtual void wait(const Event& event) = 0;
+
+  /// Calls `done` once the work so far has finished, or with the error if the device has failed.
+  /// Does not block. The call may come from any thread, this one included. `done` must not block
+  /// or throw, and the stream is not used again until it has been called.
+  virtual void when_done(std::function<void(std::exception_ptr)> done) = 0;
+
+  /// Blocks, so never call it from a task.
+  virtual void synchronize() = 0;
+};
+
+/// Captured work, with its addresses frozen.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch(Stream& stream) = 0;
+};
+
+enum class Memory : std::uint8_t {
+  Device,
+  Host,  ///< Kernels can reach it too.
+};
+
+using Buffer = std::shared_ptr<std::byte>;
+
+struct DeviceInfo {
+  std::string name;         ///< As a user would ask for it: "cpu", "cuda:0".
+  std::string description;  ///< "NVIDIA H100 80GB HBM3"
+  bool is_host = false;     ///< Its memory is ordinary memory, and graphs gain it nothing.
+  int default_streams = 1;
+  int default_threads = 1;
+  double wait_cost_us = 0;  ///< The delay when work passes from one stream to another.
+};
+
+struct KernelOptions {
+  bool allow_tf32 = false;
+};
+
+/// Safe to use from many threads. It outlives everything that it creates.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+
+  /// For any valid instruction that has an element to write, host tasks aside.
+  virtual std::shared_ptr<const Kernel> lower(const Instruction& instruction,
+                                              const KernelOptions& options) = 0;
+
+  virtual Buffer allocate(std::size_t bytes, Memory memory) = 0;
+
+  /// Whether kernels can use `pointer`.
+  [[nodiscard]] virtual bool can_reach(const std::byte* pointer) const = 0;
+
+  virtual std::unique_ptr<Stream> create_stream() = 0;
+  virtual std::unique_ptr<Event> create_event() = 0;
+
+  /// Captures, without running it, what `submit` issues on this thread to `origin` and to streams
+  /// that it forks from `origin` and joins back.
+  virtual std::unique_ptr<Graph> capture(Stream& origin, const std::function<void()>& submit) = 0;
+};
+
+}  // namespace braid::scheduler
