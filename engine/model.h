@@ -1,0 +1,49 @@
+#pragma once
+
+#include <braid/engine/instance.h>
+#include <braid/engine/options.h>
+#include <braid/engine/plan.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace braid {
+
+/// Values for the named sizes of a model, such as "batch".
+using Dims = std::map<std::string, std::int64_t, std::less<>>;
+
+/// A model whose sizes may be open. It compiles a plan for each set of input shapes that it meets,
+/// and keeps the most recently used ones. Calls from several threads take turns.
+class Model {
+ public:
+  /// Opens an ONNX model or a text program, whichever the file holds. Touches no device.
+  explicit Model(const std::filesystem::path& path, Options options = {}, Dims dims = {});
+  explicit Model(Program program, Options options = {});
+  Model(Model&& other) noexcept;
+  Model& operator=(Model&& other) noexcept;
+  ~Model();
+
+  /// The inputs that a run needs, in the model's order.
+  [[nodiscard]] std::vector<std::string> input_names() const;
+
+  /// Seeded values for every input. Throws InputError, naming the size, if one is still open.
+  [[nodiscard]] NamedArrays random_inputs(std::uint64_t seed = 0) const;
+
+  /// The plan for inputs like these; with none, for the sizes that the model and `dims` fix. An
+  /// input that decides a shape is compiled in by value, but stays an input of the plan.
+  [[nodiscard]] Plan plan(const NamedArrays& inputs = {});
+
+  /// The plain call, on an instance that is kept with the plan.
+  std::vector<Array> run(const NamedArrays& inputs);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace braid
