@@ -5,6 +5,7 @@ braid_add_layer(braid_ir
   dtype.cpp
   expression.cpp
   functions.cpp
+  layers.cpp
   operator.cpp
   operators/assembly.cpp
   operators/elementwise.cpp
@@ -15,8 +16,14 @@ braid_add_layer(braid_ir
   program.cpp
   region.cpp
   shape.cpp
+  text/literals.cpp
+  text/parser.cpp
+  text/printer.cpp
+  text/scanner.cpp
+  text/views.cpp
   validate.cpp
   value.cpp
   view.cpp)
 
 braid_public_headers(array.h attributes.h builder.h dtype.h error.h functions.h program.h shape.h)
+braid_public_headers(layers.h text.h)

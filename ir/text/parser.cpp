@@ -1,0 +1,280 @@
+#include <braid/ir/operator.h>
+#include <braid/ir/require.h>
+#include <braid/ir/text.h>
+#include <braid/ir/text/literals.h>
+#include <braid/ir/text/views.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <map>
+#include <new>
+#include <optional>
+#include <set>
+
+namespace braid::text {
+namespace {
+
+/// What stands left of a '=', or alone on a line: a tensor to declare, or a view of an earlier one.
+struct Target {
+  Handle handle;
+  Tensor tensor;
+  bool has_type = false;
+  std::optional<View> view;
+};
+
+class Parser {
+ public:
+  explicit Parser(std::string_view text) : scanner_(text) {}
+
+  Program parse() {
+    read_version();
+    while (scanner_.find_statement()) {
+      line_ = scanner_.line();
+      read_statement();
+      scanner_.end_statement();
+    }
+    apply_order(Role::Input, program_.inputs);
+    apply_order(Role::Output, program_.outputs);
+    try {
+      validate(program_);
+    } catch (const InputError& error) {
+      blame(error.what());
+      throw;
+    }
+    return std::move(program_);
+  }
+
+  /// Where the statement at fault starts.
+  [[nodiscard]] std::size_t line() const { return line_; }
+
+ private:
+  struct Order {
+    std::vector<TensorId> ids;
+    std::size_t line = 0;
+  };
+
+  void read_version() {
+    scanner_.find_statement();
+    line_ = scanner_.line();
+    if (!scanner_.accept_word("braid")) {
+      scanner_.unexpected(fmt::format("the first line 'braid {}'", format_version));
+    }
+    if (const std::int64_t version = read_integer(scanner_); version != format_version) {
+      fail<UnsupportedError>("this is version {} of the text form, and this Braid reads version {}",
+                             version, format_version);
+    }
+    scanner_.end_statement();
+  }
+
+  /// No word is reserved: one is a keyword only if a name follows it.
+  bool accept_keyword(std::string_view keyword) {
+    Scanner ahead = scanner_;
+    if (!ahead.accept_word(keyword) || !ahead.at_handle()) return false;
+    scanner_ = ahead;
+    return true;
+  }
+
+  void read_statement() {
+    if (accept_keyword("inputs")) return read_order(Role::Input);
+    if (accept_keyword("outputs")) return read_order(Role::Output);
+    std::optional<std::string_view> label;
+    if (scanner_.accept('@')) label = scanner_.word("a label");
+
+    std::vector<Target> targets = {read_target()};
+    Target& first = targets.front();
+    const bool has_value = first.tensor.role == Role::Constant || first.tensor.role == Role::State;
+    if (!label && !first.view && (has_value || scanner_.peek() == '\n')) {
+      if (!first.has_type) scanner_.unexpected("':' and a type");
+      if (has_value) {
+        scanner_.expect('=');
+        first.tensor.value = read_array(scanner_, first.tensor.type);
+      }
+      declare(first);
+      return;
+    }
+    while (scanner_.accept(',')) targets.push_back(read_target());
+    scanner_.expect('=');
+    read_instruction(targets);
+    BRAID_REQUIRE(!label || labels_.emplace(*label, program_.instructions.size() - 1).second,
+                  "the label @{} is taken", *label);
+  }
+
+  Target read_target() {
+    Target target;
+    Tensor& tensor = target.tensor;
+    tensor.is_mutable = accept_keyword("mutable");
+    tensor.on_host = accept_keyword("host");
+    bool declares = tensor.is_mutable || tensor.on_host;
+    for (const Role role :
+         {Role::Input, Role::Output, Role::Constant, Role::State, Role::Temporary}) {
+      if (!accept_keyword(to_string(role))) continue;
+      tensor.role = role;
+      tensor.is_mutable = tensor.is_mutable || role == Role::State;
+      declares = true;
+      break;
+    }
+    target.handle = scanner_.handle();
+    tensor.name = target.handle.name;
+    target.has_type = scanner_.accept(':');
+    if (target.has_type) {
+      tensor.type = read_type(scanner_);
+    } else if (!declares && (tensors_.contains(target.handle) || at_view(scanner_))) {
+      target.view = read_operand(target.handle);
+    }
+    return target;
+  }
+
+  View declare(const Target& target) {
+    const Tensor& tensor = target.tensor;
+    const TensorId id = program_.tensors.size();
+    const auto [entry, is_new] = tensors_.emplace(target.handle, id);
+    BRAID_REQUIRE(is_new, "{} is already declared, on line {}", to_string(target.handle),
+                  tensor_lines_[entry->second]);
+    BRAID_REQUIRE(tensor.role == Role::Temporary || tensor.role == Role::Constant ||
+                      interface_.emplace(tensor.role, tensor.name).second,
+                  "two {} tensors are named {}", to_string(tensor.role), quote(tensor.name));
+    if (tensor.role == Role::Input) program_.inputs.push_back(id);
+    if (tensor.role == Role::Output) program_.outputs.push_back(id);
+    program_.tensors.push_back(tensor);
+    tensor_lines_.push_back(line_);
+    return whole_view(id, tensor.type);
+  }
+
+  [[nodiscard]] TensorId find(const Handle& handle) const {
+    const auto found = tensors_.find(handle);
+    BRAID_REQUIRE(found != tensors_.end(), "no earlier line declares {}", to_string(handle));
+    return found->second;
+  }
+
+  View read_operand(const Handle& handle) {
+    const TensorId id = find(handle);
+    return read_view(scanner_, whole_view(id, program_.tensors[id].type));
+  }
+
+  void read_argument(Instruction& instruction) {
+    const Handle handle = scanner_.handle();
+    if (handle.number.empty() && scanner_.accept('=')) {
+      BRAID_REQUIRE(instruction.attributes.emplace(handle.name, read_attribute(scanner_)).second,
+                    "the attribute {} is given twice", quote(handle.name));
+    } else {
+      instruction.inputs.push_back(read_operand(handle));
+    }
+  }
+
+  void read_instruction(std::vector<Target>& targets) {
+    Instruction instruction;
+    instruction.opcode = find_operator(scanner_.word("an opcode")).opcode;
+    scanner_.expect('(');
+    scanner_.items_until(')', [&] { read_argument(instruction); });
+    read_annotations(instruction);
+
+    const auto is_open = [](const Target& target) { return !target.view && !target.has_type; };
+    if (std::ranges::any_of(targets, is_open)) {
+      const std::vector<TensorType> types = infer_results(instruction);
+      BRAID_REQUIRE(types.size() == targets.size(), "{} has {} outputs, not {}", instruction.opcode,
+                    types.size(), targets.size());
+      for (std::size_t i = 0; i < types.size(); ++i) {
+        if (is_open(targets[i])) targets[i].tensor.type = types[i];
+      }
+    }
+    for (const Target& target : targets) {
+      instruction.outputs.push_back(target.view ? *target.view : declare(target));
+    }
+    program_.instructions.push_back(std::move(instruction));
+    instruction_lines_.push_back(line_);
+  }
+
+  void read_annotations(Instruction& instruction) {
+    std::set<std::string_view> seen;
+    const auto accept_once = [&](std::string_view keyword) {
+      if (!scanner_.accept_word(keyword)) return false;
+      BRAID_REQUIRE(seen.insert(keyword).second, "'{}' is given twice", keyword);
+      return true;
+    };
+    while (scanner_.peek() != '\n') {
+      if (accept_once("name")) {
+        instruction.name = scanner_.string();
+      } else if (accept_once("category")) {
+        instruction.category = read_category();
+      } else if (accept_once("after")) {
+        do {
+          instruction.after.push_back(read_earlier_label());
+        } while (scanner_.peek() == '@');
+      } else {
+        scanner_.unexpected("'name', 'category', 'after' or the end of the line");
+      }
+    }
+  }
+
+  Category read_category() {
+    for (const Category category :
+         {Category::Inference, Category::Loss, Category::Gradient, Category::Optimisation}) {
+      if (scanner_.accept_word(to_string(category))) return category;
+    }
+    scanner_.unexpected("inference, loss, gradient or optimisation");
+  }
+
+  InstructionId read_earlier_label() {
+    scanner_.expect('@');
+    const std::string_view label = scanner_.word("a label");
+    BRAID_REQUIRE(labels_.contains(label), "no earlier instruction has the label @{}", label);
+    return labels_[label];
+  }
+
+  void read_order(Role role) {
+    BRAID_REQUIRE(!orders_.contains(role), "the {}s are listed twice", to_string(role));
+    Order& order = orders_[role];
+    order.line = line_;
+    do {
+      order.ids.push_back(find(scanner_.handle()));
+    } while (scanner_.accept(','));
+  }
+
+  void apply_order(Role role, std::vector<TensorId>& ids) {
+    if (!orders_.contains(role)) return;
+    const Order& order = orders_[role];
+    line_ = order.line;
+    BRAID_REQUIRE(std::ranges::is_permutation(order.ids, ids), "this must list each {} once",
+                  to_string(role));
+    ids = order.ids;
+  }
+
+  /// `validate` opens its message with the instruction or tensor at fault.
+  void blame(std::string_view message) {
+    for (InstructionId id = 0; id < program_.instructions.size(); ++id) {
+      if (message.starts_with(describe_instruction(program_, id))) line_ = instruction_lines_[id];
+    }
+    // "tensor 1" also opens "tensor 12", so the last match is the right one.
+    for (TensorId id = 0; id < program_.tensors.size(); ++id) {
+      if (message.starts_with(describe_tensor(program_, id))) line_ = tensor_lines_[id];
+    }
+  }
+
+  Scanner scanner_;
+  std::size_t line_ = 1;
+  Program program_;
+  std::map<Handle, TensorId> tensors_;
+  std::set<std::pair<Role, std::string>> interface_;
+  std::map<std::string_view, InstructionId> labels_;
+  std::map<Role, Order> orders_;
+  std::vector<std::size_t> tensor_lines_;
+  std::vector<std::size_t> instruction_lines_;
+};
+
+}  // namespace
+}  // namespace braid::text
+
+braid::Program braid::parse_program(std::string_view text, std::string_view file_name) {
+  BRAID_REQUIRE(!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff"),
+                "{}:1: the file is in UTF-16; save it as UTF-8", file_name);
+  text::Parser parser(text);
+  try {
+    return parser.parse();
+  } catch (const UnsupportedError& error) {
+    fail<UnsupportedError>("{}:{}: {}", file_name, parser.line(), error.what());
+  } catch (const InputError& error) {
+    fail("{}:{}: {}", file_name, parser.line(), error.what());
+  } catch (const std::bad_alloc&) {
+    fail("{}:{}: a tensor is too large for this machine's memory", file_name, parser.line());
+  }
+}
