@@ -28,6 +28,7 @@ find_package(TBB 2021.8 REQUIRED)
 
 add_subdirectory(ir)
 add_subdirectory(scheduler)
+add_subdirectory(cpu)
 
 if(BRAID_TESTS)
   enable_testing()

@@ -1,0 +1,27 @@
+set(BLA_VENDOR OpenBLAS)
+find_package(BLAS REQUIRED)
+find_path(BRAID_CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas openblas-pthread REQUIRED)
+
+braid_add_layer(braid_cpu
+  device.cpp
+  kernel.cpp
+  kernels/assembly.cpp
+  kernels/blas.cpp
+  kernels/conv.cpp
+  kernels/elementwise.cpp
+  kernels/indexing.cpp
+  kernels/matmul.cpp
+  kernels/normalize.cpp
+  kernels/pool.cpp
+  kernels/rows.cpp
+  kernels/scalar_loops.cpp
+  kernels/staged.cpp
+  kernels/strided.cpp
+  kernels/windows.cpp)
+
+target_include_directories(braid_cpu SYSTEM PRIVATE ${BRAID_CBLAS_INCLUDE_DIR})
+target_link_libraries(braid_cpu PUBLIC braid_scheduler PRIVATE BLAS::BLAS)
+# These let loops be vectorised and change no result. Without contraction, the vector and scalar
+# forms of a loop give the same bits, and which of them runs can depend on addresses.
+target_compile_options(braid_cpu PRIVATE
+  -fno-math-errno -fno-trapping-math -ffp-contract=off $<$<CONFIG:Release>:-O3>)

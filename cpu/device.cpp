@@ -1,0 +1,173 @@
+#include <braid/cpu/device.h>
+#include <braid/cpu/kernel.h>
+#include <braid/cpu/kernels/blas.h>
+#include <braid/ir/require.h>
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <new>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace braid::cpu {
+namespace {
+
+using scheduler::Buffer;
+using scheduler::Event;
+
+Buffer allocate_aligned(std::size_t bytes) {
+  static constexpr std::align_val_t alignment{scheduler::alignment};
+  void* memory = ::operator new(bytes, alignment, std::nothrow);
+  if (memory == nullptr) fail<RunError>("cannot allocate {} bytes of host memory", bytes);
+  return {static_cast<std::byte*>(memory), [](std::byte* p) { ::operator delete(p, alignment); }};
+}
+
+/// Work in the order of its submission, which satisfies every wait among the streams.
+class Graph final : public scheduler::Graph {
+ public:
+  void add(std::function<void()> step) { steps_.push_back(std::move(step)); }
+
+  void launch(scheduler::Stream& /*stream*/) override {
+    for (const auto& step : steps_) step();
+  }
+
+ private:
+  std::vector<std::function<void()>> steps_;
+};
+
+/// Takes this thread's work, in place of the streams, for as long as it lives.
+class Capture {
+ public:
+  explicit Capture(Graph& graph) : outer_(std::exchange(current, &graph)) {}
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture() { current = outer_; }
+
+  static inline thread_local Graph* current = nullptr;
+
+ private:
+  Graph* outer_;
+};
+
+class Stream final : public scheduler::Stream {
+ public:
+  void launch(const scheduler::Kernel& lowered, const Arguments& arguments) override {
+    const auto& kernel = static_cast<const Kernel&>(lowered);
+    if (Capture::current == nullptr) return kernel.run(arguments);
+    std::vector<std::byte*> operands(arguments.operands.begin(), arguments.operands.end());
+    Capture::current->add([&kernel, arguments, operands = std::move(operands)] {
+      kernel.run({operands, arguments.scratch, arguments.fault});
+    });
+  }
+
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    if (bytes > 0) submit([=] { std::memmove(to, from, bytes); });
+  }
+
+  void clear(std::byte* memory, std::size_t bytes) override {
+    if (bytes > 0) submit([=] { std::memset(memory, 0, bytes); });
+  }
+
+  // Whatever was submitted has finished, so there is never anything to wait for.
+  void record(Event& /*event*/) override {}
+  void wait(const Event& /*event*/) override {}
+  void when_done(std::function<void(std::exception_ptr)> done) override { done(nullptr); }
+  void synchronize() override {}
+
+ private:
+  template <class Step>
+  static void submit(Step step) {
+    if (Capture::current == nullptr) return step();
+    Capture::current->add(step);
+  }
+};
+
+int usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+std::string processor_name() {
+  std::ifstream facts("/proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    const std::size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "Host processor";
+}
+
+scheduler::DeviceInfo survey() {
+  // Few graphs are wider than this, and each further stream keeps more memory from being reused.
+  constexpr int most_useful_threads = 16;
+  const int cores = usable_cores();
+  const int threads = std::min(cores, most_useful_threads);
+  return {.name = "cpu",
+          .description = fmt::format("{}, {} core{}, {}", processor_name(), cores,
+                                     cores == 1 ? "" : "s", describe_blas()),
+          .is_host = true,
+          .default_streams = threads,
+          .default_threads = threads,
+          .wait_cost_us = 5};
+}
+
+class Device final : public scheduler::Device {
+ public:
+  [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
+
+  std::shared_ptr<const scheduler::Kernel> lower(
+      const Instruction& instruction, const scheduler::KernelOptions& /*options*/) override {
+    return make_kernel(instruction);
+  }
+
+  Buffer allocate(std::size_t bytes, scheduler::Memory /*memory*/) override {
+    return allocate_aligned(bytes);
+  }
+
+  [[nodiscard]] bool can_reach(const std::byte* pointer) const override {
+    return pointer != nullptr;
+  }
+
+  std::unique_ptr<scheduler::Stream> create_stream() override { return std::make_unique<Stream>(); }
+  std::unique_ptr<Event> create_event() override { return std::make_unique<Event>(); }
+
+  std::unique_ptr<scheduler::Graph> capture(scheduler::Stream& /*origin*/,
+                                            const std::function<void()>& submit) override {
+    auto graph = std::make_unique<Graph>();
+    const Capture capture(*graph);
+    submit();
+    return graph;
+  }
+
+ private:
+  scheduler::DeviceInfo info_ = survey();
+};
+
+class KernelEvaluator final : public Evaluator {
+ public:
+  void evaluate(const Instruction& instruction,
+                std::span<std::byte* const> operands) const override {
+    const auto is_empty = [](const View& view) { return view.size() == 0; };
+    if (std::ranges::all_of(instruction.outputs, is_empty)) return;
+    const KernelPointer kernel = make_kernel(instruction);
+    const Buffer scratch = allocate_aligned(kernel->scratch_bytes);
+    scheduler::IndexFault fault;
+    kernel->run({operands, scratch.get(), &fault});
+    BRAID_REQUIRE(fault.raised == 0, "index {} is out of range", fault.index);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<scheduler::Device> make_device() { return std::make_shared<Device>(); }
+
+const Evaluator& evaluator() {
+  static const KernelEvaluator instance;
+  return instance;
+}
+
+}  // namespace braid::cpu

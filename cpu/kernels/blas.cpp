@@ -1,0 +1,112 @@
+#include <braid/cpu/kernels/blas.h>
+#include <braid/cpu/kernels/vector.h>
+
+#include <cblas.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <string_view>
+
+namespace braid::cpu {
+namespace {
+
+/// With threads of its own, OpenBLAS would split sums by their number, and compete with the plan's
+/// threads. The setting belongs to the process, so other users of the library may have raised it.
+void use_one_thread() {
+  if (openblas_get_num_threads() != 1) openblas_set_num_threads(1);
+}
+
+template <class T>
+bool fits_blas(const Matrix<T>& matrix) {
+  return std::max({matrix.rows, matrix.columns, matrix.layout.leading}) <=
+         std::numeric_limits<blasint>::max();
+}
+
+template <class T, class Single, class Double>
+auto pick(Single for_float, Double for_double) {
+  if constexpr (std::is_same_v<T, float>) {
+    return for_float;
+  } else {
+    return for_double;
+  }
+}
+
+/// Where `x` and `y` have one column. Unlike gemm, this does not begin by repacking `a`.
+template <class T>
+void gemv(const Matrix<T>& a, const Matrix<T>& x, const Matrix<T>& y) {
+  pick<T>(cblas_sgemv, cblas_dgemv)(a.layout.row_major ? CblasRowMajor : CblasColMajor,
+                                    CblasNoTrans, a.rows, a.columns, 1, a.data, a.layout.leading,
+                                    x.data, x.row_stride(), 1, y.data, y.row_stride());
+}
+
+template <class T>
+void gemm(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c) {
+  const auto relative = [&](const Matrix<T>& matrix) {
+    return matrix.layout.row_major == c.layout.row_major ? CblasNoTrans : CblasTrans;
+  };
+  pick<T>(cblas_sgemm, cblas_dgemm)(c.layout.row_major ? CblasRowMajor : CblasColMajor, relative(a),
+                                    relative(b), c.rows, c.columns, a.columns, 1, a.data,
+                                    a.layout.leading, b.data, b.layout.leading, 1, c.data,
+                                    c.layout.leading);
+}
+
+template <class T>
+void multiply_add_plainly(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c) {
+  for (std::int64_t i = 0; i < c.rows; ++i) {
+    for (std::int64_t k = 0; k < a.columns; ++k) {
+      const T factor = a.row(i)[k * a.column_stride()];
+      for (std::int64_t j = 0; j < c.columns; ++j) {
+        T& total = c.row(i)[j * c.column_stride()];
+        total =
+            scalar::apply_add(total, scalar::apply_mul(factor, b.row(k)[j * b.column_stride()]));
+      }
+    }
+  }
+}
+
+template <class T>
+BRAID_VECTORISED void rectify_rows(Matrix<T> matrix) {
+  for (std::int64_t i = 0; i < matrix.rows; ++i) {
+    T* row = matrix.row(i);
+    for (std::int64_t j = 0; j < matrix.columns; ++j) row[j] = scalar::apply_relu(row[j]);
+  }
+}
+
+}  // namespace
+
+std::string describe_blas() {
+  const std::string_view config = openblas_get_config();
+  const std::string_view version = config.substr(0, config.find(' ', config.find(' ') + 1));
+  return fmt::format("{} ({} kernels)", version, openblas_get_corename());
+}
+
+template <class T>
+void multiply_add(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c) {
+  if (a.columns == 0) return;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (fits_blas(a) && fits_blas(b) && fits_blas(c)) {
+      use_one_thread();
+      if (c.columns == 1) return gemv(a, b, c);
+      if (c.rows == 1) return gemv(b.transposed(), a.transposed(), c.transposed());
+      return gemm(a, b, c);
+    }
+  }
+  multiply_add_plainly(a, b, c);
+}
+
+template <class T>
+void rectify(const Matrix<T>& matrix) {
+  rectify_rows(matrix.layout.row_major ? matrix : matrix.transposed());
+}
+
+#define BRAID_INSTANTIATE(T)                                                        \
+  template void multiply_add(const Matrix<T>&, const Matrix<T>&, const Matrix<T>&); \
+  template void rectify(const Matrix<T>&);
+BRAID_INSTANTIATE(float)
+BRAID_INSTANTIATE(double)
+BRAID_INSTANTIATE(std::int64_t)
+BRAID_INSTANTIATE(std::uint64_t)
+#undef BRAID_INSTANTIATE
+
+}  // namespace braid::cpu

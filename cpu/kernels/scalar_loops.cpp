@@ -1,0 +1,58 @@
+#include <braid/cpu/kernels/scalar_loops.h>
+#include <braid/cpu/kernels/vector.h>
+#include <braid/ir/expression.h>
+#include <braid/ir/operators/scalar.h>
+#include <braid/ir/require.h>
+
+namespace braid::cpu {
+namespace {
+
+using Takes = ScalarOperator::Takes;
+
+template <class T, T (*apply)(T, T, T)>
+void loop(const void* a, const void* b, const void* c, void* result, std::int64_t count) {
+#pragma GCC ivdep
+  for (std::int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(result)[i] = apply(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i],
+                                       static_cast<const T*>(c)[i]);
+  }
+}
+
+template <float (*apply)(float, float, float)>
+BRAID_VECTORISED void float_loop(const void* a, const void* b, const void* c, void* result,
+                                 std::int64_t count) {
+  loop<float, apply>(a, b, c, result, count);
+}
+
+/// Only float32 is worth compiling once for each width of vector.
+template <class T, T (*apply)(T, T, T)>
+ScalarLoop best_loop() {
+  if constexpr (std::is_same_v<T, float>) {
+    return float_loop<apply>;
+  } else {
+    return loop<T, apply>;
+  }
+}
+
+template <class T>
+ScalarLoop find_loop(std::string_view wanted) {
+  constexpr Takes other_kind = scalar::is_integer<T> ? Takes::Floats : Takes::Integers;
+#define BRAID_MATCH_SCALAR(opcode, inputs, types, result, ...)               \
+  if constexpr (Takes::types != other_kind) {                                \
+    if (wanted == #opcode) return best_loop<T, scalar::apply_##opcode<T>>(); \
+  }
+  BRAID_SCALAR_OPERATORS(BRAID_MATCH_SCALAR)
+#undef BRAID_MATCH_SCALAR
+  fail("there is no elementwise opcode '{}' for this type", wanted);
+}
+
+}  // namespace
+
+ScalarLoop find_scalar_loop(std::string_view opcode, DType arithmetic) {
+  if (arithmetic == DType::Float32) return find_loop<float>(opcode);
+  if (arithmetic == DType::Float64) return find_loop<double>(opcode);
+  if (arithmetic == DType::Int64) return find_loop<std::int64_t>(opcode);
+  return find_loop<std::uint64_t>(opcode);
+}
+
+}  // namespace braid::cpu
