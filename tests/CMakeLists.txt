@@ -14,3 +14,5 @@ function(braid_add_tests name)
 endfunction()
 
 add_subdirectory(ir)
+add_subdirectory(operators)
+add_subdirectory(cpu)

@@ -1,0 +1,276 @@
+#include "operators/reference.h"
+
+#include <braid/ir/operator.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace braid::testing {
+namespace {
+
+/// A sum of products, plus addends.
+class Dot {
+ public:
+  explicit Dot(const Problem& problem) : problem_(problem), dtype_(problem.widest_input()) {}
+
+  void add(Number a, Number b = 1) {
+    if (dtype_ < DType::Float16) bits_ += bits_of(a) * bits_of(b);
+    total_ += a * b;
+    magnitude_ += std::fabs(a * b);
+    squares_ += a * b * a * b;
+  }
+
+  /// TF32 would exceed the float32 slack ten times over or more.
+  [[nodiscard]] Expected finish(bool rectifies, Number roundoffs) const {
+    Expected result = {is_floating(dtype_) ? total_ : from_bits(dtype_, bits_),
+                       roundoffs * roundoff(dtype_) * magnitude_};
+    if (problem_.allows_tf32) {
+      result.slack += 0x1p-10L * (2 * std::fabs(total_) + 4 * std::sqrt(squares_));
+    }
+    if (!std::isfinite(total_)) result.slack = 0;
+    if (rectifies && result.value < 0) result = {0, std::max(0.0L, result.value + result.slack)};
+    return result;
+  }
+
+ private:
+  const Problem& problem_;
+  DType dtype_;
+  Number total_ = 0, magnitude_ = 0, squares_ = 0;
+  std::uint64_t bits_ = 0;
+};
+
+bool has_relu(const Problem& problem) {
+  return attribute<std::string>(problem.instruction.attributes, "activation", "") == "relu";
+}
+
+Results solve_matmul(const Problem& problem) {
+  const std::int64_t rows = problem.shape(0).end()[-2];
+  const std::int64_t depth = problem.shape(0).back();
+  const std::int64_t columns = problem.shape(1).back();
+  const bool rectifies = has_relu(problem);
+  Results results;
+  for (std::int64_t i = 0, size = problem.output().size(); i < size; ++i) {
+    const Number* a = problem.inputs[0].data() + i / columns * depth;
+    const Number* b = problem.inputs[1].data() + i / columns / rows * depth * columns;
+    Dot dot(problem);
+    for (std::int64_t k = 0; k < depth; ++k) dot.add(a[k], b[k * columns + i % columns]);
+    if (problem.inputs.size() > 2) dot.add(problem.inputs[2][i]);
+    results.push_back(dot.finish(rectifies, 16));
+  }
+  return results;
+}
+
+constexpr std::int64_t in_padding = -1;
+constexpr std::int64_t beyond_padding = -2;
+
+/// For each spatial position of the output and each tap, the spatial position in the input.
+std::vector<Shape> windows_of(const Problem& problem, const Shape& window) {
+  const Shape input(problem.shape(0).begin() + 2, problem.shape(0).end());
+  const Shape output(problem.output().shape.begin() + 2, problem.output().shape.end());
+  const auto setting = [&](const char* name, std::int64_t fallback) {
+    return attribute(problem.instruction.attributes, name, Shape(input.size(), fallback));
+  };
+  const Shape strides = setting("strides", 1);
+  const Shape dilations = setting("dilations", 1);
+  const Shape before = setting("before", 0);
+  const Shape after = setting("after", 0);
+  std::vector<Shape> windows(element_count(output));
+  for (std::int64_t i = 0; i < std::ssize(windows); ++i) {
+    const Shape centre = index_at(output, i);
+    for (std::int64_t tap = 0; tap < element_count(window); ++tap) {
+      Shape at = index_at(window, tap);
+      std::int64_t outside = 0;
+      for (std::size_t d = 0; d < at.size(); ++d) {
+        at[d] = centre[d] * strides[d] + at[d] * dilations[d] - before[d];
+        if (at[d] < 0 || at[d] >= input[d]) outside = std::min(outside, in_padding);
+        if (at[d] >= input[d] + after[d]) outside = beyond_padding;
+      }
+      windows[i].push_back(outside < 0 ? outside : position_at(input, at));
+    }
+  }
+  return windows;
+}
+
+Results solve_conv(const Problem& problem) {
+  const Shape& x = problem.shape(0);
+  const Shape& w = problem.shape(1);
+  const std::vector<Shape> windows = windows_of(problem, {w.begin() + 2, w.end()});
+  const std::int64_t groups = attribute<std::int64_t>(problem.instruction.attributes, "groups", 1);
+  const std::int64_t plane = element_count({x.begin() + 2, x.end()});
+  const std::int64_t taps = std::ssize(windows[0]);
+  const std::int64_t channels = w[1];
+  const bool rectifies = has_relu(problem);
+  Results results;
+  for (std::int64_t image = 0; image < x[0]; ++image) {
+    for (std::int64_t filter = 0; filter < w[0]; ++filter) {
+      const std::int64_t first_channel = filter / (w[0] / groups) * channels;
+      const Number* values = problem.inputs[0].data() + (image * x[1] + first_channel) * plane;
+      const Number* weights = problem.inputs[1].data() + filter * channels * taps;
+      for (const Shape& window : windows) {
+        Dot dot(problem);
+        for (std::int64_t tap = 0; tap < taps; ++tap) {
+          const std::int64_t at = window[tap];
+          for (std::int64_t c = 0; c < channels && at >= 0; ++c) {
+            dot.add(values[c * plane + at], weights[c * taps + tap]);
+          }
+        }
+        if (problem.inputs.size() > 2) dot.add(problem.inputs[2][filter]);
+        if (problem.inputs.size() > 3) dot.add(problem.inputs[3][results.size()]);
+        results.push_back(dot.finish(rectifies, 32));
+      }
+    }
+  }
+  return results;
+}
+
+Expected pool_window(const Problem& problem, const Number* plane, const Shape& window) {
+  const Instruction& instruction = problem.instruction;
+  const bool counts_padding = attribute<std::int64_t>(instruction.attributes, "count_padding", 0);
+  std::int64_t best = -1;
+  Number count = 0;
+  Dot total(problem);
+  for (const std::int64_t at : window) {
+    if (at >= 0 || (at == in_padding && counts_padding)) ++count;
+    if (at < 0) continue;
+    total.add(plane[at]);
+    if (best < 0 || (!std::isnan(plane[best]) && !(plane[at] <= plane[best]))) best = at;
+  }
+  if (instruction.opcode == "arg_max_pool") return {static_cast<Number>(best)};
+  if (instruction.opcode == "max_pool") {
+    return {best < 0 ? lowest(instruction.inputs[0].dtype) : plane[best]};
+  }
+  const Expected sum = total.finish(false, summing_error(window.size()));
+  return {sum.value / count, sum.slack / count};
+}
+
+Results solve_pool(const Problem& problem) {
+  const Shape& x = problem.shape(0);
+  const auto windows =
+      windows_of(problem, attribute<Shape>(problem.instruction.attributes, "window"));
+  const std::int64_t plane = element_count({x.begin() + 2, x.end()});
+  Results results;
+  for (std::int64_t i = 0; i < x[0] * x[1]; ++i) {
+    for (const Shape& window : windows) {
+      results.push_back(pool_window(problem, problem.inputs[0].data() + i * plane, window));
+    }
+  }
+  return results;
+}
+
+Results solve_concat(const Problem& problem) {
+  const View& output = problem.output();
+  const auto given = attribute<std::int64_t>(problem.instruction.attributes, "axis");
+  const std::int64_t axis = given < 0 ? given + output.rank() : given;
+  Results results(output.size());
+  for (std::int64_t i = 0; i < std::ssize(results); ++i) {
+    Shape index = index_at(output.shape, i);
+    std::size_t part = 0;
+    for (; index[axis] >= problem.shape(part)[axis]; ++part)
+      index[axis] -= problem.shape(part)[axis];
+    results[i] = {problem.inputs[part][position_at(problem.shape(part), index)]};
+  }
+  return results;
+}
+
+Results solve_pad(const Problem& problem) {
+  const Shape zeros(problem.shape(0).size(), 0);
+  const Shape before = attribute(problem.instruction.attributes, "before", zeros);
+  const Shape between = attribute(problem.instruction.attributes, "between", zeros);
+  Results results(problem.output().size(), {problem.inputs[1][0]});
+  for (std::int64_t i = 0; i < std::ssize(problem.inputs[0]); ++i) {
+    Shape index = index_at(problem.shape(0), i);
+    for (std::size_t d = 0; d < index.size(); ++d)
+      index[d] = before[d] + index[d] * (between[d] + 1);
+    results[position_at(problem.output().shape, index)] = {problem.inputs[0][i]};
+  }
+  return results;
+}
+
+/// The position in the data for the shared position `shared` and element `i` of each index.
+std::int64_t indexed(const Problem& problem, std::size_t first_index, std::int64_t shared,
+                     std::int64_t i) {
+  std::int64_t position = shared;
+  for (std::size_t k = first_index; k < problem.inputs.size(); ++k) {
+    const std::int64_t size = *(problem.shape(0).end() - (problem.inputs.size() - k));
+    position = position * size + (static_cast<std::int64_t>(problem.inputs[k][i]) + size) % size;
+  }
+  return position;
+}
+
+Results solve_gather(const Problem& problem) {
+  Results results(problem.output().size());
+  for (std::int64_t i = 0; i < std::ssize(results); ++i) {
+    results[i] = {problem.inputs[0][indexed(problem, 1, i, i)]};
+  }
+  return results;
+}
+
+/// No slack: the order is fixed, so every rounding is.
+Results solve_scatter(const Problem& problem) {
+  const auto reduction =
+      attribute<std::string>(problem.instruction.attributes, "reduction", "none");
+  const DType dtype = problem.output().dtype;
+  Results results;
+  for (const Number value : problem.inputs[0]) results.push_back({value});
+  for (std::int64_t i = 0; i < std::ssize(problem.inputs[1]); ++i) {
+    Number& target = results[indexed(problem, 2, i / problem.shape(1).back(), i)].value;
+    const Number update = problem.inputs[1][i];
+    target = reduction == "none"
+                 ? update
+                 : cast_to(dtype, solve_scalar(reduction, {target, update}, dtype).value);
+  }
+  return results;
+}
+
+}  // namespace
+
+DType Problem::widest_input() const {
+  return std::ranges::max(instruction.inputs, {}, &View::dtype).dtype;
+}
+
+std::vector<Results> solve(const Problem& problem) {
+  // clang-format off
+  switch (family_of(problem.instruction)) {
+    case Family::Elementwise: return {solve_elementwise(problem)};
+    case Family::Concat: return {solve_concat(problem)};
+    case Family::Pad: return {solve_pad(problem)};
+    case Family::Matmul: return {solve_matmul(problem)};
+    case Family::Conv: return {solve_conv(problem)};
+    case Family::Pool: return {solve_pool(problem)};
+    case Family::Gather: return {solve_gather(problem)};
+    case Family::Scatter: return {solve_scatter(problem)};
+    default: return solve_rows(problem);
+  }
+  // clang-format on
+}
+
+Shape index_at(const Shape& shape, std::int64_t position) {
+  Shape index(shape.size());
+  for (std::size_t d = shape.size(); d-- > 0; position /= shape[d]) index[d] = position % shape[d];
+  return index;
+}
+
+std::int64_t position_at(const Shape& shape, const Shape& index) {
+  std::int64_t position = 0;
+  for (std::size_t d = 0; d < shape.size(); ++d) position = position * shape[d] + index[d];
+  return position;
+}
+
+std::vector<std::int64_t> places_of(const View& view) {
+  std::vector<std::int64_t> places = {view.offset};
+  for (std::size_t d = 0; d < view.shape.size(); ++d) {
+    const std::int64_t size = view.shape[d];
+    std::vector<std::int64_t> longer(places.size() * size);
+    for (std::int64_t i = 0, count = std::ssize(longer); i < count; ++i) {
+      longer[i] = places[i / size] + i % size * view.strides[d];
+    }
+    places = std::move(longer);
+  }
+  return places;
+}
+
+Number summing_error(std::size_t count) {
+  return 8 + std::min(std::sqrt(static_cast<Number>(count)), 32.0L);
+}
+
+}  // namespace braid::testing
