@@ -1,4 +1,18 @@
 braid_add_layer(braid_scheduler
-  dependencies.cpp)
+  buffers.cpp
+  controller.cpp
+  dependencies.cpp
+  frame.cpp
+  instance.cpp
+  logical_streams.cpp
+  memory_plan.cpp
+  plan.cpp
+  schedule.cpp
+  stream_set.cpp
+  tbb_executor.cpp
+  verifier/arena_sharing.cpp
+  verifier/races.cpp
+  verifier/timeline.cpp
+  verifier/verifier.cpp)
 
-target_link_libraries(braid_scheduler PUBLIC braid_ir PRIVATE TBB::tbb)
+target_link_libraries(braid_scheduler PUBLIC braid_ir Threads::Threads PRIVATE TBB::tbb)

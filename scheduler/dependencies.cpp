@@ -1,1 +1,100 @@
-#include <braid/scheduler/device.h>
+#include <braid/ir/region.h>
+#include <braid/scheduler/dependencies.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace braid::scheduler {
+namespace {
+
+struct Access {
+  InstructionId instruction;
+  const View* view;
+};
+
+/// The accesses to one tensor that a later one could still have to wait for.
+struct History {
+  std::vector<Access> reads;
+  std::vector<Access> writes;
+};
+
+void add_overlapping(const std::vector<Access>& earlier, const View& view,
+                     std::vector<InstructionId>& edges) {
+  for (const Access& access : earlier) {
+    if (overlaps(*access.view, view)) edges.push_back(access.instruction);
+  }
+}
+
+Dependencies find_hazards(const Program& program) {
+  std::vector<History> histories(program.tensors.size());
+  Dependencies hazards(program.instructions.size());
+  for (InstructionId id = 0; id < program.instructions.size(); ++id) {
+    const Instruction& instruction = program.instructions[id];
+    std::vector<InstructionId>& edges = hazards[id] = instruction.after;
+    for (const View& input : instruction.inputs) {
+      add_overlapping(histories[input.tensor].writes, input, edges);
+    }
+    for (const View& output : instruction.outputs) {
+      // In a valid program, nothing has touched what is written to an immutable tensor.
+      if (!program.tensors[output.tensor].is_mutable) continue;
+      add_overlapping(histories[output.tensor].reads, output, edges);
+      add_overlapping(histories[output.tensor].writes, output, edges);
+    }
+    std::ranges::sort(edges);
+    edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
+
+    for (const View& input : instruction.inputs)
+      histories[input.tensor].reads.push_back({id, &input});
+    for (const View& output : instruction.outputs) {
+      History& history = histories[output.tensor];
+      if (program.tensors[output.tensor].is_mutable) {
+        // Whatever would wait for a covered access will wait for this write, which is enough.
+        const auto is_covered = [&](const Access& access) { return covers(output, *access.view); };
+        std::erase_if(history.reads, is_covered);
+        std::erase_if(history.writes, is_covered);
+      }
+      history.writes.push_back({id, &output});
+    }
+  }
+  return hazards;
+}
+
+/// Drops each edge whose source is an ancestor of another source. A search back from the sources
+/// stands in for a reachability matrix; it stops below the shallowest source that could be implied.
+void remove_implied(Dependencies& graph) {
+  constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
+  std::vector<std::size_t> depth(graph.size(), 0);
+  std::vector<bool> has_successor(graph.size(), false);
+  std::vector<InstructionId> reached_for(graph.size(), never);
+  std::vector<InstructionId> open;
+
+  for (InstructionId id = 0; id < graph.size(); ++id) {
+    std::vector<InstructionId>& sources = graph[id];
+    std::size_t shallowest = never;
+    for (const InstructionId source : sources) {
+      depth[id] = std::max(depth[id], depth[source] + 1);
+      if (has_successor[source]) shallowest = std::min(shallowest, depth[source]);
+    }
+    for (open = sources; !open.empty();) {
+      const InstructionId node = open.back();
+      open.pop_back();
+      if (depth[node] <= shallowest) continue;
+      for (const InstructionId ancestor : graph[node]) {
+        if (reached_for[ancestor] != id) open.push_back(ancestor);
+        reached_for[ancestor] = id;
+      }
+    }
+    std::erase_if(sources, [&](InstructionId source) { return reached_for[source] == id; });
+    for (const InstructionId source : sources) has_successor[source] = true;
+  }
+}
+
+}  // namespace
+
+Dependencies find_dependencies(const Program& program) {
+  Dependencies graph = find_hazards(program);
+  remove_implied(graph);
+  return graph;
+}
+
+}  // namespace braid::scheduler

@@ -1,0 +1,61 @@
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+#include <braid/scheduler/frame.h>
+
+namespace braid::scheduler {
+
+Frame::Frame(const Plan& plan, std::vector<std::byte*> tensors, std::byte* arena,
+             IndexFault* faults)
+    : plan_(plan), tensors_(std::move(tensors)), calls_(plan.kernels.size()) {
+  for (TensorId id = 0; id < tensors_.size(); ++id) {
+    if (const auto offset = plan.memory.tensors[id]) tensors_[id] = arena + *offset;
+  }
+  for (InstructionId id = 0; id < calls_.size(); ++id) {
+    const Instruction& instruction = plan.program.instructions[id];
+    Call& call = calls_[id];
+    for (const View& view : operands_of(instruction)) {
+      std::byte* first = tensors_[view.tensor];
+      if (view.size() > 0) first += view.offset * size_of(view.dtype);
+      call.operands.push_back(first);
+      if (instruction.host_task) call.arrays.emplace_back(view.type(), Buffer(Buffer(), first));
+    }
+    call.arguments.operands = call.operands;
+    if (const auto offset = plan.memory.scratch[id]) call.arguments.scratch = arena + *offset;
+    if (plan.kernels[id] && plan.kernels[id]->checks_indices) {
+      call.arguments.fault = faults + index_checkers_.size();
+      index_checkers_.push_back(id);
+    }
+  }
+}
+
+void Frame::launch(InstructionId id, Stream& stream) const {
+  const Instruction& instruction = plan_.program.instructions[id];
+  try {
+    if (plan_.kernels[id]) stream.launch(*plan_.kernels[id], calls_[id].arguments);
+    if (instruction.host_task) {
+      const std::span arrays = calls_[id].arrays;
+      const std::size_t inputs = instruction.inputs.size();
+      (*instruction.host_task)(arrays.first(inputs), arrays.subspan(inputs));
+    }
+  } catch (const std::exception& error) {
+    fail<RunError>("{}: {}", describe_instruction(plan_.program, id), error.what());
+  } catch (...) {
+    fail<RunError>("{} threw an unknown exception", describe_instruction(plan_.program, id));
+  }
+}
+
+void Frame::check_indices() const {
+  for (const InstructionId id : index_checkers_) {
+    const IndexFault fault = *calls_[id].arguments.fault;
+    if (fault.raised == 0) continue;
+    fail<RunError>("{}: the index {} is out of range for {}",
+                   describe_instruction(plan_.program, id), fault.index,
+                   describe_tensor(plan_.program, plan_.program.instructions[id].inputs[0].tensor));
+  }
+}
+
+void Frame::clear_faults() const {
+  for (const InstructionId id : index_checkers_) *calls_[id].arguments.fault = {};
+}
+
+}  // namespace braid::scheduler

@@ -1,0 +1,90 @@
+#include <braid/ir/require.h>
+#include <braid/scheduler/buffers.h>
+#include <braid/scheduler/plan.h>
+#include <braid/scheduler/verifier/verifier.h>
+
+#include <tbb/parallel_for.h>
+
+#include <algorithm>
+
+namespace braid::scheduler {
+namespace {
+
+/// In parallel, because a device may compile each kernel.
+std::vector<std::shared_ptr<const Kernel>> lower(const Program& program, Device& device,
+                                                 const KernelOptions& options) {
+  std::vector<std::shared_ptr<const Kernel>> kernels(program.instructions.size());
+  tbb::parallel_for(InstructionId{0}, kernels.size(), [&](InstructionId id) {
+    const Instruction& instruction = program.instructions[id];
+    const auto is_empty = [](const View& view) { return view.size() == 0; };
+    if (instruction.host_task || std::ranges::all_of(instruction.outputs, is_empty)) return;
+    try {
+      kernels[id] = device.lower(instruction, options);
+    } catch (const UnsupportedError& error) {
+      fail<UnsupportedError>("{}: {}", describe_instruction(program, id), error.what());
+    } catch (const Error& error) {
+      fail<RunError>("{}: {}", describe_instruction(program, id), error.what());
+    }
+  });
+  return kernels;
+}
+
+std::vector<Buffer> place_weights(const Program& program, Device& device) {
+  const auto is_constant = [](const Tensor& tensor) { return tensor.role == Role::Constant; };
+  const bool in_place = device.info().is_host;
+  std::vector<Buffer> weights(program.tensors.size());
+  if (!in_place) allocate_together(device, Memory::Device, program, is_constant, weights);
+
+  const auto stream = device.create_stream();
+  for (TensorId id = 0; id < program.tensors.size(); ++id) {
+    if (!is_constant(program.tensors[id])) continue;
+    const Array& value = program.tensors[id].value;
+    if (in_place) {
+      weights[id] = Buffer(std::make_shared<Array>(value), value.bytes().data());
+    } else if (value.size() > 0) {
+      stream->copy(weights[id].get(), value.bytes().data(), value.bytes().size());
+    }
+  }
+  stream->synchronize();
+  return weights;
+}
+
+}  // namespace
+
+std::vector<double> Plan::costs_us() const {
+  // Nothing is known of a host task, but the round trip to the host alone takes about this long.
+  constexpr double host_task_us = 20;
+  std::vector<double> costs(kernels.size(), 0);
+  for (InstructionId id = 0; id < kernels.size(); ++id) {
+    if (kernels[id]) costs[id] = kernels[id]->cost_us;
+    if (program.instructions[id].host_task) costs[id] = host_task_us;
+  }
+  return costs;
+}
+
+std::vector<std::size_t> Plan::scratch_bytes() const {
+  std::vector<std::size_t> bytes(kernels.size());
+  std::ranges::transform(kernels, bytes.begin(),
+                         [](const auto& kernel) { return kernel ? kernel->scratch_bytes : 0; });
+  return bytes;
+}
+
+Plan make_plan(Program program, std::shared_ptr<Device> device, std::size_t stream_limit,
+               const KernelOptions& options) {
+  Plan plan{std::move(device), std::move(program)};
+  plan.kernels = lower(plan.program, *plan.device, options);
+  plan.dependencies = find_dependencies(plan.program);
+  plan.logical_streams = find_logical_streams(plan.dependencies);
+  plan.schedule = stream_limit == 1
+                      ? serial_schedule(plan.kernels.size())
+                      : map_onto_streams(plan.logical_streams,
+                                         time_chains(plan.logical_streams, plan.costs_us()),
+                                         stream_limit, plan.device->info().wait_cost_us);
+  const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
+  plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
+  verify(plan.program, scratch_bytes, plan.schedule, plan.memory);
+  plan.weights = place_weights(plan.program, *plan.device);
+  return plan;
+}
+
+}  // namespace braid::scheduler

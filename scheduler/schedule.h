@@ -1,0 +1,41 @@
+#pragma once
+
+#include <braid/scheduler/logical_streams.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace braid::scheduler {
+
+struct Command {
+  enum class Kind : std::uint8_t { Launch, Record, Wait };
+
+  Kind kind;
+  std::size_t stream;
+  std::size_t subject;  ///< The instruction to launch, or the event.
+
+  bool operator==(const Command&) const = default;
+};
+
+/// What each physical stream does. A run starts where stream 0 starts and ends where it ends: the
+/// other streams fork from it and join it through events, so that any schedule can be captured.
+struct Schedule {
+  std::size_t streams = 1;
+  std::size_t events = 0;
+
+  /// In an order in which one thread can issue them, the most urgent first. Each event is recorded
+  /// once, before any wait for it.
+  std::vector<Command> commands;
+};
+
+/// One stream, in program order.
+[[nodiscard]] Schedule serial_schedule(std::size_t instructions);
+
+/// Maps logical streams onto at most `stream_limit` physical ones, critical path first. No wait is
+/// implied by the others.
+[[nodiscard]] Schedule map_onto_streams(std::span<const LogicalStream> chains,
+                                        std::span<const ChainTime> times, std::size_t stream_limit,
+                                        double wait_cost_us);
+
+}  // namespace braid::scheduler

@@ -1,0 +1,45 @@
+#include <braid/ir/error.h>
+#include <braid/scheduler/stream_set.h>
+
+namespace braid::scheduler {
+
+StreamSet::StreamSet(const Plan& plan)
+    : plan_(plan),
+      streams_(plan.schedule.streams),
+      events_(plan.schedule.events),
+      submitters_(plan.program.instructions.size()) {
+  for (auto& stream : streams_) stream = plan.device->create_stream();
+  for (auto& event : events_) event = plan.device->create_event();
+}
+
+void StreamSet::issue(const Command& command, const Frame& frame) {
+  Stream& stream = *streams_[command.stream];
+  switch (command.kind) {
+    case Command::Kind::Launch:
+      submitters_[command.subject] = std::this_thread::get_id();
+      return frame.launch(command.subject, stream);
+    case Command::Kind::Record:
+      return stream.record(*events_[command.subject]);
+    case Command::Kind::Wait:
+      return stream.wait(*events_[command.subject]);
+  }
+}
+
+void StreamSet::issue_all(const Frame& frame) {
+  for (const Command& command : plan_.schedule.commands) {
+    if (needs_completion(command)) streams_[command.stream]->synchronize();
+    issue(command, frame);
+  }
+}
+
+void StreamSet::drain() const noexcept {
+  for (const auto& stream : streams_) {
+    try {
+      stream->synchronize();
+    } catch (const Error&) {
+      // The failure that led here is the one to report.
+    }
+  }
+}
+
+}  // namespace braid::scheduler
