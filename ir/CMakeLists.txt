@@ -27,3 +27,4 @@ braid_add_layer(braid_ir
 
 braid_public_headers(array.h attributes.h builder.h dtype.h error.h functions.h program.h shape.h)
 braid_public_headers(layers.h text.h)
+add_subdirectory(passes)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <braid/ir/program.h>
+
+#include <optional>
+
+namespace braid::passes {
+
+/// Carries a view from one tensor to another. `whole` names every element of its tensor once, and
+/// `partner` has the same shape, so the two pair elements up. The result is to `partner` what
+/// `view` is to `whole`, if strides can say that.
+[[nodiscard]] std::optional<View> carry_over(const View& view, const View& whole,
+                                             const View& partner);
+
+}  // namespace braid::passes

@@ -1,0 +1,19 @@
+#include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/rewrite.h>
+
+namespace braid::passes {
+
+Program forward_copies(Program program) {
+  Rewrite rewrite(std::move(program));
+  for (const InstructionId id : rewrite.ids()) {
+    const Instruction& copy = rewrite[id];
+    if (copy.opcode == "copy" && rewrite.defines_temporary(id) &&
+        copy.inputs[0].dtype == copy.outputs[0].dtype &&
+        rewrite.redirect_readers(copy.outputs[0], copy.inputs[0])) {
+      rewrite.erase(id);
+    }
+  }
+  return rewrite.finish();
+}
+
+}  // namespace braid::passes

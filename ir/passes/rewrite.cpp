@@ -1,0 +1,165 @@
+#include <braid/ir/operator.h>
+#include <braid/ir/passes/carry_over.h>
+#include <braid/ir/passes/rewrite.h>
+#include <braid/ir/region.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace braid::passes {
+
+Rewrite::Rewrite(Program program)
+    : shell_(std::move(program)), original_count_(shell_.instructions.size()) {
+  for (Tensor& tensor : std::exchange(shell_.tensors, {})) tensors_.push_back({std::move(tensor)});
+  for (Instruction& instruction : std::exchange(shell_.instructions, {})) {
+    for (const InstructionId earlier : instruction.after) slots_[earlier].is_awaited = true;
+    slots_.push_back({std::move(instruction)});
+    link(slots_.size() - 1);
+  }
+}
+
+std::vector<InstructionId> Rewrite::ids() const {
+  std::vector<InstructionId> order;
+  for (InstructionId id = 0; id < original_count_; ++id) list(id, order);
+  return order;
+}
+
+bool Rewrite::is_pure(InstructionId id) const {
+  const InstructionSlot& slot = slots_[id];
+  const Instruction& instruction = slot.instruction;
+  const auto is_special = [&](const View& view) {
+    return tensor(view.tensor).is_mutable || tensor(view.tensor).on_host;
+  };
+  return !slot.is_erased && !slot.is_awaited && instruction.after.empty() &&
+         !instruction.host_task && std::ranges::none_of(instruction.inputs, is_special) &&
+         std::ranges::none_of(instruction.outputs, is_special);
+}
+
+bool Rewrite::is_whole(const View& view) const {
+  return view.size() > 0 && view.size() == element_count(tensor(view.tensor).type.shape) &&
+         is_dense(view);
+}
+
+bool Rewrite::defines_temporary(InstructionId id) const {
+  const std::vector<View>& outputs = slots_[id].instruction.outputs;
+  return is_pure(id) && outputs.size() == 1 && tensor(outputs[0].tensor).role == Role::Temporary &&
+         is_whole(outputs[0]);
+}
+
+std::optional<InstructionId> Rewrite::producer(TensorId id) const {
+  if (writers(id).size() != 1 || !defines_temporary(*writers(id).begin())) return std::nullopt;
+  return *writers(id).begin();
+}
+
+std::optional<InstructionId> Rewrite::sole_consumer(InstructionId id) const {
+  if (!defines_temporary(id)) return std::nullopt;
+  const auto& consumers = readers(slots_[id].instruction.outputs[0].tensor);
+  if (consumers.size() != 1 || !is_pure(*consumers.begin())) return std::nullopt;
+  return *consumers.begin();
+}
+
+View Rewrite::add_temporary(const TensorType& type, Axes order) {
+  if (order.empty()) order = all_axes(std::ssize(type.shape));
+  const TensorType stored = select_axes(whole_view(0, type), order).type();
+  tensors_.push_back({{.type = stored}});
+  return select_axes(whole_view(tensors_.size() - 1, stored), inverse_permutation(order));
+}
+
+View Rewrite::add_constant(Array value) {
+  View view = add_temporary(value.type());
+  tensor(view.tensor).role = Role::Constant;
+  tensor(view.tensor).value = std::move(value);
+  return view;
+}
+
+void Rewrite::replace(InstructionId id, Instruction instruction) {
+  unlink(id);
+  slots_[id].instruction = std::move(instruction);
+  link(id);
+}
+
+void Rewrite::erase(InstructionId id) {
+  unlink(id);
+  slots_[id].is_erased = true;
+}
+
+bool Rewrite::redirect_readers(const View& whole, const View& partner) {
+  std::vector<std::pair<InstructionId, Instruction>> changes;
+  for (const InstructionId id : readers(whole.tensor)) {
+    Instruction reader = slots_[id].instruction;
+    for (View& input : reader.inputs) {
+      if (input.tensor != whole.tensor) continue;
+      const std::optional<View> moved = carry_over(input, whole, partner);
+      if (!moved) return false;
+      input = *moved;
+    }
+    changes.emplace_back(id, std::move(reader));
+  }
+  for (auto& [id, reader] : changes) replace(id, std::move(reader));
+  return true;
+}
+
+InstructionId Rewrite::insert_before(InstructionId id, Instruction instruction) {
+  instruction.name = slots_[id].instruction.name;
+  instruction.category = slots_[id].instruction.category;
+  const InstructionId added = slots_.size();
+  slots_.push_back({std::move(instruction)});
+  slots_[id].inserted_before.push_back(added);
+  link(added);
+  return added;
+}
+
+View Rewrite::compute_before(InstructionId id, std::string opcode, std::vector<View> inputs,
+                             DType dtype, Attributes attributes) {
+  Instruction instruction{std::move(opcode), std::move(inputs), {}, std::move(attributes)};
+  View result = add_temporary({dtype, infer_results(instruction)[0].shape});
+  instruction.outputs = {result};
+  insert_before(id, std::move(instruction));
+  return result;
+}
+
+View Rewrite::copy_before(InstructionId id, const View& view, DType dtype, const Axes& order,
+                          std::int64_t broadcast_axes) {
+  View source = view;
+  for (std::int64_t axis = 0; axis < broadcast_axes; ++axis) {
+    if (view.strides[axis] == 0) source.shape[axis] = 1;
+  }
+  const View copy = add_temporary({dtype, source.shape}, order);
+  insert_before(id, {"copy", {source}, {copy}});
+  return broadcast(copy, view.shape);
+}
+
+Program Rewrite::finish() {
+  std::vector<InstructionId> new_id(slots_.size());
+  for (const InstructionId id : ids()) {
+    new_id[id] = shell_.instructions.size();
+    Instruction& moved = shell_.instructions.emplace_back(std::move(slots_[id].instruction));
+    for (InstructionId& earlier : moved.after) earlier = new_id[earlier];
+  }
+  for (TensorSlot& slot : tensors_) shell_.tensors.push_back(std::move(slot.tensor));
+  return std::move(shell_);
+}
+
+void Rewrite::link(InstructionId id) {
+  const Instruction& instruction = slots_[id].instruction;
+  const bool has_fixed_inputs =
+      std::ranges::all_of(instruction.inputs, [&](const View& view) { return is_fixed(view); });
+  for (const View& view : instruction.inputs) tensors_[view.tensor].readers.insert(id);
+  for (const View& view : instruction.outputs) {
+    tensors_[view.tensor].writers.insert(id);
+    tensors_[view.tensor].is_made_from_constants = has_fixed_inputs && defines_temporary(id);
+  }
+}
+
+void Rewrite::unlink(InstructionId id) {
+  for (const View& view : slots_[id].instruction.inputs) tensors_[view.tensor].readers.erase(id);
+  for (const View& view : slots_[id].instruction.outputs) tensors_[view.tensor].writers.erase(id);
+}
+
+void Rewrite::list(InstructionId id, std::vector<InstructionId>& order) const {
+  for (const InstructionId inserted : slots_[id].inserted_before) list(inserted, order);
+  if (!slots_[id].is_erased) order.push_back(id);
+}
+
+}  // namespace braid::passes

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <braid/ir/program.h>
+
+#include <deque>
+#include <optional>
+#include <set>
+#include <vector>
+
+namespace braid::passes {
+
+/// A program under edit, which knows who reads and writes each tensor. Ids and references stay
+/// valid until `finish`, and new instructions take the next free ids.
+class Rewrite {
+ public:
+  explicit Rewrite(Program program);
+
+  /// The instructions so far, in order.
+  [[nodiscard]] std::vector<InstructionId> ids() const;
+
+  [[nodiscard]] const Instruction& operator[](InstructionId id) const {
+    return slots_[id].instruction;
+  }
+  [[nodiscard]] Tensor& tensor(TensorId id) { return tensors_[id].tensor; }
+  [[nodiscard]] const Tensor& tensor(TensorId id) const { return tensors_[id].tensor; }
+  [[nodiscard]] const std::set<InstructionId>& readers(TensorId id) const {
+    return tensors_[id].readers;
+  }
+  [[nodiscard]] const std::set<InstructionId>& writers(TensorId id) const {
+    return tensors_[id].writers;
+  }
+
+  [[nodiscard]] bool is_constant(const View& view) const {
+    return tensor(view.tensor).role == Role::Constant;
+  }
+
+  /// A constant, or made from constants alone, so that `fold_constants` will make it one.
+  [[nodiscard]] bool is_fixed(const View& view) const {
+    return is_constant(view) || tensors_[view.tensor].is_made_from_constants;
+  }
+
+  /// Whether it is still there, and its data alone says when it may run.
+  [[nodiscard]] bool is_pure(InstructionId id) const;
+
+  /// Whether `view` names each element of its tensor exactly once.
+  [[nodiscard]] bool is_whole(const View& view) const;
+
+  /// Whether it is pure, and its one result is all of a temporary.
+  [[nodiscard]] bool defines_temporary(InstructionId id) const;
+
+  /// The instruction that `defines_temporary` for this tensor.
+  [[nodiscard]] std::optional<InstructionId> producer(TensorId id) const;
+
+  /// The pure instruction that alone reads what `id` defines.
+  [[nodiscard]] std::optional<InstructionId> sole_consumer(InstructionId id) const;
+
+  /// A new temporary whose axes are stored in `order`; row-major if that is empty.
+  View add_temporary(const TensorType& type, Axes order = {});
+  View add_constant(Array value);
+
+  void replace(InstructionId id, Instruction instruction);
+  void erase(InstructionId id);
+
+  /// Makes each reader of `whole`'s tensor read the paired elements of `partner` instead, if all of
+  /// them can. See `carry_over`.
+  bool redirect_readers(const View& whole, const View& partner);
+
+  /// The new instruction takes the name and category of the one that it goes before.
+  InstructionId insert_before(InstructionId id, Instruction instruction);
+
+  /// Inserts an instruction with one new row-major result of type `dtype`, and returns that.
+  View compute_before(InstructionId id, std::string opcode, std::vector<View> inputs, DType dtype,
+                      Attributes attributes = {});
+
+  /// Inserts a copy of `view` that is stored in `order`. It stays broadcast wherever the first
+  /// `broadcast_axes` axes are.
+  View copy_before(InstructionId id, const View& view, DType dtype, const Axes& order,
+                   std::int64_t broadcast_axes = 0);
+
+  [[nodiscard]] Program finish();
+
+ private:
+  struct TensorSlot {
+    Tensor tensor;
+    std::set<InstructionId> readers;
+    std::set<InstructionId> writers;
+    bool is_made_from_constants = false;
+  };
+
+  struct InstructionSlot {
+    Instruction instruction;
+    bool is_erased = false;
+    bool is_awaited = false;  ///< By an explicit edge.
+    std::vector<InstructionId> inserted_before;
+  };
+
+  void link(InstructionId id);
+  void unlink(InstructionId id);
+  void list(InstructionId id, std::vector<InstructionId>& order) const;
+
+  Program shell_;
+  std::size_t original_count_;
+  std::deque<TensorSlot> tensors_;
+  std::deque<InstructionSlot> slots_;
+};
+
+}  // namespace braid::passes
