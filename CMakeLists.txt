@@ -29,6 +29,7 @@ find_package(TBB 2021.8 REQUIRED)
 add_subdirectory(ir)
 add_subdirectory(scheduler)
 add_subdirectory(cpu)
+add_subdirectory(engine)
 
 if(BRAID_TESTS)
   enable_testing()

@@ -1,0 +1,117 @@
+#include <braid/engine/instance.h>
+#include <braid/engine/plan_parts.h>
+#include <braid/ir/require.h>
+#include <braid/scheduler/instance.h>
+
+#include <fmt/format.h>
+
+#include <mutex>
+
+namespace braid {
+namespace {
+
+scheduler::Submission submission_for(Mode mode) {
+  if (mode == Mode::Graph) return scheduler::Submission::Replay;
+  return mode == Mode::Threads ? scheduler::Submission::Units : scheduler::Submission::InOrder;
+}
+
+void check_type(const Tensor& input, const Array& value) {
+  BRAID_REQUIRE(value.type() == input.type, "the input '{}' must be {}, not {}", input.name,
+                to_string(input.type), to_string(value.type()));
+}
+
+}  // namespace
+
+struct Instance::Parts {
+  Parts(const Plan& source, std::shared_ptr<const scheduler::Plan> scheduled, std::size_t units)
+      : plan(source), instance(std::move(scheduled), submission_for(plan.options().mode), units) {
+    const Program& program = plan.program();
+    for (TensorId id = 0; id < program.tensors.size(); ++id) {
+      const Tensor& tensor = program.tensors[id];
+      if (tensor.role != Role::Constant && tensor.role != Role::Temporary) {
+        ids[tensor.role].emplace(tensor.name, id);
+      }
+    }
+  }
+
+  TensorId find(Role role, std::string_view name) {
+    const auto& named = ids[role];
+    if (const auto found = named.find(name); found != named.end()) return found->second;
+    std::vector<std::string_view> names;
+    names.reserve(named.size());
+    for (const auto& entry : named) names.push_back(entry.first);
+    if (names.empty()) fail("there is no {} named '{}', nor any other", to_string(role), name);
+    fail("there is no {} named '{}', only '{}'", to_string(role), name, fmt::join(names, "', '"));
+  }
+
+  Plan plan;
+  scheduler::Instance instance;
+  std::map<Role, std::map<std::string_view, TensorId>> ids;
+  std::mutex turn;
+};
+
+Instance::Instance(const Plan& plan)
+    : parts_(std::make_unique<Parts>(
+          plan, std::shared_ptr<const scheduler::Plan>(plan.parts_, &plan.parts_->plan),
+          plan.parts_->units())) {}
+
+Instance::Instance(Instance&& other) noexcept = default;
+Instance& Instance::operator=(Instance&& other) noexcept = default;
+Instance::~Instance() = default;
+
+std::vector<Array> Instance::run(const NamedArrays& inputs) {
+  const std::scoped_lock lock(parts_->turn);
+  const Program& program = parts_->plan.program();
+  for (const auto& [name, value] : inputs) {
+    check_type(program.tensors[parts_->find(Role::Input, name)], value);
+  }
+  std::vector<Array> ordered;
+  for (const TensorId id : program.inputs) {
+    const Tensor& input = program.tensors[id];
+    const auto given = inputs.find(input.name);
+    BRAID_REQUIRE(given != inputs.end(), "the input '{}' ({}) is missing", input.name,
+                  to_string(input.type));
+    ordered.push_back(given->second);
+  }
+  return parts_->instance.run(ordered);
+}
+
+void Instance::run_bound() {
+  const std::scoped_lock lock(parts_->turn);
+  parts_->instance.run_bound();
+}
+
+void Instance::bind_input(std::string_view name, void* memory, std::size_t bytes) {
+  const std::scoped_lock lock(parts_->turn);
+  parts_->instance.bind(parts_->find(Role::Input, name), static_cast<std::byte*>(memory), bytes);
+}
+
+void Instance::bind_output(std::string_view name, void* memory, std::size_t bytes) {
+  const std::scoped_lock lock(parts_->turn);
+  parts_->instance.bind(parts_->find(Role::Output, name), static_cast<std::byte*>(memory), bytes);
+}
+
+void Instance::write_input(std::string_view name, const Array& value) {
+  const std::scoped_lock lock(parts_->turn);
+  const TensorId id = parts_->find(Role::Input, name);
+  check_type(parts_->plan.program().tensors[id], value);
+  parts_->instance.write(id, value);
+}
+
+Array Instance::read_output(std::string_view name) {
+  const std::scoped_lock lock(parts_->turn);
+  return parts_->instance.read(parts_->find(Role::Output, name));
+}
+
+Array Instance::read_state(std::string_view name) {
+  const std::scoped_lock lock(parts_->turn);
+  return parts_->instance.read(parts_->find(Role::State, name));
+}
+
+std::vector<std::thread::id> Instance::submitters() const {
+  const std::scoped_lock lock(parts_->turn);
+  if (parts_->plan.options().mode == Mode::Graph) return {};
+  return parts_->instance.submitters();
+}
+
+}  // namespace braid
