@@ -13,6 +13,8 @@ function(braid_add_tests name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
+add_subdirectory(support)
 add_subdirectory(ir)
+add_subdirectory(scheduler)
 add_subdirectory(operators)
 add_subdirectory(cpu)

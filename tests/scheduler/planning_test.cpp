@@ -1,0 +1,167 @@
+#include <braid/cpu/device.h>
+#include <braid/ir/functions.h>
+#include <braid/ir/layers.h>
+#include <braid/ir/region.h>
+#include <braid/scheduler/plan.h>
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "support/hostile_device.h"
+#include "support/random_program.h"
+
+namespace braid::scheduler {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+const TensorType matrix{DType::Float32, {8, 8}};
+
+Plan plan_of(Builder& builder, std::size_t streams) {
+  return make_plan(builder.finish(), cpu::make_device(), streams);
+}
+
+std::vector<std::size_t> streams_of(const Schedule& schedule) {
+  std::map<InstructionId, std::size_t> stream_of;
+  for (const Command& command : schedule.commands) {
+    if (command.kind == Command::Kind::Launch) stream_of[command.subject] = command.stream;
+  }
+  std::vector<std::size_t> streams(stream_of.size());
+  for (const auto& entry : stream_of) streams[entry.first] = entry.second;
+  return streams;
+}
+
+TEST(Dependencies, AWriteWaitsForEveryReaderSinceTheLastWrite) {
+  Builder builder;
+  const Value x = builder.input("x", matrix);
+  const Value buffer = builder.mutable_buffer(matrix);
+  builder.assign(buffer, x);
+  for (int reader = 0; reader < 3; ++reader) relu(buffer);
+  builder.assign(buffer, x);
+  builder.assign(buffer, x);
+  EXPECT_EQ(find_dependencies(builder.finish()), (Dependencies{{}, {0}, {0}, {0}, {1, 2, 3}, {4}}));
+}
+
+TEST(Dependencies, InterleavedPartsOfOneTensorAreIndependent) {
+  Builder builder;
+  const Value x = builder.input("x", {DType::Float32, {8, 4}});
+  const Value joined = builder.mutable_buffer(matrix);
+  builder.assign(joined.slice(1, 0, 4), x);
+  builder.assign(joined.slice(1, 4, 8), x);
+  relu(joined.slice(1, 4, 6));
+  relu(joined.select(0, 0));
+  EXPECT_EQ(find_dependencies(builder.finish()), (Dependencies{{}, {}, {1}, {0, 1}}));
+}
+
+bool must_be_ordered(const Program& program, InstructionId first, InstructionId second) {
+  const auto any_overlap = [](const std::vector<View>& some, const std::vector<View>& others) {
+    return std::ranges::any_of(some, [&](const View& a) {
+      return std::ranges::any_of(others, [&](const View& b) { return overlaps(a, b); });
+    });
+  };
+  const Instruction& a = program.instructions[first];
+  const Instruction& b = program.instructions[second];
+  return any_overlap(a.outputs, b.inputs) || any_overlap(a.outputs, b.outputs) ||
+         any_overlap(a.inputs, b.outputs) || std::ranges::count(b.after, first) > 0;
+}
+
+TEST(Dependencies, AreTheTransitiveReductionOfAllConflicts) {
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    const Program program = testing::random_program(seed);
+    Dependencies expected(program.instructions.size());
+    std::vector<std::set<InstructionId>> ancestors(expected.size());
+    for (InstructionId id = 0; id < expected.size(); ++id) {
+      for (InstructionId earlier = id; earlier-- > 0;) {
+        if (ancestors[id].contains(earlier) || !must_be_ordered(program, earlier, id)) continue;
+        expected[id].insert(expected[id].begin(), earlier);
+        ancestors[id].insert(ancestors[earlier].begin(), ancestors[earlier].end());
+      }
+      ancestors[id].insert(expected[id].begin(), expected[id].end());
+    }
+    ASSERT_EQ(find_dependencies(program), expected) << "seed " << seed;
+  }
+}
+
+TEST(Streams, APlainChainIsOneStreamAndNoEvent) {
+  Builder builder;
+  const Value x = builder.input("x", matrix);
+  const Value first = relu(x);
+  builder.output("y", tanh(matmul(first, x)) + first);
+  const Plan plan = plan_of(builder, 8);
+  EXPECT_EQ(plan.logical_streams.size(), 1);
+  EXPECT_EQ(plan.schedule.streams, 1);
+  EXPECT_EQ(plan.schedule.events, 0);
+}
+
+TEST(Streams, EachHeadHasItsOwnAndTheConcatenationWaitsForAllTwelve) {
+  Builder builder;
+  builder.output("y", nn::MultiHeadAttention(48, 12, nn::Mask::Causal)(
+                          builder.input("x", {DType::Float32, {1, 8, 48}})));
+  const Plan plan = plan_of(builder, 4);
+  const auto head_of = [&](InstructionId id) {
+    const std::string& name = plan.program.instructions[id].name;
+    const std::size_t at = name.find("head");
+    return at == std::string::npos ? -1 : std::stoi(name.substr(at + 4));
+  };
+
+  std::vector<int> awaited_heads;
+  for (const LogicalStream& stream : plan.logical_streams) {
+    for (const InstructionId id : stream.instructions) {
+      EXPECT_EQ(head_of(id), head_of(stream.instructions[0]));
+    }
+    if (plan.program.instructions[stream.instructions[0]].opcode != "concat") continue;
+    for (const std::size_t other : stream.waits_for) {
+      awaited_heads.push_back(head_of(plan.logical_streams[other].instructions[0]));
+    }
+  }
+  EXPECT_THAT(awaited_heads, ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11));
+  EXPECT_EQ(plan.schedule.streams, 4);
+}
+
+TEST(Streams, TheCriticalPathGoesFirstAndStaysOnOneStream) {
+  // A fork, three short branches and a long one, and a join.
+  const auto chains = find_logical_streams({{}, {0}, {0}, {0}, {0}, {1, 2, 3, 4}});
+  const std::vector<double> costs = {1, 2, 2, 2, 10, 1};
+  const Schedule schedule = map_onto_streams(chains, time_chains(chains, costs), 2, 0.5);
+  EXPECT_THAT(streams_of(schedule), ElementsAre(0, 1, 1, 1, 0, 0));
+  EXPECT_EQ(schedule.commands[2], (Command{Command::Kind::Launch, 0, 4}));
+  EXPECT_EQ(schedule.events, 2);
+}
+
+TEST(Streams, AreUsedAgainOnceTheirWorkIsBehind) {
+  // Two diamonds in a row.
+  const auto chains = find_logical_streams({{}, {0}, {0}, {1, 2}, {3}, {3}, {4, 5}});
+  const std::vector<double> costs(7, 5);
+  EXPECT_EQ(map_onto_streams(chains, time_chains(chains, costs), 16, 1).streams, 2);
+}
+
+TEST(Streams, AnEmptyProgramHasAnEmptySchedule) {
+  Builder builder;
+  EXPECT_THAT(plan_of(builder, 4).schedule.commands, IsEmpty());
+}
+
+TEST(Memory, AChainTakesTurnsInTwoBlocks) {
+  Builder builder;
+  Value value = builder.input("x", matrix);
+  for (int link = 0; link < 20; ++link) value = tanh(value);
+  builder.output("y", value);
+  EXPECT_EQ(plan_of(builder, 4).memory.arena_bytes, 2 * matrix.bytes());
+}
+
+TEST(Memory, BranchesShareBytesOnOneStreamButNotSideBySide) {
+  const auto arena_with = [](std::size_t streams) {
+    Builder builder;
+    const Value x = builder.input("x", matrix);
+    for (const char* name : {"a", "b", "c"}) builder.output(name, tanh(relu(x)));
+    return plan_of(builder, streams).memory.arena_bytes;
+  };
+  EXPECT_EQ(arena_with(1), matrix.bytes());
+  EXPECT_EQ(arena_with(3), 3 * matrix.bytes());
+}
+
+}  // namespace
+}  // namespace braid::scheduler

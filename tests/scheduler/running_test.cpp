@@ -1,0 +1,145 @@
+#include <braid/cpu/device.h>
+#include <braid/ir/functions.h>
+#include <braid/scheduler/instance.h>
+
+#include <gmock/gmock.h>
+#include <sched.h>
+#include <tbb/global_control.h>
+
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <set>
+#include <thread>
+
+#include "support/differential.h"
+#include "support/errors.h"
+#include "support/hostile_device.h"
+#include "support/random_program.h"
+
+namespace braid::scheduler {
+namespace {
+
+using ::testing::Contains;
+using testing::fails_with;
+using testing::HostileDevice;
+using ::testing::IsEmpty;
+
+const TensorType matrix{DType::Float32, {8, 8}};
+
+std::shared_ptr<Plan> share(Program program, std::shared_ptr<Device> device, std::size_t streams) {
+  return std::make_shared<Plan>(make_plan(std::move(program), std::move(device), streams));
+}
+
+TEST(RandomPrograms, EqualTheSerialRunOnTheHostileDevice) {
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    const auto device = HostileDevice::create(seed);
+    ASSERT_TRUE(testing::random_program_matches_serial(seed, device, cpu::make_device()))
+        << "seed " << seed;
+    ASSERT_THAT(device->take_reports(), IsEmpty()) << "seed " << seed;
+  }
+}
+
+TEST(RandomPrograms, EqualTheSerialRunOnTheCpu) {
+  const auto device = cpu::make_device();
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    ASSERT_TRUE(testing::random_program_matches_serial(seed, device, device)) << "seed " << seed;
+  }
+}
+
+TEST(Controller, NeverGivesAStreamTwoSubmitters) {
+  const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, 8);
+  const auto device = HostileDevice::create(1);
+  Instance instance(share(testing::random_program(1, {.steps = 150}), device, 16),
+                    Submission::Units, 8);
+  std::set<std::thread::id> submitters;
+  for (int run = 0; run < 30 || (submitters.size() < 2 && run < 3000); ++run) {
+    instance.run_bound();
+    submitters.insert(instance.submitters().begin(), instance.submitters().end());
+  }
+  EXPECT_GT(submitters.size(), 1);
+  EXPECT_THAT(device->take_reports(), IsEmpty());
+}
+
+TEST(HostileDevice, NoticesTwoSubmitters) {
+  const auto device = HostileDevice::create(1);
+  const auto stream = device->create_stream();
+  const auto event = device->create_event();
+  std::vector<std::string> reports;
+  const std::jthread rival([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) stream->wait(*event);
+  });
+  for (int call = 0; call < 1'000'000 && reports.empty(); ++call) {
+    stream->wait(*event);
+    reports = device->take_reports();
+  }
+  EXPECT_THAT(reports, Contains("a stream has two submitters at once"));
+}
+
+/// In a new process, so that oneTBB sees one core from the start and has no workers.
+TEST(ControllerDeathTest, FinishesWhenPinnedToOneCore) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto run_pinned = [] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    bool passed = sched_setaffinity(0, sizeof one, &one) == 0;
+    passed = passed &&
+             tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism) == 1;
+    for (std::uint64_t seed = 0; seed < 30; ++seed) {
+      const Program program = testing::random_program(seed, {.has_host_tasks = true});
+      Instance instance(share(program, HostileDevice::create(seed), 16), Submission::Units, 8);
+      passed = passed && testing::observe_runs(instance, program) ==
+                             testing::observe_serial_runs(program, cpu::make_device());
+    }
+    std::_Exit(passed ? 0 : 1);
+  };
+  EXPECT_EXIT(run_pinned(), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(Controller, LetsOtherStreamsAdvanceWhileAHostTaskRuns) {
+  const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, 2);
+  std::promise<void> arrived[2];
+  std::atomic<int> met = 0;
+  Builder builder;
+  const Value x = builder.input("x", matrix);
+  for (const int side : {0, 1}) {
+    builder.host_task({relu(x)}, {}, [&, side](auto, auto) {
+      arrived[side].set_value();
+      const auto status = arrived[1 - side].get_future().wait_for(std::chrono::seconds(30));
+      met += status == std::future_status::ready ? 1 : 0;
+    });
+  }
+  Instance(share(builder.finish(), HostileDevice::create(1), 2), Submission::Units, 2).run_bound();
+  EXPECT_EQ(met, 2);
+}
+
+TEST(Failure, OfAnyLaunchNamesTheInstructionAndLeavesTheInstanceUsable) {
+  const Program program = testing::random_program(3, {.mutates = false, .has_host_tasks = true});
+  const std::vector<Array> expected = testing::observe_serial_runs(program, cpu::make_device());
+  const auto device = HostileDevice::create(3);
+  const auto plan = share(program, device, 6);
+  const auto launches = std::ranges::count_if(plan->kernels, [](auto& kernel) { return !!kernel; });
+  for (const Submission submission : {Submission::InOrder, Submission::Units}) {
+    Instance instance(plan, submission, 3);
+    for (int launch = 1; launch <= launches; ++launch) {
+      device->fail_launch(launch);
+      ASSERT_THAT([&] { instance.run_bound(); }, fails_with<RunError>("instruction ", "refused"));
+      ASSERT_TRUE(testing::observe_runs(instance, program) == expected) << "launch " << launch;
+    }
+  }
+}
+
+TEST(Failure, OfTheDeviceWakesARunThatAwaitsCompletion) {
+  Builder builder;
+  bool has_run = false;
+  builder.host_task({builder.input("x", matrix)}, {}, [&](auto, auto) { has_run = true; });
+  const auto device = HostileDevice::create(1);
+  Instance instance(share(builder.finish(), device, 2), Submission::Units, 2);
+  device->break_down();
+  EXPECT_THAT([&] { instance.run_bound(); }, fails_with<RunError>("broke down"));
+  EXPECT_FALSE(has_run);
+}
+
+}  // namespace
+}  // namespace braid::scheduler

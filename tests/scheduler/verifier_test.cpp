@@ -1,0 +1,151 @@
+#include <braid/cpu/device.h>
+#include <braid/ir/functions.h>
+#include <braid/scheduler/instance.h>
+#include <braid/scheduler/verifier/verifier.h>
+
+#include <gmock/gmock.h>
+
+#include "support/errors.h"
+#include "support/hostile_device.h"
+#include "support/random_program.h"
+
+namespace braid::scheduler {
+namespace {
+
+using Kind = Command::Kind;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+template <class... Parts>
+auto is_rejected_with(const Parts&... parts) {
+  return testing::fails_with<VerificationError>(parts...);
+}
+
+auto verifying(const Plan& plan) {
+  return [&] { verify(plan.program, plan.scratch_bytes(), plan.schedule, plan.memory); };
+}
+
+/// Instructions 0 and 1 fill the halves of a buffer, 2 reads it, and 3 overwrites the first half.
+Plan buffer_plan(std::vector<Command> commands, std::size_t events) {
+  Builder builder;
+  const Value x = builder.input("x", {DType::Float32, {8, 4}});
+  const Value buffer = builder.mutable_input("buffer", {DType::Float32, {8, 8}});
+  builder.assign(buffer.slice(1, 0, 4), x);
+  builder.assign(buffer.slice(1, 4, 8), x);
+  builder.output("y", relu(buffer));
+  builder.call_into("tanh", {x}, {buffer.slice(1, 0, 4)});
+  Plan plan = make_plan(builder.finish(), cpu::make_device(), 1);
+  plan.schedule = {2, events, std::move(commands)};
+  return plan;
+}
+
+TEST(Verifier, AcceptsInterleavedWritesSideBySide) {
+  const Plan plan = buffer_plan({{Kind::Record, 0, 0},
+                                 {Kind::Wait, 1, 0},
+                                 {Kind::Launch, 0, 0},
+                                 {Kind::Launch, 1, 1},
+                                 {Kind::Record, 1, 1},
+                                 {Kind::Wait, 0, 1},
+                                 {Kind::Launch, 0, 2},
+                                 {Kind::Launch, 0, 3}},
+                                2);
+  EXPECT_NO_THROW(verifying(plan)());
+}
+
+TEST(Verifier, NamesBothInstructionsAndTheTensorOfARace) {
+  const Plan plan = buffer_plan({{Kind::Launch, 0, 0},
+                                 {Kind::Launch, 0, 1},
+                                 {Kind::Record, 0, 0},
+                                 {Kind::Launch, 0, 2},
+                                 {Kind::Wait, 1, 0},
+                                 {Kind::Launch, 1, 3},
+                                 {Kind::Record, 1, 1},
+                                 {Kind::Wait, 0, 1}},
+                                2);
+  EXPECT_THAT(verifying(plan),
+              is_rejected_with("race on tensor 1 ('buffer')", "instruction 2 (relu) reads",
+                               "instruction 3 (tanh) writes"));
+}
+
+TEST(Verifier, RejectsAnOrderThatIsSafeButNotTheProgramsOwn) {
+  const Plan plan = buffer_plan(
+      {{Kind::Launch, 0, 0}, {Kind::Launch, 0, 1}, {Kind::Launch, 0, 3}, {Kind::Launch, 0, 2}}, 0);
+  EXPECT_THAT(verifying(plan), is_rejected_with("instruction 2", "instruction 3"));
+}
+
+TEST(Verifier, RejectsMalformedSchedules) {
+  const auto expect = [](std::vector<Command> commands, const char* complaint) {
+    const Plan plan = buffer_plan(std::move(commands), 2);
+    EXPECT_THAT(verifying(plan), is_rejected_with(complaint));
+  };
+  expect({{Kind::Wait, 0, 0}, {Kind::Record, 0, 1}, {Kind::Wait, 1, 1}, {Kind::Record, 1, 0}},
+         "deadlock");
+  expect({{Kind::Record, 0, 0}, {Kind::Record, 1, 0}}, "recorded twice");
+  expect({{Kind::Launch, 0, 0}, {Kind::Launch, 1, 0}}, "launched twice");
+  expect({{Kind::Launch, 0, 0}}, "never launched");
+  expect({{Kind::Launch, 2, 0}}, "no stream 2");
+  expect({{Kind::Launch, 0, 4}}, "no instruction 4");
+}
+
+Plan two_branches(std::size_t streams) {
+  Builder builder;
+  const Value x = builder.input("x", {DType::Float32, {8, 8}});
+  builder.output("a", tanh(relu(x)));
+  builder.output("b", tanh(sigmoid(x)));
+  return make_plan(builder.finish(), cpu::make_device(), streams);
+}
+
+TEST(Verifier, RejectsReuseThatWasPlannedForAnotherOrder) {
+  Plan plan = two_branches(2);
+  plan.memory = two_branches(1).memory;
+  EXPECT_THAT(verifying(plan), is_rejected_with("reused memory", "(sigmoid)", "(tanh)"));
+
+  // No two accesses overlap in time now, but the second temporary destroys the first.
+  plan.schedule = {
+      1,
+      0,
+      {{Kind::Launch, 0, 0}, {Kind::Launch, 0, 2}, {Kind::Launch, 0, 1}, {Kind::Launch, 0, 3}}};
+  EXPECT_THAT(verifying(plan), is_rejected_with("reused memory"));
+}
+
+TEST(Verifier, RejectsSharedScratchAndBlocksOutsideTheArena) {
+  Plan plan = two_branches(2);
+  const std::vector<std::size_t> scratch = {0, 100, 0, 100};
+  plan.memory = plan_memory(plan.program, scratch, plan.schedule);
+  const auto check = [&] { verify(plan.program, scratch, plan.schedule, plan.memory); };
+  EXPECT_NO_THROW(check());
+  plan.memory.scratch[3] = plan.memory.scratch[1];
+  EXPECT_THAT(check,
+              is_rejected_with("the scratch of instruction 1", "the scratch of instruction 3"));
+  plan.memory.scratch[3] = plan.memory.arena_bytes;
+  EXPECT_THAT(check, is_rejected_with("no aligned place"));
+}
+
+TEST(Verifier, AndTheHostileDeviceBothMissAnyOneWait) {
+  int waits = 0;
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    const Program program = testing::random_program(seed);
+    const auto device = testing::HostileDevice::create(seed);
+    device->watch_explicit_edges(program);
+    const Plan sound = make_plan(program, device, 2 + seed % 15);
+    const auto reports_on = [&](const Plan& plan) {
+      Instance(std::make_shared<Plan>(plan), Submission::InOrder)
+          .run(testing::random_inputs(program, seed));
+      return device->take_reports();
+    };
+    ASSERT_THAT(reports_on(sound), IsEmpty()) << "seed " << seed;
+
+    for (std::size_t at = 0; at < sound.schedule.commands.size(); ++at) {
+      if (sound.schedule.commands[at].kind != Kind::Wait) continue;
+      ++waits;
+      Plan broken = sound;
+      broken.schedule.commands.erase(broken.schedule.commands.begin() + at);
+      ASSERT_THROW(verifying(broken)(), VerificationError) << "seed " << seed << ", command " << at;
+      ASSERT_THAT(reports_on(broken), Not(IsEmpty())) << "seed " << seed << ", command " << at;
+    }
+  }
+  EXPECT_GT(waits, 1000);
+}
+
+}  // namespace
+}  // namespace braid::scheduler

@@ -1,0 +1,41 @@
+#include "support/differential.h"
+
+#include <tbb/global_control.h>
+
+#include <random>
+
+#include "support/random_program.h"
+
+namespace braid::testing {
+
+using namespace scheduler;
+
+std::vector<Array> observe_runs(Instance& instance, const Program& program) {
+  std::vector<Array> seen;
+  for (std::uint64_t run = 0; run < 3; ++run) {
+    const std::vector<Array> inputs = random_inputs(program, run);
+    for (const Array& output : instance.run(inputs)) seen.push_back(output);
+    seen.insert(seen.end(), inputs.begin(), inputs.end());
+  }
+  return seen;
+}
+
+std::vector<Array> observe_serial_runs(const Program& program,
+                                       const std::shared_ptr<Device>& device) {
+  Instance serial(std::make_shared<Plan>(make_plan(program, device, 1)), Submission::InOrder);
+  return observe_runs(serial, program);
+}
+
+bool random_program_matches_serial(std::uint64_t seed, const std::shared_ptr<Device>& device,
+                                   const std::shared_ptr<Device>& reference) {
+  // Real threads, however few cores there are.
+  static const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, 8);
+  std::mt19937_64 random(seed);
+  const bool replays = random() % 3 == 0;
+  const Program program = random_program(seed, {.has_host_tasks = !replays && random() % 2 == 0});
+  const auto plan = std::make_shared<Plan>(make_plan(program, device, 1 + random() % 16));
+  Instance instance(plan, replays ? Submission::Replay : Submission::Units, 1 + random() % 8);
+  return observe_runs(instance, program) == observe_serial_runs(program, reference);
+}
+
+}  // namespace braid::testing

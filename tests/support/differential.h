@@ -1,0 +1,24 @@
+#pragma once
+
+#include <braid/scheduler/instance.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace braid::testing {
+
+/// Everything that a caller can see of three runs with different inputs: outputs, then inputs.
+std::vector<Array> observe_runs(scheduler::Instance& instance, const Program& program);
+
+/// The same, on one stream and in program order.
+std::vector<Array> observe_serial_runs(const Program& program,
+                                       const std::shared_ptr<scheduler::Device>& device);
+
+/// Runs the random program of `seed` on `device`, with a seeded choice of 1 to 16 streams, 1 to 8
+/// threads and way of submitting, and compares it bit for bit with the serial run on `reference`.
+bool random_program_matches_serial(std::uint64_t seed,
+                                   const std::shared_ptr<scheduler::Device>& device,
+                                   const std::shared_ptr<scheduler::Device>& reference);
+
+}  // namespace braid::testing

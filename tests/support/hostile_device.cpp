@@ -1,0 +1,269 @@
+#include "support/hostile_device.h"
+
+#include <braid/cpu/device.h>
+#include <braid/ir/error.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <mutex>
+#include <random>
+#include <thread>
+
+#include "support/access_watcher.h"
+
+namespace braid::testing {
+namespace {
+
+using namespace scheduler;
+
+struct HostileKernel : Kernel {
+  std::shared_ptr<const Kernel> real;
+  Instruction instruction;
+};
+
+/// What the last record left in it. Like CUDA's, it holds nothing at first, and stale work later.
+struct HostileEvent : Event {
+  VectorClock clock;
+};
+
+/// The queues of all streams, and the adversary that chooses among them.
+class Machine {
+ public:
+  explicit Machine(std::uint64_t seed) : random_(seed) {}
+
+  std::size_t add_queue() {
+    queues_.push_back({.eagerness = random_() % 8});
+    return queues_.size() - 1;
+  }
+
+  VectorClock& clock_of(std::size_t stream) { return queues_[stream].clock; }
+
+  Moment enqueue(std::size_t stream, std::function<void(const Moment&)> action) {
+    ++clock_of(stream)[stream];
+    Moment moment{stream, clock_of(stream)};
+    queues_[stream].work.push_back({moment, std::move(action)});
+    if (random_() % 4 == 0) run_one();
+    return moment;
+  }
+
+  void run_until_drained(std::size_t stream) {
+    while (!queues_[stream].work.empty()) run_one();
+  }
+
+  [[nodiscard]] bool has_work() const {
+    return std::ranges::any_of(queues_, [](const Queue& queue) { return !queue.work.empty(); });
+  }
+
+  std::mutex mutex;
+  AccessWatcher watcher;
+  std::shared_ptr<Device> cpu = cpu::make_device();
+  std::unique_ptr<Stream> cpu_stream = cpu->create_stream();
+  std::vector<std::function<void()>>* capture = nullptr;
+  int launches_until_failure = 0;
+  bool is_broken = false;
+
+ private:
+  struct Work {
+    Moment moment;
+    std::function<void(const Moment&)> action;
+  };
+
+  struct Queue {
+    std::uint64_t eagerness;  ///< Some streams race ahead, and some starve.
+    VectorClock clock;
+    std::deque<Work> work;
+    std::uint64_t done = 0;
+  };
+
+  void run_one() {
+    Queue* chosen = nullptr;
+    std::uint64_t best = 0;
+    for (Queue& queue : queues_) {
+      if (queue.work.empty()) continue;
+      const Moment& next = queue.work.front().moment;
+      const bool is_ready = std::ranges::all_of(next.clock, [&](const auto& needed) {
+        return needed.first == next.stream || queues_[needed.first].done >= needed.second;
+      });
+      const std::uint64_t bid = 1 + queue.eagerness + random_() % 4;
+      if (is_ready && bid > best) std::tie(chosen, best) = std::pair(&queue, bid);
+    }
+    if (chosen == nullptr) return;
+    const Work work = std::move(chosen->work.front());
+    chosen->work.pop_front();
+    work.action(work.moment);
+    ++chosen->done;
+  }
+
+  std::mt19937_64 random_;
+  std::deque<Queue> queues_;
+};
+
+class HostileStream final : public Stream {
+ public:
+  explicit HostileStream(Machine& machine) : machine_(machine), id_(machine.add_queue()) {}
+
+  ~HostileStream() override {
+    reporters_.clear();
+    const std::scoped_lock lock(machine_.mutex);
+    machine_.run_until_drained(id_);
+  }
+
+  void launch(const Kernel& kernel, const Arguments& arguments) override {
+    submit([this, &lowered = static_cast<const HostileKernel&>(kernel), arguments] {
+      if (machine_.launches_until_failure > 0 && --machine_.launches_until_failure == 0) {
+        throw RunError("the device refused the launch");
+      }
+      machine_.enqueue(id_, [&machine = machine_, &lowered, arguments](const Moment& moment) {
+        machine.watcher.observe(moment, lowered.instruction, arguments, lowered.scratch_bytes);
+        machine.cpu_stream->launch(*lowered.real, arguments);
+        if (lowered.scratch_bytes > 0) std::memset(arguments.scratch, 0xff, lowered.scratch_bytes);
+      });
+    });
+  }
+
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    submit(
+        [=, this] { machine_.enqueue(id_, [=](const Moment&) { std::memcpy(to, from, bytes); }); });
+  }
+
+  void clear(std::byte* memory, std::size_t bytes) override {
+    submit([=, this] {
+      machine_.enqueue(id_, [=](const Moment&) { std::memset(memory, 0, bytes); });
+    });
+  }
+
+  void record(Event& event) override {
+    submit([this, &event] { static_cast<HostileEvent&>(event).clock = mark().clock; });
+  }
+
+  void wait(const Event& event) override {
+    submit([this, &event] {
+      for (const auto& [stream, count] : static_cast<const HostileEvent&>(event).clock) {
+        std::uint64_t& known = machine_.clock_of(id_)[stream];
+        known = std::max(known, count);
+      }
+    });
+  }
+
+  void when_done(std::function<void(std::exception_ptr)> done) override {
+    submit([&] {
+      mark();
+      reporters_.emplace_back([this, done = std::move(done)] {
+        std::unique_lock lock(machine_.mutex);
+        machine_.run_until_drained(id_);
+        const bool is_broken = machine_.is_broken;
+        lock.unlock();
+        done(is_broken ? std::make_exception_ptr(RunError("the device broke down")) : nullptr);
+      });
+    });
+  }
+
+  void synchronize() override {
+    submit([this] {
+      const Moment end = mark();
+      machine_.run_until_drained(id_);
+      machine_.watcher.end_run(end, machine_.has_work());
+    });
+  }
+
+ private:
+  Moment mark() {
+    return machine_.enqueue(id_, [](const Moment&) {});
+  }
+
+  void submit(const std::function<void()>& call) {
+    const bool is_shared = submitters_++ > 0;
+    std::this_thread::yield();  // Gives a second submitter time to show itself.
+    const std::scoped_lock lock(machine_.mutex);
+    --submitters_;
+    if (is_shared) machine_.watcher.reports.emplace_back("a stream has two submitters at once");
+    machine_.capture != nullptr ? machine_.capture->push_back(call) : call();
+  }
+
+  Machine& machine_;
+  std::size_t id_;
+  std::atomic<int> submitters_ = 0;
+  std::vector<std::jthread> reporters_;
+};
+
+struct HostileGraph final : Graph {
+  explicit HostileGraph(Machine& owner) : machine(owner) {}
+
+  void launch(Stream& /*origin*/) override {
+    const std::scoped_lock lock(machine.mutex);
+    for (const auto& call : calls) call();
+  }
+
+  Machine& machine;
+  std::vector<std::function<void()>> calls;
+};
+
+class Adversary final : public HostileDevice {
+ public:
+  explicit Adversary(std::uint64_t seed) : machine_(seed), seed_(seed) {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  /// Costs and scratch are made up, so that plans differ from seed to seed.
+  std::shared_ptr<const Kernel> lower(const Instruction& instruction,
+                                      const KernelOptions& options) override {
+    auto kernel = std::make_shared<HostileKernel>();
+    kernel->real = machine_.cpu->lower(instruction, options);
+    kernel->instruction = instruction;
+    static_cast<Kernel&>(*kernel) = *kernel->real;
+    std::mt19937_64 random(seed_ + std::hash<std::string>()(instruction.name));
+    kernel->cost_us = static_cast<double>(1 + random() % 20);
+    if (random() % 3 == 0) kernel->scratch_bytes += random() % 700;
+    return kernel;
+  }
+
+  Buffer allocate(std::size_t bytes, Memory memory) override {
+    Buffer buffer = machine_.cpu->allocate(bytes, memory);
+    std::memset(buffer.get(), 0xff, bytes);  // NaN in every floating type.
+    return buffer;
+  }
+
+  [[nodiscard]] bool can_reach(const std::byte* /*pointer*/) const override { return true; }
+
+  std::unique_ptr<Stream> create_stream() override {
+    const std::scoped_lock lock(machine_.mutex);
+    return std::make_unique<HostileStream>(machine_);
+  }
+
+  std::unique_ptr<Event> create_event() override { return std::make_unique<HostileEvent>(); }
+
+  std::unique_ptr<Graph> capture(Stream& /*origin*/, const std::function<void()>& submit) override {
+    auto graph = std::make_unique<HostileGraph>(machine_);
+    machine_.capture = &graph->calls;
+    submit();
+    machine_.capture = nullptr;
+    return graph;
+  }
+
+  void watch_explicit_edges(const Program& program) override {
+    machine_.watcher.watch_explicit_edges(program);
+  }
+
+  void fail_launch(int count) override { machine_.launches_until_failure = count; }
+  void break_down() override { machine_.is_broken = true; }
+
+  std::vector<std::string> take_reports() override {
+    const std::scoped_lock lock(machine_.mutex);
+    return std::exchange(machine_.watcher.reports, {});
+  }
+
+ private:
+  Machine machine_;
+  std::uint64_t seed_;
+  DeviceInfo info_{.name = "hostile", .description = "the hostile test device", .wait_cost_us = 1};
+};
+
+}  // namespace
+
+std::shared_ptr<HostileDevice> HostileDevice::create(std::uint64_t seed) {
+  return std::make_shared<Adversary>(seed);
+}
+
+}  // namespace braid::testing

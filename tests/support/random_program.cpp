@@ -1,0 +1,163 @@
+#include "support/random_program.h"
+
+#include <braid/ir/builder.h>
+#include <braid/ir/functions.h>
+#include <braid/ir/region.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+
+namespace braid::testing {
+namespace {
+
+// Few distinct shapes, so that a GPU has few kernels to compile.
+constexpr std::int64_t side = 16;
+constexpr std::int64_t half = side / 2;
+
+class Generator {
+ public:
+  Generator(std::uint64_t seed, const RandomProgramOptions& options)
+      : random_(seed), options_(options) {}
+
+  Program run() {
+    const TensorType whole{DType::Float32, {side, side}};
+    values_ = {builder_.input("x", whole), builder_.input("y", whole)};
+    if (options_.mutates) {
+      mutables_ = {builder_.mutable_input("buffer", whole),
+                   builder_.state("state", Array::random(whole, random_())),
+                   builder_.mutable_buffer(whole)};
+      builder_.assign(mutables_.back(), values_[0]);
+    }
+    for (int step = 0; step < options_.steps; ++step) add_step();
+    expose_results();
+
+    Program program = builder_.finish();
+    for (InstructionId id = 0; id < program.instructions.size(); ++id) {
+      program.instructions[id].name = std::to_string(id);
+    }
+    return program;
+  }
+
+ private:
+  std::int64_t below(std::size_t bound) { return static_cast<std::int64_t>(random_() % bound); }
+  const Value& any_of(const std::vector<Value>& values) { return values[below(values.size())]; }
+
+  /// An 8 by 8 view that names each of its elements once.
+  Value part_of(Value value) {
+    const bool is_strided = below(6) == 0;
+    for (const std::int64_t axis : {0, 1}) {
+      if (value.size(axis) == half) continue;
+      const std::int64_t start = below(4) == 0 ? below(half + 1) : below(2) * half;
+      value = is_strided ? value.slice(axis, below(2), side, 2)
+                         : value.slice(axis, start, start + half);
+    }
+    if (below(12) == 0) return value.flip(0);
+    return below(6) == 0 ? value.transpose(0, 1) : value;
+  }
+
+  Value operand() {
+    const Value part = part_of(any_of(options_.mutates && below(3) == 0 ? mutables_ : values_));
+    return below(12) == 0 ? part.select(0, below(half)).broadcast_to({half, half}) : part;
+  }
+
+  Value weights(const Shape& shape) {
+    return builder_.constant(Array::random({DType::Float32, shape}, random_(), -0.3, 0.3));
+  }
+
+  void add_step() {
+    if (options_.mutates && below(5) < 2) {
+      overwrite();
+    } else {
+      values_.push_back(compute());
+    }
+    const InstructionId last = builder_.last_instruction();
+    if (options_.mutates && last > 0 && below(10) == 0) builder_.order(below(last), last);
+  }
+
+  void overwrite() {
+    const Value target = part_of(any_of(mutables_));
+    const Value source = operand();
+    if (overlaps(target.view(), source.view()) || below(3) == 0) {
+      builder_.assign(target, source);
+    } else {
+      builder_.call_into("sub", {target, source}, {target});
+    }
+  }
+
+  Value compute() {
+    const Value a = operand();
+    const Value b = operand();
+    switch (below(options_.has_host_tasks ? 11 : 10)) {
+      case 0:
+        return a + b;
+      case 1:
+        return tanh(a) * b;
+      case 2:
+        return tanh(matmul(a, b));
+      case 3:
+        return relu(matmul(a, weights({half, half})) * weights({half}) + weights({half}));
+      case 4:
+        return matmul(a, weights({half, half})) + b;
+      case 5:
+        return softmax(a);
+      case 6:
+        return reduce("reduce_mean", a, {1}, true) - b;
+      case 7:
+        return concat({a, b}, below(2));
+      case 8:
+        return (a * 0.5).transpose(0, 1).reshape({-1}).reshape({half, half});
+      case 9:
+        return fill_in_parts(a, b);
+      default:
+        return builder_.host_task({a}, {a.view().type()}, reverse_elements)[0];
+    }
+  }
+
+  /// Interleaved rows, as attention heads write them.
+  Value fill_in_parts(const Value& a, const Value& b) {
+    Value joined = builder_.buffer({DType::Float32, {half, side}});
+    builder_.call_into("tanh", {a}, {joined.slice(1, 0, half)});
+    builder_.call_into("tanh", {b}, {joined.slice(1, half, side)});
+    return joined;
+  }
+
+  static void reverse_elements(std::span<const Array> inputs, std::span<const Array> outputs) {
+    std::ranges::reverse_copy(inputs[0].elements<float>(), outputs[0].elements<float>().begin());
+  }
+
+  /// What no instruction reads becomes an output. The rest stay temporaries, whose bytes are
+  /// reused.
+  void expose_results() {
+    std::vector<bool> is_read(builder_.program().tensors.size(), false);
+    for (const Instruction& instruction : builder_.program().instructions) {
+      for (const View& input : instruction.inputs) is_read[input.tensor] = true;
+    }
+    std::erase_if(values_, [&](const Value& value) { return is_read[value.view().tensor]; });
+    values_.insert(values_.end(), mutables_.begin(), mutables_.end());
+    for (std::size_t i = 0; i < values_.size(); ++i) builder_.output(std::to_string(i), values_[i]);
+  }
+
+  std::mt19937_64 random_;
+  RandomProgramOptions options_;
+  Builder builder_;
+  std::vector<Value> values_;
+  std::vector<Value> mutables_;
+};
+
+}  // namespace
+
+Program random_program(std::uint64_t seed, const RandomProgramOptions& options) {
+  return Generator(seed, options).run();
+}
+
+std::vector<Array> random_inputs(const Program& program, std::uint64_t seed) {
+  std::vector<Array> inputs;
+  inputs.reserve(program.inputs.size());
+  for (const TensorId id : program.inputs) {
+    inputs.push_back(Array::random(program.tensors[id].type, seed * 1000 + inputs.size()));
+  }
+  return inputs;
+}
+
+}  // namespace braid::testing

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <braid/ir/program.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace braid::testing {
+
+struct RandomProgramOptions {
+  int steps = 30;
+  bool mutates = true;  ///< Partial and in-place writes, state, and explicit edges.
+  bool has_host_tasks = false;
+};
+
+/// A valid program over small float32 matrices, read through slices, transposes, flips and
+/// broadcasts. Values stay finite, all work reaches an output, and instruction names are distinct.
+Program random_program(std::uint64_t seed, const RandomProgramOptions& options = {});
+
+/// In the order of `program.inputs`.
+std::vector<Array> random_inputs(const Program& program, std::uint64_t seed);
+
+}  // namespace braid::testing
