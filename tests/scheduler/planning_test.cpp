@@ -19,7 +19,8 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
-const TensorType matrix{DType::Float32, {8, 8}};
+// Large enough that a branch is worth a stream.
+const TensorType matrix{DType::Float32, {512, 512}};
 
 Plan plan_of(Builder& builder, std::size_t streams) {
   return make_plan(builder.finish(), cpu::make_device(), streams);
@@ -49,7 +50,7 @@ TEST(Dependencies, AWriteWaitsForEveryReaderSinceTheLastWrite) {
 TEST(Dependencies, InterleavedPartsOfOneTensorAreIndependent) {
   Builder builder;
   const Value x = builder.input("x", {DType::Float32, {8, 4}});
-  const Value joined = builder.mutable_buffer(matrix);
+  const Value joined = builder.mutable_buffer({DType::Float32, {8, 8}});
   builder.assign(joined.slice(1, 0, 4), x);
   builder.assign(joined.slice(1, 4, 8), x);
   relu(joined.slice(1, 4, 6));

@@ -89,7 +89,7 @@ TEST(Verifier, RejectsMalformedSchedules) {
 
 Plan two_branches(std::size_t streams) {
   Builder builder;
-  const Value x = builder.input("x", {DType::Float32, {8, 8}});
+  const Value x = builder.input("x", {DType::Float32, {512, 512}});
   builder.output("a", tanh(relu(x)));
   builder.output("b", tanh(sigmoid(x)));
   return make_plan(builder.finish(), cpu::make_device(), streams);

@@ -36,6 +36,9 @@ class AccessWatcher {
   /// The host has waited for `moment`. All work so far must precede it, and all later work follow.
   void end_run(const Moment& moment, bool has_work_left);
 
+  /// A new stream belongs to no earlier run.
+  void forget_run() { run_start_.clear(); }
+
   std::vector<std::string> reports;
 
  private:

@@ -34,6 +34,7 @@ class Machine {
   explicit Machine(std::uint64_t seed) : random_(seed) {}
 
   std::size_t add_queue() {
+    watcher.forget_run();
     queues_.push_back({.eagerness = random_() % 8});
     return queues_.size() - 1;
   }
