@@ -53,6 +53,12 @@ class Machine {
     while (!queues_[stream].work.empty()) run_one();
   }
 
+  /// Work that a broken plan never waited for may refer to memory that has gone.
+  void abandon(std::size_t stream) {
+    queues_[stream].done += queues_[stream].work.size();
+    queues_[stream].work.clear();
+  }
+
   [[nodiscard]] bool has_work() const {
     return std::ranges::any_of(queues_, [](const Queue& queue) { return !queue.work.empty(); });
   }
@@ -108,7 +114,7 @@ class HostileStream final : public Stream {
   ~HostileStream() override {
     reporters_.clear();
     const std::scoped_lock lock(machine_.mutex);
-    machine_.run_until_drained(id_);
+    machine_.abandon(id_);
   }
 
   void launch(const Kernel& kernel, const Arguments& arguments) override {
