@@ -1,5 +1,6 @@
 #include <braid/cpu/kernels/row_kernel.h>
 #include <braid/cpu/kernels/vector.h>
+#include <braid/cpu/kernels/vector_math.h>
 #include <braid/ir/operator.h>
 
 #include <cmath>
@@ -14,7 +15,7 @@ BRAID_VECTORISED void softmax(const T* x, T* y, std::int64_t length, bool logari
   const T largest = fold(
       length, -std::numeric_limits<T>::infinity(), [&](std::int64_t i) { return x[i]; },
       [](T a, T b) { return a > b ? a : b; });
-  for (std::int64_t i = 0; i < length; ++i) y[i] = std::exp(x[i] - largest);
+  for (std::int64_t i = 0; i < length; ++i) y[i] = vector_math::exp(x[i] - largest);
   const auto total = static_cast<T>(sum<T>(length, [&](std::int64_t i) { return y[i]; }));
   if (logarithm) {
     const T shift = std::log(total);

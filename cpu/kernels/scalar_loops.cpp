@@ -1,5 +1,6 @@
 #include <braid/cpu/kernels/scalar_loops.h>
 #include <braid/cpu/kernels/vector.h>
+#include <braid/cpu/kernels/vector_math.h>
 #include <braid/ir/expression.h>
 #include <braid/ir/operators/scalar.h>
 #include <braid/ir/require.h>
@@ -8,6 +9,30 @@ namespace braid::cpu {
 namespace {
 
 using Takes = ScalarOperator::Takes;
+
+// The expressions of scalar.h once more, in a scope where the costliest functions are ours.
+namespace operators {
+
+using namespace scalar;
+using vector_math::erf, vector_math::exp, vector_math::tanh;  // NOLINT(misc-unused-using-decls)
+
+/// Exporters write variances and GELU with squares and cubes, which pow would take far longer over.
+template <class T>
+T power(T base, T exponent) {
+  if (exponent == 2) return scalar::apply_mul(base, base);
+  if (exponent == 3) return scalar::apply_mul(scalar::apply_mul(base, base), base);
+  return scalar::power(base, exponent);
+}
+
+#define BRAID_DEFINE_SCALAR(opcode, inputs, types, result, ...)       \
+  template <class T>                                                  \
+  T apply_##opcode(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) { \
+    return static_cast<T>(__VA_ARGS__);                               \
+  }
+BRAID_SCALAR_OPERATORS(BRAID_DEFINE_SCALAR)
+#undef BRAID_DEFINE_SCALAR
+
+}  // namespace operators
 
 template <class T, T (*apply)(T, T, T)>
 void loop(const void* a, const void* b, const void* c, void* result, std::int64_t count) {
@@ -37,9 +62,9 @@ ScalarLoop best_loop() {
 template <class T>
 ScalarLoop find_loop(std::string_view wanted) {
   constexpr Takes other_kind = scalar::is_integer<T> ? Takes::Floats : Takes::Integers;
-#define BRAID_MATCH_SCALAR(opcode, inputs, types, result, ...)               \
-  if constexpr (Takes::types != other_kind) {                                \
-    if (wanted == #opcode) return best_loop<T, scalar::apply_##opcode<T>>(); \
+#define BRAID_MATCH_SCALAR(opcode, inputs, types, result, ...)                  \
+  if constexpr (Takes::types != other_kind) {                                   \
+    if (wanted == #opcode) return best_loop<T, operators::apply_##opcode<T>>(); \
   }
   BRAID_SCALAR_OPERATORS(BRAID_MATCH_SCALAR)
 #undef BRAID_MATCH_SCALAR
