@@ -15,3 +15,8 @@ target_include_directories(operator_cases PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(operator_cases PUBLIC braid_ir)
 target_compile_options(operator_cases PRIVATE -O0)
 braid_enable_warnings(operator_cases)
+
+braid_add_tests(operator_tests
+  SOURCES
+    operators_test.cpp
+  LIBRARIES braid_engine operator_cases)
