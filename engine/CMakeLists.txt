@@ -1,7 +1,9 @@
 braid_add_layer(braid_engine
   devices.cpp
   instance.cpp
-  plan.cpp)
+  model.cpp
+  plan.cpp
+  signature.cpp)
 
 target_link_libraries(braid_engine PUBLIC braid_scheduler PRIVATE braid_cpu)
 if(TARGET braid_cuda)

@@ -4,6 +4,7 @@
 #include <braid/engine/options.h>
 #include <braid/engine/plan.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -14,28 +15,34 @@
 
 namespace braid {
 
-/// Values for the named sizes of a model, such as "batch".
+/// Values for the named sizes of a model, such as "batch". A size with no name is called
+/// "INPUT:AXIS".
 using Dims = std::map<std::string, std::int64_t, std::less<>>;
 
 /// A model whose sizes may be open. It compiles a plan for each set of input shapes that it meets,
 /// and keeps the most recently used ones. Calls from several threads take turns.
 class Model {
  public:
-  /// Opens an ONNX model or a text program, whichever the file holds. Touches no device.
-  explicit Model(const std::filesystem::path& path, Options options = {}, Dims dims = {});
+  static constexpr std::size_t most_plans = 8;
+
+  /// Opens an ONNX model or a text program, whichever the file holds. Touches no device. Throws
+  /// one UnsupportedError that lists every operator, attribute and type that Braid lacks.
+  explicit Model(const std::filesystem::path& path, Options options = {}, const Dims& dims = {});
   explicit Model(Program program, Options options = {});
   Model(Model&& other) noexcept;
   Model& operator=(Model&& other) noexcept;
   ~Model();
 
-  /// The inputs that a run needs, in the model's order.
+  /// The inputs that a run needs, in the model's order. A weight that an ONNX model also lists as
+  /// an input is not among them, but a run may give it.
   [[nodiscard]] std::vector<std::string> input_names() const;
 
   /// Seeded values for every input. Throws InputError, naming the size, if one is still open.
   [[nodiscard]] NamedArrays random_inputs(std::uint64_t seed = 0) const;
 
   /// The plan for inputs like these; with none, for the sizes that the model and `dims` fix. An
-  /// input that decides a shape is compiled in by value, but stays an input of the plan.
+  /// input that decides a shape is compiled in by value, but stays an input of the plan, and a run
+  /// with another value fails.
   [[nodiscard]] Plan plan(const NamedArrays& inputs = {});
 
   /// The plain call, on an instance that is kept with the plan.
@@ -45,5 +52,8 @@ class Model {
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
+
+/// The ONNX operators that a Model can hold, in alphabetical order.
+[[nodiscard]] std::vector<std::string> onnx_operators();
 
 }  // namespace braid

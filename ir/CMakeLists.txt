@@ -25,6 +25,8 @@ braid_add_layer(braid_ir
   value.cpp
   view.cpp)
 
+add_subdirectory(onnx)
+
 braid_public_headers(array.h attributes.h builder.h dtype.h error.h functions.h program.h shape.h)
 braid_public_headers(layers.h text.h)
 add_subdirectory(passes)

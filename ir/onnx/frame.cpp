@@ -1,0 +1,57 @@
+#include <braid/ir/onnx/call.h>
+#include <braid/ir/onnx/context.h>
+#include <braid/ir/onnx/frame.h>
+#include <braid/ir/onnx/table.h>
+
+namespace braid::onnx_import {
+
+const Value& tensor_of(const Item& item) {
+  BRAID_REQUIRE(std::holds_alternative<Value>(item), "a tensor is needed, but {} came",
+                std::holds_alternative<Sequence>(item) ? "a sequence" : "nothing");
+  return std::get<Value>(item);
+}
+
+Items Frame::lower(const Graph& graph, Items inputs) {
+  BRAID_REQUIRE(inputs.size() <= graph.inputs.size(), "its graph takes {} inputs, not {}",
+                graph.inputs.size(), inputs.size());
+  inputs.resize(graph.inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) items_[graph.inputs[i].name] = inputs[i];
+  for (const auto& [name, value] : graph.initializers) {
+    Item& item = items_[name];
+    if (std::holds_alternative<std::monostate>(item)) item = builder_.constant(value, name);
+  }
+  for (const Node& node : graph.nodes) {
+    in_context([&] { return describe(node); }, [&] { lower(node); });
+  }
+  Items outputs;
+  for (const Port& output : graph.outputs) outputs.push_back(find(output.name));
+  return outputs;
+}
+
+const Item& Frame::find(std::string_view name) const {
+  return outer_ == nullptr || items_.contains(name) ? items_.at(name) : outer_->find(name);
+}
+
+void Frame::lower(const Node& node) {
+  const Builder::Scope scope(builder_, node.name);
+  const Call call(node, *this);
+  Items results;
+  if (node.function) {
+    results = Frame(builder_, known_).lower(*node.function, call.items());
+  } else {
+    const OperatorRule& rule = *find_rule(node.op_type);
+    BRAID_REQUIRE(node.inputs.size() <= rule.most_inputs, "it takes at most {} inputs, not {}",
+                  rule.most_inputs, node.inputs.size());
+    results = rule.lower(call);
+  }
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) continue;
+    if (i >= results.size()) {
+      fail<UnsupportedError>("it gives {} outputs here, not {}", results.size(),
+                             node.outputs.size());
+    }
+    items_[node.outputs[i]] = std::move(results[i]);
+  }
+}
+
+}  // namespace braid::onnx_import

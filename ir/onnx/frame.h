@@ -1,0 +1,48 @@
+#pragma once
+
+#include <braid/ir/builder.h>
+#include <braid/ir/onnx/graph.h>
+#include <braid/ir/onnx/known_values.h>
+
+#include <string_view>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+namespace braid::onnx_import {
+
+using Sequence = std::vector<Value>;
+
+/// What a name in a graph stands for: nothing (an omitted input), a tensor or a sequence.
+using Item = std::variant<std::monostate, Value, Sequence>;
+using Items = std::vector<Item>;
+
+/// Throws InputError unless the item is a tensor.
+[[nodiscard]] const Value& tensor_of(const Item& item);
+
+/// The names of one graph while it is lowered. A subgraph also sees those of the graphs around it.
+class Frame {
+ public:
+  Frame(Builder& builder, KnownValues& known, const Frame* outer = nullptr)
+      : builder_(builder), known_(known), outer_(outer) {}
+
+  /// Adds the graph's instructions and returns its outputs. An input that is empty or missing takes
+  /// the initializer of the same name, if there is one.
+  Items lower(const Graph& graph, Items inputs);
+
+  /// The name must be defined, as sort_nodes has checked.
+  [[nodiscard]] const Item& find(std::string_view name) const;
+
+  [[nodiscard]] Builder& builder() const { return builder_; }
+  [[nodiscard]] KnownValues& known() const { return known_; }
+
+ private:
+  void lower(const Node& node);
+
+  Builder& builder_;
+  KnownValues& known_;
+  const Frame* outer_;
+  std::unordered_map<std::string_view, Item> items_;
+};
+
+}  // namespace braid::onnx_import

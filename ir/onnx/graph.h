@@ -1,0 +1,67 @@
+#pragma once
+
+// An ONNX graph as plain values, so that only the readers need protobuf.
+
+#include <braid/ir/array.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace braid::onnx_import {
+
+struct Graph;
+
+using Integers = std::vector<std::int64_t>;
+using Numbers = std::vector<double>;
+using Strings = std::vector<std::string>;
+using Subgraph = std::shared_ptr<Graph>;
+
+/// Empty for the kinds that no operator here takes.
+using NodeAttribute = std::variant<std::monostate, std::int64_t, double, std::string, Integers,
+                                   Numbers, Strings, Array, Subgraph>;
+
+struct Node {
+  std::string name;    ///< Never empty: the reader makes one up.
+  std::string domain;  ///< Empty for ONNX's own.
+  std::string op_type;
+  std::int64_t opset = 0;  ///< Of its domain.
+  Strings inputs;          ///< An empty name is an omitted input or output.
+  Strings outputs;
+  std::map<std::string, NodeAttribute, std::less<>> attributes;
+  Subgraph function;  ///< The model-local function that it calls, with the attributes filled in.
+};
+
+/// The size of an axis as a model declares it.
+struct DeclaredSize {
+  std::optional<std::int64_t> fixed;
+  std::string name;  ///< Of an open size. May be empty.
+};
+
+/// An input or output of a graph. Subgraphs and functions need not give types.
+struct Port {
+  std::string name;
+  std::optional<DType> dtype;
+  std::optional<std::vector<DeclaredSize>> shape;
+};
+
+struct Graph {
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::map<std::string, Array, std::less<>> initializers;
+  std::vector<Node> nodes;
+};
+
+/// For messages: "node 'layer1/conv' (Conv)".
+[[nodiscard]] std::string describe(const Node& node);
+
+/// Puts each node after those that it reads from, in subgraphs too, and keeps an order that is
+/// valid already. Throws InputError for a cycle, or a name that is defined twice or never.
+void sort_nodes(Graph& graph);
+
+}  // namespace braid::onnx_import

@@ -1,0 +1,82 @@
+#include <braid/ir/functions.h>
+#include <braid/ir/onnx/context.h>
+#include <braid/ir/onnx/frame.h>
+#include <braid/ir/onnx/import.h>
+#include <braid/ir/onnx/table.h>
+#include <braid/ir/view.h>
+
+#include <set>
+
+namespace braid::onnx_import {
+namespace {
+
+/// Makes a run fail unless `input` equals `pinned`. A difference becomes an index out of range,
+/// which every device reports, in graphs too. The result goes to state, so that no pass drops the
+/// check.
+void guard(const Value& input, const std::string& name, const Array& pinned) {
+  Builder& builder = input.builder();
+  const Builder::Scope scope(
+      builder,
+      fmt::format("check that input '{}' has the value that this plan was compiled for", name));
+  const Value expected = builder.constant(pinned);
+  Value same = elementwise("equal", {input, expected});
+  if (is_floating(input.dtype())) {
+    const Value both_nan = elementwise(
+        "bitwise_and", {elementwise("is_nan", {input}), elementwise("is_nan", {expected})});
+    same = elementwise("bitwise_or", {same, both_nan});
+  }
+  const Value differences = cast(elementwise("logical_not", {same}), DType::Int64);
+  const Value index = reduce("reduce_max", differences, all_axes(input.rank()));
+  const Value sink = builder.state("pinned/" + name, Array({DType::Int64, {}}));
+  builder.call_into("gather", {builder.constant(Array({DType::Int64, {1}})), index}, {sink});
+}
+
+/// A graph may list one name twice, but a program's outputs need names of their own.
+void add_outputs(Builder& builder, const std::vector<Port>& ports, const Items& items) {
+  std::set<std::string> declared;
+  for (const Port& port : ports) declared.insert(port.name);
+  std::set<std::string> used;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const Port& port = ports[i];
+    const Value value = in_context([&] { return fmt::format("output '{}'", port.name); },
+                                   [&] { return tensor_of(items[i]); });
+    BRAID_REQUIRE(!port.dtype || *port.dtype == value.dtype(),
+                  "output '{}' is declared as {}, but the graph computes {}", port.name,
+                  to_string(*port.dtype), to_string(value.dtype()));
+    std::string name = port.name;
+    for (int copy = 2; used.contains(name) || (copy > 2 && declared.contains(name)); ++copy) {
+      name = fmt::format("{}#{}", port.name, copy);
+    }
+    used.insert(name);
+    const Builder::Scope scope(builder, name);
+    builder.output(name, value);
+  }
+}
+
+}  // namespace
+
+Imported import_graph(const Graph& graph, const InputTypes& types, const InputValues& values,
+                      const Evaluator& evaluator) {
+  Builder builder;
+  KnownValues known(builder.program(), values, evaluator);
+  Items inputs;
+  for (const Port& port : graph.inputs) {
+    const auto type = types.find(port.name);
+    inputs.push_back(type == types.end() ? Item{} : builder.input(port.name, type->second));
+  }
+  const Items outputs = Frame(builder, known).lower(graph, inputs);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto pinned = known.pinned().find(graph.inputs[i].name);
+    if (pinned != known.pinned().end()) guard(tensor_of(inputs[i]), pinned->first, pinned->second);
+  }
+  add_outputs(builder, graph.outputs, outputs);
+  return {builder.finish(), known.pinned()};
+}
+
+std::vector<std::string> supported_operators() {
+  std::vector<std::string> names;
+  for (const OperatorRule& rule : all_rules()) names.emplace_back(rule.op_type);
+  return names;
+}
+
+}  // namespace braid::onnx_import

@@ -1,0 +1,35 @@
+#pragma once
+
+// From an ONNX graph (reader.h) and the shapes of its inputs to a Program.
+
+#include <braid/ir/evaluator.h>
+#include <braid/ir/onnx/graph.h>
+#include <braid/ir/onnx/known_values.h>
+#include <braid/ir/program.h>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace braid::onnx_import {
+
+using InputTypes = std::map<std::string, TensorType, std::less<>>;
+
+struct Imported {
+  Program program;
+
+  /// The inputs that decided a shape or a branch. A run with other values for them fails.
+  InputValues pinned;
+};
+
+/// The program for inputs of these `types`; an input that is not among them takes its initializer.
+/// `values` is consulted only where a shape or a condition depends on an input. The program shares
+/// the graph's weights, and leaves constant and dead instructions to the passes.
+[[nodiscard]] Imported import_graph(const Graph& graph, const InputTypes& types,
+                                    const InputValues& values, const Evaluator& evaluator);
+
+/// In alphabetical order.
+[[nodiscard]] std::vector<std::string> supported_operators();
+
+}  // namespace braid::onnx_import

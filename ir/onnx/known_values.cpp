@@ -1,0 +1,101 @@
+#include <braid/ir/onnx/known_values.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <set>
+
+namespace braid::onnx_import {
+namespace {
+
+std::byte* address_of(const Array& tensor, std::int64_t offset) {
+  return tensor.bytes().data() + offset * static_cast<std::int64_t>(size_of(tensor.dtype()));
+}
+
+Array copy_view(const Array& tensor, const View& view) {
+  Array result(view.type());
+  std::byte* next = result.bytes().data();
+  for_each_run(view, [&](std::int64_t offset, std::int64_t length) {
+    next = std::copy_n(address_of(tensor, offset), length * size_of(view.dtype), next);
+  });
+  return result;
+}
+
+}  // namespace
+
+bool KnownValues::is_constant(const Value& value) {
+  catch_up();
+  return !origins_[value.view().tensor].depends_on_input;
+}
+
+Array KnownValues::evaluate(const Value& value) {
+  const View& view = value.view();
+  if (view.size() == 0) return Array(view.type());
+  catch_up();
+  for (const InstructionId id : prepare(view.tensor)) {
+    const Instruction& instruction = program_.instructions[id];
+    if (instruction.outputs[0].size() == 0) continue;
+    std::vector<std::byte*> operands;
+    for (const View& operand : operands_of(instruction)) {
+      operands.push_back(
+          operand.size() == 0 ? nullptr : address_of(values_.at(operand.tensor), operand.offset));
+    }
+    evaluator_.evaluate(instruction, operands);
+  }
+  return copy_view(values_.at(view.tensor), view);
+}
+
+void KnownValues::catch_up() {
+  for (TensorId id = origins_.size(); id < program_.tensors.size(); ++id) {
+    origins_.push_back({.depends_on_input = program_.tensors[id].role == Role::Input});
+  }
+  for (; instructions_seen_ < program_.instructions.size(); ++instructions_seen_) {
+    const Instruction& instruction = program_.instructions[instructions_seen_];
+    const bool depends = std::ranges::any_of(instruction.inputs, [&](const View& input) {
+      return origins_[input.tensor].depends_on_input;
+    });
+    for (const View& output : instruction.outputs) {
+      origins_[output.tensor].writers.push_back(instructions_seen_);
+      origins_[output.tensor].depends_on_input |= depends;
+    }
+  }
+}
+
+void KnownValues::pin(TensorId input) {
+  const Tensor& tensor = program_.tensors[input];
+  if (element_count(tensor.type.shape) > largest_pinned_input) {
+    fail<UnsupportedError>(
+        "a shape or condition depends on the data in input '{}', so it is not known at compile "
+        "time; Braid compiles in the values of inputs with at most {} elements",
+        tensor.name, largest_pinned_input);
+  }
+  const auto given = given_.find(tensor.name);
+  BRAID_REQUIRE(given != given_.end(),
+                "a shape or condition depends on the value of input '{}'; give that input",
+                tensor.name);
+  values_[input] = pinned_[tensor.name] = given->second.converted(tensor.type.dtype);
+}
+
+std::vector<InstructionId> KnownValues::prepare(TensorId wanted) {
+  std::set<InstructionId> needed;
+  for (std::vector<TensorId> pending = {wanted}; !pending.empty();) {
+    const TensorId id = pending.back();
+    pending.pop_back();
+    if (values_.contains(id)) continue;
+    const Tensor& tensor = program_.tensors[id];
+    if (tensor.role == Role::Input) {
+      pin(id);
+      continue;
+    }
+    values_[id] = tensor.role == Role::Constant ? tensor.value : Array(tensor.type);
+    for (const InstructionId writer : origins_[id].writers) {
+      needed.insert(writer);
+      for (const View& operand : operands_of(program_.instructions[writer])) {
+        if (operand.size() > 0) pending.push_back(operand.tensor);
+      }
+    }
+  }
+  return {needed.begin(), needed.end()};
+}
+
+}  // namespace braid::onnx_import

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <braid/ir/builder.h>
+#include <braid/ir/evaluator.h>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace braid::onnx_import {
+
+using InputValues = std::map<std::string, Array, std::less<>>;
+
+/// Computes, on demand, values of a program that is still being built: shapes, axes, conditions.
+class KnownValues {
+ public:
+  /// A larger input is data, not a setting, and a plan for each of its values would never be
+  /// reused.
+  static constexpr std::int64_t largest_pinned_input = 4096;
+
+  KnownValues(const Program& program, const InputValues& given, const Evaluator& evaluator)
+      : program_(program), given_(given), evaluator_(evaluator) {}
+
+  /// Whether `value` depends on no input.
+  [[nodiscard]] bool is_constant(const Value& value);
+
+  /// Pins every input that `value` depends on. Throws InputError if one of them was not given, and
+  /// UnsupportedError if it is too large.
+  [[nodiscard]] Array evaluate(const Value& value);
+
+  /// Copies of the inputs whose values have been used.
+  [[nodiscard]] const InputValues& pinned() const { return pinned_; }
+
+ private:
+  struct Origin {
+    std::vector<InstructionId> writers;
+    bool depends_on_input = false;
+  };
+
+  void catch_up();
+  void pin(TensorId input);
+
+  /// In program order. Gives storage in `values_` to all that they read or write.
+  std::vector<InstructionId> prepare(TensorId wanted);
+
+  const Program& program_;
+  const InputValues& given_;
+  const Evaluator& evaluator_;
+  std::vector<Origin> origins_;  ///< One for each tensor.
+  std::size_t instructions_seen_ = 0;
+  std::unordered_map<TensorId, Array> values_;
+  InputValues pinned_;
+};
+
+}  // namespace braid::onnx_import

@@ -1,0 +1,127 @@
+#include <braid/ir/onnx/operators/activations.h>
+#include <braid/ir/onnx/operators/common.h>
+
+#include <algorithm>
+#include <array>
+
+namespace braid::onnx_import {
+namespace {
+
+Value hard_sigmoid(const Value& x, double alpha, double beta) {
+  return clamp(x * alpha + beta, 0, 1);
+}
+
+Value elu(const Value& x, double alpha) { return elementwise("elu", {x, scalar_like(x, alpha)}); }
+
+Value is_above(const Value& x, double bound) {
+  return elementwise("less", {scalar_like(x, bound), x});
+}
+
+constexpr std::array<GateActivation, 11> activations = {{
+    {"Affine", 1, 0, [](const Value& x, double a, double b) { return x * a + b; }},
+    {"Elu", 1, {}, [](const Value& x, double a, double) { return elu(x, a); }},
+    {"HardSigmoid", 0.2, 0.5, hard_sigmoid},
+    {"LeakyRelu",
+     0.01,
+     {},
+     [](const Value& x, double a, double) {
+       return elementwise("leaky_relu", {x, scalar_like(x, a)});
+     }},
+    {"Relu", {}, {}, [](const Value& x, double, double) { return relu(x); }},
+    {"ScaledTanh", 1, 1, [](const Value& x, double a, double b) { return tanh(x * b) * a; }},
+    {"Sigmoid", {}, {}, [](const Value& x, double, double) { return sigmoid(x); }},
+    {"Softplus",
+     {},
+     {},
+     [](const Value& x, double, double) { return elementwise("softplus", {x}); }},
+    {"Softsign",
+     {},
+     {},
+     [](const Value& x, double, double) { return x / (elementwise("abs", {x}) + 1); }},
+    {"Tanh", {}, {}, [](const Value& x, double, double) { return tanh(x); }},
+    {"ThresholdedRelu",
+     1,
+     {},
+     [](const Value& x, double a, double) { return where(is_above(x, a), x, scalar_like(x, 0)); }},
+}};
+
+/// `formula` gets the input in a wide floating type, and its result is converted back.
+Lowering composite(std::function<Value(const Call&, const Value&)> formula) {
+  return [formula = std::move(formula)](const Call& call) -> Items {
+    const Value& x = call.input(0);
+    return {cast(formula(call, as_real(x)), x.dtype())};
+  };
+}
+
+Lowering like_gate(std::string_view name) {
+  return composite([gate = find_activation(name)](const Call& call, const Value& x) {
+    return gate.apply(x, call.number("alpha", gate.alpha.value_or(0)),
+                      call.number("beta", gate.beta.value_or(0)));
+  });
+}
+
+Value celu(const Call& call, const Value& x) {
+  const double alpha = call.number("alpha", 1);
+  BRAID_REQUIRE(alpha != 0, "alpha cannot be zero");
+  const Value scaled = x / scalar_like(x, alpha);
+  // `elu` is the more exact near zero, but takes the wrong branch if alpha is negative.
+  const Value curve = alpha > 0 ? elu(scaled, 1) : elementwise("exp", {scaled}) + -1;
+  return where(is_above(x, 0), x, curve * alpha);
+}
+
+Value hard_swish(const Call& /*call*/, const Value& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
+
+Value mish(const Call& /*call*/, const Value& x) { return x * tanh(elementwise("softplus", {x})); }
+
+Value selu(const Call& call, const Value& x) {
+  return elu(x, call.number("alpha", 1.6732632423543772)) *
+         call.number("gamma", 1.0507009873554805);
+}
+
+Value shrink(const Call& call, const Value& x) {
+  const double bias = call.number("bias", 0);
+  const double limit = call.number("lambd", 0.5);
+  const Value upper = where(is_above(x, limit), x + -bias, scalar_like(x, 0));
+  return where(elementwise("less", {x, scalar_like(x, -limit)}), x + bias, upper);
+}
+
+Value swish(const Call& call, const Value& x) { return x * sigmoid(x * call.number("alpha", 1)); }
+
+Items lower_gelu(const Call& call) {
+  const bool is_exact = call.text("approximate", "none") == "none";
+  return {elementwise(is_exact ? "gelu" : "gelu_tanh", call.inputs())};
+}
+
+}  // namespace
+
+std::span<const GateActivation> gate_activations() { return activations; }
+
+const GateActivation& find_activation(std::string_view name) {
+  const auto* found = std::ranges::find(activations, name, &GateActivation::name);
+  BRAID_REQUIRE(found != activations.end(), "there is no activation '{}'", name);
+  return *found;
+}
+
+OperatorRules activation_rules() {
+  return {
+      {"Celu", 12, 1, composite(celu), {"alpha"}},
+      {"Elu", 1, 1, like_gate("Elu"), {"alpha"}},
+      {"Gelu", 20, 1, lower_gelu, {one_of("approximate", {"none", "tanh"})}},
+      {"HardSigmoid", 1, 1, like_gate("HardSigmoid"), {"alpha", "beta"}},
+      {"HardSwish", 14, 1, composite(hard_swish)},
+      {"LeakyRelu", 1, 1, like_gate("LeakyRelu"), {"alpha"}},
+      {"Mish", 18, 1, composite(mish)},
+      {"PRelu", 7, 2, direct("leaky_relu")},
+      {"Relu", 1, 1, direct("relu")},
+      {"Selu", 6, 1, composite(selu), {"alpha", "gamma"}},
+      {"Shrink", 9, 1, composite(shrink), {"bias", "lambd"}},
+      {"Sigmoid", 1, 1, direct("sigmoid")},
+      {"Softplus", 1, 1, direct("softplus")},
+      {"Softsign", 1, 1, like_gate("Softsign")},
+      {"Swish", 24, 1, composite(swish), {"alpha"}},
+      {"Tanh", 1, 1, direct("tanh")},
+      {"ThresholdedRelu", 10, 1, like_gate("ThresholdedRelu"), {"alpha"}},
+  };
+}
+
+}  // namespace braid::onnx_import

@@ -1,0 +1,170 @@
+// Arithmetic, comparison, logic and casts.
+
+#include <braid/ir/onnx/element_type.h>
+#include <braid/ir/onnx/operators/common.h>
+
+#include <cmath>
+
+namespace braid::onnx_import {
+namespace {
+
+Lowering swapped(std::string_view opcode) {
+  return [opcode](const Call& call) -> Items {
+    return {elementwise(opcode, {call.input(1), call.input(0)})};
+  };
+}
+
+/// Partial results stay wide, so that a sum of halves rounds once.
+Lowering variadic(std::string_view opcode) {
+  return [opcode](const Call& call) -> Items {
+    const std::vector<Value> inputs = call.inputs();
+    Value result = inputs.size() > 2 ? widen(inputs[0]) : inputs[0];
+    for (std::size_t i = 1; i < inputs.size(); ++i)
+      result = elementwise(opcode, {result, inputs[i]});
+    return {cast(result, inputs[0].dtype())};
+  };
+}
+
+Items lower_mean(const Call& call) {
+  const std::vector<Value> inputs = call.inputs();
+  Value sum = widen(inputs[0]);
+  for (std::size_t i = 1; i < inputs.size(); ++i) sum = sum + inputs[i];
+  return {cast(sum / scalar_like(sum, static_cast<double>(inputs.size())), inputs[0].dtype())};
+}
+
+Items lower_pow(const Call& call) {
+  const Value& base = call.input(0);
+  const Value& exponent = call.input(1);
+  if (is_floating(base.dtype()) && exponent.view().size() == 1 && exponent.rank() <= base.rank()) {
+    if (const auto fixed = call.if_constant(exponent)) return {power(base, fixed->to_doubles()[0])};
+  }
+  return {cast(elementwise("pow", {base, exponent}), base.dtype())};
+}
+
+Items lower_mod(const Call& call) {
+  return {elementwise(call.flag("fmod") ? "fmod" : "mod", call.inputs())};
+}
+
+Items lower_bit_shift(const Call& call) {
+  const bool left = call.get<std::string>("direction") == "LEFT";
+  return {elementwise(left ? "shift_left" : "shift_right", call.inputs())};
+}
+
+Items lower_bitwise_not(const Call& call) {
+  const Value& x = call.input(0);
+  const Value ones = call.builder().constant(Array::from_integers({x.dtype(), {}}, {-1}));
+  return {elementwise("bitwise_xor", {x, ones})};
+}
+
+Items lower_is_inf(const Call& call) {
+  const Value& x = call.input(0);
+  const bool negative = call.flag("detect_negative", true);
+  const bool positive = call.flag("detect_positive", true);
+  if (!negative && !positive)
+    return {call.builder().scalar(0, DType::Bool).broadcast_to(x.shape())};
+  const Value tested = negative && positive ? elementwise("abs", {x}) : x;
+  return {elementwise("equal", {tested, scalar_like(x, positive ? INFINITY : -INFINITY)})};
+}
+
+Items lower_erf(const Call& call) {
+  const Value& x = call.input(0);
+  return {
+      cast(elementwise("erf", {is_floating(x.dtype()) ? x : cast(x, DType::Float64)}), x.dtype())};
+}
+
+Items lower_clip(const Call& call) {
+  Value x = call.input(0);
+  const auto bound = [&](std::string_view opcode, std::string_view attribute, std::size_t index) {
+    if (call.has(attribute))
+      x = elementwise(opcode, {x, scalar_like(x, call.get<double>(attribute))});
+    if (call.has_input(index)) x = elementwise(opcode, {x, call.input(index).reshape({})});
+  };
+  bound("maximum", "min", 1);
+  bound("minimum", "max", 2);
+  return {x};
+}
+
+Items lower_cast(const Call& call) {
+  return {cast(call.input(0), dtype_of(call.get<std::int64_t>("to")))};
+}
+
+Items lower_cast_like(const Call& call) { return {cast(call.input(0), call.input(1).dtype())}; }
+
+Items lower_dropout(const Call& call) {
+  const Value& x = call.input(0);
+  const bool is_training = call.has_input(2) && call.known_integer(call.input(2)) != 0;
+  if (is_training &&
+      (!call.has_input(1) || call.known(call.input(1).reshape({})).to_doubles()[0] != 0)) {
+    fail<UnsupportedError>("random dropout is not supported; export the model in evaluation mode");
+  }
+  const DType mask_type = call.opset() < 10 ? x.dtype() : DType::Bool;
+  return {x, call.builder().scalar(1, mask_type).broadcast_to(x.shape())};
+}
+
+}  // namespace
+
+OperatorRules elementwise_rules() {
+  constexpr std::size_t many = OperatorRule::any_number;
+  // Without `axis`, the old explicit broadcasting is a special case of today's.
+  const AttributeRule broadcast = before_opset(7, "broadcast");
+  // These two concern only 8-bit floats, which are refused as types.
+  const AttributeRule saturate = "saturate";
+  const AttributeRule round_mode = "round_mode";
+  return {
+      {"Abs", 1, 1, direct("abs")},
+      {"Acos", 7, 1, direct("acos")},
+      {"Acosh", 9, 1, direct("acosh")},
+      {"Add", 1, 2, direct("add"), {broadcast}},
+      {"And", 1, 2, direct("bitwise_and"), {broadcast}},
+      {"Asin", 7, 1, direct("asin")},
+      {"Asinh", 9, 1, direct("asinh")},
+      {"Atan", 7, 1, direct("atan")},
+      {"Atanh", 9, 1, direct("atanh")},
+      {"BitShift", 11, 2, lower_bit_shift, {one_of("direction", {"LEFT", "RIGHT"})}},
+      {"BitwiseAnd", 18, 2, direct("bitwise_and")},
+      {"BitwiseNot", 18, 1, lower_bitwise_not},
+      {"BitwiseOr", 18, 2, direct("bitwise_or")},
+      {"BitwiseXor", 18, 2, direct("bitwise_xor")},
+      {"Cast", 6, 1, lower_cast, {element_type("to"), saturate, round_mode}},
+      {"CastLike", 15, 2, lower_cast_like, {saturate, round_mode}},
+      {"Ceil", 1, 1, direct("ceil")},
+      {"Clip", 1, 3, lower_clip, {before_opset(11, "min"), before_opset(11, "max")}},
+      {"Cos", 7, 1, direct("cos")},
+      {"Cosh", 9, 1, direct("cosh")},
+      {"Div", 1, 2, direct("div"), {broadcast}},
+      {"Dropout", 7, 3, lower_dropout, {before_opset(12, "ratio"), "seed"}},
+      {"Equal", 1, 2, direct("equal"), {broadcast}},
+      {"Erf", 9, 1, lower_erf},
+      {"Exp", 1, 1, direct("exp")},
+      {"Floor", 1, 1, direct("floor")},
+      {"Greater", 1, 2, swapped("less"), {broadcast}},
+      {"GreaterOrEqual", 12, 2, swapped("less_equal")},
+      {"IsInf", 10, 1, lower_is_inf, {"detect_negative", "detect_positive"}},
+      {"IsNaN", 9, 1, direct("is_nan")},
+      {"Less", 1, 2, direct("less"), {broadcast}},
+      {"LessOrEqual", 12, 2, direct("less_equal")},
+      {"Log", 1, 1, direct("log")},
+      {"Max", 1, many, variadic("maximum")},
+      {"Mean", 1, many, lower_mean},
+      {"Min", 1, many, variadic("minimum")},
+      {"Mod", 10, 2, lower_mod, {"fmod"}},
+      {"Mul", 1, 2, direct("mul"), {broadcast}},
+      {"Neg", 1, 1, direct("neg")},
+      {"Not", 1, 1, direct("logical_not")},
+      {"Or", 1, 2, direct("bitwise_or"), {broadcast}},
+      {"Pow", 1, 2, lower_pow, {broadcast}},
+      {"Reciprocal", 1, 1, direct("reciprocal")},
+      {"Round", 11, 1, direct("round")},
+      {"Sign", 9, 1, direct("sign")},
+      {"Sin", 7, 1, direct("sin")},
+      {"Sinh", 9, 1, direct("sinh")},
+      {"Sqrt", 1, 1, direct("sqrt")},
+      {"Sub", 1, 2, direct("sub"), {broadcast}},
+      {"Sum", 1, many, variadic("add")},
+      {"Tan", 7, 1, direct("tan")},
+      {"Where", 9, 3, direct("where")},
+      {"Xor", 1, 2, direct("bitwise_xor"), {broadcast}},
+  };
+}
+
+}  // namespace braid::onnx_import

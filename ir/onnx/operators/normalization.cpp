@@ -1,0 +1,165 @@
+#include <braid/ir/onnx/element_type.h>
+#include <braid/ir/onnx/operators/common.h>
+
+namespace braid::onnx_import {
+namespace {
+
+double epsilon(const Call& call) { return call.number("epsilon", 1e-5); }
+
+Value normalize(const Call& call, std::string_view opcode, const Axes& axes,
+                std::vector<Value> inputs) {
+  const Shape shape = inputs[0].shape();
+  for (Value& input : inputs) input = input.broadcast_to(shape);
+  return call.builder().call(opcode, inputs, {{"axes", axes}, {"epsilon", epsilon(call)}})[0];
+}
+
+struct Moments {
+  Value mean, variance;  ///< Wide, with the axes kept.
+};
+
+Moments moments(const Value& input, const Axes& axes) {
+  const Value x = widen(input);
+  const Value mean = reduce("reduce_mean", x, axes, true);
+  return {mean, reduce("reduce_mean", power(x - mean, 2), axes, true)};
+}
+
+/// Input `index`, which has a number for each channel.
+const Value& per_channel(const Call& call, std::size_t index) {
+  const Value& x = call.input(0);
+  require_shape(call.input(index), {x.rank() == 1 ? 1 : x.size(1)}, fmt::format("input {}", index));
+  return call.input(index);
+}
+
+/// One product and one sum with numbers for each channel, which a convolution can absorb.
+Value apply_batch_norm(const Call& call, const Value& mean, const Value& variance) {
+  const Value& x = call.input(0);
+  const Value factor =
+      per_channel(call, 1) / elementwise("sqrt", {widen(variance) + epsilon(call)});
+  const Value shift = per_channel(call, 2) - mean * factor;
+  const std::int64_t axis = x.rank() == 1 ? 0 : 1;
+  return cast(x * along_axis(factor, axis, x.rank()) + along_axis(shift, axis, x.rank()),
+              x.dtype());
+}
+
+Items lower_batch_norm(const Call& call) {
+  const Value& mean = per_channel(call, 3);
+  const Value& variance = per_channel(call, 4);
+  if (!call.flag("training_mode")) return {apply_batch_norm(call, mean, variance)};
+
+  const Moments batch = moments(call.input(0), other_axes({1}, call.input(0).rank()));
+  const Value batch_mean = batch.mean.reshape(mean.shape());
+  const Value batch_variance = batch.variance.reshape(mean.shape());
+  const double momentum = call.number("momentum", 0.9);
+  const auto running = [&](const Value& old, const Value& current) {
+    return cast(widen(old) * momentum + current * (1 - momentum), old.dtype());
+  };
+  return {apply_batch_norm(call, batch_mean, batch_variance), running(mean, batch_mean),
+          running(variance, batch_variance)};
+}
+
+Items lower_instance_norm(const Call& call) {
+  const Value& x = call.input(0);
+  BRAID_REQUIRE(x.rank() >= 2, "{} has no channels", to_string(x.shape()));
+  return {normalize(call, "layer_norm", axes_from(2, x.rank()),
+                    {x, along_axis(per_channel(call, 1), 1, x.rank()),
+                     along_axis(per_channel(call, 2), 1, x.rank())})};
+}
+
+Items lower_group_norm(const Call& call) {
+  const Value& x = call.input(0);
+  const auto groups = call.get<std::int64_t>("num_groups");
+  BRAID_REQUIRE(groups > 0 && x.size(1) % groups == 0, "{} channels do not make {} groups",
+                x.size(1), groups);
+  const Value grouped =
+      x.reshape(join({{x.size(0), groups, x.size(1) / groups}, part(x.shape(), 2)}));
+  // Before opset 21, the scale and the bias have a number for each group.
+  const Shape shape = {groups, call.opset() < 21 ? 1 : grouped.size(2)};
+  const auto parameter = [&](std::size_t index) {
+    require_shape(call.input(index), {element_count(shape)}, fmt::format("input {}", index));
+    return along_axis(call.input(index).reshape(shape), 1, grouped.rank());
+  };
+  return {normalize(call, "layer_norm", axes_from(2, grouped.rank()),
+                    {grouped, parameter(1), parameter(2)})
+              .reshape(x.shape())};
+}
+
+Axes trailing_axes(const Call& call) {
+  const std::int64_t rank = call.input(0).rank();
+  return axes_from(normalize_axis(call.integer("axis", -1), rank), rank);
+}
+
+Items lower_layer_norm(const Call& call) {
+  const Axes axes = trailing_axes(call);
+  std::vector<Value> inputs = {call.input(0), call.input(1)};
+  if (call.has_input(2)) inputs.push_back(call.input(2));
+  const Value y = normalize(call, "layer_norm", axes, inputs);
+  if (!call.wants_output(1) && !call.wants_output(2)) return {y};
+
+  const DType stash_type = dtype_of(call.integer("stash_type", 1));
+  const Moments rows = moments(call.input(0), axes);
+  const Value deviation = elementwise("sqrt", {rows.variance + epsilon(call)});
+  return {y, cast(rows.mean, stash_type), cast(elementwise("reciprocal", {deviation}), stash_type)};
+}
+
+Items lower_rms_norm(const Call& call) {
+  const Value& scale = call.input(1);
+  const Value x = call.input(0).dtype() == scale.dtype() ? call.input(0) : widen(call.input(0));
+  return {cast(normalize(call, "rms_norm", trailing_axes(call), {x, scale}), scale.dtype())};
+}
+
+Items lower_mean_variance_norm(const Call& call) {
+  const Value& x = call.input(0);
+  const Axes axes = call.get("axes", Axes{0, 2, 3});
+  const Moments rows = moments(x, axes.empty() ? all_axes(x.rank()) : axes);
+  const Value deviation = elementwise("sqrt", {rows.variance}) + call.number("epsilon", 1e-9);
+  return {cast((x - rows.mean) / deviation, x.dtype())};
+}
+
+Items lower_lp_norm(const Call& call) {
+  const Value x = widen(call.input(0));
+  const auto p = static_cast<double>(call.integer("p", 2));
+  const Value sum =
+      reduce("reduce_sum", power(elementwise("abs", {x}), p), {call.integer("axis", -1)}, true);
+  const Value zero = scalar_like(x, 0);
+  const Value y = where(elementwise("equal", {sum, zero}), zero, x / power(sum, 1 / p));
+  return {cast(y, call.input(0).dtype())};
+}
+
+Items lower_local_response_norm(const Call& call) {
+  const Value x = widen(call.input(0));
+  const auto size = call.get<std::int64_t>("size");
+  BRAID_REQUIRE(size > 0, "'size' must be positive, not {}", size);
+  // The channels become the first spatial axis of a pool.
+  const Shape planes = {x.size(0), 1, x.size(1), element_count(part(x.shape(), 2))};
+  const Value mean = call.builder().call("avg_pool", {power(x, 2).reshape(planes)},
+                                         {{"window", Shape{size, 1}},
+                                          {"before", Shape{(size - 1) / 2, 0}},
+                                          {"after", Shape{size / 2, 0}},
+                                          {"count_padding", std::int64_t{1}}})[0];
+  const Value base = mean.reshape(x.shape()) * call.number("alpha", 1e-4) + call.number("bias", 1);
+  return {cast(x / power(base, call.number("beta", 0.75)), call.input(0).dtype())};
+}
+
+}  // namespace
+
+OperatorRules normalization_rules() {
+  // Statistics are always kept in float32, or in float64 for float64 inputs.
+  const AttributeRule stash_type = element_type("stash_type");
+  return {
+      {"BatchNormalization",
+       6,
+       5,
+       lower_batch_norm,
+       {"epsilon", "momentum", "training_mode", before_opset(7, one_of("is_test", {"1"})),
+        before_opset(9, one_of("spatial", {"1"}))}},
+      {"GroupNormalization", 18, 3, lower_group_norm, {"epsilon", "num_groups", stash_type}},
+      {"InstanceNormalization", 1, 3, lower_instance_norm, {"epsilon"}},
+      {"LRN", 1, 1, lower_local_response_norm, {"alpha", "beta", "bias", "size"}},
+      {"LayerNormalization", 1, 3, lower_layer_norm, {"axis", "epsilon", stash_type}},
+      {"LpNormalization", 1, 1, lower_lp_norm, {"axis", one_of("p", {"1", "2"})}},
+      {"MeanVarianceNormalization", 9, 1, lower_mean_variance_norm, {"axes", "epsilon"}},
+      {"RMSNormalization", 23, 2, lower_rms_norm, {"axis", "epsilon", stash_type}},
+  };
+}
+
+}  // namespace braid::onnx_import

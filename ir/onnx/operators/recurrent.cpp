@@ -1,0 +1,243 @@
+// LSTM, GRU and RNN, unrolled. The inputs of all steps are projected by one matmul beforehand, and
+// the directions share no instruction, so that the scheduler can run them side by side.
+
+#include <braid/ir/onnx/operators/activations.h>
+#include <braid/ir/onnx/operators/common.h>
+
+namespace braid::onnx_import {
+namespace {
+
+/// ONNX's positions of the inputs.
+enum Input : std::size_t { X, W, R, B, Lengths, FirstHidden, FirstCell, Peepholes };
+
+using Activate = std::function<Value(const Value&)>;
+
+/// The hidden state, and for an LSTM then the cell. Each is [batch, width].
+using State = std::vector<Value>;
+
+/// The parameters of one direction, with the gates side by side on their last axis.
+struct Direction {
+  std::int64_t width;
+  Value recurrence;                      ///< [width, gates * width]
+  std::optional<Value> recurrence_bias;  ///< Only if it could not join the input's bias.
+  std::optional<Value> peepholes;
+  std::vector<Activate> activations;
+  std::optional<double> clip;
+
+  [[nodiscard]] Value gates(const Value& all, std::int64_t first, std::int64_t count = 1) const {
+    return all.slice(-1, first * width, (first + count) * width);
+  }
+
+  [[nodiscard]] Value activate(std::size_t which, const Value& x) const {
+    return activations[which](clip ? clamp(x, -*clip, *clip) : x);
+  }
+};
+
+struct Cell {
+  std::int64_t gates;
+  std::size_t states;
+  Strings activations;  ///< The defaults for one direction.
+  State (*step)(const Call&, const Direction&, const Value& projected, const State&);
+};
+
+Value one_minus(const Value& x) { return scalar_like(x, 1) - x; }
+
+State rnn_step(const Call& /*call*/, const Direction& d, const Value& projected,
+               const State& state) {
+  return {d.activate(0, matmul(state[0], d.recurrence, projected))};
+}
+
+/// The gates are update, reset, candidate.
+State gru_step(const Call& call, const Direction& d, const Value& projected, const State& state) {
+  const Value& hidden = state[0];
+  const auto blend = [&](const Value& update, const Value& candidate) -> State {
+    return {one_minus(update) * d.activate(1, candidate) + update * hidden};
+  };
+  if (call.flag("linear_before_reset")) {
+    const Value recurrent = matmul(hidden, d.recurrence, d.recurrence_bias);
+    const auto gate = [&](std::int64_t i) {
+      return d.activate(0, d.gates(projected, i) + d.gates(recurrent, i));
+    };
+    const Value candidate = d.gates(projected, 2) + gate(1) * d.gates(recurrent, 2);
+    return blend(gate(0), candidate);
+  }
+  const Value sums = matmul(hidden, d.gates(d.recurrence, 0, 2), d.gates(projected, 0, 2));
+  const Value reset = d.activate(0, d.gates(sums, 1));
+  const Value candidate = matmul(reset * hidden, d.gates(d.recurrence, 2), d.gates(projected, 2));
+  return blend(d.activate(0, d.gates(sums, 0)), candidate);
+}
+
+/// The gates are input, output, forget, candidate.
+State lstm_step(const Call& call, const Direction& d, const Value& projected, const State& state) {
+  const Value sums = matmul(state[0], d.recurrence, projected);
+  const auto gate = [&](std::int64_t i, const Value& cell) {
+    return d.activate(
+        0, d.peepholes ? d.gates(sums, i) + d.gates(*d.peepholes, i) * cell : d.gates(sums, i));
+  };
+  const Value input = gate(0, state[1]);
+  const Value forget = call.flag("input_forget") ? one_minus(input) : gate(2, state[1]);
+  const Value kept = forget * state[1];
+  const Value cell = kept + input * d.activate(1, d.gates(sums, 3));
+  const Value output = gate(1, cell);
+  return {output * d.activations[2](cell), cell};
+}
+
+/// Those of all directions in a row. Each takes its parameters from the front of the two lists.
+std::vector<Activate> read_activations(const Call& call, const Cell& cell,
+                                       std::int64_t directions) {
+  Strings names = cell.activations;
+  if (directions == 2) names.insert(names.end(), cell.activations.begin(), cell.activations.end());
+  const std::size_t count = names.size();
+  names = call.get("activations", names);
+  BRAID_REQUIRE(names.size() >= count, "it needs {} activations, not {}", count, names.size());
+  Numbers alphas = call.get("activation_alpha", Numbers{});
+  Numbers betas = call.get("activation_beta", Numbers{});
+  const auto next = [](Numbers& list, std::optional<double> fallback) {
+    if (!fallback || list.empty()) return fallback.value_or(0);
+    const double first = list.front();
+    list.erase(list.begin());
+    return first;
+  };
+  std::vector<Activate> functions;
+  for (const std::string& name : names) {
+    const GateActivation& gate = find_activation(name);
+    functions.emplace_back(
+        [apply = gate.apply, alpha = next(alphas, gate.alpha),
+         beta = next(betas, gate.beta)](const Value& x) { return apply(x, alpha, beta); });
+  }
+  return functions;
+}
+
+class Layer {
+ public:
+  Layer(const Call& call, const Cell& cell)
+      : call_(call),
+        cell_(cell),
+        x_(widen(batch_second(X))),
+        directions_(call.text("direction", "") == "bidirectional" ? 2 : 1),
+        width_(call.integer("hidden_size", call.input(R).size(-1))) {
+    const std::int64_t all_gates = element_count({cell.gates, width_});
+    require_shape(call.input(W), {directions_, all_gates, x_.size(2)}, "W");
+    require_shape(call.input(R), {directions_, all_gates, width_}, "R");
+    if (call.has_input(B)) require_shape(call.input(B), {directions_, 2 * all_gates}, "B");
+    if (call.has_input(Lengths)) require_shape(call.input(Lengths), {x_.size(1)}, "sequence_lens");
+    if (call.has_input(Peepholes))
+      require_shape(call.input(Peepholes), {directions_, 3 * width_}, "P");
+  }
+
+  [[nodiscard]] Items lower() const {
+    std::vector<Value> outputs(x_.size(0) * directions_, zeros());
+    std::vector<State> last;
+    for (std::int64_t i = 0; i < directions_; ++i) last.push_back(unroll(i, outputs));
+
+    const bool is_batch_first = call_.flag("layout");
+    const Shape shape = {x_.size(0), directions_, x_.size(1), width_};
+    const Value y =
+        outputs.empty() ? zeros().broadcast_to(shape) : stack(outputs, 0).reshape(shape);
+    const DType dtype = call_.input(X).dtype();
+    Items results = {cast(is_batch_first ? move_axis(y, 2, 0) : y, dtype)};
+    for (std::size_t i = 0; i < cell_.states; ++i) {
+      std::vector<Value> parts;
+      parts.reserve(last.size());
+      for (const State& state : last) parts.push_back(state[i]);
+      results.emplace_back(cast(stack(parts, is_batch_first ? 1 : 0), dtype));
+    }
+    return results;
+  }
+
+ private:
+  [[nodiscard]] Value batch_second(std::size_t index) const {
+    const Value& value = call_.input(index);
+    require_rank(value, 3, fmt::format("input {}", index));
+    return call_.flag("layout") ? value.transpose(0, 1) : value;
+  }
+
+  [[nodiscard]] Value zeros() const {
+    return scalar_like(x_, 0).broadcast_to({x_.size(1), width_});
+  }
+
+  [[nodiscard]] State first_state(std::int64_t direction) const {
+    State state(cell_.states, zeros());
+    for (std::size_t i = 0; i < cell_.states; ++i) {
+      if (!call_.has_input(FirstHidden + i)) continue;
+      const Value given = batch_second(FirstHidden + i);
+      require_shape(given, {directions_, x_.size(1), width_}, "an initial state");
+      state[i] = widen(given.select(0, direction));
+    }
+    return state;
+  }
+
+  /// Fills this direction's share of `outputs`, which is [step, direction], and gives the last
+  /// state.
+  State unroll(std::int64_t direction, std::vector<Value>& outputs) const {
+    const bool is_reversed = direction == 1 || call_.text("direction", "") == "reverse";
+    const Builder::Scope scope(call_.builder(), is_reversed ? "reverse" : "forward");
+    const auto parameter = [&](Input index) {
+      return widen(call_.input(index).select(0, direction));
+    };
+
+    Direction d{width_, parameter(R).transpose(0, 1)};
+    d.activations = read_activations(call_, cell_, directions_);
+    d.activations.erase(d.activations.begin(),
+                        d.activations.begin() + direction * std::ssize(cell_.activations));
+    if (call_.has("clip")) d.clip = call_.get<double>("clip");
+    if (call_.has_input(Peepholes)) d.peepholes = parameter(Peepholes);
+    std::optional<Value> bias;
+    if (call_.has_input(B)) {
+      const Value both = parameter(B).reshape({2, cell_.gates * width_});
+      if (call_.flag("linear_before_reset")) d.recurrence_bias = both.select(0, 1);
+      bias = d.recurrence_bias ? both.select(0, 0) : both.select(0, 0) + both.select(0, 1);
+    }
+    const Value projected = matmul(x_, parameter(W).transpose(0, 1), bias);
+
+    State state = first_state(direction);
+    for (std::int64_t i = 0; i < x_.size(0); ++i) {
+      const std::int64_t step = is_reversed ? x_.size(0) - 1 - i : i;
+      const Builder::Scope step_scope(call_.builder(), std::to_string(step));
+      State next = cell_.step(call_, d, projected.select(0, step), state);
+      Value output = next[0];
+      if (call_.has_input(Lengths)) {
+        // A sequence keeps its state outside its length, so in reverse it starts at its own end.
+        const Value lengths = call_.input(Lengths).unsqueeze(1);
+        const Value is_live =
+            elementwise("less", {scalar_like(lengths, static_cast<double>(step)), lengths});
+        output = where(is_live, output, zeros());
+        for (std::size_t k = 0; k < state.size(); ++k) next[k] = where(is_live, next[k], state[k]);
+      }
+      outputs[step * directions_ + direction] = output;
+      state = next;
+    }
+    return state;
+  }
+
+  const Call& call_;
+  const Cell& cell_;
+  Value x_;  ///< [step, batch, features]
+  std::int64_t directions_;
+  std::int64_t width_;
+};
+
+OperatorRule recurrent(std::string_view name, std::size_t inputs, Cell cell,
+                       std::vector<AttributeRule> attributes) {
+  std::vector<std::string_view> activations;
+  for (const GateActivation& gate : gate_activations()) activations.push_back(gate.name);
+  attributes.insert(attributes.end(),
+                    {"activation_alpha", "activation_beta", one_of("activations", activations),
+                     "clip", one_of("direction", {"forward", "reverse", "bidirectional"}),
+                     "hidden_size", one_of("layout", {"0", "1"})});
+  return {name, 7, inputs,
+          [cell = std::move(cell)](const Call& call) { return Layer(call, cell).lower(); },
+          std::move(attributes)};
+}
+
+}  // namespace
+
+OperatorRules recurrent_rules() {
+  return {
+      recurrent("GRU", 6, {3, 1, {"Sigmoid", "Tanh"}, gru_step}, {"linear_before_reset"}),
+      recurrent("LSTM", 8, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}, {"input_forget"}),
+      recurrent("RNN", 6, {1, 1, {"Tanh"}, rnn_step}, {}),
+  };
+}
+
+}  // namespace braid::onnx_import

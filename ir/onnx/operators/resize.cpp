@@ -1,0 +1,272 @@
+// Resize works on one axis at a time, with positions and weights that are computed here.
+
+#include <braid/ir/element.h>
+#include <braid/ir/onnx/operators/common.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace braid::onnx_import {
+namespace {
+
+struct ResizedAxis {
+  std::int64_t axis = 0;
+  std::int64_t input = 0;
+  std::int64_t output = 0;
+  double scale = 1;  ///< Need not be output / input: the output was rounded.
+  double start = 0;  ///< The region of interest, as fractions of the axis.
+  double end = 1;
+};
+
+/// Before opset 11, as in Upsample, positions are asymmetric and round down.
+std::string transformation_of(const Call& call) {
+  return call.text("coordinate_transformation_mode",
+                   call.opset() < 11 ? "asymmetric" : "half_pixel");
+}
+
+/// Exporters also write an empty tensor for an input that they omit.
+Numbers numbers_in(const Call& call, std::size_t index) {
+  return call.has_input(index) ? call.known(call.input(index)).to_doubles() : Numbers{};
+}
+
+void keep_aspect_ratio(std::vector<ResizedAxis>& axes, bool fit_inside) {
+  const auto [least, most] = std::ranges::minmax(axes, {}, &ResizedAxis::scale);
+  for (ResizedAxis& axis : axes) {
+    axis.scale = fit_inside ? least.scale : most.scale;
+    axis.output = convert<std::int64_t>(std::round(axis.scale * static_cast<double>(axis.input)));
+  }
+}
+
+std::vector<ResizedAxis> read_axes(const Call& call) {
+  const Value& x = call.input(0);
+  const Axes listed = call.get("axes", all_axes(x.rank()));
+  const std::size_t count = normalize_axes(listed, x.rank()).size();
+  const Numbers scales = call.get("scales", numbers_in(call, call.opset() < 11 ? 1 : 2));
+  const Numbers sizes = numbers_in(call, 3);
+  BRAID_REQUIRE(scales.size() + sizes.size() == count && (scales.empty() || sizes.empty()),
+                "it needs either {} scales or {} sizes", count, count);
+  const bool crops = transformation_of(call) == "tf_crop_and_resize";
+  const Numbers region = crops ? numbers_in(call, 1) : Numbers{};
+  BRAID_REQUIRE(!crops || region.size() == 2 * count, "the region needs {} numbers", 2 * count);
+
+  std::vector<ResizedAxis> axes;
+  for (std::size_t i = 0; i < count; ++i) {
+    ResizedAxis axis{normalize_axis(listed[i], x.rank()), x.size(listed[i])};
+    const auto input = static_cast<double>(axis.input);
+    axis.scale = sizes.empty() ? scales[i] : sizes[i] / std::max(input, 1.0);
+    // In float32, like the scale itself, so that 10 * 0.7 is 7.
+    axis.output =
+        convert<std::int64_t>(sizes.empty() ? static_cast<float>(input * scales[i]) : sizes[i]);
+    if (crops) {
+      axis.start = region[i];
+      axis.end = region[count + i];
+    }
+    axes.push_back(axis);
+  }
+  const std::string policy = call.text("keep_aspect_ratio_policy", "stretch");
+  if (!sizes.empty() && policy != "stretch") keep_aspect_ratio(axes, policy == "not_larger");
+  for (const ResizedAxis& axis : axes) {
+    BRAID_REQUIRE(axis.scale >= 0 && axis.output >= 0 && axis.output <= INT32_MAX &&
+                      (axis.input > 0 || axis.output == 0) && std::isfinite(axis.end - axis.start),
+                  "axis {} cannot be resized from {} by a scale of {}", axis.axis, axis.input,
+                  axis.scale);
+  }
+  return axes;
+}
+
+/// Where each output element lies on the input's axis.
+Numbers positions_of(const ResizedAxis& axis, std::string_view transformation) {
+  const auto input = static_cast<double>(axis.input);
+  const auto output = static_cast<double>(axis.output);
+  const auto position = [&](double i) {
+    const double centre = (i + 0.5) / axis.scale - 0.5;
+    if (transformation == "asymmetric") return i / axis.scale;
+    if (transformation == "tf_half_pixel_for_nn") return centre + 0.5;
+    if (transformation == "pytorch_half_pixel") return output > 1 ? centre : 0;
+    if (transformation == "half_pixel_symmetric") return centre + (input - output / axis.scale) / 2;
+    if (transformation == "align_corners") return output > 1 ? i * (input - 1) / (output - 1) : 0;
+    if (transformation == "tf_crop_and_resize") {
+      const double fraction = output > 1 ? i / (output - 1) : 0.5;
+      return (axis.start + fraction * (axis.end - axis.start)) * (input - 1);
+    }
+    return centre;
+  };
+  Numbers positions(axis.output);
+  for (std::size_t i = 0; i < positions.size(); ++i)
+    positions[i] = position(static_cast<double>(i));
+  return positions;
+}
+
+std::int64_t clamp_index(double index, std::int64_t size) {
+  return std::clamp<std::int64_t>(convert<std::int64_t>(index), 0, size - 1);
+}
+
+Integers nearest_sources(const Call& call, const ResizedAxis& axis, const Numbers& positions) {
+  const char* fallback = call.opset() >= 11 ? "round_prefer_floor"
+                         : axis.scale < 1   ? "ceil"
+                                            : "floor";
+  const std::string mode = call.text("nearest_mode", fallback);
+  Integers sources;
+  for (const double exact : positions) {
+    // A scale is a float32, so a position that is whole or half at that precision is meant to be.
+    const double position = std::abs(exact) < 1e-9 ? 0 : static_cast<float>(exact);
+    const double index = mode == "floor"               ? std::floor(position)
+                         : mode == "ceil"              ? std::ceil(position)
+                         : mode == "round_prefer_ceil" ? std::floor(position + 0.5)
+                                                       : std::ceil(position - 0.5);
+    sources.push_back(clamp_index(index, axis.input));
+  }
+  return sources;
+}
+
+/// Whether the sources repeat each element the same number of times, which a view can say.
+bool is_repetition(const Integers& sources, std::int64_t size) {
+  if (sources.empty() || std::ssize(sources) % size != 0) return false;
+  const std::int64_t times = std::ssize(sources) / size;
+  for (std::int64_t i = 0; i < std::ssize(sources); ++i) {
+    if (sources[i] != i / times) return false;
+  }
+  return true;
+}
+
+/// Repeats each element `times[axis]` times, with one copy that is stored in the same order as `x`.
+Value repeat_elements(const Value& x, const Integers& times) {
+  const Axes order = storage_order(x.view());
+  Shape spaced;
+  Shape repeated;
+  Shape merged;
+  for (const std::int64_t axis : order) {
+    spaced.insert(spaced.end(), {x.size(axis), 1});
+    repeated.insert(repeated.end(), {x.size(axis), times[axis]});
+    merged.push_back(x.size(axis) * times[axis]);
+  }
+  return x.permute(order).reshape(spaced).broadcast_to(repeated).reshape(merged).permute(
+      inverse_permutation(order));
+}
+
+Value resize_nearest(const Call& call, const std::vector<ResizedAxis>& axes) {
+  Value x = call.input(0);
+  Integers times(x.rank(), 1);
+  for (const ResizedAxis& axis : axes) {
+    const Integers sources =
+        nearest_sources(call, axis, positions_of(axis, transformation_of(call)));
+    if (is_repetition(sources, axis.input)) {
+      times[axis.axis] = axis.output / axis.input;
+    } else {
+      x = pick(x, axis.axis, sources);
+    }
+  }
+  return repeat_elements(x, times);
+}
+
+double cubic_weight(double distance, double a) {
+  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * a : 0;
+}
+
+/// One gather brings every tap, and the weighted sum of its slices fuses into one kernel.
+Value interpolate(const Call& call, const Value& x, const ResizedAxis& axis) {
+  const Numbers positions = positions_of(axis, transformation_of(call));
+  if (positions.empty()) return x.slice(axis.axis, 0, 0);
+  const bool is_cubic = call.text("mode", "") == "cubic";
+  const double a = call.number("cubic_coeff_a", -0.75);
+  const bool excludes_outside = call.flag("exclude_outside");
+  const double narrowing = call.flag("antialias") ? std::min(axis.scale, 1.0) : 1;
+  if (narrowing == 1 && std::ranges::equal(positions, all_axes(axis.input))) return x;
+  const auto radius = static_cast<std::int64_t>(std::ceil((is_cubic ? 2 : 1) / narrowing));
+
+  const std::int64_t taps = 2 * radius;
+  Integers sources(taps * axis.output);
+  Numbers weights(sources.size());
+  for (std::int64_t i = 0; i < axis.output; ++i) {
+    double total = 0;
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      const double index = std::floor(positions[i]) + static_cast<double>(tap + 1 - radius);
+      const double distance = std::abs(index - positions[i]) * narrowing;
+      const std::int64_t at = tap * axis.output + i;
+      sources[at] = clamp_index(index, axis.input);
+      if (excludes_outside && static_cast<double>(sources[at]) != index) continue;
+      weights[at] = is_cubic ? cubic_weight(distance, a) : std::max(1 - distance, 0.0);
+      total += weights[at];
+    }
+    for (std::int64_t tap = 0; total != 0 && tap < taps; ++tap)
+      weights[tap * axis.output + i] /= total;
+  }
+
+  const Value gathered = as_real(pick(x, axis.axis, sources));
+  const Value factors = call.builder().constant(
+      Array::from_doubles({gathered.dtype(), {taps, axis.output}}, weights));
+  const auto term = [&](std::int64_t tap) {
+    return gathered.slice(axis.axis, tap * axis.output, (tap + 1) * axis.output) *
+           along_axis(factors.select(0, tap), axis.axis, x.rank());
+  };
+  Value sum = term(0);
+  for (std::int64_t tap = 1; tap < taps; ++tap) sum = sum + term(tap);
+  return sum;
+}
+
+/// Integers round and saturate, since a cubic curve overshoots.
+Value convert_back(const Value& x, DType dtype) {
+  if (is_floating(dtype) || x.dtype() == dtype) return cast(x, dtype);
+  return with_element_type(dtype, [&]<class T>(T) {
+    using Limits = std::numeric_limits<T>;
+    return cast(clamp(elementwise("round", {x}), convert<double>(Limits::min()),
+                      convert<double>(Limits::max())),
+                dtype);
+  });
+}
+
+Value fill_outside(const Call& call, const Value& x, const ResizedAxis& axis) {
+  Integers is_inside;
+  for (const double position : positions_of(axis, "tf_crop_and_resize")) {
+    is_inside.push_back(position >= 0 &&
+                        static_cast<float>(position) <= static_cast<float>(axis.input - 1));
+  }
+  if (std::ranges::count(is_inside, 0) == 0) return x;
+  const Value mask =
+      call.builder().constant(Array::from_integers({DType::Bool, {axis.output}}, is_inside));
+  return where(along_axis(mask, axis.axis, x.rank()), x,
+               scalar_like(x, call.number("extrapolation_value", 0)));
+}
+
+Items lower_resize(const Call& call) {
+  const std::vector<ResizedAxis> axes = read_axes(call);
+  Value x = call.input(0);
+  if (call.text("mode", "nearest") == "nearest") {
+    if (call.flag("antialias")) fail<UnsupportedError>("'antialias' has no meaning for 'nearest'");
+    x = resize_nearest(call, axes);
+  } else {
+    for (const ResizedAxis& axis : axes) x = interpolate(call, x, axis);
+    x = convert_back(x, call.input(0).dtype());
+  }
+  if (transformation_of(call) == "tf_crop_and_resize") {
+    for (const ResizedAxis& axis : axes) x = fill_outside(call, x, axis);
+  }
+  return {x};
+}
+
+}  // namespace
+
+OperatorRules resize_rules() {
+  return {
+      {"Resize",
+       10,
+       4,
+       lower_resize,
+       {"antialias", "axes",
+        one_of("coordinate_transformation_mode",
+               {"align_corners", "asymmetric", "half_pixel", "half_pixel_symmetric",
+                "pytorch_half_pixel", "tf_crop_and_resize", "tf_half_pixel_for_nn"}),
+        "cubic_coeff_a", "exclude_outside", "extrapolation_value",
+        one_of("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}),
+        one_of("mode", {"nearest", "linear", "cubic"}),
+        one_of("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})}},
+      {"Upsample",
+       7,
+       2,
+       lower_resize,
+       {one_of("mode", {"nearest", "linear"}), before_opset(9, "scales")}},
+  };
+}
+
+}  // namespace braid::onnx_import

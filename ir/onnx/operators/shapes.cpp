@@ -1,0 +1,189 @@
+// Operators that rearrange elements. All but Concat are views, or a view and one copy.
+
+#include <braid/ir/onnx/operators/common.h>
+
+#include <algorithm>
+
+namespace braid::onnx_import {
+namespace {
+
+Items lower_identity(const Call& call) {
+  BRAID_REQUIRE(call.has_input(0), "input 0 is missing");
+  return call.items();
+}
+
+Items lower_reshape(const Call& call) {
+  const Value& x = call.input(0);
+  Shape shape = call.known_integers(1);
+  if (!call.flag("allowzero")) {
+    for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (shape[axis] == 0) shape[axis] = x.size(axis);
+    }
+  }
+  return {x.reshape(shape)};
+}
+
+Items lower_flatten(const Call& call) {
+  const Value& x = call.input(0);
+  std::int64_t axis = call.integer("axis", 1);
+  if (axis != x.rank()) axis = normalize_axis(axis, x.rank());
+  return {
+      x.reshape({element_count(part(x.shape(), 0, axis)), element_count(part(x.shape(), axis))})};
+}
+
+Items lower_squeeze(const Call& call) {
+  const Value& x = call.input(0);
+  Axes axes = normalize_axes(call.list("axes", 1).value_or(Axes{}), x.rank());
+  if (axes.empty()) {
+    axes = all_axes(x.rank());
+    std::erase_if(axes, [&](std::int64_t axis) { return x.size(axis) != 1; });
+  }
+  for (const std::int64_t axis : axes) {
+    BRAID_REQUIRE(x.size(axis) == 1, "axis {} of {} is not of size 1", axis, to_string(x.shape()));
+  }
+  return {Value(call.builder(), select_axes(x.view(), other_axes(axes, x.rank())))};
+}
+
+Items lower_unsqueeze(const Call& call) {
+  Value x = call.input(0);
+  const std::optional<Axes> axes = call.list("axes", 1);
+  BRAID_REQUIRE(axes, "the axes are missing");
+  for (const std::int64_t axis : normalize_axes(*axes, x.rank() + std::ssize(*axes))) {
+    x = x.unsqueeze(axis);
+  }
+  return {x};
+}
+
+Items lower_transpose(const Call& call) {
+  Axes reversed = all_axes(call.input(0).rank());
+  std::ranges::reverse(reversed);
+  return {call.input(0).permute(call.get("perm", reversed))};
+}
+
+Items lower_expand(const Call& call) {
+  const Value& x = call.input(0);
+  return {x.broadcast_to(broadcast_shapes(x.shape(), call.known_integers(1)))};
+}
+
+Items lower_tile(const Call& call) {
+  const Value& x = call.input(0);
+  const Integers repeats = call.known_integers(1);
+  BRAID_REQUIRE(std::ssize(repeats) == x.rank(), "{} cannot be repeated {} times",
+                to_string(x.shape()), to_string(repeats));
+  Shape spaced;
+  Shape repeated;
+  Shape merged;
+  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+    spaced.insert(spaced.end(), {1, x.size(axis)});
+    repeated.insert(repeated.end(), {repeats[axis], x.size(axis)});
+    merged.push_back(element_count({repeats[axis], x.size(axis)}));
+  }
+  return {x.reshape(spaced).broadcast_to(repeated).reshape(merged)};
+}
+
+Items lower_slice(const Call& call) {
+  Value x = call.input(0);
+  const std::optional<Integers> starts = call.list("starts", 1);
+  const std::optional<Integers> ends = call.list("ends", 2);
+  BRAID_REQUIRE(starts && ends, "the starts or the ends are missing");
+  const std::size_t count = starts->size();
+  const Axes axes = call.list("axes", 3).value_or(all_axes(std::ssize(*starts)));
+  const Integers steps = call.has_input(4) ? call.known_integers(4) : Integers(count, 1);
+  BRAID_REQUIRE(ends->size() == count && axes.size() == count && steps.size() == count,
+                "the starts, ends, axes and steps must have one length");
+  static_cast<void>(normalize_axes(axes, x.rank()));
+  for (std::size_t i = 0; i < count; ++i) {
+    // Unlike Python, ONNX clamps a start before the axis to its first element in both directions.
+    const std::int64_t start = std::max((*starts)[i], -x.size(axes[i]));
+    x = x.slice(axes[i], start, (*ends)[i], steps[i]);
+  }
+  return {x};
+}
+
+Items lower_split(const Call& call) {
+  const Value& x = call.input(0);
+  const std::int64_t axis = call.integer("axis", 0);
+  const auto count = static_cast<std::int64_t>(call.output_count());
+  Integers lengths = call.list("split", 1).value_or(Integers{});
+  BRAID_REQUIRE(count > 0 && call.integer("num_outputs", count) == count &&
+                    (lengths.empty() || std::ssize(lengths) == count),
+                "the parts do not match its {} outputs", count);
+  if (lengths.empty()) {
+    const std::int64_t size = x.size(axis);
+    const std::int64_t length = (size + count - 1) / count;
+    BRAID_REQUIRE(call.opset() >= 18 || size % count == 0,
+                  "an axis of {} cannot be split into {} equal parts", size, count);
+    for (std::int64_t i = 0; i < count; ++i) {
+      lengths.push_back(std::clamp<std::int64_t>(size - i * length, 0, length));
+    }
+  }
+  const Sequence parts = split(x, axis, lengths);
+  return {parts.begin(), parts.end()};
+}
+
+Items lower_concat(const Call& call) {
+  std::vector<Value> parts = call.inputs();
+  const auto axis = call.get<std::int64_t>("axis");
+  // PyTorch lets a tensor of shape [0] join anything, and its exports keep such operands.
+  const auto is_placeholder = [](const Value& value) { return value.shape() == Shape{0}; };
+  if (std::ranges::all_of(parts, is_placeholder)) return {parts[0]};
+  std::erase_if(parts, is_placeholder);
+  static_cast<void>(normalize_axis(axis, parts[0].rank()));
+  return {parts.size() == 1 ? parts[0] : concat(parts, axis)};
+}
+
+std::int64_t block_size(const Call& call) {
+  require_rank(call.input(0), 4, "the input");
+  const auto block = call.get<std::int64_t>("blocksize");
+  BRAID_REQUIRE(block > 0 && block <= INT32_MAX, "the block size {} is out of range", block);
+  return block;
+}
+
+Items lower_depth_to_space(const Call& call) {
+  const std::int64_t block = block_size(call);
+  const Value& x = call.input(0);
+  const Shape& s = x.shape();
+  const std::int64_t channels = s[1] / (block * block);
+  const Value blocks =
+      call.text("mode", "DCR") == "DCR"
+          ? x.reshape({s[0], block, block, channels, s[2], s[3]}).permute({0, 3, 4, 1, 5, 2})
+          : x.reshape({s[0], channels, block, block, s[2], s[3]}).permute({0, 1, 4, 2, 5, 3});
+  return {blocks.reshape({s[0], channels, s[2] * block, s[3] * block})};
+}
+
+Items lower_space_to_depth(const Call& call) {
+  const std::int64_t block = block_size(call);
+  const Shape& s = call.input(0).shape();
+  const Value blocks =
+      call.input(0).reshape({s[0], s[1], s[2] / block, block, s[3] / block, block});
+  const Axes order =
+      call.text("mode", "DCR") == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+  return {blocks.permute(order).reshape({s[0], s[1] * block * block, s[2] / block, s[3] / block})};
+}
+
+}  // namespace
+
+OperatorRules shape_rules() {
+  const AttributeRule block_order = one_of("mode", {"DCR", "CRD"});
+  return {
+      {"Concat", 4, OperatorRule::any_number, lower_concat, {"axis"}},
+      {"DepthToSpace", 1, 1, lower_depth_to_space, {"blocksize", block_order}},
+      {"Expand", 8, 2, lower_expand},
+      {"Flatten", 1, 1, lower_flatten, {"axis"}},
+      {"Identity", 1, 1, lower_identity},
+      {"Reshape", 5, 2, lower_reshape, {"allowzero"}},
+      {"Slice",
+       1,
+       5,
+       lower_slice,
+       {before_opset(10, "starts"), before_opset(10, "ends"), before_opset(10, "axes")}},
+      {"SpaceToDepth", 1, 1, lower_space_to_depth, {"blocksize", block_order}},
+      {"Split", 2, 2, lower_split, {"axis", "num_outputs", before_opset(13, "split")}},
+      {"Squeeze", 1, 2, lower_squeeze, {before_opset(13, "axes")}},
+      {"Tile", 6, 2, lower_tile},
+      {"Transpose", 1, 1, lower_transpose, {"perm"}},
+      {"Unsqueeze", 1, 2, lower_unsqueeze, {before_opset(13, "axes")}},
+  };
+}
+
+}  // namespace braid::onnx_import

@@ -1,0 +1,259 @@
+#include <braid/ir/onnx/context.h>
+#include <braid/ir/onnx/element_type.h>
+#include <braid/ir/onnx/reader.h>
+#include <braid/ir/onnx/refusals.h>
+#include <braid/ir/onnx/tensor_proto.h>
+
+#include <onnx_schema.pb.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstring>
+#include <fstream>
+#include <tuple>
+
+namespace braid::onnx_import {
+namespace {
+
+using namespace onnx_schema;
+
+template <class Message>
+using Repeated = google::protobuf::RepeatedPtrField<Message>;
+
+/// Functions that call functions can multiply a small file without bound.
+constexpr std::size_t most_nodes = 2'000'000;
+constexpr std::size_t deepest_call = 64;
+
+std::string domain_of(const std::string& written) { return written == "ai.onnx" ? "" : written; }
+
+DeclaredSize read_size(const TensorShapeProto::Dimension& size) {
+  if (size.has_dim_value() && size.dim_value() >= 0) return {size.dim_value()};
+  const std::string& name = size.dim_param();
+  // Converters write these where they have no name, so two of them need not be equal.
+  const bool is_placeholder = name == "?" || name == "None" || name == "-1";
+  return {std::nullopt, is_placeholder ? "" : name};
+}
+
+/// What a node's meaning depends on, apart from the node.
+struct Surroundings {
+  std::map<std::string, std::int64_t> opsets;
+  std::map<std::string, NodeAttribute, std::less<>> arguments;  ///< Of the enclosing function.
+  std::vector<const FunctionProto*> call_stack;
+
+  void import_opsets(const Repeated<OperatorSetIdProto>& imports) {
+    for (const auto& import : imports) opsets[domain_of(import.domain())] = import.version();
+  }
+};
+
+/// Turns the messages into a Graph, and empties their tensors on the way.
+class Reader {
+ public:
+  Reader(const ModelProto& model, std::filesystem::path file) : file_(std::move(file)) {
+    for (const FunctionProto& function : model.functions()) {
+      const FunctionKey key{domain_of(function.domain()), function.name(), function.overload()};
+      BRAID_REQUIRE(functions_.emplace(key, &function).second, "two functions are named '{}'",
+                    function.name());
+    }
+  }
+
+  Graph read_main_graph(GraphProto& proto, const Surroundings& around) {
+    for (const auto& input : proto.input()) require_tensor(input, "input");
+    for (const auto& output : proto.output()) require_tensor(output, "output");
+    Graph graph = read_graph(proto, around);
+    refusals_.throw_if_any();
+    return graph;
+  }
+
+ private:
+  using FunctionKey = std::tuple<std::string, std::string, std::string>;
+
+  /// Sequences can live within a graph, but callers pass tensors alone.
+  void require_tensor(const ValueInfoProto& port, std::string_view role) {
+    const TypeProto& type = port.type();
+    if (type.has_tensor_type() || type.value_case() == TypeProto::VALUE_NOT_SET) return;
+    const char* kind = type.has_sequence_type()   ? "sequence"
+                       : type.has_optional_type() ? "optional"
+                       : type.has_map_type()      ? "map"
+                                                  : "sparse tensor";
+    refusals_.add(fmt::format("type {} as a model's {}", kind, role),
+                  fmt::format("'{}'", port.name()));
+  }
+
+  Port read_port(const ValueInfoProto& proto, std::string_view role) {
+    Port port{proto.name()};
+    const TypeProto::Tensor& type = proto.type().tensor_type();
+    if (type.elem_type() != TensorProto::UNDEFINED) {
+      refusals_.check_type(type.elem_type(), fmt::format("{} '{}'", role, port.name));
+      port.dtype = find_dtype(type.elem_type());
+    }
+    if (type.has_shape()) {
+      port.shape.emplace();
+      for (const auto& size : type.shape().dim()) port.shape->push_back(read_size(size));
+    }
+    return port;
+  }
+
+  /// A model that will be refused is only surveyed, so that the answer comes quickly.
+  Array read_tensor(TensorProto& proto, const std::string& where) {
+    if (!refusals_.check_type(proto.data_type(), where) || !refusals_.empty()) return {};
+    return in_context([&] { return where; }, [&] { return take_array(proto, file_); });
+  }
+
+  Graph read_graph(GraphProto& proto, const Surroundings& around) {
+    Graph graph;
+    for (const auto& input : proto.input()) graph.inputs.push_back(read_port(input, "input"));
+    for (const auto& output : proto.output()) graph.outputs.push_back(read_port(output, "output"));
+    for (NodeProto& node : *proto.mutable_node()) graph.nodes.push_back(read_node(node, around));
+    for (const SparseTensorProto& sparse : proto.sparse_initializer()) {
+      refusals_.add("type sparse tensor", fmt::format("weight '{}'", sparse.values().name()));
+    }
+    for (TensorProto& tensor : *proto.mutable_initializer()) {
+      Array value = read_tensor(tensor, fmt::format("weight '{}'", tensor.name()));
+      BRAID_REQUIRE(graph.initializers.emplace(tensor.name(), std::move(value)).second,
+                    "two weights are named '{}'", tensor.name());
+    }
+    return graph;
+  }
+
+  NodeAttribute read_attribute(AttributeProto& proto, const Node& node,
+                               const Surroundings& around) {
+    switch (proto.type()) {
+      case AttributeProto::INT:
+        return proto.i();
+      case AttributeProto::FLOAT:
+        return double{proto.f()};
+      case AttributeProto::STRING:
+        return proto.s();
+      case AttributeProto::INTS:
+        return Integers(proto.ints().begin(), proto.ints().end());
+      case AttributeProto::FLOATS:
+        return Numbers(proto.floats().begin(), proto.floats().end());
+      case AttributeProto::STRINGS:
+        return Strings(proto.strings().begin(), proto.strings().end());
+      case AttributeProto::TENSOR:
+        return read_tensor(*proto.mutable_t(), fmt::format("node '{}'", node.name));
+      case AttributeProto::GRAPH:
+        return std::make_shared<Graph>(read_graph(*proto.mutable_g(), around));
+      default:
+        return {};
+    }
+  }
+
+  Node read_node(NodeProto& proto, const Surroundings& around) {
+    BRAID_REQUIRE(++node_count_ <= most_nodes, "it has more than {} nodes", most_nodes);
+    Node node{.name = proto.name(),
+              .domain = domain_of(proto.domain()),
+              .op_type = proto.op_type(),
+              .inputs = {proto.input().begin(), proto.input().end()},
+              .outputs = {proto.output().begin(), proto.output().end()}};
+    for (const std::string& output : node.outputs) {
+      if (node.name.empty()) node.name = output;
+    }
+    if (node.name.empty()) node.name = node.op_type;
+
+    for (AttributeProto& attribute : *proto.mutable_attribute()) {
+      BRAID_REQUIRE(!node.attributes.contains(attribute.name()), "{} has two attributes '{}'",
+                    describe(node), attribute.name());
+      if (attribute.ref_attr_name().empty()) {
+        node.attributes[attribute.name()] = read_attribute(attribute, node, around);
+      } else if (around.arguments.contains(attribute.ref_attr_name())) {
+        node.attributes[attribute.name()] = around.arguments.at(attribute.ref_attr_name());
+      }
+    }
+
+    const auto function = functions_.find({node.domain, node.op_type, proto.overload()});
+    if (function != functions_.end()) {
+      node.function = instantiate(*function->second, node, around);
+      node.attributes.clear();
+      return node;
+    }
+    if (!proto.overload().empty()) node.op_type += ":" + proto.overload();
+    if (node.domain.empty()) {
+      BRAID_REQUIRE(around.opsets.contains(""), "{} needs an opset, but the model imports none",
+                    describe(node));
+      node.opset = around.opsets.at("");
+    }
+    refusals_.check_node(node);
+    return node;
+  }
+
+  Subgraph instantiate(const FunctionProto& function, const Node& call,
+                       const Surroundings& around) {
+    BRAID_REQUIRE(std::ranges::count(around.call_stack, &function) == 0,
+                  "the function '{}' calls itself, which is a cycle", function.name());
+    BRAID_REQUIRE(around.call_stack.size() < deepest_call,
+                  "function calls are nested more than {} deep", deepest_call);
+    Surroundings inside{around.opsets, call.attributes, around.call_stack};
+    inside.call_stack.push_back(&function);
+    inside.import_opsets(function.opset_import());
+
+    // Reading empties tensors, and the next call needs them again.
+    FunctionProto copy = function;
+    Strings parameters(copy.attribute().begin(), copy.attribute().end());
+    for (AttributeProto& fallback : *copy.mutable_attribute_proto()) {
+      parameters.push_back(fallback.name());
+      if (inside.arguments.contains(fallback.name())) continue;
+      inside.arguments[fallback.name()] = read_attribute(fallback, call, inside);
+    }
+    for (const auto& [name, value] : call.attributes) {
+      if (std::ranges::count(parameters, name) > 0) continue;
+      refusals_.add(fmt::format("attribute '{}' of {}", name, call.op_type),
+                    fmt::format("node '{}'", call.name));
+    }
+
+    auto body = std::make_shared<Graph>();
+    for (const std::string& name : copy.input()) body->inputs.push_back({name});
+    for (const std::string& name : copy.output()) body->outputs.push_back({name});
+    for (NodeProto& node : *copy.mutable_node()) body->nodes.push_back(read_node(node, inside));
+    return body;
+  }
+
+  std::filesystem::path file_;
+  std::map<FunctionKey, const FunctionProto*> functions_;
+  Refusals refusals_;
+  std::size_t node_count_ = 0;
+};
+
+/// Streams the file, which is therefore never in memory beside the message.
+ModelProto parse(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  BRAID_REQUIRE(stream.is_open(), "cannot open it: {}", std::strerror(errno));
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(file, error);
+  BRAID_REQUIRE(!error, "cannot read it: {}", error.message());
+  BRAID_REQUIRE(size > 0, "the file is empty");
+  BRAID_REQUIRE(size <= INT_MAX,
+                "an ONNX file must be under 2 GiB; export the weights as external data");
+
+  constexpr std::string_view pointer = "version https://git-lfs";
+  std::string start(pointer.size(), '\0');
+  stream.read(start.data(), std::ssize(start));
+  BRAID_REQUIRE(start != pointer, "it is a Git LFS pointer; `git lfs pull` fetches the model");
+  stream.clear();
+  stream.seekg(0);
+
+  ModelProto model;
+  BRAID_REQUIRE(model.ParseFromIstream(&stream) && model.has_graph(),
+                "it is truncated or damaged, or it is not an ONNX model");
+  BRAID_REQUIRE(model.opset_import_size() > 0,
+                "it imports no opset: it is truncated, or older than ONNX 1.0");
+  return model;
+}
+
+}  // namespace
+
+Graph read_model(const std::filesystem::path& file) {
+  return in_context([&] { return file.string(); },
+                    [&] {
+                      ModelProto model = parse(file);
+                      Surroundings around;
+                      around.import_opsets(model.opset_import());
+                      Graph graph =
+                          Reader(model, file).read_main_graph(*model.mutable_graph(), around);
+                      sort_nodes(graph);
+                      return graph;
+                    });
+}
+
+}  // namespace braid::onnx_import

@@ -1,0 +1,50 @@
+#include <braid/ir/onnx/table.h>
+
+#include <algorithm>
+
+namespace braid::onnx_import {
+namespace {
+
+OperatorRules collect_rules() {
+  OperatorRules all;
+  for (const auto family :
+       {activation_rules, attention_rules, constant_rules, control_rules, einsum_rules,
+        elementwise_rules, indexing_rules, matmul_rules, normalization_rules, padding_rules,
+        recurrent_rules, reduction_rules, resize_rules, shape_rules, window_rules}) {
+    std::ranges::move(family(), std::back_inserter(all));
+  }
+  std::ranges::sort(all, {}, &OperatorRule::op_type);
+  return all;
+}
+
+}  // namespace
+
+AttributeRule one_of(const char* name, std::vector<std::string_view> choices) {
+  AttributeRule rule(name);
+  rule.choices = std::move(choices);
+  return rule;
+}
+
+AttributeRule before_opset(std::int64_t opset, AttributeRule rule) {
+  rule.removed_in = opset;
+  return rule;
+}
+
+AttributeRule element_type(const char* name) {
+  AttributeRule rule(name);
+  rule.is_element_type = true;
+  return rule;
+}
+
+std::span<const OperatorRule> all_rules() {
+  static const OperatorRules all = collect_rules();
+  return all;
+}
+
+const OperatorRule* find_rule(std::string_view op_type) {
+  const auto all = all_rules();
+  const auto found = std::ranges::lower_bound(all, op_type, {}, &OperatorRule::op_type);
+  return found != all.end() && found->op_type == op_type ? &*found : nullptr;
+}
+
+}  // namespace braid::onnx_import

@@ -1,0 +1,67 @@
+#pragma once
+
+// The ONNX operators that Braid reads. Each file in operators/ gives the rules of one family.
+
+#include <braid/ir/onnx/call.h>
+
+#include <functional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace braid::onnx_import {
+
+/// A later opset may give an operator a new meaning, so it is refused.
+constexpr std::int64_t newest_opset = 29;
+
+/// An attribute that a lowering understands. Any other is refused when the model is read.
+struct AttributeRule {
+  AttributeRule(const char* attribute) : name(attribute) {}
+
+  std::string_view name;
+  std::vector<std::string_view> choices;  ///< The values that are understood; empty for all.
+  std::int64_t removed_in = newest_opset + 1;
+  bool is_element_type = false;
+};
+
+[[nodiscard]] AttributeRule one_of(const char* name, std::vector<std::string_view> choices);
+[[nodiscard]] AttributeRule before_opset(std::int64_t opset, AttributeRule rule);
+[[nodiscard]] AttributeRule element_type(const char* name);
+
+using Lowering = std::function<Items(const Call&)>;
+
+struct OperatorRule {
+  static constexpr std::size_t any_number = SIZE_MAX;
+
+  std::string_view op_type;
+  std::int64_t oldest_opset;  ///< `lower` knows every meaning from this one to the newest.
+  std::size_t most_inputs;
+  Lowering lower;
+  std::vector<AttributeRule> attributes;
+};
+
+using OperatorRules = std::vector<OperatorRule>;
+
+/// Sorted by name.
+[[nodiscard]] std::span<const OperatorRule> all_rules();
+
+/// Null if there is none.
+[[nodiscard]] const OperatorRule* find_rule(std::string_view op_type);
+
+OperatorRules activation_rules();
+OperatorRules attention_rules();
+OperatorRules constant_rules();
+OperatorRules control_rules();
+OperatorRules einsum_rules();
+OperatorRules elementwise_rules();
+OperatorRules indexing_rules();
+OperatorRules matmul_rules();
+OperatorRules normalization_rules();
+OperatorRules padding_rules();
+OperatorRules recurrent_rules();
+OperatorRules reduction_rules();
+OperatorRules resize_rules();
+OperatorRules shape_rules();
+OperatorRules window_rules();
+
+}  // namespace braid::onnx_import
