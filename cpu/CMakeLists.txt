@@ -24,4 +24,4 @@ target_link_libraries(braid_cpu PUBLIC braid_scheduler PRIVATE BLAS::BLAS)
 # These let loops be vectorised and change no result. Without contraction, the vector and scalar
 # forms of a loop give the same bits, and which of them runs can depend on addresses.
 target_compile_options(braid_cpu PRIVATE
-  -fno-math-errno -fno-trapping-math -ffp-contract=off $<$<CONFIG:Release>:-O3>)
+  -fno-math-errno -fno-trapping-math -ffp-contract=off -fopenmp-simd $<$<CONFIG:Release>:-O3>)

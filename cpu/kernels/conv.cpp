@@ -47,7 +47,7 @@ BRAID_VECTORISED void add_depthwise(const Windows& windows, std::int64_t first, 
     windows.for_each_tap(position, [&](std::int64_t tap, std::int64_t pixel) {
       const T* values = x.row(pixel);
       const T* weights = w.row(tap);
-#pragma GCC ivdep
+#pragma omp simd
       for (std::int64_t c = 0; c < y.columns; ++c) totals[c] += values[c] * weights[c];
     });
   }
@@ -122,7 +122,7 @@ class Conv final : public Kernel {
     if (!is_depthwise_)
       return {*this, select_axes(w, channels_last_order(w.rank())), 1, dtype_of<T>};
     Axes filters_last = all_axes(w.rank());
-    std::ranges::rotate(filters_last, filters_last.begin() + 1);
+    std::rotate(filters_last.begin(), filters_last.begin() + 1, filters_last.end());
     return {*this, select_axes(w, filters_last), w.rank() - 1, dtype_of<T>};
   }
 

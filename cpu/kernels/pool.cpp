@@ -20,7 +20,7 @@ BRAID_VECTORISED void max_pool(const Windows& windows, T lowest, Matrix<T> x, Ma
     std::fill_n(best, y.columns, lowest);
     windows.for_each_tap(position, [&](std::int64_t /*tap*/, std::int64_t pixel) {
       const T* values = x.row(pixel);
-#pragma GCC ivdep
+#pragma omp simd
       for (std::int64_t c = 0; c < y.columns; ++c)
         best[c] = scalar::apply_maximum(values[c], best[c]);
     });

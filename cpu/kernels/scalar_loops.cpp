@@ -36,7 +36,7 @@ BRAID_SCALAR_OPERATORS(BRAID_DEFINE_SCALAR)
 
 template <class T, T (*apply)(T, T, T)>
 void loop(const void* a, const void* b, const void* c, void* result, std::int64_t count) {
-#pragma GCC ivdep
+#pragma omp simd
   for (std::int64_t i = 0; i < count; ++i) {
     static_cast<T*>(result)[i] = apply(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i],
                                        static_cast<const T*>(c)[i]);

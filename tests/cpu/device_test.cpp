@@ -1,15 +1,30 @@
 #include <braid/cpu/device.h>
+#include <braid/cpu/kernels/vector_math.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/view.h>
 
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 
 #include "operators/cases.h"
 #include "support/errors.h"
+
+namespace {
+thread_local std::size_t allocations = 0;
+}  // namespace
+
+void* operator new(std::size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes + 1)) return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace braid::testing {
 namespace {
@@ -43,12 +58,15 @@ std::vector<Array> run_shifted(scheduler::Device& device, const scheduler::Kerne
   std::memset(scratch.get(), static_cast<int>(255 - shift), kernel.scratch_bytes);
   scheduler::IndexFault fault;
   const std::vector<std::byte*> operands = addresses(one.program.instructions[0], tensors);
-  device.create_stream()->launch(kernel, {operands, scratch.get(), &fault});
+  const auto stream = device.create_stream();
+  const std::size_t before = allocations;
+  stream->launch(kernel, {operands, scratch.get(), &fault});
+  EXPECT_EQ(allocations, before) << one.name;
   EXPECT_EQ(fault.raised != 0, one.has_bad_index) << one.name;
   return tensors;
 }
 
-TEST(CpuDevice, KernelsGiveTheSameBitsAtAnyAddressAndOnThreadsAtOnce) {
+TEST(CpuDevice, KernelsAllocateNothingAndGiveTheSameBitsAtAnyAddressOnAnyThread) {
   const auto device = cpu::make_device();
   for (const CaseGroup& group : case_groups()) {
     for (const Case& one : group.make()) {
@@ -122,6 +140,27 @@ TEST(CpuEvaluator, RunsAnInstructionAndNamesABadIndex) {
   EXPECT_THAT(tensors[2].to_doubles(), ElementsAre(30, 10));
   tensors[1].elements<std::int64_t>()[1] = 3;
   EXPECT_THAT(evaluate, fails_with("index 3"));
+}
+
+/// In units of the last place, over a sample of all floats.
+double largest_error(float (*approximate)(float), double (*exact)(double)) {
+  double largest = 0;
+  for (std::uint64_t bits = 0; bits <= UINT32_MAX; bits += 4099) {
+    const auto x = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    const float actual = approximate(x);
+    const double expected = exact(x);
+    if (actual == static_cast<float>(expected) || (std::isnan(actual) && std::isnan(x))) continue;
+    if (!std::isfinite(actual - expected)) return INFINITY;
+    const int last_place = std::max(std::ilogb(expected), -126) - 23;
+    largest = std::max(largest, std::ldexp(std::fabs(actual - expected), -last_place));
+  }
+  return largest;
+}
+
+TEST(CpuVectorMath, IsWithinTwoUnitsInTheLastPlace) {
+  EXPECT_LT(largest_error(cpu::vector_math::exp, [](double x) { return std::exp(x); }), 2);
+  EXPECT_LT(largest_error(cpu::vector_math::erf, [](double x) { return std::erf(x); }), 2);
+  EXPECT_LT(largest_error(cpu::vector_math::tanh, [](double x) { return std::tanh(x); }), 2);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include <braid/ir/expression.h>
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "operators/case_writer.h"
@@ -150,8 +152,7 @@ std::vector<Case> fused() {
   };
   const Shape shape = {13, 96};
   for (const DType t : floats) {
-    const std::string type = " " + std::string(to_string(t)) + " ";
-    add("mul" + type + "0 1; add" + type + "3 2; gelu" + type + "4; sub" + type + "5 0",
+    add(fmt::format("mul {0} 0 1; add {0} 3 2; gelu {0} 4; sub {0} 5 0", to_string(t)),
         {{t, shape}, Operand{t, {96}}.to(shape), Operand{t, {13, 1}}.to(shape)});
   }
   // Between steps, a half value neither rounds nor overflows, unless a copy casts it.
@@ -174,9 +175,7 @@ std::vector<Case> fused() {
 
   std::string chain = "add float32 0 1";
   constexpr int many = 24;
-  for (int i = 2; i < many; ++i) {
-    chain += "; sub float32 " + std::to_string(i) + " " + std::to_string(many + i - 2);
-  }
+  for (int i = 2; i < many; ++i) chain += fmt::format("; sub float32 {} {}", i, many + i - 2);
   add(chain, std::vector<Operand>(many, {f32, {7, 40}}));
   return cases.take();
 }
