@@ -130,6 +130,10 @@ Plan Model::plan(const NamedArrays& inputs) {
   return parts_->compiled_for(inputs).plan;
 }
 
+Program Model::program(const NamedArrays& inputs) const {
+  return parts_->specialise(parts_->signature.resolve(inputs), inputs).program;
+}
+
 std::vector<Array> Model::run(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->mutex);
   parts_->signature.require_all(inputs);

@@ -45,6 +45,10 @@ class Model {
   /// with another value fails.
   [[nodiscard]] Plan plan(const NamedArrays& inputs = {});
 
+  /// The program that `plan` would compile, for compiling with other options. It shares the
+  /// weights.
+  [[nodiscard]] Program program(const NamedArrays& inputs = {}) const;
+
   /// The plain call, on an instance that is kept with the plan.
   std::vector<Array> run(const NamedArrays& inputs);
 

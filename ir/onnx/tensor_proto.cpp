@@ -92,12 +92,13 @@ Array take_array(TensorProto& proto, const std::filesystem::path& model_file) {
   return array;
 }
 
-Array read_tensor_proto(std::span<const std::byte> bytes) {
+Array read_tensor_proto(std::span<const std::byte> bytes, std::string* name) {
   TensorProto proto;
   BRAID_REQUIRE(bytes.size() <= INT_MAX &&
                     proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
                     proto.data_type() != TensorProto::UNDEFINED,
                 "it is not an ONNX tensor, or it is truncated");
+  if (name != nullptr) *name = proto.name();
   return take_array(proto, {});
 }
 
