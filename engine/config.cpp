@@ -1,0 +1,82 @@
+#include <braid/engine/config.h>
+#include <braid/engine/config/layers.h>
+#include <braid/engine/config/setting.h>
+#include <braid/engine/names.h>
+#include <braid/ir/require.h>
+
+#include <array>
+
+namespace braid {
+namespace {
+
+using config::Setting;
+
+void check_config_version(const Setting& version) {
+  if (version.integer(1, INT32_MAX) == 1) return;
+  fail<UnsupportedError>("{}: this is version {} of the config, and this Braid reads version 1",
+                         version.place(), version.text());
+}
+
+std::string read_device(const Setting& setting) {
+  constexpr std::array<std::string_view, 4> names = {"auto", "cpu", "cuda", "cuda:0"};
+  std::string name = lower_case(setting.text());
+  const bool is_numbered = name.starts_with("cuda:") && name.size() > 5 &&
+                           name.find_first_not_of("0123456789", 5) == std::string::npos;
+  if (is_numbered) return name;
+  return std::string(names.at(setting.blame([&] { return choose_name("device", name, names); })));
+}
+
+int read_count(const Setting& setting, int most) {
+  if (setting.is_text() && lower_case(setting.text()) == "auto") return 0;
+  return static_cast<int>(setting.integer(1, most));
+}
+
+template <class Choice>
+Choice read_choice(const Setting& setting, Choice (*parse)(std::string_view)) {
+  const std::string& name = setting.text();
+  return setting.blame([&] { return parse(name); });
+}
+
+Options read_options(const Setting& root) {
+  Options options;
+  if (const Setting* device = root.find("device")) options.device = read_device(*device);
+  if (const Setting* mode = root.find("mode")) options.mode = read_choice(*mode, parse_mode);
+  if (const Setting* streams = root.find("streams")) {
+    options.streams = read_count(*streams, Options::most_streams);
+  }
+  if (const Setting* threads = root.find("threads")) {
+    options.threads = read_count(*threads, Options::most_threads);
+  }
+  if (const Setting* precision = root.find("precision")) {
+    options.precision = read_choice(*precision, parse_precision);
+  }
+  if (const Setting* fuse = root.find("fuse")) options.fuse = fuse->boolean();
+  return options;
+}
+
+}  // namespace
+
+Config read_config(const std::filesystem::path& path) {
+  const Setting root = Setting::load(path);
+  // First, because a later version may have keys that this one does not.
+  if (const Setting* version = root.find("version")) check_config_version(*version);
+  root.allow_only({"version", "model", "inputs", "dims", "device", "mode", "streams", "threads",
+                   "precision", "fuse", "output_dir"});
+  Config result;
+  result.options = read_options(root);
+  if (const Setting* inputs = root.find("inputs")) {
+    for (const Setting& input : inputs->entries()) result.inputs[input.key()] = input.path();
+  }
+  if (const Setting* dims = root.find("dims")) {
+    for (const Setting& dim : dims->entries()) result.dims[dim.key()] = dim.integer(0, INT32_MAX);
+  }
+  if (const Setting* folder = root.find("output_dir")) result.output_dir = folder->path();
+  if (const Setting& model = root.at("model"); model.is_text()) {
+    result.model = model.path();
+  } else {
+    result.model = config::build_layers(model);
+  }
+  return result;
+}
+
+}  // namespace braid

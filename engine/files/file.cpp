@@ -1,0 +1,91 @@
+#include <braid/engine/files/file.h>
+#include <braid/ir/require.h>
+
+#include <unistd.h>
+
+#include <bit>
+#include <cerrno>
+#include <cstdio>
+#include <random>
+#include <system_error>
+
+namespace braid::files {
+
+static_assert(std::endian::native == std::endian::little);
+
+Reader::Reader(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::file_status status = std::filesystem::status(path, error);
+  BRAID_REQUIRE(!error, "cannot read it: {}", error.message());
+  BRAID_REQUIRE(is_regular_file(status), "it is {}",
+                is_directory(status) ? "a folder, not a file" : "not a regular file");
+  remaining_ = std::filesystem::file_size(path, error);
+  stream_.open(path, std::ios::binary);
+  BRAID_REQUIRE(stream_ && !error, "cannot read it: {}", std::generic_category().message(errno));
+}
+
+void Reader::skip(std::uint64_t bytes) {
+  consume(bytes);
+  stream_.seekg(static_cast<std::streamoff>(bytes), std::ios::cur);
+}
+
+std::string Reader::text(std::uint64_t bytes) {
+  consume(bytes);
+  std::string text(bytes, '\0');
+  fill(text.data(), bytes);
+  return text;
+}
+
+std::uint64_t Reader::little_endian(std::size_t bytes) {
+  consume(bytes);
+  std::uint64_t number = 0;
+  fill(&number, bytes);
+  return number;
+}
+
+Array Reader::array(const TensorType& type) {
+  consume(type.bytes());
+  Array array(type);
+  fill(array.bytes().data(), type.bytes());
+  if (type.dtype == DType::Bool) {
+    for (std::uint8_t& byte : array.elements<std::uint8_t>()) byte = byte != 0 ? 1 : 0;
+  }
+  return array;
+}
+
+void Reader::consume(std::uint64_t bytes) {
+  BRAID_REQUIRE(bytes <= remaining_, "it is cut short: {} more bytes are needed, and {} are left",
+                bytes, remaining_);
+  remaining_ -= bytes;
+}
+
+void Reader::fill(void* memory, std::size_t bytes) {
+  stream_.read(static_cast<char*>(memory), static_cast<std::streamsize>(bytes));
+  BRAID_REQUIRE(stream_, "reading it failed part of the way through");
+}
+
+void replace_file(const std::filesystem::path& path,
+                  std::initializer_list<std::span<const std::byte>> parts) {
+  const std::filesystem::path draft =
+      path.parent_path() / fmt::format(".braid-{}-{:08x}.tmp", getpid(), std::random_device()());
+  int error = 0;
+  const auto check = [&](bool succeeded) {
+    if (!succeeded && error == 0) error = errno;
+  };
+  std::FILE* file = std::fopen(draft.c_str(), "wbx");
+  check(file != nullptr);
+  if (file != nullptr) {
+    for (const auto part : parts) {
+      check(part.empty() || std::fwrite(part.data(), part.size(), 1, file) == 1);
+    }
+    check(std::fflush(file) == 0 && fsync(fileno(file)) == 0);
+    check(std::fclose(file) == 0);
+    if (error == 0) check(std::rename(draft.c_str(), path.c_str()) == 0);
+    if (error != 0) std::remove(draft.c_str());
+  }
+  if (error != 0) {
+    fail<RunError>("cannot write {}: {}", path.string(), std::generic_category().message(error));
+  }
+}
+
+}  // namespace braid::files

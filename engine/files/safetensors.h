@@ -1,0 +1,13 @@
+#pragma once
+
+#include <braid/engine/files/file.h>
+#include <braid/engine/tensor_file.h>
+
+#include <string_view>
+
+namespace braid::files {
+
+/// The file's only tensor, or else the one called `name`. The others are not read.
+[[nodiscard]] StoredTensor read_safetensors(Reader& file, std::string_view name);
+
+}  // namespace braid::files

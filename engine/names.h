@@ -1,0 +1,21 @@
+#pragma once
+
+// Names as people type them.
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace braid {
+
+[[nodiscard]] std::string lower_case(std::string_view text);
+
+/// "unknown WHAT 'name'; did you mean 'nearest'? (valid: ...)". `valid` must not be empty.
+[[nodiscard]] std::string unknown_name(std::string_view what, std::string_view name,
+                                       std::span<const std::string_view> valid);
+
+/// The index of `name` in `valid`, in any letter case. Throws InputError with `unknown_name`.
+[[nodiscard]] std::size_t choose_name(std::string_view what, std::string_view name,
+                                      std::span<const std::string_view> valid);
+
+}  // namespace braid
