@@ -30,6 +30,7 @@ add_subdirectory(ir)
 add_subdirectory(scheduler)
 add_subdirectory(cpu)
 add_subdirectory(engine)
+add_subdirectory(apps)
 
 if(BRAID_TESTS)
   enable_testing()

@@ -1,0 +1,38 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# The programs see only what users do: the public headers.
+add_library(braid_apps_common STATIC common/console.cpp common/timing.cpp)
+target_include_directories(braid_apps_common PUBLIC .)
+target_link_libraries(braid_apps_common PUBLIC braid::braid fmt::fmt)
+braid_enable_warnings(braid_apps_common)
+
+function(braid_add_program target)
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE braid_apps_common CLI11::CLI11)
+  # Nothing here is timed, and CLI11 and nlohmann-json take far longer to compile when optimised.
+  target_compile_options(${target} PRIVATE -O0)
+  braid_enable_warnings(${target})
+endfunction()
+
+braid_add_program(braid_cli
+  cli/accuracy.cpp
+  cli/bench.cpp
+  cli/check.cpp
+  cli/explain.cpp
+  cli/info.cpp
+  cli/json.cpp
+  cli/main.cpp
+  cli/run.cpp
+  cli/source.cpp
+  cli/test_data.cpp)
+set_target_properties(braid_cli PROPERTIES OUTPUT_NAME braid)
+target_compile_definitions(braid_cli PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
+target_link_libraries(braid_cli PRIVATE nlohmann_json::nlohmann_json)
+
+braid_add_program(mha_demo mha_demo.cpp)
+
+# The example of docs/cpp.md, linked as a user would link it.
+add_executable(two_towers examples/two_towers.cpp)
+target_link_libraries(two_towers PRIVATE braid::braid)
+braid_enable_warnings(two_towers)

@@ -1,0 +1,31 @@
+#pragma once
+
+// When a result counts as right. docs/command-line.md gives the rule and its reasons.
+
+#include <braid/engine/plan.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace braid::apps {
+
+struct Comparison {
+  std::string name;
+  double relative_error = 0;
+  std::optional<double> bound;  ///< The relative error that passes, where one does.
+  std::string fault;            ///< Empty if the output passes.
+};
+
+/// One for each output of `plan`. A `tolerance` replaces the default rule for floats.
+[[nodiscard]] std::vector<Comparison> compare_outputs(const Plan& plan,
+                                                      const std::vector<Array>& actual,
+                                                      const std::vector<Array>& expected,
+                                                      std::optional<double> tolerance);
+
+[[nodiscard]] double largest_error(const std::vector<Comparison>& comparisons);
+
+/// Empty if all pass.
+[[nodiscard]] std::string first_fault(const std::vector<Comparison>& comparisons);
+
+}  // namespace braid::apps

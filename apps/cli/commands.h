@@ -1,0 +1,47 @@
+#pragma once
+
+#include <braid/engine/model.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/console.h"
+
+namespace braid::apps {
+
+/// The command line. What it leaves unset comes from a config, or else takes its default.
+struct Request {
+  std::vector<std::string> sources;
+  std::optional<std::string> device;
+  std::optional<Precision> precision;
+  std::vector<Mode> modes;  ///< This and the next two hold several values only for `bench`.
+  std::vector<int> streams;
+  std::vector<int> threads;
+  bool no_fuse = false;
+  Dims dims;
+  std::vector<std::string> inputs;  ///< NAME=FILE
+  std::string output_dir;
+  std::optional<double> tolerance;
+  std::optional<int> runs;
+  bool all = false;
+  bool json = false;
+
+  [[nodiscard]] Options applied_to(Options options) const {
+    options.device = device.value_or(options.device);
+    options.precision = precision.value_or(options.precision);
+    if (!modes.empty()) options.mode = modes.front();
+    if (!streams.empty()) options.streams = streams.front();
+    if (!threads.empty()) options.threads = threads.front();
+    if (no_fuse) options.fuse = false;
+    return options;
+  }
+};
+
+Exit run_command(const Request& request);
+Exit check_command(const Request& request);
+Exit bench_command(const Request& request);
+Exit explain_command(const Request& request);
+Exit info_command(const Request& request);
+
+}  // namespace braid::apps

@@ -1,0 +1,35 @@
+#include "cli/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cstdio>
+
+namespace braid::apps {
+
+void print_json(const Json& object) {
+  std::puts(object.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
+}
+
+void print_json_error(std::string_view message) { print_json({{"error", message}}); }
+
+Json describe_plan(const Plan& plan) {
+  const Options& options = plan.options();
+  const PlanSummary summary = plan.summary();
+  return {{"device", options.device},
+          {"device_description", summary.device_description},
+          {"mode", to_string(options.mode)},
+          {"streams", options.streams},
+          {"threads", options.threads},
+          {"precision", to_string(options.precision)},
+          {"fuse", options.fuse},
+          {"instructions", summary.placements.size()},
+          {"logical_streams", summary.logical_streams},
+          {"physical_streams", summary.physical_streams},
+          {"units", summary.units},
+          {"events", summary.events},
+          {"waits", summary.waits},
+          {"arena_bytes", summary.arena_bytes},
+          {"weight_bytes", summary.weight_bytes}};
+}
+
+}  // namespace braid::apps

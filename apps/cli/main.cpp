@@ -1,0 +1,182 @@
+#include <braid/ir/error.h>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <span>
+
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "common/timing.h"
+
+namespace braid::apps {
+namespace {
+
+/// Decimal only: CLI11's own conversion reads 010 as octal.
+template <class Number>
+Number parse_number(std::string_view flag, std::string_view text, Number lowest, Number highest) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc{} && end == text.end() && value >= lowest && value <= highest)
+    return value;
+  throw InputError(fmt::format("{} takes a {}number from {} to {}, not '{}'", flag,
+                               std::is_integral_v<Number> ? "whole " : "", lowest, highest, text));
+}
+
+int parse_count(std::string_view flag, std::string_view text, int most) {
+  return text == "auto" ? 0 : parse_number(flag, text, 1, most);
+}
+
+void add_dim(Dims& dims, const std::string& text) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string::npos) throw InputError("--dim takes NAME=N, not '" + text + "'");
+  const std::string name = text.substr(0, equals);
+  if (!dims.emplace(name, parse_number("--dim", text.substr(equals + 1), 0, INT32_MAX)).second) {
+    throw InputError("--dim gives '" + name + "' twice");
+  }
+}
+
+/// Declares a command's flags, which fill in a Request as they are parsed.
+class Command {
+ public:
+  Command(CLI::App& app, Request& request, const std::string& name, const std::string& summary)
+      : command_(*app.add_subcommand(name, summary)), request_(request) {
+    command_.add_flag("--json", request.json, "Print one JSON object");
+  }
+
+  [[nodiscard]] bool chosen() const { return command_.parsed(); }
+
+  void flag(const std::string& name, bool& value, const std::string& help) {
+    command_.add_flag(name, value, help);
+  }
+
+  CLI::Option* option(const std::string& name, const std::string& value, const std::string& help,
+                      const std::function<void(const std::string&)>& take) {
+    const auto take_each = [take](const CLI::results_t& values) {
+      std::ranges::for_each(values, take);
+      return true;
+    };
+    return command_.add_option(name, take_each, help)->type_name(value);
+  }
+
+  void sources(const std::string& name, const std::string& help, bool several) {
+    command_.add_option(name, request_.sources, help)
+        ->required()
+        ->type_name("")
+        ->expected(1, several ? -1 : 1)
+        ->allow_extra_args(several);
+  }
+
+  void inputs() {
+    option("--input", "NAME=FILE",
+           "A .npy, .safetensors or .pb file; random inputs if there is none",
+           [this](const auto& text) { request_.inputs.push_back(text); })
+        ->take_all();
+  }
+
+  void tolerance() {
+    option("--tolerance", "X", "The largest relative L2 error that passes",
+           [this](const auto& text) {
+             request_.tolerance = parse_number("--tolerance", text, 0.0, 1e6);
+           });
+  }
+
+  /// With `sweep`, the mode and the counts may be lists.
+  void settings(bool sweep) {
+    Request& request = request_;
+    option("--device", "D", "auto, cpu, cuda or cuda:N",
+           [&](const auto& text) { request.device = text; });
+    const std::string more = sweep ? ",..." : "";
+    const std::array lists = {
+        option("--mode", "M" + more, "auto, serial, threads or graph",
+               [&](const auto& text) { request.modes.push_back(parse_mode(text)); }),
+        option("--streams", "N" + more, "The most physical streams",
+               [&](const auto& text) {
+                 request.streams.push_back(parse_count("--streams", text, Options::most_streams));
+               }),
+        option("--threads", "N" + more, "The most execution units in the mode threads",
+               [&](const auto& text) {
+                 request.threads.push_back(parse_count("--threads", text, Options::most_threads));
+               })};
+    for (CLI::Option* list : lists) {
+      if (sweep) list->delimiter(',')->take_all();
+    }
+    option("--precision", "P", "float32, tf32, float16 or bfloat16",
+           [&](const auto& text) { request.precision = parse_precision(text); });
+    option("--dim", "NAME=N", "A size that the model leaves open", [&](const auto& text) {
+      add_dim(request.dims, text);
+    })->take_all();
+    flag("--no-fuse", request.no_fuse, "Keep each instruction as a kernel of its own");
+  }
+
+ private:
+  CLI::App& command_;
+  Request& request_;
+};
+
+Exit dispatch(int argc, char** argv) {
+  const std::string source_help = "An ONNX model, text program, YAML config or test-data folder";
+  Request request;
+  CLI::App app("Runs a program or a model on many streams, with the results of a serial run.",
+               "braid");
+  app.set_version_flag("--version", "braid " BRAID_VERSION);
+  app.require_subcommand(0, 1);
+
+  Command run(app, request, "run", "Run a model and write its outputs as .npy files");
+  run.sources("SOURCE", source_help, false);
+  run.inputs();
+  run.option("--output-dir", "DIR", "Where the outputs go (out)",
+             [&](const auto& text) { request.output_dir = text; });
+  run.settings(false);
+
+  Command check(app, request, "check", "Compare results with those in ONNX test-data folders");
+  check.sources("DIR", "A folder with model.onnx and test_data_set_N", true);
+  check.tolerance();
+  check.settings(false);
+
+  Command bench(app, request, "bench", "Time models, and check the results that were timed");
+  bench.sources("SOURCE", source_help, true);
+  bench.inputs();
+  bench.option("--runs", "N", "Timed runs (100 on a GPU, 20 on the CPU)", [&](const auto& text) {
+    request.runs = parse_number("--runs", text, 1, most_runs);
+  });
+  bench.tolerance();
+  bench.settings(true);
+
+  Command explain(app, request, "explain",
+                  "Show where each instruction runs, and what it waits for");
+  explain.sources("SOURCE", source_help, false);
+  explain.inputs();
+  explain.flag("--all", request.all, "List every instruction");
+  explain.settings(false);
+
+  const Command info(app, request, "info", "List the version, the devices and the ONNX operators");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request_for_help) {
+    app.exit(request_for_help);
+    return Exit::Done;
+  } catch (const CLI::ParseError& error) {
+    throw InputError(fmt::format("{}; see --help", error.what()));
+  }
+  if (run.chosen()) return run_command(request);
+  if (check.chosen()) return check_command(request);
+  if (bench.chosen()) return bench_command(request);
+  if (explain.chosen()) return explain_command(request);
+  if (info.chosen()) return info_command(request);
+  throw InputError("give a command: run, check, bench, explain or info; see --help");
+}
+
+}  // namespace
+}  // namespace braid::apps
+
+int main(int argc, char** argv) {
+  using namespace braid::apps;
+  // Looked for here, so that even a command line that does not parse gets its JSON object.
+  const bool json = std::ranges::count(std::span(argv, argc), std::string_view("--json")) > 0;
+  return guard_main([&] { return dispatch(argc, argv); }, json ? print_json_error : nullptr);
+}

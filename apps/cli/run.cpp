@@ -1,0 +1,96 @@
+#include <braid/engine/tensor_file.h>
+#include <braid/ir/error.h>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <cctype>
+#include <set>
+
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "cli/source.h"
+
+namespace braid::apps {
+namespace {
+
+/// Gives each output a plain file name of its own, even where letter case is ignored.
+class FileNames {
+ public:
+  std::string claim(std::string_view output) {
+    constexpr std::size_t longest = 100;
+    std::string stem(output.empty() ? "output" : output.substr(0, longest));
+    for (char& c : stem) {
+      const bool is_inner_mark = (c == '.' || c == '-') && &c != stem.data();
+      if (std::isalnum(static_cast<unsigned char>(c)) == 0 && !is_inner_mark) c = '_';
+    }
+    std::string name = stem;
+    for (int copy = 2; !take(name); ++copy) name = fmt::format("{}-{}", stem, copy);
+    return name + ".npy";
+  }
+
+ private:
+  bool take(std::string name) {
+    for (char& c : name) c = static_cast<char>(std::tolower(c));
+    return taken_.insert(name).second;
+  }
+
+  std::set<std::string> taken_;
+};
+
+std::string first_values(const Array& array) {
+  constexpr std::int64_t most_shown = 4;
+  const Array start({array.dtype(), {std::min(array.size(), most_shown)}});
+  std::copy_n(array.bytes().begin(), start.bytes().size(), start.bytes().begin());
+  std::string values = fmt::format("{:.6g}", fmt::join(start.to_doubles(), " "));
+  if (array.dtype() == DType::UInt64) {
+    values = fmt::format("{}", fmt::join(start.elements<std::uint64_t>(), " "));
+  } else if (!is_floating(array.dtype())) {
+    values = fmt::format("{}", fmt::join(start.to_integers(), " "));
+  }
+  return fmt::format("[{}{}]", values, array.size() > most_shown ? " ..." : "");
+}
+
+void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  create_directories(folder, error);
+  if (!error) return;
+  throw InputError(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
+}
+
+}  // namespace
+
+Exit run_command(const Request& request) {
+  Source source = open_source(request.sources.front(), request);
+  source.fill_inputs();
+  const Plan plan = source.model.plan(source.inputs);
+  const std::vector<Array> outputs = source.model.run(source.inputs);
+
+  const std::filesystem::path folder = source.output_dir.empty() ? "out" : source.output_dir;
+  make_folder(folder);
+  FileNames file_names;
+  Json written = Json::array();
+  Table table = {{"output", "type", "file", "values"}};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Array& value = outputs[i];
+    const std::string& name = plan.program().tensors[plan.program().outputs[i]].name;
+    const std::string file = folder / file_names.claim(name);
+    write_npy(file, value);
+    written.push_back({{"name", name},
+                       {"dtype", to_string(value.dtype())},
+                       {"shape", value.shape()},
+                       {"file", file}});
+    table.push_back({name, to_string(value.type()), file, first_values(value)});
+  }
+
+  if (request.json) {
+    Json report = describe_plan(plan);
+    report["outputs"] = written;
+    print_json(report);
+  } else {
+    print_table(table);
+  }
+  return Exit::Done;
+}
+
+}  // namespace braid::apps

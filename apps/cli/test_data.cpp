@@ -1,0 +1,71 @@
+#include "cli/test_data.h"
+
+#include <braid/engine/tensor_file.h>
+#include <braid/ir/error.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace braid::apps {
+namespace {
+
+namespace fs = std::filesystem;
+
+NamedArrays read_numbered(const fs::path& set, std::string_view kind,
+                          const std::vector<std::string>& names) {
+  std::vector<Array> in_order;
+  NamedArrays named;
+  const auto next_file = [&] { return set / fmt::format("{}_{}.pb", kind, in_order.size()); };
+  while (fs::exists(next_file())) {
+    const StoredTensor tensor = read_tensor(next_file());
+    named[tensor.name] = tensor.value;
+    in_order.push_back(tensor.value);
+  }
+  const auto is_stored = [&](const std::string& name) { return named.contains(name); };
+  if (named.size() == in_order.size() && std::ranges::all_of(names, is_stored)) return named;
+  if (in_order.size() != names.size()) {
+    throw InputError(fmt::format("{} has {} {} files, but the model has {} {}s", set.string(),
+                                 in_order.size(), kind, names.size(), kind));
+  }
+  named.clear();
+  for (std::size_t i = 0; i < names.size(); ++i) named[names[i]] = in_order[i];
+  return named;
+}
+
+}  // namespace
+
+std::vector<fs::path> data_sets_in(const fs::path& folder) {
+  std::vector<fs::path> sets;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().filename().string().starts_with("test_data_set_") && entry.is_directory()) {
+      sets.push_back(entry.path());
+    }
+  }
+  if (sets.empty()) {
+    throw InputError(fmt::format("{}: {}", folder.string(),
+                                 error ? error.message() : "it has no test_data_set_N folder"));
+  }
+  std::ranges::sort(sets, {},
+                    [](const fs::path& set) { return std::pair(set.native().size(), set); });
+  return sets;
+}
+
+NamedArrays read_set_inputs(const fs::path& set, const std::vector<std::string>& names) {
+  return read_numbered(set, "input", names);
+}
+
+std::vector<Array> read_set_outputs(const fs::path& set, const Program& program) {
+  std::vector<std::string> names;
+  for (const TensorId id : program.outputs) names.push_back(program.tensors[id].name);
+  const NamedArrays named = read_numbered(set, "output", names);
+  if (named.size() > names.size()) {
+    throw InputError(fmt::format("{} has more outputs than the model", set.string()));
+  }
+  std::vector<Array> outputs(names.size());
+  std::ranges::transform(names, outputs.begin(), [&](const auto& name) { return named.at(name); });
+  return outputs;
+}
+
+}  // namespace braid::apps

@@ -1,0 +1,24 @@
+#pragma once
+
+// ONNX's test-data layout: model.onnx, and test_data_set_N/ with input_K.pb and output_K.pb.
+
+#include <braid/engine/instance.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace braid::apps {
+
+/// In numeric order. Throws InputError if there is none.
+[[nodiscard]] std::vector<std::filesystem::path> data_sets_in(const std::filesystem::path& folder);
+
+/// Files are matched by the names inside them where those cover `names`, and otherwise by position.
+[[nodiscard]] NamedArrays read_set_inputs(const std::filesystem::path& set,
+                                          const std::vector<std::string>& names);
+
+/// In the order of the program's outputs, matched in the same way.
+[[nodiscard]] std::vector<Array> read_set_outputs(const std::filesystem::path& set,
+                                                  const Program& program);
+
+}  // namespace braid::apps

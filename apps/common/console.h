@@ -1,0 +1,48 @@
+#pragma once
+
+// What both programs do at the terminal.
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid::apps {
+
+enum class Exit : int { Done = 0, Failed = 1, BadInput = 2 };
+
+/// The status of a command that did several things: a failure outweighs bad input.
+[[nodiscard]] inline Exit graver(Exit a, Exit b) {
+  return a == Exit::Failed || b == Exit::Done ? a : b;
+}
+
+/// `text` with control characters spelled out, so that a name cannot drive the terminal.
+[[nodiscard]] std::string printable(std::string_view text);
+
+/// A line on standard error.
+void note(std::string_view message);
+
+/// The first row is the heading. Columns of numbers are aligned to the right.
+using Table = std::vector<std::vector<std::string>>;
+
+void print_table(const Table& table);
+
+/// "0-3,7"; "-" if there are none.
+[[nodiscard]] std::string compact_list(std::vector<std::size_t> numbers);
+
+/// Throws InputError if the device is not there, and says why if "auto" means the CPU.
+void announce_device(const std::string& device);
+
+struct Failure {
+  Exit status;
+  std::string message;
+};
+
+/// What the exception that is being handled means for the user.
+[[nodiscard]] Failure current_failure();
+
+/// Runs `body`. What it throws goes to standard error and to `on_error`, and sets the exit status.
+[[nodiscard]] int guard_main(const std::function<Exit()>& body,
+                             const std::function<void(std::string_view)>& on_error = {});
+
+}  // namespace braid::apps

@@ -1,0 +1,122 @@
+// Builds 12-head attention in program order, shows where Braid runs each head, and times each mode.
+
+#include <braid/engine/instance.h>
+#include <braid/ir/layers.h>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+
+#include <map>
+
+#include "common/console.h"
+#include "common/timing.h"
+
+namespace braid::apps {
+namespace {
+
+constexpr std::int64_t head_count = 12;
+constexpr std::int64_t width = 768;
+constexpr std::int64_t length = 128;
+
+Program build_attention(const TensorType& input) {
+  const nn::MultiHeadAttention attention(width, head_count, nn::Mask::Causal);
+  Builder builder;
+  builder.output("y", attention(builder.input("x", input)));
+  return builder.finish();
+}
+
+void print_heads(const Plan& plan, const std::vector<std::thread::id>& submitters) {
+  const PlanSummary summary = plan.summary();
+  fmt::print("{} instructions, {} logical streams, {} physical streams, {} events, {} units\n\n",
+             summary.placements.size(), summary.logical_streams, summary.physical_streams,
+             summary.events, summary.units);
+
+  std::map<std::thread::id, std::size_t> thread_numbers;
+  Table table = {{"head", "logical streams", "physical streams", "execution units", "threads"}};
+  for (std::int64_t head = 0; head < head_count; ++head) {
+    const std::string scope = fmt::format("head{}/", head);
+    std::vector<std::size_t> logical, physical, units, threads;
+    for (InstructionId id = 0; id < summary.placements.size(); ++id) {
+      if (!(plan.program().instructions[id].name + '/').starts_with(scope)) continue;
+      logical.push_back(summary.placements[id].logical_stream);
+      physical.push_back(summary.placements[id].physical_stream);
+      units.push_back(summary.placements[id].unit);
+      threads.push_back(
+          thread_numbers.emplace(submitters[id], thread_numbers.size()).first->second);
+    }
+    table.push_back({std::to_string(head), compact_list(logical), compact_list(physical),
+                     compact_list(units), compact_list(threads)});
+  }
+  print_table(table);
+}
+
+Exit demonstrate(Options options, int runs) {
+  announce_device(options.device);
+  const TensorType input{DType::Float32, {1, length, width}};
+  const Program program = build_attention(input);
+  const NamedArrays inputs = {{"x", Array::random(input, 0)}};
+  const auto plan_for = [&](Mode mode) {
+    options.mode = mode;
+    return compile(program, options);
+  };
+
+  const Plan serial = plan_for(Mode::Serial);
+  if (runs == 0) runs = default_runs(serial);
+  fmt::print("{} attention heads, unfused, width {}, length {}, {}, on {} ({})\n", head_count,
+             width, length, to_string(options.precision), serial.options().device,
+             serial.summary().device_description);
+
+  const Trial reference = run_reference(serial, inputs, runs);
+  Table table = {
+      {"mode", "streams", "threads", "median us", "p99 us", "speed-up", "against serial"}};
+  Exit status = Exit::Done;
+  double serial_us = 0;
+  for (const Mode mode : {Mode::Serial, Mode::Threads, Mode::Graph}) {
+    const Plan plan = mode == Mode::Serial ? serial : plan_for(mode);
+    const Trial trial = run_trial(plan, inputs, runs);
+    if (mode == Mode::Serial) serial_us = trial.bound.median_us;
+    if (mode == Mode::Threads) print_heads(plan, trial.submitters);
+
+    const PlanSummary summary = plan.summary();
+    const bool is_right = trial.same_bits(reference);
+    const auto figure = [&](double value, int digits) {
+      return is_right ? fmt::format("{:.{}f}", value, digits) : "-";
+    };
+    table.push_back({std::string(to_string(mode)), std::to_string(summary.physical_streams),
+                     std::to_string(summary.units), figure(trial.bound.median_us, 1),
+                     figure(trial.bound.p99_us, 1), figure(serial_us / trial.bound.median_us, 2),
+                     is_right ? "identical" : "DIFFERENT"});
+    if (!is_right) status = Exit::Failed;
+  }
+  fmt::print("\n");
+  print_table(table);
+  return status;
+}
+
+Exit run_demo(int argc, char** argv) {
+  Options options{.fuse = false};
+  std::string precision = "float32";
+  int runs = 0;
+  CLI::App app("Schedules 12-head attention, and runs it in every mode.", "mha_demo");
+  app.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
+  app.add_option("--precision", precision, "float32, tf32, float16 or bfloat16");
+  app.add_option("--streams", options.streams, "The most physical streams")
+      ->check(CLI::Range(1, Options::most_streams));
+  app.add_option("--threads", options.threads, "The most execution units")
+      ->check(CLI::Range(1, Options::most_threads));
+  app.add_option("--runs", runs, "Timed runs in each mode")->check(CLI::Range(1, most_runs));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? Exit::Done : Exit::BadInput;
+  }
+  options.precision = parse_precision(precision);
+  return demonstrate(options, runs);
+}
+
+}  // namespace
+}  // namespace braid::apps
+
+int main(int argc, char** argv) {
+  return braid::apps::guard_main([&] { return braid::apps::run_demo(argc, argv); });
+}
