@@ -1,0 +1,6 @@
+braid_add_tests(engine_tests
+  SOURCES
+    config_test.cpp
+    layers_test.cpp
+    tensor_file_test.cpp
+  LIBRARIES braid::braid)
