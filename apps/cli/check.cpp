@@ -24,7 +24,7 @@ struct Verdict {
 
 void check_data_set(Model& model, const std::filesystem::path& set, const Request& request,
                     Verdict& verdict) {
-  const NamedArrays inputs = read_set_inputs(set, model.input_names());
+  const NamedArrays inputs = read_set_inputs(set, model);
   const Plan plan = model.plan(inputs);
   const std::vector<Array> expected = read_set_outputs(set, plan.program());
   const auto comparisons = compare_outputs(plan, model.run(inputs), expected, request.tolerance);

@@ -67,7 +67,7 @@ Source open_source(const std::filesystem::path& path, const Request& request) {
     source.inputs[name] = read_tensor(file, name).value;
   if (is_folder && given.empty()) {
     source.data_set = data_sets_in(path).front();
-    source.inputs = read_set_inputs(source.data_set, names);
+    source.inputs = read_set_inputs(source.data_set, source.model);
   }
   announce_device(source.options.device);
   return source;

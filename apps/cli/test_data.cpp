@@ -33,6 +33,14 @@ NamedArrays read_numbered(const fs::path& set, std::string_view kind,
   return named;
 }
 
+/// ONNX 1.12's test data holds the bits of bfloat16 tensors as uint16.
+void restore_bfloat16(Array& stored, DType declared) {
+  if (stored.dtype() != DType::UInt16 || declared != DType::BFloat16) return;
+  const Array restored({declared, stored.shape()});
+  std::ranges::copy(stored.bytes(), restored.bytes().begin());
+  stored = restored;
+}
+
 }  // namespace
 
 std::vector<fs::path> data_sets_in(const fs::path& folder) {
@@ -52,8 +60,18 @@ std::vector<fs::path> data_sets_in(const fs::path& folder) {
   return sets;
 }
 
-NamedArrays read_set_inputs(const fs::path& set, const std::vector<std::string>& names) {
-  return read_numbered(set, "input", names);
+NamedArrays read_set_inputs(const fs::path& set, const Model& model) {
+  NamedArrays inputs = read_numbered(set, "input", model.input_names());
+  const auto is_uint16 = [](const auto& input) { return input.second.dtype() == DType::UInt16; };
+  if (std::ranges::none_of(inputs, is_uint16)) return inputs;
+  try {
+    for (const auto& [name, example] : model.random_inputs()) {
+      restore_bfloat16(inputs.at(name), example.dtype());
+    }
+  } catch (const InputError&) {
+    // A model with open sizes gives no examples, and takes its inputs as they are.
+  }
+  return inputs;
 }
 
 std::vector<Array> read_set_outputs(const fs::path& set, const Program& program) {
@@ -63,8 +81,11 @@ std::vector<Array> read_set_outputs(const fs::path& set, const Program& program)
   if (named.size() > names.size()) {
     throw InputError(fmt::format("{} has more outputs than the model", set.string()));
   }
-  std::vector<Array> outputs(names.size());
-  std::ranges::transform(names, outputs.begin(), [&](const auto& name) { return named.at(name); });
+  std::vector<Array> outputs;
+  for (const TensorId id : program.outputs) {
+    const Tensor& output = program.tensors[id];
+    restore_bfloat16(outputs.emplace_back(named.at(output.name)), output.type.dtype);
+  }
   return outputs;
 }
 

@@ -2,10 +2,9 @@
 
 // ONNX's test-data layout: model.onnx, and test_data_set_N/ with input_K.pb and output_K.pb.
 
-#include <braid/engine/instance.h>
+#include <braid/engine/model.h>
 
 #include <filesystem>
-#include <string>
 #include <vector>
 
 namespace braid::apps {
@@ -13,9 +12,9 @@ namespace braid::apps {
 /// In numeric order. Throws InputError if there is none.
 [[nodiscard]] std::vector<std::filesystem::path> data_sets_in(const std::filesystem::path& folder);
 
-/// Files are matched by the names inside them where those cover `names`, and otherwise by position.
-[[nodiscard]] NamedArrays read_set_inputs(const std::filesystem::path& set,
-                                          const std::vector<std::string>& names);
+/// Files are matched by the names inside them where those cover the model's, and otherwise by
+/// position.
+[[nodiscard]] NamedArrays read_set_inputs(const std::filesystem::path& set, const Model& model);
 
 /// In the order of the program's outputs, matched in the same way.
 [[nodiscard]] std::vector<Array> read_set_outputs(const std::filesystem::path& set,

@@ -6,6 +6,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <map>
+#include <sstream>
 
 namespace braid::config {
 namespace {
@@ -17,6 +18,21 @@ std::string with_line_feeds(std::string text) {
     if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
   }
   return text;
+}
+
+/// Slips that yaml-cpp's messages do not name, on `error_line` (from 0) or the line before.
+std::string likely_cause(const std::string& text, int error_line) {
+  std::istringstream lines(text);
+  std::string line;
+  for (int index = 0; index <= error_line && std::getline(lines, line); ++index) {
+    if (index < error_line - 1) continue;
+    const char* slip = nullptr;
+    if (line.starts_with("```")) slip = "a Markdown fence; remove it";
+    if (line.find('\t') != std::string::npos) slip = "a tab; use spaces";
+    if (line.find("\xc2\xa0") != std::string::npos) slip = "a no-break space; use a plain one";
+    if (slip != nullptr) return fmt::format(" (line {} has {})", index + 1, slip);
+  }
+  return {};
 }
 
 }  // namespace
@@ -58,12 +74,14 @@ class Loader {
   }
 
   [[nodiscard]] std::vector<YAML::Node> parse() const {
+    const std::string text = read();
     try {
-      return YAML::LoadAll(read());
+      return YAML::LoadAll(text);
     } catch (const YAML::DeepRecursion& error) {
       at(error.mark).reject("it is nested too deeply");
     } catch (const YAML::Exception& error) {
-      at(error.mark).reject("it is not valid YAML: " + error.msg);
+      at(error.mark)
+          .reject("it is not valid YAML: " + error.msg + likely_cause(text, error.mark.line));
     }
   }
 

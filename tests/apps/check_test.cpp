@@ -105,6 +105,13 @@ TEST_F(Judging, CheckMatchesFilesByTheNamesInsideThem) {
   EXPECT_EQ(braid({"check", "c"}).status, 0);
 }
 
+TEST_F(Judging, CheckReadsBFloat16ThatIsStoredAsUInt16) {
+  folder.write("c/model.onnx", "braid 1\ninput x: bfloat16[]\noutput y = add(x, x)");
+  put("c", "0", "input_0", Array::from_integers({DType::UInt16, {}}, {0x3fc0}));
+  put("c", "0", "output_0", Array::from_integers({DType::UInt16, {}}, {0x4040}));
+  EXPECT_EQ(braid({"check", "c"}).out, "PASS c  error 0.0e+00\n");
+}
+
 TEST_F(Judging, BenchSweepsAndReportsTheError) {
   make_case("c", floats({1000, 1.0005}));
   const Outcome bench = braid({"bench", "--mode", "serial,threads,graph", "--streams", "1,2",

@@ -6,7 +6,7 @@
 
 namespace braid::testing {
 
-/// A float32 or int64 array as ONNX's TensorProto, encoded without the library under test.
+/// A float32, uint16 or int64 array as ONNX's TensorProto, encoded without the library under test.
 inline std::string tensor_proto(const Array& array, const std::string& name = {}) {
   std::string bytes;
   const auto field = [&](char tag, std::uint64_t number) {
@@ -14,7 +14,7 @@ inline std::string tensor_proto(const Array& array, const std::string& name = {}
     bytes += static_cast<char>(number);
   };
   for (const std::int64_t size : array.shape()) field(0x08, size);
-  field(0x10, array.dtype() == DType::Float32 ? 1 : 7);
+  field(0x10, array.dtype() == DType::Float32 ? 1 : array.dtype() == DType::UInt16 ? 4 : 7);
   field(0x42, name.size());
   bytes += name;
   field(0x4a, array.bytes().size());
