@@ -37,7 +37,9 @@ bool is_text_program(std::istream& stream) {
 
 Source open_source(const std::filesystem::path& path) {
   std::ifstream stream(path, std::ios::binary);
-  if (!is_text_program(stream)) return onnx_import::read_model(path);
+  // The name lets the parser say what is wrong with a file whose first line is not as it should be.
+  const bool named_as_text = stream && path.extension() == ".braid" && is_regular_file(path);
+  if (!named_as_text && !is_text_program(stream)) return onnx_import::read_model(path);
   stream.seekg(0);
   return parse_program(std::string(std::istreambuf_iterator<char>(stream), {}), path.string());
 }

@@ -119,6 +119,7 @@ TEST_F(Commands, FlagsOverrideAConfig) {
 
 TEST_F(Commands, BadUsageAndBadInputExit2WithTheCause) {
   folder.write("bad.braid", "braid 1\n\ny = relu(x)");
+  folder.write("bare.braid", "input x: bool[]");
   folder.write("bad.yaml", "model: sum.braid\nthread: 2");
   write_npy(folder / "f.npy", Array({DType::Float32, {2}}));
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
@@ -127,6 +128,7 @@ TEST_F(Commands, BadUsageAndBadInputExit2WithTheCause) {
       {{"run", "sum.braid", "more.braid"}, "more.braid"},
       {{"run", "none.onnx"}, "none.onnx"},
       {{"run", "bad.braid"}, "bad.braid:3"},
+      {{"run", "bare.braid"}, "bare.braid:1: expected the first line 'braid 1'"},
       {{"run", "bad.yaml"}, "bad.yaml:2: unknown key 'thread'; did you mean 'threads'?"},
       {{"run", "sum.braid", "--mode", "serial,graph"}, "unknown mode"},
       {{"run", "sum.braid", "--streams", "0"}, "from 1 to 128"},
