@@ -37,33 +37,25 @@ void gather_patches(const Windows& windows, std::int64_t first, Matrix<T> x, Mat
   }
 }
 
-/// Adds to `y`, for the output pixels from `first` on. `w` has a row for each tap.
+/// Sets `y`, for the output pixels from `first` on. `w` has a row for each tap.
 template <class T>
-BRAID_VECTORISED void add_depthwise(const Windows& windows, std::int64_t first, Matrix<T> x,
-                                    Matrix<T> w, Matrix<T> y) {
+BRAID_VECTORISED void depthwise(const Windows& windows, std::int64_t first, Matrix<T> x,
+                                Matrix<T> w, const T* bias, Matrix<T> y) {
   Windows::Position position = windows.position_of(first);
   for (std::int64_t i = 0; i < y.rows; ++i, windows.advance(position)) {
-    T* totals = y.row(i);
-    windows.for_each_tap(position, [&](std::int64_t tap, std::int64_t pixel) {
-      const T* values = x.row(pixel);
-      const T* weights = w.row(tap);
-#pragma omp simd
-      for (std::int64_t c = 0; c < y.columns; ++c) totals[c] += values[c] * weights[c];
-    });
+    fold_window(
+        windows, position, y.columns, T{0},
+        [&](T total, std::int64_t tap, std::int64_t pixel, std::int64_t c) {
+          return total + x.row(pixel)[c] * w.row(tap)[c];
+        },
+        [&](T total, std::int64_t c) { y.row(i)[c] = total + bias[c]; });
   }
 }
 
-/// Sets each row of `y` to `bias`, plus its row of `residual` if there is one.
 template <class T>
-BRAID_VECTORISED void start_rows(const T* bias, const Matrix<T>* residual, Matrix<T> y) {
+BRAID_VECTORISED void add_rows(Matrix<T> added, Matrix<T> y) {
   for (std::int64_t i = 0; i < y.rows; ++i) {
-    T* row = y.row(i);
-    if (residual == nullptr) {
-      std::copy_n(bias, y.columns, row);
-    } else {
-      const T* added = residual->row(i);
-      for (std::int64_t c = 0; c < y.columns; ++c) row[c] = bias[c] + added[c];
-    }
+    for (std::int64_t c = 0; c < y.columns; ++c) y.row(i)[c] += added.row(i)[c];
   }
 }
 
@@ -104,13 +96,13 @@ class Conv final : public Kernel {
 
     for (std::int64_t first = 0; first < y.rows; first += tile_rows_) {
       const Matrix<T> tile = y.some_rows(first, std::min(tile_rows_, y.rows - first));
-      const Matrix<T> added = residual.some_rows(first, tile.rows);
-      start_rows(bias, residual_ ? &added : nullptr, tile);
       if (is_depthwise_) {
-        add_depthwise(windows_, first, x, w, tile);
+        depthwise(windows_, first, x, w, bias, tile);
       } else {
+        for (std::int64_t i = 0; i < tile.rows; ++i) std::copy_n(bias, tile.columns, tile.row(i));
         add_products(first, x, w, tile, as<T>(scratch + patches_));
       }
+      if (residual_) add_rows(residual.some_rows(first, tile.rows), tile);
       if (activation_ == Activation::Relu) rectify(tile);
     }
     y_.flush(operands.back(), scratch);

@@ -7,7 +7,6 @@
 #include <braid/ir/operator.h>
 
 #include <algorithm>
-#include <array>
 
 namespace braid::cpu {
 namespace {
@@ -16,36 +15,29 @@ template <class T>
 BRAID_VECTORISED void max_pool(const Windows& windows, T lowest, Matrix<T> x, Matrix<T> y) {
   Windows::Position position{};
   for (std::int64_t i = 0; i < y.rows; ++i, windows.advance(position)) {
-    T* best = y.row(i);
-    std::fill_n(best, y.columns, lowest);
-    windows.for_each_tap(position, [&](std::int64_t /*tap*/, std::int64_t pixel) {
-      const T* values = x.row(pixel);
-#pragma omp simd
-      for (std::int64_t c = 0; c < y.columns; ++c)
-        best[c] = scalar::apply_maximum(values[c], best[c]);
-    });
+    fold_window(
+        windows, position, y.columns, lowest,
+        [&](T best, std::int64_t /*tap*/, std::int64_t pixel, std::int64_t c) {
+          return scalar::apply_maximum(x.row(pixel)[c], best);
+        },
+        [&](T best, std::int64_t c) { y.row(i)[c] = best; });
   }
 }
 
+/// A window may be a whole image, so its sum is carried in double precision.
 template <class T>
 BRAID_VECTORISED void avg_pool(const Windows& windows, bool counts_padding, Matrix<T> x,
                                Matrix<T> y) {
-  // A window may be a whole image, so its sum is carried in double precision.
-  std::array<double, 256> totals{};
   Windows::Position position{};
   for (std::int64_t i = 0; i < y.rows; ++i, windows.advance(position)) {
     const auto taps = static_cast<T>(counts_padding ? windows.taps_padded(position)
                                                     : windows.taps_inside(position));
-    for (std::int64_t first = 0; first < y.columns; first += std::ssize(totals)) {
-      const std::int64_t count = std::min(std::ssize(totals), y.columns - first);
-      std::fill_n(totals.begin(), count, 0);
-      windows.for_each_tap(position, [&](std::int64_t /*tap*/, std::int64_t pixel) {
-        const T* values = x.row(pixel) + first;
-        for (std::int64_t c = 0; c < count; ++c) totals[c] += values[c];
-      });
-      T* means = y.row(i) + first;
-      for (std::int64_t c = 0; c < count; ++c) means[c] = static_cast<T>(totals[c]) / taps;
-    }
+    fold_window(
+        windows, position, y.columns, 0.0,
+        [&](double total, std::int64_t /*tap*/, std::int64_t pixel, std::int64_t c) {
+          return total + x.row(pixel)[c];
+        },
+        [&](double total, std::int64_t c) { y.row(i)[c] = static_cast<T>(total) / taps; });
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <braid/ir/operators/windows.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <vector>
@@ -90,5 +91,30 @@ class Windows {
   std::array<std::vector<Span>, 3> spans_;
   std::int64_t taps_ = 1, pixels_per_input_ = 1;
 };
+
+/// For each channel, folds one window: `total = step(total, tap, input pixel, channel)` from
+/// `start` on, and then `finish(total, channel)`. Channels go `width` at a time, with totals in
+/// registers. `finish` may be called twice for a channel.
+template <std::int64_t width = 64, class Total, class Step, class Finish>
+void fold_window(const Windows& windows, const Windows::Position& position, std::int64_t channels,
+                 Total start, Step step, Finish finish) {
+  if constexpr (width > 1) {
+    if (channels < width) {
+      return fold_window<width / 4>(windows, position, channels, start, step, finish);
+    }
+  }
+  for (std::int64_t done = 0; done < channels; done += width) {
+    // The last group overlaps the one before it, so that it too is whole vectors.
+    const std::int64_t first = std::min(done, channels - width);
+    std::array<Total, width> totals;
+    totals.fill(start);
+    windows.for_each_tap(position, [&](std::int64_t tap, std::int64_t pixel) {
+#pragma omp simd
+      for (std::int64_t c = 0; c < width; ++c) totals[c] = step(totals[c], tap, pixel, first + c);
+    });
+#pragma omp simd
+    for (std::int64_t c = 0; c < width; ++c) finish(totals[c], first + c);
+  }
+}
 
 }  // namespace braid::cpu
