@@ -49,10 +49,9 @@ Value Builder::mutable_input(std::string name, TensorType type) {
 }
 
 Value Builder::constant(Array value, std::string name) {
-  return add_tensor({.name = std::move(name),
-                     .type = value.type(),
-                     .role = Role::Constant,
-                     .value = std::move(value)});
+  const TensorType type = value.type();
+  return add_tensor(
+      {.name = std::move(name), .type = type, .role = Role::Constant, .value = std::move(value)});
 }
 
 Value Builder::scalar(double value, DType dtype) {
@@ -60,8 +59,9 @@ Value Builder::scalar(double value, DType dtype) {
 }
 
 Value Builder::state(std::string name, Array initial) {
+  const TensorType type = initial.type();
   return add_tensor({.name = std::move(name),
-                     .type = initial.type(),
+                     .type = type,
                      .role = Role::State,
                      .is_mutable = true,
                      .value = std::move(initial)});

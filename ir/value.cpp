@@ -61,11 +61,11 @@ Value Value::select(std::int64_t axis, std::int64_t index) const {
 
 Value Value::reshape(Shape shape) const {
   if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    const Shape asked = shape;
+    const std::string asked = to_string(shape);
     *open = 1;
     const std::int64_t known = element_count(shape);
     BRAID_REQUIRE(known > 0 && view_.size() % known == 0, "{} cannot be reshaped to {}",
-                  to_string(view_.shape), to_string(asked));
+                  to_string(view_.shape), asked);
     *open = view_.size() / known;
   }
   if (std::optional<View> view = braid::reshape(view_, shape)) return {*builder_, std::move(*view)};
