@@ -51,18 +51,15 @@ bool parse_whole_word(std::string_view word, T& value, Base... base) {
 
 template <class T>
 bool parse_element(std::string_view word, T& element) {
+  if (!std::is_integral_v<T> && word.starts_with("0x")) {
+    std::uint64_t bits = 0;
+    const bool parsed = parse_whole_word(word.substr(2), bits, 16);
+    std::memcpy(static_cast<void*>(&element), &bits, sizeof(T));
+    return parsed && word.size() == 2 + 2 * sizeof(T);
+  }
   if constexpr (std::is_same_v<T, bool>) {
     element = word == "true" || word == "1";
     return element || word == "false" || word == "0";
-  } else if constexpr (std::is_integral_v<T>) {
-    return parse_whole_word(word, element);
-  } else if (word.starts_with("0x")) {
-    std::uint64_t bits = 0;
-    if (word.size() != 2 + 2 * sizeof(T) || !parse_whole_word(word.substr(2), bits, 16)) {
-      return false;
-    }
-    std::memcpy(static_cast<void*>(&element), &bits, sizeof(T));
-    return true;
   } else if constexpr (is_half<T>) {
     float wide = 0;
     if (!parse_whole_word(word, wide)) return false;
@@ -85,13 +82,12 @@ T read_element(Scanner& scanner, DType dtype) {
 /// The shortest decimal that gives the same bits. A NaN is written as its bits.
 template <class T>
 std::string print_element(const T& element) {
-  if constexpr (std::is_integral_v<T>) {
-    return fmt::to_string(element);
-  } else if (std::isnan(convert<double>(element))) {
+  if (std::isnan(convert<double>(element))) {
     std::uint64_t bits = 0;
     std::memcpy(&bits, &element, sizeof(T));
     return fmt::format("0x{:0{}x}", bits, 2 * sizeof(T));
-  } else if constexpr (is_half<T>) {
+  }
+  if constexpr (is_half<T>) {
     return fmt::to_string(element.widen());
   } else {
     return fmt::to_string(element);

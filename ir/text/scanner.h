@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 namespace braid::text {
 
@@ -21,7 +22,9 @@ struct Handle {
   std::string name;
   std::string number;
 
-  auto operator<=>(const Handle&) const = default;
+  bool operator<(const Handle& other) const {
+    return std::tie(name, number) < std::tie(other.name, other.number);
+  }
 };
 
 [[nodiscard]] std::string to_string(const Handle& handle);
