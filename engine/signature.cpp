@@ -51,6 +51,12 @@ void bind(const Port& port, const TensorType& type, BoundSizes& bound) {
     fail("input '{}' must be {}{}, but it is {}", port.name, describe_type(port), condition,
          to_string(type));
   };
+  if (port.dtype == DType::BFloat16 && type.dtype == DType::UInt16) {
+    fail<UnsupportedError>(
+        "input '{}' must be {}, but it is {}; bfloat16 kept as its bits is not supported, so store "
+        "it with its own type, in a .safetensors or .pb file",
+        port.name, describe_type(port), to_string(type));
+  }
   if (port.dtype && *port.dtype != type.dtype) refuse("");
   if (port.shape && port.shape->size() != type.shape.size()) refuse("");
   for (std::size_t axis = 0; axis < sizes_of(port).size(); ++axis) {

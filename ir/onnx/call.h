@@ -19,6 +19,9 @@ class Call {
   [[nodiscard]] Builder& builder() const { return frame_.builder(); }
   [[nodiscard]] std::int64_t opset() const { return node_.opset; }
 
+  /// Settles the meaning where releases of ONNX disagree.
+  [[nodiscard]] bool is_from_pytorch() const { return node_.is_from_pytorch; }
+
   [[nodiscard]] const Items& items() const { return items_; }
   [[nodiscard]] bool has_input(std::size_t index) const;
   [[nodiscard]] const Value& input(std::size_t index) const;

@@ -31,7 +31,8 @@ struct Node {
   std::string domain;  ///< Empty for ONNX's own.
   std::string op_type;
   std::int64_t opset = 0;  ///< Of its domain.
-  Strings inputs;          ///< An empty name is an omitted input or output.
+  bool is_from_pytorch = false;
+  Strings inputs;  ///< An empty name is an omitted input or output.
   Strings outputs;
   std::map<std::string, NodeAttribute, std::less<>> attributes;
   Subgraph function;  ///< The model-local function that it calls, with the attributes filled in.

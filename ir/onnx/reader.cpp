@@ -49,7 +49,8 @@ struct Surroundings {
 /// Turns the messages into a Graph, and empties their tensors on the way.
 class Reader {
  public:
-  Reader(const ModelProto& model, std::filesystem::path file) : file_(std::move(file)) {
+  Reader(const ModelProto& model, std::filesystem::path file)
+      : file_(std::move(file)), is_from_pytorch_(model.producer_name() == "pytorch") {
     for (const FunctionProto& function : model.functions()) {
       const FunctionKey key{domain_of(function.domain()), function.name(), function.overload()};
       BRAID_REQUIRE(functions_.emplace(key, &function).second, "two functions are named '{}'",
@@ -145,6 +146,7 @@ class Reader {
     Node node{.name = proto.name(),
               .domain = domain_of(proto.domain()),
               .op_type = proto.op_type(),
+              .is_from_pytorch = is_from_pytorch_,
               .inputs = {proto.input().begin(), proto.input().end()},
               .outputs = {proto.output().begin(), proto.output().end()}};
     for (const std::string& output : node.outputs) {
@@ -210,6 +212,7 @@ class Reader {
   }
 
   std::filesystem::path file_;
+  bool is_from_pytorch_;
   std::map<FunctionKey, const FunctionProto*> functions_;
   Refusals refusals_;
   std::size_t node_count_ = 0;

@@ -5,3 +5,5 @@ braid_add_tests(ir_tests
     region_test.cpp
     text_test.cpp
   LIBRARIES braid_ir)
+
+add_subdirectory(onnx)

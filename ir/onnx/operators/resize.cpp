@@ -229,8 +229,23 @@ Value fill_outside(const Call& call, const Value& x, const ResizedAxis& axis) {
                scalar_like(x, call.number("extrapolation_value", 0)));
 }
 
+/// Where a scale gives a fractional size, ONNX before 1.24 aligns the last corner with the
+/// fraction. Later releases and PyTorch align it with the last element, as `positions_of` does.
+void refuse_ambiguous_corners(const Call& call, const std::vector<ResizedAxis>& axes) {
+  if (transformation_of(call) != "align_corners" || call.is_from_pytorch()) return;
+  for (const ResizedAxis& axis : axes) {
+    const auto exact = static_cast<float>(axis.scale * static_cast<double>(axis.input));
+    if (axis.output <= 1 || exact == static_cast<float>(axis.output)) continue;
+    fail<UnsupportedError>(
+        "releases of ONNX disagree on 'align_corners' with a fractional size ({} on axis {}); give "
+        "the node sizes instead of scales",
+        exact, axis.axis);
+  }
+}
+
 Items lower_resize(const Call& call) {
   const std::vector<ResizedAxis> axes = read_axes(call);
+  refuse_ambiguous_corners(call, axes);
   Value x = call.input(0);
   if (call.text("mode", "nearest") == "nearest") {
     if (call.flag("antialias")) fail<UnsupportedError>("'antialias' has no meaning for 'nearest'");

@@ -1,0 +1,258 @@
+// Open sizes, the cache of plans, inputs that decide shapes, and control flow.
+
+#include <braid/engine/model.h>
+#include <braid/ir/functions.h>
+#include <braid/ir/text.h>
+
+#include <algorithm>
+
+#include "ir/onnx/onnx_writer.h"
+#include "support/errors.h"
+#include "support/gpu.h"
+
+namespace braid::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+const Options on_cpu{.device = "cpu"};
+
+Array zeros(Shape shape) { return Array({DType::Float32, std::move(shape)}); }
+
+bool is_same_plan(const Plan& a, const Plan& b) { return &a.program() == &b.program(); }
+
+class OpenSizes : public OnnxFile {
+ protected:
+  OpenSizes() {
+    add_input(graph, "a", {"batch", 2});
+    add_input(graph, "b", {"batch", -1});
+    set_integer(add_node(graph, "Concat", {"a", "b"}, {"y"}), "axis", 1);
+    add_outputs(graph, {"y"});
+  }
+};
+
+TEST_F(OpenSizes, AreBoundByInputsOrByName) {
+  Model model(save(), on_cpu);
+  EXPECT_THAT(model.run({{"a", floats({1, 2}, {1, 2})}, {"b", floats({1, 1}, {3})}}),
+              ElementsAre(floats({1, 3}, {1, 2, 3})));
+  EXPECT_THAT(model.run({{"a", zeros({3, 2})}, {"b", zeros({3, 0})}}), ElementsAre(zeros({3, 2})));
+  EXPECT_THAT([&] { return model.random_inputs(); }, fails_with("input 'a'", "--dim batch=N"));
+  EXPECT_THAT([&] { return model.plan({{"a", zeros({3, 2})}}); }, fails_with("--dim b:1=N"));
+
+  Model fixed(save(), on_cpu, {{"batch", 4}, {"b:1", 5}});
+  EXPECT_EQ(fixed.run(fixed.random_inputs())[0].shape(), (Shape{4, 7}));
+  EXPECT_TRUE(is_same_plan(fixed.plan(), fixed.plan(fixed.random_inputs(1))));
+  EXPECT_EQ(fixed.random_inputs(1), fixed.random_inputs(1));
+  EXPECT_NE(fixed.random_inputs(1), fixed.random_inputs(2));
+  EXPECT_THAT([&] { Model(save(), on_cpu, {{"bacth", 4}}); }, fails_with("'bacth'", "'batch'"));
+}
+
+TEST_F(OpenSizes, AWrongInputSaysWhatWasExpectedAndWhatCame) {
+  Model model(save(), on_cpu);
+  const auto running = [&](const NamedArrays& inputs) {
+    return [&model, inputs] { model.run(inputs); };
+  };
+  const Array good = zeros({1, 2});
+  EXPECT_THAT(running({{"a", zeros({1, 3})}, {"b", good}}),
+              fails_with("input 'a' must be float32[batch, 2], but it is float32[1, 3]"));
+  EXPECT_THAT(running({{"a", zeros({2})}, {"b", good}}), fails_with("input 'a'", "float32[2]"));
+  EXPECT_THAT(running({{"a", integers({1, 2}, {0, 0})}, {"b", good}}),
+              fails_with("input 'a'", "int64[1, 2]"));
+  EXPECT_THAT(running({{"a", good}, {"b", zeros({4, 2})}}),
+              fails_with("input 'b'", "batch = 1 (from input 'a')", "[4, 2]"));
+  EXPECT_THAT(running({{"a", good}}), fails_with("input 'b' is missing"));
+  EXPECT_THAT(running({{"a", good}, {"B", good}}), fails_with("no input 'B'", "'a', 'b'"));
+}
+
+TEST_F(OpenSizes, TheLeastRecentlyUsedPlanIsDropped) {
+  Model model(save(), on_cpu);
+  const auto plan = [&](std::int64_t batch) { return model.plan({{"b", zeros({batch, 1})}}); };
+  const Plan first = plan(1);
+  const Plan second = plan(2);
+  for (std::size_t batch = 3; batch <= Model::most_plans + 1; ++batch) {
+    EXPECT_TRUE(is_same_plan(plan(1), first));
+    plan(static_cast<std::int64_t>(batch));
+  }
+  EXPECT_TRUE(is_same_plan(plan(1), first));
+  EXPECT_FALSE(is_same_plan(plan(2), second));
+}
+
+TEST_F(OnnxFile, ShapeArithmeticLeavesNoInstruction) {
+  add_input(graph, "x", {"rows", 2, 3});
+  add_weight(graph, "one", integers({1}, {1}));
+  add_weight(graph, "end", integers({1}, {INT64_MAX}));
+  add_weight(graph, "rest", integers({1}, {-1}));
+  add_node(graph, "Shape", {"x"}, {"shape"});
+  add_node(graph, "Slice", {"shape", "one", "end"}, {"tail"});
+  add_node(graph, "ReduceProd", {"tail"}, {"width"});
+  set_integer(add_node(graph, "Concat", {"rest", "width"}, {"flat"}), "axis", 0);
+  add_node(graph, "Reshape", {"x", "flat"}, {"matrix"});
+  add_node(graph, "Relu", {"matrix"}, {"y"});
+  add_outputs(graph, {"y"});
+  const Plan plan = Model(save(), on_cpu, {{"rows", 5}}).plan();
+  EXPECT_EQ(plan.program().instructions.size(), 1);
+  EXPECT_EQ(plan.program().tensors[plan.program().outputs[0]].type.shape, (Shape{5, 6}));
+}
+
+TEST_F(OnnxFile, AWeightListedAsAnInputIsADefault) {
+  add_input(graph, "w", {});
+  add_input(graph, "x", {});
+  add_weight(graph, "w", floats({}, {3}));
+  add_node(graph, "Mul", {"x", "w"}, {"y"});
+  add_outputs(graph, {"y"});
+  Model model(save(), on_cpu);
+  const Array x = floats({}, {2});
+  EXPECT_THAT(model.input_names(), ElementsAre("x"));
+  EXPECT_THAT(model.run({{"x", x}}), ElementsAre(floats({}, {6})));
+  EXPECT_THAT(model.run({{"x", x}, {"w", floats({}, {5})}}), ElementsAre(floats({}, {10})));
+  EXPECT_THAT(model.run({{"x", x}}), ElementsAre(floats({}, {6})));
+}
+
+class OnEachDevice : public OnnxFile, public ::testing::WithParamInterface<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda") BRAID_NEEDS_GPU();
+  }
+
+  Model open() { return Model(save(), {.device = GetParam()}); }
+};
+
+INSTANTIATE_TEST_SUITE_P(Onnx, OnEachDevice, ::testing::Values("cpu", "cuda"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(OnEachDevice, APlanForOneValueNeverRunsWithAnother) {
+  add_input(graph, "x", {6});
+  add_input(graph, "shape", {2}, TensorProto::INT64);
+  add_node(graph, "Reshape", {"x", "shape"}, {"y"});
+  add_outputs(graph, {"y"});
+  Model model = open();
+  EXPECT_THAT([&] { return model.plan(); }, fails_with("(Reshape)", "value of input 'shape'"));
+
+  const NamedArrays inputs = {{"x", zeros({6})}, {"shape", integers({2}, {2, 3})}};
+  Instance instance(model.plan(inputs));
+  EXPECT_THAT(instance.run(inputs), ElementsAre(zeros({2, 3})));
+  // In place, so that the model cannot have kept the caller's own array as its key.
+  std::ranges::reverse(inputs.at("shape").elements<std::int64_t>());
+  EXPECT_THAT(model.run(inputs), ElementsAre(zeros({3, 2})));
+  EXPECT_THAT([&] { instance.run(inputs); }, fails_with<RunError>("input 'shape'", "compiled for"));
+}
+
+TEST_P(OnEachDevice, AGatherIndexOutOfRangeFailsTheRun) {
+  add_input(graph, "ids", {1}, TensorProto::INT64);
+  add_weight(graph, "table", floats({3}, {5, 6, 7}));
+  add_node(graph, "Gather", {"table", "ids"}, {"y"}).set_name("embedding");
+  add_outputs(graph, {"y"});
+  Model model = open();
+  for (const std::int64_t id : Integers{3, -4, INT64_MAX}) {
+    EXPECT_THAT(
+        [&] {
+          model.run({{"ids", integers({1}, {id})}});
+        },
+        fails_with<RunError>("embedding", "out of range"));
+  }
+  EXPECT_THAT(model.run({{"ids", integers({1}, {-3})}}), ElementsAre(floats({1}, {5})));
+}
+
+TEST_P(OnEachDevice, HalfTypesDoNotOverflowInsideAnOperator) {
+  add_input(graph, "x", {2}, TensorProto::FLOAT16);
+  add_node(graph, "ReduceL2", {"x"}, {"norm"});
+  add_node(graph, "Mean", {"x", "x", "x"}, {"mean"});
+  add_node(graph, "ReduceLogSumExp", {"x"}, {"largest"});
+  add_outputs(graph, {"norm", "mean", "largest"});
+  const auto halves = [](const std::vector<double>& values) {
+    return Array::from_doubles({DType::Float16, {std::ssize(values)}}, values);
+  };
+  const Array x = halves({24576, 32768});
+  EXPECT_THAT(open().run({{"x", x}}), ElementsAre(halves({40960}), x, halves({32768})));
+}
+
+TEST_F(OnnxFile, AShapeCannotDependOnBulkData) {
+  add_input(graph, "image", {100, 100});
+  add_node(graph, "NonZero", {"image"}, {"y"});
+  add_outputs(graph, {"y"});
+  Model model(save(), on_cpu);
+  EXPECT_THAT([&] { model.run(model.random_inputs()); },
+              fails_with<UnsupportedError>("(NonZero)", "data in input 'image'"));
+}
+
+TEST_F(OnnxFile, OnlyTheExporterSettlesCornersAtAFractionalSize) {
+  add_weight(graph, "x", floats({5}, {0, 1, 2, 3, 4}));
+  add_weight(graph, "scales", floats({1}, {0.5}));
+  NodeProto& resize = add_node(graph, "Resize", {"x", "", "scales"}, {"y"});
+  set_text(resize, "mode", "linear");
+  set_text(resize, "coordinate_transformation_mode", "align_corners");
+  add_outputs(graph, {"y"});
+  const auto running = [&] { return Model(save(), on_cpu).run({}); };
+  EXPECT_THAT(running, fails_with<UnsupportedError>("align_corners", "2.5"));
+  proto.set_producer_name("pytorch");
+  EXPECT_THAT(running(), ElementsAre(floats({2}, {0, 4})));
+}
+
+TEST_F(OnnxFile, ABranchFollowsAShapeAndReadsOuterValues) {
+  add_input(graph, "x", {"n"});
+  add_weight(graph, "one", integers({}, {1}));
+  NodeProto& choice = add_node(graph, "If", {"is_single"}, {"y"});
+  GraphProto& single = add_subgraph(choice, "then_branch");
+  add_node(single, "Squeeze", {"x"}, {"result"});
+  add_outputs(single, {"result"});
+  add_outputs(add_subgraph(choice, "else_branch"), {"negated"});
+  add_node(graph, "Size", {"x"}, {"n"});
+  add_node(graph, "Equal", {"n", "one"}, {"is_single"});
+  add_node(graph, "Neg", {"x"}, {"negated"});
+  add_outputs(graph, {"y"});
+  Model model(save(), on_cpu);
+  EXPECT_THAT(model.run({{"x", floats({1}, {4})}}), ElementsAre(floats({}, {4})));
+  EXPECT_THAT(model.run({{"x", floats({2}, {4, 5})}}), ElementsAre(floats({2}, {-4, -5})));
+}
+
+TEST_F(OnnxFile, ALoopCarriesTensorsAndSequences) {
+  add_input(graph, "x", {"n"});
+  add_weight(graph, "zero", floats({}, {0}));
+  add_node(graph, "Size", {"x"}, {"n"});
+  add_node(graph, "SequenceEmpty", {}, {"none"});
+  GraphProto& body = add_subgraph(
+      add_node(graph, "Loop", {"n", "", "zero", "none"}, {"total", "list", "sums"}), "body");
+  for (const char* name : {"i", "go", "sum", "items"}) body.add_input()->set_name(name);
+  add_node(body, "Gather", {"x", "i"}, {"item"});
+  add_node(body, "Add", {"sum", "item"}, {"next"});
+  add_node(body, "SequenceInsert", {"items", "item"}, {"more"});
+  add_outputs(body, {"go", "next", "more"});
+  declare(*body.add_output(), "next", TensorProto::FLOAT, {});
+  add_node(graph, "SequenceLength", {"list"}, {"length"});
+  add_outputs(graph, {"total", "sums", "length"});
+  Model model(save(), on_cpu);
+  EXPECT_THAT(model.run({{"x", floats({3}, {1, 2, 4})}}),
+              ElementsAre(floats({}, {7}), floats({3}, {1, 3, 7}), integers({}, {3})));
+  EXPECT_THAT(model.run({{"x", zeros({0})}}),
+              ElementsAre(zeros({}), zeros({0}), integers({}, {0})));
+}
+
+TEST_F(OnnxFile, TheDirectionsOfARecurrentLayerAreParallel) {
+  add_input(graph, "x", {6, 1, 64});
+  add_weight(graph, "w", Array::random({DType::Float32, {2, 256, 64}}, 1));
+  add_weight(graph, "r", Array::random({DType::Float32, {2, 256, 64}}, 2));
+  set_text(add_node(graph, "LSTM", {"x", "w", "r"}, {"y"}), "direction", "bidirectional");
+  add_outputs(graph, {"y"});
+  const PlanSummary summary = Model(save(), on_cpu).plan().summary();
+  EXPECT_LT(summary.critical_path_us, 0.6 * summary.total_work_us);
+}
+
+TEST_F(OnnxFile, ATextProgramIsKnownByItsContentAndKeepsItsState) {
+  Builder builder;
+  const Value total = builder.state("total", zeros({}));
+  builder.assign(total, total + builder.input("x", {DType::Float32, {}}));
+  builder.output("y", total);
+  write_file(folder / "model.onnx", "\xEF\xBB\xBF\r\n  # a comment\n" + to_text(builder.finish()));
+  Model model(folder / "model.onnx", on_cpu);
+  model.run({{"x", floats({}, {2})}});
+  EXPECT_THAT(model.run({{"x", floats({}, {3})}}), ElementsAre(floats({}, {5})));
+}
+
+TEST(OnnxOperators, AreListedOnceEachInOrder) {
+  const std::vector<std::string> names = onnx_operators();
+  EXPECT_THAT(names, ::testing::IsSupersetOf({"Attention", "Conv", "LSTM"}));
+  EXPECT_EQ(std::ranges::adjacent_find(names, std::greater_equal{}), names.end());
+}
+
+}  // namespace
+}  // namespace braid::testing
