@@ -15,7 +15,9 @@ Axes choose_order(const Instruction& instruction, std::int64_t rank) {
   const ResultOrder order = find_operator(instruction.opcode).result_order;
   if (order == ResultOrder::ChannelsLast) return channels_last_order(rank);
   if (order == ResultOrder::RowMajor) return all_axes(rank);
-  const auto distinct_elements = [](const View& view) { return footprint(view).size(); };
+  const auto distinct_elements = [&](const View& view) {
+    return view.rank() == rank ? footprint(view).size() : -1;
+  };
   return storage_order(*std::ranges::max_element(instruction.inputs, {}, distinct_elements));
 }
 

@@ -248,6 +248,12 @@ TEST_F(Building, EachHeadHasItsScopeAndAllShareOneMask) {
   EXPECT_EQ(std::ranges::count(program.tensors, "mask", &Tensor::name), 1);
 }
 
+TEST_F(Building, AResultIsLaidOutLikeAnInputOfItsOwnRank) {
+  const Value indices = of_type(DType::Int64, {9});
+  const Value result = builder.call("scatter", {floats({2, 3}), floats({9}), indices, indices})[0];
+  EXPECT_EQ(result.shape(), (Shape{2, 3}));
+}
+
 TEST_F(Building, LayersRefuseWhatDoesNotFit) {
   EXPECT_THAT([] { return nn::MultiHeadAttention(10, 3); }, fails_with("10", "3 equal heads"));
   EXPECT_THAT([&] { return nn::Linear(3, 2)(floats({4})); }, fails_with("[2, 3]", "[4]"));
