@@ -30,6 +30,19 @@ Port fixed_port(const std::string& name, const TensorType& type) {
   return port;
 }
 
+/// The names whose shapes or elements matter. CastLike takes only a type from its second input.
+void collect_reads(const onnx_import::Graph& graph, std::set<std::string>& names) {
+  for (const Port& output : graph.outputs) names.insert(output.name);
+  for (const onnx_import::Node& node : graph.nodes) {
+    const bool skips_last = node.op_type == "CastLike" && node.inputs.size() == 2;
+    names.insert(node.inputs.begin(), node.inputs.end() - (skips_last ? 1 : 0));
+    for (const auto& [name, value] : node.attributes) {
+      if (const auto* body = std::get_if<onnx_import::Subgraph>(&value))
+        collect_reads(**body, names);
+    }
+  }
+}
+
 std::string quoted_list(const std::vector<std::string>& names) {
   return names.empty() ? "none" : fmt::format("'{}'", fmt::join(names, "', '"));
 }
@@ -46,17 +59,11 @@ std::string describe_type(const Port& port) {
 }
 
 /// Checks `type` against the port, and binds the open sizes that it is the first to give.
-void bind(const Port& port, const TensorType& type, BoundSizes& bound) {
+void bind_sizes(const Port& port, const TensorType& type, BoundSizes& bound) {
   const auto refuse = [&](std::string_view condition) {
     fail("input '{}' must be {}{}, but it is {}", port.name, describe_type(port), condition,
          to_string(type));
   };
-  if (port.dtype == DType::BFloat16 && type.dtype == DType::UInt16) {
-    fail<UnsupportedError>(
-        "input '{}' must be {}, but it is {}; bfloat16 kept as its bits is not supported, so store "
-        "it with its own type, in a .safetensors or .pb file",
-        port.name, describe_type(port), to_string(type));
-  }
   if (port.dtype && *port.dtype != type.dtype) refuse("");
   if (port.shape && port.shape->size() != type.shape.size()) refuse("");
   for (std::size_t axis = 0; axis < sizes_of(port).size(); ++axis) {
@@ -95,12 +102,14 @@ TensorType settle(const Port& port, const BoundSizes& bound) {
 }  // namespace
 
 Signature::Signature(const onnx_import::Graph& graph, Dims dims) : dims_(std::move(dims)) {
+  std::set<std::string> read;
+  collect_reads(graph, read);
   for (Port port : graph.inputs) {
     for (std::size_t axis = 0; axis < sizes_of(port).size(); ++axis) {
       DeclaredSize& size = (*port.shape)[axis];
       if (!size.fixed && size.name.empty()) size.name = fmt::format("{}:{}", port.name, axis);
     }
-    inputs_.push_back({port, graph.initializers.contains(port.name)});
+    inputs_.push_back({port, graph.initializers.contains(port.name), read.contains(port.name)});
   }
   check_dims();
 }
@@ -122,7 +131,7 @@ std::vector<std::string> Signature::required() const {
 
 void Signature::require_all(const NamedArrays& given) const {
   check_names(given);
-  for (const auto& [port, has_default] : inputs_) {
+  for (const auto& [port, has_default, is_read] : inputs_) {
     BRAID_REQUIRE(has_default || given.contains(port.name), "input '{}' is missing; it must be {}",
                   port.name, describe_type(port));
   }
@@ -136,10 +145,12 @@ onnx_import::InputTypes Signature::resolve(const NamedArrays& given) const {
   for (const Input& input : inputs_) {
     const auto value = given.find(input.port.name);
     if (value == given.end()) continue;
-    bind(input.port, value->second.type(), bound);
+    Port port = input.port;
+    if (!input.is_read) port.shape.reset();
+    bind_sizes(port, value->second.type(), bound);
     types[input.port.name] = value->second.type();
   }
-  for (const auto& [port, has_default] : inputs_) {
+  for (const auto& [port, has_default, is_read] : inputs_) {
     if (!has_default && !given.contains(port.name)) types[port.name] = settle(port, bound);
   }
   return types;

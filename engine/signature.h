@@ -31,6 +31,7 @@ class Signature {
   struct Input {
     onnx_import::Port port;
     bool has_default = false;
+    bool is_read = true;  ///< Otherwise no shape can change a result, and any is taken.
   };
 
   void check_names(const NamedArrays& given) const;

@@ -74,9 +74,10 @@ def pool(d: Dice) -> Case:
     rank = d.randint(1, 3)
     attributes = window(d, rank) | {"ceil_mode": d.flag()}
     x = d.floats(*d.sizes(2, 1, 3), *d.sizes(rank, 5, 8))
+    counting = {"count_include_pad": d.flag() * (attributes.get("auto_pad") != "VALID")}
     return d.choice(
         [
-            Case("AveragePool", 19, [x], attributes | {"count_include_pad": d.flag()}),
+            Case("AveragePool", 19, [x], attributes | counting),
             Case("MaxPool", 12, [x], attributes | {"storage_order": d.flag()}, d.randint(1, 2)),
             Case("LpPool", 18, [x], attributes | {"p": d.randint(1, 3)}),
             Case("GlobalLpPool", 11, [x], {"p": d.randint(1, 4)}),

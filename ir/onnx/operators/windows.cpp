@@ -149,9 +149,26 @@ Value pool(const Call& call, std::string_view opcode, Attributes more = {}) {
   return call.builder().call(opcode, {call.input(0)}, window.with(std::move(more)))[0];
 }
 
+/// On a node with no `pads`, ONNX's reference counts what `ceil_mode` adds as padding. Its runtimes
+/// and PyTorch never do.
+void refuse_ambiguous_divisor(const Call& call, const Value& result) {
+  if (call.has("pads") || !rounds_up(call) || call.is_from_pytorch()) return;
+  const Window window = sliding_window(call);
+  for (std::size_t i = 0; i < window.rank(); ++i) {
+    const std::int64_t end = (result.shape()[i + 2] - 1) * window.strides[i] + window.reach(i);
+    if (end <= call.input(0).shape()[i + 2]) continue;
+    fail<UnsupportedError>(
+        "ONNX and its runtimes disagree on whether 'count_include_pad' counts what 'ceil_mode' "
+        "adds; "
+        "give the node 'pads', even of zeros, to leave that out");
+  }
+}
+
 Items lower_average_pool(const Call& call) {
-  return {
-      pool(call, "avg_pool", {{"count_padding", std::int64_t{call.flag("count_include_pad")}}})};
+  const bool counts_padding = call.flag("count_include_pad");
+  const Value result = pool(call, "avg_pool", {{"count_padding", std::int64_t{counts_padding}}});
+  if (counts_padding) refuse_ambiguous_divisor(call, result);
+  return {result};
 }
 
 Items lower_max_pool(const Call& call) {
