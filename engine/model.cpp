@@ -133,6 +133,7 @@ Plan Model::plan(const NamedArrays& inputs) {
 }
 
 Program Model::program(const NamedArrays& inputs) const {
+  const std::scoped_lock lock(parts_->mutex);
   return parts_->specialise(parts_->signature.resolve(inputs), inputs).program;
 }
 

@@ -8,6 +8,7 @@ target_sources(braid_ir PRIVATE
   graph.cpp
   import.cpp
   known_values.cpp
+  model_file.cpp
   operators/activations.cpp
   operators/attention.cpp
   operators/common.cpp
@@ -27,5 +28,6 @@ target_sources(braid_ir PRIVATE
   reader.cpp
   refusals.cpp
   table.cpp
-  tensor_proto.cpp)
+  tensor_proto.cpp
+  weight.cpp)
 target_link_libraries(braid_ir PRIVATE braid_onnx_schema)

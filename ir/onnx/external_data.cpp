@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 
 namespace braid::onnx_import {
 namespace {
@@ -17,7 +16,7 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 /// A model that is a link has two folders: the link's and its target's. A Hugging Face cache keeps
 /// links to both files in the first, and the files themselves in the second.
-fs::path locate(const fs::path& model_file, const std::string& location) {
+fs::path resolve(const fs::path& model_file, const std::string& location) {
   BRAID_REQUIRE(!location.empty() && location.find('\0') == std::string::npos,
                 "its external data has no valid location");
   const fs::path relative = fs::path(location).lexically_normal();
@@ -35,7 +34,6 @@ fs::path locate(const fs::path& model_file, const std::string& location) {
   BRAID_REQUIRE(is_inside(file, folder) || is_inside(file, target_folder),
                 "the weights path '{}' leaves the model's folder through a link to {}", location,
                 file.string());
-  BRAID_REQUIRE(fs::is_regular_file(file), "the weights path '{}' is not a file", location);
   return file;
 }
 
@@ -50,9 +48,8 @@ std::uint64_t parse_count(const std::string& key, const std::string& text) {
 
 }  // namespace
 
-Array read_external_data(const fs::path& model_file,
-                         const std::map<std::string, std::string>& entries,
-                         const TensorType& type) {
+FilePlace ExternalData::locate(const std::map<std::string, std::string>& entries,
+                               const TensorType& type) {
   std::string location;
   std::uint64_t offset = 0;
   std::uint64_t length = type.bytes();
@@ -67,22 +64,19 @@ Array read_external_data(const fs::path& model_file,
       fail<UnsupportedError>("its external data has the unknown key '{}'", key);
     }
   }
-  const fs::path file = locate(model_file, location);
+  const auto open = files_.find(location);
+  const auto file = open != files_.end()
+                        ? open->second
+                        : std::make_shared<OpenFile>(resolve(model_file_, location));
+  if (can_keep_files_open()) files_.emplace(location, file);
   BRAID_REQUIRE(length == type.bytes(), "{} takes {} bytes, but its external data has {}",
                 to_string(type), type.bytes(), length);
-  const std::uint64_t size = fs::file_size(file);
+  const std::uint64_t size = file->size();
   BRAID_REQUIRE(
       offset <= size && length <= size - offset,
       "the weights file '{}' is truncated: it has {} bytes, and {} are needed at offset {}",
       location, size, length, offset);
-
-  // A copy, not a mapping: exporting again must not change or crash a model that is running.
-  Array array(type);
-  std::ifstream stream(file, std::ios::binary);
-  stream.seekg(static_cast<std::streamoff>(offset));
-  stream.read(reinterpret_cast<char*>(array.bytes().data()), static_cast<std::streamsize>(length));
-  BRAID_REQUIRE(stream.good(), "cannot read the weights file {}", file.string());
-  return array;
+  return {file, offset};
 }
 
 }  // namespace braid::onnx_import

@@ -1,17 +1,32 @@
 #pragma once
 
-#include <braid/ir/array.h>
+#include <braid/ir/onnx/weight.h>
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 
 namespace braid::onnx_import {
 
-/// Reads a tensor that `model_file` keeps in another file. `entries` has ONNX's keys: location,
-/// offset and length. Throws InputError if that file is outside the model's folder or too short.
-[[nodiscard]] Array read_external_data(const std::filesystem::path& model_file,
-                                       const std::map<std::string, std::string>& entries,
-                                       const TensorType& type);
+/// The files beside a model that hold its tensors.
+class ExternalData {
+ public:
+  explicit ExternalData(std::filesystem::path model_file) : model_file_(std::move(model_file)) {}
+
+  /// `entries` has ONNX's keys: location, offset and length. Throws InputError if the file is
+  /// outside the model's folder or too short.
+  [[nodiscard]] FilePlace locate(const std::map<std::string, std::string>& entries,
+                                 const TensorType& type);
+
+  /// Some exports have a file for each tensor, and those cannot all stay open.
+  [[nodiscard]] bool can_keep_files_open() const { return files_.size() < most_open_files; }
+
+ private:
+  static constexpr std::size_t most_open_files = 16;
+
+  std::filesystem::path model_file_;
+  std::map<std::string, std::shared_ptr<const OpenFile>> files_;
+};
 
 }  // namespace braid::onnx_import

@@ -16,9 +16,10 @@ Items Frame::lower(const Graph& graph, Items inputs) {
                 graph.inputs.size(), inputs.size());
   inputs.resize(graph.inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) items_[graph.inputs[i].name] = inputs[i];
-  for (const auto& [name, value] : graph.initializers) {
+  for (const auto& [name, weight] : graph.initializers) {
     Item& item = items_[name];
-    if (std::holds_alternative<std::monostate>(item)) item = builder_.constant(value, name);
+    if (std::holds_alternative<std::monostate>(item))
+      item = builder_.constant(weight.value(), name);
   }
   for (const Node& node : graph.nodes) {
     in_context([&] { return describe(node); }, [&] { lower(node); });

@@ -3,6 +3,7 @@
 // An ONNX graph as plain values, so that only the readers need protobuf.
 
 #include <braid/ir/array.h>
+#include <braid/ir/onnx/weight.h>
 
 #include <cstdint>
 #include <functional>
@@ -54,7 +55,7 @@ struct Port {
 struct Graph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::map<std::string, Array, std::less<>> initializers;
+  std::map<std::string, Weight, std::less<>> initializers;
   std::vector<Node> nodes;
 };
 

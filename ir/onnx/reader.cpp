@@ -1,5 +1,6 @@
 #include <braid/ir/onnx/context.h>
 #include <braid/ir/onnx/element_type.h>
+#include <braid/ir/onnx/model_file.h>
 #include <braid/ir/onnx/reader.h>
 #include <braid/ir/onnx/refusals.h>
 #include <braid/ir/onnx/tensor_proto.h>
@@ -7,10 +8,6 @@
 #include <onnx_schema.pb.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <climits>
-#include <cstring>
-#include <fstream>
 #include <tuple>
 
 namespace braid::onnx_import {
@@ -50,7 +47,7 @@ struct Surroundings {
 class Reader {
  public:
   Reader(const ModelProto& model, std::filesystem::path file)
-      : file_(std::move(file)), is_from_pytorch_(model.producer_name() == "pytorch") {
+      : external_(std::move(file)), is_from_pytorch_(model.producer_name() == "pytorch") {
     for (const FunctionProto& function : model.functions()) {
       const FunctionKey key{domain_of(function.domain()), function.name(), function.overload()};
       BRAID_REQUIRE(functions_.emplace(key, &function).second, "two functions are named '{}'",
@@ -58,10 +55,11 @@ class Reader {
     }
   }
 
-  Graph read_main_graph(GraphProto& proto, const Surroundings& around) {
+  Graph read_main_graph(GraphProto& proto, const Surroundings& around,
+                        const std::vector<FilePlace>& raw_places) {
     for (const auto& input : proto.input()) require_tensor(input, "input");
     for (const auto& output : proto.output()) require_tensor(output, "output");
-    Graph graph = read_graph(proto, around);
+    Graph graph = read_graph(proto, around, raw_places);
     refusals_.throw_if_any();
     return graph;
   }
@@ -96,12 +94,15 @@ class Reader {
   }
 
   /// A model that will be refused is only surveyed, so that the answer comes quickly.
-  Array read_tensor(TensorProto& proto, const std::string& where) {
-    if (!refusals_.check_type(proto.data_type(), where) || !refusals_.empty()) return {};
-    return in_context([&] { return where; }, [&] { return take_array(proto, file_); });
+  Weight read_tensor(TensorProto& proto, const std::string& where,
+                     const std::optional<FilePlace>& raw_place = {}) {
+    if (!refusals_.check_type(proto.data_type(), where) || !refusals_.empty()) return {{}, {}};
+    return in_context([&] { return where; },
+                      [&] { return take_weight(proto, external_, raw_place); });
   }
 
-  Graph read_graph(GraphProto& proto, const Surroundings& around) {
+  Graph read_graph(GraphProto& proto, const Surroundings& around,
+                   const std::vector<FilePlace>& raw_places = {}) {
     Graph graph;
     for (const auto& input : proto.input()) graph.inputs.push_back(read_port(input, "input"));
     for (const auto& output : proto.output()) graph.outputs.push_back(read_port(output, "output"));
@@ -110,7 +111,10 @@ class Reader {
       refusals_.add("type sparse tensor", fmt::format("weight '{}'", sparse.values().name()));
     }
     for (TensorProto& tensor : *proto.mutable_initializer()) {
-      Array value = read_tensor(tensor, fmt::format("weight '{}'", tensor.name()));
+      const std::size_t index = graph.initializers.size();
+      Weight value =
+          read_tensor(tensor, fmt::format("weight '{}'", tensor.name()),
+                      index < raw_places.size() ? std::optional(raw_places[index]) : std::nullopt);
       BRAID_REQUIRE(graph.initializers.emplace(tensor.name(), std::move(value)).second,
                     "two weights are named '{}'", tensor.name());
     }
@@ -133,7 +137,7 @@ class Reader {
       case AttributeProto::STRINGS:
         return Strings(proto.strings().begin(), proto.strings().end());
       case AttributeProto::TENSOR:
-        return read_tensor(*proto.mutable_t(), fmt::format("node '{}'", node.name));
+        return read_tensor(*proto.mutable_t(), fmt::format("node '{}'", node.name)).value();
       case AttributeProto::GRAPH:
         return std::make_shared<Graph>(read_graph(*proto.mutable_g(), around));
       default:
@@ -211,52 +215,30 @@ class Reader {
     return body;
   }
 
-  std::filesystem::path file_;
+  ExternalData external_;
   bool is_from_pytorch_;
   std::map<FunctionKey, const FunctionProto*> functions_;
   Refusals refusals_;
   std::size_t node_count_ = 0;
 };
 
-/// Streams the file, which is therefore never in memory beside the message.
-ModelProto parse(const std::filesystem::path& file) {
-  std::ifstream stream(file, std::ios::binary);
-  BRAID_REQUIRE(stream.is_open(), "cannot open it: {}", std::strerror(errno));
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(file, error);
-  BRAID_REQUIRE(!error, "cannot read it: {}", error.message());
-  BRAID_REQUIRE(size > 0, "the file is empty");
-  BRAID_REQUIRE(size <= INT_MAX,
-                "an ONNX file must be under 2 GiB; export the weights as external data");
-
-  constexpr std::string_view pointer = "version https://git-lfs";
-  std::string start(pointer.size(), '\0');
-  stream.read(start.data(), std::ssize(start));
-  BRAID_REQUIRE(start != pointer, "it is a Git LFS pointer; `git lfs pull` fetches the model");
-  stream.clear();
-  stream.seekg(0);
-
+Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesystem::path& path) {
   ModelProto model;
-  BRAID_REQUIRE(model.ParseFromIstream(&stream) && model.has_graph(),
-                "it is truncated or damaged, or it is not an ONNX model");
-  BRAID_REQUIRE(model.opset_import_size() > 0,
-                "it imports no opset: it is truncated, or older than ONNX 1.0");
-  return model;
+  parse_model(*file, model);
+  std::vector<FilePlace> raw_places;
+  for (const std::uint64_t offset : raw_data_offsets(*file)) raw_places.push_back({file, offset});
+  Surroundings around;
+  around.import_opsets(model.opset_import());
+  Graph graph = Reader(model, path).read_main_graph(*model.mutable_graph(), around, raw_places);
+  sort_nodes(graph);
+  return graph;
 }
 
 }  // namespace
 
-Graph read_model(const std::filesystem::path& file) {
-  return in_context([&] { return file.string(); },
-                    [&] {
-                      ModelProto model = parse(file);
-                      Surroundings around;
-                      around.import_opsets(model.opset_import());
-                      Graph graph =
-                          Reader(model, file).read_main_graph(*model.mutable_graph(), around);
-                      sort_nodes(graph);
-                      return graph;
-                    });
+Graph read_model(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const OpenFile>(path);
+  return in_context([&] { return path.string(); }, [&] { return read_file(file, path); });
 }
 
 }  // namespace braid::onnx_import

@@ -51,14 +51,7 @@ Array take_typed(const TensorType& type, google::protobuf::RepeatedField<Stored>
   return array;
 }
 
-Array take_elements(TensorProto& proto, const TensorType& type,
-                    const std::filesystem::path& model_file) {
-  if (proto.data_location() == TensorProto::EXTERNAL) {
-    BRAID_REQUIRE(!model_file.empty(), "a tensor file cannot refer to external data");
-    std::map<std::string, std::string> entries;
-    for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
-    return read_external_data(model_file, entries, type);
-  }
+Array take_elements(TensorProto& proto, const TensorType& type) {
   if (!proto.raw_data().empty()) {
     BRAID_REQUIRE(proto.raw_data().size() == type.bytes(), "{} takes {} bytes, but it has {}",
                   to_string(type), type.bytes(), proto.raw_data().size());
@@ -79,17 +72,31 @@ Array take_elements(TensorProto& proto, const TensorType& type,
   }
 }
 
+TensorType type_of(const TensorProto& proto) {
+  if (proto.has_segment()) fail<UnsupportedError>("a tensor in segments is not supported");
+  return {dtype_of(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
+}
+
+/// Any byte but 0 and 1 in a bool is undefined behaviour.
+Array with_valid_booleans(Array array) {
+  if (array.dtype() != DType::Bool) return array;
+  for (std::byte& flag : array.bytes()) flag = std::min(flag, std::byte{1});
+  return array;
+}
+
 }  // namespace
 
-Array take_array(TensorProto& proto, const std::filesystem::path& model_file) {
-  if (proto.has_segment()) fail<UnsupportedError>("a tensor in segments is not supported");
-  const TensorType type{dtype_of(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
-  Array array = take_elements(proto, type, model_file);
-  if (type.dtype == DType::Bool) {
-    // Any other byte in a bool is undefined behaviour.
-    for (std::byte& flag : array.bytes()) flag = std::min(flag, std::byte{1});
+Weight take_weight(TensorProto& proto, ExternalData& external, std::optional<FilePlace> raw_place) {
+  const TensorType type = type_of(proto);
+  if (proto.data_location() != TensorProto::EXTERNAL) {
+    if (proto.raw_data().empty()) raw_place.reset();
+    return {with_valid_booleans(take_elements(proto, type)), std::move(raw_place)};
   }
-  return array;
+  std::map<std::string, std::string> entries;
+  for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
+  const FilePlace place = external.locate(entries, type);
+  return {with_valid_booleans(place.file->read(place.offset, type)),
+          external.can_keep_files_open() ? std::optional(place) : std::nullopt};
 }
 
 Array read_tensor_proto(std::span<const std::byte> bytes, std::string* name) {
@@ -99,7 +106,9 @@ Array read_tensor_proto(std::span<const std::byte> bytes, std::string* name) {
                     proto.data_type() != TensorProto::UNDEFINED,
                 "it is not an ONNX tensor, or it is truncated");
   if (name != nullptr) *name = proto.name();
-  return take_array(proto, {});
+  BRAID_REQUIRE(proto.data_location() != TensorProto::EXTERNAL,
+                "a tensor file cannot refer to external data");
+  return with_valid_booleans(take_elements(proto, type_of(proto)));
 }
 
 }  // namespace braid::onnx_import

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <braid/ir/array.h>
+#include <braid/ir/onnx/external_data.h>
 
 #include <cstddef>
-#include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -18,9 +19,9 @@ namespace braid::onnx_import {
 [[nodiscard]] Array read_tensor_proto(std::span<const std::byte> bytes,
                                       std::string* name = nullptr);
 
-/// Takes the elements out of `proto`, so that they are never in memory twice. External data is
-/// looked for beside `model_file`, and refused if that is empty.
-[[nodiscard]] Array take_array(onnx_schema::TensorProto& proto,
-                               const std::filesystem::path& model_file);
+/// Takes the elements out of `proto`, so that they are never in memory twice, or reads them from
+/// `external`. `raw_place` is where its raw data lies, if that is known.
+[[nodiscard]] Weight take_weight(onnx_schema::TensorProto& proto, ExternalData& external,
+                                 std::optional<FilePlace> raw_place = {});
 
 }  // namespace braid::onnx_import

@@ -3,6 +3,8 @@
 #include <braid/engine/model.h>
 #include <braid/ir/onnx/tensor_proto.h>
 
+#include <algorithm>
+
 #include "ir/onnx/onnx_writer.h"
 #include "support/errors.h"
 
@@ -161,6 +163,39 @@ TEST_F(OnnxFile, AttributesAndOutputsMustHaveTheirDeclaredKinds) {
               fails_with("node 'y' (Softmax)", "'axis' must be an integer, not a string"));
   node.clear_attribute();
   EXPECT_THAT(planning, fails_with("output 'y' is declared as int64", "float32"));
+}
+
+class LargeWeights : public OnnxFile {
+ protected:
+  LargeWeights() {
+    add_weight(graph, "small", floats({1}, {3}));
+    add_weight(graph, "large", large);
+    add_outputs(graph, {"large"});
+  }
+
+  static Array weight_in(const Program& program) {
+    return std::ranges::find(program.tensors, "large", &Tensor::name)->value;
+  }
+
+  const Array large = Array::random({DType::Float32, {100, 100}}, 1);
+};
+
+TEST_F(LargeWeights, AreSharedWhileInUseAndOutliveTheirFile) {
+  const Model model(save(), on_cpu);
+  fs::remove_all(folder);
+  for (int round = 0; round < 2; ++round) {
+    const Array first = weight_in(model.program());
+    EXPECT_EQ(first, large);
+    EXPECT_EQ(weight_in(model.program()).bytes().data(), first.bytes().data());
+  }
+}
+
+TEST_F(LargeWeights, AreNotHeldAndNeverComeFromAChangedFile) {
+  const Model model(save(), on_cpu);
+  EXPECT_EQ(weight_in(model.program()), large);
+  proto.set_producer_name("a second export");
+  save();
+  EXPECT_THAT([&] { return model.program(); }, fails_with("model.onnx has changed"));
 }
 
 class OnnxFunctions : public OnnxFile {

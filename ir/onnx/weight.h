@@ -1,0 +1,57 @@
+#pragma once
+
+#include <braid/ir/array.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace braid::onnx_import {
+
+/// A file that stays open, so that it can be read again after it is moved or deleted. It is never
+/// mapped: exporting over it must not change or crash a model that is running.
+class OpenFile {
+ public:
+  /// Throws InputError unless `path` is a regular file that can be read.
+  explicit OpenFile(std::filesystem::path path);
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile();
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] std::uint64_t size() const { return size_; }
+
+  /// Throws InputError if the file has been written to since it was opened.
+  [[nodiscard]] Array read(std::uint64_t offset, const TensorType& type) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+  std::uint64_t size_ = 0;
+  std::pair<std::int64_t, std::int64_t> modified_;
+};
+
+struct FilePlace {
+  std::shared_ptr<const OpenFile> file;
+  std::uint64_t offset = 0;
+};
+
+/// An initializer. Compiling often replaces a weight with a rearranged copy, so a large one with a
+/// place in a file is kept only while a program holds it, and read again for the next.
+class Weight {
+ public:
+  Weight(Array value, std::optional<FilePlace> place);
+
+  /// Calls must take turns.
+  [[nodiscard]] Array value() const;
+
+ private:
+  TensorType type_;
+  std::optional<FilePlace> place_;
+  mutable std::shared_ptr<Array> kept_;
+  mutable std::weak_ptr<Array> lent_;
+};
+
+}  // namespace braid::onnx_import
