@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
-from checking import Tensor, check, make_parser, write_data_set
+from checking import Tensor, check, make_parser, write_runtime_answers
 from onnx import helper, numpy_helper
 from random_nodes import FAMILIES, Case, Dice
 
@@ -45,15 +44,9 @@ def build_model(case: Case, dice: Dice) -> tuple[onnx.ModelProto, dict[str, Tens
 
 def write_case(folder: Path, case: Case, dice: Dice) -> None:
     model, feeds = build_model(case, dice)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
-    write_data_set(folder, list(feeds.values()), session.run(None, feeds))
+    folder.mkdir(parents=True)
     onnx.save(model, folder / "model.onnx")
+    write_runtime_answers(folder, [feeds])
 
 
 def main() -> int:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from numpy.typing import NDArray
 
 Tensor = NDArray[Any]
@@ -53,6 +54,19 @@ def write_data_set(
             is_proto = isinstance(tensor, onnx.TensorProto)
             proto = tensor if is_proto else onnx.numpy_helper.from_array(np.asarray(tensor))
             (data_set / f"{role}_{i}.pb").write_bytes(proto.SerializeToString())
+
+
+def write_runtime_answers(folder: Path, feeds: Sequence[dict[str, Tensor]]) -> None:
+    """A data set for each feed, with what ONNX Runtime makes of the folder's model."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    names = [port.name for port in session.get_inputs()]
+    for number, feed in enumerate(feeds):
+        inputs = {name: feed[name] for name in names}
+        write_data_set(folder, list(inputs.values()), session.run(None, inputs), number)
 
 
 def check_batch(command: list[str], folders: Sequence[Path]) -> list[Verdict]:
