@@ -55,6 +55,12 @@ void parse_model(const OpenFile& file, onnx_schema::ModelProto& model) {
                 "it is truncated or damaged, or it is not an ONNX model");
   BRAID_REQUIRE(model.opset_import_size() > 0,
                 "it imports no opset: it is truncated, or older than ONNX 1.0");
+  // A later version may have fields that change the meaning, and the parser would skip them.
+  constexpr std::int64_t newest_ir_version = 14;
+  if (model.ir_version() > newest_ir_version) {
+    fail<UnsupportedError>("it has IR version {}, and Braid reads those up to {}",
+                           model.ir_version(), newest_ir_version);
+  }
 }
 
 std::vector<std::uint64_t> raw_data_offsets(const OpenFile& file) {

@@ -56,13 +56,17 @@ def write_data_set(
             (data_set / f"{role}_{i}.pb").write_bytes(proto.SerializeToString())
 
 
-def write_runtime_answers(folder: Path, feeds: Sequence[dict[str, Tensor]]) -> None:
-    """A data set for each feed, with what ONNX Runtime makes of the folder's model."""
+def open_runtime(model: Path | bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def write_runtime_answers(folder: Path, feeds: Sequence[dict[str, Tensor]]) -> None:
+    """A data set for each feed, with what ONNX Runtime makes of the folder's model."""
+    session = open_runtime(folder / "model.onnx")
     names = [port.name for port in session.get_inputs()]
     for number, feed in enumerate(feeds):
         inputs = {name: feed[name] for name in names}

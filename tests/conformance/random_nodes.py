@@ -87,9 +87,11 @@ def pool(d: Dice) -> Case:
 
 def resize(d: Dice) -> Case:
     mode = d.choice(["nearest", "linear", "cubic"])
-    transformation = d.choice(
-        ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
-    )
+    transformations = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    # Here ONNX Runtime's own rounding errors can move a whole position to the element before.
+    if mode != "nearest":
+        transformations.append("half_pixel_symmetric")
+    transformation = d.choice(transformations)
     attributes: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": transformation}
     if mode == "nearest":
         rounding = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]

@@ -153,6 +153,11 @@ TEST_F(OnnxFile, OpsetsWithAnotherMeaningAreRefused) {
   }
 }
 
+TEST_F(OnnxFile, ALaterIrVersionIsRefused) {
+  proto.set_ir_version(99);
+  EXPECT_THAT(opening(save()), fails_with<UnsupportedError>("IR version 99"));
+}
+
 TEST_F(OnnxFile, AttributesAndOutputsMustHaveTheirDeclaredKinds) {
   add_input(graph, "x", {2});
   NodeProto& node = add_node(graph, "Softmax", {"x"}, {"y"});
