@@ -57,7 +57,9 @@ def build_model(case: Case, dice: Dice) -> tuple[onnx.ModelProto, dict[str, Tens
 def convert(case: Case, dtype: DTypeLike) -> Case:
     """The scales of a Resize are float32 whatever its type."""
     count = 1 if case.op_type == "Resize" else len(case.inputs)
-    operands = [x if x is None or x.dtype.kind == "i" else x.astype(dtype) for x in case.inputs[:count]]
+    operands = [
+        x if x is None or x.dtype.kind == "i" else x.astype(dtype) for x in case.inputs[:count]
+    ]
     return replace(case, inputs=operands + case.inputs[count:])
 
 

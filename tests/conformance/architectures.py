@@ -17,7 +17,9 @@ SIDE = 224
 # Each configuration takes those that it has.
 SMALL = {
     **dict.fromkeys(["num_hidden_layers", "encoder_layers", "decoder_layers"], 2),
-    **dict.fromkeys(["num_attention_heads", "encoder_attention_heads", "decoder_attention_heads"], 4),
+    **dict.fromkeys(
+        ["num_attention_heads", "encoder_attention_heads", "decoder_attention_heads"], 4
+    ),
     **dict.fromkeys(["intermediate_size", "encoder_ffn_dim", "decoder_ffn_dim", "d_ff"], 128),
     "num_decoder_layers": 2,
     "num_key_value_heads": 2,
@@ -28,7 +30,7 @@ SMALL = {
 
 
 def image_model(model: torch.nn.Module) -> tuple[torch.nn.Module, list[Feed]]:
-    """Without real statistics in its batch norms, a deep model's output hardly depends on its input."""
+    """Without real batch-norm statistics, a deep model hardly depends on its input."""
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
@@ -46,7 +48,9 @@ def from_transformers(kind: str) -> tuple[torch.nn.Module, list[Feed]]:
 
     defaults = transformers.AutoConfig.for_model(kind)
     known = defaults.to_dict().keys() | defaults.attribute_map.keys()
-    config = transformers.AutoConfig.for_model(kind, **{k: v for k, v in SMALL.items() if k in known})
+    config = transformers.AutoConfig.for_model(
+        kind, **{k: v for k, v in SMALL.items() if k in known}
+    )
     model = transformers.AutoModel.from_config(config)
 
     def feed(batch: int, length: int) -> Feed:

@@ -98,7 +98,9 @@ def report(title: str, verdicts: list[Verdict]) -> bool:
 def main() -> int:
     parser = make_parser(__doc__)
     parser.add_argument("--suite", choices=["debian", "package"], help="only this one")
-    parser.add_argument("--debian", type=Path, default=Path("/usr/share/libonnx-testdata/data/node"))
+    parser.add_argument(
+        "--debian", type=Path, default=Path("/usr/share/libonnx-testdata/data/node")
+    )
     args = parser.parse_args()
 
     suites: dict[str, Path] = {}

@@ -100,7 +100,9 @@ def resize(d: Dice) -> Case:
         attributes |= {"cubic_coeff_a": d.choice([-0.5, -0.75]), "exclude_outside": d.flag()}
     x = d.floats(*d.sizes(2, 1, 2), *d.sizes(2, 4, 10))
     if transformation == "align_corners" or d.flag():
-        return Case("Resize", 19, [x, None, None, ints([*x.shape[:2], *d.sizes(2, 1, 20)])], attributes)
+        return Case(
+            "Resize", 19, [x, None, None, ints([*x.shape[:2], *d.sizes(2, 1, 20)])], attributes
+        )
     scales = np.array([1, 1, *d.choices([0.5, 0.7, 1, 1.5, 2, 3], k=2)], np.float32)
     return Case("Resize", 19, [x, None, scales], attributes)
 
@@ -145,7 +147,9 @@ def gather_and_scatter(d: Dice) -> Case:
             Case("Gather", 13, [x, listed], {"axis": axis}),
             Case("GatherElements", 13, [x, elements], {"axis": axis}),
             Case("GatherND", 13, [x, batched], {"batch_dims": batch}),
-            Case("ScatterElements", 18, [x, elements, d.floats(*spanned)], reduction | {"axis": axis}),
+            Case(
+                "ScatterElements", 18, [x, elements, d.floats(*spanned)], reduction | {"axis": axis}
+            ),
             Case("ScatterND", 18, [x, d.indices(2, *tuples, k), updates], reduction),
         ]
     )
@@ -164,7 +168,9 @@ def rows(d: Dice) -> Case:
             Case(d.choice(["Softmax", "LogSoftmax", "Hardmax"]), d.choice([11, 13]), [x], axis),
             Case("ArgMax", 13, [ties], axis | kept | {"select_last_index": d.flag()}),
             Case("TopK", 11, [ties, ints([2])], axis | {"largest": d.flag()}, 2),
-            Case("CumSum", 14, [x, ints(axis["axis"])], {"exclusive": d.flag(), "reverse": d.flag()}),
+            Case(
+                "CumSum", 14, [x, ints(axis["axis"])], {"exclusive": d.flag(), "reverse": d.flag()}
+            ),
         ]
     )
 
@@ -177,7 +183,9 @@ def normalization(d: Dice) -> Case:
     trailing = d.floats(*x.shape[axis:])
     return d.choice(
         [
-            Case("BatchNormalization", 15, [x, scale, bias, mean, abs(variance)], {"epsilon": 0.01}),
+            Case(
+                "BatchNormalization", 15, [x, scale, bias, mean, abs(variance)], {"epsilon": 0.01}
+            ),
             Case("InstanceNormalization", 11, [x, scale, bias]),
             Case("GroupNormalization", 21, [x, scale, bias], {"num_groups": groups}),
             Case("LayerNormalization", 17, [x, trailing, d.maybe(-trailing)], {"axis": axis}, 3),
