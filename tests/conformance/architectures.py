@@ -48,9 +48,13 @@ def from_transformers(kind: str) -> tuple[torch.nn.Module, list[Feed]]:
 
     defaults = transformers.AutoConfig.for_model(kind)
     known = defaults.to_dict().keys() | defaults.attribute_map.keys()
-    config = transformers.AutoConfig.for_model(
-        kind, **{k: v for k, v in SMALL.items() if k in known}
-    )
+    # Models in stages have a list of sizes, and are small as they are.
+    small = {
+        key: value
+        for key, value in SMALL.items()
+        if key in known and not isinstance(getattr(defaults, key), list | tuple)
+    }
+    config = transformers.AutoConfig.for_model(kind, **small)
     model = transformers.AutoModel.from_config(config)
 
     def feed(batch: int, length: int) -> Feed:
