@@ -51,6 +51,7 @@ Options read_options(const Setting& root) {
     options.precision = read_choice(*precision, parse_precision);
   }
   if (const Setting* fuse = root.find("fuse")) options.fuse = fuse->boolean();
+  if (const Setting* tune = root.find("tune")) options.tune = tune->boolean();
   return options;
 }
 
@@ -61,7 +62,7 @@ Config read_config(const std::filesystem::path& path) {
   // First, because a later version may have keys that this one does not.
   if (const Setting* version = root.find("version")) check_config_version(*version);
   root.allow_only({"version", "model", "inputs", "dims", "device", "mode", "streams", "threads",
-                   "precision", "fuse", "output_dir"});
+                   "precision", "fuse", "tune", "output_dir"});
   Config result;
   result.options = read_options(root);
   if (const Setting* inputs = root.find("inputs")) {

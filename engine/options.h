@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace braid {
 
@@ -26,6 +27,13 @@ struct Options {
   int threads = 0;  ///< The most execution units in Mode::Threads; 0 for the device's default.
   Precision precision = Precision::Float32;
   bool fuse = true;
+
+  /// Passes to leave out although `fuse` is on: "copies", "duplicates", "pads", "attention",
+  /// "epilogues", "elementwise", "siblings" or "concats".
+  std::vector<std::string> skip_passes;
+
+  /// On a GPU, choose kernels by timing them. Choices are kept on disk, and may change rounding.
+  bool tune = false;
 };
 
 [[nodiscard]] std::string_view to_string(Mode mode);

@@ -1,9 +1,13 @@
 #include <braid/cpu/device.h>
 #include <braid/engine/open_device.h>
 #include <braid/engine/plan_parts.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
+#include <braid/scheduler/device_target.h>
 #include <braid/scheduler/execution_unit.h>
+
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -37,7 +41,16 @@ Options resolve(Options options, const Program& program, const scheduler::Device
 }
 
 passes::Settings pass_settings(const Options& options) {
-  passes::Settings settings{.fuse = options.fuse};
+  using passes::fusion_names;
+  for (const std::string& name : options.skip_passes) {
+    BRAID_REQUIRE(std::ranges::count(fusion_names, name) > 0,
+                  "there is no pass '{}'; the passes are {}", name, fmt::join(fusion_names, ", "));
+  }
+  passes::Settings settings;
+  for (std::size_t i = 0; options.fuse && i < fusion_names.size(); ++i) {
+    if (std::ranges::count(options.skip_passes, fusion_names[i]) == 0)
+      settings.fusions.insert(static_cast<passes::Fusion>(i));
+  }
   if (options.precision == Precision::Float16) settings.narrow_to = DType::Float16;
   if (options.precision == Precision::BFloat16) settings.narrow_to = DType::BFloat16;
   return settings;
@@ -72,10 +85,12 @@ Plan compile(Program program, const Options& options) {
   std::shared_ptr<scheduler::Device> device = open_device(options.device);
   const Options resolved = resolve(options, program, device->info());
 
-  program = passes::optimize(std::move(program), pass_settings(resolved), cpu::evaluator());
+  const scheduler::KernelOptions kernels{.allow_tf32 = resolved.precision == Precision::Tf32,
+                                         .tune = resolved.tune};
+  program = passes::optimize(std::move(program), pass_settings(resolved),
+                             scheduler::DeviceTarget(*device, kernels), cpu::evaluator());
   scheduler::Plan plan =
-      scheduler::make_plan(std::move(program), std::move(device), resolved.streams,
-                           {.allow_tf32 = resolved.precision == Precision::Tf32});
+      scheduler::make_plan(std::move(program), std::move(device), resolved.streams, kernels);
   return Plan(std::make_shared<const Plan::Parts>(Plan::Parts{resolved, std::move(plan)}));
 }
 
@@ -92,7 +107,14 @@ PlanSummary Plan::summary() const {
                       .events = plan.schedule.events,
                       .arena_bytes = plan.memory.arena_bytes};
   for (const Tensor& tensor : plan.program.tensors) {
-    if (tensor.role == Role::Constant) summary.weight_bytes += tensor.type.bytes();
+    if (tensor.role == Role::Temporary) continue;
+    (tensor.role == Role::Constant ? summary.weight_bytes : summary.buffer_bytes) +=
+        tensor.type.bytes();
+  }
+  for (const Instruction& instruction : plan.program.instructions) {
+    const Work work = work_of(instruction);
+    summary.operations += work.operations;
+    summary.bytes_moved += work.bytes;
   }
 
   const std::vector<double> costs_us = plan.costs_us();

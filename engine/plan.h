@@ -29,6 +29,9 @@ struct PlanSummary {
   std::size_t waits = 0;
   std::size_t arena_bytes = 0;
   std::size_t weight_bytes = 0;
+  std::size_t buffer_bytes = 0;  ///< An instance's inputs, outputs and state.
+  double operations = 0;
+  double bytes_moved = 0;             ///< If each instruction moves each operand once.
   double total_work_us = 0;           ///< The sum of all estimates.
   double critical_path_us = 0;        ///< The longest chain of them.
   std::vector<Placement> placements;  ///< One for each instruction of Plan::program().

@@ -9,6 +9,7 @@ braid_add_layer(braid_ir
   operator.cpp
   operators/assembly.cpp
   operators/elementwise.cpp
+  operators/epilogue.cpp
   operators/indexing.cpp
   operators/matmul.cpp
   operators/rows.cpp

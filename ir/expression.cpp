@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <optional>
 #include <sstream>
 
@@ -56,26 +57,11 @@ Expression::Step make_step(std::string_view opcode, std::vector<std::size_t> arg
   return {scalar, std::move(arguments), arithmetic, wanted.value_or(result)};
 }
 
-Expression parse_expression(const std::string& text, std::vector<DType> types) {
-  Expression expression;
-  std::istringstream steps(text);
-  for (std::string step; std::getline(steps, step, ';');) {
-    std::istringstream words(step);
-    std::string opcode;
-    std::string dtype_name;
-    words >> opcode >> dtype_name;
-    std::vector<std::size_t> arguments;
-    for (std::size_t argument = 0; words >> argument;) arguments.push_back(argument);
-    const std::optional<DType> dtype = parse_dtype(dtype_name);
-    BRAID_REQUIRE(dtype && words.eof(), "'{}' is not of the form OPCODE TYPE VALUE...", step);
-    expression.steps.push_back(make_step(opcode, std::move(arguments), types, dtype));
-    types.push_back(*dtype);
-  }
-  BRAID_REQUIRE(!expression.steps.empty(), "the expression is empty");
-  return expression;
-}
-
 }  // namespace
+
+DType Expression::Step::kept_type() const {
+  return is_floating(dtype) && scalar->gives != Gives::Output ? arithmetic_type(dtype) : dtype;
+}
 
 std::span<const ScalarOperator> scalar_operators() { return table; }
 
@@ -87,15 +73,58 @@ Expression expression_of(const Instruction& instruction) {
     types.push_back(input.dtype);
   }
   if (instruction.opcode == "fused") {
-    return parse_expression(attribute<std::string>(instruction.attributes, "expression"), types);
+    Expression expression =
+        parse_expression(attribute<std::string>(instruction.attributes, "expression"), types);
+    BRAID_REQUIRE(expression.literals.empty(), "the expression has a number; make it an input");
+    return expression;
   }
   std::optional<DType> wanted;
   if (!instruction.outputs.empty()) wanted = instruction.outputs.front().dtype;
   return {{make_step(instruction.opcode, std::move(arguments), types, wanted)}};
 }
 
+std::size_t append_steps(Expression& target, std::size_t inputs, const Expression& source,
+                         std::vector<std::size_t> values) {
+  for (Expression::Step step : source.steps) {
+    for (std::size_t& argument : step.arguments) argument = values[argument];
+    values.push_back(inputs + target.literals.size() + target.steps.size());
+    target.steps.push_back(std::move(step));
+  }
+  return values.back();
+}
+
+Expression parse_expression(const std::string& text, std::vector<DType> types) {
+  Expression expression;
+  std::istringstream steps(text);
+  for (std::string step; std::getline(steps, step, ';');) {
+    std::istringstream words(step);
+    std::string opcode;
+    std::string dtype_name;
+    words >> opcode >> dtype_name;
+    float literal = 0;
+    const char* end = opcode.data() + opcode.size();
+    if (const auto parsed = std::from_chars(opcode.data(), end, literal);
+        parsed.ec == std::errc() && parsed.ptr == end && dtype_name.empty() &&
+        expression.steps.empty()) {
+      expression.literals.push_back(literal);
+      types.push_back(DType::Float32);
+      continue;
+    }
+    std::vector<std::size_t> arguments;
+    for (std::size_t argument = 0; words >> argument;) arguments.push_back(argument);
+    const std::optional<DType> dtype = parse_dtype(dtype_name);
+    BRAID_REQUIRE(dtype && words.eof(), "'{}' is not of the form OPCODE TYPE VALUE...", step);
+    expression.steps.push_back(make_step(opcode, std::move(arguments), types, dtype));
+    types.push_back(*dtype);
+  }
+  BRAID_REQUIRE(!expression.steps.empty(), "the expression is empty");
+  return expression;
+}
+
 std::string to_string(const Expression& expression) {
   std::vector<std::string> steps;
+  steps.reserve(expression.literals.size() + expression.steps.size());
+  for (const float literal : expression.literals) steps.push_back(fmt::to_string(literal));
   for (const Expression::Step& step : expression.steps) {
     steps.push_back(fmt::format("{} {} {}", step.scalar->opcode, to_string(step.dtype),
                                 fmt::join(step.arguments, " ")));

@@ -1,6 +1,7 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/definitions.h>
+#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -97,6 +98,13 @@ DType arithmetic_type(const Instruction& instruction) {
   return arithmetic_type(common);
 }
 
+bool is_compound(const Instruction& instruction) {
+  const Family family = family_of(instruction);
+  if (family != Family::Matmul && family != Family::Conv) return family == Family::Attention;
+  return activation_of(instruction) == Activation::Other ||
+         (family == Family::Matmul && instruction.inputs.size() > residual_input);
+}
+
 Work work_of(const Instruction& instruction) {
   Work work;
   for (const View& operand : operands_of(instruction)) {
@@ -104,15 +112,10 @@ Work work_of(const Instruction& instruction) {
     work.bytes += static_cast<double>(footprint(operand).size() * size_of(operand.dtype));
   }
   const Operator& definition = find_operator(instruction.opcode);
+  if (definition.family == Family::Gather)
+    work.bytes = 2.0 * static_cast<double>(instruction.outputs[0].type().bytes());
   if (definition.operations != nullptr) work.operations = definition.operations(instruction);
   return work;
-}
-
-Activation activation_of(const Instruction& instruction) {
-  const auto name = attribute<std::string>(instruction.attributes, "activation", "none");
-  BRAID_REQUIRE(name == "none" || name == "relu", "the activation must be none or relu, not '{}'",
-                name);
-  return name == "relu" ? Activation::Relu : Activation::None;
 }
 
 }  // namespace braid

@@ -2,7 +2,8 @@
 
 // What an opcode means, apart from any device. The files in operators/ define them.
 //
-// Every device runs every valid instruction, whatever its strides. Operands of different floating
+// Every device runs every valid instruction, whatever its strides, except that it may decline the
+// compound ones, which are shorthand for several others. Operands of different floating
 // types may be mixed: arithmetic is done in `arithmetic_type` and rounded once, to the output.
 
 #include <braid/ir/program.h>
@@ -19,6 +20,7 @@ enum class Family : std::uint8_t {
   Concat,
   Pad,
   Matmul,
+  Attention,
   Conv,
   Pool,
   Reduce,
@@ -71,16 +73,14 @@ void require_compatible(DType a, DType b);
 /// The arithmetic type for all inputs together.
 [[nodiscard]] DType arithmetic_type(const Instruction& instruction);
 
+/// Attention, a matmul with a residual, or a product with an activation other than relu.
+[[nodiscard]] bool is_compound(const Instruction& instruction);
+
 struct Work {
   double operations = 0;
   double bytes = 0;  ///< Each operand moved once.
 };
 
 [[nodiscard]] Work work_of(const Instruction& instruction);
-
-/// What a matmul or conv applies to its result: the attribute `activation`, "none" by default.
-enum class Activation : std::uint8_t { None, Relu };
-
-[[nodiscard]] Activation activation_of(const Instruction& instruction);
 
 }  // namespace braid

@@ -104,12 +104,4 @@ bool is_injective(const View& view) {
 
 bool is_dense(const View& view) { return is_contiguous(select_axes(view, storage_order(view))); }
 
-bool same_elements(const View& a, const View& b) {
-  if (a.tensor != b.tensor || a.shape != b.shape || a.offset != b.offset) return false;
-  for (std::int64_t axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
-}
-
 }  // namespace braid

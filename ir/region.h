@@ -19,9 +19,6 @@ namespace braid {
 /// Whether the view is a gapless block, in any order of axes.
 [[nodiscard]] bool is_dense(const View& view);
 
-/// Whether the two name the same elements at the same indices.
-[[nodiscard]] bool same_elements(const View& a, const View& b);
-
 /// The same elements with positive, falling strides, and no axis that does not move.
 [[nodiscard]] View footprint(const View& view);
 

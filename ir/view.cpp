@@ -73,6 +73,33 @@ View slice(View view, std::int64_t axis, std::int64_t start, std::int64_t count,
   return view;
 }
 
+bool same_elements(const View& a, const View& b) {
+  if (a.tensor != b.tensor || a.shape != b.shape || a.offset != b.offset) return false;
+  for (std::int64_t axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
+View transposed(View view) {
+  std::swap(view.shape.end()[-1], view.shape.end()[-2]);
+  std::swap(view.strides.end()[-1], view.strides.end()[-2]);
+  return view;
+}
+
+std::optional<View> as_batch(const std::vector<View>& views) {
+  View batch = views[0];
+  const std::int64_t spacing = views.size() > 1 ? views[1].offset - batch.offset : 0;
+  View expected = batch;
+  for (const View& view : views) {
+    if (!same_elements(view, expected)) return std::nullopt;
+    expected.offset += spacing;
+  }
+  batch.shape.insert(batch.shape.begin(), std::ssize(views));
+  batch.strides.insert(batch.strides.begin(), spacing);
+  return batch;
+}
+
 View broadcast(const View& view, const Shape& shape) {
   BRAID_REQUIRE(broadcast_shapes(view.shape, shape) == shape, "{} does not broadcast to {}",
                 to_string(view.shape), to_string(shape));

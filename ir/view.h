@@ -33,6 +33,15 @@ namespace braid {
 [[nodiscard]] View slice(View view, std::int64_t axis, std::int64_t start, std::int64_t count,
                          std::int64_t step = 1);
 
+/// Whether the two name the same elements at the same indices.
+[[nodiscard]] bool same_elements(const View& a, const View& b);
+
+/// With the last two axes swapped.
+[[nodiscard]] View transposed(View view);
+
+/// The views along a new first axis, if they are alike and evenly spaced in one tensor.
+[[nodiscard]] std::optional<View> as_batch(const std::vector<View>& views);
+
 /// Throws InputError if NumPy's rule does not take the view to `shape`.
 [[nodiscard]] View broadcast(const View& view, const Shape& shape);
 

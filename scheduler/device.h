@@ -98,7 +98,22 @@ struct DeviceInfo {
 
 struct KernelOptions {
   bool allow_tf32 = false;
+  bool tune = false;  ///< Choose among kernels by timing them.
+
+  /// Bit `i` is set if input `i` is a constant, which a kernel may read before its turn has come.
+  std::uint64_t constant_inputs = 0;
 };
+
+/// `options`, with `constant_inputs` set for one instruction.
+[[nodiscard]] inline KernelOptions options_for(const Program& program,
+                                               const Instruction& instruction,
+                                               KernelOptions options) {
+  for (std::size_t i = 0; i < instruction.inputs.size() && i < 64; ++i) {
+    const bool is_constant = program.tensors[instruction.inputs[i].tensor].role == Role::Constant;
+    if (is_constant) options.constant_inputs |= std::uint64_t{1} << i;
+  }
+  return options;
+}
 
 /// Safe to use from many threads. It outlives everything that it creates.
 class Device {
@@ -107,7 +122,19 @@ class Device {
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
 
-  /// For any valid instruction that has an element to write, host tasks aside.
+  /// Whether it has one kernel for an instruction that `is_compound`.
+  [[nodiscard]] virtual bool runs_compound(const Instruction& /*instruction*/,
+                                           const KernelOptions& /*options*/) const {
+    return false;
+  }
+
+  /// Whether it has a fast kernel for a matmul or conv whose operands no library would take.
+  [[nodiscard]] virtual bool takes_layout(const Instruction& /*product*/,
+                                          const KernelOptions& /*options*/) {
+    return false;
+  }
+
+  /// For any other valid instruction too, if it has an element to write and is not a host task.
   virtual std::shared_ptr<const Kernel> lower(const Instruction& instruction,
                                               const KernelOptions& options) = 0;
 

@@ -19,7 +19,7 @@ std::vector<std::shared_ptr<const Kernel>> lower(const Program& program, Device&
     const auto is_empty = [](const View& view) { return view.size() == 0; };
     if (instruction.host_task || std::ranges::all_of(instruction.outputs, is_empty)) return;
     try {
-      kernels[id] = device.lower(instruction, options);
+      kernels[id] = device.lower(instruction, options_for(program, instruction, options));
     } catch (const UnsupportedError& error) {
       fail<UnsupportedError>("{}: {}", describe_instruction(program, id), error.what());
     } catch (const Error& error) {

@@ -19,6 +19,8 @@ struct Request {
   std::vector<int> streams;
   std::vector<int> threads;
   bool no_fuse = false;
+  std::vector<std::string> skip_passes;
+  bool tune = false;
   Dims dims;
   std::vector<std::string> inputs;  ///< NAME=FILE
   std::string output_dir;
@@ -34,6 +36,8 @@ struct Request {
     if (!streams.empty()) options.streams = streams.front();
     if (!threads.empty()) options.threads = threads.front();
     if (no_fuse) options.fuse = false;
+    if (!skip_passes.empty()) options.skip_passes = skip_passes;
+    if (tune) options.tune = true;
     return options;
   }
 };

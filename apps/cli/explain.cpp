@@ -17,8 +17,6 @@ std::string in_binary_units(std::size_t bytes) {
 
 Json explain_as_json(const Plan& plan, const PlanSummary& summary) {
   Json report = describe_plan(plan);
-  report["total_work_us"] = summary.total_work_us;
-  report["critical_path_us"] = summary.critical_path_us;
   Json& schedule = report["schedule"] = Json::array();
   for (InstructionId id = 0; id < summary.placements.size(); ++id) {
     const Instruction& instruction = plan.program().instructions[id];

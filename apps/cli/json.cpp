@@ -22,6 +22,7 @@ Json describe_plan(const Plan& plan) {
           {"threads", options.threads},
           {"precision", to_string(options.precision)},
           {"fuse", options.fuse},
+          {"tune", options.tune},
           {"instructions", summary.placements.size()},
           {"logical_streams", summary.logical_streams},
           {"physical_streams", summary.physical_streams},
@@ -29,7 +30,12 @@ Json describe_plan(const Plan& plan) {
           {"events", summary.events},
           {"waits", summary.waits},
           {"arena_bytes", summary.arena_bytes},
-          {"weight_bytes", summary.weight_bytes}};
+          {"weight_bytes", summary.weight_bytes},
+          {"buffer_bytes", summary.buffer_bytes},
+          {"operations", summary.operations},
+          {"bytes_moved", summary.bytes_moved},
+          {"total_work_us", summary.total_work_us},
+          {"critical_path_us", summary.critical_path_us}};
 }
 
 }  // namespace braid::apps

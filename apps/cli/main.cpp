@@ -110,6 +110,11 @@ class Command {
       add_dim(request.dims, text);
     })->take_all();
     flag("--no-fuse", request.no_fuse, "Keep each instruction as a kernel of its own");
+    option("--skip-pass", "NAME", "Leave out one of the passes that fuse",
+           [&](const auto& text) { request.skip_passes.push_back(text); })
+        ->delimiter(',')
+        ->take_all();
+    flag("--tune", request.tune, "Choose GPU kernels by timing them, and remember the choices");
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <braid/cpu/kernels/vector.h>
 #include <braid/cpu/kernels/windows.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>

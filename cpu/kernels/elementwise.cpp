@@ -35,12 +35,6 @@ struct Block {
   }
 };
 
-/// The type of a step's value. Only a cast rounds to a half type.
-DType kept_type(const Expression::Step& step) {
-  const bool is_cast = step.scalar->gives == ScalarOperator::Gives::Output;
-  return is_floating(step.dtype) && !is_cast ? arithmetic_type(step.dtype) : step.dtype;
-}
-
 class Elementwise final : public Kernel {
  public:
   explicit Elementwise(const Instruction& instruction)
@@ -61,7 +55,7 @@ class Elementwise final : public Kernel {
       }
       const Place result = add_slot(step.arithmetic);
       apply(step, values, result);
-      values.push_back(is_stored ? result : converted(result, kept_type(step)));
+      values.push_back(is_stored ? result : converted(result, step.kept_type()));
     }
     store(values.back(), operands[output], output);
   }

@@ -1,9 +1,11 @@
 #include <braid/ir/operators/definitions.h>
+#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace braid {
 namespace {
@@ -18,15 +20,48 @@ std::vector<TensorType> infer_matmul(const Instruction& instruction) {
   for (const View& input : instruction.inputs) require_compatible(a.dtype, input.dtype);
   TensorType result = a.type();
   result.shape.back() = b.shape.back();
-  BRAID_REQUIRE(instruction.inputs.size() == 2 || instruction.inputs[2].shape == result.shape,
-                "the bias must have the shape {}", to_string(result.shape));
-  static_cast<void>(activation_of(instruction));
+  for (const View& addend : std::span(instruction.inputs).subspan(bias_input)) {
+    BRAID_REQUIRE(addend.shape == result.shape, "the bias and residual must have the shape {}",
+                  to_string(result.shape));
+  }
+  static_cast<void>(activation_expression(instruction));
   return {result};
 }
 
 double count_operations(const Instruction& instruction) {
   return 2.0 * static_cast<double>(instruction.inputs[0].size()) *
          static_cast<double>(instruction.inputs[1].shape.back());
+}
+
+std::vector<TensorType> infer_attention(const Instruction& instruction) {
+  const std::span inputs = instruction.inputs;
+  for (const View& input : inputs) {
+    BRAID_REQUIRE(is_floating(input.dtype) && input.rank() >= 2, "it does not take {}",
+                  to_string(input.type()));
+  }
+  const auto matrices = [&](std::int64_t rows, std::int64_t columns) {
+    Shape shape(inputs[0].shape.begin(), inputs[0].shape.end() - 2);
+    shape.insert(shape.end(), {rows, columns});
+    return shape;
+  };
+  const std::int64_t queries = inputs[0].shape.end()[-2];
+  const std::int64_t keys = inputs[1].shape.end()[-2];
+  const std::int64_t width = inputs[2].shape.back();
+  BRAID_REQUIRE(inputs[1].shape == matrices(keys, inputs[0].shape.back()) &&
+                    inputs[2].shape == matrices(keys, width),
+                "the queries {}, keys {} and values {} do not fit", to_string(inputs[0].shape),
+                to_string(inputs[1].shape), to_string(inputs[2].shape));
+  BRAID_REQUIRE(inputs.size() == 3 || inputs[3].shape == matrices(queries, keys),
+                "the mask must have the shape {}", to_string(matrices(queries, keys)));
+  BRAID_REQUIRE(std::isfinite(attribute(instruction.attributes, "scale", 1.0)),
+                "the scale must be finite");
+  static_cast<void>(attribute<std::int64_t>(instruction.attributes, "nan_to_zero", 0));
+  return {{inputs[0].dtype, matrices(queries, width)}};
+}
+
+double count_attention_operations(const Instruction& instruction) {
+  return 2.0 * static_cast<double>(instruction.inputs[0].size() + instruction.outputs[0].size()) *
+         static_cast<double>(instruction.inputs[1].shape.end()[-2]);
 }
 
 /// Merges the last batch axis into the rows, if `b` does not move along it and the strides agree.
@@ -82,11 +117,19 @@ std::vector<Operator> matmul_operators() {
   return {{"matmul",
            Family::Matmul,
            2,
-           3,
+           4,
            {"activation"},
            ResultOrder::RowMajor,
            infer_matmul,
-           count_operations}};
+           count_operations},
+          {"attention",
+           Family::Attention,
+           3,
+           4,
+           {"scale", "nan_to_zero"},
+           ResultOrder::RowMajor,
+           infer_attention,
+           count_attention_operations}};
 }
 
 }  // namespace braid

@@ -1,7 +1,11 @@
 #pragma once
 
-//   matmul(a[B..., M, K], b[B..., K, N][, bias[B..., M, N]]) {activation} -> [B..., M, N]
-//       activation(a b + bias)
+//   matmul(a[B..., M, K], b[B..., K, N][, bias[, residual]]) {activation} -> [B..., M, N]
+//       activation(a b + bias + residual), where both addends have the shape of the result.
+//   attention(q[B..., M, K], k[B..., N, K], v[B..., N, V][, mask[B..., M, N]]) -> [B..., M, V]
+//       {scale = 1, nan_to_zero = 0}
+//       softmax(scale q kᵀ + mask) v. With `nan_to_zero`, a row whose softmax is NaN, as a wholly
+//       masked one's is, has weights of zero.
 
 #include <braid/ir/program.h>
 

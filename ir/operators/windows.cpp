@@ -1,4 +1,5 @@
 #include <braid/ir/operators/definitions.h>
+#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -38,7 +39,7 @@ std::vector<TensorType> infer_conv(const Instruction& instruction) {
                 "the bias must have the shape [{}]", w.shape[0]);
   BRAID_REQUIRE(inputs.size() < 4 || inputs[3].shape == shape,
                 "the residual must have the shape {}", to_string(shape));
-  static_cast<void>(activation_of(instruction));
+  static_cast<void>(activation_expression(instruction));
   return {{x.dtype, shape}};
 }
 
@@ -103,6 +104,11 @@ std::vector<WindowAxis> window_of(const Instruction& instruction) {
 
 std::int64_t groups_of(const Instruction& instruction) {
   return attribute<std::int64_t>(instruction.attributes, "groups", 1);
+}
+
+bool is_depthwise(const Instruction& conv) {
+  const Shape& weights = conv.inputs[1].shape;
+  return weights[1] == 1 && weights[0] == groups_of(conv);
 }
 
 bool counts_padding(const Instruction& instruction) {

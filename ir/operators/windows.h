@@ -9,7 +9,8 @@
 //   max_pool(x) {window, ceil_mode = 0}
 //       Padding never wins, and NaN spreads. A window that is all padding gives the lowest value.
 //   arg_max_pool(x) {window, ceil_mode = 0}
-//       The int64 row-major position, among the spatial axes, of the first largest element.
+//       The int64 row-major position, among the spatial axes, of the first largest element; -1
+//       for a window that is all padding.
 //   avg_pool(x) {window, ceil_mode = 0, count_padding = 0}
 //       With `count_padding` the divisor counts padding, but not what ceil_mode adds beyond it.
 
@@ -28,6 +29,9 @@ struct WindowAxis {
 [[nodiscard]] std::vector<WindowAxis> window_of(const Instruction& instruction);
 
 [[nodiscard]] std::int64_t groups_of(const Instruction& instruction);
+
+/// Whether each of a conv's channels is a group of its own.
+[[nodiscard]] bool is_depthwise(const Instruction& conv);
 
 [[nodiscard]] bool counts_padding(const Instruction& instruction);
 

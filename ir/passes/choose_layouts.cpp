@@ -1,5 +1,7 @@
+#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/windows.h>
+#include <braid/ir/passes/layouts.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/view.h>
@@ -9,51 +11,126 @@
 namespace braid::passes {
 namespace {
 
-/// The type in which to multiply: libraries want both factors alike.
-DType factor_type(const Instruction& product) {
-  const DType a = product.inputs[0].dtype;
-  const DType b = product.inputs[1].dtype;
-  return a == b ? a : std::max({a, b, DType::Float32});
+/// Whether libraries can take operand `index` of a product: its inputs, then its output.
+bool suits_libraries(const Instruction& product, std::size_t index) {
+  const bool is_output = index == product.inputs.size();
+  const View& view = is_output ? product.outputs[0] : product.inputs[index];
+  if (product.opcode == "conv") return is_channels_last(view);
+  const std::optional<BlasMatrix> matrix = as_blas_matrix(view);
+  if (index < bias_input) return matrix.has_value();
+  const bool is_one_row = !is_output && view.strides.end()[-2] == 0 && view.strides.back() == 1;
+  return is_one_row || (matrix && matrix->row_major);
 }
 
-void arrange(Rewrite& rewrite, InstructionId id) {
-  Instruction product = rewrite[id];
-  const bool is_conv = product.opcode == "conv";
-  const View output = product.outputs[0];
-  const auto order_for = [&](const View& view) {
-    return is_conv ? channels_last_order(view.rank()) : all_axes(view.rank());
-  };
+class Arranger {
+ public:
+  Arranger(Rewrite& rewrite, const Target& target, InstructionId id)
+      : rewrite_(rewrite),
+        target_(target),
+        id_(id),
+        product_(rewrite[id]),
+        is_conv_(product_.opcode == "conv") {}
 
-  const DType factors = factor_type(product);
-  for (std::size_t i = 0; i < product.inputs.size(); ++i) {
-    View& input = product.inputs[i];
-    const bool is_factor = i < 2;
-    const DType dtype = is_factor ? factors : output.dtype;
-    const bool fits = is_conv ? is_channels_last(input) : !is_factor || as_blas_matrix(input);
-    if (fits && input.dtype == dtype) continue;
-    const std::int64_t broadcast_axes = is_conv ? 0 : input.rank() - (is_factor ? 2 : 0);
-    input = rewrite.copy_before(id, input, dtype, order_for(input), broadcast_axes);
+  void run() {
+    if (target_.is_gpu() && is_conv_) pad_channels();
+    // Libraries want both factors alike, and the addends like the result.
+    const DType a = product_.inputs[0].dtype;
+    const DType b = product_.inputs[1].dtype;
+    const DType factors = a == b ? a : std::max({a, b, DType::Float32});
+    const View output = product_.outputs[0];
+    for (std::size_t i = 0; i < product_.inputs.size(); ++i) {
+      const DType dtype = i < bias_input ? factors : output.dtype;
+      if (product_.inputs[i].dtype != dtype || (i == 1 && needs_packing())) copy_input(i, dtype);
+    }
+    for (std::size_t i = 0; i < product_.inputs.size() && !has_fast_layout(product_, target_);
+         ++i) {
+      if (!suits_libraries(product_, i) && !(i == 1 && is_packed()))
+        copy_input(i, product_.inputs[i].dtype);
+    }
+    if (has_fast_layout(product_, target_) || suits_libraries(product_, product_.inputs.size())) {
+      return rewrite_.replace(id_, product_);
+    }
+    product_.outputs = {rewrite_.add_temporary(output.type(), library_order(output))};
+    rewrite_.insert_before(id_, product_);
+    rewrite_.replace(id_,
+                     {"copy", product_.outputs, {output}, {}, product_.name, product_.category});
   }
 
-  const std::optional<BlasMatrix> matrix = as_blas_matrix(output);
-  if (is_conv ? is_channels_last(output) : matrix && matrix->row_major) {
-    return rewrite.replace(id, product);
+ private:
+  [[nodiscard]] Axes library_order(const View& view) const {
+    return is_conv_ ? channels_last_order(view.rank()) : all_axes(view.rank());
   }
-  product.outputs = {rewrite.add_temporary(output.type(), order_for(output))};
-  rewrite.insert_before(id, product);
-  rewrite.replace(id, {"copy", product.outputs, {output}, {}, product.name, product.category});
-}
+
+  /// The order in which a GPU reads weights: along the sum, except that a depthwise convolution has
+  /// a thread for each channel.
+  [[nodiscard]] Axes packed_order() const {
+    const View& weights = product_.inputs[1];
+    Axes order = library_order(weights);
+    if (!is_conv_) std::swap(order.end()[-1], order.end()[-2]);
+    if (is_conv_ && is_depthwise(product_)) std::ranges::rotate(order, order.begin() + 1);
+    return order;
+  }
+
+  [[nodiscard]] bool wants_packing() const {
+    return target_.is_gpu() && rewrite_.is_fixed(product_.inputs[1]);
+  }
+
+  [[nodiscard]] bool is_packed() const {
+    const View stored = select_axes(product_.inputs[1], packed_order());
+    return wants_packing() &&
+           is_contiguous(is_conv_ ? stored
+                                  : select_axes(stored, {stored.rank() - 2, stored.rank() - 1}));
+  }
+
+  [[nodiscard]] bool needs_packing() const { return wants_packing() && !is_packed(); }
+
+  void copy_input(std::size_t index, DType dtype) {
+    View& input = product_.inputs[index];
+    const Axes order = index == 1 && wants_packing() ? packed_order() : library_order(input);
+    const std::int64_t broadcast_axes = is_conv_ ? 0 : input.rank() - (index < bias_input ? 2 : 1);
+    input = rewrite_.copy_before(id_, input, dtype, order, broadcast_axes);
+  }
+
+  /// An image's three channels cannot be loaded in whole words, but four can.
+  void pad_channels() {
+    const std::int64_t channels = product_.inputs[0].shape[1];
+    if (channels % 2 == 0 || groups_of(product_) != 1) return;
+    for (View& factor : std::span(product_.inputs).first(2)) {
+      Shape after(factor.rank(), 0);
+      after[1] = 4 - channels % 4;
+      TensorType type = factor.type();
+      type.shape[1] += after[1];
+      const View padded = rewrite_.add_temporary(type, library_order(factor));
+      const View zero = rewrite_.add_constant(Array({factor.dtype, {}}));
+      rewrite_.insert_before(id_, {"pad", {factor, zero}, {padded}, {{"after", after}}});
+      factor = padded;
+    }
+  }
+
+  Rewrite& rewrite_;
+  const Target& target_;
+  InstructionId id_;
+  Instruction product_;
+  bool is_conv_;
+};
 
 }  // namespace
 
-Program choose_layouts(Program program) {
+bool has_fast_layout(const Instruction& product, const Target& target) {
+  for (std::size_t i = 0; i <= product.inputs.size(); ++i) {
+    if (!suits_libraries(product, i)) return target.takes_layout(product);
+  }
+  return true;
+}
+
+Program choose_layouts(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& instruction = rewrite[id];
     if ((instruction.opcode == "conv" || instruction.opcode == "matmul") && rewrite.is_pure(id) &&
         is_floating(instruction.inputs[0].dtype) && instruction.inputs[0].size() > 0 &&
         instruction.outputs[0].size() > 0) {
-      arrange(rewrite, id);
+      Arranger(rewrite, target, id).run();
     }
   }
   // Siblings that read one operand have each asked for the same copy.

@@ -1,3 +1,4 @@
+#include <braid/ir/operator.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/require.h>
@@ -51,7 +52,8 @@ Program fold_constants(Program program, const Evaluator& evaluator) {
     return view.size() == 0 || rewrite.is_constant(view);
   };
   for (const InstructionId id : rewrite.ids()) {
-    if (rewrite.defines_temporary(id) && std::ranges::all_of(rewrite[id].inputs, is_known) &&
+    if (rewrite.defines_temporary(id) && !is_compound(rewrite[id]) &&
+        std::ranges::all_of(rewrite[id].inputs, is_known) &&
         is_worth_storing(rewrite, rewrite[id])) {
       fold(rewrite, id, evaluator);
     }

@@ -29,12 +29,7 @@ class Splice {
 
   /// Adds the steps of `source`, whose inputs are `values`, and returns the value of its result.
   std::size_t append(const Expression& source, std::vector<std::size_t> values) {
-    for (Expression::Step step : source.steps) {
-      for (std::size_t& argument : step.arguments) argument = values[argument];
-      values.push_back(inputs_.size() + expression_.steps.size());
-      expression_.steps.push_back(std::move(step));
-    }
-    return values.back();
+    return append_steps(expression_, inputs_.size(), source, std::move(values));
   }
 
   [[nodiscard]] std::optional<Instruction> into(Instruction instruction) const {

@@ -1,5 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
@@ -14,8 +15,8 @@ namespace {
 /// A matmul or conv, as it takes in the elementwise instruction that follows it.
 class Epilogue {
  public:
-  Epilogue(Rewrite& rewrite, InstructionId product, InstructionId follower)
-      : rewrite_(rewrite), product_(rewrite[product]), follower_(follower) {}
+  Epilogue(Rewrite& rewrite, const Target& target, InstructionId product, InstructionId follower)
+      : rewrite_(rewrite), target_(target), product_(rewrite[product]), follower_(follower) {}
 
   /// The two as one instruction, if they can be. It belongs in the follower's place, where all of
   /// its operands are ready.
@@ -34,14 +35,18 @@ class Epilogue {
     const std::optional<View> output = in_product_terms(next.outputs[0]);
     if (!output) return std::nullopt;
 
-    if (next.opcode == "relu") {
-      product_.attributes["activation"] = next.opcode;
-    } else if (next.opcode == "add" || next.opcode == "mul") {
+    bool is_taken = false;
+    if (next.opcode == "add" || next.opcode == "mul") {
       const auto other = in_product_terms(next.inputs[read == next.inputs.begin() ? 1 : 0]);
-      if (!other || !(next.opcode == "add" ? add(*other) : scale(*other))) return std::nullopt;
+      is_taken = other && (next.opcode == "add" ? add(*other) : scale(*other));
+    } else if (next.opcode == "relu") {
+      product_.attributes["activation"] = next.opcode;
+      is_taken = true;
     } else {
-      return std::nullopt;
+      is_taken = activate(next, read - next.inputs.begin());
     }
+    if (!is_taken || (is_compound(product_) && !target_.runs_compound(product_)))
+      return std::nullopt;
     product_.outputs = {*output};
     return product_;
   }
@@ -71,18 +76,35 @@ class Epilogue {
     return true;
   }
 
+  /// Takes a function of input `variable` alone, whose other inputs are fixed numbers.
+  bool activate(const Instruction& function, std::size_t variable) {
+    if (arithmetic_type(function) != DType::Float32 || function.opcode == "copy") return false;
+    Expression activation;
+    std::vector<std::size_t> values(function.inputs.size(), 0);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (i == variable) continue;
+      const std::optional<double> number = rewrite_.scalar_value(function.inputs[i]);
+      if (!number) return false;
+      activation.literals.push_back(static_cast<float>(*number));
+      values[i] = activation.literals.size();
+    }
+    append_steps(activation, 1, expression_of(function), values);
+    product_.attributes["activation"] = to_string(activation);
+    return true;
+  }
+
   bool add(const View& operand) {
     std::vector<View>& inputs = product_.inputs;
     const std::optional<View> bias = per_channel(operand);
-    if (bias && inputs.size() > 2) return update_bias("add", operand);
+    if (bias && inputs.size() > bias_input) return update_bias("add", operand);
     if (bias) {
       inputs.push_back(is_conv() ? *bias : operand);
       return true;
     }
     // What is left is a residual. Libraries take it only in the layout and type of the result.
     const View& result = product_.outputs[0];
-    if (inputs.size() == (is_conv() ? 4 : 3) || operand.dtype != result.dtype ||
-        !is_dense(operand) || storage_order(operand) != storage_order(result)) {
+    if (inputs.size() > residual_input || operand.dtype != result.dtype || !is_dense(operand) ||
+        storage_order(operand) != storage_order(result)) {
       return false;
     }
     if (is_conv() && inputs.size() == 2) {
@@ -112,13 +134,14 @@ class Epilogue {
   }
 
   Rewrite& rewrite_;
+  const Target& target_;
   Instruction product_;
   InstructionId follower_;
 };
 
 }  // namespace
 
-Program fuse_epilogues(Program program) {
+Program fuse_epilogues(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
   // From the end, so that of two products that are added, the later one takes the sum: the earlier
   // is more likely to be ready, and to be off the critical path.
@@ -127,7 +150,7 @@ Program fuse_epilogues(Program program) {
   for (InstructionId id : ids) {
     if (rewrite[id].opcode != "matmul" && rewrite[id].opcode != "conv") continue;
     while (const auto follower = rewrite.sole_consumer(id)) {
-      std::optional<Instruction> fused = Epilogue(rewrite, id, *follower).fuse();
+      std::optional<Instruction> fused = Epilogue(rewrite, target, id, *follower).fuse();
       if (!fused) break;
       rewrite.erase(id);
       rewrite.replace(id = *follower, std::move(*fused));

@@ -28,8 +28,8 @@ bool can_grow(const Instruction& instruction) {
 
 /// Whether the results are of ordinary size, whatever the inputs.
 bool brings_back(const Instruction& instruction) {
-  constexpr std::array<std::string_view, 8> bounded = {
-      "softmax", "layer_norm", "rms_norm", "sigmoid", "tanh", "erf", "sin", "cos"};
+  constexpr std::array<std::string_view, 9> bounded = {
+      "attention", "softmax", "layer_norm", "rms_norm", "sigmoid", "tanh", "erf", "sin", "cos"};
   return is_among(instruction.opcode, bounded);
 }
 
@@ -99,7 +99,8 @@ class Narrower {
   }
 
   static bool is_product(const Instruction& instruction) {
-    return instruction.opcode == "matmul" || instruction.opcode == "conv";
+    return instruction.opcode == "matmul" || instruction.opcode == "conv" ||
+           instruction.opcode == "attention";
   }
 
   void retype(InstructionId id) {
@@ -108,7 +109,8 @@ class Narrower {
       for (View& view : *views) view.dtype = rewrite_.tensor(view.tensor).type.dtype;
     }
     if (is_product(instruction) && rewrite_.is_pure(id)) {
-      for (View& factor : std::span(instruction.inputs).first(2)) {
+      for (View& factor :
+           std::span(instruction.inputs).first(instruction.opcode == "attention" ? 3 : 2)) {
         if (factor.dtype == DType::Float32 && factor.size() > 0 &&
             ranges_[factor.tensor] != Range::Huge) {
           const Axes order = instruction.opcode == "conv" ? channels_last_order(factor.rank())

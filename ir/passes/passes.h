@@ -5,6 +5,7 @@
 // edge are never moved, merged or dropped.
 
 #include <braid/ir/evaluator.h>
+#include <braid/ir/passes/target.h>
 #include <braid/ir/program.h>
 
 namespace braid::passes {
@@ -23,14 +24,29 @@ namespace braid::passes {
 
 /// Takes the scale, bias, residual and activation that follow a product or convolution into it.
 /// This is what folds a batch norm.
-[[nodiscard]] Program fuse_epilogues(Program program);
+[[nodiscard]] Program fuse_epilogues(Program program, const Target& target);
+
+/// Turns a pad into the padding of the convolution or pool that reads it, where the two agree.
+[[nodiscard]] Program fold_pads(Program program);
+
+/// Makes one instruction of softmax(scale q kᵀ + mask) v.
+[[nodiscard]] Program fuse_attention(Program program);
+
+/// Makes one wide or batched instruction of several that do alike to the same tensors.
+[[nodiscard]] Program merge_siblings(Program program);
+
+/// Lets producers write straight to where a concat or a copy would put their results.
+[[nodiscard]] Program write_in_place(Program program, const Target& target);
+
+/// Spells out each compound instruction that the target declines, even one that is not pure.
+[[nodiscard]] Program expand_compound(Program program, const Target& target);
 
 /// Makes one instruction of each run of elementwise work.
 [[nodiscard]] Program fuse_elementwise(Program program);
 
 /// Copies operands into the layouts and types that fast kernels need: matrices that BLAS can take,
 /// and channels last. Copies of constants are left for `fold_constants`.
-[[nodiscard]] Program choose_layouts(Program program);
+[[nodiscard]] Program choose_layouts(Program program, const Target& target);
 
 /// Stores float32 weights and temporaries as `dtype`, except those that could overflow it.
 [[nodiscard]] Program narrow_precision(Program program, DType dtype);

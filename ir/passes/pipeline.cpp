@@ -4,9 +4,13 @@
 
 namespace braid::passes {
 
-Program optimize(Program program, const Settings& settings, const Evaluator& evaluator) {
+Program optimize(Program program, const Settings& settings, const Target& target,
+                 const Evaluator& evaluator) {
   const auto apply = [&](auto pass, const auto&... arguments) {
     program = pass(std::move(program), arguments...);
+  };
+  const auto apply_if_on = [&](Fusion fusion, auto pass, const auto&... arguments) {
+    if (settings.fusions.contains(fusion)) apply(pass, arguments...);
   };
   const auto tidy = [&] {
     apply(remove_unused);
@@ -15,19 +19,26 @@ Program optimize(Program program, const Settings& settings, const Evaluator& eva
   };
 
   tidy();
-  if (settings.fuse) {
-    apply(forward_copies);
-    apply(share_duplicates);
-    apply(fuse_epilogues);
-    tidy();  // Weights are scaled before they are narrowed, so that they are rounded only once.
-  }
+  apply_if_on(Fusion::Copies, forward_copies);
+  apply_if_on(Fusion::Duplicates, share_duplicates);
+  apply_if_on(Fusion::Pads, fold_pads);
+  if (target.is_gpu()) apply_if_on(Fusion::Attention, fuse_attention);
+  apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
+  tidy();  // Weights are scaled before they are narrowed, so that they are rounded only once.
+
   if (settings.narrow_to) apply(narrow_precision, *settings.narrow_to);
-  apply(choose_layouts);
+  apply(expand_compound, target);
+  apply_if_on(Fusion::Elementwise, fuse_elementwise);
+  apply_if_on(Fusion::Epilogues, fuse_epilogues,
+              target);  // Activations are single instructions now.
   tidy();
-  if (settings.fuse) {
-    apply(fuse_elementwise);
-    apply(remove_unused);
-  }
+
+  if (target.is_gpu()) apply_if_on(Fusion::Siblings, merge_siblings);
+  apply(choose_layouts, target);
+  tidy();
+  apply_if_on(Fusion::Concats, write_in_place, target);
+  apply_if_on(Fusion::Elementwise, fuse_elementwise);
+  apply(remove_unused);
 
   try {
     validate(program);

@@ -1,19 +1,40 @@
 #pragma once
 
 #include <braid/ir/evaluator.h>
+#include <braid/ir/passes/target.h>
 #include <braid/ir/program.h>
 
+#include <array>
+#include <cstdint>
 #include <optional>
+#include <set>
+#include <string_view>
 
 namespace braid::passes {
 
+/// The passes that can be turned off.
+enum class Fusion : std::uint8_t {
+  Copies,
+  Duplicates,
+  Pads,
+  Attention,
+  Epilogues,
+  Elementwise,
+  Siblings,
+  Concats
+};
+
+/// In the order of Fusion.
+constexpr std::array<std::string_view, 8> fusion_names = {
+    "copies", "duplicates", "pads", "attention", "epilogues", "elementwise", "siblings", "concats"};
+
 struct Settings {
-  bool fuse = true;
+  std::set<Fusion> fusions;
   std::optional<DType> narrow_to;  ///< The half type to do float32 work in.
 };
 
-/// All the passes that `settings` ask for, in order.
-[[nodiscard]] Program optimize(Program program, const Settings& settings,
+/// All the passes that `settings` ask for, in order. The result suits `target`.
+[[nodiscard]] Program optimize(Program program, const Settings& settings, const Target& target,
                                const Evaluator& evaluator);
 
 }  // namespace braid::passes

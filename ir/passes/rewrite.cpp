@@ -1,3 +1,4 @@
+#include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/rewrite.h>
@@ -23,6 +24,14 @@ std::vector<InstructionId> Rewrite::ids() const {
   std::vector<InstructionId> order;
   for (InstructionId id = 0; id < original_count_; ++id) list(id, order);
   return order;
+}
+
+std::optional<double> Rewrite::scalar_value(const View& view) const {
+  if (!is_constant(view) || !is_floating(view.dtype) || footprint(view).size() != 1)
+    return std::nullopt;
+  return with_element_type(view.dtype, [&]<class T>(T) {
+    return convert<double>(tensor(view.tensor).value.elements<T>()[view.offset]);
+  });
 }
 
 bool Rewrite::is_pure(InstructionId id) const {
@@ -84,7 +93,8 @@ void Rewrite::erase(InstructionId id) {
   slots_[id].is_erased = true;
 }
 
-bool Rewrite::redirect_readers(const View& whole, const View& partner) {
+bool Rewrite::redirect_readers(const View& whole, const View& partner,
+                               const std::function<bool(const Instruction&)>& is_acceptable) {
   std::vector<std::pair<InstructionId, Instruction>> changes;
   for (const InstructionId id : readers(whole.tensor)) {
     Instruction reader = slots_[id].instruction;
@@ -94,6 +104,7 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner) {
       if (!moved) return false;
       input = *moved;
     }
+    if (is_acceptable && !is_acceptable(reader)) return false;
     changes.emplace_back(id, std::move(reader));
   }
   for (auto& [id, reader] : changes) replace(id, std::move(reader));
@@ -103,6 +114,7 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner) {
 InstructionId Rewrite::insert_before(InstructionId id, Instruction instruction) {
   instruction.name = slots_[id].instruction.name;
   instruction.category = slots_[id].instruction.category;
+  instruction.after = slots_[id].instruction.after;
   const InstructionId added = slots_.size();
   slots_.push_back({std::move(instruction)});
   slots_[id].inserted_before.push_back(added);

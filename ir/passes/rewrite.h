@@ -3,6 +3,7 @@
 #include <braid/ir/program.h>
 
 #include <deque>
+#include <functional>
 #include <optional>
 #include <set>
 #include <vector>
@@ -39,6 +40,11 @@ class Rewrite {
     return is_constant(view) || tensors_[view.tensor].is_made_from_constants;
   }
 
+  /// The number that all of `view` holds, if it is one floating constant.
+  [[nodiscard]] std::optional<double> scalar_value(const View& view) const;
+
+  [[nodiscard]] bool is_original(InstructionId id) const { return id < original_count_; }
+
   /// Whether it is still there, and its data alone says when it may run.
   [[nodiscard]] bool is_pure(InstructionId id) const;
 
@@ -63,9 +69,11 @@ class Rewrite {
 
   /// Makes each reader of `whole`'s tensor read the paired elements of `partner` instead, if all of
   /// them can. See `carry_over`.
-  bool redirect_readers(const View& whole, const View& partner);
+  bool redirect_readers(const View& whole, const View& partner,
+                        const std::function<bool(const Instruction&)>& is_acceptable = {});
 
-  /// The new instruction takes the name and category of the one that it goes before.
+  /// The new instruction takes the name, category and explicit edges of the one that it goes
+  /// before.
   InstructionId insert_before(InstructionId id, Instruction instruction);
 
   /// Inserts an instruction with one new row-major result of type `dtype`, and returns that.

@@ -1,6 +1,7 @@
 #include <braid/cpu/device.h>
 #include <braid/cpu/kernels/vector_math.h>
 #include <braid/ir/functions.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/view.h>
 
 #include <gmock/gmock.h>
@@ -12,22 +13,8 @@
 #include <thread>
 
 #include "operators/cases.h"
+#include "support/allocations.h"
 #include "support/errors.h"
-
-namespace {
-thread_local std::size_t allocations = 0;
-}  // namespace
-
-void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(bytes + 1);
-}
-void* operator new(std::size_t bytes) {
-  if (void* memory = operator new(bytes, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace braid::testing {
 namespace {
@@ -62,9 +49,9 @@ std::vector<Array> run_shifted(scheduler::Device& device, const scheduler::Kerne
   scheduler::IndexFault fault;
   const std::vector<std::byte*> operands = addresses(one.program.instructions[0], tensors);
   const auto stream = device.create_stream();
-  const std::size_t before = allocations;
+  const std::size_t before = allocations_by_this_thread();
   stream->launch(kernel, {operands, scratch.get(), &fault});
-  EXPECT_EQ(allocations, before) << one.name;
+  EXPECT_EQ(allocations_by_this_thread(), before) << one.name;
   EXPECT_EQ(fault.raised != 0, one.has_bad_index) << one.name;
   return tensors;
 }
@@ -73,7 +60,9 @@ TEST(CpuDevice, KernelsAllocateNothingAndGiveTheSameBitsAtAnyAddressOnAnyThread)
   const auto device = cpu::make_device();
   for (const CaseGroup& group : case_groups()) {
     for (const Case& one : group.make()) {
-      if (one.program.instructions[0].outputs[0].size() == 0) continue;
+      if (one.program.instructions[0].outputs[0].size() == 0 ||
+          is_compound(one.program.instructions[0]))
+        continue;
       const auto kernel = device->lower(one.program.instructions[0], {});
       EXPECT_GT(kernel->cost_us, 0) << one.name;
       const std::vector<Array> expected = run_shifted(*device, *kernel, one, 0);

@@ -72,6 +72,7 @@ class Cases {
   Case& add(const std::string& opcode, const std::vector<Operand>& inputs,
             const Attributes& attributes = {}, const Output& output = {});
 
+  [[nodiscard]] std::size_t size() const { return cases_.size(); }
   [[nodiscard]] std::vector<Case> take() { return std::move(cases_); }
 
  private:

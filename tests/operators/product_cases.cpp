@@ -132,18 +132,57 @@ std::vector<Case> special_values() {
   return cases.take();
 }
 
+std::vector<Case> attention() {
+  Cases cases;
+  const Layout heads = ChannelsLast | Transposed;
+  const Values causal = [](std::int64_t position, Number) {
+    return position % 37 > position / 37 ? -infinity : 0;
+  };
+  const Values first_row_masked = [](std::int64_t position, Number noise) {
+    return position < 150 ? -infinity : noise;
+  };
+  for (const DType t : {f16, bf16, f32, f32, f64}) {
+    const bool allows_tf32 = t == f32 && cases.size() % 2 == 0;
+    const auto add = [&](const std::vector<Operand>& inputs, const Attributes& attributes,
+                         Layout result) {
+      cases.add("attention", inputs, attributes, {result}).allows_tf32 = allows_tf32;
+    };
+    const Operand head = {t, {2, 3, 37, 64}, Columns};
+    add({head, head, head, Operand{f32, {37, 37}, Dense, causal}.to({2, 3, 37, 37})},
+        {{"scale", 0.125}}, Columns);
+    add({{t, {2, 5, 48}}, {t, {2, 300, 48}, Transposed}, {t, {2, 300, 24}, Unaligned}},
+        {{"scale", 0.25}}, Sliced);
+    add({{t, {2, 2, 1, 128}, heads}, {t, {2, 2, 7, 128}}, {t, {2, 2, 7, 128}}}, {{"scale", 0.1}},
+        Dense);
+    for (const std::int64_t guard : {0, 1}) {
+      add({{t, {20, 16}}, {t, {150, 16}}, {t, {150, 8}}, {t, {20, 150}, Dense, first_row_masked}},
+          {{"nan_to_zero", guard}}, Dense);
+    }
+  }
+  return cases.take();
+}
+
+std::vector<Case> residuals() {
+  Cases cases;
+  for (const DType t : {f32, f64}) {
+    cases.add(
+        "matmul",
+        {{t, {20, 64}}, {t, {64, 24}, Transposed}, Operand{t, {24}}.to({20, 24}), {t, {20, 24}}},
+        relu);
+    cases.add("matmul", {{t, {20, 64}}, {t, {64, 24}}, {t, {20, 24}}, {t, {20, 24}, Transposed}});
+  }
+  return cases.take();
+}
+
 }  // namespace
 
 std::vector<CaseGroup> product_groups() {
-  return {{"MatmulFloat32", usual<f32>},
-          {"MatmulTf32", tf32},
-          {"MatmulFloat16", usual<f16>},
-          {"MatmulBFloat16", usual<bf16>},
-          {"MatmulFloat64", usual<f64>},
-          {"MatmulLayouts", layouts},
-          {"MatmulBatches", batches},
-          {"MatmulOtherTypes", other_types},
-          {"MatmulSpecialValues", special_values}};
+  return {{"MatmulFloat32", usual<f32>},  {"MatmulTf32", tf32},
+          {"MatmulFloat16", usual<f16>},  {"MatmulBFloat16", usual<bf16>},
+          {"MatmulFloat64", usual<f64>},  {"MatmulLayouts", layouts},
+          {"MatmulBatches", batches},     {"MatmulOtherTypes", other_types},
+          {"MatmulResiduals", residuals}, {"MatmulSpecialValues", special_values},
+          {"Attention", attention}};
 }
 
 }  // namespace braid::testing

@@ -54,8 +54,48 @@ Results solve_matmul(const Problem& problem) {
     const Number* b = problem.inputs[1].data() + i / columns / rows * depth * columns;
     Dot dot(problem);
     for (std::int64_t k = 0; k < depth; ++k) dot.add(a[k], b[k * columns + i % columns]);
-    if (problem.inputs.size() > 2) dot.add(problem.inputs[2][i]);
+    for (std::size_t addend = 2; addend < problem.inputs.size(); ++addend)
+      dot.add(problem.inputs[addend][i]);
     results.push_back(dot.finish(rectifies, 16));
+  }
+  return results;
+}
+
+Results solve_attention(const Problem& problem) {
+  const Attributes& attributes = problem.instruction.attributes;
+  const std::int64_t queries = problem.shape(0).end()[-2];
+  const std::int64_t depth = problem.shape(0).back();
+  const std::int64_t keys = problem.shape(1).end()[-2];
+  const std::int64_t width = problem.shape(2).back();
+  // The weights are rounded to the values' type for the second product.
+  const DType dtype = problem.instruction.inputs[2].dtype;
+  const Number coarse = dtype == DType::BFloat16 ? 0x1p-8L : dtype == DType::Float16 ? 0x1p-11L : 0;
+  const Number precision = 64 * roundoff(dtype) + (problem.allows_tf32 ? 0x1p-9L : coarse);
+
+  Results results;
+  for (std::int64_t row = 0; row < problem.output().size() / width; ++row) {
+    const std::int64_t first_key = row / queries * keys;
+    Elements weights(keys);
+    Number total = 0;
+    for (std::int64_t key = 0; key < keys; ++key) {
+      Number score = 0;
+      for (std::int64_t k = 0; k < depth; ++k)
+        score +=
+            problem.inputs[0][row * depth + k] * problem.inputs[1][(first_key + key) * depth + k];
+      score *= attribute(attributes, "scale", 1.0);
+      if (problem.inputs.size() > 3) score += problem.inputs[3][row * keys + key];
+      total += weights[key] = std::exp(score);
+    }
+    const bool is_zeroed = total == 0 && attribute<std::int64_t>(attributes, "nan_to_zero", 0) != 0;
+    for (std::int64_t column = 0; column < width; ++column) {
+      Expected& result = results.emplace_back();
+      for (std::int64_t key = 0; key < keys && !is_zeroed; ++key) {
+        const Number term =
+            weights[key] / total * problem.inputs[2][(first_key + key) * width + column];
+        result.value += term;
+        result.slack += total == 0 ? 0 : precision * std::fabs(term);
+      }
+    }
   }
   return results;
 }
@@ -235,6 +275,7 @@ std::vector<Results> solve(const Problem& problem) {
     case Family::Concat: return {solve_concat(problem)};
     case Family::Pad: return {solve_pad(problem)};
     case Family::Matmul: return {solve_matmul(problem)};
+    case Family::Attention: return {solve_attention(problem)};
     case Family::Conv: return {solve_conv(problem)};
     case Family::Pool: return {solve_pool(problem)};
     case Family::Gather: return {solve_gather(problem)};

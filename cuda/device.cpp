@@ -1,0 +1,196 @@
+#include <braid/cuda/device.h>
+#include <braid/cuda/gpu_workshop.h>
+#include <braid/cuda/kernels/products.h>
+#include <braid/cuda/runtime/check.h>
+#include <braid/cuda/runtime/completion.h>
+#include <braid/cuda/runtime/graph.h>
+#include <braid/cuda/runtime/memory.h>
+#include <braid/cuda/runtime/shared_library.h>
+#include <braid/cuda/tuner.h>
+#include <braid/ir/require.h>
+
+#include <map>
+#include <mutex>
+
+namespace braid::cuda {
+namespace {
+
+struct GpuEvent final : scheduler::Event {
+  cuda::Event event;
+};
+
+/// Any thread may drive it, so each call selects the GPU anew.
+class GpuStream final : public scheduler::Stream {
+ public:
+  GpuStream(const Context& context, CompletionWatcher& watcher)
+      : context_(context), watcher_(watcher) {}
+
+  [[nodiscard]] const cuda::Stream& get() const { return lane_.stream(); }
+
+  void launch(const scheduler::Kernel& kernel, const Arguments& arguments) override {
+    const Context::Scope scope(context_);
+    static_cast<const Kernel&>(kernel).launch(lane_, arguments);
+  }
+
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    const Context::Scope scope(context_);
+    get().copy(to, from, bytes);
+  }
+
+  void clear(std::byte* memory, std::size_t bytes) override {
+    const Context::Scope scope(context_);
+    get().clear(memory, bytes);
+  }
+
+  void record(scheduler::Event& event) override {
+    const Context::Scope scope(context_);
+    get().record(static_cast<GpuEvent&>(event).event);
+  }
+
+  void wait(const scheduler::Event& event) override {
+    const Context::Scope scope(context_);
+    get().wait(static_cast<const GpuEvent&>(event).event);
+  }
+
+  void when_done(std::function<void(std::exception_ptr)> done) override {
+    const Context::Scope scope(context_);
+    get().record(drained_);
+    watcher_.watch(drained_, std::move(done));
+  }
+
+  void synchronize() override {
+    const Context::Scope scope(context_);
+    get().synchronize();
+  }
+
+ private:
+  const Context& context_;
+  CompletionWatcher& watcher_;
+  Lane lane_;
+  Event drained_;
+};
+
+class GpuGraph final : public scheduler::Graph {
+ public:
+  GpuGraph(const Context& context, const cuda::Stream& origin, const std::function<void()>& submit)
+      : context_(context), graph_(origin, submit) {}
+
+  void launch(scheduler::Stream& stream) override {
+    const Context::Scope scope(context_);
+    graph_.launch(static_cast<GpuStream&>(stream).get());
+  }
+
+ private:
+  const Context& context_;
+  cuda::Graph graph_;
+};
+
+std::string describe_gpu(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
+  return properties.name;
+}
+
+class Gpu final : public scheduler::Device {
+ public:
+  explicit Gpu(int index)
+      : context_(index),
+        workshop_(context_),
+        watcher_(context_),
+        info_{.name = fmt::format("cuda:{}", index),
+              .description = describe_gpu(index),
+              .default_streams = 16,
+              .default_threads = 4,
+              .wait_cost_us = 1} {}
+
+  [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
+
+  [[nodiscard]] bool runs_compound(const Instruction& instruction,
+                                   const scheduler::KernelOptions& options) const override {
+    return instruction.opcode != "attention" ||
+           can_run_attention(workshop_.card(), instruction, options);
+  }
+
+  [[nodiscard]] bool takes_layout(const Instruction& product,
+                                  const scheduler::KernelOptions& options) override {
+    return cuda::takes_layout({workshop_, product, options});
+  }
+
+  std::shared_ptr<const scheduler::Kernel> lower(const Instruction& instruction,
+                                                 const scheduler::KernelOptions& options) override {
+    const Context::Scope scope(context_);
+    const Lowering lowering{workshop_, instruction, options};
+    const std::vector<Candidate> candidates = candidates_for(lowering);
+    return options.tune ? tuner().choose(lowering, candidates) : build_first(candidates);
+  }
+
+  scheduler::Buffer allocate(std::size_t bytes, scheduler::Memory memory) override {
+    const Context::Scope scope(context_);
+    if (memory == scheduler::Memory::Host) return allocate_pinned(bytes);
+    return allocate_device(bytes);
+  }
+
+  [[nodiscard]] bool can_reach(const std::byte* pointer) const override {
+    const Context::Scope scope(context_);
+    return is_reachable(pointer, context_.device());
+  }
+
+  std::unique_ptr<scheduler::Stream> create_stream() override {
+    const Context::Scope scope(context_);
+    return std::make_unique<GpuStream>(context_, watcher_);
+  }
+
+  std::unique_ptr<scheduler::Event> create_event() override {
+    const Context::Scope scope(context_);
+    return std::make_unique<GpuEvent>();
+  }
+
+  std::unique_ptr<scheduler::Graph> capture(scheduler::Stream& origin,
+                                            const std::function<void()>& submit) override {
+    const Context::Scope scope(context_);
+    return std::make_unique<GpuGraph>(context_, static_cast<GpuStream&>(origin).get(), submit);
+  }
+
+ private:
+  /// Made on first use, because asking the libraries for their versions loads them.
+  Tuner& tuner() {
+    std::call_once(tuner_is_made_, [&] {
+      tuner_.emplace(fmt::format("{}, cuBLASLt {}, cuDNN {}, {}", info_.description, blas_version(),
+                                 dnn_version(), workshop_.compiler().identity()),
+                     DiskCache::for_user());
+    });
+    return *tuner_;
+  }
+
+  Context context_;
+  GpuWorkshop workshop_;
+  CompletionWatcher watcher_;
+  scheduler::DeviceInfo info_;
+  std::once_flag tuner_is_made_;
+  std::optional<Tuner> tuner_;
+};
+
+}  // namespace
+
+std::vector<std::string> describe_gpus() {
+  if (!driver_library().is_available()) fail<RunError>("no NVIDIA driver is installed");
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "find a GPU");
+  if (count == 0) fail<RunError>("the NVIDIA driver sees no GPU");
+  std::vector<std::string> descriptions;
+  descriptions.reserve(count);
+  for (int index = 0; index < count; ++index) descriptions.push_back(describe_gpu(index));
+  return descriptions;
+}
+
+std::shared_ptr<scheduler::Device> open_gpu(int index) {
+  static std::mutex mutex;
+  // Never destroyed: at exit, the libraries may have shut down first.
+  static auto& gpus = *new std::map<int, std::shared_ptr<Gpu>>();
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<Gpu>& gpu = gpus[index];
+  if (!gpu) gpu = std::make_shared<Gpu>(index);
+  return gpu;
+}
+
+}  // namespace braid::cuda

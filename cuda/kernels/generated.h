@@ -1,0 +1,89 @@
+#pragma once
+
+// The host's half of prelude.cuh.
+
+#include <braid/cuda/lowering.h>
+#include <braid/ir/expression.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace braid::cuda {
+
+/// Specialises the kernel in kernels/NAME.cuh by writing the definitions that it needs. All the
+/// text comes from numbers and from Braid's own tables, never from a user's names.
+class KernelSource {
+ public:
+  KernelSource(const Lowering& lowering, std::string name);
+
+  /// Gives the kernel the next place in `Operands` for the instruction's operand, and returns that.
+  std::size_t add_slot(std::size_t operand);
+
+  /// The type `View<...>` that moves through `operand` as `view` does. The kernel may add any sum
+  /// of multiples of `shifts` to its addresses.
+  std::string view(std::size_t operand, const View& view, const Strides& shifts = {});
+
+  /// The type `Rows<...>`.
+  std::string rows(std::size_t operand, const View& across, const View& along);
+
+  /// `whole` as rows along `axis`.
+  std::string rows(std::size_t operand, const View& whole, std::int64_t axis);
+
+  void define_type(std::string_view name, std::string_view type);
+  void define_index(std::string_view name, std::int64_t value);
+  void define_flag(std::string_view name, bool value);
+  void define_number(std::string_view name, double value);
+
+  /// Defines BRAID_KIND as the opcode.
+  void define_kind();
+
+  /// A function with an argument for each of the expression's `inputs`.
+  void define_function(std::string_view name, const Expression& expression, std::size_t inputs);
+
+  void add_code(std::string_view code);
+
+  /// `extra` is the kernel's second parameter, if it has one. The kernel is compiled for blocks of
+  /// up to `most_threads`, or else for those of `shape`.
+  [[nodiscard]] KernelPointer build(LaunchShape shape, double cost_us,
+                                    std::span<const std::byte> extra = {},
+                                    unsigned most_threads = 0) const;
+
+ private:
+  const Lowering& lowering_;
+  std::string name_;
+  std::vector<View> operands_;
+  std::vector<std::size_t> slots_;
+  std::string definitions_;
+};
+
+/// 32-bit arithmetic is much faster. This leaves a margin for threads past the end, and padding.
+[[nodiscard]] bool needs_wide_index(const View& view);
+
+/// Enough blocks for `threads` threads.
+[[nodiscard]] LaunchShape spread(std::int64_t threads);
+
+/// How many neighbouring elements a thread should take: a power of two that divides `length`, up to
+/// 16 bytes of `dtype`, but fewer if `total` elements would then leave the card short of threads.
+[[nodiscard]] int choose_lanes(const Card& card, std::int64_t length, std::int64_t total,
+                               DType dtype);
+
+[[nodiscard]] constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) {
+  return (a + b - 1) / b;
+}
+
+/// Elementwise work on some of an instruction's operands, with the output last.
+struct Operand {
+  std::size_t index;
+  View view;
+};
+
+[[nodiscard]] KernelPointer make_elementwise(const Lowering& lowering, const Expression& expression,
+                                             const std::vector<Operand>& operands);
+
+/// What Braid's simple kernels cost before they move a byte, and how fast they then compute.
+constexpr double kernel_start_us = 1.8;
+constexpr double scalar_operations_per_us = 5e4;
+
+}  // namespace braid::cuda

@@ -1,0 +1,62 @@
+#pragma once
+
+// The tensor-core and asynchronous-copy instructions of compute capability 8.0 and later.
+//
+// One step multiplies 16 rows by 8 columns, 32 bytes deep: 16 halves, or 8 floats as TF32. With
+// g = lane / 4 and t = lane % 4, a thread holds
+//   of A, word t of each 16-byte half of rows g and g + 8:  {row g, row g + 8} x {first, second};
+//   of B, word t of each half of column g;
+//   of the sums, columns 2t and 2t + 1 of rows g and g + 8.
+
+/// Tensor cores cut a float down to TF32 by truncation, which would bias every product.
+template <class Element, int Count>
+void prepare(uint32 (&words)[Count]) {
+  if constexpr (is_same<Element, float>) {
+#pragma unroll
+    for (uint32& word : words)
+      asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+  }
+}
+
+#define BRAID_MMA(shape, type)                                               \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+template <class Element>
+void multiply_add(float (&sums)[4], const uint32 (&a)[4], uint32 b0, uint32 b1) {
+  if constexpr (is_same<Element, float16>) BRAID_MMA("m16n8k16", "f16");
+  if constexpr (is_same<Element, bfloat16>) BRAID_MMA("m16n8k16", "bf16");
+  if constexpr (is_same<Element, float>) BRAID_MMA("m16n8k8", "tf32");
+}
+
+/// Four blocks of 8 rows by 16 bytes. Lanes 8i to 8i + 7 give the rows' addresses for block i.
+inline void load_blocks(uint32 (&words)[4], uint32 shared_address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address)
+               : "memory");
+}
+
+/// Starts a copy to shared memory, of zeros unless `is_real`.
+template <int Bytes>
+void start_copy(uint32 shared_address, const void* source, bool is_real) {
+  const int read = is_real ? Bytes : 0;
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address), "l"(source),
+                 "r"(read)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address), "l"(source),
+                 "r"(read), "n"(Bytes)
+                 : "memory");
+  }
+}
+
+inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int StillOpen>
+void await_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(StillOpen) : "memory");
+}

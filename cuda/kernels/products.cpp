@@ -1,0 +1,136 @@
+#include <braid/cuda/kernels/products.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/windows.h>
+#include <braid/ir/view.h>
+
+#include <fmt/core.h>
+
+#include <iterator>
+#include <numeric>
+
+namespace braid::cuda {
+namespace {
+
+KernelPointer make_direct_matmul(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& output = instruction.outputs[0];
+  KernelSource source(lowering, "direct_matmul");
+  define_epilogue(source, instruction, -1);
+  source.define_index("row_count", output.size() / output.shape.back());
+  source.define_index("rows_per_matrix", output.shape.end()[-2]);
+  source.define_type("Left", source.rows(0, instruction.inputs[0], -1));
+  source.define_type("Right", source.rows(1, instruction.inputs[1], -2));
+  return source.build(spread(output.size()),
+                      estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
+}
+
+/// Braid's own kernel has the lower latency. The libraries have the higher peak, so they lead when
+/// there is enough work for that to count.
+std::vector<Candidate> with_library(const Lowering& lowering, std::string_view library,
+                                    KernelPointer (*make)(const Lowering&, int)) {
+  constexpr int suggestions = 3;
+  constexpr double large_operations_per_multiprocessor = 2e7;
+  std::vector<Candidate> candidates = tiled_candidates(lowering);
+  const bool is_large = work_of(lowering.instruction).operations >
+                        large_operations_per_multiprocessor * lowering.card().multiprocessors;
+  for (int choice = 0; choice < suggestions; ++choice) {
+    candidates.insert(is_large ? candidates.begin() + choice : candidates.end(),
+                      {fmt::format("{}:{}", library, choice),
+                       [&lowering, make, choice] { return make(lowering, choice); }});
+  }
+  return candidates;
+}
+
+}  // namespace
+
+#ifndef BRAID_WITH_CUDNN
+KernelPointer make_dnn_conv(const Lowering& /*lowering*/, int /*choice*/) { return nullptr; }
+std::string dnn_version() { return {}; }
+#endif
+
+bool takes_layout(const Lowering& lowering) {
+  const Instruction& product = lowering.instruction;
+  if (product.opcode != "conv" || !is_depthwise(product)) return can_tile(lowering);
+  const auto has_adjacent_channels = [](const View& image) {
+    return image.shape[1] == 1 || image.strides[1] == 1;
+  };
+  return has_adjacent_channels(product.inputs[0]) && has_adjacent_channels(product.outputs[0]);
+}
+
+std::vector<Candidate> matmul_candidates(const Lowering& lowering) {
+  std::vector<Candidate> candidates = with_library(lowering, "cublasLt", make_blas_matmul);
+  candidates.push_back({"direct", [&lowering] { return make_direct_matmul(lowering); }, true});
+  return candidates;
+}
+
+std::vector<Candidate> conv_candidates(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& output = instruction.outputs[0];
+  const auto direct = [&](std::int64_t lanes) {
+    return Candidate{fmt::format("direct:{}", lanes), [&lowering, lanes] {
+                       return make_direct_conv(lowering, static_cast<int>(lanes));
+                     }};
+  };
+  const std::int64_t groups = groups_of(instruction);
+  const std::int64_t shared_outputs = is_depthwise(instruction) ? groups : output.shape[1] / groups;
+  const int lanes = choose_lanes(lowering.card(), shared_outputs, output.size(), output.dtype);
+
+  std::vector<Candidate> candidates;
+  if (is_depthwise(instruction)) {
+    candidates.push_back(direct(lanes));
+    for (const int other : {8, 4, 2, 1}) {
+      if (other != lanes && groups % other == 0) candidates.push_back(direct(other));
+    }
+  } else {
+    candidates = with_library(lowering, "cudnn", make_dnn_conv);
+    candidates.emplace_back(direct(lanes)).is_last_resort = true;
+  }
+  return candidates;
+}
+
+void define_epilogue(KernelSource& source, const Instruction& product, std::int64_t axis) {
+  source.define_type("T", to_string(arithmetic_type(product)));
+  source.define_function("activate", activation_expression(product), 1);
+  const auto addend = [&](std::size_t input) {
+    return input < product.inputs.size() ? source.rows(input, addend_of(product, input), axis)
+                                         : "Absent";
+  };
+  source.define_type("Bias", addend(bias_input));
+  source.define_type("Residual", addend(residual_input));
+  source.define_type("Output", source.rows(product.inputs.size(), product.outputs[0], axis));
+}
+
+KernelPointer with_rest_of_epilogue(const Lowering& lowering, KernelPointer product,
+                                    std::size_t first_addend) {
+  const Instruction& instruction = lowering.instruction;
+  const Expression rest = rest_of_epilogue(instruction, first_addend);
+  if (rest.steps.empty()) return product;
+  const Operand result{instruction.inputs.size(), instruction.outputs[0]};
+  std::vector<Operand> operands = {result};
+  for (std::size_t input = first_addend; input < instruction.inputs.size(); ++input) {
+    operands.push_back({input, addend_of(instruction, input)});
+  }
+  operands.push_back(result);
+  return in_sequence(std::move(product), make_elementwise(lowering, rest, operands));
+}
+
+double estimate_library_us(const Lowering& lowering) {
+  constexpr double start_us = 4;
+  const DType dtype = lowering.instruction.inputs[0].dtype;
+  if (size_of(dtype) == 2) return estimate_us(lowering, start_us, 3e6);
+  return estimate_us(lowering, start_us,
+                     dtype == DType::Float32 && lowering.options.allow_tf32 ? 1.5e6 : 1.5e5);
+}
+
+std::size_t byte_alignment(const View& view) {
+  const auto width = static_cast<std::int64_t>(size_of(view.dtype));
+  std::int64_t bytes = std::gcd<std::int64_t>(scheduler::alignment, view.offset * width);
+  for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] != 1)
+      bytes = std::gcd(bytes, view.strides[axis] * width);
+  }
+  return bytes;
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+// The ways to run a matmul or a conv.
+
+#include <braid/cuda/kernels/generated.h>
+#include <braid/cuda/lowering.h>
+
+#include <vector>
+
+namespace braid::cuda {
+
+/// Braid's own tensor-core kernel, in the tilings that look best, best first. Empty if it cannot
+/// take the instruction.
+[[nodiscard]] std::vector<Candidate> tiled_candidates(const Lowering& lowering);
+
+[[nodiscard]] bool can_tile(const Lowering& lowering);
+
+/// Whether one of Braid's own fast kernels applies.
+[[nodiscard]] bool takes_layout(const Lowering& lowering);
+
+/// The library's `choice`th suggestion. Null if it has no such, or is not installed.
+[[nodiscard]] KernelPointer make_blas_matmul(const Lowering& lowering, int choice);
+[[nodiscard]] KernelPointer make_dnn_conv(const Lowering& lowering, int choice);
+
+[[nodiscard]] KernelPointer make_direct_conv(const Lowering& lowering, int lanes);
+
+/// Defines what epilogue.cuh needs, for a result whose rows run along `axis`.
+void define_epilogue(KernelSource& source, const Instruction& product, std::int64_t axis);
+
+/// `product`, which left out the activation and the addends from `first_addend` on, followed by a
+/// kernel that applies them in place.
+[[nodiscard]] KernelPointer with_rest_of_epilogue(const Lowering& lowering, KernelPointer product,
+                                                  std::size_t first_addend);
+
+/// What a library's kernel is likely to take.
+[[nodiscard]] double estimate_library_us(const Lowering& lowering);
+
+/// The largest power of two, up to 256, that the address of every row of `view` is a multiple of.
+[[nodiscard]] std::size_t byte_alignment(const View& view);
+
+/// Versions of cuBLASLt and cuDNN. Empty for one that is missing.
+[[nodiscard]] std::string blas_version();
+[[nodiscard]] std::string dnn_version();
+
+}  // namespace braid::cuda

@@ -1,0 +1,103 @@
+#include <braid/cuda/kernels/generated.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/rows.h>
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace braid::cuda {
+namespace {
+
+/// The source of a kernel over rows, with T, row_count and Input defined.
+class RowSource : public KernelSource {
+ public:
+  RowSource(const Lowering& lowering, std::string name)
+      : KernelSource(lowering, std::move(name)),
+        lowering_(lowering),
+        rows_(rows_of(lowering.instruction)) {
+    define_type("T", to_string(arithmetic_type(lowering.instruction)));
+    define_index("row_count", rows_.count());
+    define_operand("Input", 0);
+  }
+
+  void define_operand(std::string_view name, std::size_t operand) {
+    define_type(name, rows(operand, rows_.across[operand], rows_.along[operand]));
+  }
+
+  void define_output() { define_operand("Output", lowering_.instruction.inputs.size()); }
+
+  /// Defines what row_groups.cuh needs, and `lanes`. Few rows get large groups, to fill the card.
+  KernelPointer build_with_groups() {
+    const auto is_contiguous = [](const View& view) {
+      return view.rank() > 0 && view.strides.back() == 1;
+    };
+    const bool is_adjacent = is_contiguous(rows_.along[0]) || !is_contiguous(rows_.across[0]);
+    const auto width = static_cast<std::int64_t>(size_of(rows_.along[0].dtype));
+    std::int64_t lanes = is_adjacent ? std::gcd(rows_.length(), 16 / width) : 1;
+    while (lanes > 1 && rows_.length() / lanes < 32) lanes /= 2;
+
+    const std::int64_t packs = std::max<std::int64_t>(rows_.length() / lanes, 1);
+    const std::int64_t wanted = 256 * lowering_.card().multiprocessors / rows_.count();
+    std::int64_t group =
+        std::max(divide_up(rows_.length(), 32),
+                 std::min(packs, std::max<std::int64_t>(wanted, is_adjacent ? 32 : 1)));
+    group = std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(group), is_adjacent ? 1024 : 16);
+    const std::int64_t threads = std::max<std::int64_t>(is_adjacent ? group : 16 * group, 128);
+
+    define_index("lanes", lanes);
+    define_index("group_size", group);
+    define_flag("is_group_adjacent", is_adjacent);
+    return build({.blocks = static_cast<unsigned>(divide_up(rows_.count(), threads / group)),
+                  .threads = static_cast<unsigned>(threads)},
+                 estimate_us(lowering_, kernel_start_us + 0.5, scalar_operations_per_us));
+  }
+
+ private:
+  const Lowering& lowering_;
+  Rows rows_;
+};
+
+}  // namespace
+
+KernelPointer make_reduce(const Lowering& lowering) {
+  RowSource source(lowering, "reduce");
+  source.define_kind();
+  source.define_output();
+  return source.build_with_groups();
+}
+
+KernelPointer make_normalize(const Lowering& lowering) {
+  RowSource source(lowering, "normalize");
+  source.define_kind();
+  source.define_number("epsilon", epsilon_of(lowering.instruction));
+  std::size_t input = 1;
+  for (const char* name : {"Scale", "Bias"}) {
+    const bool is_given = input < lowering.instruction.inputs.size();
+    is_given ? source.define_operand(name, input++) : source.define_type(name, "Absent");
+  }
+  source.define_output();
+  return source.build_with_groups();
+}
+
+KernelPointer make_scan(const Lowering& lowering) {
+  RowSource source(lowering, "scan");
+  source.define_output();
+  return source.build_with_groups();
+}
+
+KernelPointer make_top_k(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  RowSource source(lowering, "top_k");
+  source.define_flag("wants_largest",
+                     attribute<std::int64_t>(instruction.attributes, "largest", 1) != 0);
+  source.define_operand("Values", 1);
+  source.define_operand("Positions", 2);
+  constexpr double comparison_us = 0.02;  // The winners compare themselves with their whole row.
+  const auto length = static_cast<double>(instruction.inputs[0].shape[axis_of(instruction)]);
+  return source.build(
+      spread(instruction.inputs[0].size()),
+      estimate_us(lowering, kernel_start_us + comparison_us * length, scalar_operations_per_us));
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+// The sizes of a tiled product. They are given at launch, not compiled in, so that all the layers
+// of a model share a few kernels, which then stay in the instruction cache. NVRTC reads this file
+// too, so it includes nothing.
+
+namespace braid::cuda {
+
+/// Division of numbers below 2^31 by a multiplication and a shift.
+struct Divisor {
+  int value = 1;
+  unsigned multiplier = 1U << 31;
+  unsigned shift = 31;
+
+  static constexpr Divisor of(int value) {
+    unsigned shift = 31;
+    while ((1LL << (shift - 31)) < value) ++shift;
+    return {value, static_cast<unsigned>(((1ULL << shift) + value - 1) / value), shift};
+  }
+
+  [[nodiscard]] constexpr int divide(int number) const {
+    return static_cast<int>(
+        static_cast<unsigned long long>(static_cast<unsigned>(number)) * multiplier >> shift);
+  }
+};
+
+/// Rows are contiguous. For a convolution, the batch is its groups.
+struct TiledOperand {
+  int row_stride = 0;
+  int batch_stride = 0;
+};
+
+struct TiledAxis {
+  int input = 1, stride = 1, dilation = 1, before = 0;
+  int input_stride = 0;
+};
+
+/// result[m, n] = sum over k of left[m, k] * right[n, k]. With a window, m counts output pixels, k
+/// counts taps and then channels, and `left` is gathered from a channels-last image.
+struct TiledProblem {
+  int rows = 0, columns = 0, depth = 0;
+  TiledOperand left, right, bias, residual, result;
+  bool has_bias = false, has_residual = false, has_relu = false, is_right_constant = false;
+
+  TiledAxis height, width;
+  Divisor output_height, output_width, window_width, channels;
+
+  Divisor column_tiles;
+  int slices = 1;       ///< Groups of warps in a block, each with its own stretch of the depth.
+  int split_shift = 0;  ///< Log 2 of the blocks in a cluster, which divide the depth further.
+  int steps = 1;        ///< Of 128 bytes, in each stretch.
+  int slice_bytes = 0;  ///< Of shared memory.
+};
+
+}  // namespace braid::cuda

@@ -1,0 +1,216 @@
+#include <braid/cuda/kernels/products.h>
+#include <braid/cuda/kernels/tiled_problem.h>
+#include <braid/cuda/kernels/tiling.h>
+#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/matmul.h>
+#include <braid/ir/operators/windows.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <optional>
+
+namespace braid::cuda {
+namespace {
+
+/// A matmul or conv in the kernel's terms.
+class Description {
+ public:
+  /// Nothing if the kernel cannot take it.
+  static std::optional<Description> of(const Lowering& lowering) {
+    Description description(lowering);
+    if (!description.has_usable_types()) return std::nullopt;
+    const bool fits =
+        lowering.instruction.opcode == "conv" ? description.read_conv() : description.read_matmul();
+    if (!fits || description.size_.copy_bytes < 4 || description.size_.batch > 65535)
+      return std::nullopt;
+    return description;
+  }
+
+  [[nodiscard]] const ProductSize& size() const { return size_; }
+
+  [[nodiscard]] KernelPointer build(const Tiling& tiling) const {
+    const Tile& tile = tiling.tile;
+    KernelSource source(lowering_, "tiled_product");
+    const std::size_t result = instruction_.inputs.size();
+    for (std::size_t slot = 0; slot <= residual_input + 1; ++slot)
+      source.add_slot(std::min(slot, result));
+    source.define_type("Element", to_string(instruction_.inputs[0].dtype));
+    source.define_type("Result", to_string(instruction_.outputs[0].dtype));
+    // A flag serves for relu, the commonest by far, so that it needs no kernels of its own.
+    const Activation activation = activation_of(instruction_);
+    source.define_function(
+        "activate",
+        activation == Activation::Other ? activation_expression(instruction_) : Expression(), 1);
+    source.define_flag("is_windowed", size_.is_windowed);
+    source.define_index("copy_bytes", size_.copy_bytes);
+    source.define_index("result_lanes", result_lanes_);
+    source.define_index("tile_rows", tile.rows);
+    source.define_index("tile_columns", tile.columns);
+    source.define_index("warp_rows", tile.warp_rows);
+    source.define_index("warp_columns", tile.warp_columns);
+    source.define_index("stages", Tile::stages);
+
+    TiledProblem problem = problem_;
+    problem.has_bias = result > bias_input;
+    problem.has_residual = result > residual_input;
+    problem.has_relu = activation == Activation::Relu;
+    problem.is_right_constant = (lowering_.options.constant_inputs & 2) != 0;
+    problem.column_tiles = Divisor::of(static_cast<int>(divide_up(size_.columns, tile.columns)));
+    problem.slices = tiling.slices;
+    problem.split_shift = std::countr_zero<unsigned>(tiling.splits);
+    problem.steps = tiling.steps;
+    problem.slice_bytes = tiling.slice_bytes;
+    const LaunchShape shape{.blocks = static_cast<unsigned>(tiling.tiles * tiling.splits),
+                            .threads = static_cast<unsigned>(tile.slice_threads() * tiling.slices),
+                            .shared_bytes = static_cast<unsigned>(tiling.shared_bytes),
+                            .layers = static_cast<unsigned>(size_.batch),
+                            .cluster = static_cast<unsigned>(tiling.splits)};
+    KernelPointer kernel = source.build(shape, tiling.latency_us,
+                                        std::as_bytes(std::span(&problem, 1)), tile.most_threads());
+    kernel->name = tiling.name();
+    return kernel;
+  }
+
+ private:
+  explicit Description(const Lowering& lowering)
+      : lowering_(lowering), instruction_(lowering.instruction) {}
+
+  [[nodiscard]] bool has_usable_types() const {
+    const DType element = instruction_.inputs[0].dtype;
+    const DType result = instruction_.outputs[0].dtype;
+    const bool is_half = element == DType::Float16 || element == DType::BFloat16;
+    const auto is_result = [&](const View& addend) { return addend.dtype == result; };
+    return lowering_.card().has_tensor_cores() &&
+           (is_half || (element == DType::Float32 && lowering_.options.allow_tf32)) &&
+           instruction_.inputs[1].dtype == element && result != DType::Float64 &&
+           std::all_of(instruction_.inputs.begin() + bias_input, instruction_.inputs.end(),
+                       is_result) &&
+           instruction_.inputs[0].size() > 0 &&
+           std::ranges::none_of(operands_of(instruction_), needs_wide_index);
+  }
+
+  bool read_matmul() {
+    std::vector<View> operands = matmul_operands(instruction_);
+    if (operands[0].rank() > 3) return false;
+    for (View& operand : operands) {
+      if (operand.rank() == 2)
+        operand = broadcast(operand, {1, operand.shape[0], operand.shape[1]});
+    }
+    operands[1] = transposed(operands[1]);
+    return read_matrices(operands);
+  }
+
+  bool read_conv() {
+    std::vector<WindowAxis> axes = window_of(instruction_);
+    if (axes.size() > 2) return false;
+    const View& x = instruction_.inputs[0];
+    const std::int64_t groups = groups_of(instruction_);
+    const std::int64_t channels = x.shape[1] / groups;
+
+    // Each operand as [group, row, column].
+    std::vector<std::optional<View>> matrices;
+    const auto by_pixel = [&](const View& image) -> std::optional<View> {
+      const auto split = reshape(select_axes(image, channels_last_order(image.rank())),
+                                 {image.size() / image.shape[1], groups, image.shape[1] / groups});
+      return split ? std::optional(select_axes(*split, {1, 0, 2})) : std::nullopt;
+    };
+    const View weights = select_axes(instruction_.inputs[1], channels_last_order(x.rank()));
+    const auto is_pointwise = [](const WindowAxis& axis) {
+      return axis.window == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
+    };
+    size_.is_windowed = !std::ranges::all_of(axes, is_pointwise) || !by_pixel(x);
+    // With a window, the left operand's "rows" are images, and only its strides matter.
+    matrices.push_back(size_.is_windowed ? by_pixel(select_axes(x, {0, 1})) : by_pixel(x));
+    matrices.push_back(
+        reshape(weights, {groups, weights.shape[0] / groups, weights.size() / weights.shape[0]}));
+    for (std::size_t input = bias_input; input < instruction_.inputs.size(); ++input) {
+      matrices.push_back(by_pixel(addend_of(instruction_, input)));
+    }
+    matrices.push_back(by_pixel(instruction_.outputs[0]));
+    std::vector<View> operands;
+    for (const std::optional<View>& matrix : matrices) {
+      if (!matrix) return false;
+      operands.push_back(*matrix);
+    }
+    if (!read_matrices(operands)) return false;
+    if (!size_.is_windowed) return true;
+
+    Strides strides(x.strides.begin() + 2, x.strides.end());
+    if (axes.size() == 1) {
+      axes.insert(axes.begin(), WindowAxis{});
+      strides.insert(strides.begin(), 0);
+    }
+    const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
+    const auto describe = [&](std::size_t i) {
+      if (axes[i].input == 1) strides[i] = 0;
+      limit_copies(strides[i]);
+      return TiledAxis{narrow(axes[i].input), narrow(axes[i].stride), narrow(axes[i].dilation),
+                       narrow(axes[i].before), narrow(strides[i])};
+    };
+    problem_.height = describe(0);
+    problem_.width = describe(1);
+    problem_.output_height = Divisor::of(narrow(axes[0].output));
+    problem_.output_width = Divisor::of(narrow(axes[1].output));
+    problem_.window_width = Divisor::of(narrow(axes[1].window));
+    problem_.channels = Divisor::of(narrow(channels));
+    return true;
+  }
+
+  /// Left, right, addends and result, each as [batch, row, column].
+  bool read_matrices(const std::vector<View>& operands) {
+    const View& right = operands[1];
+    const View& result = operands.back();
+    size_.batch = result.shape[0];
+    size_.rows = problem_.rows = static_cast<int>(result.shape[1]);
+    size_.columns = problem_.columns = static_cast<int>(result.shape[2]);
+    problem_.depth = static_cast<int>(right.shape[2]);
+    size_.depth_bytes = right.shape[2] * static_cast<std::int64_t>(size_of(right.dtype));
+
+    const std::array places = {&problem_.left, &problem_.right, &problem_.bias, &problem_.residual};
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const View& operand = operands[i];
+      if (operand.shape[2] > 1 && operand.strides[2] != 1) return false;
+      const auto stride = [&](int axis) {
+        return operand.shape[axis] > 1 ? static_cast<int>(operand.strides[axis]) : 0;
+      };
+      *(&operand == &result ? &problem_.result : places[i]) = {stride(1), stride(0)};
+      for (const std::int64_t step :
+           Strides{operand.offset, stride(0), stride(1), operand.shape[2]}) {
+        if (i < bias_input) limit_copies(step);
+        if (i >= bias_input) result_lanes_ = std::gcd(result_lanes_, step);
+      }
+    }
+    return true;
+  }
+
+  /// Copies must not straddle a multiple of `elements`.
+  void limit_copies(std::int64_t elements) {
+    const auto width = static_cast<std::int64_t>(size_of(instruction_.inputs[0].dtype));
+    size_.copy_bytes = static_cast<int>(std::gcd(size_.copy_bytes, elements * width));
+  }
+
+  const Lowering& lowering_;
+  const Instruction& instruction_;
+  TiledProblem problem_;
+  ProductSize size_{.copy_bytes = 16};
+  std::int64_t result_lanes_ = 4;
+};
+
+}  // namespace
+
+bool can_tile(const Lowering& lowering) { return Description::of(lowering).has_value(); }
+
+std::vector<Candidate> tiled_candidates(const Lowering& lowering) {
+  const std::optional<Description> description = Description::of(lowering);
+  if (!description) return {};
+  std::vector<Candidate> candidates;
+  for (const Tiling& tiling : rank_tilings(description->size(), lowering.card())) {
+    candidates.push_back(
+        {tiling.name(), [description, tiling] { return description->build(tiling); }});
+  }
+  return candidates;
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,44 @@
+#include <braid/cuda/lowering.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/require.h>
+
+#include <algorithm>
+#include <map>
+
+namespace braid::cuda {
+namespace {
+
+template <KernelPointer (*Make)(const Lowering&)>
+std::vector<Candidate> only(const Lowering& lowering) {
+  return {{"only", [&lowering] { return Make(lowering); }}};
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates_for(const Lowering& lowering) {
+  static const std::map<Family, std::vector<Candidate> (*)(const Lowering&)> families = {
+      {Family::Attention, only<make_attention>}, {Family::Concat, only<make_concat>},
+      {Family::Conv, conv_candidates},           {Family::Elementwise, only<make_elementwise>},
+      {Family::Gather, only<make_gather>},       {Family::Matmul, matmul_candidates},
+      {Family::Normalize, only<make_normalize>}, {Family::Pad, only<make_pad>},
+      {Family::Pool, only<make_pool>},           {Family::Reduce, only<make_reduce>},
+      {Family::Scan, only<make_scan>},           {Family::Scatter, only<make_scatter>},
+      {Family::TopK, only<make_top_k>}};
+  return families.at(family_of(lowering.instruction))(lowering);
+}
+
+KernelPointer build_first(const std::vector<Candidate>& candidates) {
+  for (const Candidate& candidate : candidates) {
+    if (KernelPointer kernel = candidate.build()) return kernel;
+  }
+  fail<UnsupportedError>("no CUDA kernel can run it");
+}
+
+double estimate_us(const Lowering& lowering, double fixed_us, double operations_per_us) {
+  const Work work = work_of(lowering.instruction);
+  const Card& card = lowering.card();
+  return fixed_us + std::max(work.bytes / card.bytes_per_us,
+                             work.operations / (operations_per_us * card.multiprocessors));
+}
+
+}  // namespace braid::cuda

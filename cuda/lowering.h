@@ -1,0 +1,84 @@
+#pragma once
+
+#include <braid/cuda/kernel.h>
+#include <braid/cuda/runtime/module.h>
+#include <braid/ir/program.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace braid::cuda {
+
+/// What kernels need to know of a GPU. The defaults are an H100's.
+struct Card {
+  int architecture = 90;
+  int multiprocessors = 132;
+  int shared_bytes_per_block = 227 << 10;
+  double bytes_per_us = 3.0e6;
+
+  [[nodiscard]] bool has_tensor_cores() const { return architecture >= 80; }
+  [[nodiscard]] bool has_clusters() const { return architecture >= 90; }
+  [[nodiscard]] bool has_early_launch() const { return architecture >= 90; }
+};
+
+/// What lowering draws on. With no GPU, it can still compile kernels, but not load them.
+class Workshop {
+ public:
+  virtual ~Workshop() = default;
+
+  [[nodiscard]] virtual const Card& card() const = 0;
+
+  /// Compiles `source` and loads its kernel, which is called `name`.
+  virtual std::shared_ptr<const Function> load(const std::string& source,
+                                               const std::string& name) = 0;
+
+  /// Calls `use` with a lane that no other thread has, for libraries to plan on.
+  virtual void with_lane(const std::function<void(Lane&)>& use) = 0;
+};
+
+struct Lowering {
+  Workshop& workshop;
+  const Instruction& instruction;
+  scheduler::KernelOptions options;
+
+  [[nodiscard]] const Card& card() const { return workshop.card(); }
+};
+
+/// One way to run an instruction. `build` gives null if it turns out not to apply.
+struct Candidate {
+  std::string name;  ///< Stable, so that a tuned choice can be remembered.
+  std::function<KernelPointer()> build;
+  bool is_last_resort = false;  ///< Far too slow to be worth timing beside any other.
+};
+
+/// The most promising first; the last always applies. They refer to `lowering`.
+[[nodiscard]] std::vector<Candidate> candidates_for(const Lowering& lowering);
+
+/// The first that applies.
+[[nodiscard]] KernelPointer build_first(const std::vector<Candidate>& candidates);
+
+/// For a kernel that is limited by memory, or else does `operations_per_us` on each multiprocessor.
+[[nodiscard]] double estimate_us(const Lowering& lowering, double fixed_us,
+                                 double operations_per_us);
+
+[[nodiscard]] bool can_run_attention(const Card& card, const Instruction& instruction,
+                                     const scheduler::KernelOptions& options);
+
+// In kernels/.
+KernelPointer make_attention(const Lowering& lowering);
+KernelPointer make_concat(const Lowering& lowering);
+KernelPointer make_elementwise(const Lowering& lowering);
+KernelPointer make_gather(const Lowering& lowering);
+KernelPointer make_normalize(const Lowering& lowering);
+KernelPointer make_pad(const Lowering& lowering);
+KernelPointer make_pool(const Lowering& lowering);
+KernelPointer make_reduce(const Lowering& lowering);
+KernelPointer make_scan(const Lowering& lowering);
+KernelPointer make_scatter(const Lowering& lowering);
+KernelPointer make_top_k(const Lowering& lowering);
+std::vector<Candidate> conv_candidates(const Lowering& lowering);
+std::vector<Candidate> matmul_candidates(const Lowering& lowering);
+
+}  // namespace braid::cuda

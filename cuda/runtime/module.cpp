@@ -1,0 +1,51 @@
+#include <braid/cuda/runtime/check.h>
+#include <braid/cuda/runtime/module.h>
+#include <braid/cuda/runtime/shared_library.h>
+
+#include <array>
+
+namespace braid::cuda {
+
+Function::Function(const std::string& cubin, const char* name, int most_shared_bytes) {
+  CUmodule module = nullptr;
+  check(BRAID_DRIVER(cuModuleLoadData)(&module, cubin.data()), "load a kernel");
+  module_.reset(module);
+  check(BRAID_DRIVER(cuModuleGetFunction)(&function_, module, name), "find a kernel");
+
+  int fixed_bytes = 0;
+  check(BRAID_DRIVER(cuFuncGetAttribute)(&fixed_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                                         function_),
+        "inspect a kernel");
+  const auto set = [&](CUfunction_attribute attribute, int value) {
+    check(BRAID_DRIVER(cuFuncSetAttribute)(function_, attribute, value), "configure a kernel");
+  };
+  set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most_shared_bytes - fixed_bytes);
+  // Kernels can share a multiprocessor only if they split its cache the same way.
+  set(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+}
+
+void Function::launch(const Stream& stream, const LaunchShape& shape, void** parameters) const {
+  std::array<CUlaunchAttribute, 2> attributes{};
+  CUlaunchConfig config{.gridDimX = shape.blocks,
+                        .gridDimY = shape.layers,
+                        .gridDimZ = 1,
+                        .blockDimX = shape.threads,
+                        .blockDimY = 1,
+                        .blockDimZ = 1,
+                        .sharedMemBytes = shape.shared_bytes,
+                        .hStream = stream.get(),
+                        .attrs = attributes.data()};
+  if (shape.starts_early) {
+    attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[config.numAttrs++].value.clusterDim = {shape.cluster, 1, 1};
+  }
+  check(BRAID_DRIVER(cuLaunchKernelEx)(&config, function_, parameters, nullptr), "launch a kernel");
+}
+
+CUresult Function::unload(CUmodule module) { return BRAID_DRIVER(cuModuleUnload)(module); }
+
+}  // namespace braid::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <braid/cuda/runtime/owner.h>
+#include <braid/cuda/runtime/stream.h>
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <string>
+
+namespace braid::cuda {
+
+struct LaunchShape {
+  unsigned blocks = 1;
+  unsigned threads = 1;
+  unsigned shared_bytes = 0;
+  unsigned layers = 1;   ///< The grid's second dimension.
+  unsigned cluster = 1;  ///< Blocks that share their memory; needs compute capability 9.
+
+  /// Programmatic dependent launch: the kernel may start before the one ahead of it has finished,
+  /// and must wait for it itself. Needs compute capability 9.
+  bool starts_early = false;
+};
+
+/// One kernel of a cubin, loaded into the current context at once: a lazy load could stall every
+/// stream in the middle of a run.
+class Function {
+ public:
+  Function(const std::string& cubin, const char* name, int most_shared_bytes);
+
+  void launch(const Stream& stream, const LaunchShape& shape, void** parameters) const;
+
+ private:
+  static CUresult unload(CUmodule module);
+
+  Owner<CUmodule, unload> module_;
+  CUfunction function_ = nullptr;
+};
+
+}  // namespace braid::cuda

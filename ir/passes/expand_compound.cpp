@@ -1,0 +1,79 @@
+#include <braid/ir/element.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/rewrite.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace braid::passes {
+namespace {
+
+View scalar_like(Rewrite& rewrite, double value, DType dtype, const Shape& shape) {
+  return broadcast(rewrite.add_constant(Array::from_doubles({dtype, {}}, {value})), shape);
+}
+
+void expand_attention(Rewrite& rewrite, InstructionId id) {
+  Instruction last = rewrite[id];
+  const std::vector<View> inputs = last.inputs;
+  const Attributes attributes = std::exchange(last.attributes, {});
+  const DType wide = arithmetic_type(last);
+  const auto compute = [&](const char* opcode, std::vector<View> operands, DType dtype,
+                           Attributes own = {}) {
+    return rewrite.compute_before(id, opcode, std::move(operands), dtype, std::move(own));
+  };
+
+  View scores = compute("matmul", {inputs[0], transposed(inputs[1])}, wide);
+  const double scale = attribute(attributes, "scale", 1.0);
+  if (scale != 1)
+    scores = compute("mul", {scores, scalar_like(rewrite, scale, wide, scores.shape)}, wide);
+  if (inputs.size() > 3) scores = compute("add", {scores, inputs[3]}, wide);
+  const DType narrow = inputs[2].dtype;
+  View weights = compute("softmax", {scores}, narrow, {{"axes", Axes{scores.rank() - 1}}});
+  if (attribute<std::int64_t>(attributes, "nan_to_zero", 0) != 0) {
+    const View zero = scalar_like(rewrite, 0, narrow, weights.shape);
+    weights = compute("where", {compute("is_nan", {weights}, DType::Bool), zero, weights}, narrow);
+  }
+  last.opcode = "matmul";
+  last.inputs = {weights, inputs[2]};
+  rewrite.replace(id, std::move(last));
+}
+
+void expand_epilogue(Rewrite& rewrite, InstructionId id) {
+  Instruction last = rewrite[id];
+  const View output = last.outputs[0];
+  const std::size_t kept = std::min(last.inputs.size(), residual_input);
+  Expression rest = rest_of_epilogue(last, kept);
+
+  Instruction product{
+      last.opcode, {last.inputs.begin(), last.inputs.begin() + kept}, {}, last.attributes};
+  product.attributes.erase("activation");
+  product.outputs = {rewrite.add_temporary(output.type(), storage_order(output))};
+  last.inputs.erase(last.inputs.begin(), last.inputs.begin() + kept);
+  last.inputs.insert(last.inputs.begin(), product.outputs[0]);
+  rewrite.insert_before(id, std::move(product));
+
+  // Literals are numbered right after the inputs, so they can become inputs where they stand.
+  for (const float literal : std::exchange(rest.literals, {})) {
+    last.inputs.push_back(scalar_like(rewrite, literal, DType::Float32, output.shape));
+  }
+  last.opcode = "fused";
+  last.attributes = {{"expression", to_string(rest)}};
+  rewrite.replace(id, std::move(last));
+}
+
+}  // namespace
+
+Program expand_compound(Program program, const Target& target) {
+  Rewrite rewrite(std::move(program));
+  for (const InstructionId id : rewrite.ids()) {
+    if (!is_compound(rewrite[id]) || target.runs_compound(rewrite[id])) continue;
+    rewrite[id].opcode == "attention" ? expand_attention(rewrite, id)
+                                      : expand_epilogue(rewrite, id);
+  }
+  return rewrite.finish();
+}
+
+}  // namespace braid::passes

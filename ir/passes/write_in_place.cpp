@@ -1,0 +1,101 @@
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/assembly.h>
+#include <braid/ir/passes/carry_over.h>
+#include <braid/ir/passes/layouts.h>
+#include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/rewrite.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+
+namespace braid::passes {
+namespace {
+
+/// Neighbouring threads should still write neighbouring elements.
+bool keeps_inner_axis(const View& before, const View& after) {
+  const View sorted = select_axes(after, storage_order(before));
+  for (std::int64_t axis = sorted.rank() - 1; axis >= 0; --axis) {
+    if (sorted.shape[axis] > 1) return sorted.strides[axis] == 1;
+  }
+  return true;
+}
+
+/// The producer of `from`, writing to `to` instead, if that is possible and no slower.
+std::optional<Instruction> rerouted(const Rewrite& rewrite, const Target& target, const View& from,
+                                    const View& to) {
+  const auto id = rewrite.producer(from.tensor);
+  if (!id || !rewrite.is_whole(from) || from.dtype != to.dtype) return std::nullopt;
+  Instruction producer = rewrite[*id];
+  const View old = producer.outputs[0];
+  const std::optional<View> output = carry_over(old, from, to);
+  if (!output) return std::nullopt;
+  producer.outputs = {*output};
+  const bool is_product = producer.opcode == "matmul" || producer.opcode == "conv";
+  const bool is_fast =
+      is_product ? has_fast_layout(producer, target) : keeps_inner_axis(old, *output);
+  return is_fast ? std::optional(producer) : std::nullopt;
+}
+
+/// Makes the producer of `from` write to `to`, and all that read `from` follow.
+bool reroute(Rewrite& rewrite, const Target& target, const View& from, const View& to) {
+  std::optional<Instruction> producer = rerouted(rewrite, target, from, to);
+  if (!producer) return false;
+  const auto stays_fast = [&](const Instruction& reader) {
+    return (reader.opcode != "matmul" && reader.opcode != "conv") ||
+           has_fast_layout(reader, target);
+  };
+  const InstructionId id = *rewrite.producer(from.tensor);
+  if (!rewrite.redirect_readers(from, to, stays_fast)) return false;
+  rewrite.replace(id, std::move(*producer));
+  return true;
+}
+
+/// What a copy or a concat moves, as pairs of a source and its place in the output.
+std::vector<std::pair<View, View>> moves_of(const Instruction& mover) {
+  if (mover.opcode == "copy") return {{mover.inputs[0], mover.outputs[0]}};
+  const std::vector<View> parts = concat_parts(mover);
+  const std::optional<View> sources = as_batch(mover.inputs);
+  if (sources) return {{*sources, *as_batch(parts)}};
+  std::vector<std::pair<View, View>> moves;
+  for (std::size_t i = 0; i < parts.size(); ++i) moves.emplace_back(mover.inputs[i], parts[i]);
+  return moves;
+}
+
+void dissolve(Rewrite& rewrite, const Target& target, InstructionId id) {
+  const Instruction mover = rewrite[id];
+  std::vector<std::pair<View, View>> moves = moves_of(mover);
+  // Each move that is left costs a launch, so a concat stays unless at most one would be.
+  const auto is_stuck = [&](const auto& move) {
+    return !rerouted(rewrite, target, move.first, move.second);
+  };
+  const auto stuck = std::ranges::count_if(moves, is_stuck);
+  if (stuck > 1 || (stuck == 1 && mover.opcode == "copy")) return;
+
+  std::vector<InstructionId> copies;
+  for (const auto& [from, to] : moves) {
+    if (to.size() > 0) copies.push_back(rewrite.insert_before(id, {"copy", {from}, {to}}));
+  }
+  rewrite.erase(id);
+  for (const InstructionId copy : copies) {
+    const Instruction move = rewrite[copy];
+    rewrite.replace(copy, {"copy", {}, move.outputs});  // It is no reader if it is to go.
+    if (reroute(rewrite, target, move.inputs[0], move.outputs[0])) {
+      rewrite.erase(copy);
+    } else {
+      rewrite.replace(copy, move);
+    }
+  }
+}
+
+}  // namespace
+
+Program write_in_place(Program program, const Target& target) {
+  Rewrite rewrite(std::move(program));
+  for (const InstructionId id : rewrite.ids()) {
+    const bool moves = rewrite[id].opcode == "copy" || rewrite[id].opcode == "concat";
+    if (moves && rewrite.is_pure(id)) dissolve(rewrite, target, id);
+  }
+  return rewrite.finish();
+}
+
+}  // namespace braid::passes

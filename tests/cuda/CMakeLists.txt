@@ -1,0 +1,10 @@
+braid_add_tests(cuda_tests
+  SOURCES
+    compiler_test.cpp
+    device_test.cpp
+    kernels_test.cpp
+  LIBRARIES braid_cuda braid_engine braid_test_support operator_cases)
+
+add_executable(kernel_survey kernel_survey.cpp)
+target_link_libraries(kernel_survey PRIVATE braid_cuda braid_cpu braid_engine TBB::tbb)
+braid_enable_warnings(kernel_survey)

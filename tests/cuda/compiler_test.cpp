@@ -1,0 +1,104 @@
+// All of this runs without a GPU.
+
+#include <braid/cuda/compiler.h>
+#include <braid/cuda/kernels/tiled_problem.h>
+#include <braid/cuda/kernels/tiling.h>
+#include <braid/ir/operator.h>
+
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <map>
+#include <random>
+
+#include "cuda/offline_workshop.h"
+#include "operators/cases.h"
+#include "support/errors.h"
+#include "support/folder.h"
+
+namespace braid::cuda {
+namespace {
+
+/// The first and last source of each kernel file that the operator cases use.
+std::map<std::string, std::pair<std::string, std::string>> sample_sources() {
+  testing::OfflineWorkshop workshop;
+  for (const testing::CaseGroup& group : testing::case_groups()) {
+    for (const testing::Case& one : group.make()) {
+      const Instruction& instruction = one.program.instructions[0];
+      workshop.options.allow_tf32 = one.allows_tf32;
+      if (instruction.outputs[0].size() > 0 && workshop.runs_compound(instruction))
+        workshop.lower(instruction);
+    }
+  }
+  std::map<std::string, std::pair<std::string, std::string>> samples;
+  for (const std::string& source : workshop.sources) {
+    samples.try_emplace(source.substr(source.rfind('/')), source, source).first->second.second =
+        source;
+  }
+  return samples;
+}
+
+TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
+  const auto samples = sample_sources();
+  EXPECT_EQ(samples.size(), 14);
+  for (const auto& [file, sources] : samples) {
+    EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
+                ::testing::StartsWith("\177ELF"));
+    EXPECT_THAT(Compiler(80, DiskCache("")).compile(sources.second),
+                ::testing::StartsWith("\177ELF"));
+  }
+}
+
+TEST(Compiler, ReportsTheLog) {
+  const auto compile = [] { return Compiler(90, DiskCache("")).compile("int x = undeclared;"); };
+  EXPECT_THAT(compile, testing::fails_with<RunError>("\"undeclared\" is undefined"));
+}
+
+TEST(DiskCache, KeepsBytesAndTakesADamagedEntryForAbsent) {
+  const testing::Folder folder;
+  const DiskCache cache(folder.path() / "new");
+  const std::string value("a\0\n\xff", 4);
+  EXPECT_EQ(cache.find("key"), std::nullopt);
+  cache.store("key", value);
+  EXPECT_EQ(cache.find("key"), value);
+  EXPECT_EQ(cache.find("other"), std::nullopt);
+
+  const auto entry = std::filesystem::directory_iterator(folder.path() / "new")->path();
+  for (auto size = std::filesystem::file_size(entry); size-- > 0;) {
+    std::filesystem::resize_file(entry, size);
+    ASSERT_EQ(cache.find("key"), std::nullopt) << size;
+  }
+  cache.store("key", "again");
+  EXPECT_EQ(cache.find("key"), "again");
+}
+
+TEST(DiskCache, ThatCannotBeWrittenIsEmpty) {
+  const DiskCache cache("/dev/null/braid");
+  cache.store("key", "value");
+  EXPECT_EQ(cache.find("key"), std::nullopt);
+}
+
+TEST(Divisor, IsExactBelowTwoToTheThirtyOne) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 100'000; ++trial) {
+    const int divisor = 1 + static_cast<int>(random() >> (2 + trial % 30));
+    const int multiple = static_cast<int>(random() >> 1) / divisor * divisor;
+    for (const int number : {multiple, std::max(multiple - 1, 0), INT32_MAX}) {
+      ASSERT_EQ(Divisor::of(divisor).divide(number), number / divisor);
+    }
+  }
+}
+
+TEST(Tilings, CoverTheDepthAndFitACardWithoutClusters) {
+  const Card card{.architecture = 86, .multiprocessors = 28, .shared_bytes_per_block = 99 << 10};
+  const auto tilings = rank_tilings({49, 512, 9216, 1, 16, true}, card);
+  ASSERT_FALSE(tilings.empty());
+  for (const Tiling& tiling : tilings) {
+    EXPECT_EQ(tiling.splits, 1);
+    EXPECT_LE(tiling.shared_bytes, card.shared_bytes_per_block);
+    EXPECT_GE(tiling.steps * tiling.slices * Tile::step_bytes, 9216);
+  }
+}
+
+}  // namespace
+}  // namespace braid::cuda

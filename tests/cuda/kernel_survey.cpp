@@ -1,0 +1,67 @@
+// A profile for maintainers: times every candidate kernel of each distinct instruction in some
+// models. The constants in cuda/kernels/tiling.cpp are fitted to what it prints.
+//
+//   kernel_survey float16|tf32 MODEL...
+//
+// Each line has the model, the instruction's signature, how often it occurs, and then
+// CANDIDATE=MEASURED/ESTIMATED in microseconds, in the order in which Braid ranks them.
+
+#include <braid/cuda/gpu_workshop.h>
+#include <braid/cuda/tuner.h>
+#include <braid/engine/model.h>
+
+#include <fmt/core.h>
+#include <tbb/parallel_for_each.h>
+
+#include <cstdio>
+#include <map>
+
+namespace braid::cuda {
+namespace {
+
+struct Entry {
+  Lowering lowering;
+  int count = 0;
+  std::vector<std::pair<std::string, KernelPointer>> kernels;
+};
+
+void survey(const std::string& path, Precision precision, GpuWorkshop& workshop) {
+  const Plan plan = Model(path, {.device = "cuda", .precision = precision}).plan();
+  std::map<std::string, Entry> entries;
+  for (const Instruction& instruction : plan.program().instructions) {
+    const Lowering lowering{workshop, instruction,
+                            scheduler::options_for(plan.program(), instruction,
+                                                   {.allow_tf32 = precision == Precision::Tf32})};
+    ++entries.try_emplace(signature_of(lowering), Entry{lowering}).first->second.count;
+  }
+  tbb::parallel_for_each(entries, [](auto& named) {
+    Entry& entry = named.second;
+    for (const Candidate& candidate : worth_timing(candidates_for(entry.lowering), 1000)) {
+      if (KernelPointer kernel = candidate.build())
+        entry.kernels.emplace_back(candidate.name, std::move(kernel));
+    }
+  });
+  for (const auto& [signature, entry] : entries) {
+    fmt::print("{}\t{}\t{}", path, signature, entry.count);
+    for (const auto& [name, kernel] : entry.kernels) {
+      fmt::print("\t{}={:.2f}/{:.2f}", name, time_kernel(*kernel, entry.lowering), kernel->cost_us);
+    }
+    fmt::print("\n");
+  }
+}
+
+}  // namespace
+}  // namespace braid::cuda
+
+int main(int argc, char** argv) {
+  try {
+    const braid::Precision precision = braid::parse_precision(argc > 1 ? argv[1] : "");
+    const braid::cuda::Context context(0);
+    braid::cuda::GpuWorkshop workshop(context);
+    for (int i = 2; i < argc; ++i) braid::cuda::survey(argv[i], precision, workshop);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <braid/cuda/compiler.h>
+#include <braid/cuda/kernels/products.h>
+#include <braid/ir/passes/target.h>
+
+#include <mutex>
+#include <set>
+
+namespace braid::testing {
+
+/// An H100 that is not there: it compiles Braid's own kernels, and has no libraries.
+class OfflineWorkshop final : public cuda::Workshop, public passes::Target {
+ public:
+  [[nodiscard]] const cuda::Card& card() const override { return card_; }
+
+  std::shared_ptr<const cuda::Function> load(const std::string& source,
+                                             const std::string& /*name*/) override {
+    sources.insert(source);
+    return nullptr;
+  }
+
+  void with_lane(const std::function<void(cuda::Lane&)>& /*use*/) override {}
+
+  [[nodiscard]] bool is_gpu() const override { return true; }
+
+  [[nodiscard]] bool runs_compound(const Instruction& instruction) const override {
+    return instruction.opcode != "attention" ||
+           cuda::can_run_attention(card_, instruction, options);
+  }
+
+  [[nodiscard]] bool takes_layout(const Instruction& product) const override {
+    OfflineWorkshop spare;
+    return cuda::takes_layout({spare, product, options});
+  }
+
+  cuda::KernelPointer lower(const Instruction& instruction) {
+    const cuda::Lowering lowering{*this, instruction, options};
+    return cuda::build_first(cuda::candidates_for(lowering));
+  }
+
+  scheduler::KernelOptions options;
+  std::set<std::string> sources;
+
+ private:
+  cuda::Card card_;
+};
+
+}  // namespace braid::testing

@@ -1,0 +1,4 @@
+braid_add_tests(passes_tests
+  SOURCES
+    passes_test.cpp
+  LIBRARIES braid_engine braid_test_support)

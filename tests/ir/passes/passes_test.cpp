@@ -1,0 +1,296 @@
+#include <braid/cpu/device.h>
+#include <braid/engine/instance.h>
+#include <braid/ir/functions.h>
+#include <braid/ir/layers.h>
+#include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/pipeline.h>
+#include <braid/scheduler/device_target.h>
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "support/differential.h"
+#include "support/gpu.h"
+#include "support/random_program.h"
+
+namespace braid::passes {
+namespace {
+
+/// Asks for everything that the passes can do.
+struct EagerTarget final : Target {
+  [[nodiscard]] bool is_gpu() const override { return true; }
+  [[nodiscard]] bool runs_compound(const Instruction& /*instruction*/) const override {
+    return true;
+  }
+  [[nodiscard]] bool takes_layout(const Instruction& /*product*/) const override { return true; }
+};
+
+Settings all_fusions() {
+  Settings settings;
+  for (std::size_t i = 0; i < fusion_names.size(); ++i)
+    settings.fusions.insert(static_cast<Fusion>(i));
+  return settings;
+}
+
+Program optimized(const Program& program, const Settings& settings = all_fusions()) {
+  return optimize(program, settings, EagerTarget(), cpu::evaluator());
+}
+
+double worst_error(const std::vector<Array>& actual, const std::vector<Array>& expected) {
+  double worst = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    worst = std::max(worst, relative_error(actual.at(i), expected[i]));
+  return worst;
+}
+
+double error_on_cpu(const Program& changed, const Program& original) {
+  const auto device = cpu::make_device();
+  const Program basic = expand_compound(changed, scheduler::DeviceTarget(*device, {}));
+  return worst_error(testing::observe_serial_runs(basic, device),
+                     testing::observe_serial_runs(original, device));
+}
+
+std::string opcodes_of(const Program& program) {
+  std::string opcodes;
+  for (const Instruction& instruction : program.instructions)
+    opcodes += (opcodes.empty() ? "" : " ") + instruction.opcode;
+  return opcodes;
+}
+
+TEST(Passes, KeepTheResultsOfRandomPrograms) {
+  for (std::uint64_t seed = 0; seed < 600; ++seed) {
+    const Program program =
+        testing::random_program(seed, {.mutates = seed % 3 == 0, .has_host_tasks = seed % 5 == 0});
+    Settings settings = all_fusions();
+    if (seed % 2 == 0) settings.fusions.erase(static_cast<Fusion>(seed / 2 % fusion_names.size()));
+    ASSERT_LT(error_on_cpu(optimized(program, settings), program), 2e-5) << "seed " << seed;
+  }
+}
+
+/// Builds the programs of the table below.
+class Model : public Builder {
+ public:
+  Value in(const Shape& shape) {
+    return input(std::to_string(program().inputs.size()), {DType::Float32, shape});
+  }
+  Value weights(const Shape& shape) {
+    return constant(Array::random({DType::Float32, shape}, ++seed_, -0.3, 0.3));
+  }
+  Value number(double value) { return scalar(value, DType::Float32); }
+  Value linear(const Value& x, std::int64_t width) {
+    return matmul(x, weights({x.size(-1), width})) + weights({width});
+  }
+
+  /// Stored channels-last, as a convolution would leave it.
+  Value image(std::int64_t channels) { return in({2, 9, 8, channels}).permute({0, 3, 1, 2}); }
+  static Value stored(const Value& image) { return image.permute({0, 2, 3, 1}); }
+
+  Value conv(const Value& x, std::int64_t channels, std::int64_t side = 1) {
+    return call("conv", {x, weights({channels, x.size(1), side, side})})[0];
+  }
+
+  Value padded(const Value& x, double value) {
+    return call("pad", {x, number(value)},
+                {{"before", Shape{0, 0, 1, 0}}, {"after", Shape{0, 0, 2, 1}}})[0];
+  }
+
+  Value pool(const char* opcode, const Value& x, const Shape& before = {0, 0}) {
+    return stored(call(opcode, {x}, {{"window", Shape{3, 3}}, {"before", before}})[0]);
+  }
+
+ private:
+  std::uint64_t seed_ = 0;
+};
+
+struct Pattern {
+  const char* name;
+  const char* opcodes;  ///< What is left after all passes.
+  Value (*build)(Model&);
+};
+
+void PrintTo(const Pattern& pattern, std::ostream* out) { *out << pattern.name; }
+
+Value heads_of(const Value& x) { return x.reshape({2, 20, 4, 16}).permute({0, 2, 1, 3}); }
+
+const Pattern patterns[] = {
+    {"BatchNormResidualAndRelu", "conv",
+     [](Model& m) {
+       const Value x = m.image(8);
+       return Model::stored(relu(m.conv(x, 8) * m.weights({8, 1, 1}) + m.weights({8, 1, 1}) + x));
+     }},
+    {"ScaleAfterRelu", "conv mul",
+     [](Model& m) {
+       return Model::stored(relu(m.conv(m.image(8), 8)) * m.weights({8, 1, 1}));
+     }},
+    {"SharedProduct", "matmul fused",
+     [](Model& m) {
+       const Value product = m.linear(m.in({5, 16}), 16);
+       return relu(product) + product * m.in({5, 16});
+     }},
+    {"SpelledOutGelu", "matmul",
+     [](Model& m) {
+       const Value x = m.linear(m.in({2, 5, 16}), 24);
+       return x * 0.5 * (elementwise("erf", {x * std::sqrt(0.5)}) + 1);
+     }},
+    {"BiasAndResidual", "matmul",
+     [](Model& m) {
+       const Value x = m.in({2, 5, 16});
+       return m.linear(x.reshape({10, 16}), 16).reshape({2, 5, 16}) + x;
+     }},
+    {"Upsampling", "fused",
+     [](Model& m) {
+       return relu(m.in({3, 1, 4, 1}).broadcast_to({3, 2, 4, 2}).reshape({6, 8}) + m.in({6, 8}));
+     }},
+    {"RepeatedWork", "tanh matmul",
+     [](Model& m) {
+       const Value x = m.in({8, 8});
+       return matmul(tanh(x), tanh(x));
+     }},
+    {"InceptionBlock", "conv conv conv",
+     [](Model& m) {
+       const Value x = m.image(8);
+       return Model::stored(m.conv(concat({relu(m.conv(x, 8)), relu(m.conv(x, 16))}, 1), 8, 3));
+     }},
+    {"ConcatOfInputs", "concat",
+     [](Model& m) {
+       return concat({m.in({4, 4}), m.in({4, 2})}, 1);
+     }},
+    {"ThreeChannelImage", "pad conv",
+     [](Model& m) {
+       return Model::stored(m.conv(m.in({1, 3, 9, 9}), 8, 3));
+     }},
+    {"ZerosBeforeConv", "conv",
+     [](Model& m) { return Model::stored(m.conv(m.padded(m.image(8), 0), 8, 3)); }},
+    {"OnesBeforeConv", "pad conv",
+     [](Model& m) { return Model::stored(m.conv(m.padded(m.image(8), 1), 8, 3)); }},
+    {"InfinityBeforeMaxPool", "max_pool",
+     [](Model& m) { return m.pool("max_pool", m.padded(m.image(8), -INFINITY)); }},
+    {"ZerosBeforeMaxPool", "pad max_pool",
+     [](Model& m) { return m.pool("max_pool", m.padded(m.image(8), 0)); }},
+    {"ZerosBeforeAveragePool", "avg_pool",
+     [](Model& m) { return m.pool("avg_pool", m.padded(m.image(8), 0)); }},
+    {"ZerosBeforeAveragePoolThatIgnoresItsOwnPadding", "pad avg_pool",
+     [](Model& m) {
+       return m.pool("avg_pool", m.padded(m.image(8), 0), {1, 1});
+     }},
+    {"SeparateHeads", "matmul attention matmul",
+     [](Model& m) {
+       return nn::MultiHeadAttention(64, 4, nn::Mask::Causal)(m.in({2, 20, 64}));
+     }},
+    {"BatchedHeadsWithAMaskedRow", "matmul attention matmul",
+     [](Model& m) {
+       const Value x = m.in({2, 20, 64});
+       const Value q = heads_of(m.linear(x, 64)) * 0.5;
+       const Value k = heads_of(m.linear(x, 64)).transpose(2, 3) * 0.5;
+       const Value v = heads_of(m.linear(x, 64));
+       std::vector<double> mask(20, 0);
+       mask[3] = -INFINITY;
+       const Value p =
+           softmax(matmul(q, k) + m.constant(Array::from_doubles({DType::Float32, {20, 1}}, mask)));
+       const Value guarded = elementwise("where", {elementwise("is_nan", {p}), m.number(0), p});
+       return m.linear(matmul(guarded, v).permute({0, 2, 1, 3}).reshape({2, 20, 64}), 64);
+     }},
+    {"SoftmaxOverTheQueries", "matmul softmax matmul",
+     [](Model& m) {
+       return matmul(softmax(matmul(m.in({16, 16}), m.in({16, 16})), 0), m.in({16, 16}));
+     }},
+    {"Towers", "matmul softmax matmul matmul",
+     [](Model& m) {
+       const Value x = m.in({6, 16});
+       std::vector<Value> towers;
+       while (towers.size() < 3)
+         towers.push_back(m.linear(relu(m.linear(softmax(m.linear(x, 8)), 16)), 4));
+       return concat(towers, 1);
+     }},
+    {"LargeMaskConstant", "add softmax",
+     [](Model& m) {
+       const Array mask = Array::from_doubles({DType::Float32, {2, 2}}, {0, -1e9, -1e9, -2e9});
+       return softmax(m.in({2, 2}) + m.constant(mask));
+     }},
+    {"SquaresBeyondFloat16", "fused reduce_mean sqrt",
+     [](Model& m) {
+       const Value x = m.in({4, 64}) * 2000;
+       return elementwise("sqrt", {reduce("reduce_mean", x * x, {1})});
+     }},
+};
+
+class Patterns : public ::testing::TestWithParam<Pattern> {
+ protected:
+  static Program program() {
+    Model model;
+    model.output("y", GetParam().build(model));
+    return model.finish();
+  }
+
+  static std::vector<Array> run(const Options& options) {
+    const Program source = program();
+    const std::vector<Array> arrays = testing::random_inputs(source, 1);
+    NamedArrays inputs;
+    for (std::size_t i = 0; i < arrays.size(); ++i) inputs[std::to_string(i)] = arrays[i];
+    return Instance(compile(source, options)).run(inputs);
+  }
+
+  static void expect_accurate_on(const std::string& device, bool tune) {
+    const std::vector<Array> expected = run({.device = "cpu", .fuse = false});
+    const std::pair<Precision, double> bounds[] = {{Precision::Float32, 2e-6},
+                                                   {Precision::Tf32, 1.5e-3},
+                                                   {Precision::Float16, 1.5e-3},
+                                                   {Precision::BFloat16, 1.2e-2}};
+    for (const auto& [precision, bound] : bounds) {
+      const std::vector<Array> actual = run({.device = device,
+                                             .precision = precision,
+                                             .tune = tune && precision == Precision::Float16});
+      EXPECT_EQ(actual[0].type(), expected[0].type());
+      EXPECT_LT(worst_error(actual, expected), bound) << to_string(precision);
+    }
+  }
+};
+
+TEST_P(Patterns, FuseAsExpectedAndKeepTheirResultsWithAnyPassOff) {
+  EXPECT_EQ(opcodes_of(optimized(program())), GetParam().opcodes);
+  for (std::size_t off = 0; off <= fusion_names.size(); ++off) {
+    Settings settings = all_fusions();
+    settings.fusions.erase(static_cast<Fusion>(off));
+    EXPECT_LT(error_on_cpu(optimized(program(), settings), program()), 2e-6)
+        << "without pass " << off;
+  }
+}
+
+TEST_P(Patterns, AreAccurateInEachPrecisionOnTheCpu) { expect_accurate_on("cpu", false); }
+
+TEST_P(Patterns, AreAccurateInEachPrecisionOnCuda) {
+  BRAID_NEEDS_GPU();
+  expect_accurate_on("cuda", true);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Patterns, ::testing::ValuesIn(patterns),
+                         ::testing::PrintToStringParamName());
+
+TEST(Narrowing, StoresWeightsAndTemporariesInHalf) {
+  Model model;
+  model.output("y", model.linear(relu(model.linear(model.in({4, 16}), 32)), 8));
+  Settings settings = all_fusions();
+  settings.narrow_to = DType::Float16;
+  const Program narrowed = optimized(model.finish(), settings);
+  EXPECT_EQ(opcodes_of(narrowed), "copy matmul matmul");
+  for (const InstructionId id : {1, 2}) {
+    EXPECT_EQ(narrowed.instructions[id].inputs[0].dtype, DType::Float16);
+    EXPECT_EQ(narrowed.instructions[id].inputs[1].dtype, DType::Float16);
+  }
+  EXPECT_EQ(narrowed.tensors[narrowed.outputs[0]].type.dtype, DType::Float32);
+}
+
+TEST(Passes, LeaveInstructionsWithExplicitEdgesInPlace) {
+  Model model;
+  const Value x = model.in({4});
+  relu(tanh(x));
+  model.output("y", sigmoid(x));
+  model.order(1, 2);
+  const Program result = optimized(model.finish());
+  EXPECT_EQ(opcodes_of(result), "tanh relu sigmoid");
+  EXPECT_THAT(result.instructions[2].after, ::testing::ElementsAre(1));
+}
+
+}  // namespace
+}  // namespace braid::passes
