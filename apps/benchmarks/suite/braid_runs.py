@@ -1,0 +1,72 @@
+"""Times Braid through its command line."""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from cases import Record, describe
+
+ONE_INSTRUCTION = "braid 1\ninput x: float32[1]\noutput y = tanh(x)\n"
+
+
+@dataclass(frozen=True)
+class Braid:
+    program: Path
+    device: str
+    tune: bool
+    runs: int
+    limit_s: int
+    scratch: str
+
+    def bench(self, source: Path, caches: str, flags: list[str]) -> list[Record]:
+        """The rows of `braid bench`, or one row that says why there are none."""
+        command = [str(self.program.absolute()), "bench", str(source.absolute()), "--json"]
+        mode = "graph" if self.device == "cuda" else "threads"
+        command += ["--device", self.device, "--mode", mode, *flags]
+        # The driver has a cache of its own, which would make a second cold compile a warm one.
+        folders = {"BRAID_CACHE_DIR": f"{caches}/braid", "CUDA_CACHE_PATH": f"{caches}/driver"}
+        try:
+            finished = subprocess.run(
+                command,
+                env=os.environ | folders,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=self.limit_s,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            return [{"failure": "it ran past --limit"}]
+        except OSError as error:
+            return [{"failure": describe(error)}]
+        try:
+            rows: list[Record] = json.loads(finished.stdout)["results"]
+        except (ValueError, KeyError):
+            last_words = " ".join(finished.stderr.split())[-300:]
+            return [{"failure": f"braid exited with {finished.returncode}: {last_words}"}]
+        # A row with times matched the serial run. Its "passed" is no guide, as it also demands the
+        # expected result's type, which is float32 even for a float16 model.
+        return [row if "median_us" in row else row | {"failure": row["message"]} for row in rows]
+
+    def empty_launch(self) -> Record:
+        folder = tempfile.mkdtemp(dir=self.scratch)
+        source = Path(folder) / "empty.braid"
+        source.write_text(ONE_INSTRUCTION)
+        return self.bench(source, folder, ["--runs", "1000"])[0]
+
+    def measure(self, folder: Path, precision: str) -> Record:
+        """The default plan's row, with the one-stream plan's and a second process's inside it."""
+        caches = tempfile.mkdtemp(dir=self.scratch)
+        # The error allowed depends on the eager peer's, so the report judges it.
+        flags = ["--precision", precision, "--tolerance", "1", *(["--tune"] if self.tune else [])]
+        default, *others = self.bench(
+            folder, caches, [*flags, "--streams", "auto,1", "--runs", str(self.runs)]
+        )
+        if others:
+            default["one_stream"] = others[0]
+        if "failure" not in default:
+            default["from_cache"] = self.bench(folder, caches, [*flags, "--runs", "1"])[0]
+        return default
