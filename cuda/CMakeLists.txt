@@ -24,6 +24,7 @@ set(device_sources
   cuda/kernels/tiled_product.cuh
   cuda/kernels/top_k.cuh
   cuda/kernels/windows.cuh
+  cuda/kernels/wrapping.cuh
   ir/operators/scalar.h)
 list(TRANSFORM device_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE device_source_paths)
 add_custom_command(OUTPUT embedded_sources.cpp

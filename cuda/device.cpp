@@ -22,8 +22,8 @@ struct GpuEvent final : scheduler::Event {
 /// Any thread may drive it, so each call selects the GPU anew.
 class GpuStream final : public scheduler::Stream {
  public:
-  GpuStream(const Context& context, CompletionWatcher& watcher)
-      : context_(context), watcher_(watcher) {}
+  GpuStream(const Context& context, CompletionWatcher& watcher, cuda::Stream::Priority priority)
+      : context_(context), watcher_(watcher), lane_(priority) {}
 
   [[nodiscard]] const cuda::Stream& get() const { return lane_.stream(); }
 
@@ -107,8 +107,7 @@ class Gpu final : public scheduler::Device {
 
   [[nodiscard]] bool runs_compound(const Instruction& instruction,
                                    const scheduler::KernelOptions& options) const override {
-    return instruction.opcode != "attention" ||
-           can_run_attention(workshop_.card(), instruction, options);
+    return cuda::runs_compound(workshop_.card(), instruction, options);
   }
 
   [[nodiscard]] bool takes_layout(const Instruction& product,
@@ -119,9 +118,20 @@ class Gpu final : public scheduler::Device {
   std::shared_ptr<const scheduler::Kernel> lower(const Instruction& instruction,
                                                  const scheduler::KernelOptions& options) override {
     const Context::Scope scope(context_);
-    const Lowering lowering{workshop_, instruction, options};
+    Lowering lowering{workshop_, instruction, options};
+    if (getenv("X_RIVALS"))
+      lowering.options.rivals =
+          std::min<std::size_t>(options.rivals, atoi(getenv("X_RIVALS")));  // XXX
     const std::vector<Candidate> candidates = candidates_for(lowering);
     return options.tune ? tuner().choose(lowering, candidates) : build_first(candidates);
+  }
+
+  [[nodiscard]] std::string recall(const std::string& question) override {
+    return tuner().recall(question);
+  }
+
+  void remember(const std::string& question, const std::string& answer) override {
+    tuner().remember(question, answer);
   }
 
   scheduler::Buffer allocate(std::size_t bytes, scheduler::Memory memory) override {
@@ -137,7 +147,13 @@ class Gpu final : public scheduler::Device {
 
   std::unique_ptr<scheduler::Stream> create_stream() override {
     const Context::Scope scope(context_);
-    return std::make_unique<GpuStream>(context_, watcher_);
+    return std::make_unique<GpuStream>(context_, watcher_, Stream::Priority::Normal);
+  }
+
+  std::unique_ptr<scheduler::Stream> create_urgent_stream() override {
+    const Context::Scope scope(context_);
+    if (getenv("X_NOPRIO")) return create_stream();  // XXX
+    return std::make_unique<GpuStream>(context_, watcher_, Stream::Priority::High);
   }
 
   std::unique_ptr<scheduler::Event> create_event() override {

@@ -40,11 +40,11 @@ std::shared_ptr<const Function> GpuWorkshop::load(const std::string& source,
   return {loaded, &*loaded->function};
 }
 
-void GpuWorkshop::with_lane(const std::function<void(Lane&)>& use) {
+void GpuWorkshop::with_lanes(const std::function<void(std::span<Lane>)>& use) {
   const std::scoped_lock lock(lane_mutex_);
   const Context::Scope scope(context_);
-  if (!lane_) lane_.emplace();
-  use(*lane_);
+  lanes_.resize(lane_count);
+  use(lanes_);
 }
 
 }  // namespace braid::cuda

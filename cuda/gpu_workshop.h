@@ -18,7 +18,7 @@ class GpuWorkshop final : public Workshop {
   [[nodiscard]] const Card& card() const override { return card_; }
   [[nodiscard]] const Compiler& compiler() const { return compiler_; }
   std::shared_ptr<const Function> load(const std::string& source, const std::string& name) override;
-  void with_lane(const std::function<void(Lane&)>& use) override;
+  void with_lanes(const std::function<void(std::span<Lane>)>& use) override;
 
  private:
   struct Loaded {
@@ -33,7 +33,7 @@ class GpuWorkshop final : public Workshop {
   std::map<std::string, std::weak_ptr<Loaded>> table_;
   std::size_t sweep_at_ = 0;
   std::mutex lane_mutex_;
-  std::optional<Lane> lane_;
+  std::vector<Lane> lanes_;
 };
 
 }  // namespace braid::cuda

@@ -16,6 +16,9 @@ class Lane {
  public:
   enum class Library : std::uint8_t { Blas, Dnn };
 
+  Lane() = default;
+  explicit Lane(Stream::Priority priority) : stream_(priority) {}
+
   [[nodiscard]] const Stream& stream() const { return stream_; }
 
   /// `create` takes the stream and returns an owning pointer.

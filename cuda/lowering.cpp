@@ -1,5 +1,8 @@
 #include <braid/cuda/lowering.h>
+#include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/windows.h>
+#include <braid/ir/operators/wrapping.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -25,6 +28,22 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
       {Family::Scan, only<make_scan>},           {Family::Scatter, only<make_scatter>},
       {Family::TopK, only<make_top_k>}};
   return families.at(family_of(lowering.instruction))(lowering);
+}
+
+bool runs_compound(const Card& card, const Instruction& instruction,
+                   const scheduler::KernelOptions& options) {
+  const Family family = family_of(instruction);
+  if (family == Family::Attention) return can_run_attention(card, instruction, options);
+  if (!is_wrapped(instruction)) return true;
+  const Wrapping parts = unwrap(instruction);
+  if (arithmetic_type(parts.core) != DType::Float32) return false;
+  if (family == Family::Reduce || family == Family::Normalize) return true;
+  // A window reads each element many times, and would repeat the prologue as often.
+  const auto& steps = parts.prologue.expression.steps;
+  const bool is_cheap = steps.empty() || (steps.size() == 1 && steps[0].scalar->opcode == "relu");
+  return is_cheap && parts.prologue.extras.empty() &&
+         (family == Family::Pool ||
+          (is_depthwise(instruction) && parts.epilogue.expression.steps.empty()));
 }
 
 KernelPointer build_first(const std::vector<Candidate>& candidates) {

@@ -34,8 +34,14 @@ class Workshop {
   virtual std::shared_ptr<const Function> load(const std::string& source,
                                                const std::string& name) = 0;
 
-  /// Calls `use` with a lane that no other thread has, for libraries to plan on.
-  virtual void with_lane(const std::function<void(Lane&)>& use) = 0;
+  static constexpr std::size_t lane_count = 3;
+
+  /// Calls `use` with lanes that no other thread has, for planning and timing.
+  virtual void with_lanes(const std::function<void(std::span<Lane>)>& use) = 0;
+
+  void with_lane(const std::function<void(Lane&)>& use) {
+    with_lanes([&](std::span<Lane> lanes) { use(lanes[0]); });
+  }
 };
 
 struct Lowering {
@@ -62,6 +68,10 @@ struct Candidate {
 /// For a kernel that is limited by memory, or else does `operations_per_us` on each multiprocessor.
 [[nodiscard]] double estimate_us(const Lowering& lowering, double fixed_us,
                                  double operations_per_us);
+
+/// Whether there is one kernel for an instruction that `is_compound`.
+[[nodiscard]] bool runs_compound(const Card& card, const Instruction& instruction,
+                                 const scheduler::KernelOptions& options);
 
 [[nodiscard]] bool can_run_attention(const Card& card, const Instruction& instruction,
                                      const scheduler::KernelOptions& options);

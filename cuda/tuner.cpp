@@ -1,10 +1,11 @@
 #include <braid/cuda/runtime/graph.h>
 #include <braid/cuda/runtime/memory.h>
 #include <braid/cuda/tuner.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/memory_plan.h>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,48 +14,104 @@
 namespace braid::cuda {
 namespace {
 
-std::optional<Timing> parse_timing(const std::optional<std::string>& text) {
-  Timing timing;
-  if (text && std::istringstream(*text) >> timing.candidate >> timing.microseconds) return timing;
-  return std::nullopt;
-}
+/// Stand-ins for an instruction's operands, with their real alignment. They hold zeros, which are
+/// valid as indices.
+class Dummies {
+ public:
+  Dummies(const Instruction& instruction, std::size_t scratch_bytes, const Stream& stream) {
+    std::size_t bytes = scheduler::alignment + scheduler::aligned(scratch_bytes);
+    std::vector<std::size_t> offsets;
+    for (const View& view : operands_of(instruction)) {
+      std::int64_t last = view.offset;
+      for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+        last += std::max<std::int64_t>((view.shape[axis] - 1) * view.strides[axis], 0);
+      }
+      offsets.push_back(bytes + view.offset * size_of(view.dtype));
+      bytes += scheduler::aligned((last + 1) * size_of(view.dtype));
+    }
+    memory_ = allocate_device(bytes);
+    stream.clear(memory_.get(), bytes);
+    for (const std::size_t offset : offsets) operands_.push_back(memory_.get() + offset);
+  }
 
-Timing find_fastest(const Lowering& lowering, const std::vector<Candidate>& candidates) {
-  Timing best{{}, INFINITY};
-  const auto consider = [&](const Candidate& candidate) {
-    const KernelPointer kernel = candidate.build();
-    const double microseconds = kernel ? time_kernel(*kernel, lowering) : INFINITY;
-    if (microseconds < best.microseconds) best = {candidate.name, microseconds};
-  };
-  std::ranges::for_each(worth_timing(candidates, 8), consider);
-  if (best.candidate.empty()) consider(candidates.back());
+  [[nodiscard]] Arguments arguments() const {
+    return {operands_, memory_.get() + scheduler::alignment,
+            reinterpret_cast<scheduler::IndexFault*>(memory_.get())};
+  }
+
+ private:
+  DeviceMemory memory_;
+  std::vector<std::byte*> operands_;
+};
+
+double time_chains(const Kernel& kernel, const Instruction& instruction, std::span<Lane> lanes) {
+  constexpr int links = 8;
+  std::vector<Dummies> dummies;
+  for (Lane& lane : lanes) {
+    kernel.launch(
+        lane, dummies.emplace_back(instruction, kernel.scratch_bytes, lane.stream()).arguments());
+    lane.stream().synchronize();
+  }
+  const Stream& origin = lanes[0].stream();
+  const Graph graph(origin, [&] {
+    Event fork;
+    Event join;
+    origin.record(fork);
+    for (std::size_t chain = 0; chain < lanes.size(); ++chain) {
+      if (chain > 0) lanes[chain].stream().wait(fork);
+      for (int link = 0; link < links; ++link)
+        kernel.launch(lanes[chain], dummies[chain].arguments());
+    }
+    for (const Lane& lane : lanes.subspan(1)) {
+      lane.stream().record(join);
+      origin.wait(join);
+    }
+  });
+
+  double best = INFINITY;
+  Event start(Event::Timing::On);
+  Event stop(Event::Timing::On);
+  for (int trial = 0; trial < 4; ++trial) {
+    graph.launch(origin);  // Keeps the GPU busy while the timed launch is on its way.
+    origin.record(start);
+    graph.launch(origin);
+    origin.record(stop);
+    origin.synchronize();
+    best = std::min(best, stop.microseconds_since(start) / links);
+  }
   return best;
 }
 
-}  // namespace
-
-std::string signature_of(const Lowering& lowering) {
-  const Instruction& instruction = lowering.instruction;
-  std::string text = fmt::format("{} tf32={} constants={}", instruction.opcode,
-                                 lowering.options.allow_tf32, lowering.options.constant_inputs);
-  for (const View& view : operands_of(instruction)) {
-    text += fmt::format(" {}{}+{}", to_string(view.type()), to_string(view.strides),
-                        view.offset * size_of(view.dtype) % scheduler::alignment);
-  }
-  for (const auto& [name, value] : instruction.attributes) {
-    text += " " + name + "=";
-    std::visit(
-        [&]<class T>(const T& content) {
-          if constexpr (std::is_same_v<T, Shape>) {
-            text += to_string(content);
-          } else {
-            text += fmt::to_string(content);
-          }
-        },
-        value);
-  }
-  return text;
+/// "NAME MICROSECONDS"
+std::string find_fastest(const Lowering& lowering, const std::vector<Candidate>& candidates,
+                         std::size_t chains) {
+  KernelPointer best;
+  std::string best_name;
+  double best_us = INFINITY;
+  const auto consider = [&](const Candidate& candidate) {
+    KernelPointer kernel = candidate.build();
+    const double time_us = kernel ? time_kernel(*kernel, lowering, chains) : INFINITY;
+    if (time_us >= best_us) return;
+    best = std::move(kernel);
+    best_name = candidate.name;
+    best_us = time_us;
+  };
+  std::ranges::for_each(worth_timing(candidates, 10), consider);
+  if (!best) consider(candidates.back());
+  return fmt::format("{} {}", best_name, chains == 1 ? best_us : time_kernel(*best, lowering, 1));
 }
+
+KernelPointer build_answer(const std::string& answer, const std::vector<Candidate>& candidates) {
+  std::string name;
+  double time_us = 0;
+  std::istringstream(answer) >> name >> time_us;
+  const auto chosen = std::ranges::find(candidates, name, &Candidate::name);
+  KernelPointer kernel = chosen == candidates.end() ? nullptr : chosen->build();
+  if (kernel) kernel->cost_us = time_us;
+  return kernel;
+}
+
+}  // namespace
 
 std::vector<Candidate> worth_timing(const std::vector<Candidate>& candidates,
                                     std::size_t most_of_a_kind) {
@@ -67,69 +124,44 @@ std::vector<Candidate> worth_timing(const std::vector<Candidate>& candidates,
   return chosen;
 }
 
-double time_kernel(const Kernel& kernel, const Lowering& lowering) {
-  // One block holds a fault record, the scratch, and each operand with its real alignment.
-  std::size_t bytes = scheduler::alignment + scheduler::aligned(kernel.scratch_bytes);
-  std::vector<std::size_t> offsets;
-  for (const View& view : operands_of(lowering.instruction)) {
-    std::int64_t last = view.offset;
-    for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
-      last += std::max<std::int64_t>((view.shape[axis] - 1) * view.strides[axis], 0);
-    }
-    offsets.push_back(bytes + view.offset * size_of(view.dtype));
-    bytes += scheduler::aligned((last + 1) * size_of(view.dtype));
-  }
-
-  double best = INFINITY;
-  lowering.workshop.with_lane([&](Lane& lane) {
-    constexpr int links = 8;
-    constexpr int trials = 4;
-    const DeviceMemory memory = allocate_device(bytes);
-    std::vector<std::byte*> operands;
-    operands.reserve(offsets.size());
-    for (const std::size_t offset : offsets) operands.push_back(memory.get() + offset);
-    const Arguments arguments{operands, memory.get() + scheduler::alignment,
-                              reinterpret_cast<scheduler::IndexFault*>(memory.get())};
-    const Stream& stream = lane.stream();
-    stream.clear(memory.get(), bytes);  // Zero is a valid index, and never a slow number.
-    kernel.launch(lane, arguments);
-    const Graph chain(stream, [&] {
-      for (int link = 0; link < links; ++link) kernel.launch(lane, arguments);
-    });
-
-    Event start(Event::Timing::On);
-    Event stop(Event::Timing::On);
-    for (int trial = 0; trial < trials; ++trial) {
-      chain.launch(stream);  // Keeps the GPU busy while the timed launch is on its way.
-      stream.record(start);
-      chain.launch(stream);
-      stream.record(stop);
-      stream.synchronize();
-      best = std::min(best, stop.microseconds_since(start) / links);
-    }
+double time_kernel(const Kernel& kernel, const Lowering& lowering, std::size_t chains) {
+  double time_us = 0;
+  lowering.workshop.with_lanes([&](std::span<Lane> lanes) {
+    time_us = time_chains(kernel, lowering.instruction, lanes.first(chains));
   });
-  return best;
+  return time_us;
 }
 
 KernelPointer Tuner::choose(const Lowering& lowering, const std::vector<Candidate>& candidates) {
-  const std::string key = machine_ + signature_of(lowering);
+  const scheduler::KernelOptions& options = lowering.options;
+  // Copies of a kernel stand in for its rivals.
+  const std::size_t chains =
+      candidates.size() == 1 ? 1 : std::min(1 + options.rivals, Workshop::lane_count);
+  const std::string question =
+      fmt::format("{} tf32={} constants={} chains={}", signature_of(lowering.instruction),
+                  options.allow_tf32, options.constant_inputs, chains);
   std::unique_lock table_lock(mutex_);
-  Entry& entry = entries_[key];
+  std::mutex& searching = entries_[question].searching;
   table_lock.unlock();
 
-  const auto build = [&](const std::optional<Timing>& timing) -> KernelPointer {
-    if (!timing) return nullptr;
-    const auto chosen = std::ranges::find(candidates, timing->candidate, &Candidate::name);
-    KernelPointer kernel = chosen == candidates.end() ? nullptr : chosen->build();
-    if (kernel) kernel->cost_us = timing->microseconds;
-    return kernel;
-  };
-  const std::scoped_lock lock(entry.mutex);
-  if (!entry.best) entry.best = parse_timing(cache_.find(key));
-  if (KernelPointer kernel = build(entry.best)) return kernel;
-  entry.best = find_fastest(lowering, candidates);
-  cache_.store(key, fmt::format("{} {}", entry.best->candidate, entry.best->microseconds));
-  return build(entry.best);
+  const std::scoped_lock lock(searching);
+  if (KernelPointer kernel = build_answer(recall(question), candidates)) return kernel;
+  const std::string answer = find_fastest(lowering, candidates, chains);
+  remember(question, answer);
+  return build_answer(answer, candidates);
+}
+
+std::string Tuner::recall(const std::string& question) {
+  const std::scoped_lock lock(mutex_);
+  std::string& answer = entries_[question].answer;
+  if (answer.empty()) answer = cache_.find(machine_ + question).value_or("");
+  return answer;
+}
+
+void Tuner::remember(const std::string& question, const std::string& answer) {
+  cache_.store(machine_ + question, answer);
+  const std::scoped_lock lock(mutex_);
+  entries_[question].answer = answer;
 }
 
 }  // namespace braid::cuda

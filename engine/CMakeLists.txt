@@ -15,6 +15,7 @@ braid_add_layer(braid_engine
   names.cpp
   options.cpp
   plan.cpp
+  plan_search.cpp
   signature.cpp
   tensor_file.cpp)
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,11 +31,18 @@ struct Options {
   bool fuse = true;
 
   /// Passes to leave out although `fuse` is on: "copies", "duplicates", "pads", "attention",
-  /// "epilogues", "elementwise", "siblings" or "concats".
+  /// "epilogues", "elementwise", "siblings", "concats" or "wrapping".
   std::vector<std::string> skip_passes;
 
-  /// On a GPU, choose kernels by timing them. Choices are kept on disk, and may change rounding.
+  /// On a GPU, choose kernels and plans by timing them. Choices are kept on disk, and may change
+  /// rounding.
   bool tune = false;
+
+  /// Told of each step of tuning, by one thread at a time.
+  std::function<void(std::string_view step)> on_progress;
+
+  /// The most bytes for an instance's arena. Streams are given up until the plan fits.
+  std::optional<std::size_t> memory_budget;
 };
 
 [[nodiscard]] std::string_view to_string(Mode mode);

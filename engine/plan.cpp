@@ -1,13 +1,9 @@
-#include <braid/cpu/device.h>
 #include <braid/engine/open_device.h>
 #include <braid/engine/plan_parts.h>
+#include <braid/engine/plan_search.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
-#include <braid/scheduler/device_target.h>
 #include <braid/scheduler/execution_unit.h>
-
-#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -24,13 +20,12 @@ void check_limits(const Options& options) {
 }
 
 Options resolve(Options options, const Program& program, const scheduler::DeviceInfo& device) {
-  const auto host_task = std::ranges::find(program.instructions, "host_task", &Instruction::opcode);
-  const bool can_capture = host_task == program.instructions.end();
-  BRAID_REQUIRE(can_capture || options.mode != Mode::Graph,
+  const std::optional<InstructionId> host_task = first_host_task(program);
+  BRAID_REQUIRE(!host_task || options.mode != Mode::Graph,
                 "{} cannot be captured in a graph; use the mode threads or auto",
-                describe_instruction(program, host_task - program.instructions.begin()));
+                describe_instruction(program, *host_task));
   if (options.mode == Mode::Auto) {
-    options.mode = can_capture && !device.is_host ? Mode::Graph : Mode::Threads;
+    options.mode = !host_task && !device.is_host ? Mode::Graph : Mode::Threads;
   }
   options.device = device.name;
   if (options.streams == 0) options.streams = device.default_streams;
@@ -38,22 +33,6 @@ Options resolve(Options options, const Program& program, const scheduler::Device
   if (options.mode == Mode::Serial) options.streams = 1;
   if (options.mode != Mode::Threads) options.threads = 1;
   return options;
-}
-
-passes::Settings pass_settings(const Options& options) {
-  using passes::fusion_names;
-  for (const std::string& name : options.skip_passes) {
-    BRAID_REQUIRE(std::ranges::count(fusion_names, name) > 0,
-                  "there is no pass '{}'; the passes are {}", name, fmt::join(fusion_names, ", "));
-  }
-  passes::Settings settings;
-  for (std::size_t i = 0; options.fuse && i < fusion_names.size(); ++i) {
-    if (std::ranges::count(options.skip_passes, fusion_names[i]) == 0)
-      settings.fusions.insert(static_cast<passes::Fusion>(i));
-  }
-  if (options.precision == Precision::Float16) settings.narrow_to = DType::Float16;
-  if (options.precision == Precision::BFloat16) settings.narrow_to = DType::BFloat16;
-  return settings;
 }
 
 void add_streams_and_waits(const scheduler::Schedule& schedule, PlanSummary& summary) {
@@ -82,15 +61,11 @@ void add_streams_and_waits(const scheduler::Schedule& schedule, PlanSummary& sum
 Plan compile(Program program, const Options& options) {
   check_limits(options);
   validate(program);
-  std::shared_ptr<scheduler::Device> device = open_device(options.device);
+  const std::shared_ptr<scheduler::Device> device = open_device(options.device);
   const Options resolved = resolve(options, program, device->info());
 
-  const scheduler::KernelOptions kernels{.allow_tf32 = resolved.precision == Precision::Tf32,
-                                         .tune = resolved.tune};
-  program = passes::optimize(std::move(program), pass_settings(resolved),
-                             scheduler::DeviceTarget(*device, kernels), cpu::evaluator());
-  scheduler::Plan plan =
-      scheduler::make_plan(std::move(program), std::move(device), resolved.streams, kernels);
+  scheduler::Plan plan = find_plan(std::move(program), device, resolved,
+                                   options.streams == 0 && resolved.mode == Mode::Graph);
   return Plan(std::make_shared<const Plan::Parts>(Plan::Parts{resolved, std::move(plan)}));
 }
 

@@ -14,6 +14,7 @@ braid_add_layer(braid_ir
   operators/matmul.cpp
   operators/rows.cpp
   operators/windows.cpp
+  operators/wrapping.cpp
   program.cpp
   region.cpp
   shape.cpp

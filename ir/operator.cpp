@@ -2,6 +2,7 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/definitions.h>
 #include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/wrapping.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -50,6 +51,7 @@ const Operator& find_operator(std::string_view opcode) {
 }
 
 std::vector<TensorType> infer_results(const Instruction& instruction) {
+  if (is_wrapped(instruction)) return infer_results(unwrap(instruction).core);
   const Operator& definition = find_operator(instruction.opcode);
   const std::size_t count = instruction.inputs.size();
   BRAID_REQUIRE(count >= definition.fewest_inputs, "it needs at least {} inputs, not {}",
@@ -99,10 +101,39 @@ DType arithmetic_type(const Instruction& instruction) {
 }
 
 bool is_compound(const Instruction& instruction) {
+  if (is_wrapped(instruction)) return true;
   const Family family = family_of(instruction);
   if (family != Family::Matmul && family != Family::Conv) return family == Family::Attention;
   return activation_of(instruction) == Activation::Other ||
          (family == Family::Matmul && instruction.inputs.size() > residual_input);
+}
+
+std::optional<InstructionId> first_host_task(const Program& program) {
+  const auto found = std::ranges::find(program.instructions, "host_task", &Instruction::opcode);
+  if (found == program.instructions.end()) return std::nullopt;
+  return found - program.instructions.begin();
+}
+
+std::string signature_of(const Instruction& instruction) {
+  constexpr std::size_t widest_alignment = 256;
+  std::string text = instruction.opcode;
+  for (const View& view : operands_of(instruction)) {
+    text += fmt::format(" {}{}+{}", to_string(view.type()), to_string(view.strides),
+                        view.offset * size_of(view.dtype) % widest_alignment);
+  }
+  for (const auto& [name, value] : instruction.attributes) {
+    text += " " + name + "=";
+    std::visit(
+        [&]<class T>(const T& content) {
+          if constexpr (std::is_same_v<T, Shape>) {
+            text += to_string(content);
+          } else {
+            text += fmt::format("{}", content);
+          }
+        },
+        value);
+  }
+  return text;
 }
 
 Work work_of(const Instruction& instruction) {

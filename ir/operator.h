@@ -8,7 +8,9 @@
 
 #include <braid/ir/program.h>
 
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -73,8 +75,14 @@ void require_compatible(DType a, DType b);
 /// The arithmetic type for all inputs together.
 [[nodiscard]] DType arithmetic_type(const Instruction& instruction);
 
-/// Attention, a matmul with a residual, or a product with an activation other than relu.
+/// Attention, a matmul with a residual, a product with an activation other than relu, or anything
+/// that `is_wrapped`.
 [[nodiscard]] bool is_compound(const Instruction& instruction);
+
+[[nodiscard]] std::optional<InstructionId> first_host_task(const Program& program);
+
+/// All of an instruction that its speed can depend on, as text.
+[[nodiscard]] std::string signature_of(const Instruction& instruction);
 
 struct Work {
   double operations = 0;

@@ -100,6 +100,9 @@ struct KernelOptions {
   bool allow_tf32 = false;
   bool tune = false;  ///< Choose among kernels by timing them.
 
+  /// About how many other kernels could run at the same time.
+  std::size_t rivals = 0;
+
   /// Bit `i` is set if input `i` is a constant, which a kernel may read before its turn has come.
   std::uint64_t constant_inputs = 0;
 };
@@ -138,12 +141,20 @@ class Device {
   virtual std::shared_ptr<const Kernel> lower(const Instruction& instruction,
                                               const KernelOptions& options) = 0;
 
+  /// What tuning has found out on this kind of device; empty if nothing.
+  [[nodiscard]] virtual std::string recall(const std::string& /*question*/) { return {}; }
+  virtual void remember(const std::string& /*question*/, const std::string& /*answer*/) {}
+
   virtual Buffer allocate(std::size_t bytes, Memory memory) = 0;
 
   /// Whether kernels can use `pointer`.
   [[nodiscard]] virtual bool can_reach(const std::byte* pointer) const = 0;
 
   virtual std::unique_ptr<Stream> create_stream() = 0;
+
+  /// One whose work goes first when several compete for the device.
+  virtual std::unique_ptr<Stream> create_urgent_stream() { return create_stream(); }
+
   virtual std::unique_ptr<Event> create_event() = 0;
 
   /// Captures, without running it, what `submit` issues on this thread to `origin` and to streams

@@ -103,6 +103,10 @@ void Instance::run_bound() {
   binding.frame.check_indices();
 }
 
+void Instance::rehearse() {
+  complete([&] { submit(*plain_); });
+}
+
 void Instance::bind(TensorId id, std::byte* memory, std::size_t bytes) {
   const Tensor& tensor = plan_->program.tensors[id];
   BRAID_REQUIRE(bytes >= tensor.type.bytes(),

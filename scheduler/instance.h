@@ -32,6 +32,10 @@ class Instance {
 
   void run_bound();
 
+  /// Runs for the sake of timing, on whatever the plain call's buffers hold. Bad indices are
+  /// ignored.
+  void rehearse();
+
   /// Puts an input or output of the bound call in the caller's memory. Throws InputError if that
   /// memory is too small, misaligned, or out of the device's reach.
   void bind(TensorId id, std::byte* memory, std::size_t bytes);

@@ -6,27 +6,47 @@
 #include <tbb/parallel_for.h>
 
 #include <algorithm>
+#include <mutex>
 
 namespace braid::scheduler {
 namespace {
 
+/// For each instruction, how many others lie at the same depth of the graph.
+std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
+  std::vector<std::size_t> depths(dependencies.size(), 0);
+  std::vector<std::size_t> widths(dependencies.size(), 0);
+  for (InstructionId id = 0; id < dependencies.size(); ++id) {
+    for (const InstructionId source : dependencies[id])
+      depths[id] = std::max(depths[id], depths[source] + 1);
+    ++widths[depths[id]];
+  }
+  for (std::size_t& depth : depths) depth = widths[depth] - 1;
+  return depths;
+}
+
 /// In parallel, because a device may compile each kernel.
-std::vector<std::shared_ptr<const Kernel>> lower(const Program& program, Device& device,
-                                                 const KernelOptions& options) {
-  std::vector<std::shared_ptr<const Kernel>> kernels(program.instructions.size());
-  tbb::parallel_for(InstructionId{0}, kernels.size(), [&](InstructionId id) {
+void lower(Plan& plan, const KernelOptions& options, const Progress& progress) {
+  const Program& program = plan.program;
+  const std::vector<std::size_t> rivals = count_rivals(plan.dependencies);
+  plan.kernels.resize(program.instructions.size());
+  std::mutex reporting;
+  std::size_t done = 0;
+  tbb::parallel_for(InstructionId{0}, plan.kernels.size(), [&](InstructionId id) {
     const Instruction& instruction = program.instructions[id];
     const auto is_empty = [](const View& view) { return view.size() == 0; };
     if (instruction.host_task || std::ranges::all_of(instruction.outputs, is_empty)) return;
+    KernelOptions own = options_for(program, instruction, options);
+    own.rivals = rivals[id];
     try {
-      kernels[id] = device.lower(instruction, options_for(program, instruction, options));
+      plan.kernels[id] = plan.device->lower(instruction, own);
     } catch (const UnsupportedError& error) {
       fail<UnsupportedError>("{}: {}", describe_instruction(program, id), error.what());
     } catch (const Error& error) {
       fail<RunError>("{}: {}", describe_instruction(program, id), error.what());
     }
+    const std::scoped_lock lock(reporting);
+    if (progress) progress(++done, plan.kernels.size());
   });
-  return kernels;
 }
 
 std::vector<Buffer> place_weights(const Program& program, Device& device) {
@@ -70,21 +90,25 @@ std::vector<std::size_t> Plan::scratch_bytes() const {
 }
 
 Plan make_plan(Program program, std::shared_ptr<Device> device, std::size_t stream_limit,
-               const KernelOptions& options) {
+               const KernelOptions& options, const Progress& progress) {
   Plan plan{std::move(device), std::move(program)};
-  plan.kernels = lower(plan.program, *plan.device, options);
   plan.dependencies = find_dependencies(plan.program);
   plan.logical_streams = find_logical_streams(plan.dependencies);
+  lower(plan, options, progress);
+  reschedule(plan, stream_limit);
+  plan.weights = place_weights(plan.program, *plan.device);
+  return plan;
+}
+
+void reschedule(Plan& plan, std::size_t stream_limit) {
+  const auto& chains = plan.logical_streams;
   plan.schedule = stream_limit == 1
                       ? serial_schedule(plan.kernels.size())
-                      : map_onto_streams(plan.logical_streams,
-                                         time_chains(plan.logical_streams, plan.costs_us()),
-                                         stream_limit, plan.device->info().wait_cost_us);
+                      : map_onto_streams(chains, time_chains(chains, plan.costs_us()), stream_limit,
+                                         plan.device->info().wait_cost_us);
   const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
   verify(plan.program, scratch_bytes, plan.schedule, plan.memory);
-  plan.weights = place_weights(plan.program, *plan.device);
-  return plan;
 }
 
 }  // namespace braid::scheduler

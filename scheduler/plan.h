@@ -30,9 +30,16 @@ struct Plan {
   [[nodiscard]] std::vector<std::size_t> scratch_bytes() const;
 };
 
+/// Told how many instructions have been lowered, by one thread at a time.
+using Progress = std::function<void(std::size_t done, std::size_t all)>;
+
 /// Lowers, schedules and verifies a valid program, and puts its weights on the device. With a limit
 /// of one stream, the schedule is program order.
 [[nodiscard]] Plan make_plan(Program program, std::shared_ptr<Device> device,
-                             std::size_t stream_limit, const KernelOptions& options = {});
+                             std::size_t stream_limit, const KernelOptions& options = {},
+                             const Progress& progress = {});
+
+/// Schedules and verifies again, with the same kernels and weights.
+void reschedule(Plan& plan, std::size_t stream_limit);
 
 }  // namespace braid::scheduler

@@ -8,7 +8,11 @@ StreamSet::StreamSet(const Plan& plan)
       streams_(plan.schedule.streams),
       events_(plan.schedule.events),
       submitters_(plan.program.instructions.size()) {
-  for (auto& stream : streams_) stream = plan.device->create_stream();
+  // The critical path is mapped first, and so mostly onto stream 0.
+  if (streams_.size() > 1) streams_[0] = plan.device->create_urgent_stream();
+  for (auto& stream : streams_) {
+    if (!stream) stream = plan.device->create_stream();
+  }
   for (auto& event : events_) event = plan.device->create_event();
 }
 

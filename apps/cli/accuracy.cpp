@@ -57,7 +57,10 @@ std::vector<Comparison> compare_outputs(const Plan& plan, const std::vector<Arra
     const Array& got = actual[i];
     const Array& wanted = expected[i];
     Comparison result{program.tensors[program.outputs[i]].name, relative_error(got, wanted)};
-    if (got.type() != wanted.type()) {
+    // A half result may be judged against a float32 reference.
+    const bool is_narrower =
+        is_floating(got.dtype()) && size_of(got.dtype()) == 2 && wanted.dtype() == DType::Float32;
+    if (got.shape() != wanted.shape() || (got.dtype() != wanted.dtype() && !is_narrower)) {
       result.fault =
           fmt::format("it is {}, not {}", to_string(got.type()), to_string(wanted.type()));
     } else if (!is_floating(got.dtype())) {

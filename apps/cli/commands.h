@@ -21,6 +21,7 @@ struct Request {
   bool no_fuse = false;
   std::vector<std::string> skip_passes;
   bool tune = false;
+  std::optional<std::size_t> memory_budget;
   Dims dims;
   std::vector<std::string> inputs;  ///< NAME=FILE
   std::string output_dir;
@@ -38,6 +39,7 @@ struct Request {
     if (no_fuse) options.fuse = false;
     if (!skip_passes.empty()) options.skip_passes = skip_passes;
     if (tune) options.tune = true;
+    if (memory_budget) options.memory_budget = memory_budget;
     return options;
   }
 };

@@ -52,6 +52,7 @@ Source open_source(const std::filesystem::path& path, const Request& request) {
                   : is_config(path) ? read_config(path)
                                     : Config{.model = path};
   config.options = request.applied_to(config.options);
+  config.options.on_progress = occasional_notes();
   for (const auto& [name, size] : request.dims) config.dims[name] = size;
   if (!request.output_dir.empty()) config.output_dir = request.output_dir;
   Source source{open_model(config), config.options, {}, {}, config.output_dir};

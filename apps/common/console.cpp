@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <new>
 
@@ -37,6 +38,15 @@ std::string printable(std::string_view text) { return escape_controls(text, fals
 
 void note(std::string_view message) {
   std::fprintf(stderr, "braid: %s\n", escape_controls(message, true).c_str());
+}
+
+std::function<void(std::string_view)> occasional_notes() {
+  using Clock = std::chrono::steady_clock;
+  return [last = Clock::now()](std::string_view message) mutable {
+    if (Clock::now() - last < std::chrono::seconds(2)) return;
+    last = Clock::now();
+    note(message);
+  };
 }
 
 void print_table(const Table& table) {

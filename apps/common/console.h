@@ -22,6 +22,9 @@ enum class Exit : int { Done = 0, Failed = 1, BadInput = 2 };
 /// A line on standard error.
 void note(std::string_view message);
 
+/// Passes a message on to `note` every two seconds at most, and none in the first two.
+[[nodiscard]] std::function<void(std::string_view)> occasional_notes();
+
 /// The first row is the heading. Columns of numbers are aligned to the right.
 using Table = std::vector<std::vector<std::string>>;
 

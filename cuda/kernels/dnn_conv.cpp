@@ -221,7 +221,8 @@ class DnnConv final : public Kernel {
 KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
   const Instruction& conv = lowering.instruction;
   const auto is_usable = [&](const View& view) {
-    return view.dtype == conv.inputs[0].dtype && view.size() > 0 && is_channels_last(view);
+    return view.dtype == conv.inputs[0].dtype && view.size() > 0 && is_channels_last(view) &&
+           view.offset * size_of(view.dtype) % 16 == 0;
   };
   if (!is_usable(conv.inputs[0]) || !is_usable(conv.inputs[1]) || !is_usable(conv.outputs[0]) ||
       !is_dnn_available()) {
@@ -237,12 +238,17 @@ KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
     });
     return kernel;
   };
-  if (std::ranges::all_of(conv.inputs, is_usable) && activation_of(conv) != Activation::Other) {
+  const bool has_usable_addends = std::ranges::all_of(conv.inputs, is_usable);
+  if (has_usable_addends && activation_of(conv) != Activation::Other) {
     if (KernelPointer fused = build(true)) return fused;
-    // Compiling is slow, but spares a half result from being rounded before its addends are in.
-    if (size_of(conv.outputs[0].dtype) == 2 && choice == 0) {
-      if (KernelPointer fused = build(true, true)) return fused;
-    }
+  }
+  // A half result should not be rounded before its addends are in. That is left for when the only
+  // other way is the direct kernel, and so is having cuDNN compile a kernel, which is slow.
+  if (size_of(conv.outputs[0].dtype) == 2 && conv.inputs.size() > bias_input) {
+    if (!has_usable_addends || choice > 0 || can_tile(lowering)) return nullptr;
+    if (KernelPointer fused =
+            activation_of(conv) == Activation::Other ? nullptr : build(true, true))
+      return fused;
   }
   KernelPointer bare = build(false);
   return bare ? with_rest_of_epilogue(lowering, std::move(bare), bias_input) : nullptr;

@@ -139,6 +139,16 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
   add_code(fmt::format("  return v{};\n}}", values - 1));
 }
 
+std::string KernelSource::wrapped(const std::string& part, const Wrapper& wrapper, std::string main,
+                                  const std::function<std::string(std::size_t)>& type_of) {
+  if (wrapper.expression.steps.empty()) return main;
+  for (const std::size_t extra : wrapper.extras) main += ", " + type_of(extra);
+  add_code(fmt::format("#include <braid/cuda/kernels/wrapping.cuh>\nstruct {} {{", part));
+  define_function("operator()", wrapper.expression, 1 + wrapper.extras.size());
+  add_code("};");
+  return fmt::format("With{0}<{0}, {1}>", part, main);
+}
+
 void KernelSource::add_code(std::string_view code) { (definitions_ += code) += '\n'; }
 
 KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
@@ -153,6 +163,7 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
       std::ranges::any_of(operands_, needs_wide_index) ? "long long" : "int", slots_.size(),
       std::max(most_threads, shape.threads), definitions_, name_);
   shape.starts_early = lowering_.card().has_early_launch();
+  if (getenv("X_NOPDL")) shape.starts_early = false;  // XXX
   auto kernel = std::make_unique<GeneratedKernel>(lowering_.workshop.load(source, name_), shape,
                                                   slots_, extra);
   kernel->name = name_;

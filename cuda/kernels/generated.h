@@ -4,6 +4,7 @@
 
 #include <braid/cuda/lowering.h>
 #include <braid/ir/expression.h>
+#include <braid/ir/operators/wrapping.h>
 
 #include <cstddef>
 #include <span>
@@ -41,6 +42,11 @@ class KernelSource {
 
   /// A function with an argument for each of the expression's `inputs`.
   void define_function(std::string_view name, const Expression& expression, std::size_t inputs);
+
+  /// The type `main`, inside "Prologue" or "Epilogue" if `wrapper` has any steps. `type_of` gives
+  /// the type for each of its extra inputs.
+  std::string wrapped(const std::string& part, const Wrapper& wrapper, std::string main,
+                      const std::function<std::string(std::size_t)>& type_of = {});
 
   void add_code(std::string_view code);
 

@@ -157,6 +157,8 @@ struct View {
   static constexpr bool is_packed = Inner::stride == 1 && Inner::size % Lanes == 0 &&
                                     Alignment * sizeof(T) % alignof(Pack<T, Lanes>) == 0;
 
+  static Index shift(Index elements) { return elements; }
+
   static T* address(const Operands& operands, Index position, Index shift = 0) {
     T* first = static_cast<T*>(operands.at[Slot]);
     __builtin_assume(__isGlobal(first));

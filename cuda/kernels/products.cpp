@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include <iterator>
+#include <algorithm>
 #include <numeric>
 
 namespace braid::cuda {
@@ -25,15 +25,25 @@ KernelPointer make_direct_matmul(const Lowering& lowering) {
                       estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
 }
 
-/// Braid's own kernel has the lower latency. The libraries have the higher peak, so they lead when
-/// there is enough work for that to count.
+/// Braid's own kernel has the lower latency and the libraries the higher peak. These are the sizes
+/// at which they draw level, as tests/cuda/kernel_survey measures on an H100.
+bool favours_library(const Lowering& lowering) {
+  const Instruction& product = lowering.instruction;
+  const auto is_pointwise = [](const WindowAxis& axis) {
+    return axis.window == 1 && axis.stride == 1;
+  };
+  double level = product.opcode == "matmul"                              ? 2.5e6
+                 : std::ranges::all_of(window_of(product), is_pointwise) ? 4e6
+                                                                         : 1.2e7;
+  if (activation_of(product) == Activation::Other) level *= 4;  // A library needs a second kernel.
+  return work_of(product).operations > level * lowering.card().multiprocessors;
+}
+
 std::vector<Candidate> with_library(const Lowering& lowering, std::string_view library,
                                     KernelPointer (*make)(const Lowering&, int)) {
   constexpr int suggestions = 3;
-  constexpr double large_operations_per_multiprocessor = 2e7;
   std::vector<Candidate> candidates = tiled_candidates(lowering);
-  const bool is_large = work_of(lowering.instruction).operations >
-                        large_operations_per_multiprocessor * lowering.card().multiprocessors;
+  const bool is_large = favours_library(lowering);
   for (int choice = 0; choice < suggestions; ++choice) {
     candidates.insert(is_large ? candidates.begin() + choice : candidates.end(),
                       {fmt::format("{}:{}", library, choice),

@@ -15,17 +15,23 @@ class RowSource : public KernelSource {
   RowSource(const Lowering& lowering, std::string name)
       : KernelSource(lowering, std::move(name)),
         lowering_(lowering),
-        rows_(rows_of(lowering.instruction)) {
-    define_type("T", to_string(arithmetic_type(lowering.instruction)));
+        rows_(rows_of(lowering.instruction)),
+        parts_(unwrap(lowering.instruction)) {
+    define_type("T", to_string(arithmetic_type(parts_.core)));
     define_index("row_count", rows_.count());
-    define_operand("Input", 0);
+    define_type("Input", wrapped("Prologue", parts_.prologue, type_of_(0), type_of_));
   }
 
   void define_operand(std::string_view name, std::size_t operand) {
-    define_type(name, rows(operand, rows_.across[operand], rows_.along[operand]));
+    define_type(name, type_of_(operand));
   }
 
-  void define_output() { define_operand("Output", lowering_.instruction.inputs.size()); }
+  void define_output() {
+    define_type("Output", wrapped("Epilogue", parts_.epilogue,
+                                  type_of_(lowering_.instruction.inputs.size()), type_of_));
+  }
+
+  [[nodiscard]] const Instruction& core() const { return parts_.core; }
 
   /// Defines what row_groups.cuh needs, and `lanes`. Few rows get large groups, to fill the card.
   KernelPointer build_with_groups() {
@@ -56,6 +62,10 @@ class RowSource : public KernelSource {
  private:
   const Lowering& lowering_;
   Rows rows_;
+  Wrapping parts_;
+  std::function<std::string(std::size_t)> type_of_ = [this](std::size_t operand) {
+    return rows(operand, rows_.across[operand], rows_.along[operand]);
+  };
 };
 
 }  // namespace
@@ -73,7 +83,7 @@ KernelPointer make_normalize(const Lowering& lowering) {
   source.define_number("epsilon", epsilon_of(lowering.instruction));
   std::size_t input = 1;
   for (const char* name : {"Scale", "Bias"}) {
-    const bool is_given = input < lowering.instruction.inputs.size();
+    const bool is_given = input < source.core().inputs.size();
     is_given ? source.define_operand(name, input++) : source.define_type(name, "Absent");
   }
   source.define_output();

@@ -22,14 +22,36 @@ constexpr std::array<Tile, 11> tiles = {{{16, 16, 16, 16},
                                          {128, 32, 32, 32},
                                          {128, 64, 32, 32}}};
 
+/// A least-squares fit to what tests/cuda/kernel_survey measures on an H100.
 double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const Card& card) {
   const Tile& tile = tiling.tile;
+  const int threads = tile.slice_threads() * tiling.slices;
+  const int registers = tile.warp_columns == 16 && size.copy_bytes == 16 ? 64 : 104;
+  const int resident =
+      std::clamp(std::min((card.shared_bytes_per_block + 1024) / (tiling.shared_bytes + 1024),
+                          65536 / (threads * registers)),
+                 1, 32);
+  // Large clusters cannot use the multiprocessors that are left over in each part of the chip.
+  const double usable = card.multiprocessors * (tiling.splits > 2 ? 10.0 / 11 : 1);
   const auto blocks = static_cast<double>(tiling.tiles * tiling.splits * size.batch);
-  const double waves = std::ceil(blocks / card.multiprocessors);
-  const double block_steps = tiling.steps * tiling.slices;
-  const double loading_us =
-      waves * block_steps * (tile.rows + tile.columns) * Tile::step_bytes / 8e4;
-  return 1.8 + loading_us + 0.1 * tiling.steps + (tiling.splits > 1 ? 0.8 : 0);
+  const double load = std::ceil(blocks / usable);  // Blocks on the busiest multiprocessor.
+  const double rounds = std::ceil(load / resident);
+  const double block_steps = tiling.slices * tiling.steps;
+  const double area = tile.rows * tile.columns;
+  const double copies = (tile.rows * (size.is_windowed ? 1.5 : 1) + tile.columns) *
+                        Tile::step_bytes / size.copy_bytes;
+
+  const bool blocks_next_kernel = 2 * load > resident;
+  const double starting = 1.33 + 0.77 * (rounds - 1) + 0.04 * load + (size.is_windowed ? 0.19 : 0) +
+                          (blocks_next_kernel ? 0.16 : 0);
+  const double stepping =
+      0.227 * rounds * tiling.steps + load * block_steps * (3.5e-5 * copies + 1.7e-5 * area);
+  const double sharing_cache = 7.5e-6 * blocks * block_steps * (tile.rows + tile.columns) *
+                               Tile::step_bytes / card.multiprocessors;
+  const double finishing =
+      7.4e-5 * load * area * tiling.slices + 0.057 * rounds * area / (threads * tiling.splits);
+  const double exchanging = tiling.splits > 1 ? 0.75 + 6.5e-5 * load * area : 0;
+  return starting + stepping + sharing_cache + finishing + exchanging;
 }
 
 }  // namespace

@@ -36,7 +36,8 @@ KernelPointer build_windowed(KernelSource& source, const Lowering& lowering, int
   source.add_code(fmt::format(
       "constexpr struct {{ Index image, depth, height, width; }} strides = {{{}, {}, {}, {}}};",
       strides[0], strides[1], strides[2], strides[3]));
-  source.define_type("Input", source.view(0, select_axes(input, {1}), strides));
+  source.define_type("Input", source.wrapped("Prologue", unwrap(lowering.instruction).prologue,
+                                             source.view(0, select_axes(input, {1}), strides)));
   source.define_index("lanes", lanes);
   source.define_index("pixel_count", output.size() / output.shape[1]);
   return source.build(spread(output.size() / lanes),
@@ -48,11 +49,17 @@ KernelPointer build_windowed(KernelSource& source, const Lowering& lowering, int
 KernelPointer make_pool(const Lowering& lowering) {
   const Instruction& instruction = lowering.instruction;
   const View& output = instruction.outputs[0];
+  const Wrapping parts = unwrap(instruction);
   KernelSource source(lowering, "pool");
   source.define_kind();
-  source.define_type("T", to_string(arithmetic_type(instruction)));
+  source.define_type("T", to_string(arithmetic_type(parts.core)));
   source.define_flag("counts_padding", counts_padding(instruction));
-  source.define_type("Output", source.rows(1, output, 1));
+  const auto like_output = [&](std::size_t input) {
+    return source.rows(input, instruction.inputs[input], 1);
+  };
+  source.define_type(
+      "Output", source.wrapped("Epilogue", parts.epilogue,
+                               source.rows(instruction.inputs.size(), output, 1), like_output));
   return build_windowed(
       source, lowering,
       choose_lanes(lowering.card(), output.shape[1], output.size(), output.dtype));

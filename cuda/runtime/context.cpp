@@ -19,10 +19,17 @@ int Context::attribute(cudaDeviceAttr attribute) const {
 }
 
 Context::Scope::Scope(const Context& context) {
-  check(BRAID_DRIVER(cuCtxPushCurrent)(context.context_), "select the GPU");
+  CUcontext current = nullptr;
+  check(BRAID_DRIVER(cuCtxGetCurrent)(&current), "find the current GPU");
+  if (current == context.context_) return;
+  // To the runtime, no context means device 0, so that one can stay for the next call.
+  has_pushed_ = current != nullptr || context.device_ != 0;
+  const auto select = has_pushed_ ? BRAID_DRIVER(cuCtxPushCurrent) : BRAID_DRIVER(cuCtxSetCurrent);
+  check(select(context.context_), "select the GPU");
 }
 
 Context::Scope::~Scope() {
+  if (!has_pushed_) return;
   CUcontext popped = nullptr;
   BRAID_DRIVER(cuCtxPopCurrent)(&popped);
 }

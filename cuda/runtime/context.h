@@ -16,7 +16,7 @@ class Context {
   [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] int attribute(cudaDeviceAttr attribute) const;
 
-  /// Makes the context current on this thread, and then puts back exactly what was there.
+  /// Makes the context current on this thread, and then puts back the device that was.
   /// cudaSetDevice could not: going back to "device 0" would start that GPU up.
   class [[nodiscard]] Scope {
    public:
@@ -24,6 +24,9 @@ class Context {
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope();
+
+   private:
+    bool has_pushed_ = false;
   };
 
  private:

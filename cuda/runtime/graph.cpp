@@ -23,7 +23,9 @@ Graph::Graph(const Stream& origin, const std::function<void()>& submit) {
   check(status, "capture a graph");
 
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiateWithFlags(&executable, graph.get()), "instantiate a graph");
+  check(cudaGraphInstantiateWithFlags(&executable, graph.get(),
+                                      cudaGraphInstantiateFlagUseNodePriority),
+        "instantiate a graph");
   executable_.reset(executable);
 }
 

@@ -24,9 +24,14 @@ double Event::microseconds_since(const Event& start) const {
   return 1000.0 * milliseconds;
 }
 
-Stream::Stream() {
+Stream::Stream(Priority priority) {
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "find the stream priorities");
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                     priority == Priority::High ? highest : lowest),
+        "create a stream");
   handle_.reset(stream);
 }
 

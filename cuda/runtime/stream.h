@@ -31,7 +31,9 @@ class Event {
 /// Never ordered with the default stream.
 class Stream {
  public:
-  Stream();
+  enum class Priority : bool { Normal, High };
+
+  explicit Stream(Priority priority = Priority::Normal);
 
   [[nodiscard]] cudaStream_t get() const { return handle_.get(); }
 

@@ -14,4 +14,5 @@ target_sources(braid_ir PRIVATE
   remove_unused.cpp
   rewrite.cpp
   share_duplicates.cpp
+  wrap_elementwise.cpp
   write_in_place.cpp)

@@ -31,4 +31,15 @@ std::optional<View> carry_over(const View& view, const View& whole, const View& 
   return result;
 }
 
+bool carry_all_over(const View& view, const View& whole, std::vector<View>& views) {
+  std::vector<View> carried;
+  for (const View& partner : views) {
+    const std::optional<View> moved = carry_over(view, whole, partner);
+    if (!moved) return false;
+    carried.push_back(*moved);
+  }
+  views = std::move(carried);
+  return true;
+}
+
 }  // namespace braid::passes

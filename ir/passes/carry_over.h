@@ -12,4 +12,7 @@ namespace braid::passes {
 [[nodiscard]] std::optional<View> carry_over(const View& view, const View& whole,
                                              const View& partner);
 
+/// Replaces each of `views`, taken as the partner, if that can be done for all.
+bool carry_all_over(const View& view, const View& whole, std::vector<View>& views);
+
 }  // namespace braid::passes

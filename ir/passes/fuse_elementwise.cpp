@@ -45,18 +45,6 @@ class Splice {
   Expression expression_;
 };
 
-/// `views`, which pair up with `whole`, as they pair up with `view`.
-bool carry_all_over(const View& view, const View& whole, std::vector<View>& views) {
-  std::vector<View> carried;
-  for (const View& partner : views) {
-    const std::optional<View> moved = carry_over(view, whole, partner);
-    if (!moved) return false;
-    carried.push_back(*moved);
-  }
-  views = std::move(carried);
-  return true;
-}
-
 /// `consumer`, computing for itself what it read from `producer` through `read`.
 std::optional<Instruction> inline_producer(const Rewrite& rewrite, Instruction producer,
                                            Instruction consumer, View read) {

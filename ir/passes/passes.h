@@ -38,6 +38,12 @@ namespace braid::passes {
 /// Lets producers write straight to where a concat or a copy would put their results.
 [[nodiscard]] Program write_in_place(Program program, const Target& target);
 
+/// Moves elementwise work into the reduction, normalisation, pool or convolution next to it. No
+/// other pass understands the result, so this comes last, and `unwrap_elementwise`, its inverse,
+/// first.
+[[nodiscard]] Program wrap_elementwise(Program program, const Target& target);
+[[nodiscard]] Program unwrap_elementwise(Program program);
+
 /// Spells out each compound instruction that the target declines, even one that is not pure.
 [[nodiscard]] Program expand_compound(Program program, const Target& target);
 

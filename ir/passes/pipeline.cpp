@@ -18,6 +18,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
     apply(remove_unused);
   };
 
+  apply(unwrap_elementwise);
   tidy();
   apply_if_on(Fusion::Copies, forward_copies);
   apply_if_on(Fusion::Duplicates, share_duplicates);
@@ -38,6 +39,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
   tidy();
   apply_if_on(Fusion::Concats, write_in_place, target);
   apply_if_on(Fusion::Elementwise, fuse_elementwise);
+  apply_if_on(Fusion::Wrapping, wrap_elementwise, target);
   apply(remove_unused);
 
   try {

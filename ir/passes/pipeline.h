@@ -21,12 +21,14 @@ enum class Fusion : std::uint8_t {
   Epilogues,
   Elementwise,
   Siblings,
-  Concats
+  Concats,
+  Wrapping
 };
 
 /// In the order of Fusion.
-constexpr std::array<std::string_view, 8> fusion_names = {
-    "copies", "duplicates", "pads", "attention", "epilogues", "elementwise", "siblings", "concats"};
+constexpr std::array<std::string_view, 9> fusion_names = {"copies",    "duplicates", "pads",
+                                                          "attention", "epilogues",  "elementwise",
+                                                          "siblings",  "concats",    "wrapping"};
 
 struct Settings {
   std::set<Fusion> fusions;

@@ -9,6 +9,7 @@
 #include <braid/cuda/gpu_workshop.h>
 #include <braid/cuda/tuner.h>
 #include <braid/engine/model.h>
+#include <braid/ir/operator.h>
 
 #include <fmt/core.h>
 #include <tbb/parallel_for_each.h>
@@ -32,7 +33,7 @@ void survey(const std::string& path, Precision precision, GpuWorkshop& workshop)
     const Lowering lowering{workshop, instruction,
                             scheduler::options_for(plan.program(), instruction,
                                                    {.allow_tf32 = precision == Precision::Tf32})};
-    ++entries.try_emplace(signature_of(lowering), Entry{lowering}).first->second.count;
+    ++entries.try_emplace(signature_of(instruction), Entry{lowering}).first->second.count;
   }
   tbb::parallel_for_each(entries, [](auto& named) {
     Entry& entry = named.second;
@@ -44,7 +45,8 @@ void survey(const std::string& path, Precision precision, GpuWorkshop& workshop)
   for (const auto& [signature, entry] : entries) {
     fmt::print("{}\t{}\t{}", path, signature, entry.count);
     for (const auto& [name, kernel] : entry.kernels) {
-      fmt::print("\t{}={:.2f}/{:.2f}", name, time_kernel(*kernel, entry.lowering), kernel->cost_us);
+      fmt::print("\t{}={:.2f}/{:.2f}", name, time_kernel(*kernel, entry.lowering, 1),
+                 kernel->cost_us);
     }
     fmt::print("\n");
   }

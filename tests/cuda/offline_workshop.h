@@ -20,13 +20,12 @@ class OfflineWorkshop final : public cuda::Workshop, public passes::Target {
     return nullptr;
   }
 
-  void with_lane(const std::function<void(cuda::Lane&)>& /*use*/) override {}
+  void with_lanes(const std::function<void(std::span<cuda::Lane>)>& /*use*/) override {}
 
   [[nodiscard]] bool is_gpu() const override { return true; }
 
   [[nodiscard]] bool runs_compound(const Instruction& instruction) const override {
-    return instruction.opcode != "attention" ||
-           cuda::can_run_attention(card_, instruction, options);
+    return cuda::runs_compound(card_, instruction, options);
   }
 
   [[nodiscard]] bool takes_layout(const Instruction& product) const override {

@@ -170,6 +170,44 @@ TEST(Binding, AndThePlainCallSayWhatIsWrong) {
       fails_with("must be float32[2], not int32[3]"));
 }
 
+TEST(Compile, GivesUpStreamsToFitAMemoryBudget) {
+  Builder builder;
+  const TensorType block{DType::Float32, {256, 256}};
+  const Value x = builder.input("x", block);
+  for (int branch = 0; branch < 8; ++branch)
+    builder.output(std::to_string(branch), tanh(x * branch));
+  const Program program = builder.finish();
+  const auto within = [&](std::size_t bytes) {
+    return compile(program, {.device = "cpu", .streams = 8, .fuse = false, .memory_budget = bytes})
+        .summary();
+  };
+  EXPECT_EQ(within(8 * block.bytes()).physical_streams, 8);
+  EXPECT_EQ(within(3 * block.bytes()).physical_streams, 3);
+  EXPECT_EQ(within(3 * block.bytes()).arena_bytes, 3 * block.bytes());
+  EXPECT_THAT([&] { within(1000); }, fails_with("1000 bytes, but even one stream needs 262144"));
+}
+
+TEST(Compile, WithTuningOnCudaGivesEveryModeTheSameBits) {
+  BRAID_NEEDS_GPU();
+  const TensorType tokens{DType::Float32, {1, 32, 128}};
+  Builder builder;
+  builder.output("y", nn::MultiHeadAttention(128, 4)(builder.input("x", tokens)));
+  const Program program = builder.finish();
+  int steps = 0;
+  const auto run_in = [&](Mode mode) {
+    const Options options{.device = "cuda",
+                          .mode = mode,
+                          .precision = Precision::Float16,
+                          .tune = true,
+                          .on_progress = [&](std::string_view) { ++steps; }};
+    return Instance(compile(program, options)).run({{"x", Array::random(tokens, 1)}});
+  };
+  const std::vector<Array> serial = run_in(Mode::Serial);
+  EXPECT_TRUE(run_in(Mode::Threads) == serial);
+  EXPECT_TRUE(run_in(Mode::Graph) == serial);
+  EXPECT_GT(steps, 0);
+}
+
 TEST(Compile, SaysWhatIsWrongWithTheOptions) {
   const auto compiling = [](const Options& options) {
     return [=] { return compile(accumulator(), options); };

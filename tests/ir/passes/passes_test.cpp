@@ -46,7 +46,8 @@ double worst_error(const std::vector<Array>& actual, const std::vector<Array>& e
 
 double error_on_cpu(const Program& changed, const Program& original) {
   const auto device = cpu::make_device();
-  const Program basic = expand_compound(changed, scheduler::DeviceTarget(*device, {}));
+  const Program basic =
+      expand_compound(unwrap_elementwise(changed), scheduler::DeviceTarget(*device, {}));
   return worst_error(testing::observe_serial_runs(basic, device),
                      testing::observe_serial_runs(original, device));
 }
@@ -203,12 +204,33 @@ const Pattern patterns[] = {
          towers.push_back(m.linear(relu(m.linear(softmax(m.linear(x, 8)), 16)), 4));
        return concat(towers, 1);
      }},
-    {"LargeMaskConstant", "add softmax",
+    {"WorkAroundAPool", "avg_pool",
+     [](Model& m) {
+       return tanh(m.pool("avg_pool", relu(m.image(8)), {1, 1}) + m.in({2, 8, 7, 8}));
+     }},
+    {"ReluBeforeTwoDepthwiseConvolutions", "conv conv",
+     [](Model& m) {
+       const Value x = relu(m.image(8));
+       const auto depthwise = [&] {
+         return m.call("conv", {x, m.weights({8, 1, 3, 3})},
+                       {{"groups", 8}, {"before", Shape{1, 1}}})[0];
+       };
+       const Value first = depthwise();
+       return Model::stored(first + depthwise());
+     }},
+    {"WorkAroundALayerNorm", "layer_norm",
+     [](Model& m) {
+       const Value x = m.in({6, 40});
+       const Value kept =
+           elementwise("where", {elementwise("less", {x, m.weights({40})}), x, m.in({6, 1})});
+       return gelu(layer_norm(kept, m.weights({40}), m.weights({40}))) * x;
+     }},
+    {"LargeMaskConstant", "softmax",
      [](Model& m) {
        const Array mask = Array::from_doubles({DType::Float32, {2, 2}}, {0, -1e9, -1e9, -2e9});
        return softmax(m.in({2, 2}) + m.constant(mask));
      }},
-    {"SquaresBeyondFloat16", "fused reduce_mean sqrt",
+    {"SquaresBeyondFloat16", "reduce_mean",
      [](Model& m) {
        const Value x = m.in({4, 64}) * 2000;
        return elementwise("sqrt", {reduce("reduce_mean", x * x, {1})});

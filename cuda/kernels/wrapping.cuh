@@ -1,0 +1,54 @@
+#pragma once
+
+// Stand-ins for a View or Rows that do elementwise work as elements pass through. Their "shift" is
+// the row itself, from which each operand finds its own.
+
+template <class Function, class First, class... Packs>
+auto apply_to_lanes(const First& first, const Packs&... others) {
+  constexpr int lanes = sizeof(First) / sizeof(first.lane[0]);
+  Pack<float, lanes> result;
+#pragma unroll
+  for (int i = 0; i < lanes; ++i)
+    result.lane[i] = convert<float>(Function()(first.lane[i], others.lane[i]...));
+  return result;
+}
+
+template <class Function, class Main, class... Extras>
+struct WithPrologue {
+  using Element = float;
+  static constexpr Index size = Main::size;
+
+  static Index shift(Index row) { return row; }
+
+  template <int Lanes>
+  static Pack<float, Lanes> load(const Operands& operands, Index position, Index row) {
+    return apply_to_lanes<Function>(
+        Main::template load<Lanes>(operands, position, Main::shift(row)),
+        Extras::template load<Lanes>(operands, position, Extras::shift(row))...);
+  }
+
+  template <class To>
+  static To get(const Operands& operands, Index position, Index row) {
+    return load<1>(operands, position, row).lane[0];
+  }
+};
+
+template <class Function, class Main, class... Extras>
+struct WithEpilogue {
+  static constexpr Index size = Main::size;
+
+  static Index shift(Index row) { return row; }
+
+  template <class From, int Lanes>
+  static void store(const Operands& operands, const Pack<From, Lanes>& values, Index position,
+                    Index row) {
+    const auto result = apply_to_lanes<Function>(
+        values, Extras::template load<Lanes>(operands, position, Extras::shift(row))...);
+    Main::store(operands, result, position, Main::shift(row));
+  }
+
+  template <class From>
+  static void set(const Operands& operands, From value, Index position, Index row) {
+    store(operands, Pack<From, 1>{{value}}, position, row);
+  }
+};
