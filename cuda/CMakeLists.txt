@@ -4,6 +4,7 @@ add_subdirectory(runtime)
 set(device_sources
   cuda/kernels/attention.cuh
   cuda/kernels/concat.cuh
+  cuda/kernels/depthwise.cuh
   cuda/kernels/direct_conv.cuh
   cuda/kernels/direct_matmul.cuh
   cuda/kernels/elementwise.cuh

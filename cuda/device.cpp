@@ -100,7 +100,7 @@ class Gpu final : public scheduler::Device {
         info_{.name = fmt::format("cuda:{}", index),
               .description = describe_gpu(index),
               .default_streams = 16,
-              .default_threads = 4,
+              .default_threads = 8,
               .wait_cost_us = 1} {}
 
   [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
@@ -118,12 +118,10 @@ class Gpu final : public scheduler::Device {
   std::shared_ptr<const scheduler::Kernel> lower(const Instruction& instruction,
                                                  const scheduler::KernelOptions& options) override {
     const Context::Scope scope(context_);
-    Lowering lowering{workshop_, instruction, options};
-    if (getenv("X_RIVALS"))
-      lowering.options.rivals =
-          std::min<std::size_t>(options.rivals, atoi(getenv("X_RIVALS")));  // XXX
+    const Lowering lowering{workshop_, instruction, options};
     const std::vector<Candidate> candidates = candidates_for(lowering);
-    return options.tune ? tuner().choose(lowering, candidates) : build_first(candidates);
+    if (options.tuning == scheduler::Tuning::Off) return build_first(candidates);
+    return tuner().choose(lowering, candidates);
   }
 
   [[nodiscard]] std::string recall(const std::string& question) override {
@@ -152,7 +150,6 @@ class Gpu final : public scheduler::Device {
 
   std::unique_ptr<scheduler::Stream> create_urgent_stream() override {
     const Context::Scope scope(context_);
-    if (getenv("X_NOPRIO")) return create_stream();  // XXX
     return std::make_unique<GpuStream>(context_, watcher_, Stream::Priority::High);
   }
 

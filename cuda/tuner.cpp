@@ -84,7 +84,7 @@ double time_chains(const Kernel& kernel, const Instruction& instruction, std::sp
 
 /// "NAME MICROSECONDS"
 std::string find_fastest(const Lowering& lowering, const std::vector<Candidate>& candidates,
-                         std::size_t chains) {
+                         bool has_choice, std::size_t chains) {
   KernelPointer best;
   std::string best_name;
   double best_us = INFINITY;
@@ -96,8 +96,10 @@ std::string find_fastest(const Lowering& lowering, const std::vector<Candidate>&
     best_name = candidate.name;
     best_us = time_us;
   };
-  std::ranges::for_each(worth_timing(candidates, 10), consider);
-  if (!best) consider(candidates.back());
+  if (has_choice) std::ranges::for_each(worth_timing(candidates, 10), consider);
+  for (const Candidate& candidate : candidates) {
+    if (!best) consider(candidate);
+  }
   return fmt::format("{} {}", best_name, chains == 1 ? best_us : time_kernel(*best, lowering, 1));
 }
 
@@ -134,19 +136,21 @@ double time_kernel(const Kernel& kernel, const Lowering& lowering, std::size_t c
 
 KernelPointer Tuner::choose(const Lowering& lowering, const std::vector<Candidate>& candidates) {
   const scheduler::KernelOptions& options = lowering.options;
+  const bool has_choice = candidates.size() > 1 && options.tuning != scheduler::Tuning::CostOnly;
   // Copies of a kernel stand in for its rivals.
-  const std::size_t chains =
-      candidates.size() == 1 ? 1 : std::min(1 + options.rivals, Workshop::lane_count);
+  const std::size_t rivals =
+      has_choice && options.tuning == scheduler::Tuning::AmongRivals ? options.rivals : 0;
+  const std::size_t chains = std::min(1 + rivals, Workshop::lane_count);
   const std::string question =
-      fmt::format("{} tf32={} constants={} chains={}", signature_of(lowering.instruction),
-                  options.allow_tf32, options.constant_inputs, chains);
+      fmt::format("{} tf32={} constants={} chains={} choice={}", signature_of(lowering.instruction),
+                  options.allow_tf32, options.constant_inputs, chains, has_choice);
   std::unique_lock table_lock(mutex_);
   std::mutex& searching = entries_[question].searching;
   table_lock.unlock();
 
   const std::scoped_lock lock(searching);
   if (KernelPointer kernel = build_answer(recall(question), candidates)) return kernel;
-  const std::string answer = find_fastest(lowering, candidates, chains);
+  const std::string answer = find_fastest(lowering, candidates, has_choice, chains);
   remember(question, answer);
   return build_answer(answer, candidates);
 }

@@ -26,7 +26,7 @@ class Tuner {
   Tuner(std::string machine, DiskCache cache)
       : machine_(std::move(machine)), cache_(std::move(cache)) {}
 
-  /// The fastest among the instruction's rivals, with its measured time alone as its cost.
+  /// The one that the lowering's options ask for, with its measured time alone as its cost.
   [[nodiscard]] KernelPointer choose(const Lowering& lowering,
                                      const std::vector<Candidate>& candidates);
 

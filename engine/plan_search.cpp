@@ -14,6 +14,7 @@
 #include <cmath>
 #include <optional>
 #include <sstream>
+#include <utility>
 
 namespace braid {
 namespace {
@@ -52,10 +53,12 @@ double median_replay_us(const scheduler::Plan& plan) {
   return times[times.size() / 2];
 }
 
-/// Siblings are either merged or left to overlap.
+using scheduler::Tuning;
+
 struct Choice {
-  bool merges = true;
-  std::size_t streams = 0;
+  Tuning tuning = Tuning::Off;
+  bool merges = true;  ///< Otherwise siblings are left to overlap.
+  std::size_t streams = 1;
 };
 
 class Planner {
@@ -63,49 +66,61 @@ class Planner {
   Planner(const std::shared_ptr<scheduler::Device>& device, const Options& options)
       : device_(device), options_(options), settings_(pass_settings(options)) {}
 
-  [[nodiscard]] scheduler::Plan plan(Program program, const Choice& choice) const {
+  [[nodiscard]] Program optimize(Program program, bool merges) const {
     passes::Settings settings = settings_;
-    if (!choice.merges) settings.fusions.erase(passes::Fusion::Siblings);
-    const scheduler::KernelOptions kernels{.allow_tf32 = options_.precision == Precision::Tf32,
-                                           .tune = options_.tune};
-    program = passes::optimize(std::move(program), settings,
-                               scheduler::DeviceTarget(*device_, kernels), cpu::evaluator());
-    return scheduler::make_plan(std::move(program), device_, choice.streams, kernels,
-                                [&](std::size_t done, std::size_t all) {
-                                  report(fmt::format("tuning kernel {} of {}", done, all));
-                                });
+    if (!merges) settings.fusions.erase(passes::Fusion::Siblings);
+    const scheduler::DeviceTarget target(*device_, kernel_options(Tuning::Off));
+    return passes::optimize(std::move(program), settings, target, cpu::evaluator());
+  }
+
+  [[nodiscard]] scheduler::Plan plan(Program optimized, const Choice& choice) const {
+    const auto progress = [&](std::size_t done, std::size_t all) {
+      report(fmt::format("tuning kernel {} of {}", done, all));
+    };
+    return scheduler::make_plan(std::move(optimized), device_, choice.streams,
+                                kernel_options(choice.tuning), progress);
   }
 
   /// It does not depend on the mode, streams or threads, so all of them get the same kernels.
-  [[nodiscard]] Choice choose(const Program& program) const {
+  [[nodiscard]] Choice choose(const Program& program) {
     const std::string question = describe(program);
-    Choice best;
-    if (std::istringstream(device_->recall(question)) >> best.merges >> best.streams) return best;
-
-    double best_us = INFINITY;
-    std::size_t merged_size = 0;
-    for (const bool merges : {true, false}) {
-      scheduler::Plan candidate = plan(program, {merges, 1});
-      if (std::exchange(merged_size, candidate.kernels.size()) == candidate.kernels.size() &&
-          !merges)
-        break;
-      for (std::size_t limit = 1;
-           limit <= static_cast<std::size_t>(device_->info().default_streams); limit *= 2) {
-        report(fmt::format("timing a plan with up to {} streams", limit));
-        scheduler::reschedule(candidate, limit);
-        // A plan that is more involved must win by more than the noise.
-        if (const double time_us = median_replay_us(candidate); time_us < 0.99 * best_us) {
-          best = {merges, limit};
-          best_us = time_us;
-        }
-        if (candidate.schedule.streams < limit) break;
-      }
+    if (int tuning = 0;
+        std::istringstream(device_->recall(question)) >> tuning >> best_.merges >> best_.streams) {
+      return {static_cast<Tuning>(tuning), best_.merges, best_.streams};
     }
-    device_->remember(question, fmt::format("{:d} {}", best.merges, best.streams));
-    return best;
+    const Program merged = optimize(program, true);
+    for (const Tuning tuning : {Tuning::CostOnly, Tuning::Alone, Tuning::AmongRivals}) {
+      if (tuning != Tuning::AmongRivals || best_.streams > 1)
+        try_stream_limits(merged, {tuning, true});
+    }
+    const Program separate = optimize(program, false);
+    if (separate.instructions.size() != merged.instructions.size())
+      try_stream_limits(separate, {best_.tuning, false});
+    device_->remember(question, fmt::format("{} {:d} {}", static_cast<int>(best_.tuning),
+                                            best_.merges, best_.streams));
+    return best_;
   }
 
  private:
+  [[nodiscard]] scheduler::KernelOptions kernel_options(Tuning tuning) const {
+    return {.allow_tf32 = options_.precision == Precision::Tf32, .tuning = tuning};
+  }
+
+  void try_stream_limits(const Program& optimized, Choice choice) {
+    scheduler::Plan candidate = plan(optimized, choice);
+    for (; std::cmp_less_equal(choice.streams, device_->info().default_streams);
+         choice.streams *= 2) {
+      report(fmt::format("timing a plan with up to {} streams", choice.streams));
+      scheduler::reschedule(candidate, choice.streams);
+      // A later plan is more involved, and must win by more than the noise.
+      if (const double time_us = median_replay_us(candidate); time_us < 0.99 * best_us_) {
+        best_ = choice;
+        best_us_ = time_us;
+      }
+      if (candidate.schedule.streams < choice.streams) break;
+    }
+  }
+
   [[nodiscard]] std::string describe(const Program& program) const {
     std::string text = fmt::format("plan {} {} {}", to_string(options_.precision), options_.fuse,
                                    fmt::join(options_.skip_passes, ","));
@@ -123,6 +138,8 @@ class Planner {
   const std::shared_ptr<scheduler::Device>& device_;
   const Options& options_;
   passes::Settings settings_;
+  Choice best_;
+  double best_us_ = INFINITY;
 };
 
 /// Fewer streams mean less overlap, and so more chances to use bytes again.
@@ -139,14 +156,12 @@ void fit_into(scheduler::Plan& plan, std::size_t budget) {
 
 scheduler::Plan find_plan(Program program, const std::shared_ptr<scheduler::Device>& device,
                           const Options& options, bool may_choose_streams) {
-  const Planner planner(device, options);
-  Choice choice{.streams = static_cast<std::size_t>(options.streams)};
-  if (options.tune && !device->info().is_host && !first_host_task(program)) {
-    const Choice fastest = planner.choose(program);
-    choice.merges = fastest.merges;
-    if (may_choose_streams) choice.streams = fastest.streams;
-  }
-  scheduler::Plan plan = planner.plan(std::move(program), choice);
+  Planner planner(device, options);
+  Choice choice{.tuning = options.tune ? Tuning::Alone : Tuning::Off};
+  const bool searches = options.tune && !device->info().is_host && !first_host_task(program);
+  if (searches) choice = planner.choose(program);
+  if (!searches || !may_choose_streams) choice.streams = options.streams;
+  scheduler::Plan plan = planner.plan(planner.optimize(std::move(program), choice.merges), choice);
   if (options.memory_budget) fit_into(plan, *options.memory_budget);
   return plan;
 }

@@ -96,9 +96,17 @@ struct DeviceInfo {
   double wait_cost_us = 0;  ///< The delay when work passes from one stream to another.
 };
 
+/// How a device chooses among kernels. Timing one by itself can mislead, so none is always best.
+enum class Tuning : std::uint8_t {
+  Off,
+  CostOnly,     ///< As with Off, but the choice is timed, for the sake of its cost.
+  Alone,        ///< The fastest with the device to itself.
+  AmongRivals,  ///< The fastest beside as many others as could run at the same time.
+};
+
 struct KernelOptions {
   bool allow_tf32 = false;
-  bool tune = false;  ///< Choose among kernels by timing them.
+  Tuning tuning = Tuning::Off;
 
   /// About how many other kernels could run at the same time.
   std::size_t rivals = 0;

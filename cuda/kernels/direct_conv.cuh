@@ -1,4 +1,4 @@
-// A convolution as its definition reads. It is the fast way for a depthwise one, where each channel
+// A convolution as its definition reads. It is a fair way for a depthwise one, where each channel
 // is its own group, and the last resort for the rest.
 //
 // Needs: pixel_count, group_inputs, group_outputs, Weights (Rows: a row has one weight for each

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <mutex>
 #include <numeric>
 #include <optional>
@@ -197,22 +198,35 @@ class DnnConv final : public Kernel {
   }
 
   void launch(Lane& lane, const Arguments& arguments) const override {
-    std::array<void*, residual_input + 2> pointers{};
+    Pointers pointers{};
     std::ranges::transform(operands_, pointers.begin(),
                            [&](auto index) { return arguments.operands[index]; });
+    pointers.back() = arguments.scratch;
+    const std::scoped_lock lock(executing_);
+    plan_.execute(lane, addresses_for(pointers));
+  }
+
+ private:
+  using Pointers = std::array<void*, residual_input + 3>;  ///< The operands, and last the scratch.
+
+  /// Kept, so that a steady run makes none.
+  const DnnDescriptor& addresses_for(const Pointers& pointers) const {
+    constexpr std::size_t most_kept = 64;
+    if (const auto known = addresses_.find(pointers); known != addresses_.end())
+      return known->second;
+    if (addresses_.size() == most_kept) addresses_.clear();
     DnnDescriptor addresses(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     addresses.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, operands_)
         .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, operands_.size(),
                   pointers.data())
-        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, arguments.scratch)
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, pointers.back())
         .finalize();
-    const std::scoped_lock lock(executing_);
-    plan_.execute(lane, addresses);
+    return addresses_.emplace(pointers, addresses).first->second;
   }
 
- private:
   DnnDescriptor plan_;
   std::vector<std::int64_t> operands_;
+  mutable std::map<Pointers, DnnDescriptor> addresses_;
   mutable std::mutex executing_;  ///< Instances share the plan, which cuDNN does not say is safe.
 };
 

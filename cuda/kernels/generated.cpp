@@ -163,7 +163,6 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
       std::ranges::any_of(operands_, needs_wide_index) ? "long long" : "int", slots_.size(),
       std::max(most_threads, shape.threads), definitions_, name_);
   shape.starts_early = lowering_.card().has_early_launch();
-  if (getenv("X_NOPDL")) shape.starts_early = false;  // XXX
   auto kernel = std::make_unique<GeneratedKernel>(lowering_.workshop.load(source, name_), shape,
                                                   slots_, extra);
   kernel->name = name_;

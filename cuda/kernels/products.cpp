@@ -75,27 +75,10 @@ std::vector<Candidate> matmul_candidates(const Lowering& lowering) {
 }
 
 std::vector<Candidate> conv_candidates(const Lowering& lowering) {
-  const Instruction& instruction = lowering.instruction;
-  const View& output = instruction.outputs[0];
-  const auto direct = [&](std::int64_t lanes) {
-    return Candidate{fmt::format("direct:{}", lanes), [&lowering, lanes] {
-                       return make_direct_conv(lowering, static_cast<int>(lanes));
-                     }};
-  };
-  const std::int64_t groups = groups_of(instruction);
-  const std::int64_t shared_outputs = is_depthwise(instruction) ? groups : output.shape[1] / groups;
-  const int lanes = choose_lanes(lowering.card(), shared_outputs, output.size(), output.dtype);
-
-  std::vector<Candidate> candidates;
-  if (is_depthwise(instruction)) {
-    candidates.push_back(direct(lanes));
-    for (const int other : {8, 4, 2, 1}) {
-      if (other != lanes && groups % other == 0) candidates.push_back(direct(other));
-    }
-  } else {
-    candidates = with_library(lowering, "cudnn", make_dnn_conv);
-    candidates.emplace_back(direct(lanes)).is_last_resort = true;
-  }
+  const bool by_channel = is_depthwise(lowering.instruction);
+  std::vector<Candidate> candidates =
+      by_channel ? depthwise_candidates(lowering) : with_library(lowering, "cudnn", make_dnn_conv);
+  candidates.push_back({"direct", [&lowering] { return make_direct_conv(lowering); }, !by_channel});
   return candidates;
 }
 

@@ -22,7 +22,10 @@ namespace braid::cuda {
 [[nodiscard]] KernelPointer make_blas_matmul(const Lowering& lowering, int choice);
 [[nodiscard]] KernelPointer make_dnn_conv(const Lowering& lowering, int choice);
 
-[[nodiscard]] KernelPointer make_direct_conv(const Lowering& lowering, int lanes);
+[[nodiscard]] KernelPointer make_direct_conv(const Lowering& lowering);
+
+/// Empty for a window that is too large, or has three axes.
+[[nodiscard]] std::vector<Candidate> depthwise_candidates(const Lowering& lowering);
 
 /// Defines what epilogue.cuh needs, for a result whose rows run along `axis`.
 void define_epilogue(KernelSource& source, const Instruction& product, std::int64_t axis);

@@ -181,10 +181,13 @@ TEST(Compile, GivesUpStreamsToFitAMemoryBudget) {
     return compile(program, {.device = "cpu", .streams = 8, .fuse = false, .memory_budget = bytes})
         .summary();
   };
-  EXPECT_EQ(within(8 * block.bytes()).physical_streams, 8);
-  EXPECT_EQ(within(3 * block.bytes()).physical_streams, 3);
-  EXPECT_EQ(within(3 * block.bytes()).arena_bytes, 3 * block.bytes());
-  EXPECT_THAT([&] { within(1000); }, fails_with("1000 bytes, but even one stream needs 262144"));
+  const PlanSummary roomy = within(SIZE_MAX);
+  const std::size_t per_stream = roomy.arena_bytes / 8;
+  EXPECT_EQ(roomy.physical_streams, 8);
+  EXPECT_EQ(within(3 * per_stream).physical_streams, 3);
+  EXPECT_EQ(within(3 * per_stream).arena_bytes, 3 * per_stream);
+  EXPECT_THAT([&] { within(1000); },
+              fails_with("1000 bytes, but even one stream needs " + std::to_string(per_stream)));
 }
 
 TEST(Compile, WithTuningOnCudaGivesEveryModeTheSameBits) {

@@ -47,9 +47,7 @@ class Braid:
         except (ValueError, KeyError):
             last_words = " ".join(finished.stderr.split())[-300:]
             return [{"failure": f"braid exited with {finished.returncode}: {last_words}"}]
-        # A row with times matched the serial run. Its "passed" is no guide, as it also demands the
-        # expected result's type, which is float32 even for a float16 model.
-        return [row if "median_us" in row else row | {"failure": row["message"]} for row in rows]
+        return [row if row["passed"] else row | {"failure": row["message"]} for row in rows]
 
     def empty_launch(self) -> Record:
         folder = tempfile.mkdtemp(dir=self.scratch)

@@ -1,0 +1,63 @@
+// A 2-D convolution in which each channel is its own group. A thread takes `lanes` channels of
+// `span` neighbouring pixels, whose windows overlap, so each value is loaded and widened once for
+// all of them.
+//
+// Needs: span, line_count (images times output height), Weights (Rows: a row is a tap), `height`,
+// `width`, `strides` and Input as in windows.cuh, and what epilogue.cuh does.
+
+#include <braid/cuda/kernels/epilogue.cuh>
+
+constexpr Index spans = (width.output + span - 1) / span;
+constexpr Index reach = (span - 1) * width.stride + (width.window - 1) * width.dilation + 1;
+
+BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
+  constexpr Index packs = Output::size / lanes;
+  const Index channel = thread_index() % packs * lanes;
+  const Index first = thread_index() / packs % spans * span;
+  const Index line = thread_index() / (packs * spans);
+  const Index image = line / height.output * strides.image;
+  const Index top = line % height.output * height.stride - height.before;
+  const Index left = first * width.stride - width.before;
+  const auto pixel = [&](int i) { return line * width.output + min(first + i, width.output - 1); };
+
+  // Weights that never change are on their way while the kernel before this one is still running.
+  if (!are_weights_constant) await_turn();
+  Pack<Weights::Element, lanes> weights[height.window][width.window];
+#pragma unroll
+  for (Index tap = 0; tap < height.window * width.window; ++tap) {
+    weights[tap / width.window][tap % width.window] =
+        Weights::load<lanes>(operands, channel, Weights::shift(tap));
+  }
+  if (are_weights_constant) await_turn();
+  if (line >= line_count) return;
+
+  Pack<T, lanes> sums[span];
+#pragma unroll
+  for (int i = 0; i < span; ++i) sums[i] = addends<lanes>(operands, pixel(i), channel);
+#pragma unroll
+  for (Index j = 0; j < height.window; ++j) {
+    const Index y = top + j * height.dilation;
+    Pack<T, lanes> values[reach] = {};
+#pragma unroll
+    for (Index at = 0; at < reach; ++at) {
+      const Index x = left + at;
+      const bool is_inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
+      const Index shift = image + (is_inside ? y * strides.height + x * strides.width : 0);
+      const auto loaded = convert_pack<T>(Input::load<lanes>(operands, channel, shift));
+      if (is_inside) values[at] = loaded;
+    }
+#pragma unroll
+    for (Index k = 0; k < width.window; ++k) {
+      const auto weight = convert_pack<T>(weights[j][k]);
+#pragma unroll
+      for (int i = 0; i < span * lanes; ++i) {
+        const T value = values[i / lanes * width.stride + k * width.dilation].lane[i % lanes];
+        sums[i / lanes].lane[i % lanes] += value * weight.lane[i % lanes];
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < span; ++i) {
+    if (first + i < width.output) finish(operands, sums[i], pixel(i), channel);
+  }
+}
