@@ -11,6 +11,7 @@ target_sources(braid_ir PRIVATE
   merge_siblings.cpp
   narrow_precision.cpp
   pipeline.cpp
+  ranges.cpp
   remove_unused.cpp
   rewrite.cpp
   share_duplicates.cpp

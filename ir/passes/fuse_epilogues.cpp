@@ -3,6 +3,7 @@
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
@@ -114,13 +115,26 @@ class Epilogue {
     return true;
   }
 
+  /// Infinite weights would sum to NaN, and float16 ones have little range to spare. Weights that
+  /// are scaled beyond it in float32 are safe, because `narrow_precision` then leaves them.
+  [[nodiscard]] bool survive_scaling(const View& weights, const View& factors) const {
+    const auto magnitude = [&](const View& view) {
+      return magnitude_of(rewrite_.tensor(view.tensor).value);
+    };
+    const Magnitude scale = magnitude(factors);
+    if (!scale.is_finite) return false;
+    return weights.dtype != DType::Float16 ||
+           (rewrite_.is_constant(weights) &&
+            fits_float16(magnitude(weights).largest * scale.largest));
+  }
+
   /// Scales fixed weights, and the bias, in place of the result.
   bool scale(const View& operand) {
     View& weights = product_.inputs[1];
     const std::optional<View> factors = per_channel(operand);
-    if (!factors || !rewrite_.is_fixed(*factors) || !rewrite_.is_fixed(weights) ||
+    if (!factors || !rewrite_.is_constant(*factors) || !rewrite_.is_fixed(weights) ||
         product_.inputs.size() > 3 || rewrite_.readers(weights.tensor).size() > 1 ||
-        footprint(weights).size() != weights.size() ||
+        footprint(weights).size() != weights.size() || !survive_scaling(weights, *factors) ||
         (product_.inputs.size() > 2 && !update_bias("mul", operand))) {
       return false;
     }

@@ -1,106 +1,121 @@
+// Only what pays is narrowed: the factors of products, their results, and what leads to a factor
+// through operators that rounding does not upset. Of those, whatever may not fit stays as it is.
+//
+// Nothing is known of the caller's values, so there is a limit: an input that reaches a product as
+// a factor, and the sums of a product of ordinary factors, must lie within the narrow type's range.
+
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/rewrite.h>
+#include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
+#include <map>
+#include <set>
 
 namespace braid::passes {
 namespace {
 
-template <std::size_t Count>
-bool is_among(std::string_view opcode, const std::array<std::string_view, Count>& opcodes) {
-  return std::ranges::find(opcodes, opcode) != opcodes.end();
+/// Whether a small relative error in the inputs stays small in the result.
+bool is_tolerant(std::string_view opcode) {
+  static const std::set<std::string_view> tolerant = {
+      "copy",      "where",      "add",         "mul",        "div",        "pow",
+      "maximum",   "minimum",    "neg",         "abs",        "erf",        "tanh",
+      "relu",      "leaky_relu", "elu",         "sigmoid",    "softplus",   "gelu",
+      "gelu_tanh", "is_nan",     "concat",      "pad",        "gather",     "scatter",
+      "max_pool",  "avg_pool",   "reduce_mean", "reduce_sum", "reduce_max", "reduce_min",
+      "softmax",   "layer_norm", "rms_norm"};
+  return tolerant.contains(opcode);
 }
 
-/// Whether ordinary inputs can give results beyond float16, which ends at 65504, or, as with a cast
-/// of positions, whole numbers that it cannot tell apart.
-bool can_grow(const Instruction& instruction) {
-  constexpr std::array<std::string_view, 9> growing = {
-      "exp", "pow", "sinh", "cosh", "reciprocal", "reduce_sum", "reduce_prod", "cumsum", "fused"};
-  const std::vector<View>& inputs = instruction.inputs;
-  const bool is_square = instruction.opcode == "mul" && inputs[0] == inputs[1];
-  const bool is_from_integer = instruction.opcode == "copy" && !is_floating(inputs[0].dtype) &&
-                               inputs[0].dtype != DType::Bool;
-  return is_among(instruction.opcode, growing) || is_square || is_from_integer;
-}
-
-/// Whether the results are of ordinary size, whatever the inputs.
-bool brings_back(const Instruction& instruction) {
-  constexpr std::array<std::string_view, 9> bounded = {
-      "attention", "softmax", "layer_norm", "rms_norm", "sigmoid", "tanh", "erf", "sin", "cos"};
-  return is_among(instruction.opcode, bounded);
-}
-
-bool overflows_float16(const Array& constant) {
-  return std::ranges::any_of(constant.elements<float>(), [](float value) {
-    return std::isfinite(value) && std::fabs(value) > 65504;
+bool is_tolerant(const Expression& expression) {
+  return std::ranges::all_of(expression.steps, [](const Expression::Step& step) {
+    const std::string_view opcode = step.scalar->opcode;
+    return is_tolerant(opcode) && (is_floating(step.dtype) || opcode == "is_nan");
   });
+}
+
+/// Of a product, this concerns the addends or the mask.
+bool is_tolerant(const Instruction& instruction) {
+  if (instruction.opcode == "attention") return true;
+  if (!factors_of(instruction).empty()) return is_tolerant(activation_expression(instruction));
+  return family_of(instruction) == Family::Elementwise ? is_tolerant(expression_of(instruction))
+                                                       : is_tolerant(instruction.opcode);
 }
 
 class Narrower {
  public:
   Narrower(Program program, DType dtype)
-      : tensors_(program.tensors.size()), rewrite_(std::move(program)), dtype_(dtype) {}
+      : uses_(program.tensors.size(), Use::Indifferent),
+        factor_elements_(program.tensors.size(), 0),
+        rewrite_(std::move(program)),
+        ranges_(find_ranges(rewrite_, uses_.size())),
+        dtype_(dtype) {}
 
   Program run() {
-    find_tensors_to_narrow();
-    for (const InstructionId id : rewrite_.ids()) retype(id);
+    const std::vector<InstructionId> ids = rewrite_.ids();
+    std::for_each(ids.rbegin(), ids.rend(), [&](InstructionId id) { note_uses(id); });
+    for (TensorId id = 0; id < uses_.size(); ++id) {
+      if (!should_narrow(id)) continue;
+      Tensor& tensor = rewrite_.tensor(id);
+      tensor.type.dtype = dtype_;
+      if (tensor.role == Role::Constant) tensor.value = tensor.value.converted(dtype_);
+    }
+    for (const InstructionId id : ids) retype(id);
     return rewrite_.finish();
   }
 
  private:
-  /// How large a tensor's values may be.
-  enum class Range : std::uint8_t {
-    Ordinary,
-    Grown,  ///< Until the next product, which takes it that a normalisation has come between.
-    Huge,   ///< It holds a constant that float16 cannot.
-  };
+  /// What a tensor's readers want of it. The last of these that any of them wants holds.
+  enum class Use : std::uint8_t { Indifferent, Narrow, Exact };
 
-  void find_tensors_to_narrow() {
-    ranges_.assign(tensors_, Range::Ordinary);
-    for (TensorId id = 0; id < tensors_; ++id) {
-      const Tensor& tensor = rewrite_.tensor(id);
-      if (tensor.role == Role::Constant && tensor.type.dtype == DType::Float32 &&
-          overflows_float16(tensor.value)) {
-        ranges_[id] = Range::Huge;
-      }
+  void want(const View& view, Use use) { uses_[view.tensor] = std::max(uses_[view.tensor], use); }
+
+  [[nodiscard]] bool fits(TensorId id) const { return ranges_[id] <= Range::Scale; }
+
+  [[nodiscard]] bool should_narrow(TensorId id) const {
+    const Tensor& tensor = rewrite_.tensor(id);
+    const bool is_ours = tensor.role == Role::Constant ||
+                         (tensor.role == Role::Temporary && !tensor.is_mutable && !tensor.on_host);
+    return is_ours && tensor.type.dtype == DType::Float32 && uses_[id] == Use::Narrow && fits(id);
+  }
+
+  [[nodiscard]] bool is_narrow_product(InstructionId id) const {
+    const std::span factors = factors_of(rewrite_[id]);
+    return !factors.empty() && rewrite_.is_pure(id) &&
+           std::ranges::all_of(factors, [&](const View& factor) { return fits(factor.tensor); });
+  }
+
+  /// Passes what is wanted of an instruction's result on to its inputs.
+  void note_uses(InstructionId id) {
+    const Instruction& instruction = rewrite_[id];
+    const std::span factors = factors_of(instruction);
+    const Use of_factors = is_narrow_product(id) ? Use::Narrow : Use::Exact;
+    for (const View& factor : factors) {
+      want(factor, of_factors);
+      if (of_factors == Use::Narrow) factor_elements_[factor.tensor] += footprint(factor).size();
     }
-    for (const InstructionId id : rewrite_.ids()) {
-      const Range range = range_of_result(rewrite_[id]);
-      for (const View& output : rewrite_[id].outputs) {
-        ranges_[output.tensor] = std::max(ranges_[output.tensor], range);
-      }
-    }
-    for (TensorId id = 0; id < tensors_; ++id) {
-      Tensor& tensor = rewrite_.tensor(id);
-      // A lone number costs nothing to keep, and is often an epsilon that would round to zero.
-      const bool is_weight = tensor.role == Role::Constant && tensor.value.size() > 1;
-      const bool is_activation =
-          tensor.role == Role::Temporary && !tensor.is_mutable && !tensor.on_host;
-      if (tensor.type.dtype == DType::Float32 && ranges_[id] == Range::Ordinary &&
-          (is_weight || is_activation)) {
-        tensor.type.dtype = dtype_;
-        if (is_weight) tensor.value = tensor.value.converted(dtype_);
-      }
+    if (!factors.empty()) want(instruction.outputs[0], of_factors);
+
+    const Use use = is_tolerant(instruction) ? uses_[instruction.outputs[0].tensor] : Use::Exact;
+    for (const View& input : std::span(instruction.inputs).subspan(factors.size())) {
+      const bool is_kept =
+          use == Use::Narrow && rewrite_.is_constant(input) && !gains(instruction, input);
+      want(input, is_kept ? Use::Indifferent : use);
     }
   }
 
-  [[nodiscard]] Range range_of_result(const Instruction& instruction) const {
-    Range range = Range::Ordinary;
-    for (const View& input : instruction.inputs) {
-      if (is_floating(input.dtype)) range = std::max(range, ranges_[input.tensor]);
+  /// Whether to narrow a constant that is not a factor. Most are small, and cost nothing to keep.
+  [[nodiscard]] bool gains(const Instruction& reader, const View& constant) const {
+    if (reader.opcode == "attention") {
+      const Array& mask = rewrite_.tensor(constant.tensor).value;
+      return mask.converted(dtype_).converted(mask.dtype()) == mask;
     }
-    if (brings_back(instruction) || (is_product(instruction) && range != Range::Huge)) {
-      return Range::Ordinary;
-    }
-    return can_grow(instruction) ? std::max(range, Range::Grown) : range;
-  }
-
-  static bool is_product(const Instruction& instruction) {
-    return instruction.opcode == "matmul" || instruction.opcode == "conv" ||
-           instruction.opcode == "attention";
+    const bool is_table_or_addend = reader.opcode == "gather" || !factors_of(reader).empty();
+    return is_table_or_addend && should_narrow(reader.outputs[0].tensor);
   }
 
   void retype(InstructionId id) {
@@ -108,24 +123,39 @@ class Narrower {
     for (auto* views : {&instruction.inputs, &instruction.outputs}) {
       for (View& view : *views) view.dtype = rewrite_.tensor(view.tensor).type.dtype;
     }
-    if (is_product(instruction) && rewrite_.is_pure(id)) {
-      for (View& factor :
-           std::span(instruction.inputs).first(instruction.opcode == "attention" ? 3 : 2)) {
-        if (factor.dtype == DType::Float32 && factor.size() > 0 &&
-            ranges_[factor.tensor] != Range::Huge) {
-          const Axes order = instruction.opcode == "conv" ? channels_last_order(factor.rank())
-                                                          : storage_order(factor);
-          factor = rewrite_.copy_before(id, factor, dtype_, order, factor.rank());
-        }
+    if (is_narrow_product(id)) {
+      for (View& factor : std::span(instruction.inputs).first(factors_of(instruction).size())) {
+        if (factor.dtype == DType::Float32 && factor.size() > 0) factor = narrow_copy(id, factor);
       }
     }
     rewrite_.replace(id, std::move(instruction));
   }
 
-  std::size_t tensors_;
+  /// Matrices that make up most of a tensor share one copy of it, and so stay siblings.
+  View narrow_copy(InstructionId id, View factor) {
+    const std::int64_t rank = factor.rank();
+    if (rewrite_[id].opcode == "conv") {
+      return rewrite_.copy_before(id, factor, dtype_, channels_last_order(rank), rank);
+    }
+    const View whole = whole_view(factor.tensor, rewrite_.tensor(factor.tensor).type);
+    const bool is_complete =
+        rewrite_.writers(whole.tensor).empty() || rewrite_.producer(whole.tensor);
+    if (!is_complete || 2 * factor_elements_[whole.tensor] < whole.size()) {
+      return rewrite_.copy_before(id, factor, dtype_, storage_order(factor), rank);
+    }
+    const auto [copy, is_new] = copies_.try_emplace(whole.tensor);
+    if (is_new) copy->second = rewrite_.copy_before(id, whole, dtype_, {}).tensor;
+    factor.tensor = copy->second;
+    factor.dtype = dtype_;
+    return factor;
+  }
+
+  std::vector<Use> uses_;
+  std::vector<std::int64_t> factor_elements_;  ///< How many of each tensor's are read as factors.
   Rewrite rewrite_;
-  DType dtype_;
   std::vector<Range> ranges_;
+  DType dtype_;
+  std::map<TensorId, TensorId> copies_;
 };
 
 }  // namespace

@@ -54,7 +54,7 @@ namespace braid::passes {
 /// and channels last. Copies of constants are left for `fold_constants`.
 [[nodiscard]] Program choose_layouts(Program program, const Target& target);
 
-/// Stores float32 weights and temporaries as `dtype`, except those that could overflow it.
+/// Does float32 products in `dtype`, and stores what lies between them so, wherever that is safe.
 [[nodiscard]] Program narrow_precision(Program program, DType dtype);
 
 }  // namespace braid::passes

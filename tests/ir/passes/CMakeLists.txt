@@ -1,4 +1,5 @@
 braid_add_tests(passes_tests
   SOURCES
     passes_test.cpp
+    precision_test.cpp
   LIBRARIES braid_engine braid_test_support)

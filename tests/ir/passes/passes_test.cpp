@@ -12,30 +12,14 @@
 
 #include "support/differential.h"
 #include "support/gpu.h"
+#include "support/gpu_like_target.h"
 #include "support/random_program.h"
 
 namespace braid::passes {
 namespace {
 
-/// Asks for everything that the passes can do.
-struct EagerTarget final : Target {
-  [[nodiscard]] bool is_gpu() const override { return true; }
-  [[nodiscard]] bool runs_compound(const Instruction& /*instruction*/) const override {
-    return true;
-  }
-  [[nodiscard]] bool takes_layout(const Instruction& /*product*/) const override { return true; }
-};
-
-Settings all_fusions() {
-  Settings settings;
-  for (std::size_t i = 0; i < fusion_names.size(); ++i)
-    settings.fusions.insert(static_cast<Fusion>(i));
-  return settings;
-}
-
-Program optimized(const Program& program, const Settings& settings = all_fusions()) {
-  return optimize(program, settings, EagerTarget(), cpu::evaluator());
-}
+using testing::all_fusions;
+using testing::optimized;
 
 double worst_error(const std::vector<Array>& actual, const std::vector<Array>& expected) {
   double worst = 0;

@@ -1,0 +1,162 @@
+#include <braid/ir/element.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/rows.h>
+#include <braid/ir/passes/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace braid::passes {
+namespace {
+
+using Opcodes = std::set<std::string_view>;
+using Ranges = std::vector<Range>;
+
+constexpr double largest_float16 = 65504;
+constexpr std::int64_t harmless_scale = 1024;
+
+Range range_of_constant(double largest) {
+  if (largest > largest_float16) return Range::Wide;
+  const bool is_extreme =
+      largest > harmless_scale || (largest > 0 && largest < 1.0 / harmless_scale);
+  return is_extreme ? Range::Scale : Range::Ordinary;
+}
+
+Range widest(std::span<const Range> ranges) {
+  Range range = Range::Ordinary;
+  for (const Range other : ranges) {
+    if (other != Range::Scale) range = std::max(range, other);
+  }
+  return range;
+}
+
+Range range_of_result(std::string_view opcode, const Ranges& inputs) {
+  static const Opcodes bounded = {"softmax", "sigmoid", "tanh", "erf", "sin", "cos", "sign"};
+  static const Opcodes growing = {"exp", "pow", "sinh", "cosh", "tan", "reduce_prod", "cumsum"};
+  const Range range = widest(inputs);
+  const auto count = [&](Range wanted) { return std::ranges::count(inputs, wanted); };
+
+  if (bounded.contains(opcode)) return Range::Ordinary;
+  if (growing.contains(opcode)) return Range::Wide;
+  if (opcode == "layer_norm" || opcode == "rms_norm") return widest(std::span(inputs).subspan(1));
+  if ((opcode == "reduce_sum" || opcode == "reduce_mean") && range == Range::Wide) {
+    return Range::Total;
+  }
+  if (opcode == "reciprocal") return range == Range::Total ? Range::InverseTotal : Range::Wide;
+  if (opcode == "div" && inputs[1] == Range::Total) return Range::Ordinary;
+  if (opcode == "mul" && count(Range::InverseTotal) == 1) return Range::Ordinary;
+  if ((opcode == "mul" || opcode == "div") && range == Range::Ordinary && count(Range::Scale) > 0) {
+    return Range::Wide;
+  }
+  return range;
+}
+
+Range range_of_expression(const Expression& expression, Ranges values) {
+  for (const float literal : expression.literals) {
+    values.push_back(range_of_constant(std::isfinite(literal) ? std::fabs(literal) : 0));
+  }
+  for (const Expression::Step& step : expression.steps) {
+    Ranges inputs;
+    for (const std::size_t argument : step.arguments) inputs.push_back(values[argument]);
+    const std::string_view opcode = step.scalar->opcode;
+    const bool is_square = opcode == "mul" && step.arguments[0] == step.arguments[1];
+    values.push_back(step.dtype == DType::Bool ? Range::Ordinary
+                     : is_square               ? Range::Wide
+                                               : range_of_result(opcode, inputs));
+  }
+  return values.back();
+}
+
+Range range_of_product(const Instruction& product, const Ranges& inputs) {
+  const std::size_t factors = factors_of(product).size();
+  if (widest(std::span(inputs).first(factors)) > Range::Unknown) return Range::Wide;
+  if (product.opcode == "attention") return Range::Ordinary;
+  // The sums and addends may be stored in the type of the result, so no activation narrows it.
+  const Range sums = widest(std::span(inputs).subspan(factors));
+  return std::max(sums, range_of_expression(activation_expression(product), {sums}));
+}
+
+Range range_of_instruction(const Instruction& instruction, const Ranges& tensors) {
+  const Family family = family_of(instruction);
+  if (family == Family::HostTask) return Range::Unknown;
+  Ranges inputs;
+  for (const View& input : instruction.inputs) {
+    const bool is_index = family != Family::Elementwise && !is_floating(input.dtype);
+    inputs.push_back(is_index ? Range::Ordinary : tensors[input.tensor]);
+  }
+  if (!factors_of(instruction).empty()) return range_of_product(instruction, inputs);
+  if (instruction.opcode == "reduce_sum" && rows_of(instruction).length() > harmless_scale) {
+    return Range::Total;
+  }
+  if (instruction.opcode == "mul" && instruction.inputs[0] == instruction.inputs[1]) {
+    return Range::Wide;
+  }
+  return family == Family::Elementwise ? range_of_expression(expression_of(instruction), inputs)
+                                       : range_of_result(instruction.opcode, inputs);
+}
+
+Range first_range(const Tensor& tensor, bool is_factor) {
+  const DType dtype = tensor.type.dtype;
+  if (dtype == DType::Bool) return Range::Ordinary;
+  if (!is_floating(dtype)) return size_of(dtype) == 1 ? Range::Unknown : Range::Wide;
+  if (tensor.role == Role::Constant) {
+    const double largest = magnitude_of(tensor.value).largest;
+    return is_factor && !fits_float16(largest) ? Range::Wide : range_of_constant(largest);
+  }
+  const bool is_supplied = tensor.role == Role::Input || tensor.role == Role::State;
+  return is_supplied && !is_factor ? Range::Unknown : Range::Ordinary;
+}
+
+}  // namespace
+
+std::vector<Range> find_ranges(const Rewrite& rewrite, std::size_t tensors) {
+  const std::vector<InstructionId> ids = rewrite.ids();
+  std::vector<bool> is_factor(tensors, false);
+  for (const InstructionId id : ids) {
+    for (const View& factor : factors_of(rewrite[id])) is_factor[factor.tensor] = true;
+  }
+  Ranges ranges(tensors);
+  for (TensorId id = 0; id < tensors; ++id) {
+    ranges[id] = first_range(rewrite.tensor(id), is_factor[id]);
+  }
+  for (const InstructionId id : ids) {
+    const Range range = range_of_instruction(rewrite[id], ranges);
+    for (const View& output : rewrite[id].outputs) {
+      if (!is_floating(output.dtype) || (range == Range::Unknown && is_factor[output.tensor])) {
+        continue;
+      }
+      ranges[output.tensor] = std::max(ranges[output.tensor], range);
+    }
+  }
+  return ranges;
+}
+
+std::span<const View> factors_of(const Instruction& instruction) {
+  const std::span inputs = instruction.inputs;
+  if (instruction.opcode == "attention") return inputs.first(3);
+  return inputs.first(instruction.opcode == "matmul" || instruction.opcode == "conv" ? 2 : 0);
+}
+
+Magnitude magnitude_of(const Array& values) {
+  Magnitude magnitude;
+  with_element_type(values.dtype(), [&]<class T>(T) {
+    for (const T element : values.elements<T>()) {
+      const double size = std::fabs(convert<double>(element));
+      if (!std::isfinite(size)) {
+        magnitude.is_finite = false;
+      } else if (size > magnitude.largest) {
+        magnitude.largest = size;
+      }
+    }
+  });
+  return magnitude;
+}
+
+bool fits_float16(double largest) {
+  constexpr double smallest_normal = 0x1p-14;
+  return largest == 0 || (largest >= smallest_normal && largest <= largest_float16);
+}
+
+}  // namespace braid::passes

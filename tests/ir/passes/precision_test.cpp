@@ -1,0 +1,168 @@
+#include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/ranges.h>
+#include <braid/ir/text.h>
+#include <braid/scheduler/device_target.h>
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "support/differential.h"
+#include "support/gpu_like_target.h"
+
+namespace braid::passes {
+namespace {
+
+/// Inputs lie in [-1, 1), and `{N}` broadcasts a number to their shape.
+Program program_of(std::string body) {
+  for (std::size_t at = 0; (at = body.find("{N}", at)) != std::string::npos;) {
+    body.replace(at, 3, "{shape=[16,16],strides=[0,0]}");
+  }
+  return parse_program(R"(braid 1
+    input x: float32[16,16]
+    input z: float32[16,16]
+    constant w: float32[16,16] = random(1)
+    constant v: float32[16,16] = random(2)
+  )" + body + "\n",
+                       "test");
+}
+
+Settings in_float16() {
+  Settings settings = testing::all_fusions();
+  settings.narrow_to = DType::Float16;
+  return settings;
+}
+
+struct Hazard {
+  const char* name;
+  std::ptrdiff_t narrow_products;
+  double bound;
+  const char* body;
+};
+
+void PrintTo(const Hazard& hazard, std::ostream* out) { *out << hazard.name; }
+
+const Hazard hazards[] = {
+    {"GrowingActivation", 1, 1e-2, R"(
+      constant big: float32[16,16] = random(1,-6,6)
+      p = matmul(x,big)
+      e = exp(p)
+      output y = rms_norm(e, axes=[1]))"},
+    {"GrownResidual", 1, 1e-3, R"(
+      constant c: float32[] = 20
+      s = mul(z,c{N})
+      e = exp(s)
+      p = matmul(x,w)
+      r = add(p,e)
+      output y = layer_norm(r, axes=[1]))"},
+    {"HugeLiteralInAnActivation", 1, 1e-3, R"(
+      p = matmul(x,w,activation="1e9; mul float32 0 1")
+      output y = layer_norm(p, axes=[1]))"},
+    {"RotaryAngles", 0, 1e-6, R"(
+      constant c: float32[] = 4000
+      s = mul(x,c{N})
+      positions: int64[16,16] = copy(s)
+      f: float32[16,16] = copy(positions)
+      angles = matmul(w,f)
+      output y = cos(angles))"},
+    {"SquaresAsAFactor", 0, 1e-6, R"(
+      constant c: float32[] = 500
+      s = mul(x,c{N})
+      squares = mul(s,s)
+      output y = matmul(squares,w))"},
+    {"MaskFromTheCaller", 2, 1e-3, R"(
+      constant c: float32[] = 1000
+      some = mul(z,c{N})
+      mask = mul(some,c{N})
+      p = matmul(x,w)
+      scores = add(p,mask)
+      weights = softmax(scores, axes=[0])
+      output y = matmul(weights,v))"},
+    {"LogOfSoftmax", 1, 1e-3, R"(
+      constant big: float32[16,16] = random(1,-6,6)
+      p = matmul(x,big)
+      s = softmax(p, axes=[1])
+      output y = log(s))"},
+    {"FloorBeforeACast", 0, 1e-9, R"(
+      constant c: float32[] = 1000
+      t = tanh(x)
+      s = mul(t,c{N})
+      f = floor(s)
+      output y: int64[16,16] = copy(f))"},
+    {"LargeMean", 1, 1e-3, R"(
+      constant c: float32[] = 1000
+      constant mean: float32[16,16] = random(3,999,1001)
+      raw = add(x,c{N})
+      centred = sub(raw,mean)
+      output y = matmul(centred,w))"},
+    {"ComparedWithATable", 0, 1e-9, R"(
+      constant c: float32[] = 2050
+      constant table: float32[16,16] = random(3,2049,2051)
+      shifted = add(x,c{N})
+      is_less = less(shifted,table)
+      output y: float32[16,16] = copy(is_less))"},
+    {"SpelledOutNormalisation", 2, 1e-3, R"(
+      p = matmul(x,w)
+      squares = mul(p,p)
+      mean = reduce_mean(squares, axes=[1])
+      root = sqrt(mean)
+      inverse = reciprocal(root)
+      normal = mul(p,inverse{shape=[16,16],strides=[1,0]})
+      output y = matmul(normal,v))"},
+    {"MixtureOfExperts", 2, 1e-3, R"(
+      p = matmul(x,w)
+      mixed = reduce_sum(p, axes=[0])
+      output y = matmul(mixed,v))"},
+    {"InfiniteScale", 1, 1e-9, R"(
+      constant c: float32[] = inf
+      p = matmul(x,w)
+      output y = mul(p,c{N}))"},
+    {"TinyScale", 0, 1e-6, R"(
+      constant c: float32[] = 0.000001
+      p = matmul(x,w)
+      output y = mul(p,c{N}))"},
+    {"TinyScaleOfHalfWeights", 1, 1e-3, R"(
+      constant gain: float32[] = 1000
+      constant small: float16[16,16] = random(1,-0.01,0.01)
+      constant c: float16[] = 0.0001
+      loud: float16[16,16] = mul(x,gain{N})
+      p = matmul(loud,small)
+      output y = mul(p,c{N}))"},
+};
+
+class Hazards : public ::testing::TestWithParam<Hazard> {};
+
+TEST_P(Hazards, StayAccurateInFloat16) {
+  const auto device = cpu::make_device();
+  const scheduler::DeviceTarget cpu_target(*device, {});
+  const auto result_of = [&](const Program& program) {
+    const Program basic = expand_compound(unwrap_elementwise(program), cpu_target);
+    return testing::observe_serial_runs(basic, device)[0];
+  };
+  const auto is_narrow_product = [](const Instruction& instruction) {
+    return !factors_of(instruction).empty() && instruction.inputs[0].dtype == DType::Float16;
+  };
+  const Program program = program_of(GetParam().body);
+  for (const Program& narrowed : {testing::optimized(program, in_float16()),
+                                  optimize(program, in_float16(), cpu_target, cpu::evaluator())}) {
+    EXPECT_LT(relative_error(result_of(narrowed), result_of(program)), GetParam().bound);
+    EXPECT_EQ(std::ranges::count_if(narrowed.instructions, is_narrow_product),
+              GetParam().narrow_products);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Hazards, ::testing::ValuesIn(hazards),
+                         ::testing::PrintToStringParamName());
+
+TEST(Narrowing, LeavesProductsOfOneInputSiblings) {
+  const Program narrowed = testing::optimized(program_of(R"(
+    a = matmul(x{shape=[8,16],strides=[16,1]},w)
+    b = matmul(x{shape=[8,16],strides=[16,1],offset=128},v)
+    output y = mul(a,b))"),
+                                              in_float16());
+  EXPECT_EQ(std::ranges::count(narrowed.instructions, "copy", &Instruction::opcode), 1);
+  EXPECT_EQ(std::ranges::count(narrowed.instructions, "matmul", &Instruction::opcode), 1);
+}
+
+}  // namespace
+}  // namespace braid::passes
