@@ -19,12 +19,13 @@ class Splice {
  public:
   explicit Splice(const std::vector<View>& inputs) {
     for (const View& input : inputs) {
-      if (std::ranges::find(inputs_, input) == inputs_.end()) inputs_.push_back(input);
+      if (value_of(input) == inputs_.size()) inputs_.push_back(input);
     }
   }
 
   [[nodiscard]] std::size_t value_of(const View& input) const {
-    return std::ranges::find(inputs_, input) - inputs_.begin();
+    const auto is_same = [&](const View& known) { return same_elements(known, input); };
+    return std::ranges::find_if(inputs_, is_same) - inputs_.begin();
   }
 
   /// Adds the steps of `source`, whose inputs are `values`, and returns the value of its result.

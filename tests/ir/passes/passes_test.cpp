@@ -118,6 +118,11 @@ const Pattern patterns[] = {
        const Value x = m.linear(m.in({2, 5, 16}), 24);
        return x * 0.5 * (elementwise("erf", {x * std::sqrt(0.5)}) + 1);
      }},
+    {"SiluOnOneImage", "conv",
+     [](Model& m) {
+       const Value x = m.conv(m.in({1, 9, 8, 8}).permute({0, 3, 1, 2}), 8);
+       return Model::stored(x * sigmoid(x));
+     }},
     {"BiasAndResidual", "matmul",
      [](Model& m) {
        const Value x = m.in({2, 5, 16});
