@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <random>
 
 namespace braid::testing {
@@ -14,6 +15,7 @@ namespace {
 // Few distinct shapes, so that a GPU has few kernels to compile.
 constexpr std::int64_t side = 16;
 constexpr std::int64_t half = side / 2;
+constexpr std::int64_t channels = 4;  // And the height and width of an image.
 
 class Generator {
  public:
@@ -88,6 +90,7 @@ class Generator {
   Value compute() {
     const Value a = operand();
     const Value b = operand();
+    if (options_.has_layers && below(2) == 0) return layer(a, b).reshape({half, half});
     switch (below(options_.has_host_tasks ? 11 : 10)) {
       case 0:
         return a + b;
@@ -112,6 +115,72 @@ class Generator {
       default:
         return builder_.host_task({a}, {a.view().type()}, reverse_elements)[0];
     }
+  }
+
+  Value layer(const Value& a, const Value& b) {
+    switch (below(5)) {
+      case 0:
+        return attend(a, b);
+      case 1:
+        return pool(image_of(a));
+      case 2: {
+        const Value x = image_of(a);
+        const Value first = convolve(x, 1);
+        return concat({first, convolve(x, channels - 1)}, 1);
+      }
+      default: {
+        const Value y = convolve(image_of(a), channels);
+        return below(2) == 0 ? y : relu(y + image_of(b));
+      }
+    }
+  }
+
+  /// Stored with its channels first or last.
+  Value image_of(const Value& matrix) {
+    const Value image = matrix.reshape({1, channels, channels, channels});
+    const Value stored = below(2) == 0 ? image : image.permute({0, 3, 1, 2});
+    return below(3) == 0 ? relu(stored) : stored;
+  }
+
+  /// Keeps the image's size under a 3 by 3 window, sharing the padding at random between a pad of
+  /// `fill` and the window's own `attributes`.
+  Value padded(const Value& image, double fill, Attributes& attributes) {
+    Attributes explicit_part;
+    for (const char* end : {"before", "after"}) {
+      const Shape own = {below(2), below(2)};
+      attributes[end] = own;
+      explicit_part[end] = Shape{0, 0, 1 - own[0], 1 - own[1]};
+    }
+    return builder_.call("pad", {image, builder_.scalar(fill, DType::Float32)}, explicit_part)[0];
+  }
+
+  Value convolve(const Value& image, std::int64_t width) {
+    const std::int64_t groups = width == channels ? std::int64_t{1} << below(3) : 1;
+    const std::int64_t window = below(2) == 0 ? 1 : 3;
+    Attributes attributes = {{"groups", groups}};
+    const Value x = window == 1 ? image : padded(image, below(4) == 0 ? 0.5 : 0, attributes);
+    Value y = builder_.call("conv", {x, weights({width, channels / groups, window, window})},
+                            attributes)[0];
+    if (below(2) == 0) y = y * weights({width, 1, 1});
+    if (below(2) == 0) y = y + weights({width, 1, 1});
+    return below(2) == 0 ? y : tanh(y);
+  }
+
+  Value pool(const Value& image) {
+    const bool is_max = below(2) == 0;
+    Attributes attributes = {{"window", Shape{3, 3}}};
+    if (!is_max) attributes["count_padding"] = below(2);
+    const Value x = padded(image, is_max && below(2) == 0 ? -INFINITY : 0, attributes);
+    return builder_.call(is_max ? "max_pool" : "avg_pool", {x}, attributes)[0];
+  }
+
+  Value attend(const Value& queries, const Value& keys) {
+    Value scores = matmul(below(2) == 0 ? queries : queries * 0.5, keys.transpose(0, 1));
+    if (below(2) == 0) scores = scores * 0.25;
+    if (below(2) == 0) scores = scores + (below(2) == 0 ? operand() : weights({half}));
+    const Value shares = softmax(scores, below(6) == 0 ? 0 : 1);
+    if (below(6) == 0) values_.push_back(shares);
+    return matmul(shares, operand());
   }
 
   /// Interleaved rows, as attention heads write them.

@@ -11,6 +11,7 @@ struct RandomProgramOptions {
   int steps = 30;
   bool mutates = true;  ///< Partial and in-place writes, state, and explicit edges.
   bool has_host_tasks = false;
+  bool has_layers = false;  ///< Convolutions, pads, pools and attention, which bring many shapes.
 };
 
 /// A valid program over small float32 matrices, read through slices, transposes, flips and

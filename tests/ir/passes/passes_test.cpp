@@ -44,12 +44,23 @@ std::string opcodes_of(const Program& program) {
 }
 
 TEST(Passes, KeepTheResultsOfRandomPrograms) {
-  for (std::uint64_t seed = 0; seed < 600; ++seed) {
-    const Program program =
-        testing::random_program(seed, {.mutates = seed % 3 == 0, .has_host_tasks = seed % 5 == 0});
+  for (std::uint64_t seed = 0; seed < 900; ++seed) {
+    const Program program = testing::random_program(
+        seed,
+        {.mutates = seed % 3 == 0, .has_host_tasks = seed % 5 == 0, .has_layers = seed >= 600});
     Settings settings = all_fusions();
     if (seed % 2 == 0) settings.fusions.erase(static_cast<Fusion>(seed / 2 % fusion_names.size()));
     ASSERT_LT(error_on_cpu(optimized(program, settings), program), 2e-5) << "seed " << seed;
+  }
+}
+
+TEST(Narrowing, KeepsTheResultsOfRandomPrograms) {
+  Settings settings = all_fusions();
+  settings.narrow_to = DType::Float16;
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    const Program program = testing::random_program(
+        seed, {.mutates = seed % 3 == 0, .has_host_tasks = seed % 5 == 0, .has_layers = true});
+    ASSERT_LT(error_on_cpu(optimized(program, settings), program), 1e-2) << "seed " << seed;
   }
 }
 
