@@ -8,8 +8,23 @@ namespace braid::scheduler {
 namespace {
 
 struct Access {
+  Access(InstructionId id, const View& region)
+      : instruction(id), view(&region), first(region.offset), last(region.offset) {
+    for (std::int64_t axis = 0; axis < region.rank(); ++axis) {
+      const std::int64_t reach = (region.shape[axis] - 1) * region.strides[axis];
+      (reach < 0 ? first : last) += reach;
+    }
+  }
+
+  /// The offsets settle most pairs far sooner than `overlaps` can.
+  [[nodiscard]] bool meets(const Access& other) const {
+    return first <= other.last && other.first <= last && overlaps(*view, *other.view);
+  }
+
   InstructionId instruction;
   const View* view;
+  std::int64_t first;
+  std::int64_t last;
 };
 
 /// The accesses to one tensor that a later one could still have to wait for.
@@ -18,10 +33,10 @@ struct History {
   std::vector<Access> writes;
 };
 
-void add_overlapping(const std::vector<Access>& earlier, const View& view,
+void add_overlapping(const std::vector<Access>& earlier, const Access& later,
                      std::vector<InstructionId>& edges) {
   for (const Access& access : earlier) {
-    if (overlaps(*access.view, view)) edges.push_back(access.instruction);
+    if (access.meets(later)) edges.push_back(access.instruction);
   }
 }
 
@@ -32,19 +47,19 @@ Dependencies find_hazards(const Program& program) {
     const Instruction& instruction = program.instructions[id];
     std::vector<InstructionId>& edges = hazards[id] = instruction.after;
     for (const View& input : instruction.inputs) {
-      add_overlapping(histories[input.tensor].writes, input, edges);
+      add_overlapping(histories[input.tensor].writes, {id, input}, edges);
     }
     for (const View& output : instruction.outputs) {
       // In a valid program, nothing has touched what is written to an immutable tensor.
       if (!program.tensors[output.tensor].is_mutable) continue;
-      add_overlapping(histories[output.tensor].reads, output, edges);
-      add_overlapping(histories[output.tensor].writes, output, edges);
+      add_overlapping(histories[output.tensor].reads, {id, output}, edges);
+      add_overlapping(histories[output.tensor].writes, {id, output}, edges);
     }
     std::ranges::sort(edges);
     edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
 
     for (const View& input : instruction.inputs)
-      histories[input.tensor].reads.push_back({id, &input});
+      histories[input.tensor].reads.emplace_back(id, input);
     for (const View& output : instruction.outputs) {
       History& history = histories[output.tensor];
       if (program.tensors[output.tensor].is_mutable) {
@@ -53,7 +68,7 @@ Dependencies find_hazards(const Program& program) {
         std::erase_if(history.reads, is_covered);
         std::erase_if(history.writes, is_covered);
       }
-      history.writes.push_back({id, &output});
+      history.writes.emplace_back(id, output);
     }
   }
   return hazards;

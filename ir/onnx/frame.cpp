@@ -3,7 +3,31 @@
 #include <braid/ir/onnx/frame.h>
 #include <braid/ir/onnx/table.h>
 
+#include <set>
+
 namespace braid::onnx_import {
+namespace {
+
+/// Instructions may mix floating types, but these operators of ONNX may not.
+void require_one_floating_type(const Node& node, const Call& call) {
+  static const std::set<std::string_view> uniform = {
+      "Add",    "Clip",  "Concat",      "Conv",   "ConvTranspose", "Div",
+      "Einsum", "Equal", "GRU",         "Gemm",   "Greater",       "GreaterOrEqual",
+      "LSTM",   "Less",  "LessOrEqual", "MatMul", "Max",           "Mean",
+      "Min",    "Mod",   "Mul",         "PRelu",  "RNN",           "Sub",
+      "Sum",    "Where"};
+  if (!uniform.contains(node.op_type)) return;
+  std::optional<DType> first;
+  for (std::size_t i = 0; i < call.items().size(); ++i) {
+    if (!call.has_input(i) || !is_floating(call.input(i).dtype())) continue;
+    const DType dtype = call.input(i).dtype();
+    if (!first) first = dtype;
+    BRAID_REQUIRE(dtype == *first, "its inputs mix {} and {}; cast one of them", to_string(*first),
+                  to_string(dtype));
+  }
+}
+
+}  // namespace
 
 const Value& tensor_of(const Item& item) {
   BRAID_REQUIRE(std::holds_alternative<Value>(item), "a tensor is needed, but {} came",
@@ -43,6 +67,7 @@ void Frame::lower(const Node& node) {
     const OperatorRule& rule = *find_rule(node.op_type);
     BRAID_REQUIRE(node.inputs.size() <= rule.most_inputs, "it takes at most {} inputs, not {}",
                   rule.most_inputs, node.inputs.size());
+    require_one_floating_type(node, call);
     results = rule.lower(call);
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {

@@ -87,6 +87,11 @@ class Merger {
     constexpr std::array families = {Family::Elementwise, Family::Matmul, Family::Attention,
                                      Family::Reduce, Family::Normalize};
     if (std::ranges::count(families, family_of(batched)) == 0) return;
+    // A batch would wait for all parts.
+    const auto is_part = [&](const View& view) {
+      return rewrite_.arrives_in_parts(view.tensor) && !rewrite_.is_whole(footprint(view));
+    };
+    if (std::ranges::any_of(batched.inputs, is_part)) return;
     Group group = siblings_of(first, [&](const Instruction& other) {
       return std::ranges::equal(other.inputs, batched.inputs, [&](const View& a, const View& b) {
         const bool are_constants = rewrite_.is_constant(a) && rewrite_.is_constant(b);

@@ -138,9 +138,8 @@ class Narrower {
       return rewrite_.copy_before(id, factor, dtype_, channels_last_order(rank), rank);
     }
     const View whole = whole_view(factor.tensor, rewrite_.tensor(factor.tensor).type);
-    const bool is_complete =
-        rewrite_.writers(whole.tensor).empty() || rewrite_.producer(whole.tensor);
-    if (!is_complete || 2 * factor_elements_[whole.tensor] < whole.size()) {
+    if (rewrite_.arrives_in_parts(whole.tensor) ||
+        2 * factor_elements_[whole.tensor] < whole.size()) {
       return rewrite_.copy_before(id, factor, dtype_, storage_order(factor), rank);
     }
     const auto [copy, is_new] = copies_.try_emplace(whole.tensor);

@@ -36,13 +36,7 @@ std::optional<double> Rewrite::scalar_value(const View& view) const {
 
 bool Rewrite::is_pure(InstructionId id) const {
   const InstructionSlot& slot = slots_[id];
-  const Instruction& instruction = slot.instruction;
-  const auto is_special = [&](const View& view) {
-    return tensor(view.tensor).is_mutable || tensor(view.tensor).on_host;
-  };
-  return !slot.is_erased && !slot.is_awaited && instruction.after.empty() &&
-         !instruction.host_task && std::ranges::none_of(instruction.inputs, is_special) &&
-         std::ranges::none_of(instruction.outputs, is_special);
+  return !slot.is_erased && !slot.is_awaited && !slot.has_effects;
 }
 
 bool Rewrite::is_whole(const View& view) const {
@@ -59,6 +53,11 @@ bool Rewrite::defines_temporary(InstructionId id) const {
 std::optional<InstructionId> Rewrite::producer(TensorId id) const {
   if (writers(id).size() != 1 || !defines_temporary(*writers(id).begin())) return std::nullopt;
   return *writers(id).begin();
+}
+
+bool Rewrite::arrives_in_parts(TensorId id) const {
+  const std::set<InstructionId>& all = writers(id);
+  return all.size() > 1 || (all.size() == 1 && (*this)[*all.begin()].opcode == "concat");
 }
 
 std::optional<InstructionId> Rewrite::sole_consumer(InstructionId id) const {
@@ -95,19 +94,27 @@ void Rewrite::erase(InstructionId id) {
 
 bool Rewrite::redirect_readers(const View& whole, const View& partner,
                                const std::function<bool(const Instruction&)>& is_acceptable) {
-  std::vector<std::pair<InstructionId, Instruction>> changes;
-  for (const InstructionId id : readers(whole.tensor)) {
-    Instruction reader = slots_[id].instruction;
-    for (View& input : reader.inputs) {
-      if (input.tensor != whole.tensor) continue;
-      const std::optional<View> moved = carry_over(input, whole, partner);
+  // Operands change in place, because a concat of thousands may be redirected once for each.
+  const TensorId source = whole.tensor;
+  const TensorId destination = partner.tensor;
+  std::vector<std::pair<View*, View>> changes;
+  for (const InstructionId id : readers(source)) {
+    Instruction& reader = slots_[id].instruction;
+    Instruction changed = is_acceptable ? reader : Instruction{};
+    for (std::size_t i = 0; i < reader.inputs.size(); ++i) {
+      if (reader.inputs[i].tensor != source) continue;
+      const std::optional<View> moved = carry_over(reader.inputs[i], whole, partner);
       if (!moved) return false;
-      input = *moved;
+      changes.emplace_back(&reader.inputs[i], *moved);
+      if (is_acceptable) changed.inputs[i] = *moved;
     }
-    if (is_acceptable && !is_acceptable(reader)) return false;
-    changes.emplace_back(id, std::move(reader));
+    if (is_acceptable && !is_acceptable(changed)) return false;
   }
-  for (auto& [id, reader] : changes) replace(id, std::move(reader));
+  for (auto& [input, moved] : changes) *input = std::move(moved);
+  for (const InstructionId id : std::exchange(tensors_[source].readers, {})) {
+    tensors_[destination].readers.insert(id);
+    link_outputs(id);
+  }
   return true;
 }
 
@@ -144,6 +151,8 @@ View Rewrite::copy_before(InstructionId id, const View& view, DType dtype, const
 
 Program Rewrite::finish() {
   std::vector<InstructionId> new_id(slots_.size());
+  shell_.instructions.reserve(slots_.size());
+  shell_.tensors.reserve(tensors_.size());
   for (const InstructionId id : ids()) {
     new_id[id] = shell_.instructions.size();
     Instruction& moved = shell_.instructions.emplace_back(std::move(slots_[id].instruction));
@@ -155,9 +164,23 @@ Program Rewrite::finish() {
 
 void Rewrite::link(InstructionId id) {
   const Instruction& instruction = slots_[id].instruction;
+  const auto is_special = [&](const View& view) {
+    return tensor(view.tensor).is_mutable || tensor(view.tensor).on_host;
+  };
+  slots_[id].has_effects = !instruction.after.empty() || instruction.host_task ||
+                           std::ranges::any_of(instruction.inputs, is_special) ||
+                           std::ranges::any_of(instruction.outputs, is_special);
+  for (const View& view : instruction.inputs) {
+    std::set<InstructionId>& readers = tensors_[view.tensor].readers;
+    readers.insert(readers.end(), id);
+  }
+  link_outputs(id);
+}
+
+void Rewrite::link_outputs(InstructionId id) {
+  const Instruction& instruction = slots_[id].instruction;
   const bool has_fixed_inputs =
       std::ranges::all_of(instruction.inputs, [&](const View& view) { return is_fixed(view); });
-  for (const View& view : instruction.inputs) tensors_[view.tensor].readers.insert(id);
   for (const View& view : instruction.outputs) {
     tensors_[view.tensor].writers.insert(id);
     tensors_[view.tensor].is_made_from_constants = has_fixed_inputs && defines_temporary(id);

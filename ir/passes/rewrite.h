@@ -57,6 +57,10 @@ class Rewrite {
   /// The instruction that `defines_temporary` for this tensor.
   [[nodiscard]] std::optional<InstructionId> producer(TensorId id) const;
 
+  /// Whether some of it may be ready long before the rest, as a recurrent layer's steps are. A
+  /// concat counts, because `write_in_place` will dissolve it.
+  [[nodiscard]] bool arrives_in_parts(TensorId id) const;
+
   /// The pure instruction that alone reads what `id` defines.
   [[nodiscard]] std::optional<InstructionId> sole_consumer(InstructionId id) const;
 
@@ -68,7 +72,7 @@ class Rewrite {
   void erase(InstructionId id);
 
   /// Makes each reader of `whole`'s tensor read the paired elements of `partner` instead, if all of
-  /// them can. See `carry_over`.
+  /// them can. See `carry_over`. `partner` may be neither mutable nor on the host.
   bool redirect_readers(const View& whole, const View& partner,
                         const std::function<bool(const Instruction&)>& is_acceptable = {});
 
@@ -98,11 +102,13 @@ class Rewrite {
   struct InstructionSlot {
     Instruction instruction;
     bool is_erased = false;
-    bool is_awaited = false;  ///< By an explicit edge.
+    bool is_awaited = false;   ///< By an explicit edge.
+    bool has_effects = false;  ///< Or waits by one: see `is_pure`.
     std::vector<InstructionId> inserted_before;
   };
 
   void link(InstructionId id);
+  void link_outputs(InstructionId id);
   void unlink(InstructionId id);
   void list(InstructionId id, std::vector<InstructionId>& order) const;
 

@@ -1,6 +1,7 @@
-// LSTM, GRU and RNN, unrolled. The inputs of all steps are projected by one matmul beforehand, and
-// the directions share no instruction, so that the scheduler can run them side by side.
+// LSTM, GRU and RNN, unrolled. The directions share no instruction, and a layer needs only a few
+// steps of the one below it to start, so that the scheduler can run them side by side.
 
+#include <braid/ir/element.h>
 #include <braid/ir/onnx/operators/activations.h>
 #include <braid/ir/onnx/operators/common.h>
 
@@ -113,7 +114,7 @@ class Layer {
   Layer(const Call& call, const Cell& cell)
       : call_(call),
         cell_(cell),
-        x_(widen(batch_second(X))),
+        x_(batch_second(X)),
         directions_(call.text("direction", "") == "bidirectional" ? 2 : 1),
         width_(call.integer("hidden_size", call.input(R).size(-1))) {
     const std::int64_t all_gates = element_count({cell.gates, width_});
@@ -133,14 +134,13 @@ class Layer {
     const bool is_batch_first = call_.flag("layout");
     const Shape shape = {x_.size(0), directions_, x_.size(1), width_};
     const Value y =
-        outputs.empty() ? zeros().broadcast_to(shape) : stack(outputs, 0).reshape(shape);
-    const DType dtype = call_.input(X).dtype();
-    Items results = {cast(is_batch_first ? move_axis(y, 2, 0) : y, dtype)};
+        outputs.empty() ? scalar_like(x_, 0).broadcast_to(shape) : stack(outputs, 0).reshape(shape);
+    Items results = {is_batch_first ? move_axis(y, 2, 0) : y};
     for (std::size_t i = 0; i < cell_.states; ++i) {
       std::vector<Value> parts;
       parts.reserve(last.size());
       for (const State& state : last) parts.push_back(state[i]);
-      results.emplace_back(cast(stack(parts, is_batch_first ? 1 : 0), dtype));
+      results.emplace_back(cast(stack(parts, is_batch_first ? 1 : 0), x_.dtype()));
     }
     return results;
   }
@@ -153,7 +153,16 @@ class Layer {
   }
 
   [[nodiscard]] Value zeros() const {
-    return scalar_like(x_, 0).broadcast_to({x_.size(1), width_});
+    return call_.builder()
+        .scalar(0, arithmetic_type(x_.dtype()))
+        .broadcast_to({x_.size(1), width_});
+  }
+
+  /// How many steps one matmul projects: all of them, unless they may still be under way.
+  [[nodiscard]] std::int64_t steps_per_projection() const {
+    constexpr std::int64_t few = 4;
+    const Role role = call_.builder().program().tensors[x_.view().tensor].role;
+    return role == Role::Input || role == Role::Constant ? x_.size(0) : few;
   }
 
   [[nodiscard]] State first_state(std::int64_t direction) const {
@@ -188,13 +197,19 @@ class Layer {
       if (call_.flag("linear_before_reset")) d.recurrence_bias = both.select(0, 1);
       bias = d.recurrence_bias ? both.select(0, 0) : both.select(0, 0) + both.select(0, 1);
     }
-    const Value projected = matmul(x_, parameter(W).transpose(0, 1), bias);
+    const Value weights = parameter(W).transpose(0, 1);
+    const std::int64_t chunk = steps_per_projection();
+    std::vector<Value> projected;
+    for (std::int64_t first = 0; first < x_.size(0); first += chunk) {
+      const Value steps = x_.slice(0, first, std::min(first + chunk, x_.size(0)));
+      projected.push_back(matmul(widen(steps), weights, bias));
+    }
 
     State state = first_state(direction);
     for (std::int64_t i = 0; i < x_.size(0); ++i) {
       const std::int64_t step = is_reversed ? x_.size(0) - 1 - i : i;
       const Builder::Scope step_scope(call_.builder(), std::to_string(step));
-      State next = cell_.step(call_, d, projected.select(0, step), state);
+      State next = cell_.step(call_, d, projected[step / chunk].select(0, step % chunk), state);
       Value output = next[0];
       if (call_.has_input(Lengths)) {
         // A sequence keeps its state outside its length, so in reverse it starts at its own end.
@@ -204,7 +219,7 @@ class Layer {
         output = where(is_live, output, zeros());
         for (std::size_t k = 0; k < state.size(); ++k) next[k] = where(is_live, next[k], state[k]);
       }
-      outputs[step * directions_ + direction] = output;
+      outputs[step * directions_ + direction] = cast(output, x_.dtype());
       state = next;
     }
     return state;

@@ -3,12 +3,14 @@
 #include <braid/engine/model.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/text.h>
+#include <braid/scheduler/dependencies.h>
 
 #include <algorithm>
 
 #include "ir/onnx/onnx_writer.h"
 #include "support/errors.h"
 #include "support/gpu.h"
+#include "support/gpu_like_target.h"
 
 namespace braid::testing {
 namespace {
@@ -235,6 +237,62 @@ TEST_F(OnnxFile, TheDirectionsOfARecurrentLayerAreParallel) {
   add_outputs(graph, {"y"});
   const PlanSummary summary = Model(save(), on_cpu).plan().summary();
   EXPECT_LT(summary.critical_path_us, 0.6 * summary.total_work_us);
+}
+
+/// Two LSTM layers of 50 steps, the second on the outputs of the first.
+class StackedLayers : public OnnxFile {
+ protected:
+  StackedLayers() {
+    add_input(graph, "x", {50, 1, 16});
+    add_weight(graph, "w", Array::random({DType::Float32, {1, 64, 16}}, 1));
+    add_weight(graph, "r", Array::random({DType::Float32, {1, 64, 16}}, 2));
+    add_weight(graph, "axis", integers({1}, {1}));
+    add_node(graph, "LSTM", {"x", "w", "r"}, {"lower"});
+    add_node(graph, "Squeeze", {"lower", "axis"}, {"between"});
+    add_node(graph, "LSTM", {"between", "w", "r"}, {"y"});
+    add_outputs(graph, {"y"});
+  }
+
+  /// The share of the instructions that lie on the longest chain.
+  static double serial_share(const Program& program) {
+    std::vector<double> depths;
+    for (const auto& sources : scheduler::find_dependencies(program)) {
+      double depth = 0;
+      for (const InstructionId source : sources) depth = std::max(depth, depths[source]);
+      depths.push_back(depth + 1);
+    }
+    return std::ranges::max(depths) / static_cast<double>(depths.size());
+  }
+};
+
+TEST_F(StackedLayers, OverlapAfterAllPasses) {
+  Model model(save(), on_cpu);
+  EXPECT_LT(serial_share(model.plan().program()), 0.6);
+  passes::Settings settings = all_fusions();
+  EXPECT_LT(serial_share(optimized(model.program(), settings)), 0.6);
+  settings.narrow_to = DType::Float16;
+  EXPECT_LT(serial_share(optimized(model.program(), settings)), 0.6);
+}
+
+TEST_F(StackedLayers, GiveTheSameInChunksAsAllAtOnce) {
+  graph.mutable_node()->DeleteSubrange(0, 3);
+  add_node(graph, "Neg", {"x"}, {"negated"});
+  add_node(graph, "Neg", {"negated"}, {"computed"});
+  set_text(add_node(graph, "LSTM", {"x", "w", "r"}, {"y"}), "direction", "reverse");
+  set_text(add_node(graph, "LSTM", {"computed", "w", "r"}, {"chunked"}), "direction", "reverse");
+  add_outputs(graph, {"chunked"});
+  Model model(save(), on_cpu);
+  const std::vector<Array> outputs = model.run(model.random_inputs());
+  EXPECT_LT(relative_error(outputs[1], outputs[0]), 1e-5);
+}
+
+TEST_F(OnnxFile, MixedFloatingTypesAreRefused) {
+  add_input(graph, "a", {2});
+  add_input(graph, "b", {2}, TensorProto::DOUBLE);
+  add_node(graph, "Add", {"a", "b"}, {"y"});
+  add_outputs(graph, {"y"});
+  EXPECT_THAT([&] { return Model(save(), on_cpu).plan(); },
+              fails_with("Add", "mix float32 and float64"));
 }
 
 TEST_F(OnnxFile, ATextProgramIsKnownByItsContentAndKeepsItsState) {
