@@ -62,10 +62,11 @@ KernelPointer make_pad(const Lowering& lowering) {
   const Padding padding = padding_of(instruction);
   const Axes order = storage_order(output);
   std::vector<std::string> axes;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    axes.push_back(fmt::format("Numbers<{}, {}, {}, {}, {}>", output.shape[*axis],
-                               padding.before[*axis], padding.between[*axis] + 1,
-                               input.shape[*axis], input.strides[*axis]));
+  for (const std::int64_t axis : order) {
+    axes.insert(axes.begin(),
+                fmt::format("Numbers<{}, {}, {}, {}, {}>", output.shape[axis], padding.before[axis],
+                            input.shape[axis] > 1 ? padding.between[axis] + 1 : 1,
+                            input.shape[axis], input.strides[axis]));
   }
 
   KernelSource source(lowering, "pad");

@@ -4,10 +4,11 @@
 /// Takes one axis off `position` and onto `offset`. False if it falls in the padding.
 template <int64 Size, int64 Before, int64 Step, int64 InputSize, int64 InputStride>
 bool follow(Index& position, Index& offset, Numbers<Size, Before, Step, InputSize, InputStride>) {
-  const int64 distance = position % Index(Size) - Before;
+  const Index distance = position % Index(Size) - Index(Before);
   position /= Index(Size);
-  offset += Index(distance / Step * InputStride);
-  return distance >= 0 && distance % Step == 0 && distance / Step < InputSize;
+  const Index source = distance / Index(Step);
+  offset += source * Index(InputStride);
+  return distance >= 0 && source * Index(Step) == distance && source < InputSize;
 }
 
 template <class... Axes>

@@ -67,7 +67,8 @@ class Arranger {
     const View& weights = product_.inputs[1];
     Axes order = library_order(weights);
     if (!is_conv_) std::swap(order.end()[-1], order.end()[-2]);
-    if (is_conv_ && is_depthwise(product_)) std::ranges::rotate(order, order.begin() + 1);
+    if (is_conv_ && is_depthwise(product_))
+      std::rotate(order.begin(), order.begin() + 1, order.end());
     return order;
   }
 
