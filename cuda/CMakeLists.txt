@@ -68,3 +68,5 @@ if(BRAID_CUDNN AND BRAID_CUDNN_INCLUDE_DIR)
 else()
   message(STATUS "Building without cuDNN 9: float32 convolutions on the GPU will be slow")
 endif()
+
+braid_public_headers(work.h)

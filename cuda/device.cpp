@@ -148,7 +148,7 @@ class Gpu final : public scheduler::Device {
     return std::make_unique<GpuStream>(context_, watcher_, Stream::Priority::Normal);
   }
 
-  std::unique_ptr<scheduler::Stream> create_urgent_stream() override {
+  std::unique_ptr<scheduler::Stream> create_urgent_stream(int /*urgency*/) override {
     const Context::Scope scope(context_);
     return std::make_unique<GpuStream>(context_, watcher_, Stream::Priority::High);
   }

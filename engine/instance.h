@@ -5,12 +5,15 @@
 
 #include <cstddef>
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
+
+struct CUstream_st;
 
 namespace braid {
 
@@ -31,9 +34,24 @@ class Instance {
   /// outputs. Mutable inputs are updated in place. Buffers given to `bind_*` are not touched.
   std::vector<Array> run(const NamedArrays& inputs);
 
+  /// The plain call, without waiting. `inputs` have been read when it returns. Runs take effect in
+  /// the order of the calls, and the copies of one overlap the work of others. With three in
+  /// flight, a call waits for the oldest. On the CPU, the run is over by the time that it returns.
+  std::future<std::vector<Array>> run_async(const NamedArrays& inputs);
+
   /// The bound call: runs on the bound buffers, and returns when the device has finished. It copies
   /// and allocates nothing. Inputs and outputs start out bound to the buffers of the plain call.
   void run_bound();
+
+  /// The bound call, ordered after the work now on a CUDA `stream` and before its later work. The
+  /// host does not wait, unless the program has a host task.
+  void enqueue(CUstream_st* stream);
+
+  /// Waits for all runs so far. Throws RunError if one that was enqueued has failed.
+  void synchronize();
+
+  /// For the runs that follow. The value is converted to the scalar's type.
+  void set_scalar(std::string_view name, double value);
 
   /// Binds the caller's memory on the plan's device. It must be aligned to 256 bytes and outlive
   /// the binding, and if the program writes it, it must overlap no other bound buffer.

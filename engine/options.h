@@ -1,7 +1,10 @@
 #pragma once
 
+#include <braid/ir/builder.h>
+
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +21,13 @@ enum class Mode : std::uint8_t {
 
 /// How float32 work is done. Inputs and outputs keep their types, and sums are always float32.
 enum class Precision : std::uint8_t { Float32, Tf32, Float16, BFloat16 };
+
+/// Whose work goes first when several plans compete for a GPU.
+enum class Priority : std::uint8_t { Low, Normal, High };
+
+/// Builds an ONNX node from its inputs and attributes, and returns its outputs.
+using CustomOperator = std::function<std::vector<Value>(
+    Builder& builder, const std::vector<Value>& inputs, const Attributes& attributes)>;
 
 struct Options {
   static constexpr int most_streams = 128;
@@ -43,6 +53,15 @@ struct Options {
 
   /// The most bytes for an instance's arena. Streams are given up until the plan fits.
   std::optional<std::size_t> memory_budget;
+
+  /// It reaches all the streams and graph nodes of the plan's instances.
+  Priority priority = Priority::Normal;
+
+  /// Runs serially and slowly, and fails if a device task changes memory that it did not declare.
+  bool check_writes = false;
+
+  /// For a Model, by "DOMAIN::TYPE", or by "TYPE" alone in ONNX's own domain.
+  std::map<std::string, CustomOperator, std::less<>> custom_operators;
 };
 
 [[nodiscard]] std::string_view to_string(Mode mode);

@@ -20,7 +20,7 @@ void check_limits(const Options& options) {
 }
 
 Options resolve(Options options, const Program& program, const scheduler::DeviceInfo& device) {
-  const std::optional<InstructionId> host_task = first_host_task(program);
+  const std::optional<InstructionId> host_task = first_uncapturable(program);
   BRAID_REQUIRE(!host_task || options.mode != Mode::Graph,
                 "{} cannot be captured in a graph; use the mode threads or auto",
                 describe_instruction(program, *host_task));

@@ -137,6 +137,16 @@ std::vector<Value> Builder::host_task(const std::vector<Value>& inputs,
   return outputs;
 }
 
+InstructionId Builder::device_task(std::shared_ptr<const DeviceTask> task,
+                                   const std::vector<Value>& reads,
+                                   const std::vector<Value>& writes) {
+  Instruction instruction = start("device_task", reads, {});
+  instruction.outputs = views_of(writes);
+  instruction.device_task = std::move(task);
+  blaming(instruction, check_operands);
+  return append(std::move(instruction));
+}
+
 InstructionId Builder::last_instruction() const {
   BRAID_REQUIRE(!program_.instructions.empty(), "there is no instruction yet");
   return program_.instructions.size() - 1;

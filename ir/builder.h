@@ -102,6 +102,10 @@ class Builder {
   std::vector<Value> host_task(const std::vector<Value>& inputs,
                                const std::vector<TensorType>& results, HostTask task);
 
+  /// For devices' own ways of adding work, such as `cuda::callback`.
+  InstructionId device_task(std::shared_ptr<const DeviceTask> task, const std::vector<Value>& reads,
+                            const std::vector<Value>& writes);
+
   [[nodiscard]] InstructionId last_instruction() const;
 
   /// Makes `later` wait for `earlier` even if they share no data.

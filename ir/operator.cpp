@@ -12,9 +12,12 @@
 namespace braid {
 namespace {
 
-/// The caller says what a host task writes, so there is nothing to infer.
-std::vector<TensorType> infer_host_task(const Instruction& instruction) {
-  BRAID_REQUIRE(instruction.host_task && *instruction.host_task, "it has no function to call");
+/// The caller says what a task writes, so there is nothing to infer.
+std::vector<TensorType> infer_task(const Instruction& instruction) {
+  const bool is_on_host = instruction.opcode == "host_task";
+  BRAID_REQUIRE(is_on_host ? instruction.host_task && *instruction.host_task
+                           : instruction.device_task != nullptr,
+                "it has no function to call");
   std::vector<TensorType> types;
   for (const View& output : instruction.outputs) types.push_back(output.type());
   return types;
@@ -27,7 +30,14 @@ std::vector<Operator> collect_operators() {
                                 Operator::any_number,
                                 {},
                                 ResultOrder::RowMajor,
-                                infer_host_task}};
+                                infer_task},
+                               {"device_task",
+                                Family::DeviceTask,
+                                0,
+                                Operator::any_number,
+                                {},
+                                ResultOrder::RowMajor,
+                                infer_task}};
   for (const auto& group : {assembly_operators(), elementwise_operators(), indexing_operators(),
                             matmul_operators(), row_operators(), window_operators()}) {
     all.insert(all.end(), group.begin(), group.end());
@@ -69,6 +79,7 @@ void check_operands(const Instruction& instruction) {
   const std::vector<TensorType> results = infer_results(instruction);
   BRAID_REQUIRE(results.size() == instruction.outputs.size(), "it has {} outputs, not {}",
                 results.size(), instruction.outputs.size());
+  if (instruction.device_task) return;  // Only its author knows which overlaps it can bear.
   const bool can_work_in_place = family_of(instruction) == Family::Elementwise;
   for (std::size_t i = 0; i < results.size(); ++i) {
     const View& output = instruction.outputs[i];
@@ -108,8 +119,11 @@ bool is_compound(const Instruction& instruction) {
          (family == Family::Matmul && instruction.inputs.size() > residual_input);
 }
 
-std::optional<InstructionId> first_host_task(const Program& program) {
-  const auto found = std::ranges::find(program.instructions, "host_task", &Instruction::opcode);
+std::optional<InstructionId> first_uncapturable(const Program& program) {
+  const auto found = std::ranges::find_if(program.instructions, [](const Instruction& instruction) {
+    return instruction.host_task ||
+           (instruction.device_task && !instruction.device_task->can_capture);
+  });
   if (found == program.instructions.end()) return std::nullopt;
   return found - program.instructions.begin();
 }

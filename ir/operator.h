@@ -32,6 +32,7 @@ enum class Family : std::uint8_t {
   Gather,
   Scatter,
   HostTask,
+  DeviceTask,
 };
 
 /// How the builder lays out a result that it allocates.
@@ -79,7 +80,13 @@ void require_compatible(DType a, DType b);
 /// that `is_wrapped`.
 [[nodiscard]] bool is_compound(const Instruction& instruction);
 
-[[nodiscard]] std::optional<InstructionId> first_host_task(const Program& program);
+/// A host task or a device task: Braid knows what it reads and writes, and nothing more.
+[[nodiscard]] inline bool is_opaque(const Instruction& instruction) {
+  return instruction.host_task || instruction.device_task;
+}
+
+/// The first instruction that a graph cannot hold.
+[[nodiscard]] std::optional<InstructionId> first_uncapturable(const Program& program);
 
 /// All of an instruction that its speed can depend on, as text.
 [[nodiscard]] std::string signature_of(const Instruction& instruction);

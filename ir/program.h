@@ -56,6 +56,22 @@ enum class Category : std::uint8_t { Inference, Loss, Gradient, Optimisation };
 /// during the call. Instances that run at once call it at once.
 using HostTask = std::function<void(std::span<const Array> inputs, std::span<const Array> outputs)>;
 
+/// A number that device tasks are given at launch. Each instance can change it between runs.
+struct Scalar {
+  std::string name;
+  DType dtype = DType::Float32;
+  double initial = 0;
+};
+
+/// A user's own work on a device, which alone knows how to issue it: see <braid/cuda/work.h>.
+struct DeviceTask {
+  virtual ~DeviceTask() = default;
+
+  std::vector<Scalar> scalars;
+  bool can_capture = true;
+  bool runs_alone = false;
+};
+
 struct Instruction {
   std::string opcode;
   std::vector<View> inputs;
@@ -64,7 +80,8 @@ struct Instruction {
   std::string name;  ///< Any text, for messages and reports.
   Category category = Category::Inference;
   std::vector<InstructionId> after;  ///< Earlier instructions that must finish first, data aside.
-  std::shared_ptr<const HostTask> host_task;  ///< Set for the opcode "host_task" alone.
+  std::shared_ptr<const HostTask> host_task;      ///< Set for the opcode "host_task" alone.
+  std::shared_ptr<const DeviceTask> device_task;  ///< Set for the opcode "device_task" alone.
 };
 
 /// A list of instructions. Its meaning is that of running them one by one, in order.

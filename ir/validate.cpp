@@ -99,7 +99,9 @@ void check_view(const Program& program, const View& view) {
 void check_instruction(const Program& program, InstructionId id, std::vector<Written>& written) {
   const Instruction& instruction = program.instructions[id];
   const bool is_host_task = family_of(instruction) == Family::HostTask;
-  BRAID_REQUIRE(is_host_task || !instruction.host_task, "only a host task has a function");
+  BRAID_REQUIRE((is_host_task || !instruction.host_task) &&
+                    (instruction.opcode == "device_task" || !instruction.device_task),
+                "only a task has a function");
   for (const InstructionId earlier : instruction.after) {
     BRAID_REQUIRE(earlier < id, "it cannot come after instruction {}, which is not earlier",
                   earlier);

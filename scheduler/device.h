@@ -26,7 +26,8 @@ struct IndexFault {
 struct Arguments {
   std::span<std::byte* const> operands;  ///< Element [0, ..., 0] of each input, then each output.
   std::byte* scratch = nullptr;
-  IndexFault* fault = nullptr;  ///< Set if the kernel checks indices.
+  IndexFault* fault = nullptr;                ///< Set if the kernel checks indices.
+  std::span<const std::byte* const> scalars;  ///< A device task's, in host memory.
 };
 
 /// An instruction, lowered for one device. It is immutable: any number of streams may launch it at
@@ -78,6 +79,9 @@ class Graph {
  public:
   virtual ~Graph() = default;
   virtual void launch(Stream& stream) = 0;
+
+  /// Captures again, as Device::capture does, keeping what it can. False if it cannot do that.
+  virtual bool update(Stream& /*origin*/, const std::function<void()>& /*submit*/) { return false; }
 };
 
 enum class Memory : std::uint8_t {
@@ -160,8 +164,12 @@ class Device {
 
   virtual std::unique_ptr<Stream> create_stream() = 0;
 
-  /// One whose work goes first when several compete for the device.
-  virtual std::unique_ptr<Stream> create_urgent_stream() { return create_stream(); }
+  /// Urgency runs from 0 to `most_urgent`, and says whose work goes first.
+  static constexpr int most_urgent = 5;
+  virtual std::unique_ptr<Stream> create_urgent_stream(int /*urgency*/) { return create_stream(); }
+
+  /// The caller's own stream, by its native handle. Null if the device has no such thing.
+  virtual std::unique_ptr<Stream> borrow_stream(void* /*handle*/) { return nullptr; }
 
   virtual std::unique_ptr<Event> create_event() = 0;
 

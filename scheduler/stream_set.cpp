@@ -9,7 +9,7 @@ StreamSet::StreamSet(const Plan& plan)
       events_(plan.schedule.events),
       submitters_(plan.program.instructions.size()) {
   // The critical path is mapped first, and so mostly onto stream 0.
-  if (streams_.size() > 1) streams_[0] = plan.device->create_urgent_stream();
+  if (streams_.size() > 1) streams_[0] = plan.device->create_urgent_stream(1);
   for (auto& stream : streams_) {
     if (!stream) stream = plan.device->create_stream();
   }
