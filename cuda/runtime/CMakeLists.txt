@@ -1,7 +1,9 @@
 braid_add_layer(braid_cuda_runtime
+  capture.cpp
   check.cpp
   completion.cpp
   context.cpp
+  event.cpp
   graph.cpp
   memory.cpp
   module.cpp
@@ -12,3 +14,6 @@ braid_add_layer(braid_cuda_runtime
 target_link_libraries(braid_cuda_runtime PUBLIC braid_ir CUDA::cudart_static PRIVATE ${CMAKE_DL_LIBS})
 set_property(SOURCE shared_library.cpp PROPERTY COMPILE_DEFINITIONS
   BRAID_TOOLKIT_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+
+braid_public_headers(capture.h check.h completion.h context.h event.h graph.h memory.h module.h
+                     owner.h stream.h)

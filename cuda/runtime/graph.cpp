@@ -1,36 +1,42 @@
 #include <braid/cuda/runtime/check.h>
 #include <braid/cuda/runtime/graph.h>
 
-#include <exception>
-
 namespace braid::cuda {
+namespace {
 
-Graph::Graph(const Stream& origin, const std::function<void()>& submit) {
-  check(cudaStreamBeginCapture(origin.get(), cudaStreamCaptureModeThreadLocal), "begin a capture");
-  std::exception_ptr failure;
-  try {
-    submit();
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  cudaGraph_t captured = nullptr;
-  const cudaError_t status = cudaStreamEndCapture(origin.get(), &captured);
-  const Owner<cudaGraph_t, cudaGraphDestroy> graph(captured);
-  if (failure) {
-    static_cast<void>(cudaGetLastError());
-    std::rethrow_exception(failure);
-  }
-  check(status, "capture a graph");
+CapturedGraph capture_from(StreamView origin, const std::function<void()>& submit) {
+  Capture capture(origin);
+  submit();
+  return capture.finish();
+}
 
+}  // namespace
+
+Graph::Graph(const CapturedGraph& captured) {
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiateWithFlags(&executable, graph.get(),
+  check(cudaGraphInstantiateWithFlags(&executable, captured.get(),
                                       cudaGraphInstantiateFlagUseNodePriority),
         "instantiate a graph");
   executable_.reset(executable);
 }
 
-void Graph::launch(const Stream& stream) const {
-  check(cudaGraphLaunch(executable_.get(), stream.get()), "launch a graph");
+Graph::Graph(StreamView origin, const std::function<void()>& submit)
+    : Graph(capture_from(origin, submit)) {}
+
+void Graph::launch(StreamView stream) const {
+  check(cudaGraphLaunch(get(), stream.get()), "launch a graph");
+}
+
+bool Graph::update(const CapturedGraph& captured) {
+  cudaGraphExecUpdateResultInfo result{};
+  if (cudaGraphExecUpdate(get(), captured.get(), &result) == cudaSuccess) return true;
+  static_cast<void>(cudaGetLastError());  // Instantiation reports a failure that lasts.
+  *this = Graph(captured);
+  return false;
+}
+
+bool Graph::update(StreamView origin, const std::function<void()>& submit) {
+  return update(capture_from(origin, submit));
 }
 
 }  // namespace braid::cuda

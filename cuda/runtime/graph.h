@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/cuda/runtime/capture.h>
 #include <braid/cuda/runtime/owner.h>
 #include <braid/cuda/runtime/stream.h>
 
@@ -7,14 +8,25 @@
 
 namespace braid::cuda {
 
-/// An executable graph. It never overlaps itself, even on two streams.
+/// An executable graph. It never overlaps itself, even on two streams. Each kernel keeps the
+/// priority of the stream that it was captured from.
 class Graph {
  public:
+  explicit Graph(const CapturedGraph& captured);
+
   /// Captures what `submit` issues from this thread. The capture always ends, even if that throws,
   /// and other threads may use CUDA meanwhile.
-  Graph(const Stream& origin, const std::function<void()>& submit);
+  Graph(StreamView origin, const std::function<void()>& submit);
 
-  void launch(const Stream& stream) const;
+  [[nodiscard]] cudaGraphExec_t get() const { return executable_.get(); }
+
+  void launch(StreamView stream) const;
+
+  /// Makes later launches do the new work. Returns true if that was done in place, which needs the
+  /// same topology and priorities, and false if the graph was instantiated afresh: that one may
+  /// overlap earlier launches on other streams. If the capture fails, the graph stays as it was.
+  bool update(const CapturedGraph& captured);
+  bool update(StreamView origin, const std::function<void()>& submit);
 
  private:
   Owner<cudaGraphExec_t, cudaGraphExecDestroy> executable_;

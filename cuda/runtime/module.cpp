@@ -24,8 +24,8 @@ Function::Function(const std::string& cubin, const char* name, int most_shared_b
   set(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
 }
 
-void Function::launch(const Stream& stream, const LaunchShape& shape, void** parameters) const {
-  std::array<CUlaunchAttribute, 2> attributes{};
+void Function::launch(StreamView stream, const LaunchShape& shape, void** parameters) const {
+  std::array<CUlaunchAttribute, 3> attributes{};
   CUlaunchConfig config{.gridDimX = shape.blocks,
                         .gridDimY = shape.layers,
                         .gridDimZ = 1,
@@ -42,6 +42,10 @@ void Function::launch(const Stream& stream, const LaunchShape& shape, void** par
   if (shape.cluster > 1) {
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attributes[config.numAttrs++].value.clusterDim = {shape.cluster, 1, 1};
+  }
+  if (shape.cooperative) {
+    attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attributes[config.numAttrs++].value.cooperative = 1;
   }
   check(BRAID_DRIVER(cuLaunchKernelEx)(&config, function_, parameters, nullptr), "launch a kernel");
 }

@@ -20,6 +20,10 @@ struct LaunchShape {
   /// Programmatic dependent launch: the kernel may start before the one ahead of it has finished,
   /// and must wait for it itself. Needs compute capability 9.
   bool starts_early = false;
+
+  /// All blocks are resident at once, so they may wait for each other. The launch fails if they
+  /// do not fit, and assumes that nothing else runs on the device.
+  bool cooperative = false;
 };
 
 /// One kernel of a cubin, loaded into the current context at once: a lazy load could stall every
@@ -28,7 +32,7 @@ class Function {
  public:
   Function(const std::string& cubin, const char* name, int most_shared_bytes);
 
-  void launch(const Stream& stream, const LaunchShape& shape, void** parameters) const;
+  void launch(StreamView stream, const LaunchShape& shape, void** parameters) const;
 
  private:
   static CUresult unload(CUmodule module);

@@ -2,55 +2,67 @@
 #include <braid/cuda/runtime/stream.h>
 
 namespace braid::cuda {
+namespace {
 
-Event::Event(Timing timing) {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event,
-                                 timing == Timing::On ? cudaEventDefault : cudaEventDisableTiming),
-        "create an event");
-  handle_.reset(event);
+int number_of(Stream::Priority priority) {
+  const auto [lowest, highest] = priority_range();
+  if (priority == Stream::Priority::Normal) return (lowest + highest) / 2;
+  return priority == Stream::Priority::High ? highest : lowest;
 }
 
-bool Event::is_done() const {
-  const cudaError_t status = cudaEventQuery(get());
-  if (status == cudaErrorNotReady) return false;
-  check(status, "finish its work");
-  return true;
+}  // namespace
+
+PriorityRange priority_range() {
+  PriorityRange range;
+  check(cudaDeviceGetStreamPriorityRange(&range.lowest, &range.highest),
+        "find the stream priorities");
+  return range;
 }
 
-double Event::microseconds_since(const Event& start) const {
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, start.get(), get()), "read a timer");
-  return 1000.0 * milliseconds;
+int StreamView::cuda_priority() const {
+  int priority = 0;
+  check(cudaStreamGetPriority(get(), &priority), "find a stream's priority");
+  return priority;
 }
 
-Stream::Stream(Priority priority) {
-  int lowest = 0;
-  int highest = 0;
-  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "find the stream priorities");
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
-                                     priority == Priority::High ? highest : lowest),
-        "create a stream");
-  handle_.reset(stream);
-}
-
-void Stream::record(Event& event) const {
+void StreamView::record(Event& event) const {
   check(cudaEventRecord(event.get(), get()), "record an event");
 }
 
-void Stream::wait(const Event& event) const {
+void StreamView::wait(const Event& event) const {
   check(cudaStreamWaitEvent(get(), event.get()), "wait for an event");
 }
 
-void Stream::copy(void* to, const void* from, std::size_t bytes) const {
+void StreamView::copy(void* to, const void* from, std::size_t bytes) const {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, get()), "copy memory");
 }
 
-void Stream::clear(void* memory, std::size_t bytes) const {
+void StreamView::clear(void* memory, std::size_t bytes) const {
   check(cudaMemsetAsync(memory, 0, bytes, get()), "clear memory");
 }
 
-void Stream::synchronize() const { check(cudaStreamSynchronize(get()), "finish its work"); }
+void StreamView::synchronize() const { check(cudaStreamSynchronize(get()), "finish its work"); }
+
+void StreamView::copy_attributes_from(StreamView source) const {
+  check(cudaStreamCopyAttributes(get(), source.get()), "copy a stream's attributes");
+}
+
+Stream::Stream(Priority priority) : Stream(with_priority(number_of(priority))) {}
+
+Stream Stream::with_priority(int cuda_priority) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, cuda_priority),
+        "create a stream");
+  return Stream(stream);
+}
+
+Stream::Stream(Stream&& other) noexcept
+    : StreamView(other.release()), owner_(std::move(other.owner_)) {}
+
+Stream& Stream::operator=(Stream&& other) noexcept {
+  StreamView::operator=(StreamView(other.release()));
+  owner_ = std::move(other.owner_);
+  return *this;
+}
 
 }  // namespace braid::cuda
