@@ -36,3 +36,9 @@ braid_add_program(mha_demo mha_demo.cpp)
 add_executable(two_towers examples/two_towers.cpp)
 target_link_libraries(two_towers PRIVATE braid::braid)
 braid_enable_warnings(two_towers)
+
+# The examples of docs/own-kernels.md. Another project's choice of CUDA compiler is left to it.
+if(PROJECT_IS_TOP_LEVEL AND TARGET braid_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
+  include(${PROJECT_SOURCE_DIR}/cmake/CudaPrograms.cmake)
+  braid_add_cuda_program(diamond examples/diamond.cu)
+endif()

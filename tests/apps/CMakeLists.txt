@@ -7,3 +7,13 @@ braid_add_tests(apps_tests
   LIBRARIES braid::braid nlohmann_json::nlohmann_json)
 target_compile_definitions(apps_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(apps_tests braid_cli mha_demo two_towers)
+
+# Each checks its own result, and exits with 77 if there is no GPU.
+foreach(example diamond cholesky pipeline)
+  if(TARGET ${example})
+    add_test(NAME CudaExample.${example} COMMAND sh -c
+      [["$0"; status=$?; [ "$status,$BRAID_REQUIRE_GPU" != 77,1 ] && exit $status]]
+      $<TARGET_FILE:${example}>)
+    set_tests_properties(CudaExample.${example} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+  endif()
+endforeach()
