@@ -53,6 +53,7 @@ braid_add_layer(braid_cuda
   kernels/windows.cpp
   lowering.cpp
   tuner.cpp
+  work.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_sources.cpp)
 target_link_libraries(braid_cuda PUBLIC braid_scheduler braid_cuda_runtime)
 set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/embedded_sources.cpp

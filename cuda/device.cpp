@@ -22,14 +22,18 @@ struct GpuEvent final : scheduler::Event {
 /// Any thread may drive it, so each call selects the GPU anew.
 class GpuStream final : public scheduler::Stream {
  public:
-  GpuStream(const Context& context, CompletionWatcher& watcher, cuda::Stream::Priority priority)
-      : context_(context), watcher_(watcher), lane_(priority) {}
+  GpuStream(const Context& context, CompletionWatcher& watcher, cuda::Stream owned)
+      : context_(context), watcher_(watcher), view_(owned.get()), lane_(std::move(owned)) {}
 
-  [[nodiscard]] const cuda::Stream& get() const { return lane_.stream(); }
+  /// The caller's own, on which Braid launches nothing.
+  GpuStream(const Context& context, CompletionWatcher& watcher, StreamView borrowed)
+      : context_(context), watcher_(watcher), view_(borrowed) {}
+
+  [[nodiscard]] StreamView get() const { return view_; }
 
   void launch(const scheduler::Kernel& kernel, const Arguments& arguments) override {
     const Context::Scope scope(context_);
-    static_cast<const Kernel&>(kernel).launch(lane_, arguments);
+    static_cast<const Kernel&>(kernel).launch(lane_.value(), arguments);
   }
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
@@ -66,18 +70,25 @@ class GpuStream final : public scheduler::Stream {
  private:
   const Context& context_;
   CompletionWatcher& watcher_;
-  Lane lane_;
+  StreamView view_;
+  std::optional<Lane> lane_;
   Event drained_;
 };
 
 class GpuGraph final : public scheduler::Graph {
  public:
-  GpuGraph(const Context& context, const cuda::Stream& origin, const std::function<void()>& submit)
+  GpuGraph(const Context& context, StreamView origin, const std::function<void()>& submit)
       : context_(context), graph_(origin, submit) {}
 
   void launch(scheduler::Stream& stream) override {
     const Context::Scope scope(context_);
     graph_.launch(static_cast<GpuStream&>(stream).get());
+  }
+
+  bool update(scheduler::Stream& origin, const std::function<void()>& submit) override {
+    const Context::Scope scope(context_);
+    static_cast<void>(graph_.update(static_cast<GpuStream&>(origin).get(), submit));
+    return true;
   }
 
  private:
@@ -120,7 +131,9 @@ class Gpu final : public scheduler::Device {
     const Context::Scope scope(context_);
     const Lowering lowering{workshop_, instruction, options};
     const std::vector<Candidate> candidates = candidates_for(lowering);
-    if (options.tuning == scheduler::Tuning::Off) return build_first(candidates);
+    // A user's own work may do anything, so it is never run just to be timed.
+    if (options.tuning == scheduler::Tuning::Off || instruction.device_task)
+      return build_first(candidates);
     return tuner().choose(lowering, candidates);
   }
 
@@ -143,14 +156,19 @@ class Gpu final : public scheduler::Device {
     return is_reachable(pointer, context_.device());
   }
 
-  std::unique_ptr<scheduler::Stream> create_stream() override {
+  std::unique_ptr<scheduler::Stream> create_stream() override { return create_urgent_stream(0); }
+
+  std::unique_ptr<scheduler::Stream> create_urgent_stream(int urgency) override {
     const Context::Scope scope(context_);
-    return std::make_unique<GpuStream>(context_, watcher_, Stream::Priority::Normal);
+    const auto range = priority_range();
+    const int priority = range.lowest + (range.highest - range.lowest) * urgency / most_urgent;
+    return std::make_unique<GpuStream>(context_, watcher_, Stream::with_priority(priority));
   }
 
-  std::unique_ptr<scheduler::Stream> create_urgent_stream(int /*urgency*/) override {
+  std::unique_ptr<scheduler::Stream> borrow_stream(void* handle) override {
     const Context::Scope scope(context_);
-    return std::make_unique<GpuStream>(context_, watcher_, Stream::Priority::High);
+    return std::make_unique<GpuStream>(context_, watcher_,
+                                       StreamView(static_cast<cudaStream_t>(handle)));
   }
 
   std::unique_ptr<scheduler::Event> create_event() override {

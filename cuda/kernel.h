@@ -14,10 +14,10 @@ using scheduler::Arguments;
 /// A stream with library handles of its own, made on first use. One thread uses it at a time.
 class Lane {
  public:
-  enum class Library : std::uint8_t { Blas, Dnn };
+  enum class Library : std::uint8_t { Blas, Cublas, Dnn };
 
   Lane() = default;
-  explicit Lane(Stream::Priority priority) : stream_(priority) {}
+  explicit Lane(Stream stream) : stream_(std::move(stream)) {}
 
   [[nodiscard]] const Stream& stream() const { return stream_; }
 
@@ -31,7 +31,7 @@ class Lane {
 
  private:
   Stream stream_;
-  std::array<std::shared_ptr<void>, 2> handles_;
+  std::array<std::shared_ptr<void>, 3> handles_;
 };
 
 class Kernel : public scheduler::Kernel {

@@ -20,12 +20,19 @@ std::vector<Candidate> only(const Lowering& lowering) {
 
 std::vector<Candidate> candidates_for(const Lowering& lowering) {
   static const std::map<Family, std::vector<Candidate> (*)(const Lowering&)> families = {
-      {Family::Attention, only<make_attention>}, {Family::Concat, only<make_concat>},
-      {Family::Conv, conv_candidates},           {Family::Elementwise, only<make_elementwise>},
-      {Family::Gather, only<make_gather>},       {Family::Matmul, matmul_candidates},
-      {Family::Normalize, only<make_normalize>}, {Family::Pad, only<make_pad>},
-      {Family::Pool, only<make_pool>},           {Family::Reduce, only<make_reduce>},
-      {Family::Scan, only<make_scan>},           {Family::Scatter, only<make_scatter>},
+      {Family::Attention, only<make_attention>},
+      {Family::Concat, only<make_concat>},
+      {Family::Conv, conv_candidates},
+      {Family::DeviceTask, only<make_callback>},
+      {Family::Elementwise, only<make_elementwise>},
+      {Family::Gather, only<make_gather>},
+      {Family::Matmul, matmul_candidates},
+      {Family::Normalize, only<make_normalize>},
+      {Family::Pad, only<make_pad>},
+      {Family::Pool, only<make_pool>},
+      {Family::Reduce, only<make_reduce>},
+      {Family::Scan, only<make_scan>},
+      {Family::Scatter, only<make_scatter>},
       {Family::TopK, only<make_top_k>}};
   return families.at(family_of(lowering.instruction))(lowering);
 }

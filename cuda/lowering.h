@@ -76,6 +76,8 @@ struct Candidate {
 [[nodiscard]] bool can_run_attention(const Card& card, const Instruction& instruction,
                                      const scheduler::KernelOptions& options);
 
+KernelPointer make_callback(const Lowering& lowering);
+
 // In kernels/.
 KernelPointer make_attention(const Lowering& lowering);
 KernelPointer make_concat(const Lowering& lowering);

@@ -10,9 +10,17 @@
 namespace braid {
 namespace {
 
-scheduler::Submission submission_for(Mode mode) {
-  if (mode == Mode::Graph) return scheduler::Submission::Replay;
-  return mode == Mode::Threads ? scheduler::Submission::Units : scheduler::Submission::InOrder;
+scheduler::Submission submission_for(const Options& options, bool was_mode_chosen) {
+  using scheduler::Submission;
+  if (options.mode == Mode::Graph)
+    return was_mode_chosen ? Submission::ReplayIfItCan : Submission::Replay;
+  if (options.mode == Mode::Threads) return Submission::Units;
+  return options.check_writes ? Submission::CheckingWrites : Submission::InOrder;
+}
+
+/// Each leaves the next level for the critical path.
+int urgency_of(Priority priority) {
+  return static_cast<int>(priority) * scheduler::Instance::normal_urgency;
 }
 
 void check_type(const Tensor& input, const Array& value) {
@@ -23,8 +31,10 @@ void check_type(const Tensor& input, const Array& value) {
 }  // namespace
 
 struct Instance::Parts {
-  Parts(const Plan& source, std::shared_ptr<const scheduler::Plan> scheduled, std::size_t units)
-      : plan(source), instance(std::move(scheduled), submission_for(plan.options().mode), units) {
+  Parts(const Plan& source, const std::shared_ptr<const Plan::Parts>& shared)
+      : plan(source),
+        instance({shared, &shared->plan}, submission_for(shared->options, shared->was_mode_chosen),
+                 shared->units(), urgency_of(shared->options.priority)) {
     const Program& program = plan.program();
     for (TensorId id = 0; id < program.tensors.size(); ++id) {
       const Tensor& tensor = program.tensors[id];
@@ -44,16 +54,29 @@ struct Instance::Parts {
     fail("there is no {} named '{}', only '{}'", to_string(role), name, fmt::join(names, "', '"));
   }
 
+  std::vector<Array> in_order(const NamedArrays& inputs) {
+    const Program& program = plan.program();
+    for (const auto& [name, value] : inputs) {
+      check_type(program.tensors[find(Role::Input, name)], value);
+    }
+    std::vector<Array> ordered;
+    for (const TensorId id : program.inputs) {
+      const Tensor& input = program.tensors[id];
+      const auto given = inputs.find(input.name);
+      BRAID_REQUIRE(given != inputs.end(), "the input '{}' ({}) is missing", input.name,
+                    to_string(input.type));
+      ordered.push_back(given->second);
+    }
+    return ordered;
+  }
+
   Plan plan;
   scheduler::Instance instance;
   std::map<Role, std::map<std::string_view, TensorId>> ids;
   std::mutex turn;
 };
 
-Instance::Instance(const Plan& plan)
-    : parts_(std::make_unique<Parts>(
-          plan, std::shared_ptr<const scheduler::Plan>(plan.parts_, &plan.parts_->plan),
-          plan.parts_->units())) {}
+Instance::Instance(const Plan& plan) : parts_(std::make_unique<Parts>(plan, plan.parts_)) {}
 
 Instance::Instance(Instance&& other) noexcept = default;
 Instance& Instance::operator=(Instance&& other) noexcept = default;
@@ -61,19 +84,27 @@ Instance::~Instance() = default;
 
 std::vector<Array> Instance::run(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->turn);
-  const Program& program = parts_->plan.program();
-  for (const auto& [name, value] : inputs) {
-    check_type(program.tensors[parts_->find(Role::Input, name)], value);
-  }
-  std::vector<Array> ordered;
-  for (const TensorId id : program.inputs) {
-    const Tensor& input = program.tensors[id];
-    const auto given = inputs.find(input.name);
-    BRAID_REQUIRE(given != inputs.end(), "the input '{}' ({}) is missing", input.name,
-                  to_string(input.type));
-    ordered.push_back(given->second);
-  }
-  return parts_->instance.run(ordered);
+  return parts_->instance.run(parts_->in_order(inputs));
+}
+
+std::future<std::vector<Array>> Instance::run_async(const NamedArrays& inputs) {
+  const std::scoped_lock lock(parts_->turn);
+  return parts_->instance.run_async(parts_->in_order(inputs));
+}
+
+void Instance::enqueue(CUstream_st* stream) {
+  const std::scoped_lock lock(parts_->turn);
+  parts_->instance.enqueue(stream);
+}
+
+void Instance::synchronize() {
+  const std::scoped_lock lock(parts_->turn);
+  parts_->instance.synchronize();
+}
+
+void Instance::set_scalar(std::string_view name, double value) {
+  const std::scoped_lock lock(parts_->turn);
+  parts_->instance.set_scalar(name, value);
 }
 
 void Instance::run_bound() {

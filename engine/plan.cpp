@@ -20,12 +20,13 @@ void check_limits(const Options& options) {
 }
 
 Options resolve(Options options, const Program& program, const scheduler::DeviceInfo& device) {
-  const std::optional<InstructionId> host_task = first_uncapturable(program);
-  BRAID_REQUIRE(!host_task || options.mode != Mode::Graph,
+  if (options.check_writes) options.mode = Mode::Serial;
+  const std::optional<InstructionId> blocker = first_uncapturable(program);
+  BRAID_REQUIRE(!blocker || options.mode != Mode::Graph,
                 "{} cannot be captured in a graph; use the mode threads or auto",
-                describe_instruction(program, *host_task));
+                describe_instruction(program, *blocker));
   if (options.mode == Mode::Auto) {
-    options.mode = !host_task && !device.is_host ? Mode::Graph : Mode::Threads;
+    options.mode = !blocker && !device.is_host ? Mode::Graph : Mode::Threads;
   }
   options.device = device.name;
   if (options.streams == 0) options.streams = device.default_streams;
@@ -66,7 +67,8 @@ Plan compile(Program program, const Options& options) {
 
   scheduler::Plan plan = find_plan(std::move(program), device, resolved,
                                    options.streams == 0 && resolved.mode == Mode::Graph);
-  return Plan(std::make_shared<const Plan::Parts>(Plan::Parts{resolved, std::move(plan)}));
+  return Plan(std::make_shared<const Plan::Parts>(
+      Plan::Parts{resolved, std::move(plan), options.mode == Mode::Auto}));
 }
 
 const Program& Plan::program() const { return parts_->plan.program; }

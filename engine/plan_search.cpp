@@ -158,7 +158,8 @@ scheduler::Plan find_plan(Program program, const std::shared_ptr<scheduler::Devi
                           const Options& options, bool may_choose_streams) {
   Planner planner(device, options);
   Choice choice{.tuning = options.tune ? Tuning::Alone : Tuning::Off};
-  const bool searches = options.tune && !device->info().is_host && !first_uncapturable(program);
+  const bool searches = options.tune && !device->info().is_host &&
+                        std::ranges::none_of(program.instructions, is_opaque);
   if (searches) choice = planner.choose(program);
   if (!searches || !may_choose_streams) choice.streams = options.streams;
   scheduler::Plan plan = planner.plan(planner.optimize(std::move(program), choice.merges), choice);

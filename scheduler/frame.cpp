@@ -1,14 +1,16 @@
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
+#include <braid/scheduler/capture_error.h>
 #include <braid/scheduler/frame.h>
 
 namespace braid::scheduler {
 
-Frame::Frame(const Plan& plan, std::vector<std::byte*> tensors, std::byte* arena,
-             IndexFault* faults)
-    : plan_(plan), tensors_(std::move(tensors)), calls_(plan.kernels.size()) {
-  for (TensorId id = 0; id < tensors_.size(); ++id) {
-    if (const auto offset = plan.memory.tensors[id]) tensors_[id] = arena + *offset;
+Frame::Frame(const Plan& plan, const std::vector<Buffer>& buffers, std::byte* arena, Buffer faults,
+             const Scalars& scalars)
+    : plan_(plan), arena_(arena), faults_(std::move(faults)), calls_(plan.kernels.size()) {
+  for (TensorId id = 0; id < buffers.size(); ++id) {
+    const auto offset = plan.memory.tensors[id];
+    tensors_.push_back(offset ? arena + *offset : buffers[id].get());
   }
   for (InstructionId id = 0; id < calls_.size(); ++id) {
     const Instruction& instruction = plan.program.instructions[id];
@@ -19,10 +21,15 @@ Frame::Frame(const Plan& plan, std::vector<std::byte*> tensors, std::byte* arena
       call.operands.push_back(first);
       if (instruction.host_task) call.arrays.emplace_back(view.type(), Buffer(Buffer(), first));
     }
+    if (instruction.device_task) {
+      for (const Scalar& scalar : instruction.device_task->scalars)
+        call.scalars.push_back(scalars.address_of(scalar.name));
+    }
     call.arguments.operands = call.operands;
+    call.arguments.scalars = call.scalars;
     if (const auto offset = plan.memory.scratch[id]) call.arguments.scratch = arena + *offset;
     if (plan.kernels[id] && plan.kernels[id]->checks_indices) {
-      call.arguments.fault = faults + index_checkers_.size();
+      call.arguments.fault = reinterpret_cast<IndexFault*>(faults_.get()) + index_checkers_.size();
       index_checkers_.push_back(id);
     }
   }
@@ -37,6 +44,8 @@ void Frame::launch(InstructionId id, Stream& stream) const {
       const std::size_t inputs = instruction.inputs.size();
       (*instruction.host_task)(arrays.first(inputs), arrays.subspan(inputs));
     }
+  } catch (const CaptureError& error) {
+    fail<CaptureError>("{}: {}", describe_instruction(plan_.program, id), error.what());
   } catch (const std::exception& error) {
     fail<RunError>("{}: {}", describe_instruction(plan_.program, id), error.what());
   } catch (...) {
@@ -48,6 +57,7 @@ void Frame::check_indices() const {
   for (const InstructionId id : index_checkers_) {
     const IndexFault fault = *calls_[id].arguments.fault;
     if (fault.raised == 0) continue;
+    clear_faults();
     fail<RunError>("{}: the index {} is out of range for {}",
                    describe_instruction(plan_.program, id), fault.index,
                    describe_tensor(plan_.program, plan_.program.instructions[id].inputs[0].tensor));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <braid/scheduler/plan.h>
+#include <braid/scheduler/scalars.h>
 
 #include <cstddef>
 #include <vector>
@@ -10,19 +11,22 @@ namespace braid::scheduler {
 /// A plan's instructions with every address worked out, so that a run only has to launch them.
 class Frame {
  public:
-  /// `tensors` has the address of each tensor outside the arena. `faults` has room for one entry
-  /// for each kernel that checks indices.
-  Frame(const Plan& plan, std::vector<std::byte*> tensors, std::byte* arena, IndexFault* faults);
+  /// `buffers` has an entry for each tensor, set for those outside the arena. `faults` has an
+  /// IndexFault for each kernel that checks indices.
+  Frame(const Plan& plan, const std::vector<Buffer>& buffers, std::byte* arena, Buffer faults,
+        const Scalars& scalars);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
+  [[nodiscard]] const std::byte* arena() const { return arena_; }
   [[nodiscard]] std::byte* address_of(TensorId id) const { return tensors_[id]; }
 
   /// Launches a kernel on `stream`. A host task runs here and now, so its stream must have drained.
   /// Throws RunError, naming the instruction.
   void launch(InstructionId id, Stream& stream) const;
 
-  /// After a run has finished: throws RunError for the first index that was out of range.
+  /// After a run has finished: throws RunError for the first index that was out of range, and
+  /// forgets all such.
   void check_indices() const;
 
   void clear_faults() const;
@@ -30,11 +34,14 @@ class Frame {
  private:
   struct Call {
     std::vector<std::byte*> operands;
+    std::vector<const std::byte*> scalars;
     Arguments arguments;
     std::vector<Array> arrays;  ///< The operands again, for a host task.
   };
 
   const Plan& plan_;
+  std::byte* arena_;
+  Buffer faults_;
   std::vector<std::byte*> tensors_;
   std::vector<Call> calls_;
   std::vector<InstructionId> index_checkers_;

@@ -1,36 +1,40 @@
 #pragma once
 
-#include <braid/scheduler/controller.h>
-#include <braid/scheduler/frame.h>
+#include <braid/scheduler/flight.h>
 #include <braid/scheduler/plan.h>
-#include <braid/scheduler/stream_set.h>
+#include <braid/scheduler/scalars.h>
+#include <braid/scheduler/staging.h>
+#include <braid/scheduler/submitter.h>
 
+#include <array>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace braid::scheduler {
 
-/// How a plan's commands reach the device.
-enum class Submission : std::uint8_t {
-  InOrder,  ///< From the calling thread.
-  Units,    ///< Through the controller.
-  Replay,   ///< As a captured graph. The plan must have no host task.
-};
-
-/// One caller's memory and streams for a plan. One thread uses it at a time, and every call
-/// returns with its streams idle.
+/// One caller's memory and streams for a plan. One thread uses it at a time. All runs pass through
+/// the origin stream, so they take effect in the order of the calls.
 class Instance {
  public:
-  /// `executor`, if given, replaces oneTBB.
+  static constexpr int normal_urgency = 2;
+
   Instance(std::shared_ptr<const Plan> plan, Submission submission, std::size_t units = 1,
-           std::unique_ptr<Executor> executor = nullptr);
+           int urgency = normal_urgency);
+  ~Instance() { submitter_.streams().drain(); }
 
   /// The plain call. There is an array of the right type for each input, in the program's order.
   std::vector<Array> run(std::span<const Array> inputs);
+  std::future<std::vector<Array>> run_async(std::span<const Array> inputs);
 
   void run_bound();
+
+  /// The bound call, between the earlier and the later work of the caller's own stream.
+  void enqueue(void* stream_handle);
+  void synchronize();
 
   /// Runs for the sake of timing, on whatever the plain call's buffers hold. Bad indices are
   /// ignored.
@@ -39,47 +43,53 @@ class Instance {
   /// Puts an input or output of the bound call in the caller's memory. Throws InputError if that
   /// memory is too small, misaligned, or out of the device's reach.
   void bind(TensorId id, std::byte* memory, std::size_t bytes);
+  void set_scalar(std::string_view name, double value);
 
   /// Copy to and from the bound call's buffer for an input, an output or state.
   void write(TensorId id, const Array& value);
   [[nodiscard]] Array read(TensorId id);
 
   [[nodiscard]] const std::vector<std::thread::id>& submitters() const {
-    return streams_.submitters();
+    return submitter_.streams().submitters();
   }
 
  private:
-  /// A graph freezes addresses, so each set of buffers has its own.
-  struct Binding {
-    Binding(const Plan& plan, const std::vector<std::byte*>& tensors, std::byte* arena,
-            IndexFault* faults)
-        : frame(plan, tensors, arena, faults) {}
-
-    Frame frame;
-    std::unique_ptr<Graph> graph;
+  /// The caller's latest stream, and the events that join it to the origin.
+  struct Guest {
+    void* handle = nullptr;
+    std::unique_ptr<Stream> stream;
+    std::unique_ptr<Event> handover;
   };
 
-  [[nodiscard]] std::unique_ptr<Binding> make_binding(const std::vector<std::byte*>& addresses);
-  void check_bound_overlap() const;
-  void submit(Binding& binding);
+  [[nodiscard]] Stream& origin() const { return submitter_.streams().origin(); }
+  [[nodiscard]] std::unique_ptr<Frame> make_frame(const std::vector<Buffer>& buffers,
+                                                  Buffer faults) const;
+  [[nodiscard]] Binding& bound();
   void upload(std::byte* to, const Array& value);
-  void download(const Array& value, const std::byte* from);
 
-  /// Issues `work`, waits for it, and leaves nothing in flight if it fails.
+  /// Issues `work`, and leaves nothing in flight if that fails.
+  template <class Work>
+  void guarded(Work&& work);
+
+  /// The same, and waits for it.
   template <class Work>
   void complete(Work&& work);
 
   std::shared_ptr<const Plan> plan_;
-  Submission submission_;
+  int urgency_;
   Buffer arena_;
-  Buffer faults_;
-  std::vector<Buffer> buffers_;              ///< For each tensor outside the arena.
-  std::vector<std::byte*> bound_addresses_;  ///< The same, but for what the caller has bound.
-  StreamSet streams_;
-  std::optional<Controller> controller_;
-  std::unique_ptr<Binding> plain_;
-  std::unique_ptr<Binding> bound_;  ///< Made by the first bound call after a change.
+  Buffer faults_;                      ///< Of the plain and the bound call.
+  std::vector<Buffer> buffers_;        ///< For each tensor outside the arena.
+  std::vector<Buffer> bound_buffers_;  ///< The same, but for what the caller has bound.
+  Scalars scalars_;
+  Submitter submitter_;
+  Binding plain_;
+  Binding bound_;  ///< Unused until something is bound. A change takes its frame away.
   bool is_rebound_ = false;
+  std::optional<Staging> staging_;
+  Guest guest_;
+  std::array<std::unique_ptr<Flight>, 3> flights_;
+  std::size_t flights_started_ = 0;
 };
 
 }  // namespace braid::scheduler

@@ -11,6 +11,22 @@
 namespace braid::scheduler {
 namespace {
 
+/// Orders each task that runs alone after all before it and before all after it. These are explicit
+/// edges, so that the verifier checks them.
+void isolate_lone_tasks(Program& program) {
+  std::optional<InstructionId> last_lone;
+  for (InstructionId id = 0; id < program.instructions.size(); ++id) {
+    Instruction& instruction = program.instructions[id];
+    if (instruction.device_task && instruction.device_task->runs_alone) {
+      for (InstructionId earlier = last_lone.value_or(0); earlier < id; ++earlier)
+        instruction.after.push_back(earlier);
+      last_lone = id;
+    } else if (last_lone) {
+      instruction.after.push_back(*last_lone);
+    }
+  }
+}
+
 /// For each instruction, how many others lie at the same depth of the graph.
 std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
   std::vector<std::size_t> depths(dependencies.size(), 0);
@@ -34,7 +50,13 @@ void lower(Plan& plan, const KernelOptions& options, const Progress& progress) {
   tbb::parallel_for(InstructionId{0}, plan.kernels.size(), [&](InstructionId id) {
     const Instruction& instruction = program.instructions[id];
     const auto is_empty = [](const View& view) { return view.size() == 0; };
-    if (instruction.host_task || std::ranges::all_of(instruction.outputs, is_empty)) return;
+    if (instruction.host_task ||
+        (!instruction.device_task && std::ranges::all_of(instruction.outputs, is_empty)))
+      return;
+    if (instruction.device_task && plan.device->info().is_host) {
+      fail<UnsupportedError>("{} needs a GPU, but the device is {}",
+                             describe_instruction(program, id), plan.device->info().name);
+    }
     KernelOptions own = options_for(program, instruction, options);
     own.rivals = rivals[id];
     try {
@@ -92,6 +114,7 @@ std::vector<std::size_t> Plan::scratch_bytes() const {
 Plan make_plan(Program program, std::shared_ptr<Device> device, std::size_t stream_limit,
                const KernelOptions& options, const Progress& progress) {
   Plan plan{std::move(device), std::move(program)};
+  isolate_lone_tasks(plan.program);
   plan.dependencies = find_dependencies(plan.program);
   plan.logical_streams = find_logical_streams(plan.dependencies);
   lower(plan, options, progress);

@@ -3,15 +3,15 @@
 
 namespace braid::scheduler {
 
-StreamSet::StreamSet(const Plan& plan)
+StreamSet::StreamSet(const Plan& plan, int urgency)
     : plan_(plan),
       streams_(plan.schedule.streams),
       events_(plan.schedule.events),
       submitters_(plan.program.instructions.size()) {
   // The critical path is mapped first, and so mostly onto stream 0.
-  if (streams_.size() > 1) streams_[0] = plan.device->create_urgent_stream(1);
   for (auto& stream : streams_) {
-    if (!stream) stream = plan.device->create_stream();
+    const bool is_critical = streams_.size() > 1 && &stream == streams_.data();
+    stream = plan.device->create_urgent_stream(is_critical ? urgency + 1 : urgency);
   }
   for (auto& event : events_) event = plan.device->create_event();
 }

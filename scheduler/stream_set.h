@@ -12,7 +12,7 @@ namespace braid::scheduler {
 /// The physical streams and events that a schedule names.
 class StreamSet {
  public:
-  explicit StreamSet(const Plan& plan);
+  StreamSet(const Plan& plan, int urgency);
 
   /// Where a run starts and ends.
   [[nodiscard]] Stream& origin() const { return *streams_[0]; }

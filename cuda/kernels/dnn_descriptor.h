@@ -15,9 +15,6 @@ namespace braid::cuda {
 
 [[nodiscard]] bool is_dnn_available();
 
-/// The lane's own, bound to its stream.
-[[nodiscard]] cudnnHandle_t dnn_handle_of(Lane& lane);
-
 /// Copies share one descriptor, which keeps alive those that it refers to.
 class DnnDescriptor {
  public:

@@ -1,4 +1,5 @@
 #include <braid/cuda/kernels/products.h>
+#include <braid/ir/error.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/windows.h>
@@ -57,6 +58,7 @@ std::vector<Candidate> with_library(const Lowering& lowering, std::string_view l
 #ifndef BRAID_WITH_CUDNN
 KernelPointer make_dnn_conv(const Lowering& /*lowering*/, int /*choice*/) { return nullptr; }
 std::string dnn_version() { return {}; }
+cudnnContext* dnn_handle_of(Lane& /*lane*/) { throw RunError("this build of Braid has no cuDNN"); }
 #endif
 
 bool takes_layout(const Lowering& lowering) {

@@ -7,6 +7,8 @@
 
 #include <vector>
 
+struct cudnnContext;
+
 namespace braid::cuda {
 
 /// Braid's own tensor-core kernel, in the tilings that look best, best first. Empty if it cannot
@@ -40,6 +42,9 @@ void define_epilogue(KernelSource& source, const Instruction& product, std::int6
 
 /// The largest power of two, up to 256, that the address of every row of `view` is a multiple of.
 [[nodiscard]] std::size_t byte_alignment(const View& view);
+
+/// The lane's own, bound to its stream.
+[[nodiscard]] cudnnContext* dnn_handle_of(Lane& lane);
 
 /// Versions of cuBLASLt and cuDNN. Empty for one that is missing.
 [[nodiscard]] std::string blas_version();

@@ -93,6 +93,9 @@ class Narrower {
   void note_uses(InstructionId id) {
     const Instruction& instruction = rewrite_[id];
     const std::span factors = factors_of(instruction);
+    for (const View& output : instruction.outputs) {
+      if (is_opaque(instruction)) want(output, Use::Exact);
+    }
     const Use of_factors = is_narrow_product(id) ? Use::Narrow : Use::Exact;
     for (const View& factor : factors) {
       want(factor, of_factors);

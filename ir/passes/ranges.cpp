@@ -80,7 +80,7 @@ Range range_of_product(const Instruction& product, const Ranges& inputs) {
 
 Range range_of_instruction(const Instruction& instruction, const Ranges& tensors) {
   const Family family = family_of(instruction);
-  if (family == Family::HostTask) return Range::Unknown;
+  if (is_opaque(instruction)) return Range::Unknown;
   Ranges inputs;
   for (const View& input : instruction.inputs) {
     const bool is_index = family != Family::Elementwise && !is_floating(input.dtype);

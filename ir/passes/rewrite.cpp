@@ -100,6 +100,7 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner,
   std::vector<std::pair<View*, View>> changes;
   for (const InstructionId id : readers(source)) {
     Instruction& reader = slots_[id].instruction;
+    if (is_opaque(reader)) return false;  // It relies on the strides that it was written for.
     Instruction changed = is_acceptable ? reader : Instruction{};
     for (std::size_t i = 0; i < reader.inputs.size(); ++i) {
       if (reader.inputs[i].tensor != source) continue;
@@ -167,7 +168,7 @@ void Rewrite::link(InstructionId id) {
   const auto is_special = [&](const View& view) {
     return tensor(view.tensor).is_mutable || tensor(view.tensor).on_host;
   };
-  slots_[id].has_effects = !instruction.after.empty() || instruction.host_task ||
+  slots_[id].has_effects = !instruction.after.empty() || is_opaque(instruction) ||
                            std::ranges::any_of(instruction.inputs, is_special) ||
                            std::ranges::any_of(instruction.outputs, is_special);
   for (const View& view : instruction.inputs) {

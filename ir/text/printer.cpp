@@ -94,7 +94,7 @@ class Printer {
 
   void print_instruction(InstructionId id) {
     const Instruction& instruction = program_.instructions[id];
-    if (instruction.host_task) {
+    if (instruction.host_task || instruction.device_task) {
       fail<UnsupportedError>("{} calls a function on the host, which text cannot hold",
                              describe_instruction(program_, id));
     }

@@ -3,6 +3,7 @@ braid_add_tests(cuda_tests
     compiler_test.cpp
     device_test.cpp
     kernels_test.cpp
+    work_test.cpp
   LIBRARIES braid_cuda braid_engine braid_test_support operator_cases)
 
 add_executable(kernel_survey kernel_survey.cpp)

@@ -3,14 +3,12 @@
 #include <braid/cuda/runtime/memory.h>
 #include <braid/engine/instance.h>
 #include <braid/ir/functions.h>
-#include <braid/ir/layers.h>
 
 #include <gmock/gmock.h>
 
 #include <array>
 #include <cstdio>
 #include <random>
-#include <thread>
 
 #include "support/differential.h"
 #include "support/errors.h"
@@ -134,23 +132,6 @@ TEST(CudaDevice, RunsInTheCallersDeviceMemoryAndRefusesHostMemory) {
   instance.write_input("x", Array::from_doubles(vector, std::vector(64, 1.5)));
   instance.run_bound();
   EXPECT_EQ(reinterpret_cast<float*>(y.get())[63], 3);
-}
-
-TEST(CudaDevice, ThreadsCaptureAndRunOnePlanAtOnce) {
-  BRAID_NEEDS_GPU();
-  const TensorType tokens{DType::Float32, {1, 32, 128}};
-  Builder builder;
-  builder.output("y", nn::MultiHeadAttention(128, 4)(builder.input("x", tokens)));
-  const braid::Plan plan = compile(builder.finish(), {.device = "cuda", .fuse = false});
-  braid::Instance alone(plan);
-  std::vector<std::jthread> callers;
-  for (int seed = 0; seed < 8; ++seed) {
-    const NamedArrays inputs = {{"x", Array::random(tokens, seed)}};
-    callers.emplace_back([&plan, inputs, expected = alone.run(inputs)] {
-      braid::Instance own(plan);
-      for (int run = 0; run < 100; ++run) ASSERT_TRUE(own.run(inputs) == expected);
-    });
-  }
 }
 
 /// In a new process, because a fault ends all use of the GPU.

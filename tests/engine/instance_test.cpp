@@ -59,6 +59,33 @@ TEST_P(EveryMode, SeesNewInputsKeepsOldOutputsAndStartsFromUntouchedState) {
   EXPECT_EQ(Instance(plan).read_state("total"), pair_of(100, 200));
 }
 
+TEST_P(EveryMode, KeepsSeveralRunsInFlightInOrder) {
+  Instance instance(compile(accumulator(), options));
+  std::vector<std::future<std::vector<Array>>> futures;
+  for (int run = 1; run <= 10; ++run)
+    futures.push_back(instance.run_async({{"x", pair_of(run, 1)}}));
+  for (int run = 1; run <= 10; ++run) {
+    EXPECT_THAT(futures[run - 1].get(), ElementsAre(pair_of(100 + run * (run + 1) / 2.0, 200 + run),
+                                                    pair_of(run / 2.0, 0.5)));
+  }
+}
+
+TEST_P(EveryMode, GivesEachOfEightThreadsItsOwnAnswerAThousandTimes) {
+  const TensorType tokens{DType::Float32, {1, 4, 32}};
+  Builder builder;
+  builder.output("y", nn::MultiHeadAttention(32, 2)(builder.input("x", tokens)));
+  const Plan plan = compile(builder.finish(), options);
+  Instance alone(plan);
+  std::vector<std::jthread> callers;
+  for (int seed = 0; seed < 8; ++seed) {
+    const NamedArrays inputs = {{"x", Array::random(tokens, seed)}};
+    callers.emplace_back([&plan, inputs, expected = alone.run(inputs)] {
+      Instance own(plan);
+      for (int run = 0; run < 1000; ++run) ASSERT_TRUE(own.run(inputs) == expected);
+    });
+  }
+}
+
 TEST_P(EveryMode, WarmsUpWithoutTakingAStep) {
   Builder builder;
   const Value count = builder.state("count", pair_of(0, 0));

@@ -103,7 +103,7 @@ TEST(OperatorCases, CoverEveryOpcodeInEveryFloatingType) {
   }
   for (const Operator& definition : all_operators()) {
     const std::string opcode(definition.opcode);
-    if (definition.family == Family::HostTask) continue;
+    if (definition.family == Family::HostTask || definition.family == Family::DeviceTask) continue;
     if (opcode.starts_with("bitwise_") || opcode.starts_with("shift_")) {
       EXPECT_TRUE(covered.contains({opcode, DType::Int64})) << opcode << " has no case";
       continue;

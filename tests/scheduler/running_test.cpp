@@ -114,6 +114,41 @@ TEST(Controller, LetsOtherStreamsAdvanceWhileAHostTaskRuns) {
   EXPECT_EQ(met, 2);
 }
 
+TEST(AsynchronousRuns, TakeEffectInOrderWithSeveralInFlight) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    const bool replays = seed % 2 == 0;
+    const Program program = testing::random_program(seed, {.has_host_tasks = !replays});
+    Instance serial(share(program, cpu::make_device(), 1), Submission::InOrder);
+    Instance instance(share(program, HostileDevice::create(seed), 5),
+                      replays ? Submission::Replay : Submission::Units, 3);
+    std::vector<std::vector<Array>> inputs;
+    std::vector<std::future<std::vector<Array>>> futures;
+    for (std::uint64_t run = 0; run < 7; ++run) {
+      futures.push_back(
+          instance.run_async(inputs.emplace_back(testing::random_inputs(program, run))));
+    }
+    for (std::uint64_t run = 0; run < 7; ++run) {
+      const std::vector<Array> updated = testing::random_inputs(program, run);
+      ASSERT_TRUE(futures[run].get() == serial.run(updated)) << "seed " << seed << ", run " << run;
+      ASSERT_TRUE(inputs[run] == updated) << "seed " << seed << ", run " << run;
+    }
+  }
+}
+
+TEST(Failure, ReachesTheFutureOfEveryRunThatItStrikes) {
+  const Program program = testing::random_program(1, {.mutates = false});
+  const std::vector<Array> inputs = testing::random_inputs(program, 0);
+  const auto device = HostileDevice::create(1);
+  Instance instance(share(program, device, 4), Submission::Units, 2);
+  device->fail_launch(3);
+  EXPECT_THAT([&] { instance.run_async(inputs).get(); }, fails_with<RunError>("refused"));
+  EXPECT_TRUE(instance.run_async(inputs).get() == instance.run(inputs));
+  device->break_down();
+  std::array futures = {instance.run_async(inputs), instance.run_async(inputs)};
+  for (auto& future : futures)
+    EXPECT_THAT([&] { future.get(); }, fails_with<RunError>("broke down"));
+}
+
 TEST(Failure, OfAnyLaunchNamesTheInstructionAndLeavesTheInstanceUsable) {
   const Program program = testing::random_program(3, {.mutates = false, .has_host_tasks = true});
   const std::vector<Array> expected = testing::observe_serial_runs(program, cpu::make_device());

@@ -1,0 +1,172 @@
+#include <braid/cuda/kernels/products.h>
+#include <braid/cuda/runtime/check.h>
+#include <braid/cuda/runtime/memory.h>
+#include <braid/cuda/runtime/shared_library.h>
+#include <braid/cuda/work.h>
+#include <braid/ir/region.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+#include <braid/scheduler/capture_error.h>
+
+#include <cublas_v2.h>
+
+namespace braid::cuda {
+namespace {
+
+const SharedLibrary& cublas_library() {
+  static const SharedLibrary library(fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR));
+  return library;
+}
+
+#define BRAID_CUBLAS(name) BRAID_SYMBOL(cublas_library(), name)
+
+void check_cublas(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail<RunError>("cuBLAS failed: {}", BRAID_CUBLAS(cublasGetStatusString)(status));
+}
+
+/// With a workspace of its own, results repeat across streams, and a capture holds no allocation.
+std::shared_ptr<void> create_cublas_handle(const Stream& stream) {
+  constexpr std::size_t workspace_bytes = 4 << 20;
+  const std::shared_ptr<std::byte> workspace = allocate_device(workspace_bytes);
+  cublasHandle_t handle = nullptr;
+  check_cublas(BRAID_CUBLAS(cublasCreate)(&handle));
+  std::shared_ptr<void> owner(handle, [workspace](cublasHandle_t done) {
+    BRAID_CUBLAS(cublasDestroy)(done);
+  });
+  check_cublas(BRAID_CUBLAS(cublasSetStream)(handle, stream.get()));
+  check_cublas(BRAID_CUBLAS(cublasSetWorkspace)(handle, workspace.get(), workspace_bytes));
+  return owner;
+}
+
+struct Callback final : DeviceTask {
+  std::function<void(const Call&)> issue;
+  std::size_t scratch_bytes = 0;
+  double cost_us = 0;
+};
+
+class LaneCall final : public Call {
+ public:
+  LaneCall(Lane& lane, const Arguments& arguments, std::size_t reads)
+      : lane_(lane), arguments_(arguments), reads_(reads) {}
+
+  [[nodiscard]] cudaStream_t stream() const override { return lane_.stream().get(); }
+  [[nodiscard]] cudnnContext* cudnn() const override { return dnn_handle_of(lane_); }
+  [[nodiscard]] void* scratch() const override { return arguments_.scratch; }
+
+  [[nodiscard]] cublasContext* cublas() const override {
+    return lane_.handle<cublasHandle_t>(Lane::Library::Cublas, create_cublas_handle);
+  }
+
+ private:
+  template <class Pointer>
+  static Pointer pick(std::span<const Pointer> pointers, std::size_t index, const char* kind) {
+    if (index >= pointers.size())
+      fail<RunError>("it asks for {} {}, but declared only {}", kind, index, pointers.size());
+    return pointers[index];
+  }
+
+  [[nodiscard]] const void* read_address(std::size_t index) const override {
+    return pick(arguments_.operands.first(reads_), index, "read");
+  }
+  [[nodiscard]] void* write_address(std::size_t index) const override {
+    return pick(arguments_.operands.subspan(reads_), index, "write");
+  }
+  [[nodiscard]] const void* scalar_address(std::size_t index) const override {
+    return pick(arguments_.scalars, index, "scalar");
+  }
+
+  Lane& lane_;
+  const Arguments& arguments_;
+  std::size_t reads_;
+};
+
+class CallbackKernel final : public Kernel {
+ public:
+  CallbackKernel(std::shared_ptr<const Callback> task, std::size_t reads)
+      : task_(std::move(task)), reads_(reads) {
+    name = "callback";
+    scratch_bytes = task_->scratch_bytes;
+    cost_us = task_->cost_us;
+  }
+
+  void launch(Lane& lane, const Arguments& arguments) const override {
+    // An error that the caller's thread left behind is not this callback's.
+    static_cast<void>(cudaGetLastError());
+    try {
+      task_->issue(LaneCall(lane, arguments, reads_));
+      check(cudaGetLastError(), "do what the callback asked");
+    } catch (...) {
+      require_unspoilt_capture(lane);
+      throw;
+    }
+    require_unspoilt_capture(lane);
+  }
+
+ private:
+  static void require_unspoilt_capture(const Lane& lane) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    static_cast<void>(cudaStreamIsCapturing(lane.stream().get(), &status));
+    if (status != cudaStreamCaptureStatusInvalidated) return;
+    throw scheduler::CaptureError(
+        "it cannot be captured in a graph; set its `can_capture` to false");
+  }
+
+  std::shared_ptr<const Callback> task_;
+  std::size_t reads_;
+};
+
+}  // namespace
+
+InstructionId callback(Builder& builder, Work work, std::function<void(const Call&)> issue) {
+  BRAID_REQUIRE(issue, "'{}' has no function to call", work.name);
+  BRAID_REQUIRE(work.cost_us >= 0, "the cost of '{}' cannot be {}", work.name, work.cost_us);
+  auto task = std::make_shared<Callback>();
+  task->scalars = std::move(work.scalars);
+  task->can_capture = work.can_capture;
+  task->runs_alone = work.runs_alone;
+  task->issue = std::move(issue);
+  task->scratch_bytes = work.scratch_bytes;
+  task->cost_us = work.cost_us;
+  const Builder::Scope scope(builder, work.name);
+  return builder.device_task(std::move(task), work.reads, work.writes);
+}
+
+InstructionId copy(const Value& to, const Value& from) {
+  const TensorType type = to.view().type();
+  BRAID_REQUIRE(type == from.view().type() && is_contiguous(to.view()) &&
+                    is_contiguous(from.view()) && !overlaps(to.view(), from.view()),
+                "copy: {} and {} must be alike, contiguous and apart", to_string(type),
+                to_string(from.view().type()));
+  constexpr double bus_bytes_per_us = 2.5e4;
+  const std::size_t bytes = type.bytes();
+  Work work{.name = "copy",
+            .reads = {from},
+            .writes = {to},
+            .cost_us = 5 + static_cast<double>(bytes) / bus_bytes_per_us};
+  return callback(to.builder(), std::move(work), [bytes](const Call& call) {
+    if (bytes > 0) StreamView(call.stream()).copy(call.write<void>(0), call.read<void>(0), bytes);
+  });
+}
+
+void detail::launch_kernel(const void* kernel, const Grid& grid, void** arguments,
+                           cudaStream_t stream) {
+  const auto start = grid.is_cooperative ? cudaLaunchCooperativeKernel : cudaLaunchKernel;
+  check(start(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, stream),
+        "launch the kernel");
+}
+
+void detail::check_scalar(const Scalar& scalar, std::size_t bytes, bool is_floating) {
+  BRAID_REQUIRE(size_of(scalar.dtype) == bytes &&
+                    (bytes == 2 || braid::is_floating(scalar.dtype) == is_floating),
+                "the scalar '{}' is {}, which is not the type of the kernel's parameter",
+                scalar.name, to_string(scalar.dtype));
+}
+
+KernelPointer make_callback(const Lowering& lowering) {
+  auto task = std::dynamic_pointer_cast<const Callback>(lowering.instruction.device_task);
+  if (!task) fail<UnsupportedError>("it is not a task for CUDA");
+  return std::make_unique<CallbackKernel>(std::move(task), lowering.instruction.inputs.size());
+}
+
+}  // namespace braid::cuda
