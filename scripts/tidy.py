@@ -102,7 +102,8 @@ def main() -> int:
             groups[flags[source.resolve()]].append(source.resolve())
         else:
             print(f"{source}: not checked, because this build does not compile it")
-            passed = passed and "cuda" in str(source)  # Only CUDA's parts are optional.
+            needs_cuda = "cuda" in str(source) or b"<braid/cuda/" in source.read_bytes()
+            passed = passed and needs_cuda  # Only CUDA's parts are optional.
 
     largest_first = sorted(groups, key=lambda key: -len(groups[key]))
     with (

@@ -23,12 +23,16 @@ std::string text_of(const std::filesystem::path& file) {
   return text.str();
 }
 
-/// The first block of `language` in a page of the manual.
-std::string example_in(const std::string& page, const std::string& language) {
+/// The blocks of `language` in a page of the manual.
+std::vector<std::string> examples_in(const std::string& page, const std::string& language) {
   const std::string text = text_of("docs/" + page);
-  const std::string rest =
-      text.substr(text.find("```" + language + "\n")).substr(language.size() + 4);
-  return rest.substr(0, rest.find("```"));
+  const std::string fence = "```" + language + "\n";
+  std::vector<std::string> blocks;
+  for (auto at = text.find(fence); at != std::string::npos; at = text.find(fence, at)) {
+    at += fence.size();
+    blocks.push_back(text.substr(at, text.find("```", at) - at));
+  }
+  return blocks;
 }
 
 class Commands : public Programs {
@@ -206,9 +210,16 @@ TEST_F(Commands, EveryExampleConfigRuns) {
 }
 
 TEST_F(Commands, TheManualsExamplesAreTheOnesThatRun) {
-  EXPECT_EQ(example_in("cpp.md", "cpp"), text_of("apps/examples/two_towers.cpp"));
+  EXPECT_EQ(examples_in("cpp.md", "cpp").at(0), text_of("apps/examples/two_towers.cpp"));
   EXPECT_EQ(launch("two_towers", {}).out, "float32[8, 4] equals the serial run\n");
-  EXPECT_EQ(example_in("text-form.md", "text"), text_of("configs/branches.braid"));
+  EXPECT_EQ(examples_in("text-form.md", "text").at(0), text_of("configs/branches.braid"));
+
+  const std::vector<std::string> quotes = examples_in("own-kernels.md", "cpp");
+  ASSERT_EQ(quotes.size(), 4);
+  EXPECT_EQ(quotes[0], text_of("apps/examples/diamond.cu"));
+  EXPECT_THAT(text_of("apps/examples/cholesky.cpp"), HasSubstr(quotes[1]));
+  EXPECT_THAT(text_of("apps/examples/cholesky.cpp"), HasSubstr(quotes[2]));
+  EXPECT_THAT(text_of("apps/examples/pipeline.cu"), HasSubstr(quotes[3]));
 }
 
 TEST_F(Commands, DemoShowsEachHeadAndEachMode) {
