@@ -1,4 +1,5 @@
 #include <braid/cuda/runtime/completion.h>
+#include <braid/ir/require.h>
 
 #include <algorithm>
 #include <chrono>
@@ -12,6 +13,35 @@ void CompletionWatcher::watch(const Event& event, Callback done) {
     thread_ = std::jthread([this](const std::stop_token& stop) { poll(stop); });
   arrivals_.push_back({&event, std::move(done)});
   has_arrivals_.notify_one();
+}
+
+std::future<void> CompletionWatcher::when_drained(StreamView stream) {
+  const auto promise = std::make_shared<std::promise<void>>();
+  std::future<void> future = promise->get_future();
+  try {
+    const Context::Scope scope(context_);
+    if (stream.is_capturing()) fail<RunError>("cannot wait for a stream that is capturing");
+    const std::shared_ptr<Event> event = take_spare_event();
+    stream.record(*event);
+    watch(*event, [this, event, promise](const std::exception_ptr& failure) {
+      if (failure) return promise->set_exception(failure);
+      const std::scoped_lock lock(mutex_);
+      spare_events_.push_back(event);
+      promise->set_value();
+    });
+  } catch (const RunError&) {
+    promise->set_exception(std::current_exception());
+  }
+  return future;
+}
+
+std::shared_ptr<Event> CompletionWatcher::take_spare_event() {
+  if (const std::scoped_lock lock(mutex_); !spare_events_.empty()) {
+    std::shared_ptr<Event> event = std::move(spare_events_.back());
+    spare_events_.pop_back();
+    return event;
+  }
+  return std::make_shared<Event>();
 }
 
 void CompletionWatcher::poll(const std::stop_token& stop) {

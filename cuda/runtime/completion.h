@@ -6,6 +6,8 @@
 #include <condition_variable>
 #include <exception>
 #include <functional>
+#include <future>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -24,12 +26,17 @@ class CompletionWatcher {
   /// the error if it cannot. The event must stay as it is until then. `done` must not block.
   void watch(const Event& event, Callback done);
 
+  /// Completes when the work now in `stream` has finished. Holds RunError if the device fails or
+  /// the stream is capturing, and a broken promise if the watcher is destroyed first.
+  [[nodiscard]] std::future<void> when_drained(StreamView stream);
+
  private:
   struct Watch {
     const Event* event;
     Callback done;
   };
 
+  [[nodiscard]] std::shared_ptr<Event> take_spare_event();
   void poll(const std::stop_token& stop);
   [[nodiscard]] bool report_if_over(const Watch& watch) const;
 
@@ -37,6 +44,7 @@ class CompletionWatcher {
   std::mutex mutex_;
   std::condition_variable_any has_arrivals_;
   std::vector<Watch> arrivals_;
+  std::vector<std::shared_ptr<Event>> spare_events_;
   std::jthread thread_;  ///< Started by the first watch.
 };
 

@@ -50,6 +50,14 @@ void Function::launch(StreamView stream, const LaunchShape& shape, void** parame
   check(BRAID_DRIVER(cuLaunchKernelEx)(&config, function_, parameters, nullptr), "launch a kernel");
 }
 
+int Function::blocks_per_multiprocessor(const LaunchShape& shape) const {
+  int blocks = 0;
+  check(BRAID_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor)(
+            &blocks, function_, static_cast<int>(shape.threads), shape.shared_bytes),
+        "find a kernel's occupancy");
+  return blocks;
+}
+
 CUresult Function::unload(CUmodule module) { return BRAID_DRIVER(cuModuleUnload)(module); }
 
 }  // namespace braid::cuda

@@ -26,13 +26,16 @@ struct LaunchShape {
   bool cooperative = false;
 };
 
-/// One kernel of a cubin, loaded into the current context at once: a lazy load could stall every
+/// One kernel of a cubin or of PTX text, loaded into the current context at once: a lazy load could stall every
 /// stream in the middle of a run.
 class Function {
  public:
   Function(const std::string& cubin, const char* name, int most_shared_bytes);
 
   void launch(StreamView stream, const LaunchShape& shape, void** parameters) const;
+
+  /// How many blocks of this shape fit on one multiprocessor, which bounds a cooperative grid.
+  [[nodiscard]] int blocks_per_multiprocessor(const LaunchShape& shape) const;
 
  private:
   static CUresult unload(CUmodule module);

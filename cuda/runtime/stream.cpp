@@ -25,6 +25,12 @@ int StreamView::cuda_priority() const {
   return priority;
 }
 
+bool StreamView::is_capturing() const {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(get(), &status), "inspect a stream");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 void StreamView::record(Event& event) const {
   check(cudaEventRecord(event.get(), get()), "record an event");
 }

@@ -30,6 +30,7 @@ class StreamView {
 
   [[nodiscard]] cudaStream_t get() const { return stream_; }
   [[nodiscard]] int cuda_priority() const;
+  [[nodiscard]] bool is_capturing() const;
 
   void record(Event& event) const;
   void wait(const Event& event) const;

@@ -1,3 +1,5 @@
+add_subdirectory(runtime)
+
 braid_add_tests(cuda_tests
   SOURCES
     compiler_test.cpp
