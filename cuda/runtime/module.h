@@ -26,8 +26,8 @@ struct LaunchShape {
   bool cooperative = false;
 };
 
-/// One kernel of a cubin or of PTX text, loaded into the current context at once: a lazy load could stall every
-/// stream in the middle of a run.
+/// One kernel of a cubin or of PTX text, loaded into the current context at once: a lazy load could
+/// stall every stream in the middle of a run.
 class Function {
  public:
   Function(const std::string& cubin, const char* name, int most_shared_bytes);
