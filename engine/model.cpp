@@ -35,11 +35,13 @@ bool is_text_program(std::istream& stream) {
   return stream.read(word.data(), std::ssize(word)) && word == "braid";
 }
 
-Source open_source(const std::filesystem::path& path) {
+Source open_source(const std::filesystem::path& path, const Options& options) {
   std::ifstream stream(path, std::ios::binary);
   // The name lets the parser say what is wrong with a file whose first line is not as it should be.
   const bool named_as_text = stream && path.extension() == ".braid" && is_regular_file(path);
-  if (!named_as_text && !is_text_program(stream)) return onnx_import::read_model(path);
+  if (!named_as_text && !is_text_program(stream)) {
+    return onnx_import::read_model(path, options.custom_operators);
+  }
   stream.seekg(0);
   return parse_program(std::string(std::istreambuf_iterator<char>(stream), {}), path.string());
 }
@@ -105,8 +107,10 @@ struct Model::Parts {
   std::list<Compiled> cache;  ///< The most recently used first.
 };
 
-Model::Model(const std::filesystem::path& path, Options options, const Dims& dims)
-    : parts_(std::make_unique<Parts>(open_source(path), std::move(options), dims)) {}
+Model::Model(const std::filesystem::path& path, Options options, const Dims& dims) {
+  Source source = open_source(path, options);
+  parts_ = std::make_unique<Parts>(std::move(source), std::move(options), dims);
+}
 
 Model::Model(Program program, Options options)
     : parts_(std::make_unique<Parts>(validated(std::move(program)), std::move(options), Dims{})) {}

@@ -2,6 +2,7 @@ include(schema.cmake)
 
 target_sources(braid_ir PRIVATE
   call.cpp
+  custom.cpp
   element_type.cpp
   external_data.cpp
   frame.cpp

@@ -1,5 +1,6 @@
 #include <braid/ir/onnx/call.h>
 #include <braid/ir/onnx/context.h>
+#include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/frame.h>
 #include <braid/ir/onnx/table.h>
 
@@ -61,7 +62,9 @@ void Frame::lower(const Node& node) {
   const Builder::Scope scope(builder_, node.name);
   const Call call(node, *this);
   Items results;
-  if (node.function) {
+  if (node.custom) {
+    results = lower_custom(node, call);
+  } else if (node.function) {
     results = Frame(builder_, known_).lower(*node.function, call.items());
   } else {
     const OperatorRule& rule = *find_rule(node.op_type);

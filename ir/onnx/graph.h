@@ -3,6 +3,7 @@
 // An ONNX graph as plain values, so that only the readers need protobuf.
 
 #include <braid/ir/array.h>
+#include <braid/ir/builder.h>
 #include <braid/ir/onnx/weight.h>
 
 #include <cstdint>
@@ -27,6 +28,11 @@ using Subgraph = std::shared_ptr<Graph>;
 using NodeAttribute = std::variant<std::monostate, std::int64_t, double, std::string, Integers,
                                    Numbers, Strings, Array, Subgraph>;
 
+/// As in Options::custom_operators.
+using CustomOperator =
+    std::function<std::vector<Value>(Builder&, const std::vector<Value>&, const Attributes&)>;
+using CustomOperators = std::map<std::string, CustomOperator, std::less<>>;
+
 struct Node {
   std::string name;    ///< Never empty: the reader makes one up.
   std::string domain;  ///< Empty for ONNX's own.
@@ -37,6 +43,7 @@ struct Node {
   Strings outputs;
   std::map<std::string, NodeAttribute, std::less<>> attributes;
   Subgraph function;  ///< The model-local function that it calls, with the attributes filled in.
+  std::shared_ptr<const CustomOperator> custom;  ///< Set if the user has registered its operator.
 };
 
 /// The size of an axis as a model declares it.

@@ -12,6 +12,11 @@ std::byte* address_of(const Array& tensor, std::int64_t offset) {
   return tensor.bytes().data() + offset * static_cast<std::int64_t>(size_of(tensor.dtype()));
 }
 
+/// A custom operator's own code runs only as part of a plan.
+bool is_task(const Instruction& instruction) {
+  return instruction.host_task || instruction.device_task;
+}
+
 Array copy_view(const Array& tensor, const View& view) {
   Array result(view.type());
   std::byte* next = result.bytes().data();
@@ -34,6 +39,11 @@ Array KnownValues::evaluate(const Value& value) {
   catch_up();
   for (const InstructionId id : prepare(view.tensor)) {
     const Instruction& instruction = program_.instructions[id];
+    if (is_task(instruction)) {
+      fail<UnsupportedError>(
+          "a shape or condition depends on the result of {}, so it is not known at compile time",
+          describe_instruction(program_, id));
+    }
     if (instruction.outputs[0].size() == 0) continue;
     std::vector<std::byte*> operands;
     for (const View& operand : operands_of(instruction)) {
@@ -51,9 +61,10 @@ void KnownValues::catch_up() {
   }
   for (; instructions_seen_ < program_.instructions.size(); ++instructions_seen_) {
     const Instruction& instruction = program_.instructions[instructions_seen_];
-    const bool depends = std::ranges::any_of(instruction.inputs, [&](const View& input) {
-      return origins_[input.tensor].depends_on_input;
-    });
+    const bool depends =
+        is_task(instruction) || std::ranges::any_of(instruction.inputs, [&](const View& input) {
+          return origins_[input.tensor].depends_on_input;
+        });
     for (const View& output : instruction.outputs) {
       origins_[output.tensor].writers.push_back(instructions_seen_);
       origins_[output.tensor].depends_on_input |= depends;

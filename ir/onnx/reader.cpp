@@ -1,4 +1,5 @@
 #include <braid/ir/onnx/context.h>
+#include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/element_type.h>
 #include <braid/ir/onnx/model_file.h>
 #include <braid/ir/onnx/reader.h>
@@ -46,8 +47,10 @@ struct Surroundings {
 /// Turns the messages into a Graph, and empties their tensors on the way.
 class Reader {
  public:
-  Reader(const ModelProto& model, std::filesystem::path file)
-      : external_(std::move(file)), is_from_pytorch_(model.producer_name() == "pytorch") {
+  Reader(const ModelProto& model, std::filesystem::path file, const CustomOperators& custom)
+      : external_(std::move(file)),
+        custom_(custom),
+        is_from_pytorch_(model.producer_name() == "pytorch") {
     for (const FunctionProto& function : model.functions()) {
       const FunctionKey key{domain_of(function.domain()), function.name(), function.overload()};
       BRAID_REQUIRE(functions_.emplace(key, &function).second, "two functions are named '{}'",
@@ -168,6 +171,11 @@ class Reader {
       }
     }
 
+    node.custom = find_custom(custom_, node);
+    if (node.custom) {
+      refusals_.check_custom_node(node);
+      return node;
+    }
     const auto function = functions_.find({node.domain, node.op_type, proto.overload()});
     if (function != functions_.end()) {
       node.function = instantiate(*function->second, node, around);
@@ -216,29 +224,32 @@ class Reader {
   }
 
   ExternalData external_;
+  const CustomOperators& custom_;
   bool is_from_pytorch_;
   std::map<FunctionKey, const FunctionProto*> functions_;
   Refusals refusals_;
   std::size_t node_count_ = 0;
 };
 
-Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesystem::path& path) {
+Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesystem::path& path,
+                const CustomOperators& custom) {
   ModelProto model;
   parse_model(*file, model);
   std::vector<FilePlace> raw_places;
   for (const std::uint64_t offset : raw_data_offsets(*file)) raw_places.push_back({file, offset});
   Surroundings around;
   around.import_opsets(model.opset_import());
-  Graph graph = Reader(model, path).read_main_graph(*model.mutable_graph(), around, raw_places);
+  Graph graph =
+      Reader(model, path, custom).read_main_graph(*model.mutable_graph(), around, raw_places);
   sort_nodes(graph);
   return graph;
 }
 
 }  // namespace
 
-Graph read_model(const std::filesystem::path& path) {
+Graph read_model(const std::filesystem::path& path, const CustomOperators& custom) {
   const auto file = std::make_shared<const OpenFile>(path);
-  return in_context([&] { return path.string(); }, [&] { return read_file(file, path); });
+  return in_context([&] { return path.string(); }, [&] { return read_file(file, path, custom); });
 }
 
 }  // namespace braid::onnx_import

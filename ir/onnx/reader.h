@@ -8,6 +8,7 @@ namespace braid::onnx_import {
 
 /// The main graph of a model file, sorted, with its weights loaded and its functions resolved.
 /// Throws one UnsupportedError that lists all that Braid lacks, or InputError for a broken file.
-[[nodiscard]] Graph read_model(const std::filesystem::path& path);
+/// `custom` wins over the built-in operators and the model's functions.
+[[nodiscard]] Graph read_model(const std::filesystem::path& path, const CustomOperators& custom);
 
 }  // namespace braid::onnx_import

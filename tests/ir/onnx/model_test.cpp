@@ -6,6 +6,8 @@
 #include <braid/scheduler/dependencies.h>
 
 #include <algorithm>
+#include <numeric>
+#include <stdexcept>
 
 #include "ir/onnx/onnx_writer.h"
 #include "support/errors.h"
@@ -310,6 +312,86 @@ TEST(OnnxOperators, AreListedOnceEachInOrder) {
   const std::vector<std::string> names = onnx_operators();
   EXPECT_THAT(names, ::testing::IsSupersetOf({"Attention", "Conv", "LSTM"}));
   EXPECT_EQ(std::ranges::adjacent_find(names, std::greater_equal{}), names.end());
+}
+
+using Values = std::vector<Value>;
+
+class CustomOperators : public OnnxFile {
+ protected:
+  CustomOperators() {
+    add_input(graph, "x", {2, 3});
+    add_node(graph, "Transpose", {"x"}, {"turned"});
+    node = &add_node(graph, "Mine", {"turned", ""}, {"y"});
+    node->set_domain("com.example");
+    node->set_name("my_node");
+    add_outputs(graph, {"y"});
+  }
+
+  Model open(CustomOperator build, const std::string& name = "com.example::Mine") {
+    return Model(save(), {.device = "cpu", .custom_operators = {{name, std::move(build)}}});
+  }
+
+  static Values running_sum(Builder& builder, const Values& inputs, const Attributes& /*unused*/) {
+    return builder.host_task(inputs, {inputs[0].view().type()}, [](auto in, auto out) {
+      std::vector<double> sums = in[0].to_doubles();
+      std::partial_sum(sums.begin(), sums.end(), sums.begin());
+      std::ranges::copy(Array::from_doubles(out[0].type(), sums).bytes(), out[0].bytes().begin());
+    });
+  }
+
+  NodeProto* node;
+  NamedArrays given = {{"x", floats({2, 3}, {1, 2, 3, 4, 5, 6})}};
+};
+
+TEST_F(CustomOperators, GetDenseInputsAndTheirAttributes) {
+  set_integer(*node, "count", 7);
+  set_text(*node, "mode", "fast");
+  add_attribute(*node, "scale", AttributeProto::FLOAT).set_f(0.5F);
+  add_attribute(*node, "axes", AttributeProto::INTS).add_ints(-1);
+  Model model = open([](Builder& builder, const Values& inputs, const Attributes& attributes) {
+    EXPECT_EQ(inputs.size(), 1U);
+    EXPECT_THAT(inputs[0].view().strides, ElementsAre(2, 1));
+    const Attributes expected = {
+        {"count", std::int64_t{7}}, {"mode", "fast"}, {"scale", 0.5}, {"axes", Integers{-1}}};
+    EXPECT_EQ(attributes, expected);
+    return Values{inputs[0] * builder.scalar(attribute(attributes, "scale", 1.0), DType::Float32)};
+  });
+  EXPECT_THAT(model.run(given), ElementsAre(floats({3, 2}, {0.5, 2, 1, 2.5, 1.5, 3})));
+}
+
+TEST_F(CustomOperators, MayBeHostTasksAndWinOverBuiltInOnes) {
+  const Array sums = floats({3, 2}, {1, 5, 7, 12, 15, 21});
+  EXPECT_THAT(open(running_sum).run(given), ElementsAre(sums));
+  node->set_domain("");
+  node->set_op_type("Neg");
+  EXPECT_THAT(open(running_sum, "Neg").run(given), ElementsAre(sums));
+}
+
+TEST_F(CustomOperators, AFailedRunNamesTheNode) {
+  Model model = open([](Builder& builder, const Values& inputs, const Attributes& /*unused*/) {
+    return builder.host_task(inputs, {inputs[0].view().type()}, [](auto /*in*/, auto /*out*/) {
+      throw std::runtime_error("no luck");
+    });
+  });
+  EXPECT_THAT([&] { model.run(given); }, fails_with<RunError>("my_node", "no luck"));
+}
+
+TEST_F(CustomOperators, MistakesAreNamed) {
+  const auto twice = [](Builder& /*builder*/, const Values& inputs, const Attributes& /*unused*/) {
+    return Values{inputs[0], inputs[0]};
+  };
+  EXPECT_THAT([&] { open(twice).run(given); }, fails_with("'my_node'", "return 1", "returned 2"));
+  EXPECT_THAT([&] { open(twice, "Mine"); }, fails_with("operator com.example.Mine"));
+  EXPECT_THAT([&] { open(nullptr); }, fails_with("'com.example::Mine' has no function"));
+  add_attribute(*node, "weights", AttributeProto::FLOATS).add_floats(1);
+  EXPECT_THAT([&] { open(twice); }, fails_with("attribute 'weights' of Mine", "'my_node'"));
+}
+
+TEST_F(CustomOperators, ATaskCannotDecideAShape) {
+  add_weight(graph, "sizes", integers({2}, {1, 5}));
+  node->set_input(0, "sizes");
+  add_node(graph, "Reshape", {"x", "y"}, {"z"});
+  EXPECT_THAT([&] { open(running_sum).run(given); }, fails_with("my_node", "at compile time"));
 }
 
 }  // namespace
