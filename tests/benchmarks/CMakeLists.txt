@@ -1,0 +1,5 @@
+find_package(benchmark REQUIRED)
+
+add_executable(controller_benchmark controller_benchmark.cpp)
+target_link_libraries(controller_benchmark PRIVATE braid_scheduler TBB::tbb benchmark::benchmark)
+braid_enable_warnings(controller_benchmark)
