@@ -4,6 +4,8 @@ project(braid VERSION 0.1.0 LANGUAGES C CXX
 
 option(BRAID_CUDA "Build the CUDA device if a CUDA toolkit is found" ON)
 option(BRAID_CUDNN "Use cuDNN for convolutions if it is found" ON)
+option(BRAID_PROGRAMS "Build `braid`, the demo and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(BRAID_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(BRAID_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(BRAID_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -38,7 +40,12 @@ else()
   message(STATUS "Building without CUDA 12 or later: only the CPU device will be there")
 endif()
 add_subdirectory(engine)
-add_subdirectory(apps)
+if(BRAID_PROGRAMS OR BRAID_TESTS)
+  add_subdirectory(apps)
+endif()
+if(BRAID_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(BRAID_TESTS)
   enable_testing()

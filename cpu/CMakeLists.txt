@@ -20,7 +20,8 @@ braid_add_layer(braid_cpu
   kernels/windows.cpp)
 
 target_include_directories(braid_cpu SYSTEM PRIVATE ${BRAID_CBLAS_INCLUDE_DIR})
-target_link_libraries(braid_cpu PUBLIC braid_scheduler PRIVATE BLAS::BLAS)
+# Not BLAS::BLAS, which in a user's project may be another vendor's.
+target_link_libraries(braid_cpu PUBLIC braid_scheduler PRIVATE ${BLAS_LIBRARIES})
 # These let loops be vectorised and change no result. Without contraction, the vector and scalar
 # forms of a loop give the same bits, and which of them runs can depend on addresses.
 target_compile_options(braid_cpu PRIVATE

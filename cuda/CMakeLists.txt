@@ -1,4 +1,5 @@
 add_subdirectory(runtime)
+braid_add_public_target(cuda_runtime braid_cuda_runtime)
 
 # What NVRTC may include, relative to the repository root.
 set(device_sources

@@ -20,19 +20,17 @@ braid_add_layer(braid_engine
   tensor_file.cpp)
 
 target_link_libraries(braid_engine PUBLIC braid_scheduler PRIVATE braid_cpu)
+target_link_libraries(braid_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # yaml-cpp's target gained its namespace in 0.8.
-target_link_libraries(braid_engine PRIVATE nlohmann_json::nlohmann_json
-  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+if(TARGET yaml-cpp::yaml-cpp)
+  target_link_libraries(braid_engine PRIVATE yaml-cpp::yaml-cpp)
+else()
+  target_link_libraries(braid_engine PRIVATE yaml-cpp)
+endif()
 if(TARGET braid_cuda)
   target_link_libraries(braid_engine PRIVATE braid_cuda)
   set_property(SOURCE devices.cpp PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDA)
 endif()
 
 braid_public_headers(config.h devices.h instance.h model.h options.h plan.h tensor_file.h)
-
-# What users link: all of the code, and only the public headers.
-add_library(braid INTERFACE)
-add_library(braid::braid ALIAS braid)
-target_include_directories(braid INTERFACE ${PROJECT_BINARY_DIR}/include/public)
-target_link_libraries(braid INTERFACE $<LINK_ONLY:braid_engine>)
-target_compile_features(braid INTERFACE cxx_std_20)
+braid_add_public_target(braid braid_engine)

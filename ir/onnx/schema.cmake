@@ -29,5 +29,5 @@ add_custom_command(
   WORKING_DIRECTORY ${folder})
 
 add_library(braid_onnx_schema STATIC ${folder}/onnx_schema.pb.cc)
-target_include_directories(braid_onnx_schema SYSTEM PUBLIC ${folder})
+target_include_directories(braid_onnx_schema SYSTEM PUBLIC $<BUILD_INTERFACE:${folder}>)
 target_link_libraries(braid_onnx_schema PUBLIC protobuf::libprotobuf-lite)
