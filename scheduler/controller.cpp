@@ -7,6 +7,9 @@ namespace {
 
 constexpr std::size_t no_command = std::numeric_limits<std::size_t>::max();
 
+/// Whether the other side is at the gate already. Only the first to arrive has to write.
+bool arrives_second(std::atomic<int>& arrivals) { return arrivals > 0 || arrivals++ > 0; }
+
 }  // namespace
 
 Controller::Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
@@ -67,7 +70,7 @@ void Controller::advance(std::size_t command) {
     streams_.issue(current, *frame_);
     if (current.kind != Command::Kind::Record) continue;
     for (const std::size_t waiter : waiters_[current.subject]) {
-      if (arrivals_[waiter]++ > 0) post(waiter);
+      if (arrives_second(arrivals_[waiter])) post(waiter);
     }
   }
 }
@@ -76,7 +79,7 @@ void Controller::advance(std::size_t command) {
 bool Controller::pass_gate(std::size_t command) {
   const bool is_wait = commands_[command].kind == Command::Kind::Wait;
   if (!is_wait && !streams_.needs_completion(commands_[command])) return true;
-  if (arrivals_[command]++ > 0) return true;
+  if (arrives_second(arrivals_[command])) return true;
   if (!is_wait) await_completion(command);
   return false;
 }
