@@ -12,6 +12,13 @@ std::size_t count_given(const Strings& names) {
   return count;
 }
 
+Value row_major(const Value& value) {
+  if (is_contiguous(value.view())) return value;
+  Value copy = value.builder().buffer(value.view().type());
+  value.builder().assign(copy, value);
+  return copy;
+}
+
 }  // namespace
 
 std::shared_ptr<const CustomOperator> find_custom(const CustomOperators& operators,
@@ -35,8 +42,7 @@ Items lower_custom(const Node& node, const Call& call) {
   Builder& builder = call.builder();
   std::vector<Value> inputs;
   for (std::size_t i = 0; i < count_given(node.inputs); ++i) {
-    const Value& input = call.input(i);
-    inputs.push_back(is_contiguous(input.view()) ? input : builder.call("copy", {input})[0]);
+    inputs.push_back(row_major(call.input(i)));
   }
   Attributes attributes;
   for (const auto& [name, value] : node.attributes) {
