@@ -7,7 +7,7 @@
 
 int main() {
   try {
-    braid::cuda::check(cudaErrorInvalidValue, "a call that was meant to fail");
+    braid::cuda::check(cudaErrorInvalidValue, "pass a check that was meant to fail");
   } catch (const braid::Error& error) {
     std::cout << error.what() << '\n';
     return 0;
