@@ -13,7 +13,10 @@
 #include <atomic>
 #include <chrono>
 #include <future>
+#include <latch>
+#include <mutex>
 #include <set>
+#include <thread>
 
 #include "support/errors.h"
 #include "support/gpu.h"
@@ -187,6 +190,29 @@ TEST(CudaTasks, ThatSayTheyCannotBeCapturedMakeAutoUseThreads) {
   EXPECT_EQ(compile(around({.can_capture = false}, copy_row), {.device = "cuda"}).options().mode,
             Mode::Threads);
   EXPECT_EQ(compile(around({}, copy_row), {.device = "cuda"}).options().mode, Mode::Graph);
+}
+
+TEST(CudaTasks, AreCapturedByTwoThreadsWhileAThirdStartsANewEngine) {
+  BRAID_NEEDS_GPU();
+  std::latch both_are_capturing(2);
+  std::latch third_is_done(1);
+  const auto pause_in_capture = [&](const Call& call) {
+    copy_row(call);
+    if (!StreamView(call.stream()).is_capturing()) return;
+    both_are_capturing.count_down();
+    third_is_done.wait();
+  };
+  const Plan plan = compile(around({}, pause_in_capture), {.device = "cuda", .mode = Mode::Graph});
+  std::array instances = {Instance(plan), Instance(plan)};
+  const std::jthread first([&] { EXPECT_EQ(run_on(instances[0], 1), filled(4)); });
+  const std::jthread second([&] { EXPECT_EQ(run_on(instances[1], 2), filled(6)); });
+  both_are_capturing.wait();
+
+  Builder builder;
+  builder.output("y", relu(builder.input("x", row)));
+  Instance third(compile(builder.finish(), {.device = "cuda"}));
+  EXPECT_EQ(run_on(third, 3), filled(3));
+  third_is_done.count_down();
 }
 
 TEST(CudaTasks, ThatRunAloneOverlapNothing) {
