@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <deque>
 #include <stdexcept>
 
 #include "common/timing.h"
@@ -263,6 +264,36 @@ void compare_priorities() {
   print("Low, beside a Low load", level);
 }
 
+/// Runs on host arrays, one at a time and with several in flight, whose copies overlap the others'
+/// work.
+void compare_in_flight() {
+  constexpr int runs = 200;
+  const ForkJoin shape{.name = "in flight", .branches = 4, .stages = 2, .blocks = 1024};
+  const NamedArrays inputs = {{"x", shape.input()}};
+  Instance instance(compile(program_of(shape)));
+  const auto time_each = [&](std::size_t in_flight) {
+    std::deque<std::future<std::vector<Array>>> futures;
+    std::vector<Array> last;
+    const apps::Stopwatch stopwatch;
+    for (int started = 0; started < runs || !futures.empty();) {
+      if (started < runs && futures.size() < in_flight) {
+        futures.push_back(instance.run_async(inputs));
+        ++started;
+      } else {
+        last = futures.front().get();
+        futures.pop_front();
+      }
+    }
+    const double each_us = stopwatch.microseconds() / runs;
+    shape.verify(inputs.at("x"), last[0], "Braid");
+    return each_us;
+  };
+  time_each(3);
+  const double one_us = time_each(1);
+  std::printf("\nrun_async, us for each run: %.1f with one in flight, %.1f with three\n", one_us,
+              time_each(3));
+}
+
 }  // namespace
 
 int main() try {
@@ -277,6 +308,7 @@ int main() try {
   compare_with_hand({.name = "diamond", .branches = 2, .stages = 1});
   compare_with_hand({.name = "12-branch pipeline", .branches = 12, .stages = 4});
   compare_priorities();
+  compare_in_flight();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "own_kernels: %s\n", error.what());
   return 1;

@@ -100,6 +100,39 @@ TEST_P(CudaWork, GetsHandlesScratchAndScalarsThatChangeBetweenRuns) {
   EXPECT_THAT([&] { instance.set_scalar("other", 1); }, fails_with("no scalar named 'other'"));
 }
 
+TEST_P(CudaWork, LaunchesACooperativeKernelWithAScalar) {
+  // out[blockIdx.x] = value
+  const char* const code = R"(.version 7.0
+.target sm_70
+.address_size 64
+.visible .entry fill(.param .u64 out, .param .f32 value) {
+  .reg .b32 %r;
+  .reg .f32 %f;
+  .reg .b64 %a;
+  ld.param.u64 %a, [out];
+  ld.param.f32 %f, [value];
+  mov.u32 %r, %ctaid.x;
+  mad.wide.u32 %a, %r, 4, %a;
+  st.f32 [%a], %f;
+  ret;
+})";
+  cudaLibrary_t library = nullptr;
+  cudaKernel_t kernel = nullptr;
+  ASSERT_EQ(cudaLibraryLoadData(&library, code, nullptr, nullptr, 0, nullptr, nullptr, 0),
+            cudaSuccess);
+  ASSERT_EQ(cudaLibraryGetKernel(&kernel, library, "fill"), cudaSuccess);
+
+  Builder builder;
+  const Value filling = builder.buffer(row);
+  launch(builder, "fill", reinterpret_cast<void (*)(float*, float)>(kernel),
+         {.blocks = 64, .is_cooperative = true}, out(filling), Scalar{"value", DType::Float32, 5});
+  builder.output("y", builder.input("x", row) + filling);
+  Instance instance(compile(builder.finish(), options));
+  EXPECT_EQ(run_on(instance, 1), filled(6));
+  instance.set_scalar("value", 7);
+  EXPECT_EQ(run_on(instance, 1), filled(8));
+}
+
 TEST_P(CudaWork, ThatThrowsIsNamedAndLeavesTheInstanceUsable) {
   bool throws = true;
   const auto issue = [&](const Call& call) {
