@@ -1,6 +1,7 @@
 #include <braid/cuda/device.h>
 #include <braid/cuda/gpu_workshop.h>
 #include <braid/cuda/kernels/products.h>
+#include <braid/cuda/lane_pool.h>
 #include <braid/cuda/runtime/check.h>
 #include <braid/cuda/runtime/completion.h>
 #include <braid/cuda/runtime/graph.h>
@@ -8,6 +9,7 @@
 #include <braid/cuda/runtime/shared_library.h>
 #include <braid/cuda/tuner.h>
 #include <braid/ir/require.h>
+#include <braid/scheduler/capture_error.h>
 
 #include <map>
 #include <mutex>
@@ -22,8 +24,8 @@ struct GpuEvent final : scheduler::Event {
 /// Any thread may drive it, so each call selects the GPU anew.
 class GpuStream final : public scheduler::Stream {
  public:
-  GpuStream(const Context& context, CompletionWatcher& watcher, cuda::Stream owned)
-      : context_(context), watcher_(watcher), view_(owned.get()), lane_(std::move(owned)) {}
+  GpuStream(const Context& context, CompletionWatcher& watcher, std::shared_ptr<Lane> lane)
+      : context_(context), watcher_(watcher), view_(lane->stream().get()), lane_(std::move(lane)) {}
 
   /// The caller's own, on which Braid launches nothing.
   GpuStream(const Context& context, CompletionWatcher& watcher, StreamView borrowed)
@@ -33,7 +35,7 @@ class GpuStream final : public scheduler::Stream {
 
   void launch(const scheduler::Kernel& kernel, const Arguments& arguments) override {
     const Context::Scope scope(context_);
-    static_cast<const Kernel&>(kernel).launch(lane_.value(), arguments);
+    static_cast<const Kernel&>(kernel).launch(*lane_, arguments);
   }
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
@@ -48,6 +50,8 @@ class GpuStream final : public scheduler::Stream {
 
   void record(scheduler::Event& event) override {
     const Context::Scope scope(context_);
+    BRAID_REQUIRE(lane_ || !get().is_capturing(),
+                  "a run cannot join a stream that is being captured");
     get().record(static_cast<GpuEvent&>(event).event);
   }
 
@@ -71,9 +75,25 @@ class GpuStream final : public scheduler::Stream {
   const Context& context_;
   CompletionWatcher& watcher_;
   StreamView view_;
-  std::optional<Lane> lane_;
+  std::shared_ptr<Lane> lane_;
   Event drained_;
 };
+
+/// Calls `capture` with `submit`. If all was issued and it fails even so, no one instruction is to
+/// blame, but issuing them directly may still work.
+template <class Capturing>
+auto blaming_the_capture(const std::function<void()>& submit, Capturing capture) {
+  bool is_issued = false;
+  try {
+    return capture([&] {
+      submit();
+      is_issued = true;
+    });
+  } catch (const RunError& error) {
+    if (is_issued) throw scheduler::CaptureError(error.what());
+    throw;
+  }
+}
 
 class GpuGraph final : public scheduler::Graph {
  public:
@@ -87,7 +107,9 @@ class GpuGraph final : public scheduler::Graph {
 
   bool update(scheduler::Stream& origin, const std::function<void()>& submit) override {
     const Context::Scope scope(context_);
-    static_cast<void>(graph_.update(static_cast<GpuStream&>(origin).get(), submit));
+    blaming_the_capture(submit, [&](const auto& issue) {
+      return graph_.update(static_cast<GpuStream&>(origin).get(), issue);
+    });
     return true;
   }
 
@@ -162,7 +184,7 @@ class Gpu final : public scheduler::Device {
     const Context::Scope scope(context_);
     const auto range = priority_range();
     const int priority = range.lowest + (range.highest - range.lowest) * urgency / most_urgent;
-    return std::make_unique<GpuStream>(context_, watcher_, Stream::with_priority(priority));
+    return std::make_unique<GpuStream>(context_, watcher_, lanes_.borrow(priority));
   }
 
   std::unique_ptr<scheduler::Stream> borrow_stream(void* handle) override {
@@ -179,7 +201,9 @@ class Gpu final : public scheduler::Device {
   std::unique_ptr<scheduler::Graph> capture(scheduler::Stream& origin,
                                             const std::function<void()>& submit) override {
     const Context::Scope scope(context_);
-    return std::make_unique<GpuGraph>(context_, static_cast<GpuStream&>(origin).get(), submit);
+    return blaming_the_capture(submit, [&](const auto& issue) {
+      return std::make_unique<GpuGraph>(context_, static_cast<GpuStream&>(origin).get(), issue);
+    });
   }
 
  private:
@@ -194,6 +218,7 @@ class Gpu final : public scheduler::Device {
   }
 
   Context context_;
+  LanePool lanes_;
   GpuWorkshop workshop_;
   CompletionWatcher watcher_;
   scheduler::DeviceInfo info_;

@@ -28,6 +28,10 @@ void check_cublas(cublasStatus_t status) {
 /// With a workspace of its own, results repeat across streams, and a capture holds no allocation.
 std::shared_ptr<void> create_cublas_handle(const Stream& stream) {
   constexpr std::size_t workspace_bytes = 4 << 20;
+  // A callback may first ask for the handle during a capture, which would forbid allocating.
+  auto mode = cudaStreamCaptureModeRelaxed;
+  check(cudaThreadExchangeStreamCaptureMode(&mode), "relax a capture");
+  const Owner<cudaStreamCaptureMode*, cudaThreadExchangeStreamCaptureMode> restore(&mode);
   const std::shared_ptr<std::byte> workspace = allocate_device(workspace_bytes);
   cublasHandle_t handle = nullptr;
   check_cublas(BRAID_CUBLAS(cublasCreate)(&handle));
@@ -47,8 +51,8 @@ struct Callback final : DeviceTask {
 
 class LaneCall final : public Call {
  public:
-  LaneCall(Lane& lane, const Arguments& arguments, std::size_t reads)
-      : lane_(lane), arguments_(arguments), reads_(reads) {}
+  LaneCall(Lane& lane, const Arguments& arguments, const DeviceTask& task, std::size_t reads)
+      : lane_(lane), arguments_(arguments), task_(task), reads_(reads) {}
 
   [[nodiscard]] cudaStream_t stream() const override { return lane_.stream().get(); }
   [[nodiscard]] cudnnContext* cudnn() const override { return dnn_handle_of(lane_); }
@@ -72,12 +76,18 @@ class LaneCall final : public Call {
   [[nodiscard]] void* write_address(std::size_t index) const override {
     return pick(arguments_.operands.subspan(reads_), index, "write");
   }
-  [[nodiscard]] const void* scalar_address(std::size_t index) const override {
-    return pick(arguments_.scalars, index, "scalar");
+  [[nodiscard]] const void* scalar_address(std::size_t index, std::size_t bytes) const override {
+    const std::byte* address = pick(arguments_.scalars, index, "scalar");
+    const Scalar& scalar = task_.scalars[index];
+    if (bytes != size_of(scalar.dtype))
+      fail<RunError>("it reads {} bytes of '{}', which is {}", bytes, scalar.name,
+                     to_string(scalar.dtype));
+    return address;
   }
 
   Lane& lane_;
   const Arguments& arguments_;
+  const DeviceTask& task_;
   std::size_t reads_;
 };
 
@@ -94,7 +104,7 @@ class CallbackKernel final : public Kernel {
     // An error that the caller's thread left behind is not this callback's.
     static_cast<void>(cudaGetLastError());
     try {
-      task_->issue(LaneCall(lane, arguments, reads_));
+      task_->issue(LaneCall(lane, arguments, *task_, reads_));
       check(cudaGetLastError(), "do what the callback asked");
     } catch (...) {
       require_unspoilt_capture(lane);
@@ -156,11 +166,12 @@ void detail::launch_kernel(const void* kernel, const Grid& grid, void** argument
         "launch the kernel");
 }
 
-void detail::check_scalar(const Scalar& scalar, std::size_t bytes, bool is_floating) {
-  BRAID_REQUIRE(size_of(scalar.dtype) == bytes &&
-                    (bytes == 2 || braid::is_floating(scalar.dtype) == is_floating),
-                "the scalar '{}' is {}, which is not the type of the kernel's parameter",
-                scalar.name, to_string(scalar.dtype));
+void detail::check_type(const std::string& kernel, DType dtype, std::size_t bytes,
+                        bool is_floating) {
+  // A 16-bit integer is a common way to pass the bits of a half.
+  BRAID_REQUIRE(size_of(dtype) == bytes && (bytes == 2 || braid::is_floating(dtype) == is_floating),
+                "'{}' is given {} for a parameter of {}-bit {}", kernel, to_string(dtype),
+                8 * bytes, is_floating ? "floats" : "integers");
 }
 
 KernelPointer make_callback(const Lowering& lowering) {

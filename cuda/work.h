@@ -49,13 +49,13 @@ class Call {
   /// The present value of `Work::scalars[index]`. `T` must be the type that stores it.
   template <class T>
   [[nodiscard]] T scalar(std::size_t index) const {
-    return *static_cast<const T*>(scalar_address(index));
+    return *static_cast<const T*>(scalar_address(index, sizeof(T)));
   }
 
  private:
   [[nodiscard]] virtual const void* read_address(std::size_t index) const = 0;
   [[nodiscard]] virtual void* write_address(std::size_t index) const = 0;
-  [[nodiscard]] virtual const void* scalar_address(std::size_t index) const = 0;
+  [[nodiscard]] virtual const void* scalar_address(std::size_t index, std::size_t bytes) const = 0;
 };
 
 struct Work {
@@ -97,16 +97,38 @@ inline Buffer in(Value value) { return {std::move(value), true, false}; }
 inline Buffer out(Value value) { return {std::move(value), false, true}; }
 inline Buffer in_out(Value value) { return {std::move(value), true, true}; }
 
+/// A pointer to memory that Braid is not to know about. Nothing orders its uses, and a warm-up
+/// touches it too.
+template <class T>
+struct Untracked {
+  T* pointer;
+  explicit operator T*() const { return pointer; }
+};
+
+template <class T>
+Untracked<T> untracked(T* pointer) {
+  return {pointer};
+}
+
 namespace detail {
 
 void launch_kernel(const void* kernel, const Grid& grid, void** arguments, cudaStream_t stream);
-void check_scalar(const Scalar& scalar, std::size_t bytes, bool is_floating);
+void check_type(const std::string& kernel, DType dtype, std::size_t bytes, bool is_floating);
+
+/// Bytes and the types that C++ does not know as numbers may stand for anything.
+template <class T>
+void check_type(const std::string& kernel, DType dtype) {
+  if constexpr (std::is_arithmetic_v<T> && !std::is_same_v<std::remove_cv_t<T>, char>) {
+    check_type(kernel, dtype, sizeof(T), std::is_floating_point_v<T>);
+  }
+}
 
 /// Notes one argument in `work`, and returns what gives its value at each launch.
 template <class Parameter, class Argument>
 auto declare(Work& work, const Argument& argument) {
   if constexpr (std::is_same_v<Argument, Buffer>) {
     static_assert(std::is_pointer_v<Parameter>, "in, out and in_out are for pointer parameters");
+    check_type<std::remove_pointer_t<Parameter>>(work.name, argument.value.dtype());
     if (argument.is_read) work.reads.push_back(argument.value);
     if (argument.is_written) work.writes.push_back(argument.value);
     const bool is_written = argument.is_written;
@@ -116,12 +138,14 @@ auto declare(Work& work, const Argument& argument) {
                                                    : const_cast<void*>(call.read<void>(index)));
         };
   } else if constexpr (std::is_same_v<Argument, Scalar>) {
-    check_scalar(argument, sizeof(Parameter), std::is_floating_point_v<Parameter>);
+    check_type<Parameter>(work.name, argument.dtype);
     work.scalars.push_back(argument);
     return [index = work.scalars.size() - 1](const Call& call) {
       return call.scalar<Parameter>(index);
     };
   } else {
+    static_assert(!std::is_pointer_v<Argument>,
+                  "bind this memory and pass in(), out() or in_out(), or else say untracked()");
     return [fixed = static_cast<Parameter>(argument)](const Call& /*call*/) { return fixed; };
   }
 }

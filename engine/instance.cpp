@@ -33,8 +33,10 @@ void check_type(const Tensor& input, const Array& value) {
 struct Instance::Parts {
   Parts(const Plan& source, const std::shared_ptr<const Plan::Parts>& shared)
       : plan(source),
-        instance({shared, &shared->plan}, submission_for(shared->options, shared->was_mode_chosen),
-                 shared->units(), urgency_of(shared->options.priority)) {
+        instance({shared, &shared->plan},
+                 submission_for(shared->options, shared->fallback_threads > 0),
+                 std::max<std::size_t>(shared->units(), shared->fallback_threads),
+                 urgency_of(shared->options.priority)) {
     const Program& program = plan.program();
     for (TensorId id = 0; id < program.tensors.size(); ++id) {
       const Tensor& tensor = program.tensors[id];
@@ -139,9 +141,15 @@ Array Instance::read_state(std::string_view name) {
   return parts_->instance.read(parts_->find(Role::State, name));
 }
 
+std::string Instance::why_not_captured() const {
+  const std::scoped_lock lock(parts_->turn);
+  return parts_->instance.why_not_captured();
+}
+
 std::vector<std::thread::id> Instance::submitters() const {
   const std::scoped_lock lock(parts_->turn);
-  if (parts_->plan.options().mode == Mode::Graph) return {};
+  if (parts_->plan.options().mode == Mode::Graph && parts_->instance.why_not_captured().empty())
+    return {};
   return parts_->instance.submitters();
 }
 

@@ -34,9 +34,10 @@ class Instance {
   /// outputs. Mutable inputs are updated in place. Buffers given to `bind_*` are not touched.
   std::vector<Array> run(const NamedArrays& inputs);
 
-  /// The plain call, without waiting. `inputs` have been read when it returns. Runs take effect in
-  /// the order of the calls, and the copies of one overlap the work of others. With three in
-  /// flight, a call waits for the oldest. On the CPU, the run is over by the time that it returns.
+  /// The plain call, without waiting for the device. `inputs` have been read when it returns, and
+  /// mutable ones are updated by the time that the future is ready. Runs take effect in the order
+  /// of the calls, and the copies of one overlap the work of others. It does wait for host tasks,
+  /// for the oldest of three runs in flight, and on the CPU.
   std::future<std::vector<Array>> run_async(const NamedArrays& inputs);
 
   /// The bound call: runs on the bound buffers, and returns when the device has finished. It copies
@@ -44,7 +45,8 @@ class Instance {
   void run_bound();
 
   /// The bound call, ordered after the work now on a CUDA `stream` and before its later work. The
-  /// host does not wait, unless the program has a host task.
+  /// host waits only for host tasks, or after a failure. The next call that waits reports its
+  /// faults.
   void enqueue(CUstream_st* stream);
 
   /// Waits for all runs so far. Throws RunError if one that was enqueued has failed.
@@ -62,6 +64,9 @@ class Instance {
   void write_input(std::string_view name, const Array& value);
   [[nodiscard]] Array read_output(std::string_view name);
   [[nodiscard]] Array read_state(std::string_view name);
+
+  /// Empty, unless Mode::Auto found that a capture fails and went over to threads.
+  [[nodiscard]] std::string why_not_captured() const;
 
   /// The thread that submitted each instruction in the latest run. Empty in Mode::Graph.
   [[nodiscard]] std::vector<std::thread::id> submitters() const;

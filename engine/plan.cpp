@@ -67,8 +67,13 @@ Plan compile(Program program, const Options& options) {
 
   scheduler::Plan plan = find_plan(std::move(program), device, resolved,
                                    options.streams == 0 && resolved.mode == Mode::Graph);
+  Options with_threads = options;
+  with_threads.mode = Mode::Threads;
+  const bool may_fall_back = options.mode == Mode::Auto && resolved.mode == Mode::Graph;
+  const int fallback_threads =
+      may_fall_back ? resolve(with_threads, plan.program, device->info()).threads : 0;
   return Plan(std::make_shared<const Plan::Parts>(
-      Plan::Parts{resolved, std::move(plan), options.mode == Mode::Auto}));
+      Plan::Parts{resolved, std::move(plan), fallback_threads}));
 }
 
 const Program& Plan::program() const { return parts_->plan.program; }

@@ -8,7 +8,7 @@ namespace braid {
 struct Plan::Parts {
   Options options;
   scheduler::Plan plan;
-  bool was_mode_chosen = false;  ///< By Braid, which may then change its mind.
+  int fallback_threads = 0;  ///< Set if Braid chose Mode::Graph, and so may change its mind.
 
   [[nodiscard]] std::size_t units() const {
     return std::min<std::size_t>(options.threads, plan.schedule.streams);

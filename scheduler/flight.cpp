@@ -6,6 +6,7 @@ namespace braid::scheduler {
 Flight::Flight(const Plan& plan, const std::vector<Buffer>& buffers, std::unique_ptr<Frame> frame,
                int urgency)
     : binding{std::move(frame)},
+      program_(plan.program),
       staging_(plan, buffers),
       copies_(plan.device->create_urgent_stream(urgency)),
       uploaded_(plan.device->create_event()),
@@ -13,7 +14,10 @@ Flight::Flight(const Plan& plan, const std::vector<Buffer>& buffers, std::unique
 
 std::future<std::vector<Array>> Flight::start(std::span<const Array> inputs, Submitter& submitter) {
   wait();
-  inputs_.assign(inputs.begin(), inputs.end());
+  inputs_.assign(inputs.size(), {});
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (program_.tensors[program_.inputs[i]].is_mutable) inputs_[i] = inputs[i];
+  }
   promise_ = {};
   std::future<std::vector<Array>> future = promise_.get_future();
   is_airborne_ = true;
@@ -40,6 +44,18 @@ void Flight::wait() {
   has_landed_.wait(lock, [this] { return !is_airborne_; });
 }
 
+void Flight::wait_if_it_updates(std::span<const Array> arrays) {
+  for (const Array& updated : inputs_) {
+    const std::span ours = updated.bytes();
+    for (const Array& array : arrays) {
+      const std::span theirs = array.bytes();
+      if (std::less()(ours.data(), theirs.data() + theirs.size()) &&
+          std::less()(theirs.data(), ours.data() + ours.size()))
+        return wait();
+    }
+  }
+}
+
 void Flight::land(std::exception_ptr error) {
   try {
     if (error) std::rethrow_exception(std::move(error));
@@ -48,7 +64,6 @@ void Flight::land(std::exception_ptr error) {
   } catch (...) {
     promise_.set_exception(std::current_exception());
   }
-  inputs_.clear();
   // Under the lock, because the flight may be destroyed as soon as that is released.
   const std::scoped_lock lock(mutex_);
   is_airborne_ = false;

@@ -26,16 +26,20 @@ class Flight {
 
   void wait();
 
+  /// Waits only if the flight's last run has yet to update one of `arrays`.
+  void wait_if_it_updates(std::span<const Array> arrays);
+
   Binding binding;
 
  private:
   void land(std::exception_ptr error);
 
+  const Program& program_;
   Staging staging_;
   std::unique_ptr<Stream> copies_;
   std::unique_ptr<Event> uploaded_;
   std::unique_ptr<Event> computed_;
-  std::vector<Array> inputs_;
+  std::vector<Array> inputs_;  ///< Empty, but for the mutable ones.
   std::promise<std::vector<Array>> promise_;
   std::mutex mutex_;
   std::condition_variable has_landed_;

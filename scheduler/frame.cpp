@@ -11,6 +11,7 @@ Frame::Frame(const Plan& plan, const std::vector<Buffer>& buffers, std::byte* ar
   for (TensorId id = 0; id < buffers.size(); ++id) {
     const auto offset = plan.memory.tensors[id];
     tensors_.push_back(offset ? arena + *offset : buffers[id].get());
+    is_borrowed_.push_back(!offset && buffers[id].use_count() == 0);
   }
   for (InstructionId id = 0; id < calls_.size(); ++id) {
     const Instruction& instruction = plan.program.instructions[id];

@@ -18,6 +18,8 @@ class Frame {
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
+  /// Whether the tensor is in the caller's memory, which has no padding that Braid may look at.
+  [[nodiscard]] bool is_borrowed(TensorId id) const { return is_borrowed_[id]; }
   [[nodiscard]] const std::byte* arena() const { return arena_; }
   [[nodiscard]] std::byte* address_of(TensorId id) const { return tensors_[id]; }
 
@@ -43,6 +45,7 @@ class Frame {
   std::byte* arena_;
   Buffer faults_;
   std::vector<std::byte*> tensors_;
+  std::vector<bool> is_borrowed_;
   std::vector<Call> calls_;
   std::vector<InstructionId> index_checkers_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 namespace braid::scheduler {
 namespace {
@@ -49,7 +50,7 @@ void Instance::guarded(Work&& work) {
     work();
   } catch (...) {
     submitter_.streams().drain();
-    plain_.frame->clear_faults();
+    if (!has_enqueued_) plain_.frame->clear_faults();
     throw;
   }
 }
@@ -95,6 +96,8 @@ Instance::Instance(std::shared_ptr<const Plan> plan, Submission submission, std:
 }
 
 std::vector<Array> Instance::run(std::span<const Array> inputs) {
+  check_enqueued_runs();
+  await_updates_of(inputs);
   if (!staging_) staging_.emplace(*plan_, buffers_);
   complete([&] {
     staging_->upload(inputs, origin());
@@ -106,6 +109,7 @@ std::vector<Array> Instance::run(std::span<const Array> inputs) {
 }
 
 std::future<std::vector<Array>> Instance::run_async(std::span<const Array> inputs) {
+  await_updates_of(inputs);
   std::unique_ptr<Flight>& flight = flights_[flights_started_++ % flights_.size()];
   if (!flight) {
     std::vector<Buffer> own = buffers_;
@@ -117,6 +121,7 @@ std::future<std::vector<Array>> Instance::run_async(std::span<const Array> input
 }
 
 void Instance::run_bound() {
+  check_enqueued_runs();
   Binding& binding = bound();
   complete([&] { submitter_.submit(binding); });
   binding.frame->check_indices();
@@ -131,8 +136,9 @@ void Instance::enqueue(void* stream_handle) {
     if (!guest_.handover) guest_.handover = plan_->device->create_event();
   }
   Binding& binding = bound();
+  guest_.stream->record(*guest_.handover);
+  has_enqueued_ = true;
   guarded([&] {
-    guest_.stream->record(*guest_.handover);
     origin().wait(*guest_.handover);
     submitter_.submit(binding);
     origin().record(*guest_.handover);
@@ -145,7 +151,7 @@ void Instance::synchronize() {
     if (flight) flight->wait();
   }
   complete([] {});
-  plain_.frame->check_indices();
+  check_enqueued_runs();
 }
 
 void Instance::rehearse() {
@@ -183,6 +189,7 @@ void Instance::write(TensorId id, const Array& value) {
 }
 
 Array Instance::read(TensorId id) {
+  check_enqueued_runs();
   Array value(plan_->program.tensors[id].type);
   complete([&] {
     if (value.size() > 0)
@@ -204,6 +211,22 @@ Binding& Instance::bound() {
     bound_.frame = make_frame(bound_buffers_, faults_);
   }
   return bound_;
+}
+
+void Instance::await_updates_of(std::span<const Array> inputs) {
+  for (const auto& flight : flights_) {
+    if (flight) flight->wait_if_it_updates(inputs);
+  }
+}
+
+void Instance::check_enqueued_runs() {
+  if (!std::exchange(has_enqueued_, false)) return;
+  try {
+    complete([] {});
+    plain_.frame->check_indices();
+  } catch (const RunError& error) {
+    fail<RunError>("in a run that was enqueued earlier, {}", error.what());
+  }
 }
 
 void Instance::upload(std::byte* to, const Array& value) {

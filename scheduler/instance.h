@@ -53,6 +53,10 @@ class Instance {
     return submitter_.streams().submitters();
   }
 
+  [[nodiscard]] const std::string& why_not_captured() const {
+    return submitter_.why_not_captured();
+  }
+
  private:
   /// The caller's latest stream, and the events that join it to the origin.
   struct Guest {
@@ -65,6 +69,8 @@ class Instance {
   [[nodiscard]] std::unique_ptr<Frame> make_frame(const std::vector<Buffer>& buffers,
                                                   Buffer faults) const;
   [[nodiscard]] Binding& bound();
+  void await_updates_of(std::span<const Array> inputs);
+  void check_enqueued_runs();
   void upload(std::byte* to, const Array& value);
 
   /// Issues `work`, and leaves nothing in flight if that fails.
@@ -88,6 +94,7 @@ class Instance {
   bool is_rebound_ = false;
   std::optional<Staging> staging_;
   Guest guest_;
+  bool has_enqueued_ = false;  ///< Runs whose outcome nobody has looked at yet.
   std::array<std::unique_ptr<Flight>, 3> flights_;
   std::size_t flights_started_ = 0;
 };

@@ -11,10 +11,12 @@ void Submitter::warm_up(const Frame& frame) {
   const bool replays =
       submission_ == Submission::Replay || submission_ == Submission::ReplayIfItCan;
   if (!replays || plan_.device->info().is_host) return;
-  try {
-    streams_.issue_all(frame);
-  } catch (const RunError&) {
-    streams_.drain();  // If it matters, a real run will meet it too.
+  for (const Command& command : plan_.schedule.commands) {
+    try {
+      streams_.issue(command, frame);
+    } catch (const RunError&) {
+      // If it matters, a real run will meet it too. What follows still needs warming up.
+    }
   }
 }
 
@@ -31,7 +33,8 @@ void Submitter::submit(Binding& binding) {
     case Submission::ReplayIfItCan:
       try {
         return replay(binding);
-      } catch (const CaptureError&) {
+      } catch (const CaptureError& error) {
+        why_not_captured_ = error.what();
         submission_ = Submission::Units;
         return issue_through_units(*binding.frame);
       }

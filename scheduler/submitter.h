@@ -40,6 +40,9 @@ class Submitter {
 
   void submit(Binding& binding);
 
+  /// Empty unless Submission::ReplayIfItCan has given up.
+  [[nodiscard]] const std::string& why_not_captured() const { return why_not_captured_; }
+
  private:
   void replay(Binding& binding);
   void issue_through_units(const Frame& frame);
@@ -47,6 +50,7 @@ class Submitter {
   const Plan& plan_;
   Submission submission_;
   std::size_t units_;
+  std::string why_not_captured_;
   StreamSet streams_;
   std::optional<Controller> controller_;
 };

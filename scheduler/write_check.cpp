@@ -25,8 +25,10 @@ std::vector<Area> take_snapshot(const Plan& plan, const Frame& frame, Stream& st
   };
   add(std::nullopt, frame.arena(), plan.memory.arena_bytes);
   for (TensorId id = 0; id < plan.program.tensors.size(); ++id) {
-    if (!plan.memory.tensors[id])
-      add(id, frame.address_of(id), plan.program.tensors[id].type.bytes());
+    if (plan.memory.tensors[id]) continue;
+    // With the padding, where a write just past the end lands.
+    const std::size_t bytes = plan.program.tensors[id].type.bytes();
+    add(id, frame.address_of(id), frame.is_borrowed(id) ? bytes : aligned(bytes));
   }
   stream.synchronize();
   return areas;

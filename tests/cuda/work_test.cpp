@@ -66,7 +66,11 @@ TEST(DeviceTasks, AreRefusedWhereTheyCannotGo) {
       [&] {
         launch(builder, "k", kernel, {}, Scalar{"n", DType::Float32});
       },
-      fails_with("'n' is float32"));
+      fails_with("'k' is given float32 for a parameter of 32-bit integers"));
+  void (*writer)(double*, const int*) = nullptr;
+  const int* const table = nullptr;
+  EXPECT_THAT([&] { launch(builder, "w", writer, {}, out(builder.buffer(row)), untracked(table)); },
+              fails_with("64-bit floats"));
 }
 
 class CudaWork : public ::testing::TestWithParam<Mode> {
@@ -157,6 +161,35 @@ TEST_P(CudaWork, ThatSpoilsACaptureIsNamedUnlessAutoCanFallBack) {
   }
   EXPECT_EQ(run_on(instance, 1), filled(4));
   EXPECT_EQ(run_on(instance, 2), filled(6));
+  EXPECT_EQ(instance.why_not_captured().find("'mine'") != std::string::npos,
+            GetParam() == Mode::Auto);
+}
+
+TEST_P(CudaWork, MayFirstAskForAHandleAfterTheWarmUp) {
+  const auto issue = [](const Call& call) {
+    if (call.scalar<std::int32_t>(0) != 0) static_cast<void>(call.cublas());
+    copy_row(call);
+  };
+  Options fresh_streams = options;
+  fresh_streams.priority = Priority::High;
+  Instance instance(compile(around({.scalars = {{"late", DType::Int32}}}, issue), fresh_streams));
+  EXPECT_THAT([&] { instance.set_scalar("late", 3e9); }, fails_with("cannot be given 3000000000"));
+  instance.set_scalar("late", 1);
+  EXPECT_EQ(run_on(instance, 1), filled(4));
+  EXPECT_EQ(instance.why_not_captured(), "");
+}
+
+TEST_P(CudaWork, ReportsAnEnqueuedRunsBadIndexOnceAndAsSuch) {
+  const TensorType index{DType::Int64, {1}};
+  Builder builder;
+  builder.output("y", take(builder.constant(filled(7)), builder.input("i", index)));
+  Instance instance(compile(builder.finish(), options));
+  const Stream own;
+  instance.write_input("i", Array::from_integers(index, {64}));
+  instance.enqueue(own.get());
+  EXPECT_THAT([&] { return instance.read_output("y"); },
+              fails_with<RunError>("enqueued earlier", "index 64"));
+  EXPECT_THAT(instance.run({{"i", Array(index)}})[0].to_doubles(), ElementsAre(7));
 }
 
 TEST_P(CudaWork, IsOrderedOnTheCallersStreamWithNoHostWait) {
@@ -243,6 +276,7 @@ TEST(CudaTasks, AreCapturedByTwoThreadsWhileAThirdStartsANewEngine) {
 
   Builder builder;
   builder.output("y", relu(builder.input("x", row)));
+  callback(builder, {.name = "handle"}, [](const Call& call) { static_cast<void>(call.cublas()); });
   Instance third(compile(builder.finish(), {.device = "cuda"}));
   EXPECT_EQ(run_on(third, 3), filled(3));
   third_is_done.count_down();
@@ -273,19 +307,19 @@ TEST(CudaTasks, KeepTheirOperandsTypesInHalfPrecision) {
 
 TEST(CudaTasks, ThatWriteMoreThanTheyDeclareAreFoundByTheCheck) {
   BRAID_NEEDS_GPU();
-  const auto run_clearing = [](std::size_t elements) {
+  const auto run_filling = [](std::size_t elements) {
     Builder builder;
-    const Value x = builder.mutable_input("x", row);
+    const Value x = builder.mutable_input("x", {DType::Float32, {16}});
     callback(builder, {.name = "eraser", .writes = {x.slice(0, 8, 16)}, .scratch_bytes = 16},
              [=](const Call& call) {
                StreamView(call.stream()).copy(call.scratch(), call.write<float>(0), 16);
-               StreamView(call.stream()).clear(call.write<float>(0), elements * sizeof(float));
+               cudaMemsetAsync(call.write<float>(0), 1, elements * sizeof(float), call.stream());
              });
     Instance(compile(builder.finish(), {.device = "cuda", .check_writes = true}))
-        .run({{"x", filled(1.1)}});
+        .run({{"x", Array::random(x.view().type(), 1)}});
   };
-  EXPECT_NO_THROW(run_clearing(8));
-  EXPECT_THAT([&] { run_clearing(9); },
+  EXPECT_NO_THROW(run_filling(8));
+  EXPECT_THAT([&] { run_filling(9); },
               fails_with<RunError>("'eraser') wrote byte 64 of tensor 0 ('x')"));
 }
 

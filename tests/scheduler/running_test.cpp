@@ -135,6 +135,17 @@ TEST(AsynchronousRuns, TakeEffectInOrderWithSeveralInFlight) {
   }
 }
 
+TEST(AsynchronousRuns, SeeEachOthersUpdatesOfOneArray) {
+  Builder builder;
+  const Value count = builder.mutable_input("count", {DType::Float32, {1}});
+  builder.assign(count, count + 1);
+  Instance instance(share(builder.finish(), HostileDevice::create(1), 1), Submission::Replay);
+  const std::array inputs = {Array({DType::Float32, {1}})};
+  for (int run = 0; run < 50; ++run) instance.run_async(inputs);
+  instance.run(inputs);
+  EXPECT_EQ(inputs[0].to_doubles()[0], 51);
+}
+
 TEST(Failure, ReachesTheFutureOfEveryRunThatItStrikes) {
   const Program program = testing::random_program(1, {.mutates = false});
   const std::vector<Array> inputs = testing::random_inputs(program, 0);
