@@ -35,6 +35,70 @@ struct LayerNorm {
   double epsilon = 1e-5;
 };
 
+/// From integers [...] to their rows of the table, [..., width].
+struct Embedding {
+  Embedding(std::int64_t count, std::int64_t width, std::uint64_t seed = 0);
+  Value operator()(const Value& indices) const;
+
+  Array weight;  ///< [count, width], standard normal at first.
+};
+
+/// Adds a learnt row for each position to [..., length, width].
+struct PositionEmbedding {
+  PositionEmbedding(std::int64_t most_positions, std::int64_t width, std::uint64_t seed = 0);
+  Value operator()(const Value& x) const;
+
+  Array weight;  ///< [most_positions, width], standard normal at first.
+};
+
+/// In a training step, zeroes each element with probability `rate` and divides the others by
+/// 1 - rate. Anywhere else it does nothing.
+struct Dropout {
+  Value operator()(const Value& x) const;
+
+  double rate = 0.5;
+};
+
+/// On [batch, channels, height, width], with a square window.
+struct Conv2d {
+  Conv2d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
+         std::uint64_t seed = 0, std::int64_t groups = 1);
+  Value operator()(const Value& x) const;
+
+  Array weight;               ///< [out_channels, in_channels / groups, window, window]
+  std::optional<Array> bias;  ///< [out_channels]
+  std::int64_t groups;
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+  std::int64_t dilation = 1;
+};
+
+struct MaxPool2d {
+  Value operator()(const Value& x) const;
+
+  std::int64_t window = 2;
+  std::optional<std::int64_t> stride;  ///< The window by default.
+  std::int64_t padding = 0;
+};
+
+struct AvgPool2d {
+  Value operator()(const Value& x) const;
+
+  std::int64_t window = 2;
+  std::optional<std::int64_t> stride;  ///< The window by default.
+  std::int64_t padding = 0;
+};
+
+/// Makes one axis of all but the first.
+struct Flatten {
+  Value operator()(const Value& x) const { return x.reshape({x.size(0), -1}); }
+};
+
+/// Sets to minus infinity what lies above the diagonal of scores [..., length, length].
+struct CausalMask {
+  Value operator()(const Value& scores) const;
+};
+
 /// With Causal, a position attends only to itself and to earlier ones.
 enum class Mask : std::uint8_t { None, Causal };
 
@@ -56,6 +120,21 @@ struct MultiHeadAttention {
 
   std::vector<AttentionHead> heads;
   Linear projection;
+};
+
+/// x + attention(attention_norm(x)), and then x + contract(gelu(expand(feed_forward_norm(x)))),
+/// with dropout on both branches. The members' names are their scopes.
+struct TransformerBlock {
+  /// `expand` has 4 * width outputs.
+  TransformerBlock(std::int64_t width, std::int64_t head_count, Mask mask = Mask::None,
+                   std::uint64_t seed = 0);
+  Value operator()(const Value& x) const;
+
+  LayerNorm attention_norm;
+  MultiHeadAttention attention;
+  LayerNorm feed_forward_norm;
+  Linear expand, contract;
+  Dropout dropout{0};
 };
 
 struct ReLU {

@@ -1,0 +1,1 @@
+braid_public_headers(losses.h step.h)
