@@ -112,7 +112,7 @@ scheduler::DeviceInfo survey() {
           .is_host = true,
           .default_streams = threads,
           .default_threads = threads,
-          .wait_cost_us = 5};
+          .overheads = {.wait_us = 5}};
 }
 
 class Device final : public scheduler::Device {

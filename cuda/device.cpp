@@ -134,7 +134,7 @@ class Gpu final : public scheduler::Device {
               .description = describe_gpu(index),
               .default_streams = 16,
               .default_threads = 8,
-              .wait_cost_us = 1} {}
+              .overheads = {.wait_us = 1, .run_us = 6.8, .launch_us = 3, .event_us = 1}} {}
 
   [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
 

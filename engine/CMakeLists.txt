@@ -32,5 +32,6 @@ if(TARGET braid_cuda)
   set_property(SOURCE devices.cpp PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDA)
 endif()
 
-braid_public_headers(config.h devices.h instance.h model.h options.h plan.h report.h tensor_file.h)
+braid_public_headers(config.h devices.h instance.h model.h options.h plan.h plan_file.h report.h
+  tensor_file.h)
 braid_add_public_target(braid braid_engine)

@@ -25,8 +25,9 @@ class Model {
  public:
   static constexpr std::size_t most_plans = 8;
 
-  /// Opens an ONNX model or a text program, whichever the file holds. Touches no device. Throws
-  /// one UnsupportedError that lists every operator, attribute and type that Braid lacks.
+  /// Opens an ONNX model, a text program or saved plans, whichever the file holds. Touches no
+  /// device. Throws one UnsupportedError that lists every operator, attribute and type that Braid
+  /// lacks.
   explicit Model(const std::filesystem::path& path, Options options = {}, const Dims& dims = {});
   explicit Model(Program program, Options options = {});
   Model(Model&& other) noexcept;
@@ -48,6 +49,10 @@ class Model {
   /// The program that `plan` would compile, for compiling with other options. It shares the
   /// weights.
   [[nodiscard]] Program program(const NamedArrays& inputs = {}) const;
+
+  /// Writes the plans that it holds now to one file, as `save_plans` does. If it holds none, it
+  /// first compiles that for the sizes which the model and `dims` fix.
+  void save(const std::filesystem::path& path);
 
   /// The plain call, on an instance that is kept with the plan.
   std::vector<Array> run(const NamedArrays& inputs);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <braid/ir/builder.h>
+#include <braid/scheduler/policy.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
@@ -62,6 +64,15 @@ struct Options {
 
   /// For a Model, by "DOMAIN::TYPE", or by "TYPE" alone in ONNX's own domain.
   std::map<std::string, CustomOperator, std::less<>> custom_operators;
+
+  /// Who assigns instructions to streams: "default", "serial", "round_robin", "greedy", "matching",
+  /// or one of `custom_policies`.
+  std::string policy = "default";
+  Policies custom_policies;
+
+  /// A file from `save_costs`. The plan is then the one for the device that the file describes,
+  /// with its kernels' costs, whichever device runs it.
+  std::filesystem::path costs;
 };
 
 [[nodiscard]] std::string_view to_string(Mode mode);

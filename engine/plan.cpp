@@ -72,8 +72,7 @@ Plan compile(Program program, const Options& options) {
   const bool may_fall_back = options.mode == Mode::Auto && resolved.mode == Mode::Graph;
   const int fallback_threads =
       may_fall_back ? resolve(with_threads, plan.program, device->info()).threads : 0;
-  return Plan(std::make_shared<const Plan::Parts>(
-      Plan::Parts{resolved, std::move(plan), fallback_threads}));
+  return Plan::Parts{resolved, std::move(plan), fallback_threads}.seal();
 }
 
 const Program& Plan::program() const { return parts_->plan.program; }
@@ -115,6 +114,7 @@ PlanSummary Plan::summary() const {
     }
   }
   add_streams_and_waits(plan.schedule, summary);
+  summary.blocks.resize(plan.program.tensors.size());
   return summary;
 }
 

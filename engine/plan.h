@@ -4,10 +4,17 @@
 #include <braid/ir/program.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace braid {
+
+/// Bytes of an instance's arena.
+struct ArenaBlock {
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+};
 
 /// Where one instruction of a plan runs.
 struct Placement {
@@ -18,6 +25,10 @@ struct Placement {
   std::size_t unit = 0;
   std::vector<InstructionId> depends_on;  ///< With implied edges removed.
   std::vector<InstructionId> waits_for;   ///< Through events, on other physical streams.
+  double share = 0;                       ///< The part of the device that it fills, up to 1.
+  double start_us = 0;                    ///< In the simulator.
+  double end_us = 0;
+  std::optional<ArenaBlock> scratch;
 };
 
 struct PlanSummary {
@@ -35,6 +46,15 @@ struct PlanSummary {
   double total_work_us = 0;           ///< The sum of all estimates.
   double critical_path_us = 0;        ///< The longest chain of them.
   std::vector<Placement> placements;  ///< One for each instruction of Plan::program().
+
+  std::string costs_description;  ///< The device that the costs and predictions are for.
+  bool costs_measured = false;    ///< Otherwise they come from a model.
+  double predicted_us = 0;        ///< A run in the plan's mode, in the simulator.
+  double serial_us = 0;           ///< The same on one stream.
+  double capacity_us = 0;         ///< The sum of each estimate times its share.
+  double launch_us = 0;           ///< A run if its kernels took no time.
+  std::size_t serial_arena_bytes = 0;
+  std::vector<std::optional<ArenaBlock>> blocks;  ///< One for each tensor of Plan::program().
 };
 
 /// A program, scheduled for a device and proved free of races, with its weights on that device.
@@ -49,10 +69,10 @@ class Plan {
 
   [[nodiscard]] PlanSummary summary() const;
 
+  struct Parts;  ///< Opaque.
+
  private:
   friend class Instance;
-  friend Plan compile(Program program, const Options& options);
-  struct Parts;
 
   explicit Plan(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 

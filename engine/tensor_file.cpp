@@ -29,13 +29,18 @@ StoredTensor read_any_format(const std::filesystem::path& path, std::string_view
 }  // namespace
 
 StoredTensor read_tensor(const std::filesystem::path& path, std::string_view name) {
-  try {
-    return read_any_format(path, name);
-  } catch (const UnsupportedError& error) {
-    fail<UnsupportedError>("{}: {}", path.string(), error.what());
-  } catch (const InputError& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return files::naming(path, [&] { return read_any_format(path, name); });
+}
+
+TensorArchive read_safetensors(const std::filesystem::path& path) {
+  return files::naming(path, [&] {
+    files::Reader file(path);
+    return files::read_archive(file);
+  });
+}
+
+void write_safetensors(const std::filesystem::path& path, const TensorArchive& archive) {
+  files::naming(path, [&] { files::write_archive(path, archive); });
 }
 
 void write_npy(const std::filesystem::path& path, const Array& array) {

@@ -21,3 +21,4 @@ braid_add_layer(braid_scheduler
   write_check.cpp)
 
 target_link_libraries(braid_scheduler PUBLIC braid_ir Threads::Threads PRIVATE TBB::tbb)
+braid_public_headers(policy.h)

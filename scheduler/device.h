@@ -38,7 +38,9 @@ class Kernel {
 
   std::string name;  ///< For reports: "cublasLt", "elementwise".
   std::size_t scratch_bytes = 0;
-  double cost_us = 0;
+  double cost_us = 0;  ///< With the device to itself.
+  double share = 0;    ///< The part of the device that it fills, up to 1.
+  std::string choice;  ///< Which of several it is, for KernelOptions::choice.
   bool checks_indices = false;
 };
 
@@ -91,13 +93,24 @@ enum class Memory : std::uint8_t {
 
 using Buffer = std::shared_ptr<std::byte>;
 
+/// What a run costs besides its kernels.
+struct Overheads {
+  double wait_us = 0;    ///< The delay when work passes from one stream to another.
+  double run_us = 0;     ///< A run with nothing in it.
+  double launch_us = 0;  ///< The host's time to issue a kernel directly.
+  double event_us = 0;   ///< The host's time to record an event, or to issue a wait.
+  double node_us = 0;    ///< The least time between the starts of a graph's kernels.
+
+  bool operator==(const Overheads&) const = default;
+};
+
 struct DeviceInfo {
   std::string name;         ///< As a user would ask for it: "cpu", "cuda:0".
   std::string description;  ///< "NVIDIA H100 80GB HBM3"
   bool is_host = false;     ///< Its memory is ordinary memory, and graphs gain it nothing.
   int default_streams = 1;
   int default_threads = 1;
-  double wait_cost_us = 0;  ///< The delay when work passes from one stream to another.
+  Overheads overheads;
 };
 
 /// How a device chooses among kernels. Timing one by itself can mislead, so none is always best.
@@ -117,6 +130,9 @@ struct KernelOptions {
 
   /// Bit `i` is set if input `i` is a constant, which a kernel may read before its turn has come.
   std::uint64_t constant_inputs = 0;
+
+  /// The `choice` of an earlier kernel, to be made again without tuning if the device can.
+  std::string choice;
 };
 
 /// `options`, with `constant_inputs` set for one instruction.

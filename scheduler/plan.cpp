@@ -128,7 +128,7 @@ void reschedule(Plan& plan, std::size_t stream_limit) {
   plan.schedule = stream_limit == 1
                       ? serial_schedule(plan.kernels.size())
                       : map_onto_streams(chains, time_chains(chains, plan.costs_us()), stream_limit,
-                                         plan.device->info().wait_cost_us);
+                                         plan.device->info().overheads.wait_us);
   const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
   verify(plan.program, scratch_bytes, plan.schedule, plan.memory);

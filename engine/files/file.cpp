@@ -65,7 +65,7 @@ void Reader::fill(void* memory, std::size_t bytes) {
 }
 
 void replace_file(const std::filesystem::path& path,
-                  std::initializer_list<std::span<const std::byte>> parts) {
+                  const std::vector<std::span<const std::byte>>& parts) {
   const std::filesystem::path draft =
       path.parent_path() / fmt::format(".braid-{}-{:08x}.tmp", getpid(), std::random_device()());
   int error = 0;

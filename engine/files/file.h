@@ -1,13 +1,14 @@
 #pragma once
 
 #include <braid/ir/array.h>
+#include <braid/ir/error.h>
 
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
-#include <initializer_list>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace braid::files {
 
@@ -37,6 +38,18 @@ class Reader {
 /// Writes `parts` beside `path`, and renames the result over it once it is safe on the disk. Throws
 /// RunError, and then leaves nothing behind.
 void replace_file(const std::filesystem::path& path,
-                  std::initializer_list<std::span<const std::byte>> parts);
+                  const std::vector<std::span<const std::byte>>& parts);
+
+/// The result of `action`. An InputError from it is given the file's name.
+template <class Action>
+auto naming(const std::filesystem::path& path, Action&& action) {
+  try {
+    return action();
+  } catch (const UnsupportedError& error) {
+    throw UnsupportedError(path.string() + ": " + error.what());
+  } catch (const InputError& error) {
+    throw InputError(path.string() + ": " + error.what());
+  }
+}
 
 }  // namespace braid::files

@@ -10,4 +10,7 @@ namespace braid::files {
 /// The file's only tensor, or else the one called `name`. The others are not read.
 [[nodiscard]] StoredTensor read_safetensors(Reader& file, std::string_view name);
 
+[[nodiscard]] TensorArchive read_archive(Reader& file);
+void write_archive(const std::filesystem::path& path, const TensorArchive& archive);
+
 }  // namespace braid::files

@@ -264,7 +264,8 @@ class Adversary final : public HostileDevice {
  private:
   Machine machine_;
   std::uint64_t seed_;
-  DeviceInfo info_{.name = "hostile", .description = "the hostile test device", .wait_cost_us = 1};
+  DeviceInfo info_{
+      .name = "hostile", .description = "the hostile test device", .overheads = {.wait_us = 1}};
 };
 
 }  // namespace
