@@ -10,6 +10,7 @@ braid_add_layer(braid_scheduler
   plan.cpp
   scalars.cpp
   schedule.cpp
+  side_thread.cpp
   staging.cpp
   stream_set.cpp
   submitter.cpp

@@ -21,7 +21,8 @@ Controller::Controller(const Schedule& schedule, StreamSet& streams, std::size_t
       waiters_(schedule.events),
       units_(units),
       arrivals_(commands_.size()),
-      executor_(std::move(executor)) {
+      executor_(std::move(executor)),
+      side_thread_(schedule.streams, [this](std::size_t command) { issue_on_the_side(command); }) {
   for (std::size_t at = commands_.size(); at-- > 0;) {
     next_[at] = std::exchange(first_[commands_[at].stream], at);
   }
@@ -67,6 +68,7 @@ void Controller::drive(ExecutionUnit& unit) {
 void Controller::advance(std::size_t command) {
   for (; command != no_command && !has_failed_ && pass_gate(command); command = next_[command]) {
     const Command& current = commands_[command];
+    if (streams_.may_block(current)) return hand_over(command);
     streams_.issue(current, *frame_);
     if (current.kind != Command::Kind::Record) continue;
     for (const std::size_t waiter : waiters_[current.subject]) {
@@ -96,6 +98,28 @@ void Controller::await_completion(std::size_t command) {
   } catch (...) {
     on_done(std::current_exception());
   }
+}
+
+void Controller::hand_over(std::size_t command) {
+  const std::size_t stream = commands_[command].stream;
+  executor_->park(stream, [this, next = next_[command]] {
+    if (next != no_command) post(next);
+  });
+  try {
+    side_thread_.post(command);
+  } catch (...) {
+    note_failure(std::current_exception());
+    executor_->resume(stream);
+  }
+}
+
+void Controller::issue_on_the_side(std::size_t command) {
+  try {
+    streams_.issue(commands_[command], *frame_);
+  } catch (...) {
+    note_failure(std::current_exception());
+  }
+  executor_->resume(commands_[command].stream);
 }
 
 void Controller::note_failure(std::exception_ptr error) {

@@ -2,6 +2,7 @@
 
 #include <braid/scheduler/execution_unit.h>
 #include <braid/scheduler/executor.h>
+#include <braid/scheduler/side_thread.h>
 #include <braid/scheduler/stream_set.h>
 
 #include <atomic>
@@ -16,7 +17,8 @@ namespace braid::scheduler {
 /// A stream stops at a gate before each wait, until that event has been recorded on the host, and
 /// before each host task, until the device reports that the stream has drained. Both the stream and
 /// what it needs arrive at the gate, and the second to arrive carries the stream on. So no task
-/// ever blocks, and any schedule finishes on one thread.
+/// ever blocks, and any schedule finishes on one thread. A BlockingTask goes to a side thread,
+/// and its stream stops until that is done.
 class Controller {
  public:
   Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
@@ -32,6 +34,8 @@ class Controller {
   void advance(std::size_t command);
   [[nodiscard]] bool pass_gate(std::size_t command);
   void await_completion(std::size_t command);
+  void hand_over(std::size_t command);
+  void issue_on_the_side(std::size_t command);
   void note_failure(std::exception_ptr error);
 
   const std::vector<Command>& commands_;
@@ -48,6 +52,7 @@ class Controller {
   std::exception_ptr failure_;
 
   std::unique_ptr<Executor> executor_;
+  SideThread side_thread_;
 };
 
 }  // namespace braid::scheduler

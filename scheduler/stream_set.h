@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/scheduler/blocking_task.h>
 #include <braid/scheduler/frame.h>
 #include <braid/scheduler/plan.h>
 
@@ -31,6 +32,11 @@ class StreamSet {
   [[nodiscard]] bool needs_completion(const Command& command) const {
     return command.kind == Command::Kind::Launch &&
            plan_.program.instructions[command.subject].host_task != nullptr;
+  }
+
+  [[nodiscard]] bool may_block(const Command& command) const {
+    return command.kind == Command::Kind::Launch &&
+           scheduler::may_block(plan_.program.instructions[command.subject]);
   }
 
   /// The thread that last launched each instruction.

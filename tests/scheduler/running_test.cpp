@@ -114,6 +114,33 @@ TEST(Controller, LetsOtherStreamsAdvanceWhileAHostTaskRuns) {
   EXPECT_EQ(met, 2);
 }
 
+TEST(Controller, WithOneThreadGoesOnWhileATaskBlocks) {
+  std::promise<void> other_has_run;
+  std::future_status seen = std::future_status::timeout;
+  Builder builder;
+  const Value x = builder.input("x", matrix);
+  const BlockingTask wait{
+      [&](auto, auto) { seen = other_has_run.get_future().wait_for(std::chrono::seconds(30)); }};
+  // Its chain is the longer, so it is issued first.
+  builder.output("y", softmax(relu(builder.host_task({x}, {matrix}, wait)[0])));
+  builder.host_task({x}, {}, [&](auto, auto) { other_has_run.set_value(); });
+  Instance(share(builder.finish(), cpu::make_device(), 2), Submission::Units, 1).run_bound();
+  EXPECT_EQ(seen, std::future_status::ready);
+}
+
+TEST(Failure, OfABlockingTaskEndsTheRunAndLeavesTheInstanceUsable) {
+  int calls = 0;
+  Builder builder;
+  const BlockingTask fail_once{[&](auto, auto) {
+    if (++calls == 1) throw std::runtime_error("no answer");
+  }};
+  builder.host_task({builder.input("x", matrix)}, {}, fail_once);
+  Instance instance(share(builder.finish(), HostileDevice::create(1), 2), Submission::Units, 2);
+  EXPECT_THAT([&] { instance.run_bound(); }, fails_with<RunError>("host_task", "no answer"));
+  instance.run_bound();
+  EXPECT_EQ(calls, 2);
+}
+
 TEST(AsynchronousRuns, TakeEffectInOrderWithSeveralInFlight) {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     const bool replays = seed % 2 == 0;
