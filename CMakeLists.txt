@@ -4,6 +4,8 @@ project(braid VERSION 0.1.0 LANGUAGES C CXX
 
 option(BRAID_CUDA "Build the CUDA device if a CUDA toolkit is found" ON)
 option(BRAID_CUDNN "Use cuDNN for convolutions if it is found" ON)
+option(BRAID_NCCL "Use NCCL between GPUs if it is found" ON)
+option(BRAID_MPI "Use MPI between processes if it is found" ON)
 option(BRAID_PROGRAMS "Build `braid`, the demo and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(BRAID_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(BRAID_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

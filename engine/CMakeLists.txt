@@ -16,6 +16,7 @@ braid_add_layer(braid_engine
   options.cpp
   plan.cpp
   plan_search.cpp
+  ranks.cpp
   signature.cpp
   tensor_file.cpp)
 
@@ -34,4 +35,6 @@ endif()
 
 braid_public_headers(config.h devices.h instance.h model.h options.h plan.h plan_file.h report.h
   tensor_file.h)
+braid_public_headers(ranks.h)
+add_subdirectory(ranks)
 braid_add_public_target(braid braid_engine)
