@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # The programs see only what users do: the public headers.
-add_library(braid_apps_common STATIC common/console.cpp common/timing.cpp)
+add_library(braid_apps_common STATIC common/console.cpp common/report_files.cpp common/timing.cpp)
 target_include_directories(braid_apps_common PUBLIC .)
 target_link_libraries(braid_apps_common PUBLIC braid::braid fmt::fmt)
 braid_enable_warnings(braid_apps_common)

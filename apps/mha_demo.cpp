@@ -1,6 +1,7 @@
 // Builds 12-head attention in program order, shows where Braid runs each head, and times each mode.
 
 #include <braid/engine/instance.h>
+#include <braid/engine/report.h>
 #include <braid/ir/layers.h>
 
 #include <CLI/CLI.hpp>
@@ -9,6 +10,7 @@
 #include <map>
 
 #include "common/console.h"
+#include "common/report_files.h"
 #include "common/timing.h"
 
 namespace braid::apps {
@@ -50,7 +52,7 @@ void print_heads(const Plan& plan, const std::vector<std::thread::id>& submitter
   print_table(table);
 }
 
-Exit demonstrate(Options options, int runs) {
+Exit demonstrate(Options options, int runs, const ReportFiles& files) {
   announce_device(options.device);
   const TensorType input{DType::Float32, {1, length, width}};
   const Program program = build_attention(input);
@@ -90,6 +92,10 @@ Exit demonstrate(Options options, int runs) {
   }
   fmt::print("\n");
   print_table(table);
+  if (files.html || files.trace) {
+    const Plan plan = plan_for(Mode::Auto);
+    files.write(Report(plan, files.trace ? trace(plan, inputs) : measure(plan, inputs)));
+  }
   return status;
 }
 
@@ -97,6 +103,7 @@ Exit run_demo(int argc, char** argv) {
   Options options{.fuse = false};
   std::string precision = "float32";
   int runs = 0;
+  ReportFiles files;
   CLI::App app("Schedules 12-head attention, and runs it in every mode.", "mha_demo");
   app.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
   app.add_option("--precision", precision, "float32, tf32, float16 or bfloat16");
@@ -105,13 +112,15 @@ Exit run_demo(int argc, char** argv) {
   app.add_option("--threads", options.threads, "The most execution units")
       ->check(CLI::Range(1, Options::most_threads));
   app.add_option("--runs", runs, "Timed runs in each mode")->check(CLI::Range(1, most_runs));
+  app.add_option("--html", files.html, html_help)->type_name("FILE");
+  app.add_option("--trace", files.trace, trace_help)->type_name("FILE");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::Done : Exit::BadInput;
   }
   options.precision = parse_precision(precision);
-  return demonstrate(options, runs);
+  return demonstrate(options, runs, files);
 }
 
 }  // namespace

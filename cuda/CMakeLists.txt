@@ -53,6 +53,8 @@ braid_add_layer(braid_cuda
   kernels/tiling.cpp
   kernels/windows.cpp
   lowering.cpp
+  tracing/cupti_profiler.cpp
+  tracing/nvtx_ranges.cpp
   tuner.cpp
   work.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_sources.cpp)
@@ -79,6 +81,19 @@ if(BRAID_NCCL AND BRAID_NCCL_INCLUDE_DIR)
   target_include_directories(braid_cuda SYSTEM PRIVATE ${BRAID_NCCL_INCLUDE_DIR})
 else()
   message(STATUS "Building without NCCL: training will use one GPU at most")
+endif()
+
+# Only its headers: the library is opened when a trace is asked for.
+set(cupti_roots ${CUDAToolkit_LIBRARY_DIR}/.. ${CUDAToolkit_BIN_DIR}/../extras/CUPTI)
+find_path(BRAID_CUPTI_INCLUDE_DIR cupti_activity.h
+          HINTS ${CUDAToolkit_INCLUDE_DIRS} ${cupti_roots} PATH_SUFFIXES include)
+if(BRAID_CUPTI_INCLUDE_DIR)
+  set_property(SOURCE tracing/cupti_profiler.cpp
+               PROPERTY COMPILE_OPTIONS -isystem${BRAID_CUPTI_INCLUDE_DIR})
+  set_property(SOURCE tracing/cupti_profiler.cpp
+               PROPERTY COMPILE_DEFINITIONS BRAID_CUPTI_DIR="${BRAID_CUPTI_INCLUDE_DIR}/../lib64")
+else()
+  message(STATUS "Building without CUPTI: runs on the GPU cannot be traced")
 endif()
 
 braid_public_headers(work.h)

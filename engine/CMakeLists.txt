@@ -17,6 +17,17 @@ braid_add_layer(braid_engine
   plan.cpp
   plan_search.cpp
   ranks.cpp
+  report/analysis.cpp
+  report/chrome_trace.cpp
+  report/dot.cpp
+  report/html.cpp
+  report/instruments.cpp
+  report/json.cpp
+  report/measure.cpp
+  report/report.cpp
+  report/text.cpp
+  report/waits.cpp
+  report/wording.cpp
   signature.cpp
   tensor_file.cpp)
 
@@ -30,8 +41,20 @@ else()
 endif()
 if(TARGET braid_cuda)
   target_link_libraries(braid_engine PRIVATE braid_cuda)
-  set_property(SOURCE devices.cpp PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDA)
+  set_property(SOURCE devices.cpp report/instruments.cpp
+               PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDA)
 endif()
+
+set(page ${CMAKE_CURRENT_SOURCE_DIR}/report/page)
+file(GLOB page_files ${page}/*)
+add_custom_command(OUTPUT page_template.cpp
+  COMMAND ${CMAKE_COMMAND} -DPAGE=${page}/page.html -DOUTPUT=page_template.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedPage.cmake
+  DEPENDS ${page_files} ${PROJECT_SOURCE_DIR}/cmake/EmbedPage.cmake
+  VERBATIM)
+target_sources(braid_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp)
+set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp
+             PROPERTY COMPILE_OPTIONS -Wno-overlength-strings)
 
 braid_public_headers(config.h devices.h instance.h model.h options.h plan.h plan_file.h report.h
   tensor_file.h)

@@ -1,5 +1,7 @@
 #include <braid/engine/instance.h>
 #include <braid/engine/plan_parts.h>
+#include <braid/engine/report/instruments.h>
+#include <braid/engine/report/rehearsal.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/instance.h>
 
@@ -38,6 +40,7 @@ struct Instance::Parts {
                  std::max<std::size_t>(shared->units(), shared->fallback_threads),
                  urgency_of(shared->options.priority)) {
     const Program& program = plan.program();
+    instance.observe(ranges_for_attached_tool(program));
     for (TensorId id = 0; id < program.tensors.size(); ++id) {
       const Tensor& tensor = program.tensors[id];
       if (tensor.role != Role::Constant && tensor.role != Role::Temporary) {
@@ -77,6 +80,8 @@ struct Instance::Parts {
   std::map<Role, std::map<std::string_view, TensorId>> ids;
   std::mutex turn;
 };
+
+scheduler::Instance& Rehearsal::core() const { return instance_.parts_->instance; }
 
 Instance::Instance(const Plan& plan) : parts_(std::make_unique<Parts>(plan, plan.parts_)) {}
 

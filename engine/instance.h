@@ -72,6 +72,7 @@ class Instance {
   [[nodiscard]] std::vector<std::thread::id> submitters() const;
 
  private:
+  friend class Rehearsal;
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };

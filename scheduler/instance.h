@@ -49,6 +49,10 @@ class Instance {
   void write(TensorId id, const Array& value);
   [[nodiscard]] Array read(TensorId id);
 
+  void observe(std::shared_ptr<LaunchObserver> observer) {
+    submitter_.streams().observe(std::move(observer));
+  }
+
   [[nodiscard]] const std::vector<std::thread::id>& submitters() const {
     return submitter_.streams().submitters();
   }

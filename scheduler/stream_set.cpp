@@ -19,9 +19,11 @@ StreamSet::StreamSet(const Plan& plan, int urgency)
 void StreamSet::issue(const Command& command, const Frame& frame) {
   Stream& stream = *streams_[command.stream];
   switch (command.kind) {
-    case Command::Kind::Launch:
+    case Command::Kind::Launch: {
+      const ObservedLaunch observed(observer(), command.subject);
       submitters_[command.subject] = std::this_thread::get_id();
       return frame.launch(command.subject, stream);
+    }
     case Command::Kind::Record:
       return stream.record(*events_[command.subject]);
     case Command::Kind::Wait:

@@ -2,6 +2,7 @@
 
 #include <braid/scheduler/blocking_task.h>
 #include <braid/scheduler/frame.h>
+#include <braid/scheduler/observer.h>
 #include <braid/scheduler/plan.h>
 
 #include <memory>
@@ -42,11 +43,16 @@ class StreamSet {
   /// The thread that last launched each instruction.
   [[nodiscard]] const std::vector<std::thread::id>& submitters() const { return submitters_; }
 
+  /// Null for none. No run may be under way.
+  void observe(std::shared_ptr<LaunchObserver> observer) { observer_ = std::move(observer); }
+  [[nodiscard]] LaunchObserver* observer() const { return observer_.get(); }
+
  private:
   const Plan& plan_;
   std::vector<std::unique_ptr<Stream>> streams_;
   std::vector<std::unique_ptr<Event>> events_;
   std::vector<std::thread::id> submitters_;
+  std::shared_ptr<LaunchObserver> observer_;
 };
 
 }  // namespace braid::scheduler

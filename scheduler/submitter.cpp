@@ -42,6 +42,9 @@ void Submitter::submit(Binding& binding) {
 }
 
 void Submitter::replay(Binding& binding) {
+  // A host's graph is these same calls in this same order, but made where no observer sees them.
+  if (streams_.observer() != nullptr && plan_.device->info().is_host)
+    return streams_.issue_all(*binding.frame);
   if (!binding.is_graph_current) {
     const auto issue = [&] { streams_.issue_all(*binding.frame); };
     if (!binding.graph || !binding.graph->update(streams_.origin(), issue)) {
@@ -49,6 +52,7 @@ void Submitter::replay(Binding& binding) {
     }
     binding.is_graph_current = true;
   }
+  const ObservedLaunch observed(streams_.observer(), std::nullopt);
   binding.graph->launch(streams_.origin());
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/console.h"
+#include "common/report_files.h"
 
 namespace braid::apps {
 
@@ -28,6 +29,9 @@ struct Request {
   std::optional<double> tolerance;
   std::optional<int> runs;
   bool all = false;
+  bool measure = false;
+  std::optional<std::string> instruction;
+  ReportFiles report_files;
   bool json = false;
 
   [[nodiscard]] Options applied_to(Options options) const {

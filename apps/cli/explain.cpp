@@ -1,3 +1,5 @@
+#include <braid/engine/report.h>
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -8,16 +10,9 @@
 namespace braid::apps {
 namespace {
 
-std::string in_binary_units(std::size_t bytes) {
-  const auto amount = static_cast<double>(bytes);
-  if (bytes < 1 << 10) return fmt::format("{} B", bytes);
-  if (bytes < 1 << 20) return fmt::format("{:.1f} KiB", amount / (1 << 10));
-  return fmt::format("{:.1f} MiB", amount / (1 << 20));
-}
-
-Json explain_as_json(const Plan& plan, const PlanSummary& summary) {
-  Json report = describe_plan(plan);
-  Json& schedule = report["schedule"] = Json::array();
+Json describe_schedule(const Plan& plan) {
+  const PlanSummary summary = plan.summary();
+  Json schedule = Json::array();
   for (InstructionId id = 0; id < summary.placements.size(); ++id) {
     const Instruction& instruction = plan.program().instructions[id];
     const Placement& placement = summary.placements[id];
@@ -26,37 +21,23 @@ Json explain_as_json(const Plan& plan, const PlanSummary& summary) {
                         {"category", to_string(instruction.category)},
                         {"kernel", placement.kernel},
                         {"cost_us", placement.cost_us},
+                        {"share", placement.share},
+                        {"start_us", placement.start_us},
+                        {"end_us", placement.end_us},
                         {"logical_stream", placement.logical_stream},
                         {"physical_stream", placement.physical_stream},
                         {"unit", placement.unit},
                         {"depends_on", placement.depends_on},
                         {"waits_for", placement.waits_for}});
   }
-  return report;
+  return schedule;
 }
 
-void print_counts(const Plan& plan, const PlanSummary& summary) {
-  const Options& options = plan.options();
-  fmt::print("device        {} ({}), mode {}, {}\n", options.device, summary.device_description,
-             to_string(options.mode), to_string(options.precision));
-  fmt::print("instructions  {}\n", summary.placements.size());
-  fmt::print("streams       {} logical, {} physical\n", summary.logical_streams,
-             summary.physical_streams);
-  fmt::print("units         {}\n", summary.units);
-  fmt::print("events        {}, with {} waits\n", summary.events, summary.waits);
-  fmt::print("memory        {} arena, {} weights\n", in_binary_units(summary.arena_bytes),
-             in_binary_units(summary.weight_bytes));
-  fmt::print("estimate      {:.1f} us of work, {:.1f} us on the critical path\n\n",
-             summary.total_work_us, summary.critical_path_us);
-}
-
-void print_schedule(const Plan& plan, const PlanSummary& summary, bool all) {
-  constexpr std::size_t screenful = 30;
-  const std::size_t count = summary.placements.size();
-  const std::size_t shown = all ? count : std::min(count, screenful);
+void print_schedule(const Plan& plan) {
+  const PlanSummary summary = plan.summary();
   Table table = {
       {"#", "opcode", "kernel", "us", "logical", "physical", "unit", "waits for", "name"}};
-  for (InstructionId id = 0; id < shown; ++id) {
+  for (InstructionId id = 0; id < summary.placements.size(); ++id) {
     const Instruction& instruction = plan.program().instructions[id];
     const Placement& placement = summary.placements[id];
     table.push_back({std::to_string(id), instruction.opcode, placement.kernel,
@@ -66,20 +47,37 @@ void print_schedule(const Plan& plan, const PlanSummary& summary, bool all) {
                      compact_list(placement.waits_for), instruction.name});
   }
   print_table(table);
-  if (shown < count) fmt::print("... and {} more; --all lists them\n", count - shown);
+}
+
+Measurement measure_if_asked(const Plan& plan, const NamedArrays& inputs, const Request& request) {
+  if (request.report_files.trace) return trace(plan, inputs);
+  return request.measure ? measure(plan, inputs) : Measurement{};
 }
 
 }  // namespace
 
 Exit explain_command(const Request& request) {
   Source source = open_source(request.sources.front(), request);
+  if (request.measure || request.report_files.trace) source.fill_inputs();
   const Plan plan = source.model.plan(source.inputs);
-  const PlanSummary summary = plan.summary();
+  const Report report(plan, measure_if_asked(plan, source.inputs, request));
+  request.report_files.write(report);
+
   if (request.json) {
-    print_json(explain_as_json(plan, summary));
-  } else {
-    print_counts(plan, summary);
-    print_schedule(plan, summary, request.all);
+    Json object = describe_plan(plan);
+    object.update(Json::parse(report.json()));
+    if (request.instruction) object["explained"] = Json::parse(report.json(*request.instruction));
+    object["schedule"] = describe_schedule(plan);
+    print_json(object);
+    return Exit::Done;
+  }
+  fmt::print("{}", request.instruction ? report.text(*request.instruction) : report.text());
+  if (request.all) {
+    fmt::print("\n");
+    print_schedule(plan);
+  } else if (!request.instruction) {
+    fmt::print(
+        "\nSee more with --all, --instruction NAME, --measure, --html FILE or --trace FILE.\n");
   }
   return Exit::Done;
 }

@@ -77,6 +77,10 @@ class Command {
         ->take_all();
   }
 
+  void file(const std::string& name, std::optional<std::string>& path, const std::string& help) {
+    option(name, "FILE", help, [&path](const auto& text) { path = text; });
+  }
+
   void tolerance() {
     option("--tolerance", "X", "The largest relative L2 error that passes",
            [this](const auto& text) {
@@ -140,6 +144,7 @@ Exit dispatch(int argc, char** argv) {
   run.inputs();
   run.option("--output-dir", "DIR", "Where the outputs go (out)",
              [&](const auto& text) { request.output_dir = text; });
+  run.file("--trace", request.report_files.trace, trace_help);
   run.settings(false);
 
   Command check(app, request, "check", "Compare results with those in ONNX test-data folders");
@@ -156,11 +161,17 @@ Exit dispatch(int argc, char** argv) {
   bench.tolerance();
   bench.settings(true);
 
-  Command explain(app, request, "explain",
-                  "Show where each instruction runs, and what it waits for");
+  Command explain(app, request, "explain", "Say what limits a model, and show its schedule");
   explain.sources("SOURCE", source_help, false);
   explain.inputs();
   explain.flag("--all", request.all, "List every instruction");
+  explain.flag("--measure", request.measure, "Run it too, and give the measured time");
+  explain.option("--instruction", "NAME",
+                 "Say what this one waits for, and why; or give its number",
+                 [&](const auto& text) { request.instruction = text; });
+  explain.file("--html", request.report_files.html, html_help);
+  explain.file("--dot", request.report_files.dot, "Write the graph for Graphviz");
+  explain.file("--trace", request.report_files.trace, trace_help);
   explain.settings(false);
 
   const Command info(app, request, "info", "List the version, the devices and the ONNX operators");

@@ -1,3 +1,4 @@
+#include <braid/engine/report.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/error.h>
 
@@ -82,6 +83,9 @@ Exit run_command(const Request& request) {
                        {"file", file}});
     table.push_back({name, to_string(value.type()), file, first_values(value)});
   }
+
+  const ReportFiles& files = request.report_files;
+  if (files.trace) files.write(Report(plan, trace(plan, source.inputs)));
 
   if (request.json) {
     Json report = describe_plan(plan);

@@ -19,7 +19,10 @@ std::string escape_controls(std::string_view text, bool keep_lines) {
   std::string escaped;
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
-    if ((byte >= ' ' && byte != 0x7f) || (keep_lines && c == '\n')) {
+    if (byte >= 0x80 && byte <= 0x9f && escaped.ends_with('\xc2')) {
+      // Terminals obey these controls too, which take two bytes in UTF-8.
+      escaped.replace(escaped.size() - 1, 1, fmt::format("\\u{:04x}", byte));
+    } else if ((byte >= ' ' && byte != 0x7f) || (keep_lines && c == '\n')) {
       escaped += c;
     } else {
       escaped += fmt::format("\\x{:02x}", byte);

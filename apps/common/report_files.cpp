@@ -1,0 +1,13 @@
+#include "common/report_files.h"
+
+#include <braid/engine/report.h>
+
+namespace braid::apps {
+
+void ReportFiles::write(const Report& report) const {
+  if (trace) write_report(*trace, report.chrome_trace());
+  if (html) write_report(*html, report.html());
+  if (dot) write_report(*dot, report.dot());
+}
+
+}  // namespace braid::apps

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace braid {
+class Report;
+}
+
+namespace braid::apps {
+
+inline constexpr const char* html_help = "Write the timeline as a page: as traced, with --trace";
+inline constexpr const char* trace_help = "Trace a typical run of several, for Perfetto";
+
+/// The forms of a report that the command line asks for.
+struct ReportFiles {
+  std::optional<std::string> html, dot, trace;
+
+  void write(const Report& report) const;
+};
+
+}  // namespace braid::apps

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <braid/engine/report.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace braid::report {
+
+struct Interval {
+  double start_us = 0;
+  double end_us = 0;
+
+  [[nodiscard]] double length_us() const { return end_us - start_us; }
+};
+
+/// Whichever sets the highest floor under the time of a run.
+enum class Limit : std::uint8_t { Chain, Capacity, Launch, Streams };
+
+[[nodiscard]] Limit limit_of(const PlanSummary& summary);
+
+/// What all the forms of a report share.
+struct Analysis {
+  Analysis(const Plan& source, Measurement measured);
+
+  [[nodiscard]] const Program& program() const { return plan.program(); }
+  [[nodiscard]] std::size_t size() const { return times.size(); }
+  [[nodiscard]] bool is_traced() const {
+    return !measurement.kernels.empty() || !measurement.launches.empty();
+  }
+
+  /// As traced, or else its cost, which is its time with the device to itself.
+  [[nodiscard]] double duration_us(InstructionId id) const {
+    return is_traced() ? times[id].length_us() : summary.placements[id].cost_us;
+  }
+
+  /// Against one stream, given any number of streams, and events that cost nothing.
+  [[nodiscard]] double best_speedup() const;
+  [[nodiscard]] double predicted_speedup() const;
+
+  Plan plan;
+  PlanSummary summary;
+  Measurement measurement;
+
+  // These are traced if there is a trace, and otherwise predicted.
+  std::vector<Interval> times;  ///< From the start of the first instruction.
+  double origin_us = 0;         ///< When that was, by the measurement's clock.
+  double span_us = 0;
+  double busy_us = 0;  ///< The sum of `times`.
+  std::vector<InstructionId> critical_path;
+  std::vector<bool> is_critical;
+  double critical_us = 0;
+
+  std::vector<std::optional<InstructionId>> previous;  ///< On the same physical stream.
+};
+
+}  // namespace braid::report

@@ -1,0 +1,175 @@
+#include <braid/engine/report/wording.h>
+
+#include <fmt/core.h>
+
+#include <array>
+#include <bit>
+
+namespace braid::report {
+namespace {
+
+struct Character {
+  char32_t code;
+  std::size_t bytes;
+};
+
+std::optional<Character> decode_first(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const auto bytes = static_cast<std::size_t>(std::countl_one(lead));
+  if (bytes == 0) return Character{lead, 1};
+  if (bytes == 1 || bytes > 4 || bytes > text.size()) return std::nullopt;
+  char32_t code = lead & (0x7fU >> bytes);
+  for (const char next : text.substr(1, bytes - 1)) {
+    if ((next & 0xc0) != 0x80) return std::nullopt;
+    code = code << 6 | (next & 0x3f);
+  }
+  constexpr std::array<char32_t, 5> least = {0, 0, 0x80, 0x800, 0x10000};
+  if (code < least[bytes] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+    return std::nullopt;
+  return Character{code, bytes};
+}
+
+bool is_control(char32_t code) {
+  const auto within = [code](char32_t first, char32_t last) {
+    return code >= first && code <= last;
+  };
+  const bool moves_text =
+      within(0x200e, 0x200f) || within(0x2028, 0x202e) || within(0x2066, 0x2069);
+  // XML, and so Graphviz's SVG, cannot hold the last two.
+  return code < ' ' || within(0x7f, 0x9f) || moves_text || within(0xfffe, 0xffff);
+}
+
+bool has_foreign_costs(const PlanSummary& summary) {
+  return summary.costs_description != summary.device_description;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text, std::size_t most) {
+  std::vector<std::string> characters;
+  while (!text.empty()) {
+    const std::optional<Character> next = decode_first(text);
+    if (next && !is_control(next->code)) {
+      characters.emplace_back(text.substr(0, next->bytes));
+    } else if (next && next->bytes > 1) {
+      characters.push_back(fmt::format("\\u{:04x}", static_cast<unsigned>(next->code)));
+    } else {
+      characters.push_back(fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front())));
+    }
+    text.remove_prefix(next ? next->bytes : 1);
+  }
+  if (characters.size() > most) {
+    const auto kept = static_cast<std::ptrdiff_t>(most / 2);
+    *characters.erase(characters.begin() + kept, characters.end() - kept) = "...";
+  }
+  std::string result;
+  for (const std::string& character : characters) result += character;
+  return result;
+}
+
+std::string in_time_units(double us) {
+  if (us < 1e4) return fmt::format("{:.1f} us", us);
+  if (us < 1e7) return fmt::format("{:.1f} ms", us / 1e3);
+  return fmt::format("{:.1f} s", us / 1e6);
+}
+
+std::string in_binary_units(std::size_t bytes) {
+  const auto amount = static_cast<double>(bytes);
+  if (bytes < 1 << 10) return fmt::format("{} B", bytes);
+  if (bytes < 1 << 20) return fmt::format("{:.1f} KiB", amount / (1 << 10));
+  return fmt::format("{:.1f} MiB", amount / (1 << 20));
+}
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string title_of(const Program& program, InstructionId id) {
+  const Instruction& instruction = program.instructions[id];
+  if (instruction.name.empty()) return fmt::format("#{} {}", id, instruction.opcode);
+  return fmt::format("#{} {} '{}'", id, instruction.opcode, printable(instruction.name, 60));
+}
+
+std::string tensor_title(const Program& program, TensorId id) {
+  const Tensor& tensor = program.tensors[id];
+  if (tensor.name.empty()) return fmt::format("tensor {} ({})", id, to_string(tensor.type));
+  return fmt::format("'{}' ({})", printable(tensor.name, 60), to_string(tensor.type));
+}
+
+std::string settings_of(const Analysis& analysis) {
+  const Options& options = analysis.plan.options();
+  return fmt::format("{} ({}), mode {}, {}, policy {}", options.device,
+                     printable(analysis.summary.device_description), to_string(options.mode),
+                     to_string(options.precision), printable(options.policy));
+}
+
+std::string costs_of(const PlanSummary& summary) {
+  std::string text = summary.costs_measured ? "measured costs" : "estimated costs";
+  if (has_foreign_costs(summary)) text += " for " + printable(summary.costs_description);
+  return text;
+}
+
+Verdict verdict_on(const Analysis& analysis) {
+  const PlanSummary& summary = analysis.summary;
+  const Options& options = analysis.plan.options();
+  const bool is_for_cpu = options.device == "cpu" && !has_foreign_costs(summary);
+  const auto percent_of_run = [&](double us) {
+    return summary.predicted_us > 0 ? std::min(100.0, 100 * us / summary.predicted_us) : 100.0;
+  };
+  switch (limit_of(summary)) {
+    case Limit::Chain:
+      return {"chain",
+              fmt::format("a chain: the critical path is {:.0f}% of the predicted time",
+                          percent_of_run(summary.critical_path_us)),
+              "Streams cannot shorten it. Make its kernels fewer or faster."};
+    case Limit::Capacity:
+      return {
+          "capacity",
+          fmt::format("kernels that fill the device: it is full for {:.0f}% of the predicted time",
+                      percent_of_run(summary.capacity_us)),
+          is_for_cpu
+              ? "More streams would only take turns. It needs more cores, or a GPU."
+              : "More streams would only take turns. It needs less work, or a lower precision."};
+    case Limit::Launch:
+      return {
+          "launch",
+          fmt::format("launch cost: empty kernels would still take {:.0f}% of the predicted time",
+                      percent_of_run(summary.launch_us)),
+          options.mode == Mode::Graph || is_for_cpu
+              ? "The kernels are too small to hide it. Fuse them, or use a larger batch."
+              : "The device waits for the host. The mode graph launches everything at once."};
+    case Limit::Streams:
+      break;
+  }
+  return {"streams",
+          fmt::format("too few streams: {} must carry work that could overlap more",
+                      counted(summary.physical_streams, "stream")),
+          options.mode == Mode::Serial
+              ? "The mode serial uses one. Try another mode."
+              : "Allow more streams, or check the policy and the memory budget."};
+}
+
+std::string reason_for(const Program& program, const Wait& wait) {
+  if (!wait.is_needed()) {
+    return wait.means == Means::Stream ? "they share no data: it only came first on the stream"
+                                       : "they share no data: it follows work that is needed";
+  }
+  std::string text = wait.is_explicit ? "the program orders them explicitly" : "";
+  for (const Conflict& conflict : wait.conflicts) {
+    const bool reads = conflict.hazard == Hazard::ReadAfterWrite;
+    text +=
+        fmt::format("{}{} {}, which #{} {}", text.empty() ? "" : "; ",
+                    reads ? "reads" : "overwrites", tensor_title(program, conflict.tensor),
+                    wait.source, conflict.hazard == Hazard::WriteAfterRead ? "reads" : "writes");
+  }
+  return text;
+}
+
+std::string means_of(const Analysis& analysis, const Wait& wait) {
+  if (wait.means == Means::Stream) return "on the same stream";
+  return fmt::format("on stream {}, through {}",
+                     analysis.summary.placements[wait.source].physical_stream,
+                     wait.means == Means::Event ? "an event" : "the events of other waits");
+}
+
+}  // namespace braid::report
