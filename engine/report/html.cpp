@@ -2,7 +2,7 @@
 #include <braid/engine/report/json_writer.h>
 #include <braid/engine/report/page_template.h>
 #include <braid/engine/report/wording.h>
-#include <braid/ir/operator.h>
+#include <braid/ir/view.h>
 
 #include <algorithm>
 
