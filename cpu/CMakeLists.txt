@@ -20,8 +20,10 @@ braid_add_layer(braid_cpu
   kernels/windows.cpp)
 
 target_include_directories(braid_cpu SYSTEM PRIVATE ${BRAID_CBLAS_INCLUDE_DIR})
-# Not BLAS::BLAS, which in a user's project may be another vendor's.
-target_link_libraries(braid_cpu PUBLIC braid_scheduler PRIVATE ${BLAS_LIBRARIES})
+target_link_libraries(braid_cpu PUBLIC braid_scheduler PRIVATE ${CMAKE_DL_LIBS})
+# OpenBLAS is loaded on first use: by its name, or else from here.
+list(GET BLAS_LIBRARIES 0 openblas)
+set_property(SOURCE kernels/blas.cpp PROPERTY COMPILE_DEFINITIONS BRAID_OPENBLAS_PATH="${openblas}")
 # These let loops be vectorised and change no result. Without contraction, the vector and scalar
 # forms of a loop give the same bits, and which of them runs can depend on addresses.
 target_compile_options(braid_cpu PRIVATE

@@ -1,21 +1,64 @@
 #include <braid/cpu/kernels/blas.h>
 #include <braid/cpu/kernels/vector.h>
+#include <braid/ir/require.h>
 
 #include <cblas.h>
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <limits>
+#include <mutex>
 #include <string_view>
+#include <utility>
 
 namespace braid::cpu {
 namespace {
 
-/// With threads of its own, OpenBLAS would split sums by their number, and compete with the plan's
-/// threads. The setting belongs to the process, so other users of the library may have raised it.
-void use_one_thread() {
-  if (openblas_get_num_threads() != 1) openblas_set_num_threads(1);
+/// OpenBLAS starts threads when it is loaded, so that waits until it is needed.
+void* find_in_openblas(const char* name) {
+  static void* const library = [] {
+    void* handle = dlopen("libopenblas.so.0", RTLD_LAZY);
+    if (handle == nullptr) handle = dlopen(BRAID_OPENBLAS_PATH, RTLD_LAZY);
+    if (handle == nullptr) fail<RunError>("the CPU device needs OpenBLAS: {}", dlerror());
+    return handle;
+  }();
+  void* address = dlsym(library, name);
+  if (address == nullptr) fail<RunError>("{}", dlerror());
+  return address;
 }
+
+#define BRAID_BLAS(name)                                                                       \
+  ([] {                                                                                        \
+    static const auto function = reinterpret_cast<decltype(&(name))>(find_in_openblas(#name)); \
+    return function;                                                                           \
+  }())
+
+/// With threads of its own, OpenBLAS would split sums by their number, and compete with the plan's
+/// threads. The setting belongs to the process, so it is put back when no product is running.
+class OneBlasThread {
+ public:
+  OneBlasThread() {
+    const std::scoped_lock lock(mutex);
+    if (const int threads = BRAID_BLAS(openblas_get_num_threads)(); threads != 1) {
+      set_threads_(1);
+      others_threads = threads;
+    }
+    ++users;
+  }
+  OneBlasThread(const OneBlasThread&) = delete;
+  OneBlasThread& operator=(const OneBlasThread&) = delete;
+  ~OneBlasThread() {
+    const std::scoped_lock lock(mutex);
+    if (--users == 0 && others_threads != 1) set_threads_(std::exchange(others_threads, 1));
+  }
+
+ private:
+  static inline std::mutex mutex;
+  static inline int users = 0;
+  static inline int others_threads = 1;
+  void (*set_threads_)(int) = BRAID_BLAS(openblas_set_num_threads);
+};
 
 template <class T>
 bool fits_blas(const Matrix<T>& matrix) {
@@ -35,9 +78,9 @@ auto pick(Single for_float, Double for_double) {
 /// Where `x` and `y` have one column. Unlike gemm, this does not begin by repacking `a`.
 template <class T>
 void gemv(const Matrix<T>& a, const Matrix<T>& x, const Matrix<T>& y) {
-  pick<T>(cblas_sgemv, cblas_dgemv)(a.layout.row_major ? CblasRowMajor : CblasColMajor,
-                                    CblasNoTrans, a.rows, a.columns, 1, a.data, a.layout.leading,
-                                    x.data, x.row_stride(), 1, y.data, y.row_stride());
+  pick<T>(BRAID_BLAS(cblas_sgemv), BRAID_BLAS(cblas_dgemv))(
+      a.layout.row_major ? CblasRowMajor : CblasColMajor, CblasNoTrans, a.rows, a.columns, 1,
+      a.data, a.layout.leading, x.data, x.row_stride(), 1, y.data, y.row_stride());
 }
 
 template <class T>
@@ -45,10 +88,10 @@ void gemm(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c) {
   const auto relative = [&](const Matrix<T>& matrix) {
     return matrix.layout.row_major == c.layout.row_major ? CblasNoTrans : CblasTrans;
   };
-  pick<T>(cblas_sgemm, cblas_dgemm)(c.layout.row_major ? CblasRowMajor : CblasColMajor, relative(a),
-                                    relative(b), c.rows, c.columns, a.columns, 1, a.data,
-                                    a.layout.leading, b.data, b.layout.leading, 1, c.data,
-                                    c.layout.leading);
+  pick<T>(BRAID_BLAS(cblas_sgemm), BRAID_BLAS(cblas_dgemm))(
+      c.layout.row_major ? CblasRowMajor : CblasColMajor, relative(a), relative(b), c.rows,
+      c.columns, a.columns, 1, a.data, a.layout.leading, b.data, b.layout.leading, 1, c.data,
+      c.layout.leading);
 }
 
 template <class T>
@@ -76,9 +119,9 @@ BRAID_VECTORISED void rectify_rows(Matrix<T> matrix) {
 }  // namespace
 
 std::string describe_blas() {
-  const std::string_view config = openblas_get_config();
+  const std::string_view config = BRAID_BLAS(openblas_get_config)();
   const std::string_view version = config.substr(0, config.find(' ', config.find(' ') + 1));
-  return fmt::format("{} ({} kernels)", version, openblas_get_corename());
+  return fmt::format("{} ({} kernels)", version, BRAID_BLAS(openblas_get_corename)());
 }
 
 template <class T>
@@ -86,7 +129,7 @@ void multiply_add(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c) {
   if (a.columns == 0) return;
   if constexpr (std::is_floating_point_v<T>) {
     if (fits_blas(a) && fits_blas(b) && fits_blas(c)) {
-      use_one_thread();
+      const OneBlasThread one_thread;
       if (c.columns == 1) return gemv(a, b, c);
       if (c.rows == 1) return gemv(b.transposed(), a.transposed(), c.transposed());
       return gemm(a, b, c);
