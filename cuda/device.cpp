@@ -27,7 +27,7 @@ class GpuStream final : public scheduler::Stream {
   GpuStream(const Context& context, CompletionWatcher& watcher, std::shared_ptr<Lane> lane)
       : context_(context), watcher_(watcher), view_(lane->stream().get()), lane_(std::move(lane)) {}
 
-  /// The caller's own, on which Braid launches nothing.
+  /// The caller's own, on which Braid launches no single kernel.
   GpuStream(const Context& context, CompletionWatcher& watcher, StreamView borrowed)
       : context_(context), watcher_(watcher), view_(borrowed) {}
 
@@ -50,13 +50,13 @@ class GpuStream final : public scheduler::Stream {
 
   void record(scheduler::Event& event) override {
     const Context::Scope scope(context_);
-    BRAID_REQUIRE(lane_ || !get().is_capturing(),
-                  "a run cannot join a stream that is being captured");
+    refuse_a_guests_capture();
     get().record(static_cast<GpuEvent&>(event).event);
   }
 
   void wait(const scheduler::Event& event) override {
     const Context::Scope scope(context_);
+    refuse_a_guests_capture();
     get().wait(static_cast<const GpuEvent&>(event).event);
   }
 
@@ -72,6 +72,11 @@ class GpuStream final : public scheduler::Stream {
   }
 
  private:
+  void refuse_a_guests_capture() const {
+    BRAID_REQUIRE(lane_ || !get().is_capturing(),
+                  "a run cannot join a stream that is being captured");
+  }
+
   const Context& context_;
   CompletionWatcher& watcher_;
   StreamView view_;

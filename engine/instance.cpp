@@ -78,6 +78,7 @@ struct Instance::Parts {
   Plan plan;
   scheduler::Instance instance;
   std::map<Role, std::map<std::string_view, TensorId>> ids;
+  std::vector<scheduler::Loan> loans;  ///< Kept, so that a steady call allocates nothing.
   std::mutex turn;
 };
 
@@ -102,6 +103,21 @@ std::future<std::vector<Array>> Instance::run_async(const NamedArrays& inputs) {
 void Instance::enqueue(CUstream_st* stream) {
   const std::scoped_lock lock(parts_->turn);
   parts_->instance.enqueue(stream);
+}
+
+void Instance::run_on(std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
+                      CUstream_st* stream) {
+  const Program& program = parts_->plan.program();
+  BRAID_REQUIRE(inputs.size() == program.inputs.size() && outputs.size() == program.outputs.size(),
+                "the program needs {} input and {} output buffers, not {} and {}",
+                program.inputs.size(), program.outputs.size(), inputs.size(), outputs.size());
+  const std::scoped_lock lock(parts_->turn);
+  parts_->loans.clear();
+  for (const std::span<const CallerBuffer> buffers : {inputs, outputs}) {
+    for (const auto& [memory, bytes, is_steady] : buffers)
+      parts_->loans.push_back({static_cast<std::byte*>(memory), bytes, is_steady});
+  }
+  parts_->instance.run_on(parts_->loans, stream);
 }
 
 void Instance::synchronize() {

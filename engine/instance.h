@@ -8,6 +8,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -18,6 +19,13 @@ struct CUstream_st;
 namespace braid {
 
 using NamedArrays = std::map<std::string, Array, std::less<>>;
+
+/// The caller's memory for one input or output: dense, row-major, and on the plan's device.
+struct CallerBuffer {
+  void* memory = nullptr;
+  std::size_t bytes = 0;
+  bool is_steady = false;  ///< Like a weight, it seldom moves, so it is used in place at once.
+};
 
 /// One caller's arena, streams, state and buffers for a plan. Calls on one instance take turns; to
 /// run a plan from several threads at once, give each its own.
@@ -48,6 +56,16 @@ class Instance {
   /// host waits only for host tasks, or after a failure. The next call that waits reports its
   /// faults.
   void enqueue(CUstream_st* stream);
+
+  /// The plain call on the caller's own memory, in the order of the program's inputs and outputs.
+  /// On a GPU it is ordered on `stream` as `enqueue` is, and the memory must last until the stream
+  /// has passed it; an index out of range is reported by a later call. On the CPU `stream` is null,
+  /// and it waits.
+  ///
+  /// Any address will do. Buffers are copied on the device until their addresses have come back a
+  /// few times, and from then on those that are aligned to 256 bytes are used in place.
+  void run_on(std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
+              CUstream_st* stream = nullptr);
 
   /// Waits for all runs so far. Throws RunError if one that was enqueued has failed.
   void synchronize();

@@ -8,6 +8,7 @@ braid_add_layer(braid_scheduler
   logical_streams.cpp
   memory_plan.cpp
   plan.cpp
+  routes.cpp
   scalars.cpp
   schedule.cpp
   side_thread.cpp

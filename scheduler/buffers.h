@@ -17,4 +17,13 @@ void allocate_together(Device& device, Memory memory, const Program& program,
                        const std::function<bool(const Tensor&)>& wanted,
                        std::vector<Buffer>& buffers);
 
+[[nodiscard]] std::vector<TensorId> inputs_and_outputs(const Program& program);
+
+/// These throw InputError unless a caller's memory can hold `tensor`.
+void require_room(const Tensor& tensor, std::size_t bytes);
+void require_reachable(const Device& device, const Tensor& tensor, const std::byte* memory);
+
+/// The plan was verified for tensors that share no bytes. `addresses` are of `inputs_and_outputs`.
+void check_overlap(const Program& program, std::span<std::byte* const> addresses);
+
 }  // namespace braid::scheduler

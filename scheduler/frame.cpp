@@ -3,6 +3,8 @@
 #include <braid/scheduler/capture_error.h>
 #include <braid/scheduler/frame.h>
 
+#include <algorithm>
+
 namespace braid::scheduler {
 
 Frame::Frame(const Plan& plan, const std::vector<Buffer>& buffers, std::byte* arena, Buffer faults,
@@ -63,6 +65,11 @@ void Frame::check_indices() const {
                    describe_instruction(plan_.program, id), fault.index,
                    describe_tensor(plan_.program, plan_.program.instructions[id].inputs[0].tensor));
   }
+}
+
+bool Frame::has_faults() const {
+  return std::ranges::any_of(
+      index_checkers_, [&](InstructionId id) { return calls_[id].arguments.fault->raised != 0; });
 }
 
 void Frame::clear_faults() const {

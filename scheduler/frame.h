@@ -31,6 +31,9 @@ class Frame {
   /// forgets all such.
   void check_indices() const;
 
+  /// Whether a run, finished or not, has met an index out of range.
+  [[nodiscard]] bool has_faults() const;
+
   void clear_faults() const;
 
  private:

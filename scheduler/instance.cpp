@@ -22,26 +22,6 @@ Buffer allocate_faults(const Plan& plan) {
   return faults;
 }
 
-/// The plan was verified for tensors that share no bytes.
-void check_overlap(const Program& program, const std::vector<Buffer>& buffers) {
-  std::vector<TensorId> bound = program.inputs;
-  bound.insert(bound.end(), program.outputs.begin(), program.outputs.end());
-  const auto begin = [&](TensorId id) {
-    return reinterpret_cast<std::uintptr_t>(buffers[id].get());
-  };
-  const auto end = [&](TensorId id) { return begin(id) + program.tensors[id].type.bytes(); };
-  for (const TensorId written : bound) {
-    const Tensor& tensor = program.tensors[written];
-    if (tensor.role == Role::Input && !tensor.is_mutable) continue;
-    for (const TensorId other : bound) {
-      BRAID_REQUIRE(other == written || std::max(begin(written), begin(other)) >=
-                                            std::min(end(written), end(other)),
-                    "the buffer for '{}', which the program writes, overlaps the buffer for '{}'",
-                    tensor.name, program.tensors[other].name);
-    }
-  }
-}
-
 }  // namespace
 
 template <class Work>
@@ -60,6 +40,18 @@ void Instance::complete(Work&& work) {
   guarded([&] {
     work();
     origin().synchronize();
+  });
+}
+
+template <class Work>
+void Instance::amid(Stream& guest, Work&& work) {
+  guest.record(*guest_.handover);
+  has_enqueued_ = true;
+  guarded([&] {
+    origin().wait(*guest_.handover);
+    work();
+    origin().record(*guest_.handover);
+    guest.wait(*guest_.handover);
   });
 }
 
@@ -128,22 +120,44 @@ void Instance::run_bound() {
 }
 
 void Instance::enqueue(void* stream_handle) {
-  if (!guest_.stream || guest_.handle != stream_handle) {
-    guest_.handle = stream_handle;
-    guest_.stream = plan_->device->borrow_stream(stream_handle);
-    BRAID_REQUIRE(guest_.stream, "a plan for {} cannot run on a CUDA stream",
-                  plan_->device->info().name);
-    if (!guest_.handover) guest_.handover = plan_->device->create_event();
-  }
+  Stream& guest = welcome(stream_handle);
   Binding& binding = bound();
-  guest_.stream->record(*guest_.handover);
+  amid(guest, [&] { submitter_.submit(binding); });
+}
+
+void Instance::run_on(std::span<const Loan> loans, void* stream_handle) {
+  // A caller that never waits must still hear of a fault.
+  if (plain_.frame->has_faults()) check_enqueued_runs();
+  if (!routes_) {
+    routes_.emplace(*plan_, buffers_, origin(), [this](const std::vector<Buffer>& buffers) {
+      return make_frame(buffers, faults_);
+    });
+  }
+  Route& route = routes_->choose(loans);
+  const auto through_origin = [&] {
+    routes_->copy_in(route, loans, origin());
+    submitter_.submit(route.binding);
+    routes_->copy_out(route, loans, origin());
+  };
+  if (plan_->device->info().is_host && stream_handle == nullptr) {
+    complete(through_origin);
+    return plain_.frame->check_indices();
+  }
+
+  Stream& guest = welcome(stream_handle);
+  Graph* graph = nullptr;
+  guarded([&] { graph = submitter_.graph_for(route.binding); });
+  if (graph == nullptr) return amid(guest, through_origin);
+
+  // On the caller's own stream, a graph is spared two hand-overs. The origin still follows it.
+  if (flights_started_ > 0) origin().record(*guest_.handover);
+  guest.wait(*guest_.handover);
   has_enqueued_ = true;
-  guarded([&] {
-    origin().wait(*guest_.handover);
-    submitter_.submit(binding);
-    origin().record(*guest_.handover);
-    guest_.stream->wait(*guest_.handover);
-  });
+  routes_->copy_in(route, loans, guest);
+  submitter_.launch(*graph, guest);
+  routes_->copy_out(route, loans, guest);
+  guest.record(*guest_.handover);
+  origin().wait(*guest_.handover);
 }
 
 void Instance::synchronize() {
@@ -161,13 +175,9 @@ void Instance::rehearse() {
 
 void Instance::bind(TensorId id, std::byte* memory, std::size_t bytes) {
   const Tensor& tensor = plan_->program.tensors[id];
-  BRAID_REQUIRE(bytes >= tensor.type.bytes(),
-                "'{}' is {} and needs {} bytes, but the buffer has {}", tensor.name,
-                to_string(tensor.type), tensor.type.bytes(), bytes);
+  require_room(tensor, bytes);
   if (tensor.type.bytes() == 0 || memory == bound_buffers_[id].get()) return;
-  BRAID_REQUIRE(memory != nullptr && plan_->device->can_reach(memory),
-                "the buffer for '{}' is not memory that {} can use", tensor.name,
-                plan_->device->info().name);
+  require_reachable(*plan_->device, tensor, memory);
   BRAID_REQUIRE(reinterpret_cast<std::uintptr_t>(memory) % alignment == 0,
                 "the buffer for '{}' is not aligned to {} bytes", tensor.name, alignment);
   bound_buffers_[id] = Buffer(Buffer(), memory);
@@ -179,6 +189,7 @@ void Instance::bind(TensorId id, std::byte* memory, std::size_t bytes) {
 void Instance::set_scalar(std::string_view name, double value) {
   if (!scalars_.set(name, value)) return;
   plain_.is_graph_current = bound_.is_graph_current = false;
+  if (routes_) routes_->outdate_graphs();
   for (const auto& flight : flights_) {
     if (flight) flight->binding.is_graph_current = false;
   }
@@ -207,10 +218,24 @@ std::unique_ptr<Frame> Instance::make_frame(const std::vector<Buffer>& buffers,
 Binding& Instance::bound() {
   if (!is_rebound_) return plain_;
   if (!bound_.frame) {
-    check_overlap(plan_->program, bound_buffers_);
+    std::vector<std::byte*> addresses;
+    for (const TensorId id : inputs_and_outputs(plan_->program))
+      addresses.push_back(bound_buffers_[id].get());
+    check_overlap(plan_->program, addresses);
     bound_.frame = make_frame(bound_buffers_, faults_);
   }
   return bound_;
+}
+
+Stream& Instance::welcome(void* stream_handle) {
+  if (!guest_.stream || guest_.handle != stream_handle) {
+    guest_.handle = stream_handle;
+    guest_.stream = plan_->device->borrow_stream(stream_handle);
+    BRAID_REQUIRE(guest_.stream, "a plan for {} cannot run on a CUDA stream",
+                  plan_->device->info().name);
+    if (!guest_.handover) guest_.handover = plan_->device->create_event();
+  }
+  return *guest_.stream;
 }
 
 void Instance::await_updates_of(std::span<const Array> inputs) {

@@ -2,6 +2,7 @@
 
 #include <braid/scheduler/flight.h>
 #include <braid/scheduler/plan.h>
+#include <braid/scheduler/routes.h>
 #include <braid/scheduler/scalars.h>
 #include <braid/scheduler/staging.h>
 #include <braid/scheduler/submitter.h>
@@ -34,6 +35,10 @@ class Instance {
 
   /// The bound call, between the earlier and the later work of the caller's own stream.
   void enqueue(void* stream_handle);
+
+  /// The same on the caller's memory: a loan for each input and then each output. On the host, with
+  /// no stream, it returns when the run has finished.
+  void run_on(std::span<const Loan> loans, void* stream_handle);
   void synchronize();
 
   /// Runs for the sake of timing, on whatever the plain call's buffers hold. Bad indices are
@@ -62,7 +67,8 @@ class Instance {
   }
 
  private:
-  /// The caller's latest stream, and the events that join it to the origin.
+  /// The caller's latest stream, and the event that joins it to the origin. Between calls the event
+  /// holds all runs that are not complete, flights aside.
   struct Guest {
     void* handle = nullptr;
     std::unique_ptr<Stream> stream;
@@ -73,6 +79,7 @@ class Instance {
   [[nodiscard]] std::unique_ptr<Frame> make_frame(const std::vector<Buffer>& buffers,
                                                   Buffer faults) const;
   [[nodiscard]] Binding& bound();
+  Stream& welcome(void* stream_handle);
   void await_updates_of(std::span<const Array> inputs);
   void check_enqueued_runs();
   void upload(std::byte* to, const Array& value);
@@ -84,6 +91,10 @@ class Instance {
   /// The same, and waits for it.
   template <class Work>
   void complete(Work&& work);
+
+  /// The same, between the earlier and the later work of `guest`.
+  template <class Work>
+  void amid(Stream& guest, Work&& work);
 
   std::shared_ptr<const Plan> plan_;
   int urgency_;
@@ -97,6 +108,7 @@ class Instance {
   Binding bound_;  ///< Unused until something is bound. A change takes its frame away.
   bool is_rebound_ = false;
   std::optional<Staging> staging_;
+  std::optional<Routes> routes_;
   Guest guest_;
   bool has_enqueued_ = false;  ///< Runs whose outcome nobody has looked at yet.
   std::array<std::unique_ptr<Flight>, 3> flights_;

@@ -8,9 +8,7 @@ Submitter::Submitter(const Plan& plan, Submission submission, std::size_t units,
     : plan_(plan), submission_(submission), units_(units), streams_(plan, urgency) {}
 
 void Submitter::warm_up(const Frame& frame) {
-  const bool replays =
-      submission_ == Submission::Replay || submission_ == Submission::ReplayIfItCan;
-  if (!replays || plan_.device->info().is_host) return;
+  if (!replays() || plan_.device->info().is_host) return;
   for (const Command& command : plan_.schedule.commands) {
     try {
       streams_.issue(command, frame);
@@ -21,39 +19,36 @@ void Submitter::warm_up(const Frame& frame) {
 }
 
 void Submitter::submit(Binding& binding) {
-  switch (submission_) {
-    case Submission::InOrder:
-      return streams_.issue_all(*binding.frame);
-    case Submission::CheckingWrites:
-      return issue_checking_writes(plan_, *binding.frame, streams_);
-    case Submission::Units:
-      return issue_through_units(*binding.frame);
-    case Submission::Replay:
-      return replay(binding);
-    case Submission::ReplayIfItCan:
-      try {
-        return replay(binding);
-      } catch (const CaptureError& error) {
-        why_not_captured_ = error.what();
-        submission_ = Submission::Units;
-        return issue_through_units(*binding.frame);
-      }
-  }
+  if (Graph* graph = graph_for(binding)) return launch(*graph, streams_.origin());
+  if (submission_ == Submission::Units) return issue_through_units(*binding.frame);
+  if (submission_ == Submission::CheckingWrites)
+    return issue_checking_writes(plan_, *binding.frame, streams_);
+  streams_.issue_all(*binding.frame);
 }
 
-void Submitter::replay(Binding& binding) {
+Graph* Submitter::graph_for(Binding& binding) {
+  if (!replays()) return nullptr;
   // A host's graph is these same calls in this same order, but made where no observer sees them.
-  if (streams_.observer() != nullptr && plan_.device->info().is_host)
-    return streams_.issue_all(*binding.frame);
-  if (!binding.is_graph_current) {
+  if (streams_.observer() != nullptr && plan_.device->info().is_host) return nullptr;
+  if (binding.is_graph_current) return binding.graph.get();
+  try {
     const auto issue = [&] { streams_.issue_all(*binding.frame); };
     if (!binding.graph || !binding.graph->update(streams_.origin(), issue)) {
       binding.graph = plan_.device->capture(streams_.origin(), issue);
     }
-    binding.is_graph_current = true;
+  } catch (const CaptureError& error) {
+    if (submission_ == Submission::Replay) throw;
+    why_not_captured_ = error.what();
+    submission_ = Submission::Units;
+    return nullptr;
   }
+  binding.is_graph_current = true;
+  return binding.graph.get();
+}
+
+void Submitter::launch(Graph& graph, Stream& stream) {
   const ObservedLaunch observed(streams_.observer(), std::nullopt);
-  binding.graph->launch(streams_.origin());
+  graph.launch(stream);
 }
 
 void Submitter::issue_through_units(const Frame& frame) {

@@ -40,11 +40,18 @@ class Submitter {
 
   void submit(Binding& binding);
 
+  /// What `submit` would launch, for launching elsewhere. Null if it does not replay.
+  [[nodiscard]] Graph* graph_for(Binding& binding);
+  void launch(Graph& graph, Stream& stream);
+
   /// Empty unless Submission::ReplayIfItCan has given up.
   [[nodiscard]] const std::string& why_not_captured() const { return why_not_captured_; }
 
  private:
-  void replay(Binding& binding);
+  [[nodiscard]] bool replays() const {
+    return submission_ == Submission::Replay || submission_ == Submission::ReplayIfItCan;
+  }
+
   void issue_through_units(const Frame& frame);
 
   const Plan& plan_;

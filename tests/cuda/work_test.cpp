@@ -224,6 +224,35 @@ TEST_P(CudaWork, IsOrderedOnTheCallersStreamWithNoHostWait) {
   instance.synchronize();
 }
 
+TEST_P(CudaWork, RunsOnTheCallersMemoryInOrderAcrossStreams) {
+  Builder builder;
+  const Value total = builder.state("total", filled(0));
+  builder.call_into("add", {total, builder.input("x", row)}, {total});
+  builder.output("y", total);
+  Instance instance(compile(builder.finish(), options));
+
+  constexpr std::size_t runs = 40;
+  const std::size_t bytes = row.bytes();
+  const std::array<Stream, 2> streams;
+  const DeviceMemory memory = allocate_device(8 * bytes);
+  const PinnedMemory host = allocate_pinned((runs + 1) * bytes);
+  const std::span values(reinterpret_cast<float*>(host.get()), (runs + 1) * 64);
+  std::ranges::fill(values, 1);
+  for (std::size_t run = 1; run <= runs; ++run) {
+    // Each stream has its own buffers, and the second one's input is not aligned.
+    const Stream& stream = streams.at(run % 2);
+    const CallerBuffer x{memory.get() + run % 2 * (4 * bytes + 4), bytes};
+    const CallerBuffer y{memory.get() + (run % 2 * 4 + 2) * bytes, bytes};
+    stream.copy(x.memory, host.get(), bytes);
+    instance.run_on({&x, 1}, {&y, 1}, stream.get());
+    stream.clear(x.memory, bytes);
+    stream.copy(host.get() + run * bytes, y.memory, bytes);
+  }
+  for (const Stream& stream : streams) stream.synchronize();
+  for (std::size_t run = 1; run <= runs; ++run) EXPECT_EQ(values[run * 64], run);
+  instance.synchronize();
+}
+
 TEST_P(CudaWork, RunsAtThePlansPriorityOnEveryStream) {
   std::vector<std::set<int>> seen;
   for (const Priority priority : {Priority::Low, Priority::Normal, Priority::High}) {

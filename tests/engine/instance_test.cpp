@@ -59,6 +59,44 @@ TEST_P(EveryMode, SeesNewInputsKeepsOldOutputsAndStartsFromUntouchedState) {
   EXPECT_EQ(Instance(plan).read_state("total"), pair_of(100, 200));
 }
 
+TEST(RunOn, SeesEachCallsMemoryWhetherItRecursMovesOrIsUnaligned) {
+  struct alignas(256) Block {
+    std::array<float, 3> x;
+    alignas(256) std::array<float, 3> y;
+    alignas(256) std::array<float, 3> z;
+  };
+  for (const Mode mode : {Mode::Serial, Mode::Threads, Mode::Graph}) {
+    Instance instance(compile(accumulator(), {.device = "cpu", .mode = mode}));
+    std::vector<Block> blocks(150);
+    float total = 100;
+    for (std::size_t run = 0; run < 1500; ++run) {
+      // Each block comes ten times, and there are more of them than an instance remembers.
+      Block& block = blocks[run / 10];
+      const std::size_t shift = run / 10 % 3 == 0 ? 1 : 0;
+      total += block.x[shift] = static_cast<float>(run);
+      const CallerBuffer x{&block.x[shift], 8, run >= 100};
+      instance.run_on({&x, 1}, {{{&block.y[shift], 8}, {block.z.data(), 8}}});
+      ASSERT_EQ(block.y[shift], total);
+      ASSERT_EQ(block.z[0], run / 2.0);
+    }
+  }
+}
+
+TEST(RunOn, RefusesBuffersThatAreMissingSmallOrOverlapping) {
+  Instance instance(compile(accumulator(), {.device = "cpu"}));
+  std::array<float, 6> memory{};
+  const CallerBuffer x{&memory[0], 8};
+  const CallerBuffer y{&memory[2], 8};
+  const auto running = [&](const std::vector<CallerBuffer>& outputs) {
+    return [&instance, &x, outputs] { instance.run_on({&x, 1}, outputs); };
+  };
+  EXPECT_THAT(running({y}), fails_with<InputError>("2 output buffers"));
+  EXPECT_THAT(running({y, {&memory[4], 4}}), fails_with<InputError>("'z'", "needs 8 bytes"));
+  EXPECT_THAT(running({y, {&memory[3], 8}}), fails_with<InputError>("overlaps"));
+  EXPECT_THAT(running({y, {nullptr, 8}}), fails_with<InputError>("'z'", "not memory"));
+  EXPECT_EQ(instance.read_state("total"), pair_of(100, 200));
+}
+
 TEST_P(EveryMode, KeepsSeveralRunsInFlightInOrder) {
   Instance instance(compile(accumulator(), options));
   std::vector<std::future<std::vector<Array>>> futures;
