@@ -136,6 +136,13 @@ Plan Model::plan(const NamedArrays& inputs) {
   return parts_->compiled_for(inputs).plan;
 }
 
+std::vector<std::string> Model::pinned_inputs(const NamedArrays& inputs) {
+  const std::scoped_lock lock(parts_->mutex);
+  std::vector<std::string> names;
+  for (const auto& pin : parts_->compiled_for(inputs).pinned) names.push_back(pin.first);
+  return names;
+}
+
 Program Model::program(const NamedArrays& inputs) const {
   const std::scoped_lock lock(parts_->mutex);
   return parts_->specialise(parts_->signature.resolve(inputs), inputs).program;

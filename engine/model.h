@@ -46,6 +46,9 @@ class Model {
   /// with another value fails.
   [[nodiscard]] Plan plan(const NamedArrays& inputs = {});
 
+  /// The inputs that are compiled into that plan by value.
+  [[nodiscard]] std::vector<std::string> pinned_inputs(const NamedArrays& inputs = {});
+
   /// The program that `plan` would compile, for compiling with other options. It shares the
   /// weights.
   [[nodiscard]] Program program(const NamedArrays& inputs = {}) const;
