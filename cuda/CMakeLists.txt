@@ -21,10 +21,12 @@ set(device_sources
   cuda/kernels/row_groups.cuh
   cuda/kernels/scan.cuh
   cuda/kernels/scatter.cuh
+  cuda/kernels/scatter_rows.cuh
   cuda/kernels/tiled_epilogue.cuh
   cuda/kernels/tiled_problem.h
   cuda/kernels/tiled_product.cuh
   cuda/kernels/top_k.cuh
+  cuda/kernels/update.cuh
   cuda/kernels/windows.cuh
   cuda/kernels/wrapping.cuh
   ir/operators/scalar.h)

@@ -72,7 +72,7 @@ Expression expression_of(const Instruction& instruction) {
     arguments.push_back(types.size());
     types.push_back(input.dtype);
   }
-  if (instruction.opcode == "fused") {
+  if (instruction.opcode == "fused" || instruction.opcode == "update") {
     Expression expression =
         parse_expression(attribute<std::string>(instruction.attributes, "expression"), types);
     BRAID_REQUIRE(expression.literals.empty(), "the expression has a number; make it an input");
@@ -80,7 +80,8 @@ Expression expression_of(const Instruction& instruction) {
   }
   std::optional<DType> wanted;
   if (!instruction.outputs.empty()) wanted = instruction.outputs.front().dtype;
-  return {{make_step(instruction.opcode, std::move(arguments), types, wanted)}};
+  const std::string opcode = instruction.opcode == "dropout" ? "copy" : instruction.opcode;
+  return {{make_step(opcode, std::move(arguments), types, wanted)}};
 }
 
 std::size_t append_steps(Expression& target, std::size_t inputs, const Expression& source,

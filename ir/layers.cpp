@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <string>
 
 namespace braid::nn {
@@ -29,9 +30,39 @@ Value parameter(const Value& x, const Array& weights, std::string name) {
   return x.builder().constant(weights.converted(x.dtype()), std::move(name));
 }
 
-Value apply_in_scope(std::string_view name, const Linear& linear, const Value& x) {
+/// Box and Muller's transform.
+Array normal_weights(const Shape& shape, std::uint64_t seed) {
+  const Array radii = Array::random({DType::Float64, shape}, seed_of_part(seed, 0), 0, 1);
+  const Array turns = Array::random({DType::Float64, shape}, seed_of_part(seed, 1), 0, 1);
+  const std::span<const double> turn = turns.elements<double>();
+  std::size_t i = 0;
+  for (double& value : radii.elements<double>()) {
+    value = std::sqrt(-2 * std::log1p(-value)) * std::cos(2 * std::numbers::pi * turn[i++]);
+  }
+  return radii.converted(DType::Float32);
+}
+
+template <class Part>
+Value apply_in_scope(std::string_view name, const Part& part, const Value& x) {
   const Builder::Scope scope(x.builder(), name);
-  return linear(x);
+  return part(x);
+}
+
+Attributes sliding(const Value& x, std::int64_t stride, std::int64_t padding) {
+  BRAID_REQUIRE(x.rank() == 4, "the layer takes [batch, channels, height, width], not {}",
+                to_string(x.shape()));
+  return {{"strides", Shape(2, stride)}, {"before", Shape(2, padding)}, {"after", Shape(2, padding)}};
+}
+
+Shape filter_shape(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
+                   std::int64_t groups) {
+  BRAID_REQUIRE(groups > 0 && in_channels % groups == 0 && out_channels % groups == 0,
+                "{} and {} channels cannot be split into {} groups", in_channels, out_channels, groups);
+  return {out_channels, in_channels / groups, window, window};
+}
+
+std::int64_t fan_in_of(const Shape& weights) {
+  return element_count({weights.begin() + 1, weights.end()});
 }
 
 Value causal_mask(const Value& x) {
@@ -87,6 +118,62 @@ Value LayerNorm::operator()(const Value& x) const {
   return layer_norm(x, scale, parameter(x, bias, "bias"), epsilon);
 }
 
+Embedding::Embedding(std::int64_t count, std::int64_t width, std::uint64_t seed)
+    : weight(normal_weights({count, width}, seed)) {}
+
+Value Embedding::operator()(const Value& indices) const {
+  return take(indices.builder().constant(weight.converted(weight.dtype()), "weight"), indices);
+}
+
+PositionEmbedding::PositionEmbedding(std::int64_t most_positions, std::int64_t width, std::uint64_t seed)
+    : weight(normal_weights({most_positions, width}, seed)) {}
+
+Value PositionEmbedding::operator()(const Value& x) const {
+  BRAID_REQUIRE(weight.shape().size() == 2 && x.rank() >= 2 && x.size(-2) <= weight.shape()[0] &&
+                    x.size(-1) == weight.shape()[1],
+                "a position embedding with the weight {} does not take {}",
+                to_string(weight.shape()), to_string(x.shape()));
+  return x + parameter(x, weight, "weight").slice(0, 0, x.size(-2));
+}
+
+Value Dropout::operator()(const Value& x) const {
+  return rate == 0 ? x : x.builder().call("dropout", {x}, {{"rate", rate}})[0];
+}
+
+Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
+               std::uint64_t seed, std::int64_t groups)
+    : groups(groups) {
+  const Shape shape = filter_shape(in_channels, out_channels, window, groups);
+  weight = initial_weights(shape, fan_in_of(shape), seed_of_part(seed, 0));
+  bias = initial_weights({out_channels}, fan_in_of(shape), seed_of_part(seed, 1));
+}
+
+Value Conv2d::operator()(const Value& x) const {
+  Attributes attributes = sliding(x, stride, padding);
+  attributes.insert({{"dilations", Shape(2, dilation)}, {"groups", groups}});
+  std::vector<Value> inputs = {x, parameter(x, weight, "weight")};
+  if (bias) inputs.push_back(parameter(x, *bias, "bias"));
+  return x.builder().call("conv", inputs, attributes)[0];
+}
+
+Value MaxPool2d::operator()(const Value& x) const {
+  Attributes attributes = sliding(x, stride.value_or(window), padding);
+  attributes["window"] = Shape(2, window);
+  return x.builder().call("max_pool", {x}, attributes)[0];
+}
+
+Value AvgPool2d::operator()(const Value& x) const {
+  Attributes attributes = sliding(x, stride.value_or(window), padding);
+  attributes.insert({{"window", Shape(2, window)}, {"count_padding", std::int64_t{1}}});
+  return x.builder().call("avg_pool", {x}, attributes)[0];
+}
+
+Value CausalMask::operator()(const Value& scores) const {
+  BRAID_REQUIRE(scores.rank() >= 2 && scores.size(-2) == scores.size(-1),
+                "a causal mask takes [..., length, length], not {}", to_string(scores.shape()));
+  return scores + causal_mask(scores);
+}
+
 AttentionHead::AttentionHead(std::int64_t width, std::int64_t size, Mask mask, std::uint64_t seed)
     : query(width, size, seed_of_part(seed, 0)),
       key(width, size, seed_of_part(seed, 1)),
@@ -116,6 +203,20 @@ Value MultiHeadAttention::operator()(const Value& x) const {
     results.push_back(attend(head, x, shared_mask));
   }
   return apply_in_scope("projection", projection, concat(results, -1));
+}
+
+TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t head_count, Mask mask, std::uint64_t seed)
+    : attention_norm(width),
+      attention(width, head_count, mask, seed_of_part(seed, 0)),
+      feed_forward_norm(width),
+      expand(width, 4 * width, seed_of_part(seed, 1)),
+      contract(4 * width, width, seed_of_part(seed, 2)) {}
+
+Value TransformerBlock::operator()(const Value& x) const {
+  const Value attended = apply_in_scope("attention", attention, apply_in_scope("attention_norm", attention_norm, x));
+  const Value mixed = x + dropout(attended);
+  const Value hidden = apply_in_scope("expand", expand, apply_in_scope("feed_forward_norm", feed_forward_norm, mixed));
+  return mixed + dropout(apply_in_scope("contract", contract, gelu(hidden)));
 }
 
 Value Sequential::operator()(const Value& x) const {

@@ -46,6 +46,19 @@ class Elementwise final : public Kernel {
     for (std::size_t i = 0; i < output; ++i) values.push_back(load(operands[i], i));
 
     const std::vector<Expression::Step> steps = expression_of(instruction).steps;
+    if (instruction.opcode == "update") {
+      for (const Expression::Step& step : steps) {
+        const Place result = add_slot(step.arithmetic);
+        apply(step, values, result);
+        values.push_back(converted(result, step.kept_type()));
+      }
+      std::size_t operand = output;
+      for (const std::int64_t value : attribute<Shape>(instruction.attributes, "results")) {
+        store(values[value], operands[operand], operand);
+        ++operand;
+      }
+      return;
+    }
     for (const Expression::Step& step : steps) {
       // Storing the last value converts it anyway.
       const bool is_stored = &step == &steps.back() && step.dtype == operands[output].dtype;

@@ -1,9 +1,46 @@
 #include <braid/cuda/kernels/generated.h>
+#include <braid/ir/element.h>
 #include <braid/ir/view.h>
 
 #include <fmt/format.h>
 
 namespace braid::cuda {
+namespace {
+
+KernelPointer make_update(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const Expression expression = expression_of(instruction);
+  const std::size_t inputs = instruction.inputs.size();
+  std::vector<View> views = operands_of(instruction);
+  coalesce_unordered(views);
+  const std::int64_t size = views[0].size();
+  const int lanes = choose_lanes(lowering.card(), size, size, views[inputs].dtype);
+
+  KernelSource source(lowering, "update");
+  std::vector<std::string> types;
+  for (std::size_t i = 0; i < views.size(); ++i) types.push_back(source.view(i, views[i]));
+  DType widest = DType::Float32;
+  std::vector<std::string> results;
+  for (const std::int64_t value : attribute<Shape>(instruction.attributes, "results")) {
+    widest = arithmetic_type(widest, expression.steps[value - inputs].dtype);
+    results.push_back(fmt::format("convert<T>(v{})", value));
+  }
+  const auto list = [](std::span<const std::string> members) {
+    return fmt::format("List<{}>", fmt::join(members, ", "));
+  };
+  source.define_index("lanes", lanes);
+  source.define_index("element_count", size);
+  source.define_type("T", to_string(widest));
+  source.define_type("Results", fmt::format("Pack<T, {}>", results.size()));
+  source.define_type("Inputs", list(std::span(types).first(inputs)));
+  source.define_type("Outputs", list(std::span(types).subspan(inputs)));
+  source.define_function("compute", expression, inputs,
+                         fmt::format("Results{{{{{}}}}}", fmt::join(results, ", ")));
+  return source.build(spread(size / lanes),
+                      estimate_us(lowering, kernel_start_us, 4 * scalar_operations_per_us));
+}
+
+}  // namespace
 
 KernelPointer make_elementwise(const Lowering& lowering, const Expression& expression,
                                const std::vector<Operand>& operands) {
@@ -30,6 +67,7 @@ KernelPointer make_elementwise(const Lowering& lowering, const Expression& expre
 }
 
 KernelPointer make_elementwise(const Lowering& lowering) {
+  if (lowering.instruction.opcode == "update") return make_update(lowering);
   std::vector<Operand> operands;
   for (View& view : operands_of(lowering.instruction))
     operands.push_back({operands.size(), std::move(view)});

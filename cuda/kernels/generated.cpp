@@ -118,7 +118,7 @@ void KernelSource::define_kind() {
 }
 
 void KernelSource::define_function(std::string_view name, const Expression& expression,
-                                   std::size_t inputs) {
+                                   std::size_t inputs, const std::string& result) {
   std::vector<std::string> parameters;
   std::size_t values = 0;
   while (values < inputs) parameters.push_back(fmt::format("auto v{}", values++));
@@ -136,7 +136,7 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
                          to_string(step.kept_type()), step.scalar->opcode,
                          fmt::join(arguments, ", ")));
   }
-  add_code(fmt::format("  return v{};\n}}", values - 1));
+  add_code(fmt::format("  return {};\n}}", result.empty() ? fmt::format("v{}", values - 1) : result));
 }
 
 std::string KernelSource::wrapped(const std::string& part, const Wrapper& wrapper, std::string main,

@@ -40,8 +40,10 @@ class KernelSource {
   /// Defines BRAID_KIND as the opcode.
   void define_kind();
 
-  /// A function with an argument for each of the expression's `inputs`.
-  void define_function(std::string_view name, const Expression& expression, std::size_t inputs);
+  /// A function with an argument for each of the expression's `inputs`. It returns the last
+  /// value, or else the C++ expression `result`, in which value N is called vN.
+  void define_function(std::string_view name, const Expression& expression, std::size_t inputs,
+                       const std::string& result = {});
 
   /// The type `main`, inside "Prologue" or "Epilogue" if `wrapper` has any steps. `type_of` gives
   /// the type for each of its extra inputs.

@@ -1,4 +1,10 @@
-// The operators of scalar.h, and `fused`, which chains them. All operands have one shape.
+// The operators of scalar.h, and three that are made of them. All operands have one shape.
+//
+//   fused(x...) {expression}
+//   update(x...) {expression, results} -> one floating output for each value named in `results`
+//       Each element of every input is read before that element of any output is written.
+//   dropout(x) {rate}
+//       A copy. It marks the place where a training step drops elements.
 
 #include <braid/ir/expression.h>
 #include <braid/ir/operators/definitions.h>
@@ -16,6 +22,29 @@ std::vector<TensorType> infer_elementwise(const Instruction& instruction) {
   return {{expression_of(instruction).steps.back().dtype, shape}};
 }
 
+std::vector<TensorType> infer_update(const Instruction& instruction) {
+  const Shape shape = infer_elementwise(instruction)[0].shape;
+  const std::vector<Expression::Step> steps = expression_of(instruction).steps;
+  std::vector<TensorType> types;
+  for (const std::int64_t value : attribute<Shape>(instruction.attributes, "results")) {
+    const std::int64_t first = std::ssize(instruction.inputs);
+    BRAID_REQUIRE(value >= first && value - first < std::ssize(steps) &&
+                      is_floating(steps[value - first].dtype),
+                  "value {} is not the floating result of a step", value);
+    types.push_back({steps[value - first].dtype, shape});
+  }
+  BRAID_REQUIRE(!types.empty(), "it needs a result");
+  return types;
+}
+
+std::vector<TensorType> infer_dropout(const Instruction& instruction) {
+  const View& x = instruction.inputs[0];
+  const auto rate = attribute<double>(instruction.attributes, "rate");
+  BRAID_REQUIRE(rate >= 0 && rate < 1, "the rate must be at least 0 and below 1, not {}", rate);
+  BRAID_REQUIRE(is_floating(x.dtype), "it does not take {}", to_string(x.dtype));
+  return {x.type()};
+}
+
 double count_operations(const Instruction& instruction) {
   return static_cast<double>(instruction.inputs[0].size()) *
          static_cast<double>(expression_of(instruction).steps.size());
@@ -31,7 +60,9 @@ std::vector<Operator> elementwise_operators() {
                                 {"expression"},
                                 ResultOrder::LikeInput,
                                 infer_elementwise,
-                                count_operations}};
+                                count_operations},
+  {"update", Family::Elementwise, 1, Operator::any_number, {"expression", "results"}, ResultOrder::LikeInput, infer_update, count_operations},
+  {"dropout", Family::Elementwise, 1, 1, {"rate"}, ResultOrder::LikeInput, infer_dropout}};
   for (const ScalarOperator& scalar : scalar_operators()) {
     all.push_back({scalar.opcode,
                    Family::Elementwise,

@@ -22,6 +22,28 @@ bool suits_libraries(const Instruction& product, std::size_t index) {
   return is_one_row || (matrix && matrix->row_major);
 }
 
+/// A matmul operand's batch axes, as few as its strides allow.
+View batch_of(const View& operand) {
+  View batch = select_axes(operand, all_axes(operand.rank() - 2));
+  coalesce({&batch, 1});
+  return batch;
+}
+
+/// A GPU's kernels take one batch axis, and any other is a loop of launches. Whether that costs
+/// more than copies that would merge the axes.
+bool has_scattered_batch(const Instruction& product, const Target& target) {
+  constexpr std::int64_t most_launches = 4;
+  if (!target.is_gpu() || product.opcode != "matmul") return false;
+  const View result = matmul_operands(product).back();
+  const auto can_merge = [](const View& operand) {
+    const View batch = batch_of(operand);
+    return batch.rank() < 2 || std::ranges::count(batch.strides, 0) == 0;
+  };
+  return result.rank() > 3 &&
+         select_axes(result, all_axes(result.rank() - 3)).size() > most_launches &&
+         std::ranges::all_of(product.inputs, can_merge);
+}
+
 class Arranger {
  public:
   Arranger(Rewrite& rewrite, const Target& target, InstructionId id)
@@ -42,12 +64,15 @@ class Arranger {
       const DType dtype = i < bias_input ? factors : output.dtype;
       if (product_.inputs[i].dtype != dtype || (i == 1 && needs_packing())) copy_input(i, dtype);
     }
+    const bool merges_batch = has_scattered_batch(product_, target_) && !target_.takes_layout(product_);
+    if (merges_batch) merge_batch_axes();
     for (std::size_t i = 0; i < product_.inputs.size() && !has_fast_layout(product_, target_);
          ++i) {
       if (!suits_libraries(product_, i) && !(i == 1 && is_packed()))
         copy_input(i, product_.inputs[i].dtype);
     }
-    if (has_fast_layout(product_, target_) || suits_libraries(product_, product_.inputs.size())) {
+    const bool suits = suits_libraries(product_, product_.inputs.size()) && !(merges_batch && batch_of(output).rank() > 1);
+    if (suits || has_fast_layout(product_, target_)) {
       return rewrite_.replace(id_, product_);
     }
     product_.outputs = {rewrite_.add_temporary(output.type(), library_order(output))};
@@ -92,6 +117,17 @@ class Arranger {
     input = rewrite_.copy_before(id_, input, dtype, order, broadcast_axes);
   }
 
+  /// A factor keeps its orientation, so that neighbouring elements are copied together.
+  void merge_batch_axes() {
+    for (std::size_t i = 0; i < product_.inputs.size(); ++i) {
+      View& input = product_.inputs[i];
+      if (batch_of(input).rank() < 2) continue;
+      const bool is_transposed = i < bias_input && input.strides.end()[-2] == 1;
+      input = rewrite_.copy_before(id_, is_transposed ? transposed(input) : input, input.dtype, {});
+      if (is_transposed) input = transposed(input);
+    }
+  }
+
   /// An image's three channels cannot be loaded in whole words, but four can.
   void pad_channels() {
     const std::int64_t channels = product_.inputs[0].shape[1];
@@ -118,6 +154,7 @@ class Arranger {
 }  // namespace
 
 bool has_fast_layout(const Instruction& product, const Target& target) {
+  if (has_scattered_batch(product, target)) return target.takes_layout(product);
   for (std::size_t i = 0; i <= product.inputs.size(); ++i) {
     if (!suits_libraries(product, i)) return target.takes_layout(product);
   }

@@ -2,7 +2,8 @@
 
 // Each pass takes a valid program to a valid program with the same inputs, outputs and state, and
 // the same results but for rounding. Instructions that touch a mutable tensor or have an explicit
-// edge are never moved, merged or dropped.
+// edge are never moved, merged or dropped. The exception is what a training step does: state that
+// only the program's last instructions write is, until then, read like any input.
 
 #include <braid/ir/evaluator.h>
 #include <braid/ir/passes/target.h>

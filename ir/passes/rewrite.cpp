@@ -16,8 +16,9 @@ Rewrite::Rewrite(Program program)
   for (Instruction& instruction : std::exchange(shell_.instructions, {})) {
     for (const InstructionId earlier : instruction.after) slots_[earlier].is_awaited = true;
     slots_.push_back({std::move(instruction)});
-    link(slots_.size() - 1);
   }
+  find_steady_state();
+  for (InstructionId id = 0; id < original_count_; ++id) link(id);
 }
 
 std::vector<InstructionId> Rewrite::ids() const {
@@ -101,6 +102,7 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner,
   for (const InstructionId id : readers(source)) {
     Instruction& reader = slots_[id].instruction;
     if (is_opaque(reader)) return false;  // It relies on the strides that it was written for.
+    if (slots_[id].is_closing && tensor(destination).is_mutable) return false;
     Instruction changed = is_acceptable ? reader : Instruction{};
     for (std::size_t i = 0; i < reader.inputs.size(); ++i) {
       if (reader.inputs[i].tensor != source) continue;
@@ -124,7 +126,7 @@ InstructionId Rewrite::insert_before(InstructionId id, Instruction instruction) 
   instruction.category = slots_[id].instruction.category;
   instruction.after = slots_[id].instruction.after;
   const InstructionId added = slots_.size();
-  slots_.push_back({std::move(instruction)});
+  slots_.push_back({.instruction = std::move(instruction), .is_closing = slots_[id].is_closing});
   slots_[id].inserted_before.push_back(added);
   link(added);
   return added;
@@ -163,12 +165,28 @@ Program Rewrite::finish() {
   return std::move(shell_);
 }
 
+/// No pass moves work to an instruction that is not pure, so none moves a read past these writes.
+void Rewrite::find_steady_state() {
+  const auto is_state = [&](const View& view) { return tensor(view.tensor).role == Role::State; };
+  for (TensorSlot& slot : tensors_) slot.is_steady = slot.tensor.role == Role::State;
+  bool is_closing = true;
+  for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
+    const std::vector<View>& outputs = slot->instruction.outputs;
+    is_closing = is_closing && std::ranges::any_of(outputs, is_state);
+    slot->is_closing = is_closing;
+    if (is_closing) continue;
+    for (const View& output : outputs) tensors_[output.tensor].is_steady = false;
+  }
+}
+
 void Rewrite::link(InstructionId id) {
   const Instruction& instruction = slots_[id].instruction;
   const auto is_special = [&](const View& view) {
-    return tensor(view.tensor).is_mutable || tensor(view.tensor).on_host;
+    const TensorSlot& slot = tensors_[view.tensor];
+    return (slot.tensor.is_mutable && !slot.is_steady) || slot.tensor.on_host;
   };
-  slots_[id].has_effects = !instruction.after.empty() || is_opaque(instruction) ||
+  // Passes know of only one result for elementwise work.
+  slots_[id].has_effects = slots_[id].is_closing || !instruction.after.empty() || is_opaque(instruction) || instruction.opcode == "update" ||
                            std::ranges::any_of(instruction.inputs, is_special) ||
                            std::ranges::any_of(instruction.outputs, is_special);
   for (const View& view : instruction.inputs) {

@@ -72,7 +72,7 @@ class Rewrite {
   void erase(InstructionId id);
 
   /// Makes each reader of `whole`'s tensor read the paired elements of `partner` instead, if all of
-  /// them can. See `carry_over`. `partner` may be neither mutable nor on the host.
+  /// them can. See `carry_over`. `partner` must be an operand of a pure instruction, or new.
   bool redirect_readers(const View& whole, const View& partner,
                         const std::function<bool(const Instruction&)>& is_acceptable = {});
 
@@ -97,6 +97,7 @@ class Rewrite {
     std::set<InstructionId> readers;
     std::set<InstructionId> writers;
     bool is_made_from_constants = false;
+    bool is_steady = false;  ///< State that nothing before the closing writes changes.
   };
 
   struct InstructionSlot {
@@ -104,9 +105,11 @@ class Rewrite {
     bool is_erased = false;
     bool is_awaited = false;   ///< By an explicit edge.
     bool has_effects = false;  ///< Or waits by one: see `is_pure`.
+    bool is_closing = false;   ///< Among the writes to state with which the program ends.
     std::vector<InstructionId> inserted_before;
   };
 
+  void find_steady_state();
   void link(InstructionId id);
   void link_outputs(InstructionId id);
   void unlink(InstructionId id);

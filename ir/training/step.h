@@ -62,10 +62,11 @@ struct Replica {
 
 /// All that training has learnt, in host memory, whatever the step's own layout:
 ///
-///   parameters/NAME                    in the type and shape of the constant
+///   parameters/NAME                    in the shape of the constant; float32, or float64 if it is
 ///   momentum/NAME                      for Sgd with momentum
 ///   first_moment/NAME, second_moment/NAME   for Adam and AdamW
 ///   accumulated/NAME                   with accumulation
+///   state/NAME                         the forward program's own state, if it has any
 ///   runs                               int64[]: the runs so far. With the seed, this is all the
 ///                                      state of dropout's generator.
 using Snapshot = std::map<std::string, Array, std::less<>>;

@@ -137,8 +137,9 @@ Case& Cases::add(const std::string& opcode, const std::vector<Operand>& inputs,
     // What an output held must have no effect, and NaN has the most.
     const Number stale = is_floating(dtype) ? not_a_number : 55;
     const Operand target = {dtype, type.shape, output.layout, between(stale, stale)};
-    targets.push_back(output.in_place ? sources[0] : writer.place(target, true));
-    name += " -> " + (output.in_place ? "in place" : describe(target));
+    const bool is_in_place = output.in_place && targets.empty();
+    targets.push_back(is_in_place ? sources[0] : writer.place(target, true));
+    name += " -> " + (is_in_place ? "in place" : describe(target));
   }
   writer.builder.call_into(opcode, sources, targets, attributes);
   cases_.push_back({name, writer.builder.finish(), writer.contents});

@@ -180,6 +180,28 @@ std::vector<Case> fused() {
   return cases.take();
 }
 
+std::vector<Case> updates_and_dropout() {
+  Cases cases;
+  const Shape shape = {13, 96};
+  for (const DType t : floats) {
+    const std::string steps = fmt::format("mul {0} 0 1; add {0} 3 2; mul {0} 4 0", to_string(t));
+    const Values positive = between(1, 2);
+    cases.add("update",
+              {{t, shape, Dense, positive},
+               Operand{t, {}, Dense, positive}.to(shape),
+               {t, shape, Transposed, positive}},
+              {{"expression", steps}, {"results", Shape{3, 5, 4}}});
+    cases.add("dropout", {{t, shape, Sliced}}, {{"rate", 0.5}});
+  }
+  // The second result needs the first operand as it was.
+  for (const std::int64_t size : {1031, 160000}) {
+    cases.add("update", {{f32, {size}}, {f32, {size}}},
+              {{"expression", "mul float32 0 1; sub bfloat16 0 1"}, {"results", Shape{2, 3}}},
+              {.in_place = true});
+  }
+  return cases.take();
+}
+
 }  // namespace
 
 std::vector<CaseGroup> elementwise_groups() {
@@ -190,7 +212,8 @@ std::vector<CaseGroup> elementwise_groups() {
           {"ScalarsInteger", integer_scalars},
           {"Casts", casts},
           {"ElementwiseLayouts", layouts},
-          {"Fused", fused}};
+          {"Fused", fused},
+          {"UpdatesAndDropout", updates_and_dropout}};
 }
 
 }  // namespace braid::testing

@@ -94,6 +94,12 @@ std::vector<Case> scatters() {
                indices(i32, {9}, 3).to({270, 9}),
                indices(i64, {9}, 4).to({270, 9})},
               attributes, {Reversed});
+    // Whole rows of a table, as in an embedding's gradient.
+    cases.add("scatter",
+              {{f32, {132, 11}, Transposed},
+               {f32, {132, 75}, Transposed, between(0.5L, 1.6L)},
+               indices(i64, {75}, 11).to({132, 75})},
+              attributes, {Transposed});
   }
   const Attributes add = {{"reduction", "add"}};
   cases.add("scatter", {{i32, {2000}, Flipped}, {i32, {5000}, Strided}, indices(i16, {5000}, 2000)},
@@ -108,6 +114,11 @@ std::vector<Case> scatters() {
              {f32, {3, 20}, Dense, with(not_a_number, {1, 45})},
              indices(i64, {3, 20}, 8)},
             {{"reduction", "maximum"}});
+  cases.add("scatter",
+            {Operand{f32, {}}.to({384, 400}),
+             {bf16, {384, 70}, Transposed},
+             indices(i32, {70}, 400).to({384, 70})},
+            add, {Transposed});
   cases.add("scatter", {{boolean, {3, 8}}, {boolean, {3, 9}}, indices(u8, {3, 9}, 8)}, add);
   cases.add("scatter", {{f16, {3, 8}}, {f32, {3, 5}}, indices(i64, {3, 5}, 8)});
   cases.add("scatter", {{f32, {3, 8}}, {f32, {3, 0}}, indices(i64, {3, 0}, 8)});
@@ -127,6 +138,8 @@ std::vector<Case> bad_indices() {
     cases.add("gather", {{f32, {4, 70, 10}}, operand}).has_bad_index = true;
     cases.add("scatter", {{f32, {4, 10}}, {f32, {4, 70}}, operand}).has_bad_index = true;
   }
+  const Operand bad_row = Operand{i64, {70}, Dense, with(10, {41}, between(0, 10))}.to({4, 70});
+  cases.add("scatter", {{f32, {4, 10}}, {f32, {4, 70}}, bad_row}).has_bad_index = true;
   // The offset as a whole is inside the data.
   cases.add("gather", {{f32, {4, 70, 10, 10}}, index(i64, 0), index(i64, 10)}).has_bad_index = true;
   return cases.take();

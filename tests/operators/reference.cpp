@@ -271,7 +271,7 @@ DType Problem::widest_input() const {
 std::vector<Results> solve(const Problem& problem) {
   // clang-format off
   switch (family_of(problem.instruction)) {
-    case Family::Elementwise: return {solve_elementwise(problem)};
+    case Family::Elementwise: return solve_elementwise(problem);
     case Family::Concat: return {solve_concat(problem)};
     case Family::Pad: return {solve_pad(problem)};
     case Family::Matmul: return {solve_matmul(problem)};

@@ -43,7 +43,7 @@ struct Problem {
                                     DType dtype);
 
 // The parts of `solve`.
-Results solve_elementwise(const Problem& problem);
+std::vector<Results> solve_elementwise(const Problem& problem);
 std::vector<Results> solve_rows(const Problem& problem);
 
 /// The index of the element with a row-major `position`, and the reverse.

@@ -116,8 +116,9 @@ struct Step {
 };
 
 std::vector<Step> steps_of(const Instruction& instruction) {
-  if (instruction.opcode != "fused") {
-    Step step = {instruction.opcode, instruction.outputs[0].dtype, {0, 1, 2}};
+  if (!instruction.attributes.contains("expression")) {
+    const std::string opcode = instruction.opcode == "dropout" ? "copy" : instruction.opcode;
+    Step step = {opcode, instruction.outputs[0].dtype, {0, 1, 2}};
     step.arguments.resize(instruction.inputs.size());
     return {step};
   }
@@ -158,9 +159,10 @@ Expected solve_scalar(const std::string& opcode, const Elements& arguments, DTyp
   return {value, slack};
 }
 
+namespace {
+
 /// The slack of a chain is the sum of its steps', so cases must not magnify errors much.
-Results solve_elementwise(const Problem& problem) {
-  const std::vector<Step> steps = steps_of(problem.instruction);
+Results solve_steps(const Problem& problem, const std::vector<Step>& steps) {
   std::vector<DType> types;
   for (const View& input : problem.instruction.inputs) types.push_back(input.dtype);
   for (const Step& step : steps) types.push_back(step.dtype);
@@ -186,6 +188,18 @@ Results solve_elementwise(const Problem& problem) {
           steps.size() == 1 && is_floating(step.dtype) ? exact : Expected{values.back(), 4 * slack};
     }
   }
+  return results;
+}
+
+}  // namespace
+
+std::vector<Results> solve_elementwise(const Problem& problem) {
+  const std::vector<Step> steps = steps_of(problem.instruction);
+  const std::int64_t inputs = std::ssize(problem.inputs);
+  const Shape last = {inputs + std::ssize(steps) - 1};
+  std::vector<Results> results;
+  for (const std::int64_t value : attribute(problem.instruction.attributes, "results", last))
+    results.push_back(solve_steps(problem, {steps.begin(), steps.begin() + value - inputs + 1}));
   return results;
 }
 

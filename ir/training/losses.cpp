@@ -1,0 +1,57 @@
+#include <braid/ir/element.h>
+#include <braid/ir/functions.h>
+#include <braid/ir/require.h>
+#include <braid/ir/training/losses.h>
+#include <braid/ir/view.h>
+
+namespace braid::training {
+namespace {
+
+/// Labels what `make` adds. What follows is labelled as the last instruction before it was.
+template <class Make>
+Value as_loss(Builder& builder, Make make) {
+  const std::vector<Instruction>& so_far = builder.program().instructions;
+  const Category before = so_far.empty() ? Category::Inference : so_far.back().category;
+  const Builder::Scope scope(builder, "loss");
+  builder.set_category(Category::Loss);
+  Value loss = make();
+  builder.set_category(before);
+  return loss;
+}
+
+Value widened(const Value& x) { return cast(x, arithmetic_type(x.dtype())); }
+
+Value mean(const Value& x) { return reduce("reduce_mean", x, all_axes(x.rank())); }
+
+}  // namespace
+
+Value cross_entropy(const Value& logits, const Value& targets) {
+  BRAID_REQUIRE(is_floating(logits.dtype()) && logits.rank() > 0 && logits.view().size() > 0 &&
+                    !is_floating(targets.dtype()) && targets.dtype() != DType::Bool &&
+                    targets.shape() == Shape(logits.shape().begin(), logits.shape().end() - 1),
+                "cross_entropy takes floating logits [..., classes] and integer targets [...], not {} and {}",
+                to_string(logits.view().type()), to_string(targets.view().type()));
+  Builder& builder = logits.builder();
+  return as_loss(builder, [&] {
+    const Value logs = builder.call("log_softmax", {widened(logits)}, {{"axes", Axes{logits.rank() - 1}}})[0];
+    // A gather would count a negative index from the end. Past the end, it fails the run.
+    const Value index = cast(targets, DType::Int64);
+    const Value is_negative = elementwise("less", {index, builder.scalar(0, DType::Int64)});
+    const Value beyond = builder.scalar(static_cast<double>(logits.size(-1)), DType::Int64);
+    const Value checked = elementwise("where", {is_negative, beyond, index});
+    return mean(elementwise("neg", {builder.call("gather", {logs, checked})[0]}));
+  });
+}
+
+Value squared_error(const Value& predictions, const Value& targets) {
+  BRAID_REQUIRE(is_floating(predictions.dtype()) && is_floating(targets.dtype()) &&
+                    predictions.shape() == targets.shape() && targets.view().size() > 0,
+                "squared_error takes floating predictions and targets of one shape, not {} and {}",
+                to_string(predictions.view().type()), to_string(targets.view().type()));
+  return as_loss(predictions.builder(), [&] {
+    const Value error = widened(predictions) - targets;
+    return mean(error * error);
+  });
+}
+
+}  // namespace braid::training

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <braid/ir/training/step.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace braid::training {
+
+/// Throws InputError, naming the setting.
+void check_settings(const Settings& settings);
+
+/// What is kept for each parameter, as a Snapshot names it: "parameters" first.
+[[nodiscard]] std::vector<std::string> kept_kinds(const Settings& settings);
+
+/// One bucket's flat tensors.
+struct Trained {
+  std::map<std::string, Value> kept;  ///< State of each of `kept_kinds`.
+  Value working;  ///< What the forward pass reads: the parameters, or a half copy of them.
+  std::optional<Value> gradient;
+};
+
+/// The L2 norm of all gradients as the optimiser will see them, before clipping.
+[[nodiscard]] Value gradient_norm(const Settings& settings, const std::vector<Trained>& buckets);
+
+/// Adds one instruction for each bucket, and then counts the run. Those end the step, so that
+/// passes may treat the state as fixed until then.
+void optimise(const Settings& settings, const std::vector<Trained>& buckets, const Value& runs,
+              const Value& learning_rate, const std::optional<Value>& norm);
+
+}  // namespace braid::training

@@ -1,0 +1,129 @@
+#include <braid/ir/passes/ranges.h>
+#include <braid/ir/require.h>
+#include <braid/ir/training/parameters.h>
+#include <braid/ir/training/step.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+#include <set>
+
+namespace braid::training {
+namespace {
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const std::size_t first = pattern.find('*');
+  if (first == std::string_view::npos) return pattern == name;
+  if (!name.starts_with(pattern.substr(0, first))) return false;
+  name.remove_prefix(first);
+  pattern.remove_prefix(first + 1);
+  for (std::size_t star = 0; (star = pattern.find('*')) != std::string_view::npos;) {
+    const std::size_t found = name.find(pattern.substr(0, star));
+    if (found == std::string_view::npos) return false;
+    name.remove_prefix(found + star);
+    pattern.remove_prefix(star + 1);
+  }
+  return name.ends_with(pattern);
+}
+
+}  // namespace
+
+std::vector<NamedConstant> named_constants(const Program& program) {
+  std::map<TensorId, std::string> scopes;
+  for (const Instruction& instruction : program.instructions) {
+    for (const View& input : instruction.inputs) {
+      const Tensor& tensor = program.tensors[input.tensor];
+      if (tensor.role == Role::Constant && !tensor.name.empty() && is_floating(input.dtype) &&
+          !tensor.type.shape.empty() && tensor.value.size() > 0) {
+        scopes.try_emplace(input.tensor, instruction.name);
+      }
+    }
+  }
+  std::vector<NamedConstant> constants;
+  std::map<std::pair<std::string, const std::byte*>, std::size_t> places;
+  std::set<std::string> names;
+  for (const auto& [id, scope] : scopes) {
+    const Tensor& tensor = program.tensors[id];
+    const auto [place, is_new] = places.try_emplace({tensor.name, tensor.value.bytes().data()}, constants.size());
+    if (is_new) constants.push_back({tensor.name, {}});
+    constants[place->second].tensors.push_back(id);
+    names.insert(tensor.name);
+  }
+  if (names.size() == constants.size()) return constants;
+
+  names.clear();
+  for (NamedConstant& constant : constants) {
+    const std::string& scope = scopes[constant.tensors[0]];
+    const std::string stem = scope.empty() ? constant.name : scope + "/" + constant.name;
+    constant.name = stem;
+    for (int count = 2; !names.insert(constant.name).second; ++count)
+      constant.name = fmt::format("{}#{}", stem, count);
+  }
+  return constants;
+}
+
+std::vector<NamedConstant> trainable_constants(const Program& program,
+                                               const std::vector<std::string>& frozen) {
+  std::vector<NamedConstant> constants = named_constants(program);
+  for (const std::string& pattern : frozen) {
+    const auto is_match = [&](const NamedConstant& constant) { return matches(pattern, constant.name); };
+    BRAID_REQUIRE(std::ranges::any_of(constants, is_match),
+                  "no parameter matches '{}', which is to be frozen{}", pattern,
+                  constants.empty() ? "" : fmt::format("; the first is '{}'", constants[0].name));
+  }
+  std::erase_if(constants, [&](const NamedConstant& constant) {
+    const auto is_match = [&](const std::string& pattern) { return matches(pattern, constant.name); };
+    return std::ranges::any_of(frozen, is_match) || constant.name.ends_with("running_mean") ||
+           constant.name.ends_with("running_var") ||
+           !passes::magnitude_of(program.tensors[constant.tensors[0]].value).is_finite;
+  });
+  return constants;
+}
+
+void copy_elements(const Array& source, const View& from, const Array& target, const View& to) {
+  std::array views = {from, to};
+  coalesce_unordered(views);
+  const bool has_runs = std::ranges::all_of(views, [](const View& view) {
+    return view.rank() > 0 && view.strides.back() == 1;
+  });
+  const std::int64_t outer = views[0].rank() - (has_runs ? 1 : 0);
+  const std::int64_t run = has_runs ? views[0].shape.back() : 1;
+  const std::size_t width = size_of(source.dtype());
+  const std::byte* const read = source.bytes().data();
+  std::byte* const written = target.bytes().data();
+  for (std::int64_t i = 0, runs = from.size() / run; i < runs; ++i) {
+    std::array offsets = {views[0].offset, views[1].offset};
+    for (std::int64_t axis = outer, rest = i; axis-- > 0; rest /= views[0].shape[axis]) {
+      for (const int k : {0, 1}) offsets[k] += rest % views[k].shape[axis] * views[k].strides[axis];
+    }
+    std::memcpy(written + offsets[1] * width, read + offsets[0] * width, run * width);
+  }
+}
+
+Program with_parameters(Program forward, const Snapshot& snapshot) {
+  validate(forward);
+  const std::vector<NamedConstant> constants = named_constants(forward);
+  for (const auto& [key, value] : snapshot) {
+    if (!key.starts_with(parameter_prefix)) continue;
+    const std::string name = key.substr(parameter_prefix.size());
+    const auto constant = std::ranges::find(constants, name, &NamedConstant::name);
+    BRAID_REQUIRE(constant != constants.end(), "the model has no parameter named '{}'", name);
+    const TensorType type = forward.tensors[constant->tensors[0]].type;
+    BRAID_REQUIRE(value.shape() == type.shape && is_floating(value.dtype()),
+                  "the parameter '{}' is {}, not {}", name, to_string(type), to_string(value.type()));
+    const Array copy = value.converted(type.dtype);
+    for (const TensorId id : constant->tensors) forward.tensors[id].value = copy;
+  }
+  for (Tensor& tensor : forward.tensors) {
+    const auto saved = snapshot.find("state/" + tensor.name);
+    if (tensor.role != Role::State || saved == snapshot.end()) continue;
+    BRAID_REQUIRE(saved->second.type() == tensor.type, "the state '{}' is {}, not {}", tensor.name,
+                  to_string(tensor.type), to_string(saved->second.type()));
+    tensor.value = saved->second;
+  }
+  return forward;
+}
+
+}  // namespace braid::training

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <braid/ir/program.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid::training {
+
+constexpr std::string_view parameter_prefix = "parameters/";
+
+/// A constant that could be trained.
+struct NamedConstant {
+  std::string name;
+  std::vector<TensorId> tensors;  ///< Several if they have one name and share their elements.
+};
+
+/// The named floating constants that have an axis and that an instruction reads, in order. If any
+/// two have one name, all names start with the scope of the first reader.
+[[nodiscard]] std::vector<NamedConstant> named_constants(const Program& program);
+
+/// Those that are neither frozen nor statistics or masks. Throws InputError for a pattern that
+/// matches nothing.
+[[nodiscard]] std::vector<NamedConstant> trainable_constants(const Program& program,
+                                                             const std::vector<std::string>& frozen);
+
+/// Copies elements between views of two arrays of one type.
+void copy_elements(const Array& source, const View& from, const Array& target, const View& to);
+
+}  // namespace braid::training

@@ -1,0 +1,210 @@
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/assembly.h>
+#include <braid/ir/operators/rows.h>
+#include <braid/ir/passes/carry_over.h>
+#include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/rewrite.h>
+#include <braid/ir/region.h>
+#include <braid/ir/require.h>
+#include <braid/ir/training/dropout.h>
+#include <braid/ir/training/parameters.h>
+#include <braid/ir/training/prepare.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <map>
+
+namespace braid::training {
+namespace {
+
+/// Asks for no more than the gradient rules can take.
+struct RuleTarget final : passes::Target {
+  [[nodiscard]] bool is_gpu() const override { return false; }
+  [[nodiscard]] bool runs_compound(const Instruction& instruction) const override {
+    return instruction.opcode == "attention";
+  }
+  [[nodiscard]] bool takes_layout(const Instruction& /*product*/) const override { return false; }
+};
+
+/// Passes renumber tensors, so those that hold parameters are known by their names meanwhile.
+class Preparer {
+ public:
+  Preparer(Program forward, const Settings& settings)
+      : program_(std::move(forward)), settings_(settings) {}
+
+  Prepared run(std::int64_t rank) {
+    mark_parameters();
+    keep_only_loss();
+    program_.tensors.push_back({.name = std::string(runs_state),
+                                .type = {DType::Int64, {}},
+                                .role = Role::State,
+                                .is_mutable = true,
+                                .value = Array({DType::Int64, {}})});
+    program_ = expand_dropout(std::move(program_), program_.tensors.size() - 1, settings_.seed, rank);
+    apply(passes::unwrap_elementwise);
+    hide_numbers();
+    apply(passes::forward_copies);
+    apply(passes::share_duplicates);
+    apply(passes::fold_pads);
+    apply(passes::fuse_attention);
+    apply(passes::fuse_epilogues, RuleTarget());
+    apply(passes::expand_compound, RuleTarget());
+    apply(passes::merge_siblings);
+    pack_siblings();
+    apply(passes::write_in_place, RuleTarget());
+    apply(passes::remove_unused);
+    if (settings_.compute != DType::Float32) apply(passes::narrow_precision, settings_.compute);
+    return finish();
+  }
+
+ private:
+  template <class Pass, class... Arguments>
+  void apply(Pass pass, const Arguments&... arguments) {
+    program_ = pass(std::move(program_), arguments...);
+  }
+
+  /// A name that none of the user's state has.
+  std::string add_holder(std::vector<std::size_t> members) {
+    std::string name = fmt::format("training/holder/{}", holders_.size());
+    holders_[name] = std::move(members);
+    return name;
+  }
+
+  [[nodiscard]] bool is_holder(const Tensor& tensor) const {
+    return (tensor.role == Role::Constant || tensor.role == Role::State) && holders_.contains(tensor.name);
+  }
+
+  void mark_parameters() {
+    const std::vector<NamedConstant> constants = trainable_constants(program_, settings_.frozen);
+    for (Tensor& tensor : program_.tensors) {
+      if (tensor.role != Role::Constant && tensor.role != Role::State) continue;
+      BRAID_REQUIRE(!tensor.name.starts_with("training/"),
+                    "names that start with 'training/' are the step's own, so rename '{}'", tensor.name);
+    }
+    std::map<TensorId, TensorId> twins;
+    for (const NamedConstant& constant : constants) {
+      Tensor& tensor = program_.tensors[constant.tensors[0]];
+      tensor.name = add_holder({parameters_.size()});
+      parameters_.push_back({constant.name, tensor.value, whole_view(0, tensor.type)});
+      for (const TensorId id : constant.tensors) twins[id] = constant.tensors[0];
+    }
+    for (Instruction& instruction : program_.instructions) {
+      for (View& input : instruction.inputs) {
+        if (twins.contains(input.tensor)) input.tensor = twins[input.tensor];
+      }
+    }
+  }
+
+  void keep_only_loss() {
+    const auto name_of = [&](TensorId id) { return program_.tensors[id].name; };
+    const auto found = std::ranges::find(program_.outputs, settings_.loss, name_of);
+    BRAID_REQUIRE(found != program_.outputs.end(), "the program has no output named '{}' to use as the loss", settings_.loss);
+    const TensorId loss = *found;
+    const TensorType& type = program_.tensors[loss].type;
+    BRAID_REQUIRE(is_floating(type.dtype) && element_count(type.shape) == 1,
+                  "the loss '{}' must be one floating element, not {}", settings_.loss, to_string(type));
+    for (const TensorId id : program_.outputs) {
+      if (id != loss) program_.tensors[id].role = Role::Temporary;
+    }
+    program_.outputs = {loss};
+    apply(passes::remove_unused);
+  }
+
+  /// Passes take a constant's single element for a fixed number, but leave that of state alone.
+  void hide_numbers() {
+    for (const Instruction& instruction : program_.instructions) {
+      for (const View& input : instruction.inputs) {
+        Tensor& tensor = program_.tensors[input.tensor];
+        if (is_holder(tensor) && footprint(input).size() == 1) tensor.role = Role::State;
+      }
+    }
+  }
+
+  void pack_siblings() {
+    passes::Rewrite rewrite(std::move(program_));
+    for (const InstructionId id : rewrite.ids()) {
+      if (rewrite[id].opcode == "concat" && rewrite.defines_temporary(id)) pack(rewrite, id);
+    }
+    program_ = rewrite.finish();
+  }
+
+  /// Stores parameters that only a concat reads in the tensor that it would make of them.
+  void pack(passes::Rewrite& rewrite, InstructionId id) {
+    Instruction concat = rewrite[id];
+    const View joined = concat.outputs[0];
+    const auto is_packable = [&](const View& input) {
+      return is_holder(rewrite.tensor(input.tensor)) && input.dtype == joined.dtype &&
+             rewrite.is_constant(input) && rewrite.is_whole(input) &&
+             rewrite.readers(input.tensor).size() == 1 &&
+             std::ranges::count(concat.inputs, input.tensor, &View::tensor) == 1;
+    };
+    if (!std::ranges::all_of(concat.inputs, is_packable)) return;
+
+    // With the joined axis outermost, a product reads its weights along the sum.
+    Axes order = storage_order(concat.inputs[0]);
+    std::erase(order, axis_of(concat));
+    order.insert(order.begin(), axis_of(concat));
+    const View packed = concat.outputs[0] = rewrite.add_temporary(joined.type(), order);
+    const std::vector<View> parts = concat_parts(concat);
+    std::map<std::size_t, View> places;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      for (const std::size_t member : holders_[rewrite.tensor(concat.inputs[i].tensor).name]) {
+        const auto place = passes::carry_over(parameters_[member].place, concat.inputs[i], parts[i]);
+        if (!place) return;
+        places[member] = *place;
+      }
+    }
+    if (!rewrite.redirect_readers(joined, packed)) return;
+
+    Tensor& tensor = rewrite.tensor(packed.tensor);
+    tensor.role = Role::Constant;
+    tensor.value = Array(tensor.type);
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      copy_elements(rewrite.tensor(concat.inputs[i].tensor).value, concat.inputs[i], tensor.value, parts[i]);
+    std::vector<std::size_t> members;
+    for (const auto& [member, place] : places) {
+      parameters_[member].place = place;
+      members.push_back(member);
+    }
+    tensor.name = add_holder(std::move(members));
+    rewrite.erase(id);
+  }
+
+  Prepared finish() {
+    Prepared prepared;
+    std::map<std::size_t, TensorId> homes;
+    for (TensorId id = 0; id < program_.tensors.size(); ++id) {
+      Tensor& tensor = program_.tensors[id];
+      if (tensor.role == Role::State && tensor.name == runs_state) prepared.runs = id;
+      if (!is_holder(tensor)) continue;
+      tensor.role = Role::Constant;
+      for (const std::size_t member : holders_[tensor.name]) homes[member] = id;
+    }
+    for (const auto& [member, id] : homes) {
+      Parameter& parameter = prepared.parameters.emplace_back(std::move(parameters_[member]));
+      parameter.place.tensor = id;
+      parameter.place.dtype = program_.tensors[id].type.dtype;
+    }
+    BRAID_REQUIRE(!prepared.parameters.empty(),
+                  "there is nothing to train: the loss depends on no named floating constant that is not frozen");
+    Tensor& loss = program_.tensors[program_.outputs[0]];
+    loss.role = Role::Temporary;
+    prepared.loss = whole_view(program_.outputs[0], {loss.type.dtype, {}});
+    program_.outputs.clear();
+    prepared.program = std::move(program_);
+    return prepared;
+  }
+
+  Program program_;
+  const Settings& settings_;
+  std::vector<Parameter> parameters_;
+  std::map<std::string, std::vector<std::size_t>> holders_;  ///< The parameters in each tensor.
+};
+
+}  // namespace
+
+Prepared prepare(Program forward, const Settings& settings, std::int64_t rank) {
+  return Preparer(std::move(forward), settings).run(rank);
+}
+
+}  // namespace braid::training

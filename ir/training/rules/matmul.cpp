@@ -1,0 +1,101 @@
+#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/training/rules/rules.h>
+#include <braid/ir/view.h>
+
+namespace braid::training {
+namespace {
+
+Value turned(const Value& matrices) { return matrices.transpose(-2, -1); }
+
+Value product(const Value& left, const Value& right, DType dtype) {
+  Shape shape = left.shape();
+  shape.back() = right.size(-1);
+  Value result = left.builder().buffer({dtype, shape});
+  left.builder().call_into("matmul", {left, right}, {result});
+  return result;
+}
+
+/// Gives `left` times `right` as the gradient of input `i`, stored as that input is. Batch axes
+/// along which the input is shared join the sum, so a weight's gradient is one product.
+void give_product(const Backward& backward, std::size_t i, const Value& left, const Value& right) {
+  if (!backward.wants(i)) return;
+  View region = backward.instruction.inputs[i];
+  const std::int64_t rows = region.rank() - 2;
+  Axes kept;
+  Axes shared;
+  for (const std::int64_t axis : all_axes(rows))
+    (region.strides[axis] == 0 || region.shape[axis] == 1 ? shared : kept).push_back(axis);
+
+  // As [kept..., its side of the result, all that is summed].
+  const auto fold = [&](const Value& factor) {
+    Axes order = kept;
+    order.push_back(rows);
+    Shape shape = select_axes(factor.view(), order).shape;
+    shape.push_back(select_axes(factor.view(), shared).size() * factor.size(-1));
+    order.insert(order.end(), shared.begin(), shared.end());
+    order.push_back(rows + 1);
+    return factor.permute(order).reshape(shape);
+  };
+  Value down = fold(left);
+  Value across = fold(turned(right));
+  kept.insert(kept.end(), {rows, rows + 1});
+  region = select_axes(region, kept);
+  if (region.strides.end()[-2] == 1 && region.strides.back() != 1) {
+    std::swap(down, across);
+    region = transposed(region);
+  }
+  const Value result = buffer_like({backward.builder(), region}, backward.adjoints.type_for(region));
+  backward.builder().call_into("matmul", {down, turned(across)}, {result});
+  backward.adjoints.add(region, result);
+}
+
+void of_matmul(const Backward& backward) {
+  const Value sums = through_epilogue(backward);
+  give_product(backward, 0, sums, turned(backward.input(1)));
+  give_product(backward, 1, turned(backward.input(0)), sums);
+}
+
+/// The forward kernel keeps no weights. They are computed again, which waits for no gradient.
+Value attention_weights(const Backward& backward, double scale) {
+  const Instruction& attention = backward.instruction;
+  Term scores = Term(product(backward.input(0), turned(backward.input(1)), backward.wide())) * scale;
+  if (attention.inputs.size() > 3) scores = scores + backward.input(3);
+  const Value logits = compute(scores, backward.wide());
+  Value weights = buffer_like(logits, backward.input(2).dtype());
+  backward.builder().call_into("softmax", {logits}, {weights}, {{"axes", Axes{logits.rank() - 1}}});
+  if (attribute<std::int64_t>(attention.attributes, "nan_to_zero", 0) == 0) return weights;
+  return compute(where(call("is_nan", weights), 0, weights), weights.dtype());
+}
+
+void of_attention(const Backward& backward) {
+  const double scale = attribute(backward.instruction.attributes, "scale", 1.0);
+  const Value weights = attention_weights(backward, scale);
+  const Value gradient = stored_as(backward.gradient, weights.dtype());
+  give_product(backward, 2, turned(weights), gradient);
+
+  // A row's sum of weights times their gradients is also that of results times theirs.
+  const Value centre = sum(compute(Term(gradient) * backward.output(), backward.wide()),
+                           {gradient.rank() - 1}, backward.wide());
+  const Value of_weights = product(gradient, turned(backward.input(2)), backward.wide());
+  const Term of_logits = weights * (Term(of_weights) - centre);
+  backward.give(3, of_logits);
+  const Value of_scores = compute(of_logits * scale, backward.input(0).dtype());
+  give_product(backward, 0, of_scores, backward.input(1));
+  give_product(backward, 1, turned(of_scores), backward.input(0));
+}
+
+}  // namespace
+
+Value through_epilogue(const Backward& product) {
+  const DType factors = product.input(0).dtype();
+  const Value sums = activation_of(product.instruction) == Activation::Relu
+                         ? compute(where(Term(0) < product.output(), product.gradient, 0), factors)
+                         : product.gradient;
+  for (std::size_t i = bias_input; i < product.instruction.inputs.size(); ++i)
+    product.give(i, addend_of(product.instruction, i), sums);
+  return stored_as(sums, factors);
+}
+
+std::vector<Rule> matmul_rules() { return {{"matmul", of_matmul}, {"attention", of_attention}}; }
+
+}  // namespace braid::training

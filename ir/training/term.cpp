@@ -1,0 +1,211 @@
+#include <braid/ir/element.h>
+#include <braid/ir/expression.h>
+#include <braid/ir/training/term.h>
+#include <braid/ir/view.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <string>
+
+namespace braid::training {
+
+/// A step if it has arguments, and otherwise a value or a number.
+struct Term::Node {
+  std::optional<DType> dtype;  ///< A number has none.
+  std::optional<Value> value;
+  double number = 0;
+  std::string opcode;
+  std::vector<Term> arguments;
+  DType operand_type = DType::Float32;  ///< That of the numbers among the arguments.
+};
+
+namespace {
+
+using Node = Term::Node;
+
+/// The operands and steps of an instruction that computes some terms.
+class Listing {
+ public:
+  explicit Listing(const std::vector<Term>& results) {
+    for (const Term& term : results) visit(term.node());
+    Builder& builder = inputs_.at(0).builder();
+    for (auto& [number, place] : numbers_) {
+      place = inputs_.size();
+      inputs_.push_back(builder.scalar(number.second, number.first));
+    }
+    for (std::size_t i = 0; i < steps_.size(); ++i) places_[steps_[i]] = inputs_.size() + i;
+    for (const Value& input : inputs_) shape_ = broadcast_shapes(shape_, input.shape());
+  }
+
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] std::size_t step_count() const { return steps_.size(); }
+  [[nodiscard]] std::size_t place_of(const Term& term) const { return places_.at(&term.node()); }
+
+  [[nodiscard]] std::vector<Value> inputs(const Shape& shape) const {
+    std::vector<Value> all;
+    all.reserve(inputs_.size());
+    for (const Value& input : inputs_) all.push_back(input.broadcast_to(shape));
+    return all;
+  }
+
+  [[nodiscard]] std::vector<std::size_t> arguments_of(const Node& step) const {
+    std::vector<std::size_t> places;
+    for (const Term& argument : step.arguments) {
+      const Node& node = argument.node();
+      places.push_back(node.dtype ? places_.at(&node)
+                                  : numbers_.at({step.operand_type, node.number}));
+    }
+    return places;
+  }
+
+  /// `last` is the type of the last step.
+  [[nodiscard]] std::string expression(std::optional<DType> last = {}) const {
+    std::vector<std::string> lines;
+    for (const Node* step : steps_) {
+      const DType dtype = step == steps_.back() && last ? *last : *step->dtype;
+      lines.push_back(fmt::format("{} {} {}", step->opcode, to_string(dtype),
+                                  fmt::join(arguments_of(*step), " ")));
+    }
+    return fmt::format("{}", fmt::join(lines, "; "));
+  }
+
+ private:
+  void visit(const Node& node) {
+    if (!places_.emplace(&node, 0).second) return;
+    if (node.value) {
+      const auto known = std::ranges::find(inputs_, node.value->view(), &Value::view);
+      places_[&node] = known - inputs_.begin();
+      if (known == inputs_.end()) inputs_.push_back(*node.value);
+      return;
+    }
+    for (const Term& argument : node.arguments) {
+      if (argument.node().dtype) {
+        visit(argument.node());
+      } else {
+        numbers_.try_emplace({node.operand_type, argument.node().number});
+      }
+    }
+    steps_.push_back(&node);
+  }
+
+  std::vector<Value> inputs_;
+  std::map<std::pair<DType, double>, std::size_t> numbers_;
+  std::vector<const Node*> steps_;
+  std::map<const Node*, std::size_t> places_;
+  Shape shape_;
+};
+
+/// The largest divisor of `number` that is not above its square root.
+std::int64_t middle_divisor(std::int64_t number) {
+  std::int64_t best = 1;
+  for (std::int64_t divisor = 2; divisor * divisor <= number; ++divisor) {
+    if (number % divisor == 0) best = divisor;
+  }
+  return best;
+}
+
+Value sum_at_once(const Value& x, const Axes& axes, DType dtype) {
+  Value model = x;
+  for (const std::int64_t axis : axes) {
+    View one = model.view();
+    one.shape[axis] = 1;
+    model = {x.builder(), one};
+  }
+  Value result = buffer_like(model, dtype);
+  x.builder().call_into("reduce_sum", {x}, {result}, {{"axes", axes}});
+  return result;
+}
+
+}  // namespace
+
+Term::Term(const Value& value)
+    : node_(std::make_shared<Node>(Node{.dtype = value.dtype(), .value = value})) {}
+
+Term::Term(double number) : node_(std::make_shared<Node>(Node{.number = number})) {}
+
+Term::Term(std::string_view opcode, std::vector<Term> arguments, std::optional<DType> dtype) {
+  const auto scalar = std::ranges::find(scalar_operators(), opcode, &ScalarOperator::opcode);
+  const std::size_t first = scalar->gives == ScalarOperator::Gives::Second ? 1 : 0;
+  std::optional<DType> common;
+  for (const Term& argument : std::span(arguments).subspan(first)) {
+    const std::optional<DType> own = argument.node().dtype;
+    if (!own) continue;
+    common = is_floating(*own) ? arithmetic_type(common.value_or(*own), *own) : common.value_or(*own);
+  }
+  const DType operands = common.value_or(DType::Float32);
+  const DType usual = scalar->gives == ScalarOperator::Gives::Bool ? DType::Bool : operands;
+  node_ = std::make_shared<Node>(Node{.dtype = dtype.value_or(usual),
+                                      .opcode = std::string(opcode),
+                                      .arguments = std::move(arguments),
+                                      .operand_type = operands});
+}
+
+bool Term::is_zero() const { return !node_->dtype && node_->number == 0; }
+
+Value compute(const Term& term, DType dtype) {
+  if (term.node().value) return *term.node().value;
+  const Listing listing({term});
+  std::vector<Value> inputs = listing.inputs(listing.shape());
+  // What is the same all along an axis is computed once.
+  for (std::int64_t axis = 0; axis < std::ssize(listing.shape()); ++axis) {
+    const auto moves = [&](const Value& input) { return input.view().strides[axis] != 0; };
+    if (std::ranges::any_of(inputs, moves)) continue;
+    for (Value& input : inputs) input = input.slice(axis, 0, 1);
+  }
+  Builder& builder = inputs[0].builder();
+  if (listing.step_count() > 1) {
+    const Attributes attributes = {{"expression", listing.expression(dtype)}};
+    return builder.call("fused", inputs, attributes)[0].broadcast_to(listing.shape());
+  }
+  // Passes know a plain opcode, and can put it in a product's epilogue.
+  std::vector<Value> arguments;
+  for (const std::size_t place : listing.arguments_of(term.node()))
+    arguments.push_back(inputs[place]);
+  const auto repeats = [](const Value& value) { return std::ranges::count(value.view().strides, 0); };
+  const Value result = buffer_like(*std::ranges::min_element(arguments, {}, repeats), dtype);
+  builder.call_into(term.node().opcode, arguments, {result});
+  return result.broadcast_to(listing.shape());
+}
+
+void update(const std::vector<std::pair<Value, Term>>& changes) {
+  std::vector<Value> targets;
+  std::vector<Term> terms;
+  for (const auto& [target, term] : changes) {
+    targets.push_back(target);
+    terms.push_back(term);
+  }
+  const Listing listing(terms);
+  Shape results;
+  for (const Term& term : terms) results.push_back(static_cast<std::int64_t>(listing.place_of(term)));
+  targets[0].builder().call_into("update", listing.inputs(targets[0].shape()), targets,
+                                 {{"expression", listing.expression()}, {"results", results}});
+}
+
+Value buffer_like(const Value& model, DType dtype) {
+  const Axes order = storage_order(model.view());
+  return model.builder()
+      .buffer({dtype, model.permute(order).shape()})
+      .permute(inverse_permutation(order));
+}
+
+Value sum(const Value& x, const Axes& axes, DType dtype) {
+  // A row is the work of a few threads, so long ones are summed in two rounds.
+  constexpr std::int64_t longest_row = 4096;
+  if (select_axes(x.view(), axes).size() <= longest_row) return sum_at_once(x, axes, dtype);
+  const std::int64_t axis = *std::ranges::max_element(axes, {}, [&](auto a) { return x.size(a); });
+  const std::int64_t length = x.size(axis);
+  const std::int64_t pieces = length <= longest_row ? length : middle_divisor(length);
+  if (pieces == 1) return sum_at_once(x, axes, dtype);
+
+  Shape shape = x.shape();
+  shape[axis] = length / pieces;
+  shape.insert(shape.begin() + axis, pieces);
+  Axes inner = axes;
+  for (std::int64_t& each : inner) each += each >= axis ? 1 : 0;
+  const Value partial = sum(x.reshape(shape), inner, arithmetic_type(dtype));
+  return sum_at_once(partial.select(axis + 1, 0), {axis}, dtype);
+}
+
+}  // namespace braid::training

@@ -1,0 +1,65 @@
+#pragma once
+
+// Elementwise formulas that become one instruction each, however often they use a value.
+
+#include <braid/ir/builder.h>
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace braid::training {
+
+/// A formula that has added no instruction yet. Its values are broadcast together, and floating
+/// work is done in their arithmetic type.
+class Term {
+ public:
+  struct Node;
+
+  Term(const Value& value);  // NOLINT(google-explicit-constructor)
+
+  /// It takes the type of the operands that it meets.
+  Term(double number);  // NOLINT(google-explicit-constructor)
+
+  /// Any opcode of scalar.h. `dtype` is the type of the result, if not the usual one.
+  Term(std::string_view opcode, std::vector<Term> arguments, std::optional<DType> dtype = {});
+
+  [[nodiscard]] const Node& node() const { return *node_; }
+  [[nodiscard]] bool is_zero() const;
+
+  friend Term operator+(const Term& a, const Term& b) { return {"add", {a, b}}; }
+  friend Term operator-(const Term& a, const Term& b) { return {"sub", {a, b}}; }
+  friend Term operator*(const Term& a, const Term& b) { return {"mul", {a, b}}; }
+  friend Term operator/(const Term& a, const Term& b) { return {"div", {a, b}}; }
+  friend Term operator<(const Term& a, const Term& b) { return {"less", {a, b}}; }
+  friend Term operator-(const Term& a) { return {"neg", {a}}; }
+
+ private:
+  std::shared_ptr<const Node> node_;
+};
+
+inline Term call(std::string_view opcode, const Term& a) { return {opcode, {a}}; }
+inline Term call(std::string_view opcode, const Term& a, const Term& b) { return {opcode, {a, b}}; }
+inline Term equal(const Term& a, const Term& b) { return {"equal", {a, b}}; }
+inline Term as(const Term& a, DType dtype) { return {"copy", {a}, dtype}; }
+inline Term where(const Term& condition, const Term& a, const Term& b) {
+  return {"where", {condition, a, b}};
+}
+
+/// The term's elements, stored as `dtype`. A term that is just a value gives that value, whatever
+/// its type. The term must hold a value.
+[[nodiscard]] Value compute(const Term& term, DType dtype);
+
+/// One instruction that gives each target its term, which must not be a bare value. All terms see
+/// the targets as they were.
+void update(const std::vector<std::pair<Value, Term>>& changes);
+
+/// A new tensor with the shape of `model`, stored in the same order.
+[[nodiscard]] Value buffer_like(const Value& model, DType dtype);
+
+/// The sum over `axes`, which stay with size 1.
+[[nodiscard]] Value sum(const Value& x, const Axes& axes, DType dtype);
+
+}  // namespace braid::training

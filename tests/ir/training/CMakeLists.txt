@@ -1,0 +1,5 @@
+braid_add_tests(training_tests
+  SOURCES
+    gradients_test.cpp
+    step_test.cpp
+  LIBRARIES braid_engine braid_test_support)
