@@ -25,7 +25,15 @@ braid_add_program(braid_cli
   cli/main.cpp
   cli/run.cpp
   cli/source.cpp
-  cli/test_data.cpp)
+  cli/test_data.cpp
+  cli/train.cpp
+  cli/train/data.cpp
+  cli/train/run_record.cpp
+  cli/train/session.cpp
+  cli/train/stop_request.cpp
+  cli/train/text_model.cpp)
+# It passes over all the data, and works between the steps.
+set_property(SOURCE cli/train/data.cpp PROPERTY COMPILE_OPTIONS -O2)
 set_target_properties(braid_cli PROPERTIES OUTPUT_NAME braid)
 target_compile_definitions(braid_cli PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_cli PRIVATE nlohmann_json::nlohmann_json)

@@ -1,12 +1,15 @@
 // Builds 12-head attention in program order, shows where Braid runs each head, and times each mode.
+// With --train, it teaches the same model in each mode instead.
 
 #include <braid/engine/instance.h>
 #include <braid/engine/report.h>
+#include <braid/engine/trainer.h>
 #include <braid/ir/layers.h>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include <chrono>
 #include <map>
 
 #include "common/console.h"
@@ -99,11 +102,49 @@ Exit demonstrate(Options options, int runs, const ReportFiles& files) {
   return status;
 }
 
+/// The model learns to give back its input, which only attention to oneself can do.
+Exit train(Options options, int steps) {
+  constexpr double learning_rate = 1e-3;
+  announce_device(options.device);
+  const TensorType input{DType::Float32, {1, length, width}};
+  const Program forward = with_loss(build_attention(input), Loss::SquaredError);
+  const Array x = Array::random(input, 0);
+  const NamedArrays batch = {{"x", x}, {"targets", x}};
+  fmt::print("{} attention heads, unfused, width {}, length {}, {}, {} steps of AdamW\n\n",
+             head_count, width, length, to_string(options.precision), steps);
+
+  Table table = {{"mode", "streams", "first loss", "last loss", "us a step", "against serial"}};
+  training::Snapshot reference;
+  Exit status = Exit::Done;
+  for (const Mode mode : {Mode::Serial, Mode::Threads, Mode::Graph}) {
+    options.mode = mode;
+    Trainer trainer(forward, {}, options);
+    const double first_loss = trainer.step(batch, learning_rate).loss;
+    double last_loss = first_loss;
+    const auto start = std::chrono::steady_clock::now();
+    for (int step = 1; step < steps; ++step) last_loss = trainer.step(batch, learning_rate).loss;
+    const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
+
+    const training::Snapshot result = trainer.snapshot();
+    if (mode == Mode::Serial) reference = result;
+    const bool is_right = result == reference;
+    table.push_back({std::string(to_string(mode)),
+                     std::to_string(trainer.plan().summary().physical_streams),
+                     fmt::format("{:.4f}", first_loss), fmt::format("{:.4f}", last_loss),
+                     is_right ? fmt::format("{:.1f}", took.count() / (steps - 1)) : "-",
+                     is_right ? "identical" : "DIFFERENT"});
+    if (!is_right) status = Exit::Failed;
+  }
+  print_table(table);
+  return status;
+}
+
 Exit run_demo(int argc, char** argv) {
   Options options{.fuse = false};
   std::string precision = "float32";
   int runs = 0;
   ReportFiles files;
+  int steps = 0;
   CLI::App app("Schedules 12-head attention, and runs it in every mode.", "mha_demo");
   app.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
   app.add_option("--precision", precision, "float32, tf32, float16 or bfloat16");
@@ -114,13 +155,16 @@ Exit run_demo(int argc, char** argv) {
   app.add_option("--runs", runs, "Timed runs in each mode")->check(CLI::Range(1, most_runs));
   app.add_option("--html", files.html, html_help)->type_name("FILE");
   app.add_option("--trace", files.trace, trace_help)->type_name("FILE");
+  app.add_option("--train", steps, "Train for this many steps in each mode instead")
+      ->check(CLI::Range(2, most_runs))
+      ->excludes("--runs", "--html", "--trace");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::Done : Exit::BadInput;
   }
   options.precision = parse_precision(precision);
-  return demonstrate(options, runs, files);
+  return steps > 0 ? train(options, steps) : demonstrate(options, runs, files);
 }
 
 }  // namespace

@@ -2,15 +2,18 @@ find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 braid_add_layer(braid_engine
+  checkpoint.cpp
   config.cpp
   config/layers.cpp
   config/loader.cpp
   config/setting.cpp
+  config/training.cpp
   devices.cpp
   files/file.cpp
   files/npy.cpp
   files/safetensors.cpp
   instance.cpp
+  learning_rate.cpp
   model.cpp
   names.cpp
   options.cpp
@@ -29,7 +32,9 @@ braid_add_layer(braid_engine
   report/waits.cpp
   report/wording.cpp
   signature.cpp
-  tensor_file.cpp)
+  tensor_file.cpp
+  trainer.cpp
+  with_loss.cpp)
 
 target_link_libraries(braid_engine PUBLIC braid_scheduler PRIVATE braid_cpu)
 target_link_libraries(braid_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
@@ -58,6 +63,6 @@ set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp
 
 braid_public_headers(config.h devices.h instance.h model.h options.h plan.h plan_file.h report.h
   tensor_file.h)
-braid_public_headers(ranks.h)
+braid_public_headers(checkpoint.h ranks.h trainer.h training_config.h)
 add_subdirectory(ranks)
 braid_add_public_target(braid braid_engine)

@@ -1,6 +1,7 @@
 #include <braid/engine/config.h>
 #include <braid/engine/config/layers.h>
 #include <braid/engine/config/setting.h>
+#include <braid/engine/config/training.h>
 #include <braid/engine/names.h>
 #include <braid/ir/require.h>
 
@@ -61,8 +62,8 @@ Config read_config(const std::filesystem::path& path) {
   const Setting root = Setting::load(path);
   // First, because a later version may have keys that this one does not.
   if (const Setting* version = root.find("version")) check_config_version(*version);
-  root.allow_only({"version", "model", "inputs", "dims", "device", "mode", "streams", "threads",
-                   "precision", "fuse", "tune", "output_dir"});
+  root.allow_only({"version", "model", "weights", "train", "inputs", "dims", "device", "mode",
+                   "streams", "threads", "precision", "fuse", "tune", "output_dir"});
   Config result;
   result.options = read_options(root);
   if (const Setting* inputs = root.find("inputs")) {
@@ -72,6 +73,8 @@ Config read_config(const std::filesystem::path& path) {
     for (const Setting& dim : dims->entries()) result.dims[dim.key()] = dim.integer(0, INT32_MAX);
   }
   if (const Setting* folder = root.find("output_dir")) result.output_dir = folder->path();
+  if (const Setting* weights = root.find("weights")) result.weights = weights->path();
+  if (const Setting* train = root.find("train")) result.train = config::read_training(*train);
   if (const Setting& model = root.at("model"); model.is_text()) {
     result.model = model.path();
   } else {

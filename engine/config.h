@@ -4,10 +4,12 @@
 
 #include <braid/engine/model.h>
 #include <braid/engine/options.h>
+#include <braid/engine/training_config.h>
 #include <braid/ir/program.h>
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -20,6 +22,8 @@ struct Config {
   Dims dims;
   Options options;
   std::filesystem::path output_dir;  ///< Empty if the file names none.
+  std::filesystem::path weights;     ///< For `read_weights`; empty if the file names none.
+  std::optional<TrainingConfig> train;
 };
 
 /// Opens no other file. Throws InputError with the file, the line and the cause.

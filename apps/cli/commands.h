@@ -26,6 +26,12 @@ struct Request {
   Dims dims;
   std::vector<std::string> inputs;  ///< NAME=FILE
   std::string output_dir;
+  std::string weights;
+  std::string checkpoint;
+  bool restart = false;
+  std::optional<std::int64_t> steps;
+  std::optional<std::int64_t> sample_length;
+  std::optional<std::string> prompt;
   std::optional<double> tolerance;
   std::optional<int> runs;
   bool all = false;
@@ -52,6 +58,7 @@ Exit run_command(const Request& request);
 Exit check_command(const Request& request);
 Exit bench_command(const Request& request);
 Exit explain_command(const Request& request);
+Exit train_command(const Request& request);
 Exit info_command(const Request& request);
 
 }  // namespace braid::apps

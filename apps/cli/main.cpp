@@ -70,7 +70,13 @@ class Command {
         ->allow_extra_args(several);
   }
 
+  void weights() {
+    option("--weights", "FILE", "A checkpoint whose parameters replace the model's",
+           [this](const auto& text) { request_.weights = text; });
+  }
+
   void inputs() {
+    weights();
     option("--input", "NAME=FILE",
            "A .npy, .safetensors or .pb file; random inputs if there is none",
            [this](const auto& text) { request_.inputs.push_back(text); })
@@ -174,6 +180,24 @@ Exit dispatch(int argc, char** argv) {
   explain.file("--trace", request.report_files.trace, trace_help);
   explain.settings(false);
 
+  Command train(app, request, "train", "Train a model, or go on from its checkpoint");
+  train.sources("CONFIG", "A YAML config with the key 'train'", false);
+  train.option("--steps", "N", "The step at which the run ends", [&](const auto& text) {
+    request.steps = parse_number("--steps", text, 1, INT32_MAX);
+  });
+  train.option("--checkpoint", "FILE", "Where the run is saved (out/CONFIG.safetensors)",
+               [&](const auto& text) { request.checkpoint = text; });
+  train.option("--output-dir", "DIR", "The folder of a checkpoint that has no name (out)",
+               [&](const auto& text) { request.output_dir = text; });
+  train.flag("--restart", request.restart, "Start at step 0, and replace the checkpoint");
+  train.weights();
+  train.option("--sample", "N", "Bytes of text to draw at the end", [&](const auto& text) {
+    request.sample_length = parse_number("--sample", text, 0, 1 << 20);
+  });
+  train.option("--prompt", "TEXT", "What the sample goes on from",
+               [&](const auto& text) { request.prompt = text; });
+  train.settings(false);
+
   const Command info(app, request, "info", "List the version, the devices and the ONNX operators");
 
   try {
@@ -188,8 +212,9 @@ Exit dispatch(int argc, char** argv) {
   if (check.chosen()) return check_command(request);
   if (bench.chosen()) return bench_command(request);
   if (explain.chosen()) return explain_command(request);
+  if (train.chosen()) return train_command(request);
   if (info.chosen()) return info_command(request);
-  throw InputError("give a command: run, check, bench, explain or info; see --help");
+  throw InputError("give a command: run, check, bench, explain, train or info; see --help");
 }
 
 }  // namespace

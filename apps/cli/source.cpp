@@ -1,12 +1,14 @@
 #include "cli/source.h"
 
-#include <braid/engine/config.h>
+#include <braid/engine/checkpoint.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/error.h>
 
+#include <fmt/core.h>
 #include <strings.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "cli/test_data.h"
@@ -14,17 +16,21 @@
 namespace braid::apps {
 namespace {
 
+bool is_folder(const std::filesystem::path& path) {
+  std::error_code left_for_the_reader;
+  return is_directory(path, left_for_the_reader);
+}
+
 bool is_config(const std::filesystem::path& path) {
   const std::string extension = path.extension();
   return strcasecmp(extension.c_str(), ".yaml") == 0 || strcasecmp(extension.c_str(), ".yml") == 0;
 }
 
-Model open_model(Config& config) {
-  if (Program* layers = std::get_if<Program>(&config.model)) {
-    if (config.dims.empty()) return Model(std::move(*layers), config.options);
-    throw InputError("a model of layers has no size named '" + config.dims.begin()->first + "'");
-  }
-  return Model(std::get<std::filesystem::path>(config.model), config.options, config.dims);
+/// A mask has infinities, and is not learnt.
+bool is_weight(const Tensor& tensor) {
+  return tensor.role == Role::Constant && !tensor.name.empty() && is_floating(tensor.type.dtype) &&
+         !tensor.type.shape.empty() &&
+         std::ranges::all_of(tensor.value.to_doubles(), [](double x) { return std::isfinite(x); });
 }
 
 /// A name or a path may itself hold '=', so the model's own names decide where NAME=FILE divides.
@@ -45,16 +51,47 @@ void Source::fill_inputs() {
   note("no input was given, so the inputs are seeded random values");
 }
 
-Source open_source(const std::filesystem::path& path, const Request& request) {
-  std::error_code left_for_the_reader;
-  const bool is_folder = is_directory(path, left_for_the_reader);
-  Config config = is_folder         ? Config{.model = path / "model.onnx"}
+Config configure(const std::filesystem::path& path, const Request& request) {
+  Config config = is_folder(path)   ? Config{.model = path / "model.onnx"}
                   : is_config(path) ? read_config(path)
                                     : Config{.model = path};
   config.options = request.applied_to(config.options);
   config.options.on_progress = occasional_notes();
   for (const auto& [name, size] : request.dims) config.dims[name] = size;
   if (!request.output_dir.empty()) config.output_dir = request.output_dir;
+  if (!request.weights.empty()) config.weights = request.weights;
+  return config;
+}
+
+Model open_model(Config& config) {
+  if (Program* layers = std::get_if<Program>(&config.model)) {
+    if (config.dims.empty()) return Model(std::move(*layers), config.options);
+    throw InputError("a model of layers has no size named '" + config.dims.begin()->first + "'");
+  }
+  return Model(std::get<std::filesystem::path>(config.model), config.options, config.dims);
+}
+
+Program with_weights(const Program& program, const training::Snapshot& weights,
+                     const std::filesystem::path& file) {
+  try {
+    Program result = training::with_parameters(program, weights);
+    std::size_t kept = 0;
+    for (TensorId id = 0; id < program.tensors.size(); ++id) {
+      const Tensor& tensor = program.tensors[id];
+      if (result.tensors[id].value.bytes().data() == tensor.value.bytes().data() &&
+          is_weight(tensor))
+        ++kept;
+    }
+    if (kept > 0)
+      note(fmt::format("{} has no value for {} of the model's weights", file.string(), kept));
+    return result;
+  } catch (const InputError& error) {
+    throw InputError(file.string() + " does not fit the model: " + error.what());
+  }
+}
+
+Source open_source(const std::filesystem::path& path, const Request& request) {
+  Config config = configure(path, request);
   Source source{open_model(config), config.options, {}, {}, config.output_dir};
 
   const std::vector<std::string> names = source.model.input_names();
@@ -66,9 +103,14 @@ Source open_source(const std::filesystem::path& path, const Request& request) {
   }
   for (const auto& [name, file] : config.inputs)
     source.inputs[name] = read_tensor(file, name).value;
-  if (is_folder && given.empty()) {
+  if (is_folder(path) && given.empty()) {
     source.data_set = data_sets_in(path).front();
     source.inputs = read_set_inputs(source.data_set, source.model);
+  }
+  if (!config.weights.empty()) {
+    source.model = Model(with_weights(source.model.program(source.inputs),
+                                      read_weights(config.weights), config.weights),
+                         source.options);
   }
   announce_device(source.options.device);
   return source;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/engine/model.h>
+#include <braid/engine/config.h>
 
 #include <filesystem>
 #include <string>
@@ -20,6 +20,17 @@ struct Source {
   /// Makes seeded inputs if none was given, and says so.
   void fill_inputs();
 };
+
+/// What a SOURCE sets, with the flags applied. It opens no model.
+[[nodiscard]] Config configure(const std::filesystem::path& path, const Request& request);
+
+/// Takes the layers out of `config`, if it has any.
+[[nodiscard]] Model open_model(Config& config);
+
+/// As `training::with_parameters`, but it says if `file` leaves out some weights, and errors name
+/// it.
+[[nodiscard]] Program with_weights(const Program& program, const training::Snapshot& weights,
+                                   const std::filesystem::path& file);
 
 [[nodiscard]] Source open_source(const std::filesystem::path& path, const Request& request);
 

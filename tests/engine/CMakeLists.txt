@@ -4,4 +4,5 @@ braid_add_tests(engine_tests
     instance_test.cpp
     layers_test.cpp
     tensor_file_test.cpp
+    trainer_test.cpp
   LIBRARIES braid::braid allocation_counter)

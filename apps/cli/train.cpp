@@ -1,0 +1,96 @@
+#include <braid/ir/error.h>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <chrono>
+#include <cstdio>
+#include <sstream>
+
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "cli/source.h"
+#include "cli/train/session.h"
+
+namespace braid::apps {
+namespace {
+
+Config configure_training(const Request& request) {
+  const std::filesystem::path path = request.sources.front();
+  Config config = configure(path, request);
+  if (!config.train) {
+    throw InputError(
+        fmt::format("{}: `braid train` takes a YAML config with the key 'train'", path.string()));
+  }
+  TrainingConfig& train = *config.train;
+  train.steps = request.steps.value_or(train.steps);
+  train.sample.length = request.sample_length.value_or(train.sample.length);
+  train.sample.prompt = request.prompt.value_or(train.sample.prompt);
+  if (train.sample.prompt.empty()) throw InputError("--prompt must not be empty");
+  if (request.prompt && !request.sample_length && train.sample.length == 0)
+    train.sample.length = 200;
+  if (train.sample.length > 0 && !std::holds_alternative<TrainingConfig::Text>(train.data))
+    throw InputError("only a model that is trained on text can be sampled");
+  if (!request.checkpoint.empty()) train.checkpoint = request.checkpoint;
+  if (train.checkpoint.empty()) {
+    train.checkpoint = (config.output_dir.empty() ? "out" : config.output_dir) /
+                       path.filename().replace_extension(".safetensors");
+  }
+  return config;
+}
+
+void print_sample(const std::string& text) {
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) fmt::print("{}\n", printable(line));
+}
+
+}  // namespace
+
+Exit train_command(const Request& request) {
+  Config config = configure_training(request);
+  const TrainingConfig train = *config.train;
+  const Ranks ranks = Ranks::join(train.rank_timeout);
+  const bool reports = ranks.rank() == 0;
+  // So that a job prints one JSON object, even if it fails.
+  if (!reports && std::freopen("/dev/null", "w", stdout) == nullptr)
+    throw RunError("cannot open /dev/null");
+  if (ranks.count() == 1) announce_device(config.options.device);
+  config.options.device = ranks.own_device(config.options.device);
+
+  Session session(std::move(config), ranks, request.restart);
+  const std::int64_t first_step = session.progress().steps;
+  const auto start = std::chrono::steady_clock::now();
+  const int signal = session.train();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  // As a shell reports a signal.
+  const Exit status = signal == 0 ? Exit::Done : static_cast<Exit>(128 + signal);
+  if (!reports) return status;
+
+  if (signal != 0) note("stopped by a signal; the same command goes on from the checkpoint");
+  if (session.losses().empty())
+    note("no step is left; --steps N trains further, and --restart anew");
+  const bool samples = signal == 0 && train.sample.length > 0;
+  const std::string sample = samples ? session.sample() : "";
+  if (request.json) {
+    Json report = describe_plan(session.plan());
+    report.update({{"ranks", ranks.count()},
+                   {"first_step", first_step},
+                   {"steps", session.progress().steps},
+                   {"interrupted", signal != 0},
+                   {"seconds", elapsed.count()},
+                   {"checkpoint", train.checkpoint.string()},
+                   {"losses", session.losses()}});
+    if (samples) report["sample"] = sample;
+    print_json(report);
+    return status;
+  }
+  print_table({{"steps", "first loss", "last loss", "seconds", "checkpoint"},
+               {std::to_string(session.progress().steps),
+                session.losses().empty() ? "-" : fmt::format("{:.4f}", session.losses().front()),
+                session.losses().empty() ? "-" : fmt::format("{:.4f}", session.losses().back()),
+                fmt::format("{:.1f}", elapsed.count()), train.checkpoint.string()}});
+  if (samples) print_sample('\n' + sample);
+  return status;
+}
+
+}  // namespace braid::apps

@@ -1,0 +1,234 @@
+#include "cli/train/data.h"
+
+#include <braid/engine/tensor_file.h>
+#include <braid/ir/error.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <map>
+#include <numbers>
+#include <numeric>
+
+#include "cli/train/draws.h"
+#include "cli/train/text_model.h"
+
+namespace braid::apps {
+namespace {
+
+using InputTypes = std::map<std::string, TensorType, std::less<>>;
+
+template <class... Values>
+[[noreturn]] void refuse(fmt::format_string<Values...> message, Values&&... values) {
+  throw InputError(fmt::format(message, std::forward<Values>(values)...));
+}
+
+InputTypes inputs_of(const Program& program) {
+  InputTypes types;
+  for (const TensorId id : program.inputs)
+    types[program.tensors[id].name] = program.tensors[id].type;
+  return types;
+}
+
+std::vector<std::byte> read_bytes(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::uintmax_t size = file_size(path, error);
+  if (error) refuse("{}: {}", path.string(), error.message());
+  std::vector<std::byte> bytes(size);
+  if (!std::ifstream(path, std::ios::binary)
+           .read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes))) {
+    refuse("{}: it cannot be read", path.string());
+  }
+  return bytes;
+}
+
+/// Windows of a text, each at a random place.
+class Windows final : public Data {
+ public:
+  Windows(const std::filesystem::path& path, const Program& forward, std::int64_t classes,
+          std::uint64_t seed)
+      : inputs_(forward), text_(read_bytes(path)), draws_(seed) {
+    const Shape& shape = inputs_.type.shape;
+    if (classes == 0 || inputs_of(forward).at(std::string(targets_input)).shape != shape) {
+      refuse("text needs the loss cross_entropy, and an output of the shape [{}, {}, classes]",
+             shape[0], shape[1]);
+    }
+    if (std::ssize(text_) <= shape[1]) {
+      refuse("{} has {} bytes, but a length of {} needs at least {}", path.string(), text_.size(),
+             shape[1], shape[1] + 1);
+    }
+    if (const int highest = std::to_integer<int>(std::ranges::max(text_)); highest >= classes) {
+      refuse("{} has the byte {}, but the model has only {} classes", path.string(), highest,
+             classes);
+    }
+    batch_size = shape[0];
+    identity = fmt::format("text of {} bytes, {:016x}", text_.size(), fingerprint(text_));
+  }
+
+  NamedArrays batch_at(std::int64_t position) override {
+    const std::int64_t length = inputs_.type.shape[1];
+    std::vector<std::int64_t> tokens;
+    std::vector<std::int64_t> targets;
+    for (std::int64_t row = 0; row < batch_size; ++row) {
+      const std::int64_t start = draws_.below(std::ssize(text_) - length, position + row);
+      for (std::int64_t at = start; at < start + length; ++at) {
+        tokens.push_back(std::to_integer<int>(text_[at]));
+        targets.push_back(std::to_integer<int>(text_[at + 1]));
+      }
+    }
+    NamedArrays batch = inputs_.masks;
+    batch[inputs_.name] = Array::from_integers(inputs_.type, tokens);
+    batch.emplace(targets_input, Array::from_integers({DType::Int64, inputs_.type.shape}, targets));
+    return batch;
+  }
+
+ private:
+  TextInputs inputs_;
+  std::vector<std::byte> text_;
+  Draws draws_;
+};
+
+/// Rows of tensors, each once in an epoch, in a new order for each epoch.
+class Rows final : public Data {
+ public:
+  /// `tensors` fit `types` but for their first axes, which are alike.
+  Rows(NamedArrays tensors, InputTypes types, std::string description, std::uint64_t seed)
+      : tensors_(std::move(tensors)),
+        types_(std::move(types)),
+        order_(tensors_.begin()->second.shape()[0]),
+        draws_(seed) {
+    batch_size = types_.begin()->second.shape[0];
+    identity = std::move(description);
+  }
+
+  NamedArrays batch_at(std::int64_t position) override {
+    NamedArrays batch;
+    for (const auto& [name, type] : types_) batch.emplace(name, type);
+    for (std::int64_t i = 0; i < batch_size; ++i) {
+      const std::int64_t row = row_at(position + i);
+      for (const auto& [name, part] : batch) {
+        const std::size_t bytes = part.bytes().size() / batch_size;
+        std::copy_n(tensors_.at(name).bytes().data() + row * bytes, bytes,
+                    part.bytes().data() + i * bytes);
+      }
+    }
+    return batch;
+  }
+
+ private:
+  std::int64_t row_at(std::int64_t position) {
+    const std::int64_t rows = std::ssize(order_);
+    if (epoch_ != position / rows) {
+      epoch_ = position / rows;
+      // Not std::shuffle, whose order differs from library to library.
+      std::iota(order_.begin(), order_.end(), 0);
+      for (std::int64_t i = 1; i < rows; ++i)
+        std::swap(order_[i], order_[draws_.below(i + 1, epoch_ * rows + i)]);
+    }
+    return order_[position % rows];
+  }
+
+  NamedArrays tensors_;
+  InputTypes types_;
+  std::vector<std::int64_t> order_;
+  std::int64_t epoch_ = -1;
+  Draws draws_;
+};
+
+Array read_examples(const std::filesystem::path& path, const std::string& name,
+                    const TensorType& input, std::int64_t classes) {
+  const Array examples = read_tensor(path, name).value;
+  const Shape& shape = examples.shape();
+  if (shape.empty() ||
+      !std::equal(shape.begin() + 1, shape.end(), input.shape.begin() + 1, input.shape.end()) ||
+      (is_floating(examples.dtype()) && !is_floating(input.dtype))) {
+    refuse("{} holds {}, but a batch of '{}' is {}; only their first axes may differ",
+           path.string(), to_string(examples.type()), name, to_string(input));
+  }
+  if (shape[0] == 0) refuse("{} has no examples", path.string());
+  if (name == targets_input && classes > 0) {
+    for (const std::int64_t target : examples.to_integers()) {
+      if (target >= 0 && target < classes) continue;
+      refuse("{} has the class {}, but the model's are 0 to {}", path.string(), target,
+             classes - 1);
+    }
+  }
+  return examples.dtype() == input.dtype ? examples : examples.converted(input.dtype);
+}
+
+std::unique_ptr<Data> open_tensors(const TrainingConfig::Tensors& given, const InputTypes& types,
+                                   std::int64_t classes, std::uint64_t seed) {
+  for (const auto& [name, path] : given.files) {
+    if (!types.contains(name)) refuse("there is data for '{}', which the loss does not read", name);
+  }
+  if (types.empty()) refuse("the loss reads no input");
+  NamedArrays tensors;
+  std::vector<std::uint64_t> marks;
+  for (const auto& [name, type] : types) {
+    const Shape& first = types.begin()->second.shape;
+    if (type.shape.empty() || type.shape[0] == 0 || type.shape[0] != first[0])
+      refuse("every input must start with the batch size, but '{}' is {}", name, to_string(type));
+    if (!given.files.contains(name)) refuse("the tensors need a file for '{}'", name);
+    const Array& examples = tensors[name] =
+        read_examples(given.files.at(name), name, type, classes);
+    if (const std::int64_t count = tensors.begin()->second.shape()[0];
+        examples.shape()[0] != count) {
+      refuse("'{}' has {} examples, but '{}' has {}", name, examples.shape()[0],
+             tensors.begin()->first, count);
+    }
+    marks.push_back(fingerprint(examples.bytes()));
+  }
+  std::string identity = fmt::format("{} examples, {:016x}", tensors.begin()->second.shape()[0],
+                                     fingerprint(std::as_bytes(std::span(marks))));
+  return std::make_unique<Rows>(std::move(tensors), types, std::move(identity), seed);
+}
+
+std::unique_ptr<Data> make_spirals(std::int64_t points, const Program& forward,
+                                   std::int64_t classes, std::uint64_t seed) {
+  const Tensor& input = forward.tensors[forward.inputs.at(0)];
+  const Shape& batch = forward.tensors[forward.inputs.back()].type.shape;
+  if (classes == 0 || forward.inputs.size() != 2 || !is_floating(input.type.dtype) ||
+      batch.size() != 1 || batch[0] == 0 || input.type.shape != Shape{batch[0], 2}) {
+    refuse("spirals need the loss cross_entropy, and a model from [batch, 2] to [batch, classes]");
+  }
+  const Draws draws(points);
+  std::vector<double> places;
+  std::vector<std::int64_t> arms;
+  for (std::int64_t i = 0; i < points; ++i) {
+    arms.push_back(i % classes);
+    const double radius = 0.1 + 0.9 * draws.fraction(2 * i);
+    const double across = static_cast<double>(arms.back()) + draws.fraction(2 * i + 1) / 2;
+    const double angle = 2 * std::numbers::pi * (radius + across / static_cast<double>(classes));
+    places.insert(places.end(), {radius * std::cos(angle), radius * std::sin(angle)});
+  }
+  NamedArrays tensors;
+  tensors.emplace(input.name, Array::from_doubles({input.type.dtype, {points, 2}}, places));
+  tensors.emplace(targets_input, Array::from_integers({DType::Int64, {points}}, arms));
+  return std::make_unique<Rows>(std::move(tensors), inputs_of(forward),
+                                fmt::format("{} points on {} spirals", points, classes), seed);
+}
+
+}  // namespace
+
+/// FNV-1a.
+std::uint64_t fingerprint(std::span<const std::byte> bytes) {
+  std::uint64_t hash = 0xcbf29ce484222325U;
+  for (const std::byte byte : bytes)
+    hash = (hash ^ std::to_integer<unsigned>(byte)) * 0x100000001b3U;
+  return hash;
+}
+
+std::unique_ptr<Data> open_data(const TrainingConfig& config, const Program& forward,
+                                std::int64_t classes) {
+  const std::uint64_t seed = config.settings.seed;
+  if (const auto* text = std::get_if<TrainingConfig::Text>(&config.data))
+    return std::make_unique<Windows>(text->file, forward, classes, seed);
+  if (const auto* spirals = std::get_if<TrainingConfig::Spirals>(&config.data))
+    return make_spirals(spirals->points, forward, classes, seed);
+  return open_tensors(std::get<TrainingConfig::Tensors>(config.data), inputs_of(forward), classes,
+                      seed);
+}
+
+}  // namespace braid::apps

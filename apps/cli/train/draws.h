@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braid::apps {
+
+/// Random numbers that are a function of a seed and an index, so a count is all their state.
+/// Checkpoints rely on these exact values.
+class Draws {
+ public:
+  explicit Draws(std::uint64_t seed) : key_(scramble(seed)) {}
+
+  [[nodiscard]] std::uint64_t bits(std::uint64_t index) const { return scramble(key_ + index); }
+
+  [[nodiscard]] std::int64_t below(std::int64_t bound, std::uint64_t index) const {
+    return static_cast<std::int64_t>(bits(index) % bound);
+  }
+
+  /// In [0, 1).
+  [[nodiscard]] double fraction(std::uint64_t index) const {
+    return static_cast<double>(bits(index) >> 11) * 0x1p-53;
+  }
+
+ private:
+  /// SplitMix64.
+  static std::uint64_t scramble(std::uint64_t index) {
+    std::uint64_t bits = (index + 1) * 0x9e3779b97f4a7c15U;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+    return bits ^ (bits >> 31);
+  }
+
+  std::uint64_t key_;
+};
+
+}  // namespace braid::apps

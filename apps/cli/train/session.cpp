@@ -1,0 +1,174 @@
+#include "cli/train/session.h"
+
+#include <braid/ir/error.h>
+
+#include <fmt/core.h>
+
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <numeric>
+
+#include "cli/source.h"
+#include "cli/train/stop_request.h"
+#include "cli/train/text_model.h"
+
+namespace braid::apps {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+const Tensor& trained_output(const Program& model, const TrainingConfig& config) {
+  for (const TensorId id : model.outputs) {
+    if (model.tensors[id].name == config.output) return model.tensors[id];
+  }
+  return model.tensors[model.outputs.front()];
+}
+
+std::unique_ptr<Data> data_for(const Program& model, const TrainingConfig& config) {
+  const Program forward = with_loss(model, config.loss, config.output);
+  const bool has_classes = config.loss == Loss::CrossEntropy;
+  return open_data(config, forward,
+                   has_classes ? trained_output(model, config).type.shape.back() : 0);
+}
+
+}  // namespace
+
+Session::Session(Config config, const Ranks& ranks, bool restarts)
+    : config_(*config.train),
+      options_(config.options),
+      ranks_(ranks),
+      model_(open_model(config).program()),
+      data_(data_for(model_, config_)),
+      record_(config_.checkpoint, config_, data_->identity) {
+  // A stream that waits for the other ranks does nothing else, even where mpirun gives one core.
+  if (ranks_.count() > 1 && options_.device == "cpu" && options_.streams == 0) {
+    options_.streams = std::max(2, compile({}, {.device = "cpu"}).options().streams);
+  }
+  training::Snapshot start;
+  if (!restarts) start = resume();
+  if (start.empty() && !config.weights.empty()) {
+    start = read_weights(config.weights);
+    static_cast<void>(with_weights(model_, start, config.weights));
+  }
+  require_agreement(start);
+
+  const bool reduces = ranks_.count() > 1 || config_.all_reduce;
+  trainer_.emplace(with_loss(model_, config_.loss, config_.output), config_.settings, options_,
+                   start, reduces ? std::optional(ranks_) : std::nullopt);
+  say(fmt::format("training on {}, in the mode {}, with {} rank{} and {} examples a step",
+                  options_.device, to_string(plan().options().mode), ranks_.count(),
+                  ranks_.count() == 1 ? "" : "s",
+                  ranks_.count() * data_->batch_size * config_.settings.accumulation));
+}
+
+int Session::train() {
+  constexpr std::chrono::seconds report_interval(1);
+  const StopRequest stop;
+  Clock::time_point last_report = Clock::now();
+  std::size_t reported = 0;
+  while (progress_.steps < config_.steps) {
+    const std::int64_t step = progress_.steps + 1;
+    // Signals reach ranks at different times, but all must stop after the same step.
+    std::array<double, 1> stoppers{};
+    Trainer::Result result;
+    try {
+      result = take_step();
+      stoppers[0] = stop.signal() != 0 ? 1 : 0;
+      ranks_.sum(stoppers);
+      if (stoppers[0] > 0 || step == config_.steps || step % config_.checkpoint_every == 0) save();
+    } catch (const RunError& error) {
+      throw RunError(fmt::format("step {}: {}{}", step, error.what(),
+                                 ranks_.rank() == 0 ? "; " + record_.describe_last_good() : ""));
+    }
+    losses_.push_back(result.loss);
+
+    const std::chrono::duration<double, std::milli> elapsed = Clock::now() - last_report;
+    if (reported == 0 || elapsed >= report_interval || step == config_.steps) {
+      const auto count = static_cast<double>(losses_.size() - reported);
+      say(fmt::format(
+          "step {}/{}  loss {:.4f}{}  rate {:.2e}  {:.3g} ms a step", step, config_.steps,
+          std::accumulate(losses_.begin() + reported, losses_.end(), 0.0) / count,
+          result.gradient_norm ? fmt::format("  norm {:.3f}", *result.gradient_norm) : "",
+          config_.learning_rate.at(step - 1, config_.steps), elapsed.count() / count));
+      reported = losses_.size();
+      last_report = Clock::now();
+    }
+    if (stoppers[0] > 0) return stop.signal() != 0 ? stop.signal() : SIGTERM;
+  }
+  return 0;
+}
+
+std::string Session::sample() {
+  Program model = training::only_outputs(training::with_parameters(model_, trainer_->snapshot()),
+                                         {trained_output(model_, config_).name});
+  return sample_text(std::move(model), options_, config_.sample, config_.settings.seed);
+}
+
+training::Snapshot Session::resume() {
+  try {
+    std::optional<RunRecord::Saved> saved = record_.load();
+    if (!saved) return {};
+    // Only for its verdict, so that a fault of the device is not blamed on the checkpoint.
+    static_cast<void>(training::Step(with_loss(model_, config_.loss, config_.output),
+                                     config_.settings, saved->snapshot));
+    progress_ = saved->progress;
+    say(fmt::format("going on from step {} of {}", progress_.steps, record_.file().string()));
+    return std::move(saved->snapshot);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format(
+        "cannot go on from {}: {}; give another --checkpoint, or --restart to replace this one",
+        record_.file().string(), error.what()));
+  }
+}
+
+/// Ranks that start apart would drift further without a sign, or wait for each other in vain.
+void Session::require_agreement(const training::Snapshot& start) const {
+  if (ranks_.count() == 1) return;
+  std::string facts = fmt::format("{} {} {} {} {} {} {}", record_.describe_facts(), progress_.steps,
+                                  progress_.examples, config_.steps, config_.checkpoint_every,
+                                  config_.learning_rate.peak, data_->batch_size);
+  for (const Tensor& tensor : model_.tensors)
+    facts += std::to_string(fingerprint(tensor.value.bytes()));
+  for (const auto& [name, value] : start) facts += std::to_string(fingerprint(value.bytes()));
+  const auto own = static_cast<double>(fingerprint(std::as_bytes(std::span(facts))) >> 12);
+  std::vector<double> all(ranks_.count(), 0);
+  all[ranks_.rank()] = own;
+  ranks_.sum(all);
+  for (int rank = 1; rank < ranks_.count(); ++rank) {
+    if (all[rank] == all[0]) continue;
+    throw InputError(
+        fmt::format("the ranks 0 and {} differ in their config, data or checkpoint; all must see "
+                    "the same files",
+                    rank));
+  }
+}
+
+Trainer::Result Session::take_step() {
+  const double rate = config_.learning_rate.at(progress_.steps, config_.steps);
+  const std::int64_t runs = config_.settings.accumulation;
+  Trainer::Result result;
+  double sum = 0;
+  for (std::int64_t run = 0; run < runs; ++run) {
+    result = trainer_->step(data_->batch_at(progress_.examples + ranks_.rank() * data_->batch_size),
+                            rate);
+    sum += result.loss;
+    progress_.examples += ranks_.count() * data_->batch_size;
+  }
+  ++progress_.steps;
+  result.loss = sum / static_cast<double>(runs);
+  return result;
+}
+
+void Session::save() {
+  if (ranks_.rank() == 0) record_.save(progress_, trainer_->snapshot());
+  // The others wait, because mpirun ends all ranks once one has left.
+  std::array<double, 1> nothing{};
+  ranks_.sum(nothing);
+}
+
+void Session::say(std::string_view message) const {
+  if (ranks_.rank() == 0) note(message);
+}
+
+}  // namespace braid::apps

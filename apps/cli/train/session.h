@@ -1,0 +1,48 @@
+#pragma once
+
+#include <braid/engine/config.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cli/train/data.h"
+#include "cli/train/run_record.h"
+
+namespace braid::apps {
+
+/// One rank's part in one `braid train`.
+class Session {
+ public:
+  /// Goes on from the config's checkpoint if there is one, unless it `restarts`.
+  Session(Config config, const Ranks& ranks, bool restarts);
+
+  /// Until the last step or a signal, which it returns. Either way, it saves a checkpoint.
+  int train();
+
+  [[nodiscard]] std::string sample();
+
+  [[nodiscard]] const Plan& plan() const { return trainer_->plan(); }
+  [[nodiscard]] const Progress& progress() const { return progress_; }
+  [[nodiscard]] const std::vector<double>& losses() const { return losses_; }
+
+ private:
+  /// Empty if there is no checkpoint.
+  [[nodiscard]] training::Snapshot resume();
+  void require_agreement(const training::Snapshot& start) const;
+  [[nodiscard]] Trainer::Result take_step();
+  void save();
+  void say(std::string_view message) const;
+
+  const TrainingConfig config_;
+  Options options_;
+  const Ranks ranks_;
+  const Program model_;
+  std::unique_ptr<Data> data_;
+  RunRecord record_;
+  std::optional<Trainer> trainer_;
+  Progress progress_;
+  std::vector<double> losses_;  ///< Of each step of this session.
+};
+
+}  // namespace braid::apps

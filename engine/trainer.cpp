@@ -1,0 +1,108 @@
+#include <braid/engine/trainer.h>
+#include <braid/ir/require.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace braid {
+namespace {
+
+bool is_finite(const Array& array) {
+  const auto finite = [](auto value) { return std::isfinite(value); };
+  if (array.dtype() == DType::Float32) return std::ranges::all_of(array.elements<float>(), finite);
+  return std::ranges::all_of(array.to_doubles(), finite);
+}
+
+training::Replica replica_of(const std::optional<Ranks>& ranks,
+                             const std::optional<AllReduce>& all_reduce) {
+  if (!ranks) return {};
+  return {ranks->rank(), [all_reduce](const Value& bucket) { return all_reduce->mean(bucket); }};
+}
+
+}  // namespace
+
+struct Trainer::Parts {
+  Parts(const Program& forward, const training::Settings& settings, const Options& options,
+        const training::Snapshot& start, const std::optional<Ranks>& ranks)
+      : all_reduce(ranks ? std::make_optional<AllReduce>(*ranks, options.device) : std::nullopt),
+        step(forward, settings, start, replica_of(ranks, all_reduce)),
+        plan(compile(step.program(), options)),
+        instance(plan),
+        clips(settings.max_gradient_norm.has_value()) {
+    for (const auto& [name, value] : start) {
+      if (name.starts_with("parameters/")) frozen[name] = value;
+    }
+    for (const std::string& name : step.parameter_names()) frozen.erase("parameters/" + name);
+  }
+
+  void require_unspoilt() const {
+    if (is_spoilt) fail<RunError>("an earlier step failed; start again from a snapshot");
+  }
+
+  std::vector<Array> run(const NamedArrays& inputs) {
+    return all_reduce ? all_reduce->await(instance.run_async(inputs)) : instance.run(inputs);
+  }
+
+  std::optional<AllReduce> all_reduce;
+  training::Step step;
+  Plan plan;
+  Instance instance;
+  training::Snapshot frozen;  ///< What `start` changed, and the step does not keep.
+  bool clips;
+  bool is_spoilt = false;
+};
+
+Trainer::Trainer(const Program& forward, training::Settings settings, Options options,
+                 const training::Snapshot& start, const std::optional<Ranks>& ranks) {
+  if (options.precision == Precision::Float16) {
+    fail<UnsupportedError>("gradients underflow in float16; train in bfloat16, tf32 or float32");
+  }
+  BRAID_REQUIRE(settings.until == Category::Optimisation,
+                "a trainer takes whole steps; compile a training::Step to run a part");
+  if (options.precision == Precision::BFloat16) {
+    // The step narrows its own products, and keeps the master weights as they are.
+    settings.compute = DType::BFloat16;
+    options.precision = Precision::Float32;
+  }
+  if (ranks) options.device = ranks->own_device(options.device);
+  BRAID_REQUIRE(!ranks || options.device != "cpu" || options.mode != Mode::Graph,
+                "a graph cannot hold an all-reduce on the CPU; use the mode threads or auto");
+  parts_ = std::make_unique<Parts>(forward, settings, options, start, ranks);
+}
+
+Trainer::Trainer(Trainer&& other) noexcept = default;
+Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
+Trainer::~Trainer() = default;
+
+Trainer::Result Trainer::step(NamedArrays batch, double learning_rate) {
+  parts_->require_unspoilt();
+  BRAID_REQUIRE(learning_rate >= 0 && std::isfinite(static_cast<float>(learning_rate)),
+                "the learning rate cannot be {}", learning_rate);
+  batch[std::string(training::learning_rate_input)] =
+      Array::from_doubles({DType::Float32, {}}, {learning_rate});
+  try {
+    const std::vector<Array> outputs = parts_->run(batch);
+    Result result{.loss = outputs[0].to_doubles()[0]};
+    if (!std::isfinite(result.loss)) fail<RunError>("the loss is not finite ({})", result.loss);
+    if (parts_->clips) result.gradient_norm = outputs[1].to_doubles()[0];
+    return result;
+  } catch (const RunError&) {
+    parts_->is_spoilt = true;
+    throw;
+  }
+}
+
+training::Snapshot Trainer::snapshot() {
+  parts_->require_unspoilt();
+  training::Snapshot snapshot = parts_->step.snapshot(
+      [&](std::string_view name) { return parts_->instance.read_state(name); });
+  for (const auto& [name, value] : snapshot) {
+    if (!is_finite(value)) fail<RunError>("'{}' is not finite", name);
+  }
+  snapshot.insert(parts_->frozen.begin(), parts_->frozen.end());
+  return snapshot;
+}
+
+const Plan& Trainer::plan() const { return parts_->plan; }
+
+}  // namespace braid

@@ -1,0 +1,73 @@
+#include <braid/engine/trainer.h>
+#include <braid/ir/require.h>
+#include <braid/ir/training/losses.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+std::string choose_output(const Program& model, std::string_view wanted) {
+  std::vector<std::string_view> names;
+  names.reserve(model.outputs.size());
+  for (const TensorId id : model.outputs) names.emplace_back(model.tensors[id].name);
+  BRAID_REQUIRE(!names.empty(), "the model has no output to train");
+  if (wanted.empty()) return std::string(names.front());
+  BRAID_REQUIRE(std::ranges::count(names, wanted) > 0,
+                "the model has no output named '{}', only '{}'", wanted, fmt::join(names, "', '"));
+  return std::string(wanted);
+}
+
+/// Its first tensor is the predictions.
+Program loss_of(const TensorType& type, Loss loss) {
+  Builder builder;
+  const Value predictions = builder.input("predictions", type);
+  const std::string targets(targets_input);
+  if (loss == Loss::SquaredError) {
+    builder.output("loss", training::squared_error(predictions, builder.input(targets, type)));
+  } else {
+    BRAID_REQUIRE(!type.shape.empty(), "cross-entropy needs an output with an axis of classes");
+    const TensorType indices{DType::Int64, {type.shape.begin(), type.shape.end() - 1}};
+    builder.output("loss", training::cross_entropy(predictions, builder.input(targets, indices)));
+  }
+  return builder.finish();
+}
+
+/// Feeds the only output of `model` to the first tensor of `tail`.
+void append(Program& model, Program tail) {
+  const TensorId joint = model.outputs.front();
+  model.tensors[joint].role = Role::Temporary;
+  const TensorId first_tensor = model.tensors.size();
+  const auto moved = [&](TensorId id) { return id == 0 ? joint : first_tensor + id - 1; };
+  model.tensors.insert(model.tensors.end(), tail.tensors.begin() + 1, tail.tensors.end());
+  model.inputs.push_back(moved(tail.inputs.back()));
+  model.outputs = {moved(tail.outputs.front())};
+  for (Instruction& instruction : tail.instructions) {
+    for (View& view : instruction.inputs) view.tensor = moved(view.tensor);
+    for (View& view : instruction.outputs) view.tensor = moved(view.tensor);
+    model.instructions.push_back(std::move(instruction));
+  }
+}
+
+}  // namespace
+
+Program with_loss(Program model, Loss loss, std::string_view output) {
+  const std::string name = choose_output(model, output);
+  model = training::only_outputs(std::move(model), {name});
+  const TensorType type = model.tensors[model.outputs.front()].type;
+  BRAID_REQUIRE(is_floating(type.dtype), "the output '{}' is {}, which has no gradient", name,
+                to_string(type));
+  if (loss == Loss::None) {
+    BRAID_REQUIRE(element_count(type.shape) == 1, "a loss is one number, but the output '{}' is {}",
+                  name, to_string(type));
+    model.tensors[model.outputs.front()].name = "loss";
+  } else {
+    append(model, loss_of(type, loss));
+  }
+  validate(model);
+  return model;
+}
+
+}  // namespace braid

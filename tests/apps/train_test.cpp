@@ -1,0 +1,256 @@
+#include <braid/engine/tensor_file.h>
+
+#include <numeric>
+
+#include "apps/training_runs.h"
+#include "support/gpu.h"
+
+namespace braid::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+class Train : public TrainingRuns {
+ protected:
+  [[nodiscard]] Outcome train(const std::string& config, const std::string& checkpoint,
+                              std::int64_t steps, const std::vector<std::string>& more = {}) const {
+    std::vector<std::string> words = {
+        "train", config, "--checkpoint", checkpoint, "--steps", std::to_string(steps), "--json"};
+    words.insert(words.end(), more.begin(), more.end());
+    return braid(words);
+  }
+
+  void expect_as_if_never_stopped(const std::string& checkpoint) const {
+    const std::int64_t stopped_at = steps_in(checkpoint);
+    const Outcome resumed = train("t.yaml", checkpoint, stopped_at + 7);
+    ASSERT_EQ(resumed.status, 0) << resumed.err;
+    EXPECT_EQ(resumed.json()["first_step"], stopped_at);
+    EXPECT_EQ(resumed.json()["losses"].size(), 7);
+    ASSERT_EQ(train("t.yaml", "whole", stopped_at + 7, {"--restart"}).status, 0);
+    EXPECT_TRUE(folder.read(checkpoint) == folder.read("whole"));
+  }
+
+  void expect_all_modes_alike(const std::string& device, const std::string& more_keys) const {
+    write_config("t.yaml", 4, "0.1", more_keys);
+    for (const std::string mode : {"serial", "threads", "graph"}) {
+      const Outcome run = train("t.yaml", mode, 12, {"--device", device, "--mode", mode});
+      ASSERT_EQ(run.status, 0) << run.err;
+      EXPECT_EQ(run.json()["mode"], mode);
+      EXPECT_TRUE(folder.read(mode) == folder.read("serial")) << mode;
+    }
+  }
+
+  /// y = 2 x0 - x1, in NumPy's default type.
+  void write_line_data(const std::string& train_keys, const std::string& layers = "") const {
+    const Array x = Array::random({DType::Float64, {50, 2}}, 1);
+    const Array y({DType::Float64, {50, 1}});
+    for (int i = 0; i < 50; ++i)
+      y.elements<double>()[i] = 2 * x.elements<double>()[2 * i] - x.elements<double>()[2 * i + 1];
+    write_npy(folder / "x.npy", x);
+    write_npy(folder / "y.npy", y);
+    folder.write("t.yaml", "model: [linear: {batch: 8, width: 2, out_width: 1}" + layers +
+                               "]\ntrain: {data: {tensors: {x: x.npy, targets: y.npy}}, steps: 1,"
+                               " loss: squared_error, " +
+                               train_keys + "}");
+  }
+
+  [[nodiscard]] std::vector<double> predict(const std::string& weights) const {
+    std::vector<double> x(16, 0);
+    x[0] = x[3] = 1;
+    write_npy(folder / "probe.npy", Array::from_doubles({DType::Float32, {8, 2}}, x));
+    const Outcome run = braid({"run", "t.yaml", "--weights", weights, "--input", "x=probe.npy"});
+    EXPECT_EQ(run.status, 0) << run.err;
+    return read_tensor(folder / "out/y.npy").value.to_doubles();
+  }
+};
+
+double mean_of_last(const nlohmann::json& losses, int count) {
+  const auto values = losses.get<std::vector<double>>();
+  return std::accumulate(values.end() - count, values.end(), 0.0) / count;
+}
+
+TEST_F(Train, TheExampleConfigsLearn) {
+  const Outcome spirals =
+      braid({"train", in_repository("configs/train-perceptron.yaml"), "--json"});
+  ASSERT_EQ(spirals.status, 0) << spirals.err;
+  EXPECT_LT(mean_of_last(spirals.json()["losses"], 50), 0.05);
+  EXPECT_TRUE(exists(folder / "out/train-perceptron.safetensors"));
+  for (const std::string name : {"train-attention.yaml", "train-transformer.yaml"}) {
+    const Outcome run = train(in_repository("configs/" + name), name, 100, {"--sample", "20"});
+    ASSERT_EQ(run.status, 0) << run.err;
+    // The frequencies of English letters alone give about 3.1.
+    EXPECT_LT(mean_of_last(run.json()["losses"], 10), 2.7) << name;
+    EXPECT_THAT(run.json()["sample"].get<std::string>(), ::testing::StartsWith("The "));
+  }
+}
+
+TEST_F(Train, SamplesTheTextThatItLearnt) {
+  write_config("t.yaml", 8, "0", "  sample: {length: 9, prompt: '4 is a', temperature: 0}\n");
+  EXPECT_EQ(train("t.yaml", "c", 300).json()["sample"], "4 is a square. ");
+  // From the checkpoint alone, and with more text than the window holds.
+  const Outcome again =
+      train("t.yaml", "c", 300, {"--prompt", "0123456789 is a s", "--sample", "5"});
+  EXPECT_EQ(again.json()["sample"], "0123456789 is a square");
+  EXPECT_EQ(again.json()["losses"].size(), 0);
+}
+
+TEST_F(Train, FitsTensorFilesAndRunUsesTheResult) {
+  write_line_data("optimiser: sgd, learning_rate: 0.3");
+  ASSERT_EQ(train("t.yaml", "c", 200).status, 0);
+  const std::vector<double> y = predict("c");
+  EXPECT_NEAR(y[0], 2, 1e-4);
+  EXPECT_NEAR(y[1], -1, 1e-4);
+  EXPECT_NEAR(y[2], 0, 1e-4);
+}
+
+TEST_F(Train, KeepsGivenWeightsThatAreFrozen) {
+  write_line_data("optimiser: sgd, learning_rate: 0.3");
+  ASSERT_EQ(train("t.yaml", "first", 200).status, 0);
+  write_line_data("frozen: '*weight', learning_rate: 0");
+  ASSERT_EQ(train("t.yaml", "second", 2, {"--weights", "first"}).status, 0);
+  const Outcome resumed = train("t.yaml", "second", 4);
+  ASSERT_EQ(resumed.status, 0) << resumed.err;
+  EXPECT_LT(resumed.json()["losses"][0], 1e-6);
+  EXPECT_EQ(predict("second"), predict("first"));
+}
+
+TEST_F(Train, LearnsImagesWithAConvolution) {
+  const Array x = Array::random({DType::Float32, {64, 1, 6, 6}}, 1, 0, 0.3);
+  const Array labels = Array::random({DType::Int32, {64}}, 2, 0, 2);
+  for (int i = 0; i < 64; ++i)
+    x.elements<float>()[36 * i + 7 + 21 * labels.elements<std::int32_t>()[i]] = 1;
+  write_safetensors(folder / "d.safetensors", {{{"x", x}, {"targets", labels}}});
+  folder.write("t.yaml", R"(
+model:
+  - conv2d: {batch: 16, channels: 1, height: 6, width: 6, out_channels: 4, window: 3, padding: 1}
+  - relu
+  - max_pool2d
+  - avg_pool2d: {window: 2, stride: 1}
+  - flatten
+  - dropout: {rate: 0.1}
+  - linear: {out_width: 2}
+train: {data: {tensors: {x: d.safetensors, targets: d.safetensors}}, steps: 1, learning_rate: 0.03})");
+  const Outcome run = train("t.yaml", "c", 150);
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_LT(mean_of_last(run.json()["losses"], 10), 0.05);
+}
+
+TEST_F(Train, AccumulationEqualsALargerBatch) {
+  write_config("whole.yaml", 6, "0", "");
+  write_config("parts.yaml", 2, "0", "  accumulation: 3\n");
+  const nlohmann::json whole = train("whole.yaml", "a", 20).json()["losses"];
+  const nlohmann::json parts = train("parts.yaml", "b", 20).json()["losses"];
+  for (int step = 0; step < 20; ++step) EXPECT_NEAR(parts.at(step), whole.at(step), 1e-5);
+}
+
+TEST_F(Train, AllModesGiveTheSameBits) { expect_all_modes_alike("cpu", ""); }
+
+TEST_F(Train, AllModesGiveTheSameBitsThroughNcclOnCuda) {
+  BRAID_NEEDS_GPU();
+  hides_gpus = false;
+  expect_all_modes_alike("cuda", "  all_reduce: true\n");
+}
+
+TEST_F(Train, KilledAndResumedEqualsNeverStopped) {
+  write_config("t.yaml", 4, "0.1", "  checkpoint_every: 3\n  accumulation: 2\n");
+  Background run(folder, {braid_path(), "train", "t.yaml", "--checkpoint", "c"});
+  ASSERT_TRUE(eventually([&] { return exists(folder / "c"); }));
+  run.send(SIGKILL);
+  ASSERT_EQ(run.finish().status, -1);
+  expect_as_if_never_stopped("c");
+}
+
+TEST_F(Train, ASignalSavesACheckpoint) {
+  write_config("t.yaml", 4, "0.1", "  checkpoint_every: 1000000000\n");
+  for (const int signal : {SIGINT, SIGTERM}) {
+    const std::string checkpoint = std::to_string(signal);
+    Background run(folder, {braid_path(), "train", "t.yaml", "--checkpoint", checkpoint, "--json"});
+    ASSERT_TRUE(eventually([&] { return has_stepped(); }));
+    run.send(signal);
+    const Outcome outcome = run.finish();
+    ASSERT_EQ(outcome.status, 128 + signal) << outcome.err;
+    EXPECT_EQ(outcome.json()["interrupted"], true);
+    EXPECT_EQ(outcome.json()["steps"], steps_in(checkpoint));
+    expect_as_if_never_stopped(checkpoint);
+  }
+}
+
+TEST_F(Train, ALossThatIsNotFiniteKeepsTheLastGoodCheckpoint) {
+  write_line_data("optimiser: sgd, learning_rate: 100, checkpoint_every: 2");
+  const Outcome run = train("t.yaml", "c", 1000);
+  ASSERT_EQ(run.status, 1);
+  const std::int64_t kept = steps_in("c");
+  EXPECT_THAT(run.err,
+              AllOf(HasSubstr("not finite"), HasSubstr("holds step " + std::to_string(kept))));
+  ASSERT_EQ(train("t.yaml", "whole", kept).status, 0);
+  EXPECT_TRUE(folder.read("c") == folder.read("whole"));
+}
+
+TEST_F(Train, RefusesACheckpointOfAnotherRunAndLeavesItAlone) {
+  write_line_data("optimiser: adam");
+  ASSERT_EQ(train("t.yaml", "c", 2).status, 0);
+  const auto expect_refusal = [&](const std::string& cause) {
+    const std::string before = folder.read("c");
+    const Outcome run = train("t.yaml", "c", 4);
+    EXPECT_EQ(run.status, 2) << cause;
+    EXPECT_THAT(run.err, AllOf(HasSubstr(cause), HasSubstr("--restart")));
+    EXPECT_TRUE(folder.read("c") == before);
+  };
+  write_line_data("optimiser: sgd");
+  expect_refusal("its optimiser is 'adam'");
+  write_line_data("optimiser: adam, seed: 5");
+  expect_refusal("its seed is '0'");
+  write_line_data("optimiser: adam", ", linear: {out_width: 1}");
+  expect_refusal("no parameter named 'bias'");
+  write_line_data("optimiser: adam");
+  write_npy(folder / "y.npy", Array({DType::Float32, {50, 1}}));
+  expect_refusal("its data is");
+  folder.write("c", folder.read("c").substr(0, folder.read("c").size() - 1));
+  expect_refusal("cannot go on from c");
+  EXPECT_EQ(train("t.yaml", "c", 4, {"--restart"}).status, 0);
+}
+
+TEST_F(Train, RefusesDataThatDoesNotFit) {
+  const auto expect_refusal = [&](const std::string& cause, const std::string& checkpoint = "c") {
+    const Outcome run = train("t.yaml", checkpoint, 1);
+    EXPECT_EQ(run.status, 2) << cause;
+    EXPECT_THAT(run.json()["error"].get<std::string>(), HasSubstr(cause));
+  };
+  write_config("t.yaml", 1, "0", "");
+  expect_refusal("cannot write text/c", "text/c");
+  folder.write("text", "short");
+  expect_refusal("needs at least 9");
+  folder.write("text", "a caf\xc3\xa9 of some length");
+  expect_refusal("the byte 195");
+  write_line_data("seed: 0");
+  write_npy(folder / "y.npy", Array({DType::Float32, {49, 1}}));
+  expect_refusal("has 49");
+  write_npy(folder / "y.npy", Array({DType::Float32, {50}}));
+  expect_refusal("y.npy holds float32[50]");
+  folder.write("t.yaml", "model: {linear: {width: 2, out_width: 1}}");
+  expect_refusal("the key 'train'");
+}
+
+TEST_F(Train, GoesOnFromACheckpointOfVersion1) {
+  const std::filesystem::path kept = in_repository("tests/apps/checkpoint-1");
+  copy_file(kept / "step-5.safetensors", folder / "c");
+  const Outcome run = train(kept / "config.yaml", "c", 8);
+  ASSERT_EQ(run.status, 0) << run.err;
+  // What the release that wrote the file went on to give.
+  const std::vector<double> expected = {0.6879377, 0.7283046, 0.4598746};
+  EXPECT_THAT(run.json()["losses"].get<std::vector<double>>(),
+              ::testing::Pointwise(::testing::DoubleNear(1e-5), expected));
+}
+
+TEST_F(Train, TheDemoLearnsInEveryMode) {
+  const Outcome demo = launch("mha_demo", {"--train", "3"});
+  ASSERT_EQ(demo.status, 0) << demo.err;
+  std::istringstream row(demo.out.substr(demo.out.find("\ngraph") + 6));
+  double streams = 0, first_loss = 0, last_loss = 0;
+  ASSERT_TRUE(row >> streams >> first_loss >> last_loss);
+  EXPECT_LT(last_loss, first_loss);
+}
+
+}  // namespace
+}  // namespace braid::testing
