@@ -68,9 +68,9 @@ std::string printable(std::string_view text, std::size_t most) {
 }
 
 std::string in_time_units(double us) {
-  if (us < 1e4) return fmt::format("{:.1f} us", us);
-  if (us < 1e7) return fmt::format("{:.1f} ms", us / 1e3);
-  return fmt::format("{:.1f} s", us / 1e6);
+  if (us < 1e3) return fmt::format("{:.1f} us", us);
+  if (us < 1e6) return fmt::format("{:.2f} ms", us / 1e3);
+  return fmt::format("{:.2f} s", us / 1e6);
 }
 
 std::string in_binary_units(std::size_t bytes) {

@@ -26,7 +26,7 @@ function redraw() {
 }
 
 function layOut() {
-  const fixed = ["header", "#toolbar", "#axis", "footer"].map((name) => document.querySelector(name));
+  const fixed = [...document.querySelectorAll("header, #toolbar, #axis, footer")];
   const free = fixed.reduce((height, node) => height - node.offsetHeight, innerHeight);
   lanes.layOut(free - Math.max(92, free * 0.2));
   draw();
@@ -47,11 +47,14 @@ function reveal(instruction) {
   const isTooSmall = duration > 0 && duration < length / 150;
   if (isTooSmall) length = duration * 25;
   if (duration > length) length = duration * 1.5;
-  if (isTooSmall || start < view.start || end > view.end) view.show((start + end - length) / 2, length);
+  if (isTooSmall || start < view.start || end > view.end) {
+    view.show((start + end - length) / 2, length);
+  }
 
   const scroller = byId("scroller");
   const { top, height } = lanes.streams[stream];
-  scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, top + height - scroller.clientHeight));
+  const least = top + height - scroller.clientHeight;
+  scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, least));
   select(instruction);
 }
 

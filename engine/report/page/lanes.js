@@ -1,6 +1,6 @@
 // A lane for each physical stream and each host thread, and the arrows between them.
 "use strict";
-/* global plan, view, Surface */
+/* global plan, view, Surface, withGap */
 /* exported Lanes */
 
 class Lanes extends Surface {
@@ -75,7 +75,7 @@ class Lanes extends Surface {
     const { top, height } = this.streams[instruction.stream];
     const margin = Math.round(height * 0.14);
     const [x, width] = this.extentOf(instruction);
-    return [x, top + margin, width > 3 ? width - 1 : width, height - 2 * margin];
+    return [x, top + margin, withGap(width), height - 2 * margin];
   }
 
   drawInstruction(instruction) {
@@ -100,7 +100,7 @@ class Lanes extends Surface {
     const isSelected = launch.of !== null && launch.of === view.selected;
     pen.globalAlpha = launch.of && view.isDimmed(launch.of) ? 0.16 : 1;
     pen.fillStyle = isSelected ? this.colours.accent : "#c3cbd8";
-    pen.fillRect(x, top + 3, width > 3 ? width - 1 : width, height - 5);
+    pen.fillRect(x, top + 3, withGap(width), height - 5);
     if (!launch.of) this.drawName("graph launch", x, width, top + height / 2 + 0.5);
     pen.globalAlpha = 1;
   }
@@ -149,9 +149,10 @@ class Lanes extends Surface {
 
   drawSelection(instruction) {
     for (const wait of instruction.waits.concat(instruction.waiters).slice(0, 400)) {
-      const touches = wait.from.stream === wait.to.stream && wait.to.start - wait.from.end < 8 / this.scale;
+      const { from, to } = wait;
+      const touches = from.stream === to.stream && to.start - from.end < 8 / this.scale;
       if (touches || !this.crosses(wait)) continue;
-      this.drawArrow(wait.from, wait.to, this.colours.accent, 1.5, !wait.needed);
+      this.drawArrow(from, to, this.colours.accent, 1.5, !wait.needed);
     }
     if (view.holds(instruction)) this.outline(instruction, this.colours.ink, 2);
   }

@@ -1,6 +1,6 @@
 // The arena over time: each block at its offset while it is in use, under a line for their sum.
 "use strict";
-/* global plan, view, Surface, formatBytes */
+/* global plan, view, Surface, withGap, formatBytes */
 /* exported Memory */
 
 class Memory extends Surface {
@@ -45,7 +45,7 @@ class Memory extends Surface {
       const height = this.yOf(block.offset) - top;
       pen.fillStyle = isOperand || block.tensor !== undefined ? colours.accent : colours.muted;
       pen.globalAlpha = isOperand ? 0.9 : 0.2;
-      pen.fillRect(x, top, width > 3 ? width - 1 : width, height > 3 ? height - 1 : Math.max(height, 1));
+      pen.fillRect(x, top, withGap(width), withGap(height));
     }
     pen.globalAlpha = 1;
     this.drawSum();

@@ -81,8 +81,8 @@ const view = {
 /** With `step`, there are enough digits to tell times that far apart. */
 function formatTime(time, step) {
   const size = Math.max(Math.abs(time), step || 0);
-  const [unit, scale] = size >= 1e7 ? ["s", 1e6] : size >= 1e4 ? ["ms", 1e3] : ["µs", 1];
-  const needed = step ? Math.ceil(-Math.log10(step / scale) - 1e-9) : size < 10 ? 2 : 1;
+  const [unit, scale] = size >= 1e6 ? ["s", 1e6] : size >= 1e3 ? ["ms", 1e3] : ["µs", 1];
+  const needed = step ? Math.ceil(-Math.log10(step / scale) - 1e-9) : size / scale < 10 ? 2 : 1;
   return `${(time / scale).toFixed(Math.max(needed, 0))} ${unit}`;
 }
 

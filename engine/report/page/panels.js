@@ -19,11 +19,13 @@ function fillHeader() {
   for (const [id, text] of Object.entries(texts)) document.getElementById(id).textContent = text;
 
   const times = (ratio) => `${ratio.toFixed(2)}×`;
+  const { runs, measured_us, predicted_us, serial_us, predicted_speedup, best_speedup } = overview;
+  const overlap = (plan.work / (plan.span || 1)).toFixed(1);
   const figures = [
-    overview.runs && ["Measured", formatTime(overview.measured_us), `median of ${overview.runs}, untraced`],
-    plan.traced && ["Traced", formatTime(plan.span), `${(plan.work / (plan.span || 1)).toFixed(1)} at once on average`],
-    ["Predicted", formatTime(overview.predicted_us), `${formatTime(overview.serial_us)} on one stream`],
-    ["Predicted speed-up", times(overview.predicted_speedup), `${times(overview.best_speedup)} at best`],
+    runs && ["Measured", formatTime(measured_us), `median of ${runs}, untraced`],
+    plan.traced && ["Traced", formatTime(plan.span), `${overlap} at once on average`],
+    ["Predicted", formatTime(predicted_us), `${formatTime(serial_us)} on one stream`],
+    ["Predicted speed-up", times(predicted_speedup), `${times(best_speedup)} at best`],
     ["Critical path", formatTime(plan.criticalTime), `of ${formatTime(plan.work)} of work`],
     ["Streams", `${plan.streams}`, `${plan.logicalStreams} logical, ${plan.events} events`],
     ["Arena", formatBytes(plan.arena), `${formatBytes(overview.serial_arena_bytes)} if serial`],
@@ -79,7 +81,8 @@ function describeInstruction(instruction, link) {
     terms([
       ["Instruction", `#${id} ${opcode}`],
       ["Kernel", instruction.kernel],
-      ["Takes", `${formatTime(instruction.duration)}, against a cost of ${formatTime(instruction.cost)}`],
+      ["Takes", formatTime(instruction.duration)],
+      ["Planned cost", formatTime(instruction.cost)],
       ["Runs", `from ${formatTime(start)} to ${formatTime(end)}`],
       ["Starts", `${formatTime(Math.max(start - free, 0))} after it could`],
       ["Fills", `${Math.round(100 * instruction.share)}% of the device`],
@@ -110,7 +113,7 @@ function fillDetails(selected, found, reveal) {
   if (selected) {
     nodes = describeInstruction(selected, link);
   } else if (found) {
-    nodes = [element("h2", {}, `${found.length} found`), ...section("In order of time", found, row)];
+    nodes = [element("h2", {}, `${found.length} found`), ...section("By time", found, row)];
   } else {
     nodes = [
       element("h2", {}, `${plan.instructions.length} instructions`),
@@ -118,6 +121,7 @@ function fillDetails(selected, found, reveal) {
         ["Click", "to see what one waited for"],
         ["Scroll, + −", "to zoom; 0 fits the run"],
         ["Drag", "to move"],
+        ["/", "to search; Enter steps"],
         ["← →", "to step along a stream"],
       ]),
       ...section("Critical path", plan.criticalPath, row),

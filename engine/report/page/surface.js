@@ -1,7 +1,14 @@
 // A canvas on the shared axis of time, and that axis.
 "use strict";
 /* global view, formatTime */
-/* exported Surface, drawAxis */
+/* exported Surface, drawAxis, withGap */
+
+const colourNames = ["paper", "stripe", "rule", "ink", "muted", "accent", "critical", "bar-ink"];
+
+/** Parts a box from the next by a pixel, if it can spare one. */
+function withGap(pixels) {
+  return pixels > 3 ? pixels - 1 : Math.max(pixels, 1);
+}
 
 class Surface {
   constructor(id) {
@@ -26,9 +33,7 @@ class Surface {
 
     const style = getComputedStyle(canvas);
     this.colours = {};
-    for (const name of ["paper", "stripe", "rule", "ink", "muted", "accent", "critical", "bar-ink"]) {
-      this.colours[name] = style.getPropertyValue(`--${name}`);
-    }
+    for (const name of colourNames) this.colours[name] = style.getPropertyValue(`--${name}`);
   }
 
   xOf(time) {
