@@ -125,7 +125,7 @@ Verdict verdict_on(const Analysis& analysis) {
     case Limit::Capacity:
       return {
           "capacity",
-          fmt::format("kernels that fill the device: it is full for {:.0f}% of the predicted time",
+          fmt::format("kernels that fill the device: it is predicted to be {:.0f}% full",
                       percent_of_run(summary.capacity_us)),
           is_for_cpu
               ? "More streams would only take turns. It needs more cores, or a GPU."

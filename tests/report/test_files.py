@@ -24,7 +24,9 @@ def test_the_critical_path_is_a_chain_of_that_length():
     path, schedule = plan["critical_path"], plan["schedule"]
     assert all(a in schedule[b]["depends_on"] for a, b in zip(path, path[1:], strict=False))
     assert sum(schedule[i]["cost_us"] for i in path) == pytest.approx(plan["critical_path_us"])
-    assert 1 < plan["predicted_speedup"] <= plan["best_speedup"]
+    assert plan["predicted_speedup"] == pytest.approx(plan["serial_us"] / plan["predicted_us"])
+    floor_us = max(plan["critical_path_us"], plan["capacity_us"])
+    assert plan["best_speedup"] == pytest.approx(plan["total_work_us"] / floor_us)
 
 
 def test_bad_requests_name_the_cause(tmp_path):

@@ -70,13 +70,13 @@ def test_a_click_says_what_an_instruction_waited_for(page, tmp_path):
     page.mouse.click(x, y)
     details = page.locator("#details")
     expect(details.locator("h2")).to_have_text(plan["schedule"][last]["name"])
-    expect(details).to_contain_text("through an event")
     expect(details).to_contain_text(f"which #{plan['schedule'][last]['depends_on'][0]} writes")
 
     source = details.locator("li button").first
     title = source.inner_text()
     source.click()
     expect(details.locator("dd").first).to_have_text(" ".join(title.split()[:2]))
+    expect(details).to_contain_text("through an event")
 
 
 def test_events_are_drawn_and_can_be_hidden(page, tmp_path):

@@ -167,6 +167,7 @@ const keys = new Map([
 ]);
 
 document.onkeydown = (event) => {
+  byId("tooltip").hidden = true;
   if (event.target === byId("search")) {
     if (event.key === "Enter" && found) step(found, event.shiftKey ? -1 : 1);
   } else if (keys.has(event.key) && !event.ctrlKey && !event.metaKey && !event.altKey) {

@@ -60,13 +60,13 @@ class Lanes extends Surface {
     if (this.threads.length) pen.fillRect(0, this.threads[0].top, this.width, 1);
     this.clipToPlot();
 
-    if (view.showEvents) this.drawEvents();
     for (const lane of this.streams) {
       for (const item of lane.items) if (view.holds(item)) this.drawInstruction(item);
     }
     for (const lane of this.threads) {
       for (const launch of lane.items) if (view.holds(launch)) this.drawLaunch(launch, lane);
     }
+    if (view.showEvents) this.drawEvents();
     this.drawCriticalPath();
     if (view.selected) this.drawSelection(view.selected);
   }
@@ -174,7 +174,9 @@ class Lanes extends Surface {
     const { pen } = this;
     const middle = ({ stream }) => this.streams[stream].top + this.streams[stream].height / 2;
     const nearby = (time) => Math.max(-4000, Math.min(this.xOf(time), 8000));
-    const [x0, y0, x1, y1] = [nearby(from.end), middle(from), nearby(to.start), middle(to)];
+    const [x0, x1, y1] = [nearby(from.end), nearby(to.start), middle(to)];
+    // From the corner, so as not to strike out the name on the next bar.
+    const y0 = middle(from) + ((to.stream < from.stream ? -1 : 1) * this.boxOf(from)[3]) / 2;
     const bend = Math.max(14, Math.min((x1 - x0) / 2, 60));
     pen.strokeStyle = pen.fillStyle = colour;
     pen.lineWidth = thickness;

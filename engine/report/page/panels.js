@@ -108,7 +108,8 @@ function describeInstruction(instruction, link) {
 /** The selected instruction; or else what a search found; or else the critical path. */
 function fillDetails(selected, found, reveal) {
   const link = (to) => element("button", { onclick: () => reveal(to) }, titleOf(to));
-  const row = (instruction) => [timeNote(formatTime(instruction.duration)), link(instruction)];
+  // As in the critical path's total: a predicted bar is stretched by its neighbours.
+  const row = (item) => [timeNote(formatTime(plan.traced ? item.duration : item.cost)), link(item)];
   let nodes;
   if (selected) {
     nodes = describeInstruction(selected, link);
