@@ -99,6 +99,15 @@ class Merger {
       });
     });
     if (group.empty()) return;
+    // Libraries take no negative stride, and a backward pass meets siblings last to first.
+    const auto runs_backwards = [&] {
+      return !std::ranges::equal(rewrite_[group[0]].inputs, rewrite_[group[1]].inputs,
+                                 [](const View& a, const View& b) {
+                                   return a.tensor != b.tensor || a.offset <= b.offset;
+                                 });
+    };
+    if (runs_backwards()) std::ranges::reverse(group);
+    if (runs_backwards() && batched.opcode == "matmul") return;
     for (std::size_t i = 0; i < batched.inputs.size(); ++i) {
       if (!rewrite_.is_constant(batched.inputs[i]) && !as_batch(inputs_of(group, i))) return;
     }
@@ -149,7 +158,7 @@ class Merger {
   template <class PartFor>
   void substitute(const Group& group, Instruction merged, const View& result, PartFor part_for) {
     merged.outputs = {result};
-    rewrite_.insert_before(group[0], std::move(merged));
+    rewrite_.insert_before(std::ranges::min(group), std::move(merged));
     for (const InstructionId id : group) {
       const View own = rewrite_[id].outputs[0];
       const View part = part_for(own);

@@ -40,15 +40,19 @@ class Preparer {
                                 .role = Role::State,
                                 .is_mutable = true,
                                 .value = Array({DType::Int64, {}})});
-    program_ = expand_dropout(std::move(program_), program_.tensors.size() - 1, settings_.seed, rank);
+    program_ =
+        expand_dropout(std::move(program_), program_.tensors.size() - 1, settings_.seed, rank);
     apply(passes::unwrap_elementwise);
-    hide_numbers();
     apply(passes::forward_copies);
+    hide_numbers();
     apply(passes::share_duplicates);
     apply(passes::fold_pads);
     apply(passes::fuse_attention);
     apply(passes::fuse_epilogues, RuleTarget());
     apply(passes::expand_compound, RuleTarget());
+    for (Tensor& tensor : program_.tensors) {
+      if (is_holder(tensor)) tensor.role = Role::Constant;  // No later pass looks for numbers.
+    }
     apply(passes::merge_siblings);
     pack_siblings();
     apply(passes::write_in_place, RuleTarget());
@@ -71,15 +75,18 @@ class Preparer {
   }
 
   [[nodiscard]] bool is_holder(const Tensor& tensor) const {
-    return (tensor.role == Role::Constant || tensor.role == Role::State) && holders_.contains(tensor.name);
+    return (tensor.role == Role::Constant || tensor.role == Role::State) &&
+           holders_.contains(tensor.name);
   }
 
   void mark_parameters() {
     const std::vector<NamedConstant> constants = trainable_constants(program_, settings_.frozen);
     for (Tensor& tensor : program_.tensors) {
-      if (tensor.role != Role::Constant && tensor.role != Role::State) continue;
-      BRAID_REQUIRE(!tensor.name.starts_with("training/"),
-                    "names that start with 'training/' are the step's own, so rename '{}'", tensor.name);
+      if (!tensor.name.starts_with("training/")) continue;
+      if (tensor.role == Role::Constant) tensor.name.clear();
+      BRAID_REQUIRE(tensor.role != Role::State,
+                    "state whose name starts with 'training/' is the step's own, so rename '{}'",
+                    tensor.name);
     }
     std::map<TensorId, TensorId> twins;
     for (const NamedConstant& constant : constants) {
@@ -98,11 +105,13 @@ class Preparer {
   void keep_only_loss() {
     const auto name_of = [&](TensorId id) { return program_.tensors[id].name; };
     const auto found = std::ranges::find(program_.outputs, settings_.loss, name_of);
-    BRAID_REQUIRE(found != program_.outputs.end(), "the program has no output named '{}' to use as the loss", settings_.loss);
+    BRAID_REQUIRE(found != program_.outputs.end(),
+                  "the program has no output named '{}' to use as the loss", settings_.loss);
     const TensorId loss = *found;
     const TensorType& type = program_.tensors[loss].type;
     BRAID_REQUIRE(is_floating(type.dtype) && element_count(type.shape) == 1,
-                  "the loss '{}' must be one floating element, not {}", settings_.loss, to_string(type));
+                  "the loss '{}' must be one floating element, not {}", settings_.loss,
+                  to_string(type));
     for (const TensorId id : program_.outputs) {
       if (id != loss) program_.tensors[id].role = Role::Temporary;
     }
@@ -149,7 +158,8 @@ class Preparer {
     std::map<std::size_t, View> places;
     for (std::size_t i = 0; i < parts.size(); ++i) {
       for (const std::size_t member : holders_[rewrite.tensor(concat.inputs[i].tensor).name]) {
-        const auto place = passes::carry_over(parameters_[member].place, concat.inputs[i], parts[i]);
+        const auto place =
+            passes::carry_over(parameters_[member].place, concat.inputs[i], parts[i]);
         if (!place) return;
         places[member] = *place;
       }
@@ -160,7 +170,8 @@ class Preparer {
     tensor.role = Role::Constant;
     tensor.value = Array(tensor.type);
     for (std::size_t i = 0; i < parts.size(); ++i)
-      copy_elements(rewrite.tensor(concat.inputs[i].tensor).value, concat.inputs[i], tensor.value, parts[i]);
+      copy_elements(rewrite.tensor(concat.inputs[i].tensor).value, concat.inputs[i], tensor.value,
+                    parts[i]);
     std::vector<std::size_t> members;
     for (const auto& [member, place] : places) {
       parameters_[member].place = place;
@@ -177,7 +188,6 @@ class Preparer {
       Tensor& tensor = program_.tensors[id];
       if (tensor.role == Role::State && tensor.name == runs_state) prepared.runs = id;
       if (!is_holder(tensor)) continue;
-      tensor.role = Role::Constant;
       for (const std::size_t member : holders_[tensor.name]) homes[member] = id;
     }
     for (const auto& [member, id] : homes) {
@@ -186,7 +196,8 @@ class Preparer {
       parameter.place.dtype = program_.tensors[id].type.dtype;
     }
     BRAID_REQUIRE(!prepared.parameters.empty(),
-                  "there is nothing to train: the loss depends on no named floating constant that is not frozen");
+                  "there is nothing to train: the loss depends on no named floating constant that "
+                  "is not frozen");
     Tensor& loss = program_.tensors[program_.outputs[0]];
     loss.role = Role::Temporary;
     prepared.loss = whole_view(program_.outputs[0], {loss.type.dtype, {}});

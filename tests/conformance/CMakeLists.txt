@@ -7,3 +7,8 @@ foreach(script IN ITEMS node_tests against_runtime)
             --braid $<TARGET_FILE:braid_cli> --work ${PROJECT_BINARY_DIR}/conformance)
   set_tests_properties(conformance.${script} PROPERTIES TIMEOUT 900)
 endforeach()
+
+# For training_steps.py, which needs PyTorch and so is run by hand.
+add_executable(layer_programs layer_programs.cpp)
+target_link_libraries(layer_programs PRIVATE braid::braid)
+braid_enable_warnings(layer_programs)

@@ -16,6 +16,7 @@
 #include "support/errors.h"
 #include "support/gpu.h"
 #include "support/gpu_like_target.h"
+#include "support/library_target.h"
 
 namespace braid::testing {
 namespace {
@@ -96,6 +97,11 @@ Examples elementwise_examples() {
                                {{"expression",
                                  "mul float64 0 1; less bool 0 1; tanh float64 2; where float64 3 "
                                  "4 0; mul float64 5 2"}});
+               }},
+              {"one element of a copy",
+               [](Writer& p) {
+                 const Value scale = p.call("copy", {p({3})}).select(0, 1);
+                 return matmul(softmax(matmul(p({3, 4}), tanh(p({4, 3}))) * scale), p({3, 2}));
                }},
               {"one element", [](Writer& p) {
                  return gelu(matmul(p({3, 4}), p({4, 2})) * p({1}));
@@ -402,15 +408,6 @@ NamedArrays central_differences(Program program) {
   }
   return slopes;
 }
-
-/// Has a GPU's passes, but no kernel that the libraries lack.
-struct LibraryTarget final : passes::Target {
-  [[nodiscard]] bool is_gpu() const override { return true; }
-  [[nodiscard]] bool runs_compound(const Instruction& /*instruction*/) const override {
-    return true;
-  }
-  [[nodiscard]] bool takes_layout(const Instruction& /*product*/) const override { return false; }
-};
 
 void check(const Example& example, const std::string& device) {
   const Program forward = program_of(example);

@@ -1,6 +1,7 @@
 #include <braid/engine/instance.h>
 #include <braid/ir/layers.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/matmul.h>
 #include <braid/ir/text.h>
 #include <braid/ir/training/dropout.h>
 #include <braid/ir/training/losses.h>
@@ -17,6 +18,7 @@
 #include "support/gpu.h"
 #include "support/gpu_like_target.h"
 #include "support/hostile_device.h"
+#include "support/library_target.h"
 
 namespace braid::testing {
 namespace {
@@ -324,6 +326,38 @@ TEST(Training, MoreHeadsNeedNoMoreKernels) {
         .instructions.size();
   };
   EXPECT_EQ(kernels(2), kernels(12));
+}
+
+TEST(Training, PassesFuseReadsOfStateButMoveNonePastAWrite) {
+  for (const bool reads_afterwards : {false, true}) {
+    Builder builder;
+    const Value counter = builder.state("counter", Array::from_doubles({f32, {}}, {3}));
+    const Value saved = builder.state("saved", Array({f32, {}}));
+    const Value old = builder.call("copy", {counter})[0];
+    const Value square = counter * counter;
+    if (!reads_afterwards) builder.output("y", square + 1);
+    builder.call_into("add", {counter, counter}, {counter});
+    builder.assign(saved, old);
+    if (reads_afterwards) builder.output("y", square + 1);
+
+    const Plan plan = compile(builder.finish(), {.device = "cpu"});
+    EXPECT_EQ(plan.program().instructions.size(), reads_afterwards ? 5 : 4);
+    Instance instance(plan);
+    EXPECT_THAT(instance.run({})[0].to_doubles(), ElementsAre(10));
+    EXPECT_THAT(instance.read_state("saved").to_doubles(), ElementsAre(3));
+  }
+}
+
+TEST(Training, EachProductIsOneCallOfALibrary) {
+  const Program step = Step(transformer(6, 8), {}).program();
+  for (const Instruction& instruction :
+       passes::optimize(step, all_fusions(), LibraryTarget(), cpu::evaluator()).instructions) {
+    if (instruction.opcode != "matmul") continue;
+    for (const View& operand : matmul_operands(instruction)) {
+      EXPECT_LE(operand.rank(), 3) << instruction.name;
+      EXPECT_GE(std::ranges::min(operand.strides), 0) << instruction.name;
+    }
+  }
 }
 
 TEST(Training, CategoriesSurviveThePasses) {
