@@ -170,10 +170,10 @@ void Rewrite::find_steady_state() {
   const auto is_state = [&](const View& view) { return tensor(view.tensor).role == Role::State; };
   for (TensorSlot& slot : tensors_) slot.is_steady = slot.tensor.role == Role::State;
   bool is_closing = true;
-  for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
-    const std::vector<View>& outputs = slot->instruction.outputs;
+  for (InstructionId id = slots_.size(); id-- > 0;) {
+    const std::vector<View>& outputs = slots_[id].instruction.outputs;
     is_closing = is_closing && std::ranges::any_of(outputs, is_state);
-    slot->is_closing = is_closing;
+    slots_[id].is_closing = is_closing;
     if (is_closing) continue;
     for (const View& output : outputs) tensors_[output.tensor].is_steady = false;
   }
@@ -186,7 +186,8 @@ void Rewrite::link(InstructionId id) {
     return (slot.tensor.is_mutable && !slot.is_steady) || slot.tensor.on_host;
   };
   // Passes know of only one result for elementwise work.
-  slots_[id].has_effects = slots_[id].is_closing || !instruction.after.empty() || is_opaque(instruction) || instruction.opcode == "update" ||
+  slots_[id].has_effects = slots_[id].is_closing || !instruction.after.empty() ||
+                           is_opaque(instruction) || instruction.opcode == "update" ||
                            std::ranges::any_of(instruction.inputs, is_special) ||
                            std::ranges::any_of(instruction.outputs, is_special);
   for (const View& view : instruction.inputs) {

@@ -14,10 +14,13 @@ constexpr std::int64_t round_size = 8;
 /// For each tensor, the longest chain of instructions from it to the end.
 std::vector<std::size_t> depths_of(const Program& program) {
   std::vector<std::size_t> depths(program.tensors.size(), 0);
-  for (auto at = program.instructions.rbegin(); at != program.instructions.rend(); ++at) {
+  for (InstructionId id = program.instructions.size(); id-- > 0;) {
+    const Instruction& instruction = program.instructions[id];
     std::size_t depth = 0;
-    for (const View& output : at->outputs) depth = std::max(depth, depths[output.tensor] + 1);
-    for (const View& input : at->inputs) depths[input.tensor] = std::max(depths[input.tensor], depth);
+    for (const View& output : instruction.outputs)
+      depth = std::max(depth, depths[output.tensor] + 1);
+    for (const View& input : instruction.inputs)
+      depths[input.tensor] = std::max(depths[input.tensor], depth);
   }
   return depths;
 }

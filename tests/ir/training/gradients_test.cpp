@@ -158,7 +158,7 @@ Examples view_examples() {
           {"recurrence",
            [](Writer& p) {
              const Value weights = p({3, 3});
-             const Value all = p.builder.buffer({f64, {4, 2, 3}});
+             Value all = p.builder.buffer({f64, {4, 2, 3}});
              p.builder.assign(all.select(0, 0), p({3}));
              for (int t = 1; t < 4; ++t)
                p.builder.assign(all.select(0, t), tanh(matmul(all.select(0, t - 1), weights)));
