@@ -18,11 +18,15 @@ endfunction()
 braid_add_program(braid_cli
   cli/accuracy.cpp
   cli/bench.cpp
+  cli/bench_chart.cpp
+  cli/bench_subject.cpp
   cli/check.cpp
+  cli/compile.cpp
   cli/explain.cpp
   cli/info.cpp
   cli/json.cpp
   cli/main.cpp
+  cli/policy_library.cpp
   cli/run.cpp
   cli/source.cpp
   cli/test_data.cpp
@@ -36,7 +40,7 @@ braid_add_program(braid_cli
 set_property(SOURCE cli/train/data.cpp PROPERTY COMPILE_OPTIONS -O2)
 set_target_properties(braid_cli PROPERTIES OUTPUT_NAME braid)
 target_compile_definitions(braid_cli PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
-target_link_libraries(braid_cli PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_cli PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 braid_add_program(training_step benchmarks/training_step.cpp)
 
@@ -46,6 +50,12 @@ braid_add_program(mha_demo mha_demo.cpp)
 add_executable(two_towers examples/two_towers.cpp)
 target_link_libraries(two_towers PRIVATE braid::braid)
 braid_enable_warnings(two_towers)
+
+# The example of docs/policies.md. It needs Braid's headers, and none of its code.
+add_library(least_loaded MODULE examples/least_loaded.cpp)
+target_include_directories(least_loaded PRIVATE ${PROJECT_BINARY_DIR}/include/public)
+set_target_properties(least_loaded PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+braid_enable_warnings(least_loaded)
 
 # The examples of docs/own-kernels.md. Another project's choice of CUDA compiler is left to it.
 if(PROJECT_IS_TOP_LEVEL AND TARGET braid_cuda AND CUDAToolkit_NVCC_EXECUTABLE)

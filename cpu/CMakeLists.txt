@@ -7,6 +7,7 @@ braid_add_layer(braid_cpu
   kernel.cpp
   kernels/assembly.cpp
   kernels/blas.cpp
+  kernels/compound.cpp
   kernels/conv.cpp
   kernels/elementwise.cpp
   kernels/indexing.cpp

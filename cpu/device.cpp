@@ -121,7 +121,9 @@ class Device final : public scheduler::Device {
 
   std::shared_ptr<const scheduler::Kernel> lower(
       const Instruction& instruction, const scheduler::KernelOptions& /*options*/) override {
-    return make_kernel(instruction);
+    KernelPointer kernel = make_kernel(instruction);
+    kernel->share = 1.0 / info_.default_threads;
+    return kernel;
   }
 
   Buffer allocate(std::size_t bytes, scheduler::Memory /*memory*/) override {

@@ -43,6 +43,7 @@ std::size_t Kernel::reserve(std::int64_t count, DType dtype) {
 }
 
 KernelPointer make_kernel(const Instruction& instruction) {
+  if (is_compound(instruction)) return make_compound(instruction);
   const auto* entry = std::ranges::find(families, family_of(instruction), &FamilyEntry::family);
   BRAID_REQUIRE(entry != families.end(), "{} has no kernel", instruction.opcode);
   KernelPointer kernel = entry->make(instruction);

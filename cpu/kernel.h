@@ -39,6 +39,9 @@ KernelPointer make_scan(const Instruction& instruction);
 KernelPointer make_scatter(const Instruction& instruction);
 KernelPointer make_top_k(const Instruction& instruction);
 
+/// For an instruction that `is_compound`.
+KernelPointer make_compound(const Instruction& instruction);
+
 /// `Typed<T>(instruction)`, where T stores `arithmetic`, which is float32 or float64.
 template <template <class> class Typed>
 KernelPointer make_floating(DType arithmetic, const Instruction& instruction) {

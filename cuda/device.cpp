@@ -8,6 +8,7 @@
 #include <braid/cuda/runtime/memory.h>
 #include <braid/cuda/runtime/shared_library.h>
 #include <braid/cuda/tuner.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/capture_error.h>
 
@@ -157,7 +158,11 @@ class Gpu final : public scheduler::Device {
                                                  const scheduler::KernelOptions& options) override {
     const Context::Scope scope(context_);
     const Lowering lowering{workshop_, instruction, options};
+    if (is_compound(instruction) && !runs_compound(instruction, options))
+      fail<UnsupportedError>("{} has no kernel for it; compile the model for this GPU",
+                             info_.description);
     const std::vector<Candidate> candidates = candidates_for(lowering);
+    if (KernelPointer kernel = build_named(candidates, options.choice)) return kernel;
     // A user's own work may do anything, so it is never run just to be timed.
     if (options.tuning == scheduler::Tuning::Off || instruction.device_task)
       return build_first(candidates);

@@ -53,9 +53,16 @@ bool runs_compound(const Card& card, const Instruction& instruction,
           (is_depthwise(instruction) && parts.epilogue.expression.steps.empty()));
 }
 
+KernelPointer build_named(const std::vector<Candidate>& candidates, std::string_view name) {
+  const auto named = std::ranges::find(candidates, name, &Candidate::name);
+  KernelPointer kernel = named == candidates.end() ? nullptr : named->build();
+  if (kernel) kernel->choice = name;
+  return kernel;
+}
+
 KernelPointer build_first(const std::vector<Candidate>& candidates) {
   for (const Candidate& candidate : candidates) {
-    if (KernelPointer kernel = candidate.build()) return kernel;
+    if (KernelPointer kernel = build_named(candidates, candidate.name)) return kernel;
   }
   fail<UnsupportedError>("no CUDA kernel can run it");
 }

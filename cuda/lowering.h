@@ -34,7 +34,7 @@ class Workshop {
   virtual std::shared_ptr<const Function> load(const std::string& source,
                                                const std::string& name) = 0;
 
-  static constexpr std::size_t lane_count = 3;
+  static constexpr std::size_t lane_count = 8;
 
   /// Calls `use` with lanes that no other thread has, for planning and timing.
   virtual void with_lanes(const std::function<void(std::span<Lane>)>& use) = 0;
@@ -61,6 +61,10 @@ struct Candidate {
 
 /// The most promising first; the last always applies. They refer to `lowering`.
 [[nodiscard]] std::vector<Candidate> candidates_for(const Lowering& lowering);
+
+/// The one called `name`; null if there is none, or it does not apply.
+[[nodiscard]] KernelPointer build_named(const std::vector<Candidate>& candidates,
+                                        std::string_view name);
 
 /// The first that applies.
 [[nodiscard]] KernelPointer build_first(const std::vector<Candidate>& candidates);

@@ -2,6 +2,7 @@
 #include <braid/cuda/runtime/memory.h>
 #include <braid/cuda/tuner.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/require.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/memory_plan.h>
 
@@ -82,7 +83,15 @@ double time_chains(const Kernel& kernel, const Instruction& instruction, std::sp
   return best;
 }
 
-/// "NAME MICROSECONDS"
+/// From how much slower a crowd of copies runs than one. A long kernel needs only a small crowd,
+/// which spares memory.
+double measure_share(const Kernel& kernel, const Lowering& lowering, double alone_us) {
+  const std::size_t copies = alone_us < 50 ? Workshop::lane_count : 3;
+  const double crowded_us = time_kernel(kernel, lowering, copies);
+  return std::min(1.0, crowded_us / (alone_us * static_cast<double>(copies)));
+}
+
+/// "NAME MICROSECONDS SHARE"
 std::string find_fastest(const Lowering& lowering, const std::vector<Candidate>& candidates,
                          bool has_choice, std::size_t chains) {
   KernelPointer best;
@@ -100,16 +109,21 @@ std::string find_fastest(const Lowering& lowering, const std::vector<Candidate>&
   for (const Candidate& candidate : candidates) {
     if (!best) consider(candidate);
   }
-  return fmt::format("{} {}", best_name, chains == 1 ? best_us : time_kernel(*best, lowering, 1));
+  if (!best) fail<UnsupportedError>("no CUDA kernel can run it");
+  if (chains > 1) best_us = time_kernel(*best, lowering, 1);
+  return fmt::format("{} {:.2f} {:.3f}", best_name, best_us,
+                     measure_share(*best, lowering, best_us));
 }
 
 KernelPointer build_answer(const std::string& answer, const std::vector<Candidate>& candidates) {
   std::string name;
   double time_us = 0;
-  std::istringstream(answer) >> name >> time_us;
-  const auto chosen = std::ranges::find(candidates, name, &Candidate::name);
-  KernelPointer kernel = chosen == candidates.end() ? nullptr : chosen->build();
-  if (kernel) kernel->cost_us = time_us;
+  double share = 0;
+  if (!(std::istringstream(answer) >> name >> time_us >> share)) return nullptr;
+  KernelPointer kernel = build_named(candidates, name);
+  if (!kernel) return nullptr;
+  kernel->cost_us = time_us;
+  kernel->share = share;
   return kernel;
 }
 
@@ -138,9 +152,10 @@ KernelPointer Tuner::choose(const Lowering& lowering, const std::vector<Candidat
   const scheduler::KernelOptions& options = lowering.options;
   const bool has_choice = candidates.size() > 1 && options.tuning != scheduler::Tuning::CostOnly;
   // Copies of a kernel stand in for its rivals.
+  constexpr std::size_t most_rivals = 2;
   const std::size_t rivals =
       has_choice && options.tuning == scheduler::Tuning::AmongRivals ? options.rivals : 0;
-  const std::size_t chains = std::min(1 + rivals, Workshop::lane_count);
+  const std::size_t chains = 1 + std::min(rivals, most_rivals);
   const std::string question =
       fmt::format("{} tf32={} constants={} chains={} choice={}", signature_of(lowering.instruction),
                   options.allow_tf32, options.constant_inputs, chains, has_choice);

@@ -1,5 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
+find_path(BRAID_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 braid_add_layer(braid_engine
   checkpoint.cpp
@@ -8,17 +9,27 @@ braid_add_layer(braid_engine
   config/loader.cpp
   config/setting.cpp
   config/training.cpp
+  costs_file.cpp
   devices.cpp
+  files/costs_fields.cpp
+  files/digest.cpp
   files/file.cpp
   files/npy.cpp
   files/safetensors.cpp
   instance.cpp
   learning_rate.cpp
+  measure_costs.cpp
   model.cpp
   names.cpp
   options.cpp
   plan.cpp
+  plan_file/loading.cpp
+  plan_file/reader.cpp
+  plan_file/shelf.cpp
+  plan_file/weights.cpp
+  plan_file/writer.cpp
   plan_search.cpp
+  plan_summary.cpp
   ranks.cpp
   report/analysis.cpp
   report/chrome_trace.cpp
@@ -36,6 +47,7 @@ braid_add_layer(braid_engine
   trainer.cpp
   with_loss.cpp)
 
+target_include_directories(braid_engine SYSTEM PRIVATE ${BRAID_XXHASH_INCLUDE_DIR})
 target_link_libraries(braid_engine PUBLIC braid_scheduler PRIVATE braid_cpu)
 target_link_libraries(braid_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # yaml-cpp's target gained its namespace in 0.8.

@@ -53,7 +53,52 @@ Options read_options(const Setting& root) {
   }
   if (const Setting* fuse = root.find("fuse")) options.fuse = fuse->boolean();
   if (const Setting* tune = root.find("tune")) options.tune = tune->boolean();
+  if (const Setting* policy = root.find("policy")) options.policy = policy->text();
+  if (const Setting* costs = root.find("costs")) options.costs = costs->path();
+  if (const Setting* budget = root.find("memory_budget")) {
+    options.memory_budget = budget->integer(0, INT64_MAX);
+  }
   return options;
+}
+
+std::variant<std::filesystem::path, Program> read_model(const Setting& model) {
+  if (model.is_text()) return model.path();
+  return config::build_layers(model);
+}
+
+/// A single value counts as a list of one.
+template <class Read>
+auto read_list(const Setting* list, Read read) {
+  std::vector<decltype(read(*list))> values;
+  if (list != nullptr && !list->is_list()) values.push_back(read(*list));
+  if (list == nullptr || !list->is_list()) return values;
+  if (list->items().empty()) list->reject("the list is empty");
+  for (const Setting& item : list->items()) values.push_back(read(item));
+  return values;
+}
+
+Sweep read_sweep(const Setting& sweep) {
+  sweep.allow_only({"models", "policies", "modes", "streams", "threads"});
+  const auto counts = [&](std::string_view key, int most) {
+    return read_list(sweep.find(key), [&](const Setting& one) { return read_count(one, most); });
+  };
+  Sweep result{
+      .policies = read_list(sweep.find("policies"), [](const Setting& one) { return one.text(); }),
+      .modes = read_list(sweep.find("modes"),
+                         [](const Setting& one) { return read_choice(one, parse_mode); }),
+      .streams = counts("streams", Options::most_streams),
+      .threads = counts("threads", Options::most_threads)};
+  const Setting* models = sweep.find("models");
+  if (models == nullptr || models->is_list() || models->is_text()) {
+    result.models = read_list(models, [](const Setting& one) {
+      if (!one.is_text()) one.reject("a list holds files; for layers, write models as NAME: MODEL");
+      return Sweep::Subject{one.text(), one.path()};
+    });
+  } else {
+    for (const Setting& named : models->entries())
+      result.models.push_back({named.key(), read_model(named)});
+  }
+  return result;
 }
 
 }  // namespace
@@ -63,7 +108,8 @@ Config read_config(const std::filesystem::path& path) {
   // First, because a later version may have keys that this one does not.
   if (const Setting* version = root.find("version")) check_config_version(*version);
   root.allow_only({"version", "model", "weights", "train", "inputs", "dims", "device", "mode",
-                   "streams", "threads", "precision", "fuse", "tune", "output_dir"});
+                   "streams", "threads", "precision", "fuse", "tune", "policy", "costs",
+                   "memory_budget", "sweep", "output_dir"});
   Config result;
   result.options = read_options(root);
   if (const Setting* inputs = root.find("inputs")) {
@@ -75,10 +121,12 @@ Config read_config(const std::filesystem::path& path) {
   if (const Setting* folder = root.find("output_dir")) result.output_dir = folder->path();
   if (const Setting* weights = root.find("weights")) result.weights = weights->path();
   if (const Setting* train = root.find("train")) result.train = config::read_training(*train);
-  if (const Setting& model = root.at("model"); model.is_text()) {
-    result.model = model.path();
+  if (const Setting* sweep = root.find("sweep")) result.sweep = read_sweep(*sweep);
+  if (result.sweep && !result.sweep->models.empty()) {
+    if (const Setting* model = root.find("model")) model->reject("the sweep lists models too");
+    result.model = result.sweep->models.front().model;
   } else {
-    result.model = config::build_layers(model);
+    result.model = read_model(root.at("model"));
   }
   return result;
 }

@@ -12,8 +12,23 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 namespace braid {
+
+/// What `braid bench` tries every combination of. An empty list leaves the setting as it is.
+struct Sweep {
+  struct Subject {
+    std::string name;
+    std::variant<std::filesystem::path, Program> model;
+  };
+
+  std::vector<Subject> models;
+  std::vector<std::string> policies;
+  std::vector<Mode> modes;
+  std::vector<int> streams;
+  std::vector<int> threads;
+};
 
 /// Paths are ready to open: those in the file are taken from the file's own folder.
 struct Config {
@@ -24,6 +39,7 @@ struct Config {
   std::filesystem::path output_dir;  ///< Empty if the file names none.
   std::filesystem::path weights;     ///< For `read_weights`; empty if the file names none.
   std::optional<TrainingConfig> train;
+  std::optional<Sweep> sweep;  ///< If it has models and the file no `model`, that is the first.
 };
 
 /// Opens no other file. Throws InputError with the file, the line and the cause.

@@ -1,5 +1,8 @@
 #include <braid/cpu/device.h>
 #include <braid/engine/model.h>
+#include <braid/engine/plan_file.h>
+#include <braid/engine/plan_file/shelf.h>
+#include <braid/engine/plan_parts.h>
 #include <braid/engine/signature.h>
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/reader.h>
@@ -21,10 +24,13 @@ namespace {
 
 using onnx_import::Graph;
 using onnx_import::InputTypes;
-using Source = std::variant<Graph, Program>;
+using plan_file::Shelf;
+using Source = std::variant<Graph, Program, Shelf>;
 
-/// Whether the first word, after a byte-order mark, blanks and comments, is "braid".
-bool is_text_program(std::istream& stream) {
+enum class Format : std::uint8_t { Onnx, Text, Plans };
+
+/// By the first words, after a byte-order mark, blanks and comments.
+Format format_of(std::istream& stream) {
   for (const int mark : {0xEF, 0xBB, 0xBF}) {
     if (stream.peek() == mark) stream.ignore();
   }
@@ -32,18 +38,29 @@ bool is_text_program(std::istream& stream) {
     stream.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   }
   std::string word(5, '\0');
-  return stream.read(word.data(), std::ssize(word)) && word == "braid";
+  if (!stream.read(word.data(), std::ssize(word)) || word != "braid") return Format::Onnx;
+  return (stream >> std::ws).peek() == 'p' ? Format::Plans : Format::Text;
 }
 
-Source open_source(const std::filesystem::path& path, const Options& options) {
+Source open_source(const std::filesystem::path& path, const Options& options, const Dims& dims) {
   std::ifstream stream(path, std::ios::binary);
-  // The name lets the parser say what is wrong with a file whose first line is not as it should be.
-  const bool named_as_text = stream && path.extension() == ".braid" && is_regular_file(path);
-  if (!named_as_text && !is_text_program(stream)) {
-    return onnx_import::read_model(path, options.custom_operators);
+  Format format = format_of(stream);
+  // The name lets a parser say what is wrong with a file whose first line is not as it should be.
+  if (format == Format::Onnx && stream.is_open() && is_regular_file(path)) {
+    if (path.extension() == ".braid") format = Format::Text;
+    if (path.extension() == ".plan") format = Format::Plans;
   }
+  if (format == Format::Onnx) return onnx_import::read_model(path, options.custom_operators);
+  if (format == Format::Plans) return Shelf(path, dims);
+  stream.clear();
   stream.seekg(0);
   return parse_program(std::string(std::istreambuf_iterator<char>(stream), {}), path.string());
+}
+
+Signature signature_of(const Source& source, const Dims& dims) {
+  if (const auto* graph = std::get_if<Graph>(&source)) return {*graph, dims};
+  if (const auto* program = std::get_if<Program>(&source)) return {*program, dims};
+  return {std::get<Shelf>(source).find({}).program, {}};
 }
 
 Program validated(Program program) {
@@ -59,12 +76,15 @@ Array random_input(const std::string& name, const TensorType& type, std::uint64_
 
 struct Compiled {
   InputTypes types;
-  NamedArrays pinned;
   Plan plan;
   std::optional<Instance> instance;
 
+  [[nodiscard]] const NamedArrays& pinned() const {
+    return Plan::Parts::of(plan).specialisation.pinned;
+  }
+
   [[nodiscard]] bool serves(const InputTypes& wanted, const NamedArrays& inputs) const {
-    return types == wanted && std::ranges::all_of(pinned, [&](const auto& pin) {
+    return types == wanted && std::ranges::all_of(pinned(), [&](const auto& pin) {
              return inputs.contains(pin.first) && inputs.at(pin.first) == pin.second;
            });
   }
@@ -76,28 +96,43 @@ struct Model::Parts {
   Parts(Source opened, Options settings, const Dims& dims)
       : source(std::move(opened)),
         options(std::move(settings)),
-        signature(std::visit([&](const auto& model) { return Signature(model, dims); }, source)) {}
+        signature(signature_of(source, dims)) {}
+
+  /// Each saved plan has a signature of its own.
+  [[nodiscard]] InputTypes resolve(const NamedArrays& inputs) const {
+    const auto* shelf = std::get_if<Shelf>(&source);
+    if (shelf == nullptr) return signature.resolve(inputs);
+    return Signature(shelf->find(inputs).program, {}).resolve(inputs);
+  }
 
   [[nodiscard]] onnx_import::Imported specialise(const InputTypes& types,
                                                  const NamedArrays& inputs) const {
+    if (const auto* shelf = std::get_if<Shelf>(&source)) return {shelf->find(inputs).program};
     if (const auto* program = std::get_if<Program>(&source)) return {*program};
     return onnx_import::import_graph(std::get<Graph>(source), types, inputs, cpu::evaluator());
   }
 
   Compiled& compiled_for(const NamedArrays& inputs) {
-    InputTypes types = signature.resolve(inputs);
+    InputTypes types = resolve(inputs);
     const auto found = std::ranges::find_if(
         cache, [&](const Compiled& compiled) { return compiled.serves(types, inputs); });
     if (found != cache.end()) {
       cache.splice(cache.begin(), cache, found);
       return cache.front();
     }
-    onnx_import::Imported imported = specialise(types, inputs);
     // The oldest plan goes first, so that its device memory can serve the new one.
     if (cache.size() == most_plans) cache.pop_back();
-    cache.push_front({std::move(types), std::move(imported.pinned),
-                      compile(std::move(imported.program), options)});
+    Plan plan = make_plan(types, inputs);
+    cache.push_front({std::move(types), std::move(plan)});
     return cache.front();
+  }
+
+  [[nodiscard]] Plan make_plan(const InputTypes& types, const NamedArrays& inputs) const {
+    if (const auto* shelf = std::get_if<Shelf>(&source)) return ready(shelf->find(inputs), options);
+    onnx_import::Imported imported = specialise(types, inputs);
+    Plan::Parts parts = Plan::Parts::compile(std::move(imported.program), options);
+    parts.specialisation = {signature.sizes_in(types), std::move(imported.pinned)};
+    return std::move(parts).seal();
   }
 
   const Source source;
@@ -108,7 +143,7 @@ struct Model::Parts {
 };
 
 Model::Model(const std::filesystem::path& path, Options options, const Dims& dims) {
-  Source source = open_source(path, options);
+  Source source = open_source(path, options, dims);
   parts_ = std::make_unique<Parts>(std::move(source), std::move(options), dims);
 }
 
@@ -122,7 +157,7 @@ Model::~Model() = default;
 std::vector<std::string> Model::input_names() const { return parts_->signature.required(); }
 
 NamedArrays Model::random_inputs(std::uint64_t seed) const {
-  const InputTypes types = parts_->signature.resolve({});
+  const InputTypes types = parts_->resolve({});
   std::mt19937_64 seeds(seed);
   NamedArrays inputs;
   for (const std::string& name : input_names()) {
@@ -139,13 +174,21 @@ Plan Model::plan(const NamedArrays& inputs) {
 std::vector<std::string> Model::pinned_inputs(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->mutex);
   std::vector<std::string> names;
-  for (const auto& pin : parts_->compiled_for(inputs).pinned) names.push_back(pin.first);
+  for (const auto& pin : parts_->compiled_for(inputs).pinned()) names.push_back(pin.first);
   return names;
 }
 
 Program Model::program(const NamedArrays& inputs) const {
   const std::scoped_lock lock(parts_->mutex);
-  return parts_->specialise(parts_->signature.resolve(inputs), inputs).program;
+  return parts_->specialise(parts_->resolve(inputs), inputs).program;
+}
+
+void Model::save(const std::filesystem::path& path) {
+  const std::scoped_lock lock(parts_->mutex);
+  if (parts_->cache.empty()) parts_->compiled_for({});
+  std::vector<Plan> plans;
+  for (const Compiled& compiled : parts_->cache) plans.insert(plans.begin(), compiled.plan);
+  save_plans(path, plans);
 }
 
 std::vector<Array> Model::run(const NamedArrays& inputs) {

@@ -1,9 +1,10 @@
+#include <braid/engine/names.h>
 #include <braid/engine/open_device.h>
 #include <braid/engine/plan_parts.h>
 #include <braid/engine/plan_search.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/require.h>
-#include <braid/scheduler/execution_unit.h>
+#include <braid/scheduler/policies/policies.h>
 
 #include <algorithm>
 
@@ -19,103 +20,113 @@ void check_limits(const Options& options) {
                 options.threads);
 }
 
-Options resolve(Options options, const Program& program, const scheduler::DeviceInfo& device) {
-  if (options.check_writes) options.mode = Mode::Serial;
+/// A user's own policy takes the place of a built-in one of that name.
+Policies::value_type find_policy(const Options& options) {
+  Policies policies = options.custom_policies;
+  policies.insert(scheduler::built_in_policies().begin(), scheduler::built_in_policies().end());
+  auto found = policies.find(options.policy);
+  if (found == policies.end()) {
+    std::vector<std::string_view> names;
+    for (const auto& entry : policies) names.push_back(entry.first);
+    found = policies.find(names[choose_name("policy", options.policy, names)]);
+  }
+  BRAID_REQUIRE(found->second, "the policy '{}' has no function", found->first);
+  return *found;
+}
+
+Mode resolve_mode(const Options& options, const Program& program, bool is_for_gpu) {
+  if (options.check_writes) return Mode::Serial;
   const std::optional<InstructionId> blocker = first_uncapturable(program);
   BRAID_REQUIRE(!blocker || options.mode != Mode::Graph,
                 "{} cannot be captured in a graph; use the mode threads or auto",
                 describe_instruction(program, *blocker));
-  if (options.mode == Mode::Auto) {
-    options.mode = !blocker && !device.is_host ? Mode::Graph : Mode::Threads;
-  }
-  options.device = device.name;
-  if (options.streams == 0) options.streams = device.default_streams;
-  if (options.threads == 0) options.threads = device.default_threads;
-  if (options.mode == Mode::Serial) options.streams = 1;
-  if (options.mode != Mode::Threads) options.threads = 1;
-  return options;
+  if (options.mode != Mode::Auto) return options.mode;
+  return !blocker && is_for_gpu ? Mode::Graph : Mode::Threads;
 }
 
-void add_streams_and_waits(const scheduler::Schedule& schedule, PlanSummary& summary) {
-  using Kind = scheduler::Command::Kind;
-  std::vector<std::optional<InstructionId>> last_launch(schedule.streams);
-  std::vector<std::optional<InstructionId>> recorded_after(schedule.events);
-  std::vector<std::vector<InstructionId>> awaited(schedule.streams);
-  for (const auto& [kind, stream, subject] : schedule.commands) {
-    if (kind == Kind::Record) {
-      recorded_after[subject] = last_launch[stream];
-    } else if (kind == Kind::Wait) {
-      ++summary.waits;
-      if (recorded_after[subject]) awaited[stream].push_back(*recorded_after[subject]);
-    } else {
-      Placement& placement = summary.placements[subject];
-      placement.physical_stream = stream;
-      placement.unit = scheduler::unit_of_stream(stream, summary.units);
-      placement.waits_for = std::exchange(awaited[stream], {});
-      last_launch[stream] = subject;
-    }
+/// Fewer streams mean less overlap, and so more chances to use bytes again.
+void schedule_within(std::optional<std::size_t> budget, scheduler::Plan& plan,
+                     scheduler::Scheduling scheduling) {
+  for (schedule(plan, scheduling); budget && plan.memory.arena_bytes > *budget;
+       schedule(plan, scheduling)) {
+    BRAID_REQUIRE(plan.schedule.streams > 1,
+                  "the memory budget is {} bytes, but even one stream needs {}", *budget,
+                  plan.memory.arena_bytes);
+    scheduling.stream_limit = plan.schedule.streams * 3 / 4;
   }
 }
 
 }  // namespace
 
-Plan compile(Program program, const Options& options) {
+Plan::Parts Plan::Parts::compile(Program program, const Options& options) {
+  // What can be refused is refused before the long work.
   check_limits(options);
+  find_policy(options);
   validate(program);
-  const std::shared_ptr<scheduler::Device> device = open_device(options.device);
-  const Options resolved = resolve(options, program, device->info());
+  resolve_mode(options, program, true);
 
-  scheduler::Plan plan = find_plan(std::move(program), device, resolved,
-                                   options.streams == 0 && resolved.mode == Mode::Graph);
-  Options with_threads = options;
-  with_threads.mode = Mode::Threads;
-  const bool may_fall_back = options.mode == Mode::Auto && resolved.mode == Mode::Graph;
-  const int fallback_threads =
-      may_fall_back ? resolve(with_threads, plan.program, device->info()).threads : 0;
-  return Plan::Parts{resolved, std::move(plan), fallback_threads}.seal();
+  Parts parts;
+  parts.plan =
+      find_kernels(std::move(program), open_device(options.device), options, parts.provenance);
+  parts.arrange(options);
+  return parts;
+}
+
+void Plan::Parts::arrange(const Options& wanted) {
+  check_limits(wanted);
+  const Policies::value_type policy = find_policy(wanted);
+  const scheduler::DeviceInfo& device = plan.device->info();
+  const Options earlier = std::exchange(options, wanted);
+  asked = wanted;
+  options.device = device.name;
+  options.policy = policy.first;
+  options.mode = resolve_mode(wanted, plan.program, !device.is_host || !plan.target.is_host);
+  if (options.streams == 0) options.streams = plan.target.default_streams;
+  if (options.threads == 0) options.threads = plan.target.default_threads;
+  fallback_threads = wanted.mode == Mode::Auto && options.mode == Mode::Graph ? options.threads : 0;
+  if (options.mode != Mode::Threads) options.threads = 1;
+  if (options.mode == Mode::Serial) {
+    options.streams = 1;
+    options.policy = "serial";
+  }
+
+  const bool has_no_wish = wanted.streams == 0 && options.policy == "default";
+  is_from_file = is_from_file && has_no_wish && !wanted.memory_budget;
+  if (is_from_file) {
+    options.streams = earlier.streams;
+    options.policy = earlier.policy;
+    return;
+  }
+  const bool is_tuned = has_no_wish && options.mode == Mode::Graph && provenance.tuned_streams > 0;
+  const auto answer = [&](const Workload& workload) {
+    if (options.mode == Mode::Serial) return scheduler::serial_policy(workload);
+    return policy.second(workload);
+  };
+  schedule_within(options.memory_budget, plan,
+                  {is_tuned ? provenance.tuned_streams : static_cast<std::size_t>(options.streams),
+                   answer, issuer()});
+}
+
+Plan compile(Program program, const Options& options) {
+  return Plan::Parts::compile(std::move(program), options).seal();
+}
+
+Plan reschedule(const Plan& plan, const Options& options) {
+  Plan::Parts parts = Plan::Parts::of(plan);
+  Options wanted = parts.asked;
+  wanted.mode = options.mode;
+  wanted.streams = options.streams;
+  wanted.threads = options.threads;
+  wanted.policy = options.policy;
+  wanted.custom_policies = options.custom_policies;
+  wanted.memory_budget = options.memory_budget;
+  wanted.priority = options.priority;
+  parts.arrange(wanted);
+  return std::move(parts).seal();
 }
 
 const Program& Plan::program() const { return parts_->plan.program; }
 
 const Options& Plan::options() const { return parts_->options; }
-
-PlanSummary Plan::summary() const {
-  const scheduler::Plan& plan = parts_->plan;
-  PlanSummary summary{.device_description = plan.device->info().description,
-                      .logical_streams = plan.logical_streams.size(),
-                      .physical_streams = plan.schedule.streams,
-                      .units = parts_->units(),
-                      .events = plan.schedule.events,
-                      .arena_bytes = plan.memory.arena_bytes};
-  for (const Tensor& tensor : plan.program.tensors) {
-    if (tensor.role == Role::Temporary) continue;
-    (tensor.role == Role::Constant ? summary.weight_bytes : summary.buffer_bytes) +=
-        tensor.type.bytes();
-  }
-  for (const Instruction& instruction : plan.program.instructions) {
-    const Work work = work_of(instruction);
-    summary.operations += work.operations;
-    summary.bytes_moved += work.bytes;
-  }
-
-  const std::vector<double> costs_us = plan.costs_us();
-  for (const scheduler::ChainTime& time : time_chains(plan.logical_streams, costs_us)) {
-    summary.total_work_us += time.own_us;
-    summary.critical_path_us = std::max(summary.critical_path_us, time.to_end_us);
-  }
-  summary.placements.resize(costs_us.size());
-  for (std::size_t chain = 0; chain < plan.logical_streams.size(); ++chain) {
-    for (const InstructionId id : plan.logical_streams[chain].instructions) {
-      const char* no_kernel = plan.program.instructions[id].host_task ? "host" : "none";
-      summary.placements[id] = {.kernel = plan.kernels[id] ? plan.kernels[id]->name : no_kernel,
-                                .cost_us = costs_us[id],
-                                .logical_stream = chain,
-                                .depends_on = plan.dependencies[id]};
-    }
-  }
-  add_streams_and_waits(plan.schedule, summary);
-  summary.blocks.resize(plan.program.tensors.size());
-  return summary;
-}
 
 }  // namespace braid

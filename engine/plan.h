@@ -82,4 +82,8 @@ class Plan {
 /// Throws InputError for a bad program or options, or a device that is not there.
 [[nodiscard]] Plan compile(Program program, const Options& options = {});
 
+/// The same kernels and weights under another mode, streams, threads, policy, memory budget and
+/// priority. The rest of `options` is not read.
+[[nodiscard]] Plan reschedule(const Plan& plan, const Options& options);
+
 }  // namespace braid

@@ -3,6 +3,7 @@
 // Plans on disk: the schedule as text, and the weights beside it. docs/plan-files.md has the
 // format. A Model opens such a file too.
 
+#include <braid/engine/instance.h>
 #include <braid/engine/plan.h>
 
 #include <filesystem>
@@ -14,13 +15,19 @@ namespace braid {
 /// any earlier file and its weights whole. Throws UnsupportedError for a host or device task.
 void save_plans(const std::filesystem::path& path, const std::vector<Plan>& plans);
 
-/// Verifies the plans and readies their kernels, with no planning or tuning. Of `options`, only the
-/// device, mode, threads and priority apply. Throws InputError with the line, or VerificationError.
+/// Verifies the plans and readies their kernels, with no planning or tuning. Each keeps its
+/// schedule unless `options` ask for streams, a policy or a budget. Throws InputError with the
+/// line, or if `options` would change the kernels; throws VerificationError for a race or a
+/// deadlock.
 [[nodiscard]] std::vector<Plan> load_plans(const std::filesystem::path& path,
                                            const Options& options = {});
 
 /// As `load_plans`, but needs no device. Gives the number of plans.
 std::size_t verify_plans(const std::filesystem::path& path);
+
+/// The same kernels, scheduled with the costs that they show in a traced run on one stream, where
+/// caches are as cold as in any real run. It runs the plan as `trace` does, and fails as that does.
+[[nodiscard]] Plan measure_costs(const Plan& plan, const NamedArrays& inputs = {});
 
 /// Adds what the plan's kernels cost to a file for Options::costs, or makes that file.
 void save_costs(const std::filesystem::path& path, const Plan& plan);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <braid/engine/options.h>
+#include <braid/engine/provenance.h>
 #include <braid/ir/program.h>
 #include <braid/scheduler/plan.h>
 
@@ -8,10 +9,11 @@
 
 namespace braid {
 
-/// Runs the passes and the scheduler under resolved `options`. With tuning, it times a few whole
-/// plans and keeps the fastest; `may_choose_streams` lets that lower the number of streams.
-[[nodiscard]] scheduler::Plan find_plan(Program program,
-                                        const std::shared_ptr<scheduler::Device>& device,
-                                        const Options& options, bool may_choose_streams);
+/// Runs the passes and lowers the result, which still needs a schedule. With tuning, it times a few
+/// whole plans and keeps the kernels of the fastest. They do not depend on the mode, streams,
+/// threads or policy, so all of those give the same bits.
+[[nodiscard]] scheduler::Plan find_kernels(Program program,
+                                           const std::shared_ptr<scheduler::Device>& device,
+                                           const Options& options, Provenance& provenance);
 
 }  // namespace braid

@@ -156,6 +156,18 @@ onnx_import::InputTypes Signature::resolve(const NamedArrays& given) const {
   return types;
 }
 
+Dims Signature::sizes_in(const onnx_import::InputTypes& types) const {
+  Dims sizes;
+  for (const auto& [port, has_default, is_read] : inputs_) {
+    const auto type = types.find(port.name);
+    for (std::size_t axis = 0; is_read && type != types.end() && axis < sizes_of(port).size();
+         ++axis) {
+      if (!sizes_of(port)[axis].fixed) sizes[sizes_of(port)[axis].name] = type->second.shape[axis];
+    }
+  }
+  return sizes;
+}
+
 void Signature::check_names(const NamedArrays& given) const {
   for (const auto& entry : given) {
     const auto matches = [&](const Input& input) { return input.port.name == entry.first; };

@@ -27,6 +27,9 @@ class Signature {
   /// ones settle their sizes.
   [[nodiscard]] onnx_import::InputTypes resolve(const NamedArrays& given) const;
 
+  /// The open sizes that `types`, from `resolve`, settle.
+  [[nodiscard]] Dims sizes_in(const onnx_import::InputTypes& types) const;
+
  private:
   struct Input {
     onnx_import::Port port;

@@ -8,10 +8,18 @@ braid_add_layer(braid_scheduler
   logical_streams.cpp
   memory_plan.cpp
   plan.cpp
+  policies/append_chains.cpp
+  policies/cost_aware.cpp
+  policies/fill_gaps.cpp
+  policies/greedy.cpp
+  policies/matching.cpp
+  policies/policies.cpp
+  policies/round_robin.cpp
   routes.cpp
   scalars.cpp
   schedule.cpp
   side_thread.cpp
+  simulator.cpp
   staging.cpp
   stream_set.cpp
   submitter.cpp

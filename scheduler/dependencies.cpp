@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace braid::scheduler {
 namespace {
@@ -75,41 +76,50 @@ Dependencies find_hazards(const Program& program) {
 }
 
 /// Drops each edge whose source is an ancestor of another source. A search back from the sources
-/// stands in for a reachability matrix; it stops below the shallowest source that could be implied.
-void remove_implied(Dependencies& graph) {
+/// stands in for a reachability matrix. It goes breadth first over all the hazards, so that a
+/// tensor which many read is met at once, and stops below the shallowest source that could be
+/// implied.
+Dependencies remove_implied(const Dependencies& hazards) {
   constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
+  const std::size_t most_visits = std::max<std::size_t>((1 << 24) / (hazards.size() + 1), 64);
+  Dependencies graph = hazards;
   std::vector<std::size_t> depth(graph.size(), 0);
   std::vector<bool> has_successor(graph.size(), false);
+  std::vector<InstructionId> doubted_for(graph.size(), never);
   std::vector<InstructionId> reached_for(graph.size(), never);
   std::vector<InstructionId> open;
 
   for (InstructionId id = 0; id < graph.size(); ++id) {
     std::vector<InstructionId>& sources = graph[id];
     std::size_t shallowest = never;
+    std::size_t in_doubt = 0;
     for (const InstructionId source : sources) {
       depth[id] = std::max(depth[id], depth[source] + 1);
-      if (has_successor[source]) shallowest = std::min(shallowest, depth[source]);
+      if (!has_successor[source] || source == sources.back()) continue;
+      shallowest = std::min(shallowest, depth[source]);
+      doubted_for[source] = id;
+      ++in_doubt;
     }
-    for (open = sources; !open.empty();) {
-      const InstructionId node = open.back();
-      open.pop_back();
-      if (depth[node] <= shallowest) continue;
-      for (const InstructionId ancestor : graph[node]) {
-        if (reached_for[ancestor] != id) open.push_back(ancestor);
-        reached_for[ancestor] = id;
+    open = sources;
+    const std::size_t end = 2 * sources.size() + most_visits;
+    for (std::size_t next = 0; in_doubt > 0 && next < std::min(open.size(), end); ++next) {
+      if (depth[open[next]] <= shallowest) continue;
+      for (const InstructionId ancestor : hazards[open[next]]) {
+        if (std::exchange(reached_for[ancestor], id) == id) continue;
+        open.push_back(ancestor);
+        if (doubted_for[ancestor] == id) --in_doubt;
       }
     }
     std::erase_if(sources, [&](InstructionId source) { return reached_for[source] == id; });
     for (const InstructionId source : sources) has_successor[source] = true;
   }
+  return graph;
 }
 
 }  // namespace
 
 Dependencies find_dependencies(const Program& program) {
-  Dependencies graph = find_hazards(program);
-  remove_implied(graph);
-  return graph;
+  return remove_implied(find_hazards(program));
 }
 
 }  // namespace braid::scheduler

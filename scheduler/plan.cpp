@@ -1,6 +1,7 @@
 #include <braid/ir/require.h>
 #include <braid/scheduler/buffers.h>
 #include <braid/scheduler/plan.h>
+#include <braid/scheduler/policies/policies.h>
 #include <braid/scheduler/verifier/verifier.h>
 
 #include <tbb/parallel_for.h>
@@ -41,7 +42,8 @@ std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
 }
 
 /// In parallel, because a device may compile each kernel.
-void lower(Plan& plan, const KernelOptions& options, const Progress& progress) {
+void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std::string> choices,
+                  const Progress& progress) {
   const Program& program = plan.program;
   const std::vector<std::size_t> rivals = count_rivals(plan.dependencies);
   plan.kernels.resize(program.instructions.size());
@@ -59,6 +61,7 @@ void lower(Plan& plan, const KernelOptions& options, const Progress& progress) {
     }
     KernelOptions own = options_for(program, instruction, options);
     own.rivals = rivals[id];
+    if (!choices.empty()) own.choice = choices[id];
     try {
       plan.kernels[id] = plan.device->lower(instruction, own);
     } catch (const UnsupportedError& error) {
@@ -91,18 +94,14 @@ std::vector<Buffer> place_weights(const Program& program, Device& device) {
   return weights;
 }
 
-}  // namespace
-
-std::vector<double> Plan::costs_us() const {
+Cost cost_of(const Instruction& instruction, const Kernel* kernel) {
   // Nothing is known of a host task, but the round trip to the host alone takes about this long.
   constexpr double host_task_us = 20;
-  std::vector<double> costs(kernels.size(), 0);
-  for (InstructionId id = 0; id < kernels.size(); ++id) {
-    if (kernels[id]) costs[id] = kernels[id]->cost_us;
-    if (program.instructions[id].host_task) costs[id] = host_task_us;
-  }
-  return costs;
+  if (kernel != nullptr) return Cost{kernel->cost_us, kernel->share}.rounded();
+  return {instruction.host_task ? host_task_us : 0, 0};
 }
+
+}  // namespace
 
 std::vector<std::size_t> Plan::scratch_bytes() const {
   std::vector<std::size_t> bytes(kernels.size());
@@ -111,27 +110,45 @@ std::vector<std::size_t> Plan::scratch_bytes() const {
   return bytes;
 }
 
-Plan make_plan(Program program, std::shared_ptr<Device> device, std::size_t stream_limit,
-               const KernelOptions& options, const Progress& progress) {
+Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions& options,
+           std::span<const std::string> choices, const Progress& progress) {
   Plan plan{std::move(device), std::move(program)};
   isolate_lone_tasks(plan.program);
   plan.dependencies = find_dependencies(plan.program);
   plan.logical_streams = find_logical_streams(plan.dependencies);
-  lower(plan, options, progress);
-  reschedule(plan, stream_limit);
+  find_kernels(plan, options, choices, progress);
   plan.weights = place_weights(plan.program, *plan.device);
+  plan.target = plan.device->info();
+  for (InstructionId id = 0; id < plan.kernels.size(); ++id) {
+    plan.costs.push_back(cost_of(plan.program.instructions[id], plan.kernels[id].get()));
+  }
   return plan;
 }
 
-void reschedule(Plan& plan, std::size_t stream_limit) {
-  const auto& chains = plan.logical_streams;
-  plan.schedule = stream_limit == 1
-                      ? serial_schedule(plan.kernels.size())
-                      : map_onto_streams(chains, time_chains(chains, plan.costs_us()), stream_limit,
-                                         plan.device->info().overheads.wait_us);
+void schedule(Plan& plan, const Scheduling& scheduling) {
+  const auto complete = [&](Assignments assignments) {
+    return add_events(std::move(assignments), plan.dependencies, scheduling.stream_limit);
+  };
+  Workload workload{plan.program, {}, scheduling.stream_limit, plan.target.overheads.wait_us};
+  for (InstructionId id = 0; id < plan.costs.size(); ++id) {
+    workload.tasks.push_back({plan.dependencies[id], plan.costs[id].us, plan.costs[id].share});
+  }
+  workload.predict_us = [&](const Assignments& assignments) {
+    return simulate(complete(assignments), plan.costs, plan.target, scheduling.issuer).total_us;
+  };
+  plan.schedule =
+      complete(scheduling.policy ? scheduling.policy(workload) : cost_aware_policy(workload));
+
   const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
   verify(plan.program, scratch_bytes, plan.schedule, plan.memory);
+}
+
+Plan make_plan(Program program, std::shared_ptr<Device> device, std::size_t stream_limit,
+               const KernelOptions& options) {
+  Plan plan = lower(std::move(program), std::move(device), options);
+  schedule(plan, {stream_limit, {}, {.replays = false, .units = stream_limit}});
+  return plan;
 }
 
 }  // namespace braid::scheduler

@@ -6,6 +6,7 @@
 #include <braid/scheduler/logical_streams.h>
 #include <braid/scheduler/memory_plan.h>
 #include <braid/scheduler/schedule.h>
+#include <braid/scheduler/simulator.h>
 
 #include <memory>
 #include <vector>
@@ -26,20 +27,36 @@ struct Plan {
   MemoryPlan memory;
   std::vector<Buffer> weights;  ///< For each tensor; set for constants.
 
-  [[nodiscard]] std::vector<double> costs_us() const;
+  /// The device that it is planned for, which need not be the one that runs it, and what each
+  /// instruction costs there.
+  DeviceInfo target;
+  std::vector<Cost> costs;
+
   [[nodiscard]] std::vector<std::size_t> scratch_bytes() const;
 };
 
 /// Told how many instructions have been lowered, by one thread at a time.
 using Progress = std::function<void(std::size_t done, std::size_t all)>;
 
-/// Lowers, schedules and verifies a valid program, and puts its weights on the device. With a limit
-/// of one stream, the schedule is program order.
-[[nodiscard]] Plan make_plan(Program program, std::shared_ptr<Device> device,
-                             std::size_t stream_limit, const KernelOptions& options = {},
-                             const Progress& progress = {});
+/// Finds the dependencies, kernels and costs of a valid program, and puts its weights on the
+/// device. `choices` is empty, or has a KernelOptions::choice for each instruction. The plan still
+/// needs a schedule.
+[[nodiscard]] Plan lower(Program program, std::shared_ptr<Device> device,
+                         const KernelOptions& options = {},
+                         std::span<const std::string> choices = {}, const Progress& progress = {});
 
-/// Schedules and verifies again, with the same kernels and weights.
-void reschedule(Plan& plan, std::size_t stream_limit);
+struct Scheduling {
+  std::size_t stream_limit = 1;
+  Policy policy;  ///< The default one if empty.
+  Issuer issuer;
+};
+
+/// Gives the plan a new schedule and memory plan, and verifies them. Throws InputError if the
+/// policy's answer is malformed.
+void schedule(Plan& plan, const Scheduling& scheduling);
+
+/// Both steps, with the default policy.
+[[nodiscard]] Plan make_plan(Program program, std::shared_ptr<Device> device,
+                             std::size_t stream_limit, const KernelOptions& options = {});
 
 }  // namespace braid::scheduler

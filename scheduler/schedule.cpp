@@ -1,163 +1,114 @@
+#include <braid/ir/require.h>
 #include <braid/scheduler/clock.h>
 #include <braid/scheduler/schedule.h>
 
 #include <algorithm>
 #include <numeric>
 #include <optional>
-#include <tuple>
 
 namespace braid::scheduler {
 namespace {
 
 using Kind = Command::Kind;
 
-/// List scheduling: each chain in turn goes to the end of the stream where it can start first.
-class StreamMapper {
- public:
-  StreamMapper(std::size_t chains, std::size_t stream_limit, double wait_cost_us)
-      : limit_(stream_limit), wait_cost_us_(wait_cost_us), slots_(chains), tails_(1) {}
-
-  void place(std::size_t chain, const std::vector<std::size_t>& sources, double cost_us) {
-    Clock needed(limit_);
-    for (const std::size_t source : sources) needed.unite(slots_[source].done);
-    const std::vector<std::size_t> latest = latest_on_each_stream(sources);
-
-    Choice best = consider(0, latest, needed);
-    for (std::size_t stream = 1; stream < std::min(tails_.size() + 1, limit_); ++stream) {
-      best = std::min(best, consider(stream, latest, needed),
-                      [](const Choice& a, const Choice& b) { return a.rank() < b.rank(); });
+void check(const Assignments& assignments, const Dependencies& dependencies, std::size_t limit) {
+  std::vector<bool> is_issued(dependencies.size(), false);
+  for (const auto& [id, stream] : assignments) {
+    BRAID_REQUIRE(id < is_issued.size(), "the policy assigns instruction {}, which is not there",
+                  id);
+    BRAID_REQUIRE(!is_issued[id], "the policy assigns instruction {} twice", id);
+    BRAID_REQUIRE(stream < limit,
+                  "the policy puts instruction {} on stream {}, but the limit is {} streams", id,
+                  stream, limit);
+    for (const InstructionId source : dependencies[id]) {
+      BRAID_REQUIRE(is_issued[source],
+                    "the policy issues instruction {} before {}, which it depends on", id, source);
     }
-    if (best.opens_stream) tails_.emplace_back();
+    is_issued[id] = true;
+  }
+  const auto missing = std::find(is_issued.begin(), is_issued.end(), false);
+  BRAID_REQUIRE(missing == is_issued.end(), "the policy leaves instruction {} out",
+                missing - is_issued.begin());
+}
 
-    Slot& slot = slots_[chain];
-    slot.stream = best.stream;
-    slot.finish_us = best.start_us + cost_us;
-    slot.waits = not_implied(latest, clock_of(best.stream));
-    slot.forks = best.opens_stream && slot.waits.empty();
-    slot.done = clock_of(best.stream);
-    slot.done.unite(needed);
-    ++slot.done[best.stream];
-    tails_[best.stream] = chain;
+/// Renumbers the streams without gaps, and gives their count.
+std::size_t close_gaps(Assignments& assignments, std::size_t limit) {
+  std::vector<std::size_t> number(limit + 1, 0);
+  for (const Assignment& assignment : assignments) number[assignment.stream + 1] = 1;
+  std::partial_sum(number.begin(), number.end(), number.begin());
+  for (Assignment& assignment : assignments) assignment.stream = number[assignment.stream];
+  return std::max<std::size_t>(number.back(), 1);
+}
+
+/// Follows the streams' clocks, and so finds the waits that nothing else implies.
+class WaitFinder {
+ public:
+  WaitFinder(std::size_t instructions, std::size_t streams)
+      : launches_(instructions), tails_(streams), latest_(streams) {}
+
+  /// Gives the instructions that `id` must wait for.
+  std::vector<InstructionId> launch(InstructionId id, std::size_t stream,
+                                    const std::vector<InstructionId>& sources) {
+    Clock clock = clock_of(stream);
+    std::vector<InstructionId> waits = not_implied(sources, clock);
+    for (const InstructionId source : waits) clock.unite(launches_[source].done);
+    ++clock[stream];
+    launches_[id] = {stream, std::move(clock)};
+    tails_[stream] = id;
+    return waits;
   }
 
-  [[nodiscard]] Schedule finish(std::span<const LogicalStream> chains,
-                                const std::vector<std::size_t>& order) const {
-    std::vector<std::size_t> tails;
+  [[nodiscard]] bool is_empty(std::size_t stream) const { return !tails_[stream]; }
+
+  /// What stream 0 must wait for, to end after all the others.
+  std::vector<InstructionId> joins() {
+    std::vector<InstructionId> tails;
     for (const auto& tail : tails_) {
       if (tail) tails.push_back(*tail);
     }
-    const std::vector<std::size_t> joins = not_implied(tails, clock_of(0));
-    std::vector<bool> is_awaited(slots_.size(), false);
-    for (const std::size_t chain : joins) is_awaited[chain] = true;
-    for (const Slot& slot : slots_) {
-      for (const std::size_t chain : slot.waits) is_awaited[chain] = true;
-    }
-
-    Schedule schedule{.streams = tails_.size()};
-    auto& commands = schedule.commands;
-    const auto record = [&](std::size_t stream) {
-      commands.push_back({Kind::Record, stream, schedule.events});
-      return schedule.events++;
-    };
-    const std::size_t start = std::ranges::any_of(slots_, &Slot::forks) ? record(0) : 0;
-    std::vector<std::size_t> event_of(slots_.size());
-    for (const std::size_t chain : order) {
-      const Slot& slot = slots_[chain];
-      if (slot.forks) commands.push_back({Kind::Wait, slot.stream, start});
-      for (const auto other : slot.waits)
-        commands.push_back({Kind::Wait, slot.stream, event_of[other]});
-      for (const auto id : chains[chain].instructions)
-        commands.push_back({Kind::Launch, slot.stream, id});
-      if (is_awaited[chain]) event_of[chain] = record(slot.stream);
-    }
-    for (const std::size_t chain : joins) commands.push_back({Kind::Wait, 0, event_of[chain]});
-    return schedule;
+    return not_implied(tails, clock_of(0));
   }
 
  private:
-  /// Where a chain went.
-  struct Slot {
+  struct Launch {
     std::size_t stream = 0;
-    double finish_us = 0;
-    Clock done;  ///< The chains that are complete when this one is, counted by stream.
-    std::vector<std::size_t> waits;
-    bool forks = false;  ///< It waits for the start of the run.
+    Clock done;  ///< What is complete when this is.
   };
-
-  struct Choice {
-    std::size_t stream;
-    double start_us;
-    bool follows_stranger;  ///< It would queue behind work that it does not need.
-    bool follows_source;
-    bool opens_stream;
-
-    /// Costs are estimates, so between equal starts take the order that is safe if they are wrong.
-    [[nodiscard]] std::tuple<double, bool, bool, bool> rank() const {
-      return {start_us, follows_stranger, !follows_source, opens_stream};
-    }
-  };
-
-  [[nodiscard]] Choice consider(std::size_t stream, const std::vector<std::size_t>& sources,
-                                const Clock& needed) const {
-    Choice choice{.stream = stream, .opens_stream = stream == tails_.size()};
-    const std::optional<std::size_t> tail = choice.opens_stream ? std::nullopt : tails_[stream];
-    if (tail) {
-      choice.start_us = slots_[*tail].finish_us;
-      choice.follows_stranger = needed[stream] < slots_[*tail].done[stream];
-    } else if (stream != 0) {
-      choice.start_us = wait_cost_us_;
-    }
-    for (const std::size_t source : sources) {
-      const bool is_local = slots_[source].stream == stream;
-      choice.follows_source = choice.follows_source || is_local;
-      choice.start_us =
-          std::max(choice.start_us, slots_[source].finish_us + (is_local ? 0 : wait_cost_us_));
-    }
-    return choice;
-  }
 
   [[nodiscard]] Clock clock_of(std::size_t stream) const {
-    return tails_[stream] ? slots_[*tails_[stream]].done : Clock(limit_);
+    const std::optional<InstructionId>& tail = tails_[stream];
+    return tail ? launches_[*tail].done : Clock(tails_.size());
   }
 
-  [[nodiscard]] bool has_finished(std::size_t chain, const Clock& at) const {
-    const Slot& slot = slots_[chain];
-    return at[slot.stream] >= slot.done[slot.stream];
+  [[nodiscard]] bool has_finished(InstructionId id, const Clock& at) const {
+    const Launch& launch = launches_[id];
+    return at[launch.stream] >= launch.done[launch.stream];
   }
 
-  [[nodiscard]] std::vector<std::size_t> latest_on_each_stream(
-      const std::vector<std::size_t>& chains) const {
-    std::vector<std::size_t> latest;
-    for (const std::size_t chain : chains) {
-      const auto rival = std::ranges::find(latest, slots_[chain].stream,
-                                           [&](std::size_t other) { return slots_[other].stream; });
-      if (rival == latest.end()) {
-        latest.push_back(chain);
-      } else if (has_finished(*rival, slots_[chain].done)) {
-        *rival = chain;
-      }
+  /// Those of `sources` that neither `known` nor any of the others already follows.
+  std::vector<InstructionId> not_implied(const std::vector<InstructionId>& sources,
+                                         const Clock& known) {
+    std::vector<std::size_t> streams;
+    for (const InstructionId source : sources) {
+      if (has_finished(source, known)) continue;
+      std::optional<InstructionId>& latest = latest_[launches_[source].stream];
+      if (!latest) streams.push_back(launches_[source].stream);
+      if (!latest || has_finished(*latest, launches_[source].done)) latest = source;
     }
-    return latest;
-  }
-
-  /// Those of `chains` that neither `known` nor any of the others already follows.
-  [[nodiscard]] std::vector<std::size_t> not_implied(const std::vector<std::size_t>& chains,
-                                                     const Clock& known) const {
-    std::vector<std::size_t> kept;
-    for (const std::size_t chain : chains) {
+    std::vector<InstructionId> kept;
+    for (const std::size_t stream : streams) {
       const auto follows = [&](std::size_t other) {
-        return other != chain && has_finished(chain, slots_[other].done);
+        return other != stream && has_finished(*latest_[stream], launches_[*latest_[other]].done);
       };
-      if (!has_finished(chain, known) && std::ranges::none_of(chains, follows))
-        kept.push_back(chain);
+      if (std::ranges::none_of(streams, follows)) kept.push_back(*latest_[stream]);
     }
+    for (const std::size_t stream : streams) latest_[stream].reset();
     return kept;
   }
 
-  std::size_t limit_;
-  double wait_cost_us_;
-  std::vector<Slot> slots_;
-  std::vector<std::optional<std::size_t>> tails_;  ///< The last chain on each stream.
+  std::vector<Launch> launches_;
+  std::vector<std::optional<InstructionId>> tails_;
+  std::vector<std::optional<InstructionId>> latest_;  ///< For `not_implied`, by stream.
 };
 
 }  // namespace
@@ -170,20 +121,40 @@ Schedule serial_schedule(std::size_t instructions) {
   return schedule;
 }
 
-Schedule map_onto_streams(std::span<const LogicalStream> chains, std::span<const ChainTime> times,
-                          std::size_t stream_limit, double wait_cost_us) {
-  // A chain is never nearer the end than those that wait for it, and the sort is stable, so this
-  // order respects dependencies.
-  std::vector<std::size_t> order(chains.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{},
-                           [&](std::size_t chain) { return times[chain].to_end_us; });
+Schedule add_events(Assignments assignments, const Dependencies& dependencies,
+                    std::size_t stream_limit) {
+  check(assignments, dependencies, stream_limit);
+  Schedule schedule{.streams = close_gaps(assignments, stream_limit)};
 
-  StreamMapper mapper(chains.size(), stream_limit, wait_cost_us);
-  for (const std::size_t chain : order) {
-    mapper.place(chain, chains[chain].waits_for, times[chain].own_us);
+  WaitFinder finder(assignments.size(), schedule.streams);
+  std::vector<std::vector<InstructionId>> waits(assignments.size());
+  std::vector<bool> is_awaited(assignments.size(), false);
+  std::vector<bool> forks(assignments.size(), false);
+  for (const auto& [id, stream] : assignments) {
+    const bool opens_stream = stream != 0 && finder.is_empty(stream);
+    waits[id] = finder.launch(id, stream, dependencies[id]);
+    forks[id] = opens_stream && waits[id].empty();
+    for (const InstructionId source : waits[id]) is_awaited[source] = true;
   }
-  return mapper.finish(chains, order);
+  const std::vector<InstructionId> joins = finder.joins();
+  for (const InstructionId tail : joins) is_awaited[tail] = true;
+
+  std::vector<Command>& commands = schedule.commands;
+  const auto record = [&](std::size_t stream) {
+    commands.push_back({Kind::Record, stream, schedule.events});
+    return schedule.events++;
+  };
+  const std::size_t start = std::count(forks.begin(), forks.end(), true) > 0 ? record(0) : 0;
+  std::vector<std::size_t> event_of(assignments.size());
+  for (const auto& [id, stream] : assignments) {
+    if (forks[id]) commands.push_back({Kind::Wait, stream, start});
+    for (const InstructionId source : waits[id])
+      commands.push_back({Kind::Wait, stream, event_of[source]});
+    commands.push_back({Kind::Launch, stream, id});
+    if (is_awaited[id]) event_of[id] = record(stream);
+  }
+  for (const InstructionId tail : joins) commands.push_back({Kind::Wait, 0, event_of[tail]});
+  return schedule;
 }
 
 }  // namespace braid::scheduler

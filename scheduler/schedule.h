@@ -1,9 +1,9 @@
 #pragma once
 
-#include <braid/scheduler/logical_streams.h>
+#include <braid/scheduler/dependencies.h>
+#include <braid/scheduler/policy.h>
 
 #include <cstdint>
-#include <span>
 #include <vector>
 
 namespace braid::scheduler {
@@ -32,10 +32,10 @@ struct Schedule {
 /// One stream, in program order.
 [[nodiscard]] Schedule serial_schedule(std::size_t instructions);
 
-/// Maps logical streams onto at most `stream_limit` physical ones, critical path first. No wait is
-/// implied by the others.
-[[nodiscard]] Schedule map_onto_streams(std::span<const LogicalStream> chains,
-                                        std::span<const ChainTime> times, std::size_t stream_limit,
-                                        double wait_cost_us);
+/// Adds the events that `assignments` need, none of them implied by the others. Streams that have
+/// no work are left out. Throws InputError unless the assignments suit the dependencies and the
+/// limit.
+[[nodiscard]] Schedule add_events(Assignments assignments, const Dependencies& dependencies,
+                                  std::size_t stream_limit);
 
 }  // namespace braid::scheduler

@@ -1,160 +1,179 @@
+#include <braid/engine/report.h>
+#include <braid/ir/error.h>
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <array>
 #include <set>
 #include <tuple>
 
-#include "cli/accuracy.h"
-#include "cli/commands.h"
-#include "cli/json.h"
-#include "cli/source.h"
-#include "cli/test_data.h"
-#include "common/timing.h"
+#include "cli/bench_chart.h"
+#include "cli/bench_subject.h"
 
 namespace braid::apps {
 namespace {
 
+/// The flags' list, or else the sweep's, or else the one setting.
 template <class T>
-std::vector<T> listed_or(const std::vector<T>& listed, T fallback) {
-  return listed.empty() ? std::vector{fallback} : listed;
+std::vector<T> values(const std::vector<T>& flags, const std::vector<T>& swept, T setting) {
+  if (!flags.empty()) return flags;
+  return swept.empty() ? std::vector{setting} : swept;
 }
 
-/// Every combination that was asked for, less those that differ only in what the mode ignores.
-std::vector<Options> sweep(const Request& request, const Options& base) {
-  std::vector<Options> variants;
-  std::set<std::tuple<Mode, int, int>> seen;
-  for (const Mode mode : listed_or(request.modes, base.mode)) {
-    for (const int streams : listed_or(request.streams, base.streams)) {
-      for (const int threads : listed_or(request.threads, base.threads)) {
-        Options options = base;
-        options.mode = mode;
-        options.streams = mode == Mode::Serial ? 1 : streams;
-        options.threads = mode == Mode::Serial || mode == Mode::Graph ? 1 : threads;
-        if (seen.emplace(mode, options.streams, options.threads).second)
-          variants.push_back(options);
+/// Every combination that was asked for, less those that differ only in what is ignored.
+std::vector<Variant> variants_of(const Request& request, const Sweep& sweep, const Options& base) {
+  std::vector<Variant> variants;
+  std::set<std::tuple<Mode, int, int, std::string>> seen;
+  for (const Mode mode : values(request.modes, sweep.modes, base.mode)) {
+    for (const int streams : values(request.streams, sweep.streams, base.streams)) {
+      for (const int threads : values(request.threads, sweep.threads, base.threads)) {
+        for (const std::string& policy : values(request.policies, sweep.policies, base.policy)) {
+          Options options = base;
+          options.mode = mode;
+          options.policy = mode == Mode::Serial ? "serial" : policy;
+          options.streams = options.policy == "serial" ? 1 : streams;
+          options.threads = options.policy == "serial" || mode == Mode::Graph ? 1 : threads;
+          if (seen.emplace(mode, options.streams, options.threads, options.policy).second)
+            variants.push_back({options});
+        }
       }
     }
   }
   return variants;
 }
 
-/// One source, loaded once, with the results that each timed variant must reproduce.
-class Subject {
+struct Column {
+  const char* heading;
+  const char* key;
+  const char* format;  ///< Null for text.
+};
+
+constexpr std::array<Column, 14> columns = {{
+    {"source", "source", nullptr},
+    {"precision", "precision", nullptr},
+    {"mode", "mode", nullptr},
+    {"policy", "policy", nullptr},
+    {"streams", "physical_streams", "{:.0f}"},
+    {"threads", "units", "{:.0f}"},
+    {"waits", "waits", "{:.0f}"},
+    {"predicted us", "predicted_us", "{:.1f}"},
+    {"median us", "median_us", "{:.1f}"},
+    {"noise us", "noise_us", "{:.1f}"},
+    {"p99 us", "p99_us", "{:.1f}"},
+    {"plain us", "plain_median_us", "{:.1f}"},
+    {"first ms", "first_compile_ms", "{:.0f}"},
+    {"error", "relative_error", "{:.1e}"},
+}};
+
+std::string cell(const Json& result, const Column& column) {
+  if (!result.contains(column.key)) return "-";
+  if (column.format == nullptr) return result[column.key];
+  return fmt::format(fmt::runtime(column.format), result[column.key].get<double>());
+}
+
+/// A column that no row fills is left out.
+void print_results(const Json& results) {
+  std::string heading;
+  for (const Json& result : results) {
+    if (!result.contains("device")) continue;
+    const std::string own =
+        result["runs"] == 0
+            ? fmt::format("Predicted for {}, and not run", result.value("costs_description", ""))
+            : fmt::format("{} ({}), {} runs", result.value("device", ""),
+                          result.value("device_description", ""), result.value("runs", 0));
+    if (std::exchange(heading, own) != own) fmt::print("{}\n", printable(own));
+  }
+  Table table(1 + results.size());
+  for (const Column& column : columns) {
+    const auto fills = [&](const Json& result) { return result.contains(column.key); };
+    if (std::none_of(results.begin(), results.end(), fills)) continue;
+    table[0].emplace_back(column.heading);
+    for (std::size_t row = 0; row < results.size(); ++row)
+      table[1 + row].push_back(cell(results[row], column));
+  }
+  table[0].emplace_back("result");
+  for (std::size_t row = 0; row < results.size(); ++row)
+    table[1 + row].emplace_back(results[row]["passed"] == true ? "ok" : "FAIL");
+  print_table(table);
+}
+
+void write_results(const std::filesystem::path& folder, const Json& results) {
+  std::error_code left_for_the_writer;
+  create_directories(folder, left_for_the_writer);
+  const std::string text = to_text({{"results", results}});
+  write_report(folder / "bench.json", text + '\n');
+  write_report(folder / "bench.svg", draw_chart(Json::parse(text)["results"]));
+  note(fmt::format("wrote bench.json and bench.svg in {}", folder.string()));
+}
+
+/// One failure costs neither the other variants nor the other sources.
+class Bench {
  public:
-  Subject(const std::string& path, const Request& request) : source_(open_source(path, request)) {
-    source_.fill_inputs();
-    program_ = source_.model.program(source_.inputs);
-    Options options = source_.options;
-    options.mode = Mode::Serial;
-    const Stopwatch stopwatch;
-    const Plan serial = compile(program_, options);
-    first_compile_ms_ = stopwatch.milliseconds();
-    runs_ = request.runs.value_or(default_runs(serial));
-    reference_ = run_reference(serial, source_.inputs, runs_);
-    if (source_.data_set.empty()) return;
-    comparisons_ = compare_outputs(serial, reference_.outputs,
-                                   read_set_outputs(source_.data_set, program_), request.tolerance);
+  explicit Bench(const Request& request) : request_(request), output_dir_(request.output_dir) {}
+
+  void add_source(const std::string& path) {
+    try {
+      Config config = configure(path, request_);
+      if (request_.save_costs) config.options.tune = true;
+      if (config.sweep) output_dir_ = config.output_dir.empty() ? "out" : config.output_dir;
+      Sweep sweep = std::exchange(config.sweep, {}).value_or(Sweep{});
+      if (sweep.models.empty()) sweep.models.push_back({path, config.model});
+      for (Sweep::Subject& subject : sweep.models) {
+        config.model = std::move(subject.model);
+        add_model(subject.name, config, variants_of(request_, sweep, config.options));
+      }
+    } catch (const std::exception&) {
+      record(path, Json::object(), current_failure());
+    }
   }
 
-  [[nodiscard]] const Options& options() const { return source_.options; }
-
-  /// Adds to `result`, and gives the fault if the times must not count.
-  std::string measure(const Options& options, Json& result) const {
-    const Stopwatch stopwatch;
-    const Plan plan = compile(program_, options);
-    const double compile_ms = stopwatch.milliseconds();
-    const Trial trial = run_trial(plan, source_.inputs, runs_);
-    const bool matches = trial.same_bits(reference_);
-
-    result.update(describe_plan(plan));
-    result.update({{"runs", runs_},
-                   {"first_compile_ms", first_compile_ms_},
-                   {"compile_ms", compile_ms},
-                   {"instance_ms", trial.instance_ms},
-                   {"matches_serial", matches}});
-    if (!matches) return "the result differs from the serial run's";
-    result.update({{"median_us", trial.bound.median_us},
-                   {"p99_us", trial.bound.p99_us},
-                   {"plain_median_us", trial.plain.median_us},
-                   {"plain_p99_us", trial.plain.p99_us}});
-    if (!comparisons_.empty()) result["relative_error"] = largest_error(comparisons_);
-    return first_fault(comparisons_);
+  Exit finish() {
+    if (!request_.json) print_results(results_);
+    if (!output_dir_.empty()) write_results(output_dir_, results_);
+    if (request_.json) print_json({{"results", results_}});
+    return exit_;
   }
 
  private:
-  Source source_;
-  Program program_;
-  double first_compile_ms_ = 0;
-  int runs_ = 0;
-  Trial reference_;
-  std::vector<Comparison> comparisons_;
-};
-
-void print_results(const Json& results) {
-  std::string device;
-  Table table = {{"source", "precision", "mode", "streams", "threads", "median us", "p99 us",
-                  "plain us", "compile ms", "first ms", "error", "result"}};
-  for (const Json& result : results) {
-    const auto text = [&](const char* key) { return result.value(key, "-"); };
-    const auto figure = [&](const char* key, std::string_view format) {
-      return result.contains(key) ? fmt::format(fmt::runtime(format), result[key].get<double>())
-                                  : "-";
-    };
-    if (result.contains("device") && text("device") != device) {
-      device = text("device");
-      fmt::print("{} ({}), {} runs\n", device, text("device_description"),
-                 figure("runs", "{:.0f}"));
+  void add_model(const std::string& name, const Config& config, std::vector<Variant> variants) {
+    try {
+      const Subject subject(config, request_);
+      // In turn, so that a drift of the machine falls on all alike.
+      for (int round = 0; round < request_.rounds; ++round) {
+        for (Variant& variant : variants) subject.try_once(variant);
+      }
+      for (const Variant& variant : variants)
+        record(name, subject.describe(variant), variant.outcome);
+    } catch (const std::exception&) {
+      record(name, Json::object(), current_failure());
     }
-    table.push_back({text("source"), text("precision"), text("mode"),
-                     figure("physical_streams", "{:.0f}"), figure("units", "{:.0f}"),
-                     figure("median_us", "{:.1f}"), figure("p99_us", "{:.1f}"),
-                     figure("plain_median_us", "{:.1f}"), figure("compile_ms", "{:.0f}"),
-                     figure("first_compile_ms", "{:.0f}"), figure("relative_error", "{:.1e}"),
-                     result["passed"] == true ? "ok" : "FAIL"});
   }
-  print_table(table);
-}
+
+  void record(const std::string& name, const Json& figures, const Failure& outcome) {
+    Json result = {{"source", name}};
+    result.update(figures);
+    result["passed"] = outcome.status == Exit::Done;
+    if (outcome.status != Exit::Done) {
+      result["message"] = outcome.message;
+      note(fmt::format("{}: {}", name, outcome.message));
+    }
+    exit_ = graver(exit_, outcome.status);
+    results_.push_back(std::move(result));
+  }
+
+  const Request& request_;
+  std::filesystem::path output_dir_;
+  Json results_ = Json::array();
+  Exit exit_ = Exit::Done;
+};
 
 }  // namespace
 
 Exit bench_command(const Request& request) {
-  Exit exit = Exit::Done;
-  Json results = Json::array();
-  const auto record = [&](Json result, const Failure& outcome) {
-    result["passed"] = outcome.status == Exit::Done;
-    if (outcome.status != Exit::Done) {
-      result["message"] = outcome.message;
-      note(fmt::format("{}: {}", result.value("source", ""), outcome.message));
-    }
-    exit = graver(exit, outcome.status);
-    results.push_back(std::move(result));
-  };
-
-  // One failure costs neither the other variants nor the other sources.
-  for (const std::string& path : request.sources) {
-    std::optional<Subject> subject;
-    try {
-      subject.emplace(path, request);
-    } catch (const std::exception&) {
-      record({{"source", path}}, current_failure());
-      continue;
-    }
-    for (const Options& options : sweep(request, subject->options())) {
-      Json result = {{"source", path}, {"mode", to_string(options.mode)}};
-      try {
-        const std::string fault = subject->measure(options, result);
-        record(result, {fault.empty() ? Exit::Done : Exit::Failed, fault});
-      } catch (const std::exception&) {
-        record(result, current_failure());
-      }
-    }
-  }
-  if (request.json) {
-    print_json({{"results", results}});
-  } else {
-    print_results(results);
-  }
-  return exit;
+  Bench bench(request);
+  for (const std::string& path : request.sources) bench.add_source(path);
+  return bench.finish();
 }
 
 }  // namespace braid::apps

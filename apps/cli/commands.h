@@ -16,14 +16,19 @@ struct Request {
   std::vector<std::string> sources;
   std::optional<std::string> device;
   std::optional<Precision> precision;
-  std::vector<Mode> modes;  ///< This and the next two hold several values only for `bench`.
+  std::vector<Mode> modes;  ///< This and the next three hold several values only for `bench`.
   std::vector<int> streams;
   std::vector<int> threads;
+  std::vector<std::string> policies;
+  Policies custom_policies;
+  std::optional<std::string> costs;
   bool no_fuse = false;
   std::vector<std::string> skip_passes;
   bool tune = false;
   std::optional<std::size_t> memory_budget;
   Dims dims;
+  std::map<std::string, std::vector<std::int64_t>> dim_lists;  ///< For `compile`.
+  std::string plan_file;
   std::vector<std::string> inputs;  ///< NAME=FILE
   std::string output_dir;
   std::string weights;
@@ -34,6 +39,8 @@ struct Request {
   std::optional<std::string> prompt;
   std::optional<double> tolerance;
   std::optional<int> runs;
+  int rounds = 1;
+  std::optional<std::string> save_costs;
   bool all = false;
   bool measure = false;
   std::optional<std::string> instruction;
@@ -46,6 +53,9 @@ struct Request {
     if (!modes.empty()) options.mode = modes.front();
     if (!streams.empty()) options.streams = streams.front();
     if (!threads.empty()) options.threads = threads.front();
+    if (!policies.empty()) options.policy = policies.front();
+    options.custom_policies = custom_policies;
+    if (costs) options.costs = *costs;
     if (no_fuse) options.fuse = false;
     if (!skip_passes.empty()) options.skip_passes = skip_passes;
     if (tune) options.tune = true;
@@ -55,6 +65,8 @@ struct Request {
 };
 
 Exit run_command(const Request& request);
+Exit compile_command(const Request& request);
+Exit verify_command(const Request& request);
 Exit check_command(const Request& request);
 Exit bench_command(const Request& request);
 Exit explain_command(const Request& request);

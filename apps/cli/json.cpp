@@ -6,9 +6,11 @@
 
 namespace braid::apps {
 
-void print_json(const Json& object) {
-  std::puts(object.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
+std::string to_text(const Json& object) {
+  return object.dump(2, ' ', false, Json::error_handler_t::replace);
 }
+
+void print_json(const Json& object) { std::puts(to_text(object).c_str()); }
 
 void print_json_error(std::string_view message) { print_json({{"error", message}}); }
 
@@ -20,6 +22,7 @@ Json describe_plan(const Plan& plan) {
           {"mode", to_string(options.mode)},
           {"streams", options.streams},
           {"threads", options.threads},
+          {"policy", options.policy},
           {"precision", to_string(options.precision)},
           {"fuse", options.fuse},
           {"tune", options.tune},
@@ -35,7 +38,9 @@ Json describe_plan(const Plan& plan) {
           {"operations", summary.operations},
           {"bytes_moved", summary.bytes_moved},
           {"total_work_us", summary.total_work_us},
-          {"critical_path_us", summary.critical_path_us}};
+          {"critical_path_us", summary.critical_path_us},
+          {"costs_description", summary.costs_description},
+          {"predicted_us", summary.predicted_us}};
 }
 
 }  // namespace braid::apps

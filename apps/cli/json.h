@@ -4,6 +4,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <string>
 #include <string_view>
 
 namespace braid::apps {
@@ -11,6 +12,7 @@ namespace braid::apps {
 using Json = nlohmann::ordered_json;
 
 /// Bytes that are not UTF-8 become U+FFFD, and numbers that are not finite become null.
+[[nodiscard]] std::string to_text(const Json& object);
 void print_json(const Json& object);
 void print_json_error(std::string_view message);
 

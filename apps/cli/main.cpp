@@ -10,6 +10,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/policy_library.h"
 #include "common/timing.h"
 
 namespace braid::apps {
@@ -30,13 +31,19 @@ int parse_count(std::string_view flag, std::string_view text, int most) {
   return text == "auto" ? 0 : parse_number(flag, text, 1, most);
 }
 
-void add_dim(Dims& dims, const std::string& text) {
+/// NAME=N, or with `several` NAME=N,N,...
+void add_dim(Request& request, const std::string& text, bool several) {
   const std::size_t equals = text.rfind('=');
   if (equals == std::string::npos) throw InputError("--dim takes NAME=N, not '" + text + "'");
   const std::string name = text.substr(0, equals);
-  if (!dims.emplace(name, parse_number("--dim", text.substr(equals + 1), 0, INT32_MAX)).second) {
-    throw InputError("--dim gives '" + name + "' twice");
+  std::vector<std::int64_t>& sizes = request.dim_lists[name];
+  if (!sizes.empty()) throw InputError("--dim gives '" + name + "' twice");
+  for (std::size_t end = equals; end != std::string::npos;) {
+    const std::size_t start = end + 1;
+    end = several ? text.find(',', start) : std::string::npos;
+    sizes.push_back(parse_number("--dim", text.substr(start, end - start), 0, INT32_MAX));
   }
+  request.dims[name] = sizes.front();
 }
 
 /// Declares a command's flags, which fill in a Request as they are parsed.
@@ -94,7 +101,7 @@ class Command {
            });
   }
 
-  /// With `sweep`, the mode and the counts may be lists.
+  /// With `sweep`, the mode, the counts and the policy may be lists.
   void settings(bool sweep) {
     Request& request = request_;
     option("--device", "D", "auto, cpu, cuda or cuda:N",
@@ -110,15 +117,23 @@ class Command {
         option("--threads", "N" + more, "The most execution units in the mode threads",
                [&](const auto& text) {
                  request.threads.push_back(parse_count("--threads", text, Options::most_threads));
-               })};
+               }),
+        option("--policy", "P" + more, "default, serial, round_robin, greedy or matching",
+               [&](const auto& text) { request.policies.push_back(text); })};
     for (CLI::Option* list : lists) {
       if (sweep) list->delimiter(',')->take_all();
     }
+    option("--policy-library", "FILE", "A shared library with policies of your own",
+           [&](const auto& text) { load_policies(text, request.custom_policies); })
+        ->take_all();
+    option("--costs", "FILE", "Plan for the device and with the costs that `bench` saved",
+           [&](const auto& text) { request.costs = text; });
     option("--precision", "P", "float32, tf32, float16 or bfloat16",
            [&](const auto& text) { request.precision = parse_precision(text); });
-    option("--dim", "NAME=N", "A size that the model leaves open", [&](const auto& text) {
-      add_dim(request.dims, text);
-    })->take_all();
+    const bool several = command_.get_name() == "compile";
+    option("--dim", several ? "NAME=N,..." : "NAME=N", "A size that the model leaves open",
+           [&request, several](const auto& text) { add_dim(request, text, several); })
+        ->take_all();
     flag("--no-fuse", request.no_fuse, "Keep each instruction as a kernel of its own");
     option("--skip-pass", "NAME", "Leave out one of the passes that fuse",
            [&](const auto& text) { request.skip_passes.push_back(text); })
@@ -138,7 +153,8 @@ class Command {
 };
 
 Exit dispatch(int argc, char** argv) {
-  const std::string source_help = "An ONNX model, text program, YAML config or test-data folder";
+  const std::string source_help =
+      "An ONNX model, text program, plan, YAML config or test-data folder";
   Request request;
   CLI::App app("Runs a program or a model on many streams, with the results of a serial run.",
                "braid");
@@ -153,6 +169,18 @@ Exit dispatch(int argc, char** argv) {
   run.file("--trace", request.report_files.trace, trace_help);
   run.settings(false);
 
+  Command compile(app, request, "compile", "Save a model's plan, with its weights beside it");
+  compile.sources("SOURCE", source_help, false);
+  compile
+      .option("-o,--output", "PLAN", "The file to write",
+              [&](const auto& text) { request.plan_file = text; })
+      ->required();
+  compile.inputs();
+  compile.settings(false);
+
+  Command verify(app, request, "verify", "Prove a saved plan free of races and deadlocks");
+  verify.sources("PLAN", "A file from `compile`, perhaps edited", false);
+
   Command check(app, request, "check", "Compare results with those in ONNX test-data folders");
   check.sources("DIR", "A folder with model.onnx and test_data_set_N", true);
   check.tolerance();
@@ -164,6 +192,12 @@ Exit dispatch(int argc, char** argv) {
   bench.option("--runs", "N", "Timed runs (100 on a GPU, 20 on the CPU)", [&](const auto& text) {
     request.runs = parse_number("--runs", text, 1, most_runs);
   });
+  bench.option("--rounds", "N", "Time the combinations in turn this often, and give the noise",
+               [&](const auto& text) { request.rounds = parse_number("--rounds", text, 1, 1000); });
+  bench.option("--output-dir", "DIR", "Write bench.json and the chart bench.svg there",
+               [&](const auto& text) { request.output_dir = text; });
+  bench.option("--save-costs", "FILE", "Measure the kernels, and add their costs to this file",
+               [&](const auto& text) { request.save_costs = text; });
   bench.tolerance();
   bench.settings(true);
 
@@ -209,12 +243,15 @@ Exit dispatch(int argc, char** argv) {
     throw InputError(fmt::format("{}; see --help", error.what()));
   }
   if (run.chosen()) return run_command(request);
+  if (compile.chosen()) return compile_command(request);
+  if (verify.chosen()) return verify_command(request);
   if (check.chosen()) return check_command(request);
   if (bench.chosen()) return bench_command(request);
   if (explain.chosen()) return explain_command(request);
   if (train.chosen()) return train_command(request);
   if (info.chosen()) return info_command(request);
-  throw InputError("give a command: run, check, bench, explain, train or info; see --help");
+  throw InputError(
+      "give a command: run, compile, verify, check, bench, explain, train or info; see --help");
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "cli/test_data.h"
 
@@ -52,9 +53,7 @@ void Source::fill_inputs() {
 }
 
 Config configure(const std::filesystem::path& path, const Request& request) {
-  Config config = is_folder(path)   ? Config{.model = path / "model.onnx"}
-                  : is_config(path) ? read_config(path)
-                                    : Config{.model = path};
+  Config config = is_config(path) && !is_folder(path) ? read_config(path) : Config{.model = path};
   config.options = request.applied_to(config.options);
   config.options.on_progress = occasional_notes();
   for (const auto& [name, size] : request.dims) config.dims[name] = size;
@@ -91,7 +90,14 @@ Program with_weights(const Program& program, const training::Snapshot& weights,
 }
 
 Source open_source(const std::filesystem::path& path, const Request& request) {
-  Config config = configure(path, request);
+  return open_source(configure(path, request), request);
+}
+
+Source open_source(Config config, const Request& request) {
+  std::filesystem::path folder;
+  if (auto* path = std::get_if<std::filesystem::path>(&config.model); path && is_folder(*path)) {
+    folder = std::exchange(*path, *path / "model.onnx");
+  }
   Source source{open_model(config), config.options, {}, {}, config.output_dir};
 
   const std::vector<std::string> names = source.model.input_names();
@@ -103,8 +109,8 @@ Source open_source(const std::filesystem::path& path, const Request& request) {
   }
   for (const auto& [name, file] : config.inputs)
     source.inputs[name] = read_tensor(file, name).value;
-  if (is_folder(path) && given.empty()) {
-    source.data_set = data_sets_in(path).front();
+  if (!folder.empty() && config.inputs.empty()) {
+    source.data_set = data_sets_in(folder).front();
     source.inputs = read_set_inputs(source.data_set, source.model);
   }
   if (!config.weights.empty()) {

@@ -32,6 +32,7 @@ struct Source {
 [[nodiscard]] Program with_weights(const Program& program, const training::Snapshot& weights,
                                    const std::filesystem::path& file);
 
+[[nodiscard]] Source open_source(Config config, const Request& request);
 [[nodiscard]] Source open_source(const std::filesystem::path& path, const Request& request);
 
 }  // namespace braid::apps

@@ -1,13 +1,13 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
+#include <braid/ir/text/embedding.h>
 #include <braid/ir/text/literals.h>
 #include <braid/ir/text/views.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
 #include <map>
-#include <new>
 #include <optional>
 #include <set>
 
@@ -24,11 +24,13 @@ struct Target {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : scanner_(text) {}
+  /// `line` is kept at the start of the statement at fault. With `fetch`, the program is embedded.
+  Parser(Scanner& scanner, std::size_t& line, FetchValue fetch)
+      : scanner_(scanner), line_(line), fetch_(std::move(fetch)) {}
 
-  Program parse() {
-    read_version();
-    while (scanner_.find_statement()) {
+  Embedded parse() {
+    if (!fetch_) read_version();
+    while (scanner_.find_statement() && !(fetch_ && scanner_.peek() == '[')) {
       line_ = scanner_.line();
       read_statement();
       scanner_.end_statement();
@@ -41,11 +43,8 @@ class Parser {
       blame(error.what());
       throw;
     }
-    return std::move(program_);
+    return {std::move(program_), std::move(tensors_), std::move(labels_)};
   }
-
-  /// Where the statement at fault starts.
-  [[nodiscard]] std::size_t line() const { return line_; }
 
  private:
   struct Order {
@@ -87,7 +86,7 @@ class Parser {
       if (!first.has_type) scanner_.unexpected("':' and a type");
       if (has_value) {
         scanner_.expect('=');
-        first.tensor.value = read_array(scanner_, first.tensor.type);
+        first.tensor.value = read_value(first.tensor.type);
       }
       declare(first);
       return;
@@ -97,6 +96,14 @@ class Parser {
     read_instruction(targets);
     BRAID_REQUIRE(!label || labels_.emplace(*label, program_.instructions.size() - 1).second,
                   "the label @{} is taken", *label);
+  }
+
+  Array read_value(const TensorType& type) {
+    if (!fetch_ || !scanner_.accept_word("stored")) return read_array(scanner_, type);
+    scanner_.expect('(');
+    Array value = fetch_(scanner_.string());
+    scanner_.expect(')');
+    return value;
   }
 
   Target read_target() {
@@ -250,8 +257,9 @@ class Parser {
     }
   }
 
-  Scanner scanner_;
-  std::size_t line_ = 1;
+  Scanner& scanner_;
+  std::size_t& line_;
+  FetchValue fetch_;
   Program program_;
   std::map<Handle, TensorId> tensors_;
   std::set<std::pair<Role, std::string>> interface_;
@@ -262,19 +270,15 @@ class Parser {
 };
 
 }  // namespace
+
+Embedded parse_embedded(Scanner& scanner, std::size_t& line, const FetchValue& fetch) {
+  return Parser(scanner, line, fetch).parse();
+}
+
 }  // namespace braid::text
 
 braid::Program braid::parse_program(std::string_view text, std::string_view file_name) {
-  BRAID_REQUIRE(!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff"),
-                "{}:1: the file is in UTF-16; save it as UTF-8", file_name);
-  text::Parser parser(text);
-  try {
-    return parser.parse();
-  } catch (const UnsupportedError& error) {
-    fail<UnsupportedError>("{}:{}: {}", file_name, parser.line(), error.what());
-  } catch (const InputError& error) {
-    fail("{}:{}: {}", file_name, parser.line(), error.what());
-  } catch (const std::bad_alloc&) {
-    fail("{}:{}: a tensor is too large for this machine's memory", file_name, parser.line());
-  }
+  return text::reading(text, file_name, [](text::Scanner& scanner, std::size_t& line) {
+    return text::Parser(scanner, line, nullptr).parse().program;
+  });
 }

@@ -1,5 +1,6 @@
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
+#include <braid/ir/text/embedding.h>
 #include <braid/ir/text/literals.h>
 #include <braid/ir/text/views.h>
 #include <braid/ir/view.h>
@@ -16,15 +17,10 @@ namespace {
 /// as late as that allows.
 class Printer {
  public:
-  explicit Printer(const Program& program) : program_(program) {
-    // Numbering each name by itself keeps an edit from renaming unrelated tensors.
-    std::map<std::string_view, std::size_t> uses;
-    for (const Tensor& tensor : program.tensors) {
-      const std::size_t earlier = uses[tensor.name]++;
-      const bool needs_number = earlier > 0 || tensor.name.empty();
-      handles_.push_back(
-          to_string(Handle{tensor.name, needs_number ? fmt::to_string(earlier) : ""}));
-    }
+  /// With `store`, the program is embedded.
+  Printer(const Program& program, StoreValue store)
+      : program_(program), store_(std::move(store)), handles_(handles_of(program)) {
+    for (InstructionId id = 0; store_ && id < program.instructions.size(); ++id) labels_[id] = 0;
     for (const Instruction& instruction : program.instructions) {
       for (const InstructionId earlier : instruction.after) labels_[earlier] = 0;
     }
@@ -33,7 +29,6 @@ class Printer {
   }
 
   std::string print() && {
-    text_ = fmt::format("braid {}\n", format_version);
     for (InstructionId id = 0; id < program_.instructions.size(); ++id) print_instruction(id);
     declare_below(program_.tensors.size());
     print_order("inputs", program_.inputs);
@@ -61,12 +56,19 @@ class Printer {
     return handles_[view.tensor] + print_view(view, whole_of(view));
   }
 
+  [[nodiscard]] std::string value_of(TensorId id) const {
+    constexpr std::int64_t most_listed = 8;
+    const Array& value = program_.tensors[id].value;
+    if (!store_ || value.size() <= most_listed) return print_array(value);
+    return fmt::format("stored({})", quote(store_(handles_[id], value)));
+  }
+
   void declare_below(TensorId end) {
     for (; declared_ < end; ++declared_) {
       const Tensor& tensor = program_.tensors[declared_];
       text_ += declaration(declared_, false);
       if (tensor.role == Role::Constant || tensor.role == Role::State) {
-        text_ += " = " + print_array(tensor.value);
+        text_ += " = " + value_of(declared_);
       }
       text_ += '\n';
     }
@@ -130,6 +132,7 @@ class Printer {
   }
 
   const Program& program_;
+  StoreValue store_;
   std::vector<std::string> handles_;
   std::map<InstructionId, std::size_t> labels_;
   TensorId declared_ = 0;
@@ -137,9 +140,26 @@ class Printer {
 };
 
 }  // namespace
+
+std::vector<std::string> handles_of(const Program& program) {
+  std::vector<std::string> handles;
+  // Numbering each name by itself keeps an edit from renaming unrelated tensors.
+  std::map<std::string_view, std::size_t> uses;
+  for (const Tensor& tensor : program.tensors) {
+    const std::size_t earlier = uses[tensor.name]++;
+    const bool needs_number = earlier > 0 || tensor.name.empty();
+    handles.push_back(to_string(Handle{tensor.name, needs_number ? fmt::to_string(earlier) : ""}));
+  }
+  return handles;
+}
+
+std::string print_embedded(const Program& program, const StoreValue& store) {
+  return Printer(program, store).print();
+}
+
 }  // namespace braid::text
 
 std::string braid::to_text(const Program& program) {
   validate(program);
-  return text::Printer(program).print();
+  return fmt::format("braid {}\n", text::format_version) + text::Printer(program, nullptr).print();
 }

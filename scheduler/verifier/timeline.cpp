@@ -2,8 +2,35 @@
 #include <braid/scheduler/verifier/timeline.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace braid::scheduler {
+namespace {
+
+/// Names the work that is held up by the wait at `at`, and the work that it is waiting for.
+[[noreturn]] void report_deadlock(const Program& program, const Schedule& schedule,
+                                  std::size_t at) {
+  const Command& wait = schedule.commands[at];
+  std::string held = "the end of the run";
+  std::string cause = "nothing records it";
+  bool is_first = true;
+  std::vector<std::string> latest(schedule.streams, "the start of its stream");
+  for (std::size_t index = 0; index < schedule.commands.size(); ++index) {
+    const auto& [kind, stream, subject] = schedule.commands[index];
+    if (stream >= schedule.streams) continue;
+    if (kind == Command::Kind::Launch && subject < program.instructions.size()) {
+      latest[stream] = describe_instruction(program, subject);
+      if (index > at && stream == wait.stream && std::exchange(is_first, false))
+        held = latest[stream];
+    } else if (kind == Command::Kind::Record && subject == wait.subject) {
+      cause = fmt::format("stream {} records it only later, after {}", stream, latest[stream]);
+    }
+  }
+  fail<VerificationError>("deadlock: stream {} waits for event {} before {}, but {}", wait.stream,
+                          wait.subject, held, cause);
+}
+
+}  // namespace
 
 Timeline::Timeline(const Program& program, const Schedule& schedule)
     : streams_(schedule.streams), points_(program.instructions.size()) {
@@ -14,7 +41,8 @@ Timeline::Timeline(const Program& program, const Schedule& schedule)
   }
   std::vector<Point> events(schedule.events);
 
-  for (const auto& [kind, stream, subject] : schedule.commands) {
+  for (std::size_t at = 0; at < schedule.commands.size(); ++at) {
+    const auto& [kind, stream, subject] = schedule.commands[at];
     const bool is_launch = kind == Command::Kind::Launch;
     if (stream >= streams_ || subject >= (is_launch ? points_ : events).size()) {
       fail<VerificationError>("there is no stream {}, or no {} {}", stream,
@@ -23,10 +51,7 @@ Timeline::Timeline(const Program& program, const Schedule& schedule)
     Point& now = ends[stream];
     Point& point = (is_launch ? points_ : events)[subject];
     if (kind == Command::Kind::Wait) {
-      if (point.finished.empty()) {
-        fail<VerificationError>("deadlock: stream {} waits for event {} before it is recorded",
-                                stream, subject);
-      }
+      if (point.finished.empty()) report_deadlock(program, schedule, at);
       now.run_has_started = now.run_has_started || point.run_has_started;
       std::ranges::transform(now.finished, point.finished, now.finished.begin(),
                              [](std::uint32_t a, std::uint32_t b) { return std::max(a, b); });

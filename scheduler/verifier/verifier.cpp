@@ -3,10 +3,9 @@
 #include <braid/scheduler/verifier/verifier.h>
 
 namespace braid::scheduler {
+namespace {
 
-void verify(const Program& program, std::span<const std::size_t> scratch_bytes,
-            const Schedule& schedule, const MemoryPlan& memory) {
-  const Timeline timeline(program, schedule);
+void check_order(const Program& program, const Timeline& timeline) {
   check_races(program, timeline);
   for (InstructionId id = 0; id < program.instructions.size(); ++id) {
     for (const InstructionId earlier : program.instructions[id].after) {
@@ -25,7 +24,19 @@ void verify(const Program& program, std::span<const std::size_t> scratch_bytes,
       fail<VerificationError>("the run can end before {} does", describe_instruction(program, id));
     }
   }
+}
+
+}  // namespace
+
+void verify(const Program& program, std::span<const std::size_t> scratch_bytes,
+            const Schedule& schedule, const MemoryPlan& memory) {
+  const Timeline timeline(program, schedule);
+  check_order(program, timeline);
   check_arena_sharing(program, scratch_bytes, memory, timeline);
+}
+
+void verify_order(const Program& program, const Schedule& schedule) {
+  check_order(program, Timeline(program, schedule));
 }
 
 }  // namespace braid::scheduler

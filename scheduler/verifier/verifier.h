@@ -21,4 +21,7 @@ namespace braid::scheduler {
 void verify(const Program& program, std::span<const std::size_t> scratch_bytes,
             const Schedule& schedule, const MemoryPlan& memory);
 
+/// All but the last of those, for a schedule that has no memory plan yet.
+void verify_order(const Program& program, const Schedule& schedule);
+
 }  // namespace braid::scheduler

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "support/folder.h"
+#include "support/repository.h"
 
 namespace braid::testing {
 
@@ -17,11 +18,6 @@ struct Outcome {
 
   [[nodiscard]] nlohmann::json json() const { return nlohmann::json::parse(out); }
 };
-
-/// A file of the repository: under the working directory if it is there.
-inline std::filesystem::path in_repository(const std::filesystem::path& path) {
-  return exists(path) ? absolute(path) : BRAID_SOURCE_DIR / path;
-}
 
 /// Runs the programs that lie beside the test's own, in a folder of their own.
 class Programs : public ::testing::Test {

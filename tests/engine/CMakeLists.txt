@@ -3,6 +3,8 @@ braid_add_tests(engine_tests
     config_test.cpp
     instance_test.cpp
     layers_test.cpp
+    plan_file_test.cpp
     tensor_file_test.cpp
     trainer_test.cpp
   LIBRARIES braid::braid allocation_counter)
+target_compile_definitions(engine_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

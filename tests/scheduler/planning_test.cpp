@@ -7,7 +7,6 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "support/hostile_device.h"
@@ -24,16 +23,6 @@ const TensorType matrix{DType::Float32, {512, 512}};
 
 Plan plan_of(Builder& builder, std::size_t streams) {
   return make_plan(builder.finish(), cpu::make_device(), streams);
-}
-
-std::vector<std::size_t> streams_of(const Schedule& schedule) {
-  std::map<InstructionId, std::size_t> stream_of;
-  for (const Command& command : schedule.commands) {
-    if (command.kind == Command::Kind::Launch) stream_of[command.subject] = command.stream;
-  }
-  std::vector<std::size_t> streams(stream_of.size());
-  for (const auto& entry : stream_of) streams[entry.first] = entry.second;
-  return streams;
 }
 
 TEST(Dependencies, AWriteWaitsForEveryReaderSinceTheLastWrite) {
@@ -121,23 +110,6 @@ TEST(Streams, EachHeadHasItsOwnAndTheConcatenationWaitsForAllTwelve) {
   }
   EXPECT_THAT(awaited_heads, ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11));
   EXPECT_EQ(plan.schedule.streams, 4);
-}
-
-TEST(Streams, TheCriticalPathGoesFirstAndStaysOnOneStream) {
-  // A fork, three short branches and a long one, and a join.
-  const auto chains = find_logical_streams({{}, {0}, {0}, {0}, {0}, {1, 2, 3, 4}});
-  const std::vector<double> costs = {1, 2, 2, 2, 10, 1};
-  const Schedule schedule = map_onto_streams(chains, time_chains(chains, costs), 2, 0.5);
-  EXPECT_THAT(streams_of(schedule), ElementsAre(0, 1, 1, 1, 0, 0));
-  EXPECT_EQ(schedule.commands[2], (Command{Command::Kind::Launch, 0, 4}));
-  EXPECT_EQ(schedule.events, 2);
-}
-
-TEST(Streams, AreUsedAgainOnceTheirWorkIsBehind) {
-  // Two diamonds in a row.
-  const auto chains = find_logical_streams({{}, {0}, {0}, {1, 2}, {3}, {3}, {4, 5}});
-  const std::vector<double> costs(7, 5);
-  EXPECT_EQ(map_onto_streams(chains, time_chains(chains, costs), 16, 1).streams, 2);
 }
 
 TEST(Streams, AnEmptyProgramHasAnEmptySchedule) {

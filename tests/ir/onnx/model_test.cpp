@@ -35,6 +35,37 @@ class OpenSizes : public OnnxFile {
   }
 };
 
+TEST_F(OpenSizes, SavedPlansAreChosenByInputsOrByName) {
+  Model model(save(), on_cpu);
+  const NamedArrays one = {{"a", floats({1, 2}, {1, 2})}, {"b", floats({1, 1}, {3})}};
+  const NamedArrays three = {{"a", zeros({3, 2})}, {"b", zeros({3, 4})}};
+  const std::vector expected = {model.run(one), model.run(three)};
+  model.save(folder / "both.plan");
+  Model saved(folder / "both.plan", on_cpu);
+  EXPECT_EQ(saved.run(three), expected[1]);
+  EXPECT_EQ(saved.run(one), expected[0]);
+  EXPECT_EQ(Model(folder / "both.plan", on_cpu, {{"b:1", 4}}).random_inputs()["a"].shape(),
+            (Shape{3, 2}));
+}
+
+TEST_F(OnnxFile, SavedPlansAreChosenByTheValueThatDecidesAShape) {
+  add_input(graph, "x", {4});
+  add_input(graph, "shape", {2}, TensorProto::INT64);
+  add_node(graph, "Reshape", {"x", "shape"}, {"y"});
+  add_outputs(graph, {"y"});
+  const auto result = [](Model& model, const Shape& shape) {
+    return model.run({{"x", zeros({4})}, {"shape", integers({2}, shape)}})[0].shape();
+  };
+  Model model(save(), on_cpu);
+  result(model, {1, 4});
+  result(model, {2, 2});
+  model.save(folder / "both.plan");
+  Model saved(folder / "both.plan", on_cpu);
+  EXPECT_EQ(result(saved, {2, 2}), (Shape{2, 2}));
+  EXPECT_EQ(result(saved, {1, 4}), (Shape{1, 4}));
+  EXPECT_THAT([&] { result(saved, {4, 1}); }, fails_with("no saved plan", "of one value"));
+}
+
 TEST_F(OpenSizes, AreBoundByInputsOrByName) {
   Model model(save(), on_cpu);
   EXPECT_THAT(model.run({{"a", floats({1, 2}, {1, 2})}, {"b", floats({1, 1}, {3})}}),

@@ -30,9 +30,7 @@ double worst_error(const std::vector<Array>& actual, const std::vector<Array>& e
 
 double error_on_cpu(const Program& changed, const Program& original) {
   const auto device = cpu::make_device();
-  const Program basic =
-      expand_compound(unwrap_elementwise(changed), scheduler::DeviceTarget(*device, {}));
-  return worst_error(testing::observe_serial_runs(basic, device),
+  return worst_error(testing::observe_serial_runs(changed, device),
                      testing::observe_serial_runs(original, device));
 }
 

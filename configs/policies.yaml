@@ -1,0 +1,11 @@
+# Compares the policies for an H100, on any machine: braid bench configs/policies.yaml
+# On a GPU, drop `costs` to measure them instead.
+sweep:
+  models:
+    attention: {multi_head_attention: {heads: 12, width: 768, length: 128}}
+  policies: [default, serial, round_robin, greedy, matching]
+  streams: [4, 16]
+costs: h100-costs.json
+precision: float16
+fuse: false  # Fused, the twelve heads are one kernel.
+output_dir: ../out

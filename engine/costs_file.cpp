@@ -1,0 +1,123 @@
+#include <braid/engine/costs_file.h>
+#include <braid/engine/files/costs_fields.h>
+#include <braid/engine/files/file.h>
+#include <braid/engine/plan_file.h>
+#include <braid/engine/plan_parts.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/require.h>
+
+#include <nlohmann/json.hpp>
+
+namespace braid {
+namespace {
+
+using nlohmann::json;
+
+constexpr const char* format_name = "braid costs";
+constexpr int format_version = 1;
+
+json as_json(const Attributes& fields) {
+  json object = json::object();
+  for (const auto& field : fields) {
+    std::visit([&](const auto& value) { object[field.first] = value; }, field.second);
+  }
+  return object;
+}
+
+/// The numbers and strings of an object.
+Attributes as_fields(const json& object) {
+  Attributes fields;
+  for (const auto& [name, value] : object.get_ref<const json::object_t&>()) {
+    if (value.is_string()) fields[name] = value.get<std::string>();
+    if (value.is_number_integer()) fields[name] = value.get<std::int64_t>();
+    if (value.is_number_float()) fields[name] = value.get<double>();
+  }
+  return fields;
+}
+
+json parse_file(const std::filesystem::path& path) {
+  files::Reader file(path);
+  const std::string text = file.text(file.remaining());
+  json root = json::parse(text);
+  BRAID_REQUIRE(root.is_object() && root["format"] == format_name,
+                "it is not a costs file; `braid bench --save-costs` writes one");
+  if (const int version = root.at("version"); version != format_version) {
+    fail<UnsupportedError>("this is version {} of the costs file, and this Braid reads version {}",
+                           version, format_version);
+  }
+  return root;
+}
+
+/// The result of `action`, whose errors are given the file's name.
+template <class Action>
+auto blaming(const std::filesystem::path& path, Action action) {
+  return files::naming(path, [&] {
+    try {
+      return action();
+    } catch (const json::exception& error) {
+      fail("it is not a whole costs file: {}", error.what());
+    }
+  });
+}
+
+SavedCosts read_program(const json& root, const std::string& source) {
+  BRAID_REQUIRE(root.at("programs").contains(source),
+                "it has no costs for this model with these sizes, precision and passes; add them "
+                "with `braid bench --save-costs`");
+  const json& entry = root["programs"][source];
+  SavedCosts saved{files::device_from(as_fields(root.at("device"))), {source}};
+  Provenance& provenance = saved.provenance;
+  entry.at("accepted").get_to(provenance.accepted);
+  entry.at("merges").get_to(provenance.merges);
+  entry.at("measured").get_to(provenance.costs_measured);
+  provenance.tuned_streams =
+      files::count_from(as_fields(entry), "tuned_streams", 0, Options::most_streams);
+  for (const json& kernel : entry.at("kernels")) {
+    const Attributes fields = as_fields(kernel);
+    saved.signatures.push_back(attribute<std::string>(fields, "instruction"));
+    saved.costs.push_back(files::cost_from(fields));
+    provenance.choices.push_back(files::choice_from(fields));
+  }
+  return saved;
+}
+
+json describe_program(const Plan::Parts& parts) {
+  const Provenance& provenance = parts.provenance;
+  json kernels = json::array();
+  for (InstructionId id = 0; id < parts.plan.costs.size(); ++id) {
+    kernels.push_back(as_json(files::fields_of(parts.plan.costs[id], provenance.choices[id])));
+    kernels.back()["instruction"] = signature_of(parts.plan.program.instructions[id]);
+  }
+  return {{"accepted", provenance.accepted},
+          {"merges", provenance.merges},
+          {"measured", provenance.costs_measured},
+          {"tuned_streams", provenance.tuned_streams},
+          {"kernels", std::move(kernels)}};
+}
+
+}  // namespace
+
+SavedCosts read_costs(const std::filesystem::path& path, const std::string& source) {
+  return blaming(path, [&] { return read_program(parse_file(path), source); });
+}
+
+void save_costs(const std::filesystem::path& path, const Plan& plan) {
+  const Plan::Parts& parts = Plan::Parts::of(plan);
+  BRAID_REQUIRE(!parts.provenance.source.empty(),
+                "a saved plan holds its own costs; for a costs file, start from the model");
+  const std::string text = blaming(path, [&] {
+    json root = {{"format", format_name}, {"version", format_version}};
+    if (std::error_code unreadable; exists(path, unreadable)) {
+      root = parse_file(path);
+      const auto earlier = root.at("device").at("description").get<std::string>();
+      BRAID_REQUIRE(earlier == parts.plan.target.description,
+                    "it holds the costs of another device, {}; name a new file", earlier);
+    }
+    root["device"] = as_json(files::fields_of(parts.plan.target));
+    root["programs"][parts.provenance.source] = describe_program(parts);
+    return root.dump(1) + "\n";
+  });
+  files::replace_file(path, {std::as_bytes(std::span(text))});
+}
+
+}  // namespace braid

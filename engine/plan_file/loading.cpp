@@ -1,0 +1,64 @@
+#include <braid/engine/open_device.h>
+#include <braid/engine/plan_file.h>
+#include <braid/engine/plan_file/format.h>
+#include <braid/engine/plan_parts.h>
+#include <braid/ir/require.h>
+#include <braid/scheduler/verifier/verifier.h>
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+void refuse_other_kernels(const Options& saved, const Options& wanted) {
+  const auto require = [](bool holds, std::string_view what) {
+    BRAID_REQUIRE(holds, "a saved plan's kernels are fixed; for {}, compile the model again", what);
+  };
+  require(wanted.precision == Precision::Float32 || wanted.precision == saved.precision,
+          "another precision");
+  require((wanted.fuse || !saved.fuse) && wanted.skip_passes.empty(), "other passes");
+  require(!wanted.tune, "tuning");
+  require(wanted.costs.empty(), "other costs");
+}
+
+}  // namespace
+
+Plan plan_file::ready(const SavedPlan& saved, Options options) {
+  refuse_other_kernels(saved.options, options);
+  options.precision = saved.options.precision;
+  options.fuse = saved.options.fuse;
+  if (options.mode == Mode::Auto) options.mode = saved.options.mode;
+  if (options.threads == 0) options.threads = saved.options.threads;
+
+  Plan::Parts parts{.options = saved.options,
+                    .provenance = saved.provenance,
+                    .specialisation = saved.specialisation,
+                    .is_from_file = true};
+  scheduler::Plan& plan = parts.plan;
+  plan = scheduler::lower(saved.program, open_device(options.device),
+                          {.allow_tf32 = options.precision == Precision::Tf32},
+                          saved.provenance.choices);
+  plan.target = saved.target;
+  plan.costs = saved.costs;
+  plan.schedule = saved.schedule;
+
+  // Another device's kernels may need more scratch than the file made room for.
+  const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
+  const bool fits = std::ranges::equal(scratch_bytes, saved.scratch_bytes, std::less_equal{});
+  plan.memory = fits ? saved.memory : plan_memory(plan.program, scratch_bytes, plan.schedule);
+  verify(plan.program, scratch_bytes, plan.schedule, plan.memory);
+  parts.arrange(options);
+  return std::move(parts).seal();
+}
+
+std::vector<Plan> load_plans(const std::filesystem::path& path, const Options& options) {
+  std::vector<Plan> plans;
+  for (const plan_file::SavedPlan& saved : plan_file::read(path)) {
+    plans.push_back(plan_file::ready(saved, options));
+  }
+  return plans;
+}
+
+std::size_t verify_plans(const std::filesystem::path& path) { return plan_file::read(path).size(); }
+
+}  // namespace braid

@@ -1,0 +1,59 @@
+#include <braid/engine/plan_file/shelf.h>
+#include <braid/ir/require.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace braid::plan_file {
+namespace {
+
+bool takes(const SavedPlan& plan, const std::string& name, const Array& value) {
+  const NamedArrays& pinned = plan.specialisation.pinned;
+  if (pinned.contains(name)) return pinned.at(name) == value;
+  return std::ranges::any_of(plan.program.inputs, [&](TensorId id) {
+    return plan.program.tensors[id].name == name && plan.program.tensors[id].type == value.type();
+  });
+}
+
+/// "(x float32[1, 3], batch=1) or ..."
+std::string describe(const std::vector<SavedPlan>& plans) {
+  std::vector<std::string> all;
+  for (const SavedPlan& plan : plans) {
+    std::vector<std::string> parts;
+    for (const TensorId id : plan.program.inputs) {
+      const Tensor& input = plan.program.tensors[id];
+      const bool is_pinned = plan.specialisation.pinned.contains(input.name);
+      parts.push_back(fmt::format("{} {}{}", input.name, to_string(input.type),
+                                  is_pinned ? " of one value" : ""));
+    }
+    for (const auto& [name, size] : plan.specialisation.dims)
+      parts.push_back(fmt::format("{}={}", name, size));
+    all.push_back(fmt::format("({})", fmt::join(parts, ", ")));
+  }
+  return fmt::format("{}", fmt::join(all, " or "));
+}
+
+}  // namespace
+
+Shelf::Shelf(const std::filesystem::path& path, const Dims& dims) : plans_(read(path)) {
+  const std::string held = describe(plans_);
+  std::erase_if(plans_, [&](const SavedPlan& plan) {
+    return !std::ranges::includes(plan.specialisation.dims, dims);
+  });
+  BRAID_REQUIRE(!plans_.empty(), "{}: it has no plan for those sizes, only for {}", path.string(),
+                held);
+}
+
+const SavedPlan& Shelf::find(const NamedArrays& inputs) const {
+  const auto found = std::ranges::find_if(plans_, [&](const SavedPlan& plan) {
+    return std::ranges::all_of(
+        inputs, [&](const auto& input) { return takes(plan, input.first, input.second); });
+  });
+  if (found != plans_.end()) return *found;
+  BRAID_REQUIRE(plans_.size() == 1, "no saved plan takes these inputs; there are plans for {}",
+                describe(plans_));
+  return plans_.front();
+}
+
+}  // namespace braid::plan_file

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <braid/engine/plan_file/format.h>
+
+#include <filesystem>
+#include <vector>
+
+namespace braid::plan_file {
+
+/// The plans of a file, for a Model to choose from.
+class Shelf {
+ public:
+  /// Keeps those whose sizes agree with `dims`. Throws InputError if none does.
+  Shelf(const std::filesystem::path& path, const Dims& dims);
+
+  /// The first that takes `inputs`, which may be only some of its own, or none. If there is just
+  /// one plan it is that, since its signature gives the better message. Throws InputError.
+  [[nodiscard]] const SavedPlan& find(const NamedArrays& inputs) const;
+
+ private:
+  std::vector<SavedPlan> plans_;
+};
+
+}  // namespace braid::plan_file

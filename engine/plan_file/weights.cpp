@@ -1,0 +1,65 @@
+#include <braid/engine/files/digest.h>
+#include <braid/engine/plan_file/weights.h>
+#include <braid/ir/require.h>
+
+namespace braid::plan_file {
+namespace {
+
+using Digests = std::map<std::string, std::string>;
+
+std::string digest_of(const Array& value) {
+  return to_string(value.type()) + files::digest(value.bytes());
+}
+
+std::string digest_of(const Digests& digests) {
+  std::string all;
+  for (const auto& [key, digest] : digests) all += fmt::format("{} {}\n", key, digest);
+  return files::digest(all);
+}
+
+std::filesystem::path locate(const std::filesystem::path& plan, const std::string& digest) {
+  std::filesystem::path own = weights_path(plan, digest);
+  std::error_code error;
+  if (exists(own, error)) return own;
+  const std::string ending = weights_path({}, digest);
+  for (const auto& entry :
+       std::filesystem::directory_iterator(absolute(plan).parent_path(), error)) {
+    if (entry.path().filename().string().ends_with(ending)) return entry.path();
+  }
+  fail("its weights are missing; they belong beside it, in {}", own.filename().string());
+}
+
+}  // namespace
+
+std::string WeightStore::add(const std::string& name, const Array& value) {
+  const std::string digest = digest_of(value);
+  for (auto [alike, end] = keys_.equal_range(digest); alike != end; ++alike) {
+    if (archive_.tensors.at(alike->second) == value) return alike->second;
+  }
+  std::string key = name;
+  for (int number = 2; digests_.contains(key) || key == "__metadata__"; ++number) {
+    key = fmt::format("{} ({})", name, number);
+  }
+  archive_.tensors[key] = value;
+  digests_[key] = digest;
+  keys_.emplace(digest, key);
+  return key;
+}
+
+std::string WeightStore::digest() const { return digests_.empty() ? "" : digest_of(digests_); }
+
+std::filesystem::path weights_path(const std::filesystem::path& plan, const std::string& digest) {
+  return fmt::format("{}.{}.safetensors", plan.string(), digest);
+}
+
+TensorArchive read_weights(const std::filesystem::path& plan, const std::string& digest) {
+  const std::filesystem::path path = locate(plan, digest);
+  TensorArchive archive = read_safetensors(path);
+  Digests digests;
+  for (const auto& [key, value] : archive.tensors) digests[key] = digest_of(value);
+  BRAID_REQUIRE(digest_of(digests) == digest, "{} has changed since the plan was saved",
+                path.string());
+  return archive;
+}
+
+}  // namespace braid::plan_file

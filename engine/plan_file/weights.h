@@ -1,0 +1,39 @@
+#pragma once
+
+// The weights of a plan file. Their file is named after their digest and written first, so the one
+// rename of the plan's text replaces both, and a crash never leaves it with the wrong weights.
+
+#include <braid/engine/tensor_file.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace braid::plan_file {
+
+class WeightStore {
+ public:
+  /// Gives the key. Equal values are kept once, even across plans.
+  std::string add(const std::string& name, const Array& value);
+
+  /// Empty if there are no weights.
+  [[nodiscard]] std::string digest() const;
+
+  [[nodiscard]] const TensorArchive& archive() const { return archive_; }
+
+ private:
+  TensorArchive archive_;
+  std::map<std::string, std::string> digests_;  ///< By key.
+  std::multimap<std::string, std::string> keys_;
+};
+
+/// PLAN.DIGEST.safetensors
+[[nodiscard]] std::filesystem::path weights_path(const std::filesystem::path& plan,
+                                                 const std::string& digest);
+
+/// From `weights_path`, or else from a neighbour's file with that digest, so that a plan can be
+/// copied or renamed alone. Throws InputError if they are missing or changed.
+[[nodiscard]] TensorArchive read_weights(const std::filesystem::path& plan,
+                                         const std::string& digest);
+
+}  // namespace braid::plan_file

@@ -1,0 +1,99 @@
+// compile, verify, and what bench does with policies and costs, as a user starts them.
+
+#include "apps/programs.h"
+
+namespace braid::testing {
+namespace {
+
+using nlohmann::json;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class Plans : public Programs {
+ protected:
+  void SetUp() override {
+    folder.write("heads.yaml", "model: {multi_head_attention: {heads: 4, width: 256, length: 32}}");
+  }
+
+  static std::vector<json> column(const Outcome& bench, const char* key) {
+    std::vector<json> values;
+    for (const json results = bench.json()["results"]; const json& result : results)
+      values.push_back(result.value(key, json()));
+    return values;
+  }
+};
+
+TEST_F(Plans, CompileVerifyAndRun) {
+  ASSERT_EQ(braid({"compile", "heads.yaml", "-o", "heads.plan", "--streams", "3"}).status, 0);
+  EXPECT_EQ(braid({"verify", "heads.plan", "--json"}).json()["plans"], 1);
+  EXPECT_EQ(braid({"run", "heads.plan", "--json"}).json()["physical_streams"], 3);
+  ASSERT_EQ(braid({"run", "heads.yaml", "--output-dir", "direct"}).status, 0);
+  EXPECT_EQ(folder.read("out/y.npy"), folder.read("direct/y.npy"));
+  EXPECT_THAT(column(braid({"bench", "heads.plan", "--runs", "1", "--streams", "auto,2", "--json"}),
+                     "physical_streams"),
+              ElementsAre(3, 2));
+
+  std::string text = folder.read("heads.plan");
+  text.insert(text.find("stream 0: wait"), "# ");
+  folder.write("edited", text);
+  for (const char* command : {"verify", "run"}) {
+    const Outcome racy = braid({command, "edited"});
+    EXPECT_EQ(racy.status, 1);
+    EXPECT_THAT(racy.err, AllOf(HasSubstr("race on"), HasSubstr("head")));
+  }
+  EXPECT_EQ(braid({"verify", "heads.yaml"}).status, 2);
+  EXPECT_EQ(braid({"compile", "heads.yaml", "-o", "heads.yaml"}).status, 2);
+  EXPECT_EQ(braid({"compile", "heads.yaml", "-o", "no folder/heads.plan"}).status, 1);
+}
+
+TEST_F(Plans, ASweepGivesATableJsonAndAChart) {
+  folder.write("sweep.yaml", R"(
+sweep:
+  models:
+    <b>&: {multi_head_attention: {heads: 2, width: 64, length: 8}}
+    lost: absent.onnx
+  policies: [default, Greedy]
+  streams: [1, 2]
+  modes: threads
+output_dir: results)");
+  const Outcome sweep = braid({"bench", "sweep.yaml", "--runs", "1", "--rounds", "2"});
+  EXPECT_EQ(sweep.status, 2);
+  EXPECT_THAT(sweep.out, AllOf(HasSubstr("predicted us"), HasSubstr("noise us")));
+  const Outcome saved{0, folder.read("results/bench.json"), ""};
+  EXPECT_THAT(column(saved, "policy"),
+              ElementsAre("default", "greedy", "default", "greedy", nullptr));
+  EXPECT_THAT(column(saved, "physical_streams")[3], 2);
+  EXPECT_THAT(column(saved, "passed"), ElementsAre(true, true, true, true, false));
+  EXPECT_THAT(
+      folder.read("results/bench.svg"),
+      AllOf(HasSubstr("&#60;b&#62;&#38;"), Not(HasSubstr("<b>")), HasSubstr("greedy, threads")));
+}
+
+TEST_F(Plans, APolicyComesFromALibrary) {
+  const auto library =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "libleast_loaded.so";
+  const Outcome bench = braid({"bench", "heads.yaml", "--runs", "1", "--streams", "2", "--json",
+                               "--policy-library", library, "--policy", "least_loaded,nimble"});
+  EXPECT_THAT(column(bench, "matches_serial"), ElementsAre(true, nullptr));
+  EXPECT_THAT(bench.err, AllOf(HasSubstr("'nimble'"), HasSubstr("least_loaded, matching")));
+  EXPECT_EQ(braid({"run", "heads.yaml", "--policy-library", "heads.yaml"}).status, 2);
+}
+
+TEST_F(Plans, CostsFromAGpuCompareThePoliciesWithoutOne) {
+  const Outcome bench =
+      braid({"bench", in_repository("configs/policies.yaml"), "--output-dir", "out", "--json"});
+  ASSERT_EQ(bench.status, 0) << bench.err;
+  const json results = bench.json()["results"];
+  for (const json& result : results) {
+    EXPECT_THAT(result["costs_description"].get<std::string>(), HasSubstr("H100"));
+    EXPECT_FALSE(result.contains("median_us"));
+    if (result["policy"] != "serial") continue;
+    EXPECT_GT(result["predicted_us"], 1.5 * results[0]["predicted_us"].get<double>());
+  }
+  EXPECT_GT(results.size(), 4);
+}
+
+}  // namespace
+}  // namespace braid::testing
