@@ -2,7 +2,7 @@
 # On a GPU, drop `costs` to measure them instead.
 sweep:
   models:
-    attention: {multi_head_attention: {heads: 12, width: 768, length: 128}}
+    attention: {multi_head_attention: {heads: 12, width: 768, length: 128, causal: true}}
   policies: [default, serial, round_robin, greedy, matching]
   streams: [4, 16]
 costs: h100-costs.json

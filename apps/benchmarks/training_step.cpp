@@ -1,6 +1,7 @@
 // Takes a few training steps of a model, and then times more of them. Prints one JSON object.
 
 #include <braid/engine/model.h>
+#include <braid/engine/report.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/training/step.h>
 
@@ -20,6 +21,7 @@ struct Request {
   std::string model;
   std::string batches;
   std::string weights;
+  std::string trace;
   std::string precision = "float32";
   std::vector<int> streams = {0};
   double learning_rate = 1e-3;
@@ -100,6 +102,8 @@ void run(Request request) {
         plan.summary().physical_streams, plan.program().instructions.size(), losses,
         request.runs > 0 ? fmt::to_string(median_us(plan, batches[0], request.runs)) : "null"));
   }
+  if (!request.trace.empty())
+    write_report(request.trace, Report(plans[0], trace(plans[0], batches[0])).chrome_trace());
   fmt::print("{{\"parameters\": {}, \"plans\": [{}]}}\n", step.parameter_names().size(),
              fmt::join(rows, ", "));
 }
@@ -128,6 +132,7 @@ int parse_and_run(int count, char** arguments) {
   app.add_option("--accumulation", request.settings.accumulation);
   app.add_option("--freeze", request.settings.frozen);
   app.add_option("--runs", request.runs, "Steps to time")->check(CLI::Range(0, most_runs));
+  app.add_option("--trace", request.trace, "A file for the trace of the first plan's step");
   app.add_flag("--wait", request.waits, "Once compiled, print 'ready' and wait for a line");
   CLI11_PARSE(app, count, arguments);
   run(std::move(request));

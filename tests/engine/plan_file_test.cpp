@@ -55,7 +55,9 @@ class PlanFile : public ::testing::Test {
 
   /// The stored file of version 1, with one edit.
   [[nodiscard]] std::filesystem::path edited(const std::string& from, const std::string& to) const {
-    copy(stored.parent_path(), folder.path(), std::filesystem::copy_options::overwrite_existing);
+    using std::filesystem::copy_options;
+    copy(stored.parent_path(), folder.path(),
+         copy_options::recursive | copy_options::overwrite_existing);
     std::string text = folder.read(stored.filename());
     const std::size_t at = text.find(from);
     EXPECT_NE(at, std::string::npos) << from;
