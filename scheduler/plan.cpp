@@ -1,4 +1,5 @@
 #include <braid/ir/require.h>
+#include <braid/scheduler/blocking_task.h>
 #include <braid/scheduler/buffers.h>
 #include <braid/scheduler/plan.h>
 #include <braid/scheduler/policies/policies.h>
@@ -98,6 +99,8 @@ Cost cost_of(const Instruction& instruction, const Kernel* kernel) {
   // Nothing is known of a host task, but the round trip to the host alone takes about this long.
   constexpr double host_task_us = 20;
   if (kernel != nullptr) return Cost{kernel->cost_us, kernel->share}.rounded();
+  if (const BlockingTask* task = blocking_task_of(instruction))
+    return Cost{task->cost_us, 0}.rounded();
   return {instruction.host_task ? host_task_us : 0, 0};
 }
 

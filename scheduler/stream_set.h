@@ -37,7 +37,7 @@ class StreamSet {
 
   [[nodiscard]] bool may_block(const Command& command) const {
     return command.kind == Command::Kind::Launch &&
-           scheduler::may_block(plan_.program.instructions[command.subject]);
+           blocking_task_of(plan_.program.instructions[command.subject]) != nullptr;
   }
 
   /// The thread that last launched each instruction.

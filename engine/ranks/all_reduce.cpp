@@ -55,13 +55,17 @@ Value mean_on_gpu(const Nccl& nccl, const Value& value) {
 }
 
 Value mean_on_host(const Value& value, int ranks, Ranks::Seconds timeout) {
+  constexpr double latency_us = 20;
+  constexpr double bytes_per_us = 1e3;
+  const TensorType type = value.view().type();
+  const double cost_us = latency_us + static_cast<double>(type.bytes()) / bytes_per_us;
   const auto sum = [=](std::span<const Array> own, std::span<const Array> total) {
     if (ranks > 1) return mpi::sum(own[0], total[0], timeout);
     std::ranges::copy(own[0].bytes(), total[0].bytes().begin());
   };
   Builder& builder = value.builder();
   const Builder::Scope scope(builder, scope_name);
-  return builder.host_task({value}, {value.view().type()}, scheduler::BlockingTask{sum})[0] *
+  return builder.host_task({value}, {type}, scheduler::BlockingTask{sum, cost_us})[0] *
          (1.0 / ranks);
 }
 

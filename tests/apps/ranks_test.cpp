@@ -45,7 +45,7 @@ TEST_F(TwoRanks, MatchOneProcessWithTwiceTheBatch) {
   const Outcome one =
       braid({"train", "whole.yaml", "--steps", "40", "--checkpoint", "one", "--json"});
   for (const std::string mode : {"serial", "threads"}) {
-    const Outcome two = run_job("half.yaml", "--steps 40 --mode " + mode + " --checkpoint " + mode);
+    const Outcome two = run_job("half.yaml --mode " + mode, "--steps 40 --checkpoint " + mode);
     ASSERT_EQ(two.status, 0) << two.err;
     EXPECT_EQ(two.json()["ranks"], 2);
     for (int step = 0; step < 40; ++step)

@@ -187,6 +187,16 @@ TEST_F(Train, ALossThatIsNotFiniteKeepsTheLastGoodCheckpoint) {
   EXPECT_TRUE(folder.read("c") == folder.read("whole"));
 }
 
+TEST_F(Train, SavesNoParametersThatAreFiniteButUseless) {
+  write_line_data("learning_rate: 1e30, checkpoint_every: 1");
+  for (const int steps : {1, 5}) {
+    const Outcome run = train("t.yaml", "c", steps);
+    EXPECT_EQ(run.status, 1);
+    EXPECT_THAT(run.err, AllOf(HasSubstr("loss is not finite"), HasSubstr("saved no checkpoint")));
+    EXPECT_FALSE(exists(folder / "c"));
+  }
+}
+
 TEST_F(Train, RefusesACheckpointOfAnotherRunAndLeavesItAlone) {
   write_line_data("optimiser: adam");
   ASSERT_EQ(train("t.yaml", "c", 2).status, 0);

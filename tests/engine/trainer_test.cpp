@@ -208,6 +208,10 @@ void expect_one_rank_to_train_as_none(Options options, const std::vector<Mode>& 
     InstructionId last_product = summary.placements.size() - 1;
     while (trainer.plan().program().instructions[last_product].opcode != "matmul") --last_product;
     EXPECT_FALSE(follows(summary, means[1], last_product));
+    EXPECT_GT(summary.placements[means[1]].cost_us, summary.placements[means[0]].cost_us);
+    if (mode != Mode::Serial && options.device == "cpu") {
+      EXPECT_LT(summary.placements[means[1]].start_us, summary.placements[last_product].start_us);
+    }
 
     const training::Snapshot result = after_steps(std::move(trainer), width, 4);
     if (!first) first = result;

@@ -55,8 +55,9 @@ std::optional<RunRecord::Saved> RunRecord::load() {
   return saved;
 }
 
-void RunRecord::save(const Progress& progress, training::Snapshot snapshot) {
-  Checkpoint checkpoint{std::move(snapshot), facts_};
+void RunRecord::save(const Saved& saved) {
+  const Progress& progress = saved.progress;
+  Checkpoint checkpoint{saved.snapshot, facts_};
   checkpoint.notes["steps"] = std::to_string(progress.steps);
   checkpoint.notes["examples"] = std::to_string(progress.examples);
   write_checkpoint(file_, checkpoint);

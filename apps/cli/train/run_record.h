@@ -31,7 +31,7 @@ class RunRecord {
   /// Nothing if there is no file. Throws InputError, with the cause, if it is of another run.
   [[nodiscard]] std::optional<Saved> load();
 
-  void save(const Progress& progress, training::Snapshot snapshot);
+  void save(const Saved& saved);
 
   /// For a message after a failure.
   [[nodiscard]] std::string describe_last_good() const;

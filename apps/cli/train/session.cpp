@@ -41,9 +41,9 @@ Session::Session(Config config, const Ranks& ranks, bool restarts)
       model_(open_model(config).program()),
       data_(data_for(model_, config_)),
       record_(config_.checkpoint, config_, data_->identity) {
-  // A stream that waits for the other ranks does nothing else, even where mpirun gives one core.
+  // The stream that waits for the other ranks needs no core.
   if (ranks_.count() > 1 && options_.device == "cpu" && options_.streams == 0) {
-    options_.streams = std::max(2, compile({}, {.device = "cpu"}).options().streams);
+    options_.streams = compile({}, {.device = "cpu"}).options().streams + 1;
   }
   training::Snapshot start;
   if (!restarts) start = resume();
@@ -76,7 +76,7 @@ int Session::train() {
       result = take_step();
       stoppers[0] = stop.signal() != 0 ? 1 : 0;
       ranks_.sum(stoppers);
-      if (stoppers[0] > 0 || step == config_.steps || step % config_.checkpoint_every == 0) save();
+      keep_checkpoints(stoppers[0] > 0);
     } catch (const RunError& error) {
       throw RunError(fmt::format("step {}: {}{}", step, error.what(),
                                  ranks_.rank() == 0 ? "; " + record_.describe_last_good() : ""));
@@ -100,7 +100,8 @@ int Session::train() {
 }
 
 std::string Session::sample() {
-  Program model = training::only_outputs(training::with_parameters(model_, trainer_->snapshot()),
+  const training::Snapshot learnt = latest_ ? latest_->snapshot : trainer_->snapshot();
+  Program model = training::only_outputs(training::with_parameters(model_, learnt),
                                          {trained_output(model_, config_).name});
   return sample_text(std::move(model), options_, config_.sample, config_.settings.seed);
 }
@@ -160,8 +161,21 @@ Trainer::Result Session::take_step() {
   return result;
 }
 
+/// Finite parameters may yet be so large that they give no finite loss. So a snapshot replaces the
+/// checkpoint only after a further run, unless a signal leaves no time for one.
+void Session::keep_checkpoints(bool is_stopping) {
+  const bool is_last = progress_.steps == config_.steps;
+  if (is_save_due_) save();
+  is_save_due_ = is_stopping || is_last || progress_.steps % config_.checkpoint_every == 0;
+  if (!is_save_due_) return;
+  if (ranks_.rank() == 0) latest_ = {progress_, trainer_->snapshot()};
+  if (is_last && !is_stopping)
+    trainer_->step(data_->batch_at(progress_.examples - data_->batch_size), 0);
+  if (is_last || is_stopping) save();
+}
+
 void Session::save() {
-  if (ranks_.rank() == 0) record_.save(progress_, trainer_->snapshot());
+  if (ranks_.rank() == 0) record_.save(*latest_);
   // The others wait, because mpirun ends all ranks once one has left.
   std::array<double, 1> nothing{};
   ranks_.sum(nothing);

@@ -31,6 +31,7 @@ class Session {
   [[nodiscard]] training::Snapshot resume();
   void require_agreement(const training::Snapshot& start) const;
   [[nodiscard]] Trainer::Result take_step();
+  void keep_checkpoints(bool is_stopping);
   void save();
   void say(std::string_view message) const;
 
@@ -42,6 +43,8 @@ class Session {
   RunRecord record_;
   std::optional<Trainer> trainer_;
   Progress progress_;
+  std::optional<RunRecord::Saved> latest_;  ///< On rank 0.
+  bool is_save_due_ = false;
   std::vector<double> losses_;  ///< Of each step of this session.
 };
 
