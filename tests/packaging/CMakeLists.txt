@@ -9,6 +9,14 @@ foreach(way IN ITEMS install fetch package)
   set_tests_properties(packaging.${way} PROPERTIES TIMEOUT 1200 RESOURCE_LOCK install_manifest)
 endforeach()
 
+if(TARGET braid_python)
+  foreach(way IN ITEMS wheel pip)
+    add_test(NAME packaging.${way}
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${way} ${PROJECT_BINARY_DIR})
+    set_tests_properties(packaging.${way} PROPERTIES TIMEOUT 1800)
+  endforeach()
+endif()
+
 # Here too, so that the linters know how it is compiled.
 if(TARGET braid::cuda_runtime)
   add_library(cuda_runtime_alone OBJECT consumer/cuda_runtime_alone.cpp)

@@ -26,6 +26,10 @@ def run_as_written(path: Path, x: torch.Tensor) -> torch.Tensor:
 
 def prepare(case: Case, folder: Path) -> None:
     os.nice(5)  # torch.compile runs beside this, takes longer, and is on the clock.
+    export(case, folder)
+
+
+def export(case: Case, folder: Path) -> None:
     model, x, expected = architectures.build(case)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as staging:

@@ -1,0 +1,78 @@
+// What the PyTorch front end needs to write a Program.
+
+#include <braid/ir/builder.h>
+#include <braid/ir/functions.h>
+#include <braid/ir/text.h>
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "bindings.h"
+
+namespace braid::python {
+namespace {
+
+struct NamingBuilder : Builder {
+  std::optional<Scope> scope;
+};
+
+Value restride(const Value& value, Shape shape, Strides strides, std::int64_t offset) {
+  const View& view = value.view();
+  return {value.builder(),
+          {view.tensor, view.dtype, std::move(shape), std::move(strides), view.offset + offset}};
+}
+
+}  // namespace
+
+void bind_builder(nb::module_& module) {
+  nb::class_<Program>(module, "Program").def("__str__", [](const Program& program) {
+    return to_text(program);
+  });
+
+  nb::class_<Value>(module, "Value")
+      .def_prop_ro("dtype", [](const Value& value) { return to_string(value.dtype()); })
+      .def_prop_ro("shape", &Value::shape)
+      .def_prop_ro("strides", [](const Value& value) { return value.view().strides; })
+      .def("permute", &Value::permute)
+      .def("broadcast_to", &Value::broadcast_to)
+      .def("unsqueeze", &Value::unsqueeze)
+      .def("flip", &Value::flip)
+      .def("slice", &Value::slice)
+      .def("select", &Value::select)
+      .def("reshape", &Value::reshape)
+      .def("restride", restride)
+      .def("cast", [](const Value& value, std::string_view dtype) {
+        return cast(value, dtype_named(dtype));
+      });
+
+  nb::class_<NamingBuilder>(module, "Builder")
+      .def(nb::init<>())
+      .def("name_what_follows", [](NamingBuilder& builder,
+                                   std::string_view name) { builder.scope.emplace(builder, name); })
+      .def("input",
+           [](NamingBuilder& builder, std::string name, std::string_view dtype, Shape shape) {
+             return builder.input(std::move(name), {dtype_named(dtype), std::move(shape)});
+           })
+      .def("constant", &Builder::constant)
+      .def("buffer",
+           [](NamingBuilder& builder, std::string_view dtype, Shape shape) {
+             return builder.buffer({dtype_named(dtype), std::move(shape)});
+           })
+      .def("call_into", &Builder::call_into)
+      .def("output", &Builder::output)
+      .def("call", &Builder::call)
+      .def("finish", &Builder::finish);
+
+  module.def("elementwise", elementwise);
+  module.def("matmul", matmul, nb::arg("a"), nb::arg("b"), nb::arg("bias") = nb::none());
+  module.def("reduce", braid::reduce);
+  module.def("concat", concat);
+  module.def("take", take);
+}
+
+}  // namespace braid::python

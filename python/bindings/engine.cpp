@@ -1,0 +1,208 @@
+#include <braid/engine/config.h>
+#include <braid/engine/instance.h>
+#include <braid/engine/model.h>
+#include <braid/engine/plan_file.h>
+#include <braid/engine/report.h>
+#include <braid/ir/error.h>
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+#include <cstdint>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "process.h"
+
+namespace braid::python {
+namespace {
+
+using Path = std::filesystem::path;
+using Call = nb::call_guard<EngineCall>;
+
+/// An input or output of a plan.
+struct Port {
+  std::string name;
+  TensorType type;
+  bool is_mutable;
+};
+
+std::vector<Port> ports_of(const Program& program, const std::vector<TensorId>& ids) {
+  std::vector<Port> ports;
+  for (const TensorId id : ids) {
+    const Tensor& tensor = program.tensors[id];
+    ports.push_back({tensor.name, tensor.type, tensor.is_mutable});
+  }
+  return ports;
+}
+
+/// An instance that takes its arguments by position. Python has checked their types.
+class Runner {
+ public:
+  Runner(const Plan& plan, const std::vector<std::size_t>& steady_inputs)
+      : instance_(Instance(plan)), inputs_(ports_of(plan.program(), plan.program().inputs)) {
+    for (const auto& ports : {inputs_, ports_of(plan.program(), plan.program().outputs)}) {
+      for (const Port& port : ports) buffers_.push_back({.bytes = port.type.bytes()});
+    }
+    for (const std::size_t index : steady_inputs) buffers_.at(index).is_steady = true;
+  }
+
+  std::vector<nb::ndarray<nb::numpy>> run(const std::vector<HostBytes>& arrays) {
+    NamedArrays inputs;
+    for (std::size_t i = 0; i < inputs_.size(); ++i)
+      inputs.emplace(inputs_[i].name, borrow(inputs_[i].type, arrays.at(i)));
+    const std::vector<Array> outputs = [&] {
+      const EngineCall call;
+      return instance_->run(inputs);
+    }();
+    std::vector<nb::ndarray<nb::numpy>> results;
+    results.reserve(outputs.size());
+    for (const Array& output : outputs) results.push_back(to_numpy(output));
+    return results;
+  }
+
+  void run_on(const std::vector<std::uintptr_t>& addresses, std::uintptr_t stream) {
+    std::vector<CallerBuffer> buffers = buffers_;
+    for (std::size_t i = 0; i < buffers.size(); ++i)
+      buffers[i].memory = std::bit_cast<void*>(addresses.at(i));
+    const std::span all(buffers);
+    instance_->run_on(all.first(inputs_.size()), all.subspan(inputs_.size()),
+                      std::bit_cast<CUstream_st*>(stream));
+  }
+
+  void synchronize() { instance_->synchronize(); }
+
+ private:
+  Owned<Instance> instance_;
+  std::vector<Port> inputs_;
+  std::vector<CallerBuffer> buffers_;  ///< Inputs, then outputs.
+};
+
+void bind_options(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("device", &Options::device)
+      .def_prop_rw(
+          "mode", [](const Options& options) { return to_string(options.mode); },
+          [](Options& options, std::string_view name) { options.mode = parse_mode(name); })
+      .def_rw("streams", &Options::streams)
+      .def_rw("threads", &Options::threads)
+      .def_rw("policy", &Options::policy)
+      .def_prop_rw(
+          "precision", [](const Options& options) { return to_string(options.precision); },
+          [](Options& options, std::string_view name) {
+            options.precision = parse_precision(name);
+          })
+      .def_rw("fuse", &Options::fuse)
+      .def_rw("skip_passes", &Options::skip_passes)
+      .def_rw("tune", &Options::tune)
+      .def_rw("memory_budget", &Options::memory_budget, nb::for_setter(nb::arg("bytes").none()))
+      .def_rw("costs", &Options::costs);
+
+  nb::class_<Config>(module, "Config")
+      .def_ro("model", &Config::model)
+      .def_ro("dims", &Config::dims)
+      .def_ro("options", &Config::options);
+  module.def("read_config", read_config);
+  module.def(
+      "check_device",
+      [](const std::string& name) { static_cast<void>(compile({}, {.device = name})); }, Call());
+}
+
+void bind_plans(nb::module_& module) {
+  nb::class_<Port>(module, "Port")
+      .def_ro("name", &Port::name)
+      .def_ro("is_mutable", &Port::is_mutable)
+      .def_prop_ro("dtype", [](const Port& port) { return to_string(port.type.dtype); })
+      .def_prop_ro("shape", [](const Port& port) { return port.type.shape; });
+
+  using Held = Owned<Plan>;
+  nb::class_<Held>(module, "Plan")
+      .def_prop_ro("device", [](const Held& plan) { return plan->options().device; })
+      .def_prop_ro(
+          "inputs",
+          [](const Held& plan) { return ports_of(plan->program(), plan->program().inputs); })
+      .def_prop_ro(
+          "outputs",
+          [](const Held& plan) { return ports_of(plan->program(), plan->program().outputs); })
+      .def(
+          "text",
+          [](const Held& plan, const std::optional<std::string>& instruction) {
+            return instruction ? Report(*plan).text(*instruction) : Report(*plan).text();
+          },
+          nb::arg("instruction") = nb::none(), Call())
+      .def(
+          "html", [](const Held& plan) { return Report(*plan).html(); }, Call());
+
+  module.def(
+      "compile",
+      [](const Program& program, const Options& options) {
+        return Held(compile(program, options));
+      },
+      Call());
+  module.def(
+      "save_plans",
+      [](const Path& path, const std::vector<const Held*>& held) {
+        std::vector<Plan> plans;
+        plans.reserve(held.size());
+        for (const Held* plan : held) plans.push_back(**plan);
+        save_plans(path, plans);
+      },
+      Call());
+
+  nb::class_<Runner>(module, "Runner")
+      .def("__init__",
+           [](Runner* self, const Held& plan, const std::vector<std::size_t>& steady_inputs) {
+             const EngineCall call;
+             new (self) Runner(*plan, steady_inputs);
+           })
+      .def("run", &Runner::run)
+      .def("run_on", &Runner::run_on, Call())
+      .def("synchronize", &Runner::synchronize, Call());
+}
+
+void bind_model(nb::module_& module) {
+  using Held = Owned<Model>;
+  nb::class_<Held>(module, "Model")
+      .def("__init__",
+           [](Held* self, const Program& program, const Options& options) {
+             const EngineCall call;
+             new (self) Held(Model(program, options));
+           })
+      .def("__init__",
+           [](Held* self, const Path& path, const Options& options, const Dims& dims) {
+             const EngineCall call;
+             new (self) Held(Model(path, options, dims));
+           })
+      .def_prop_ro("input_names", [](const Held& model) { return model->input_names(); })
+      .def(
+          "plan",
+          [](Held& model, const NamedArrays& inputs) { return Owned<Plan>(model->plan(inputs)); },
+          Call())
+      .def(
+          "program",
+          [](const Held& model, const NamedArrays& inputs) { return model->program(inputs); },
+          Call())
+      .def(
+          "pinned_inputs",
+          [](Held& model, const NamedArrays& inputs) { return model->pinned_inputs(inputs); },
+          Call())
+      .def(
+          "save", [](Held& model, const Path& path) { model->save(path); }, Call());
+}
+
+}  // namespace
+
+void bind_engine(nb::module_& module) {
+  bind_options(module);
+  bind_plans(module);
+  bind_model(module);
+}
+
+}  // namespace braid::python

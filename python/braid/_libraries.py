@@ -1,0 +1,158 @@
+"""How each array library lends its memory, names its stream, and makes new arrays."""
+
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braid import _core
+
+Call = Callable[[Sequence[Any]], list[Any]]
+
+LEGACY_STREAM = 1  # DLPack's and CUDA's name for the stream that others call 0.
+DLPACK_HOST = (1, 3)
+DLPACK_CUDA = (2, 13)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError:
+            raise _core.UnsupportedError("NumPy needs the package ml_dtypes for bfloat16") from None
+    return np.dtype(name)
+
+
+class Library:
+    """NumPy, and whatever it can read."""
+
+    def device_of(self, array: Any) -> str:
+        if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
+            return "cpu"
+        kind, index = array.__dlpack_device__()
+        if kind in DLPACK_HOST:
+            return "cpu"
+        return f"cuda:{index}" if kind in DLPACK_CUDA else f"DLPack device {int(kind)}"
+
+    def dtype_of(self, array: Any) -> str:
+        return str(array.dtype.name)
+
+    def adopt(self, value: Any) -> Any:
+        """`value` as an array with a dtype and a shape."""
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            if self.device_of(value) != "cpu":
+                raise _core.UnsupportedError(
+                    f"an array on a GPU must be PyTorch's, CuPy's or JAX's, not {type(value)}"
+                )
+            return np.from_dlpack(value)
+        return np.asarray(value)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        """Dense, with bfloat16 as uint16. It is the same memory, where that can be."""
+        host = np.asarray(array, order="C")
+        if not host.dtype.isnative:
+            host = host.astype(host.dtype.newbyteorder("="))
+        return host.view(np.uint16) if host.dtype.kind == "V" else host
+
+    def from_host(self, host: NDArray[Any], dtype: str, like: Any) -> Any:
+        return host.view(numpy_dtype(dtype)) if dtype == "bfloat16" else host
+
+    def is_writable(self, array: Any) -> bool:
+        """Whether a program can update it where it lies."""
+        return bool(array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative)
+
+    def in_place(self, runner: _core.Runner, plan: _core.Plan) -> Call | None:
+        """The call for this library's arrays on the plan's device, if there is a direct one."""
+        return None
+
+
+class CuPy(Library):
+    def adopt(self, value: Any) -> Any:
+        return value
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return super().to_host(array.get())
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.c_contiguous)
+
+    def in_place(self, runner: _core.Runner, plan: _core.Plan) -> Call:
+        cupy = sys.modules["cupy"]
+        index = int(plan.device.partition(":")[2])
+        types = [(tuple(port.shape), numpy_dtype(port.dtype)) for port in plan.outputs]
+
+        def call(arrays: Sequence[Any]) -> list[Any]:
+            if cupy.cuda.get_device_id() != index:
+                with cupy.cuda.Device(index):
+                    return call(arrays)
+            dense = [array if array.flags.c_contiguous else array.copy() for array in arrays]
+            results = [cupy.empty(shape, dtype) for shape, dtype in types]
+            addresses = [array.data.ptr for array in dense + results]
+            runner.run_on(addresses, cupy.cuda.get_current_stream().ptr)
+            return results
+
+        return call
+
+
+class Jax(Library):
+    def adopt(self, value: Any) -> Any:
+        if isinstance(value, sys.modules["jax"].core.Tracer) or len(value.devices()) != 1:
+            raise _core.UnsupportedError("a JAX array must lie on one device, and not be traced")
+        return value
+
+    def from_host(self, host: NDArray[Any], dtype: str, like: Any) -> Any:
+        self.require_dtype(dtype)
+        return sys.modules["jax"].device_put(super().from_host(host, dtype, like), like.device)
+
+    def is_writable(self, array: Any) -> bool:
+        return False
+
+    def require_dtype(self, dtype: str) -> None:
+        if sys.modules["jax"].dtypes.canonicalize_dtype(dtype) != dtype:
+            raise _core.InputError(f"a result is {dtype}, for which JAX needs jax_enable_x64")
+
+    def in_place(self, runner: _core.Runner, plan: _core.Plan) -> Call:
+        jax = sys.modules["jax"]
+        types = [(tuple(port.shape), port.dtype) for port in plan.outputs]
+        for _, dtype in types:
+            self.require_dtype(dtype)
+        stream = None if plan.device == "cpu" else LEGACY_STREAM
+
+        def call(arrays: Sequence[Any]) -> list[Any]:
+            device = arrays[0].device
+            results = [jax.numpy.empty(shape, dtype, device=device) for shape, dtype in types]
+            everything = jax.block_until_ready([*arrays, *results])
+            loans = [_core.Loan(array.__dlpack__(stream=stream)) for array in everything]
+            if not all(loan.is_row_major for loan in loans):
+                raise _core.UnsupportedError("a JAX array must have the row-major layout")
+            runner.run_on([loan.address for loan in loans], stream or 0)
+            runner.synchronize()  # JAX has no current stream, and takes its arrays as finished.
+            return results
+
+        return call
+
+
+NUMPY, CUPY, JAX = Library(), CuPy(), Jax()
+
+
+def library_of(value: object) -> Library:
+    """Imports none of them: an array's library is loaded already."""
+
+    def is_a(module: str, name: str) -> bool:
+        return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+    if is_a("torch", "Tensor"):
+        from braid._torch.tensors import TORCH
+
+        return TORCH
+    return CUPY if is_a("cupy", "ndarray") else JAX if is_a("jax", "Array") else NUMPY
+
+
+def snapshot(array: Any) -> _core.Array:
+    library = library_of(array)
+    dtype = library.dtype_of(array)
+    _core.require_dtype(dtype)
+    return _core.Array(dtype, tuple(array.shape), library.to_host(array))

@@ -1,0 +1,1 @@
+"""PyTorch graphs as Braid programs. Only PyTorch's own users import this."""

@@ -1,0 +1,139 @@
+"""An ATen graph of fixed shapes, compiled: Braid's parts, and PyTorch's work between them."""
+
+import operator
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Node
+
+from braid import _core, _cuda_libraries, _settings
+from braid._compiled import FallbackWarning
+from braid._torch.partition import Part, Partition
+from braid._torch.tensors import Layout, direct_call
+from braid._torch.translation import Translation, traced
+
+
+def warn(what: str, why: str) -> None:
+    warnings.warn(f"{what} stays in PyTorch: {why}", FallbackWarning, stacklevel=2)
+
+
+def options_for(settings: Mapping[str, object], device: str = "cpu") -> _core.Options:
+    for name in ("device", "dims"):
+        if name in settings:
+            raise TypeError(f"the setting '{name}' does not apply: PyTorch's tensors decide it")
+    options = _core.Options()
+    options.device = device
+    if device != "cpu":
+        _cuda_libraries.preload()
+        if torch.backends.cuda.matmul.fp32_precision == "tf32":
+            options.precision = "tf32"
+    return _settings.apply(settings, options)
+
+
+def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    return operator.itemgetter(*indices) if len(indices) > 1 else lambda x: [x[i] for i in indices]
+
+
+class Engine:
+    """`frozen` holds the placeholders that become constants, and `steady` all the weights.
+
+    `forward` takes those of the graph's arguments whose indices are `used`.
+    """
+
+    def __init__(
+        self,
+        module: GraphModule,
+        frozen: Mapping[Node, Tensor],
+        steady: Sequence[Node],
+        settings: Mapping[str, object],
+    ) -> None:
+        self.plans: list[_core.Plan] = []
+        self.runners: list[_core.Runner] = []
+        partition = Partition(module.graph, frozen)
+        options = options_for(settings, partition.device)
+        attributes = module.graph.find_nodes(op="get_attr")
+        constants = {n: operator.attrgetter(n.target)(module) for n in attributes} | dict(frozen)
+        calls = {
+            stage: self.compile(part, constants, set(steady), options)
+            for stage, part in sorted(partition.parts.items())
+        }
+        self.problem = "; ".join(
+            problem if count == 1 else f"{problem}, {count} times"
+            for problem, count in partition.problems.items()
+        )
+        self.forward, self.used = join(module, partition, calls)
+
+    def compile(
+        self,
+        part: Part,
+        constants: Mapping[Node, Tensor],
+        steady: set[Node],
+        options: _core.Options,
+    ) -> Callable[..., list[Tensor]]:
+        translation = Translation()
+        inputs = [Layout.like(traced(node)) for node in part.inputs]
+        for node, layout in zip(part.inputs, inputs, strict=True):
+            translation.add_input(node, layout)
+        for node in part.nodes:
+            if node in constants:
+                translation.add_constant(node, constants[node])
+            else:
+                translation.add(node)
+        outputs = [Layout.like(traced(node)) for node in part.outputs]
+        for node, layout in zip(part.outputs, outputs, strict=True):
+            translation.add_output(node, layout)
+
+        plan = _core.compile(translation.builder.finish(), options)
+        runner = _core.Runner(plan, [i for i, node in enumerate(part.inputs) if node in steady])
+        self.plans.append(plan)
+        self.runners.append(runner)
+        call = direct_call(runner, plan.device, outputs)
+
+        # PyTorch's kernels do not always give the strides that tracing predicts.
+        doubtful = [
+            (i, layout, layout.maker(plan.device))
+            for i, (node, layout) in enumerate(zip(part.inputs, inputs, strict=True))
+            if node.op != "placeholder" or traced(node).stride() != layout.strides
+        ]
+
+        def braid_part(*tensors: Tensor) -> list[Tensor]:
+            if not doubtful:
+                return call(tensors)
+            dense = list(tensors)
+            for i, layout, make in doubtful:
+                if (dense[i].shape, dense[i].stride(), dense[i].dtype) != layout[:3]:
+                    dense[i] = make().copy_(dense[i])
+            return call(dense)
+
+        return braid_part
+
+
+def join(
+    module: GraphModule, partition: Partition, calls: Mapping[int, Callable[..., list[Tensor]]]
+) -> tuple[Callable[..., Sequence[Any]], list[int]]:
+    """The function that runs the stages, and the indices of the arguments that it needs."""
+    graph = Graph()
+    copies: dict[Node, Node] = {}
+    used = []
+    read_by_parts = {node for part in partition.parts.values() for node in part.inputs}
+    for index, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        if node in read_by_parts or not partition.outside.isdisjoint(node.users):
+            copies[node] = graph.placeholder(node.name)
+            used.append(index)
+
+    output = module.graph.output_node()
+    for stage in range(max(partition.stage.values()) + 1):
+        if part := partition.parts.get(stage):
+            results = graph.call_function(calls[stage], tuple(copies[n] for n in part.inputs))
+            for index, node in enumerate(part.outputs):
+                if node not in partition.outside:
+                    copies[node] = graph.call_function(operator.getitem, (results, index))
+        for node in partition.nodes:
+            is_due = partition.stage[node] == stage and node in partition.outside
+            if is_due and node.op not in ("placeholder", "output"):
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.node_copy(output, copies.__getitem__)
+    return GraphModule(module, graph).forward, used

@@ -1,0 +1,142 @@
+"""Divides an ATen graph between Braid and PyTorch."""
+
+import operator
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from braid import _core
+from braid._torch.tensors import Layout, dtype_name, is_dense
+from braid._torch.translation import RULES, Translation, require, traced
+
+
+class Part(NamedTuple):
+    """What becomes one Braid program."""
+
+    inputs: list[Node]
+    nodes: list[Node]
+    outputs: list[Node]
+
+
+def tensors_of(node: Node) -> list[Tensor]:
+    result = traced(node)
+    results = result if isinstance(result, tuple | list) else [result]
+    return [tensor for tensor in results if isinstance(tensor, Tensor)]
+
+
+def is_view(node: Node) -> bool:
+    source = node.args[0] if node.target is operator.getitem else node
+    return bool(getattr(source.target, "is_view", False))
+
+
+def choose_device(graph: Graph) -> str:
+    devices = (tensor.device for node in graph.nodes for tensor in tensors_of(node))
+    return next((str(device) for device in devices if device.type == "cuda"), "cpu")
+
+
+class Partition:
+    """Stages alternate: Braid runs the even ones, and PyTorch the odd ones.
+
+    The graph's results have the strides, and share the memory, that they would in PyTorch.
+    """
+
+    def __init__(self, graph: Graph, frozen: Collection[Node]) -> None:
+        self.nodes = list(graph.nodes)
+        self.device = choose_device(graph)
+        self.constants = {*frozen, *graph.find_nodes(op="get_attr")}
+        self.ours: set[Node] = set()
+        self.problems: Counter[str] = Counter()
+        self.stage: dict[Node, int] = {}
+        self.assign_stages()
+        self.outside = {node for node in self.nodes if node not in self.ours}
+        self.parts = self.gather_parts()
+
+    def assign_stages(self) -> None:
+        latest_theirs = 1  # PyTorch's work keeps its order, for the sake of random numbers.
+        for node in self.nodes:
+            earliest = max((self.stage[source] for source in node.all_input_nodes), default=0)
+            if node.op != "call_function":
+                self.stage[node] = 0
+            elif self.can_run(node):
+                self.ours.add(node)
+                self.stage[node] = earliest + earliest % 2
+            else:
+                latest_theirs = self.stage[node] = max(earliest | 1, latest_theirs)
+        if any("as_strided" in problem for problem in self.problems):
+            self.ours.clear()  # It could see memory that Braid's results lack.
+
+    def can_run(self, node: Node) -> bool:
+        is_constant = all(source in self.constants for source in node.all_input_nodes)
+        if node.target is operator.getitem:
+            if node.args[0] not in self.ours:
+                return False
+        else:
+            try:
+                self.try_out(node, is_constant)
+            except _core.InputError as error:
+                self.problems[f"{node.target} ({error})"] += 1
+                return False
+        if is_constant:
+            self.constants.add(node)
+        return True
+
+    def try_out(self, node: Node, is_constant: bool) -> None:
+        require(str(node.target) in RULES, "Braid has no such operator")
+        translation = Translation()
+        for each in (node, *node.all_input_nodes):
+            is_fixed = is_constant if each is node else each in self.constants
+            for tensor in tensors_of(each):
+                _core.require_dtype(dtype_name(tensor.dtype))
+                is_here = str(tensor.device) == self.device or (is_fixed and tensor.is_cpu)
+                require(is_here, f"it has a tensor on {tensor.device}")
+                require(tensor.layout == torch.strided and not tensor.is_neg(), "it is not plain")
+                require(all(type(n) is int for n in tensor.shape), "a size depends on data")
+            if each is not node:
+                require(isinstance(traced(each), Tensor), "a number depends on data")
+                translation.add_input(
+                    each, Layout.row_major(traced(each).shape, traced(each).dtype)
+                )
+        translation.add(node)
+
+    def can_hand_over(self, node: Node) -> bool:
+        """Whether a new tensor from Braid can stand for the node. If not, PyTorch repeats it."""
+        result = traced(node)
+        if not isinstance(result, Tensor) or str(result.device) != self.device:
+            return False
+        if not is_view(node):
+            return True
+        base = node.args[0]
+        is_whole = node.target is not operator.getitem and result.numel() == traced(base).numel()
+        is_alone = base in self.ours and len(base.users) == 1 and self.can_hand_over(base)
+        return is_whole and is_alone and is_dense(result)
+
+    def gather_parts(self) -> dict[int, Part]:
+        handed_over: set[Node] = set()
+        for node in reversed(self.nodes):
+            if node in self.ours and not self.outside.isdisjoint(node.users):
+                (handed_over if self.can_hand_over(node) else self.outside).add(node)
+
+        parts = {}
+        for stage in sorted({self.stage[node] for node in self.ours}, reverse=True):
+            outputs = [n for n in self.nodes if n in handed_over and self.stage[n] == stage]
+            needed, inside, inputs = set(outputs), [], []
+            for node in reversed(self.nodes):
+                if node not in needed:
+                    continue
+                # Views and constants cost nothing, so each stage has its own.
+                is_ours = node in self.ours and (
+                    self.stage[node] == stage or is_view(node) or node in self.constants
+                )
+                if is_ours or node in self.constants:
+                    inside.append(node)
+                    needed.update(node.all_input_nodes)
+                else:
+                    inputs.append(node)
+            handed_over.update(self.ours.intersection(inputs))
+            if outputs:
+                parts[stage] = Part(inputs[::-1], inside[::-1], outputs)
+        return parts

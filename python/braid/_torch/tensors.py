@@ -1,0 +1,120 @@
+"""PyTorch's tensors as the buffers of a run."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from braid import _core
+from braid._libraries import Call, Library
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def storage_order(strides: Sequence[int]) -> list[int]:
+    """The axes from the largest stride to the smallest."""
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements fill a block of memory, in any order of the axes."""
+    stored = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
+    return bool(stored.permute(storage_order(tensor.stride())).is_contiguous())
+
+
+class Layout(NamedTuple):
+    """A dense tensor. Braid sees it as a row-major one with its axes in `order`."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    order: list[int]
+
+    @classmethod
+    def row_major(cls, shape: Sequence[int], dtype: torch.dtype) -> "Layout":
+        strides = torch.empty(shape, device="meta").stride()
+        return cls(tuple(shape), strides, dtype, list(range(len(shape))))
+
+    @classmethod
+    def like(cls, tensor: Tensor) -> "Layout":
+        plain = cls.row_major(tensor.shape, tensor.dtype)
+        if not is_dense(tensor):
+            return plain
+        order = plain.order if tensor.is_contiguous() else storage_order(tensor.stride())
+        return cls(plain.shape, tensor.stride(), tensor.dtype, order)
+
+    def maker(self, device: str) -> Callable[[], Tensor]:
+        return functools.partial(
+            torch.empty_strided,
+            self.shape,
+            self.strides,
+            dtype=self.dtype,
+            device=torch.device(device),
+        )
+
+
+def direct_call(runner: _core.Runner, device: str, outputs: Sequence[Layout]) -> Call:
+    """For tensors that are known to have the plan's types and layouts.
+
+    They are read through the same fields that DLPack exports, without the cost of a capsule.
+    """
+    makers = [layout.maker(device) for layout in outputs]
+    index = torch.device(device).index
+    # The public way builds a Stream object, which takes longer than launching a graph.
+    current_stream = torch._C._cuda_getCurrentRawStream if device != "cpu" else lambda _: 0
+    run_on, address_of = runner.run_on, Tensor.data_ptr
+
+    def call(tensors: Sequence[Tensor]) -> list[Tensor]:
+        results = [make() for make in makers]
+        run_on([*map(address_of, tensors), *map(address_of, results)], current_stream(index))
+        return results
+
+    return call
+
+
+def row_major(tensor: Tensor) -> Tensor:
+    if tensor.is_contiguous() and not tensor.is_neg():
+        return tensor
+    return tensor.detach().resolve_neg().contiguous()
+
+
+class Torch(Library):
+    def device_of(self, array: Tensor) -> str:
+        return str(array.device)
+
+    def dtype_of(self, array: Tensor) -> str:
+        return dtype_name(array.dtype)
+
+    def adopt(self, value: Tensor) -> Tensor:
+        if value.layout != torch.strided or value.is_meta or value.is_nested:
+            raise _core.UnsupportedError("a tensor must be strided, and have memory")
+        return value
+
+    def to_host(self, array: Tensor) -> NDArray[Any]:
+        host = row_major(array.detach().cpu())
+        return np.asarray(host.view(torch.uint16) if host.dtype == torch.bfloat16 else host)
+
+    def from_host(self, host: NDArray[Any], dtype: str, like: Any) -> Tensor:
+        tensor = torch.from_numpy(host)
+        return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor
+
+    def is_writable(self, array: Tensor) -> bool:
+        return row_major(array) is array
+
+    def in_place(self, runner: _core.Runner, plan: _core.Plan) -> Call:
+        outputs = [Layout.row_major(p.shape, getattr(torch, p.dtype)) for p in plan.outputs]
+        call = direct_call(runner, plan.device, outputs)
+        return lambda tensors: call([*map(row_major, tensors)])
+
+
+TORCH = Torch()
