@@ -6,6 +6,7 @@ set(device_sources
   cuda/kernels/attention.cuh
   cuda/kernels/concat.cuh
   cuda/kernels/depthwise.cuh
+  cuda/kernels/depthwise_patch.cuh
   cuda/kernels/direct_conv.cuh
   cuda/kernels/direct_matmul.cuh
   cuda/kernels/elementwise.cuh
@@ -46,6 +47,7 @@ braid_add_layer(braid_cuda
   kernels/assembly.cpp
   kernels/attention.cpp
   kernels/blas_matmul.cpp
+  kernels/depthwise.cpp
   kernels/elementwise.cpp
   kernels/generated.cpp
   kernels/indexing.cpp

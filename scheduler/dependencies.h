@@ -10,7 +10,8 @@ namespace braid::scheduler {
 using Dependencies = std::vector<std::vector<InstructionId>>;
 
 /// Read-after-write, write-after-read and write-after-write by region, plus the explicit edges. No
-/// edge is implied by the others.
+/// edge is implied by the others, except that beyond 4,096 instructions the search for such edges
+/// is bounded. One that stays costs no wait.
 [[nodiscard]] Dependencies find_dependencies(const Program& program);
 
 }  // namespace braid::scheduler

@@ -61,20 +61,32 @@ KernelPointer make_pad(const Lowering& lowering) {
   const View& output = instruction.outputs[0];
   const Padding padding = padding_of(instruction);
   const Axes order = storage_order(output);
+  // Along an innermost axis with no padding, a thread takes several elements as one.
+  View packs = input;
+  View pack = select_axes(input, {});
+  Shape sizes = output.shape;
+  int lanes = 1;
+  if (!order.empty() && input.size() > 0 && input.shape[order.back()] == sizes[order.back()]) {
+    const std::int64_t inner = order.back();
+    lanes = choose_lanes(lowering.card(), sizes[inner], output.size(), output.dtype);
+    packs = slice(input, inner, 0, sizes[inner] /= lanes, lanes);
+    pack = slice(select_axes(input, {inner}), 0, 0, lanes);
+  }
   std::vector<std::string> axes;
   for (const std::int64_t axis : order) {
     axes.insert(axes.begin(),
-                fmt::format("Numbers<{}, {}, {}, {}, {}>", output.shape[axis], padding.before[axis],
-                            input.shape[axis] > 1 ? padding.between[axis] + 1 : 1,
-                            input.shape[axis], input.strides[axis]));
+                fmt::format("Numbers<{}, {}, {}, {}, {}>", sizes[axis], padding.before[axis],
+                            packs.shape[axis] > 1 ? padding.between[axis] + 1 : 1,
+                            packs.shape[axis], packs.strides[axis]));
   }
 
   KernelSource source(lowering, "pad");
-  source.define_type("Input", source.view(0, select_axes(input, {})));
+  source.define_index("lanes", lanes);
+  source.define_type("Input", source.view(0, pack, packs.strides));
   source.define_type("Value", source.view(1, instruction.inputs[1]));
   source.define_type("Output", source.view(2, select_axes(output, order)));
   source.define_type("Padding", fmt::format("List<{}>", fmt::join(axes, ", ")));
-  return source.build(spread(output.size()),
+  return source.build(spread(output.size() / lanes),
                       estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
 }
 

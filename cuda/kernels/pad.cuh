@@ -1,5 +1,5 @@
-// Needs: Input, Value, Output, and Padding: a List with Numbers<output size, before, step, input
-// size, input stride> for each axis of Output, innermost first.
+// Needs: lanes, Input (one pack of them), Value, Output, and Padding: a List with Numbers<output
+// size, before, step, input size, input stride> for each axis of Output, innermost first.
 
 /// Takes one axis off `position` and onto `offset`. False if it falls in the padding.
 template <int64 Size, int64 Before, int64 Step, int64 InputSize, int64 InputStride>
@@ -22,7 +22,9 @@ BRAID_KERNEL pad(const __grid_constant__ Operands operands) {
   Index offset = 0;
   const bool is_inside = find_source(position, offset, Padding());
   await_turn();
-  if (position >= Output::size) return;
-  Output::set(operands, is_inside ? Input::get<T>(operands, 0, offset) : Value::get<T>(operands, 0),
-              position);
+  if (position >= Output::size / lanes) return;
+  Pack<T, lanes> pack;
+  for (T& lane : pack.lane) lane = Value::get<T>(operands, 0);
+  if (is_inside) pack = convert_pack<T>(Input::load<lanes>(operands, 0, offset));
+  Output::store(operands, pack, position * lanes);
 }

@@ -50,4 +50,7 @@ void define_epilogue(KernelSource& source, const Instruction& product, std::int6
 [[nodiscard]] std::string blas_version();
 [[nodiscard]] std::string dnn_version();
 
+/// Defines what windows.cuh needs, but for Output.
+void define_window(KernelSource& source, const Lowering& lowering, int lanes);
+
 }  // namespace braid::cuda

@@ -6,6 +6,7 @@
 #include <braid/cuda/runtime/shared_library.h>
 #include <braid/cuda/tracing/launch_ledger.h>
 
+#include <cuda_runtime_api.h>
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
 #include <cxxabi.h>
@@ -127,6 +128,7 @@ std::uint64_t id_of(CUgraphNode node) {
 
 /// What this thread is launching, if anything.
 thread_local std::optional<scheduler::Launched> launching;
+thread_local bool is_detaching = false;
 
 class CuptiProfiler final : public scheduler::Profiler {
  public:
@@ -140,7 +142,12 @@ class CuptiProfiler final : public scheduler::Profiler {
     for (const auto kind : activity_kinds) disable_(kind);
     flush_(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     Inbox::get().take();
-    unsubscribe_(subscriber_);
+    // Once attached, CUPTI slows every later launch. With other threads at work, it can be detached
+    // only from the end of a CUDA call.
+    is_detaching = true;
+    int device = 0;
+    cudaGetDevice(&device);
+    if (std::exchange(is_detaching, false)) unsubscribe_(subscriber_);
   }
 
   void enable() {
@@ -203,6 +210,10 @@ class CuptiProfiler final : public scheduler::Profiler {
   }
 
   void on_call(const CUpti_CallbackData& call) {
+    if (call.callbackSite == CUPTI_API_EXIT && std::exchange(is_detaching, false)) {
+      finalize_();
+      return;
+    }
     if (!launching || call.callbackSite != CUPTI_API_ENTER) return;
     const std::scoped_lock lock(mutex_);
     ledger_.note_call(call.correlationId, runs_ - 1, *launching);
@@ -224,6 +235,7 @@ class CuptiProfiler final : public scheduler::Profiler {
   // Looked up first, since that can throw, which the destructor must not.
   decltype(&cuptiActivityDisable) disable_ = BRAID_CUPTI(cuptiActivityDisable);
   decltype(&cuptiActivityFlushAll) flush_ = BRAID_CUPTI(cuptiActivityFlushAll);
+  decltype(&cuptiFinalize) finalize_ = BRAID_CUPTI(cuptiFinalize);
   decltype(&cuptiUnsubscribe) unsubscribe_ = BRAID_CUPTI(cuptiUnsubscribe);
 
   CUpti_SubscriberHandle subscriber_ = nullptr;

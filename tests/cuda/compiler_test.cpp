@@ -40,7 +40,7 @@ std::map<std::string, std::pair<std::string, std::string>> sample_sources() {
 
 TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
   const auto samples = sample_sources();
-  EXPECT_EQ(samples.size(), 17);
+  EXPECT_EQ(samples.size(), 18);
   for (const auto& [file, sources] : samples) {
     EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
                 ::testing::StartsWith("\177ELF"));

@@ -75,6 +75,18 @@ std::vector<Case> cases() {
            Operand{f16, {24, 1, 5, 3}, Reversed}.constant(),
            {f16, {24}}},
           window(2, 24), {ChannelsLast});
+  const auto depthwise = [&](DType t, const Shape& image, std::int64_t side, std::int64_t stride) {
+    all.add("conv",
+            {{t, image, ChannelsLast}, Operand{t, {image[1], 1, side, side}, Reversed}.constant()},
+            {{"strides", Shape{stride, stride}},
+             {"before", Shape{side / 2, side / 2}},
+             {"after", Shape{side / 2, 1}},
+             {"groups", image[1]}},
+            {ChannelsLast});
+  };
+  depthwise(f16, {2, 200, 13, 17}, 5, 1);
+  depthwise(f32, {1, 42, 23, 19}, 7, 2);
+  depthwise(bf16, {3, 67, 9, 30}, 3, 1);
   return all.take();
 }
 
@@ -105,7 +117,7 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 7));
+INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 10));
 
 }  // namespace
 }  // namespace braid::testing
