@@ -5,7 +5,7 @@ sweep:
     attention: {multi_head_attention: {heads: 12, width: 768, length: 128, causal: true}}
   policies: [default, serial, round_robin, greedy, matching]
   streams: [4, 16]
-costs: h100-costs.json
+costs: costs/h100.json
 precision: float16
 fuse: false  # Fused, the twelve heads are one kernel.
 output_dir: ../out

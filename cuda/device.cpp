@@ -130,6 +130,10 @@ std::string describe_gpu(int index) {
   return properties.name;
 }
 
+/// Fitted to timed schedules, and taken for any card.
+constexpr scheduler::Overheads h100_overheads{
+    .wait_us = 0.75, .run_us = 6.8, .launch_us = 3, .event_us = 1, .node_us = 0.4};
+
 class Gpu final : public scheduler::Device {
  public:
   explicit Gpu(int index)
@@ -140,7 +144,7 @@ class Gpu final : public scheduler::Device {
               .description = describe_gpu(index),
               .default_streams = 16,
               .default_threads = 8,
-              .overheads = {.wait_us = 1, .run_us = 6.8, .launch_us = 3, .event_us = 1}} {}
+              .overheads = h100_overheads} {}
 
   [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
 

@@ -56,7 +56,11 @@ bool runs_compound(const Card& card, const Instruction& instruction,
 KernelPointer build_named(const std::vector<Candidate>& candidates, std::string_view name) {
   const auto named = std::ranges::find(candidates, name, &Candidate::name);
   KernelPointer kernel = named == candidates.end() ? nullptr : named->build();
-  if (kernel) kernel->choice = name;
+  if (!kernel) return nullptr;
+  kernel->choice = name;
+  // Until it is measured: on an H100, a kernel of this length fills about half the card.
+  constexpr double half_full_us = 5.5;
+  kernel->share = kernel->cost_us / (kernel->cost_us + half_full_us);
   return kernel;
 }
 

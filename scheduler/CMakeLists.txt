@@ -8,9 +8,7 @@ braid_add_layer(braid_scheduler
   logical_streams.cpp
   memory_plan.cpp
   plan.cpp
-  policies/append_chains.cpp
   policies/cost_aware.cpp
-  policies/fill_gaps.cpp
   policies/greedy.cpp
   policies/matching.cpp
   policies/policies.cpp

@@ -15,8 +15,8 @@ std::vector<double> issue_times(const Schedule& schedule, const Overheads& overh
                                 const Issuer& issuer) {
   std::vector<double> times(schedule.commands.size(), 0);
   if (issuer.replays) return times;
-  // About this much of each call holds the driver's lock, so more threads gain less than twofold.
-  constexpr double exclusive_part = 0.55;
+  // About this much of each call holds the driver's lock, so more threads gain little.
+  constexpr double exclusive_part = 0.8;
   std::vector<double> units(issuer.units, 0);
   std::vector<double> recorded(schedule.events, 0);
   double lock_us = 0;
@@ -60,6 +60,7 @@ class Simulation {
     double ready_us = 0;
     bool is_running = false;
     double left_us = 0;  ///< Of the running kernel's cost.
+    double slowdown = 1;
   };
 
   /// Takes each stream past the records and waits that no longer hold it.
@@ -76,6 +77,8 @@ class Simulation {
                 std::max(lane.ready_us, events_us_[subject] + device_.overheads.wait_us);
           } else {
             events_us_[subject] = lane.ready_us;
+            // What follows a record on a GPU cannot start early.
+            if (!device_.is_host) lane.ready_us += device_.overheads.wait_us;
             has_recorded = true;
           }
         }
@@ -87,23 +90,32 @@ class Simulation {
     return commands_[lane.queue.back()].subject;
   }
 
-  [[nodiscard]] double slowdown() const {
+  /// On the host, kernels take turns once each core has one. On a GPU they get in each other's way
+  /// well before it is full; the exponent is a fit to an H100.
+  void share_device() {
+    constexpr double sharpness = 1.7;
+    const auto share_of = [&](const Lane& lane) {
+      return device_.is_host ? 1.0 / static_cast<double>(cores_) : costs_[head_of(lane)].share;
+    };
     double load = 0;
-    for (const Lane& lane : lanes_) {
+    for (const Lane& lane : lanes_) load += lane.is_running ? share_of(lane) : 0;
+    const double crowding = std::pow(load, sharpness);
+    for (Lane& lane : lanes_) {
       if (!lane.is_running) continue;
-      load += device_.is_host ? 1.0 / static_cast<double>(cores_) : costs_[head_of(lane)].share;
+      lane.slowdown = device_.is_host ? std::max(1.0, load)
+                                      : std::pow(1 + crowding - std::pow(share_of(lane), sharpness),
+                                                 1 / sharpness);
     }
-    return std::max(1.0, load);
   }
 
   /// Goes on to the next start or end of a kernel. False if there is none.
   bool step() {
-    const double stretch = slowdown();
+    share_device();
     Lane* next = nullptr;
     double next_us = INFINITY;
     for (Lane& lane : lanes_) {
       if (lane.queue.empty() || commands_[lane.queue.back()].kind != Kind::Launch) continue;
-      const double time_us = lane.is_running ? now_us_ + lane.left_us * stretch
+      const double time_us = lane.is_running ? now_us_ + lane.left_us * lane.slowdown
                                              : std::max({now_us_, lane.ready_us, next_start_us_});
       if (time_us < next_us) {
         next = &lane;
@@ -113,7 +125,7 @@ class Simulation {
     if (next == nullptr) return false;
 
     for (Lane& lane : lanes_) {
-      lane.left_us = std::max(0.0, lane.left_us - (next_us - now_us_) / stretch);
+      lane.left_us = std::max(0.0, lane.left_us - (next_us - now_us_) / lane.slowdown);
     }
     now_us_ = next_us;
     const InstructionId id = head_of(*next);

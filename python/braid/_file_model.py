@@ -7,6 +7,8 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from braid import _core, _cuda_libraries, _settings
 from braid._compiled import MOST_PLANS, Compiled
 from braid._libraries import NUMPY, Call, library_of, snapshot
@@ -47,6 +49,10 @@ def looks_of(arrays: Sequence[Any]) -> list[object]:
     return [(type(x), x.dtype, x.shape, getattr(x, "device", None)) for x in arrays]
 
 
+def needs_no_conversion(array: object) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.isnative and array.dtype.kind != "V"
+
+
 def connect(engine: Engine, arrays: Sequence[Any]) -> Call:
     """The call for arrays like these, which are in the order of the plan's inputs."""
     plan, runner = engine
@@ -64,6 +70,8 @@ def connect(engine: Engine, arrays: Sequence[Any]) -> Call:
     if set(devices) - {"cpu"}:
         raise _core.InputError("if one input is on the GPU, all must be, and from one library")
     dtypes = [port.dtype for port in plan.outputs]
+    if "bfloat16" not in dtypes and all(map(needs_no_conversion, arrays)):
+        return lambda arrays: runner.run([np.asarray(x, order="C") for x in arrays])
 
     def through_host(arrays: Sequence[Any]) -> list[Any]:
         hosts = [library.to_host(x) for library, x in zip(libraries, arrays, strict=True)]

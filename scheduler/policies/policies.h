@@ -11,7 +11,9 @@ namespace braid::scheduler {
 /// By the names that users know.
 [[nodiscard]] const Policies& built_in_policies();
 
-/// Braid's own: the fastest in the simulator of several list schedules.
+/// Braid's own: logical streams, the furthest from the end first, each where it can start soonest.
+/// They stay whole, because on a GPU the events that split one cost more than the gaps it could
+/// fill.
 [[nodiscard]] Assignments cost_aware_policy(const Workload& workload);
 
 /// One stream, in program order.

@@ -200,6 +200,7 @@ TEST_F(Commands, InfoListsDevicesAndOperators) {
 TEST_F(Commands, EveryExampleConfigRuns) {
   int count = 0;
   for (const auto& file : std::filesystem::directory_iterator(in_repository("configs"))) {
+    if (file.is_directory()) continue;
     const Outcome run = braid({"run", file.path(), "--output-dir", ".", "--json"});
     ASSERT_EQ(run.status, 0) << file << run.err;
     const Array y = read_tensor(folder / run.json()["outputs"][0]["file"]).value;
@@ -213,6 +214,11 @@ TEST_F(Commands, TheManualsExamplesAreTheOnesThatRun) {
   EXPECT_EQ(examples_in("cpp.md", "cpp").at(0), text_of("apps/examples/two_towers.cpp"));
   EXPECT_EQ(launch("two_towers", {}).out, "float32[8, 4] equals the serial run\n");
   EXPECT_EQ(examples_in("text-form.md", "text").at(0), text_of("configs/branches.braid"));
+
+  folder.write("manual.plan", examples_in("plan-files.md", "text").at(0));
+  EXPECT_EQ(braid({"run", "manual.plan", "--json"}).json()["physical_streams"], 2);
+  folder.write("sweep.yaml", examples_in("policies.md", "yaml").at(0));
+  EXPECT_EQ(braid({"bench", "sweep.yaml", "--runs", "1", "--json"}).json()["results"].size(), 16);
 
   const std::vector<std::string> quotes = examples_in("own-kernels.md", "cpp");
   ASSERT_EQ(quotes.size(), 4);

@@ -41,8 +41,9 @@ def attention(op: Op, query: Value, key: Value, value: Value, *_: Any) -> list[V
     if mask and mask.dtype == "bool":
         mask = op.apply("where", mask, zero, hidden)
     if named["is_causal"]:
-        # This one kernel lines the last query up with the last key.
-        require(queries == keys or "return_debug_mask" not in named, "it is causal but not square")
+        # Flash attention on a GPU alone lines the last query up with the last key.
+        is_flash = "return_debug_mask" in named and "attn_bias" not in named
+        require(queries == keys or not is_flash, "it is causal but not square")
         rows, columns = (
             op.constant(torch.arange(count, device="cpu")) for count in (queries, keys)
         )

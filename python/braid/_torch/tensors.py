@@ -1,6 +1,7 @@
 """PyTorch's tensors as the buffers of a run."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from braid import _core
 from braid._libraries import Call, Library
+
+MOST_SPARE_BYTES = 4 << 20
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -70,16 +73,36 @@ def direct_call(runner: _core.Runner, device: str, outputs: Sequence[Layout]) ->
     """
     makers = [layout.maker(device) for layout in outputs]
     index = torch.device(device).index
-    # The public way builds a Stream object, which takes longer than launching a graph.
-    current_stream = torch._C._cuda_getCurrentRawStream if device != "cpu" else lambda _: 0
     run_on, address_of = runner.run_on, Tensor.data_ptr
 
-    def call(tensors: Sequence[Tensor]) -> list[Tensor]:
+    def on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
         results = [make() for make in makers]
-        run_on([*map(address_of, tensors), *map(address_of, results)], current_stream(index))
+        run_on([*map(address_of, tensors), *map(address_of, results)], 0)
         return results
 
-    return call
+    if device == "cpu":
+        return on_host
+
+    # The public way builds a Stream object, which takes longer than launching a graph.
+    current_stream, is_inference = (
+        torch._C._cuda_getCurrentRawStream,
+        torch.is_inference_mode_enabled,
+    )
+    result_bytes = sum(math.prod(layout.shape) * layout.dtype.itemsize for layout in outputs)
+    spare: dict[tuple[int, bool], list[Tensor]] = {}
+
+    def on_gpu(tensors: Sequence[Tensor]) -> list[Tensor]:
+        stream = current_stream(index)
+        setting = stream, is_inference()
+        results = spare.pop(setting, None) or [make() for make in makers]
+        run_on([*map(address_of, tensors), *map(address_of, results)], stream)
+        # Allocating takes as long as a launch, so the next call's is done while the GPU works.
+        if result_bytes <= MOST_SPARE_BYTES:
+            spare.clear()
+            spare[setting] = [make() for make in makers]
+        return results
+
+    return on_gpu
 
 
 def row_major(tensor: Tensor) -> Tensor:
