@@ -1,16 +1,16 @@
-# The policies on the suite's models, once scripts/benchmark has exported them:
+# The policies on the suite's models, once `scripts/benchmark --models out/models` has exported them:
 #   braid bench apps/benchmarks/policies.yaml --rounds 5 --save-costs out/costs.json
 sweep:
   models:
-    mha12: ../../out/benchmark/models/mha12-float16-1
-    towers: ../../out/benchmark/models/towers-float16-1
-    googlenet: ../../out/benchmark/models/googlenet-float16-1
-    inception_v3: ../../out/benchmark/models/inception_v3-float16-1
-    nasnet: ../../out/benchmark/models/nasnet-float16-1
-    hrnet: ../../out/benchmark/models/hrnet-float16-1
-    resnet50: ../../out/benchmark/models/resnet50-float16-1
-    bert: ../../out/benchmark/models/bert-float16-1
-    gpt2: ../../out/benchmark/models/gpt2-float16-1
+    mha12: ../../out/models/batch1-float16/mha12
+    towers: ../../out/models/batch1-float16/towers
+    googlenet: ../../out/models/batch1-float16/googlenet
+    inception_v3: ../../out/models/batch1-float16/inception_v3
+    nasnet: ../../out/models/batch1-float16/nasnet
+    hrnet: ../../out/models/batch1-float16/hrnet
+    resnet50: ../../out/models/batch1-float16/resnet50
+    bert: ../../out/models/batch1-float16/bert
+    gpt2: ../../out/models/batch1-float16/gpt2
   policies: [default, serial, round_robin, greedy, matching]
   streams: [4, 16]
 device: cuda
