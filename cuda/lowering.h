@@ -57,6 +57,7 @@ struct Candidate {
   std::string name;  ///< Stable, so that a tuned choice can be remembered.
   std::function<KernelPointer()> build;
   bool is_last_resort = false;  ///< Far too slow to be worth timing beside any other.
+  bool is_library = false;
 };
 
 /// The most promising first; the last always applies. They refer to `lowering`.

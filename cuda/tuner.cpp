@@ -91,19 +91,29 @@ double measure_share(const Kernel& kernel, const Lowering& lowering, double alon
   return std::min(1.0, crowded_us / (alone_us * static_cast<double>(copies)));
 }
 
+/// What timing a kernel among copies of itself cannot show. Braid's own kernels let the next one
+/// get ready while they run, and a library's do not. These are the losses in traces on an H100.
+double hidden_cost_us(const Candidate& candidate, const Card& card, std::size_t chains) {
+  if (!candidate.is_library || !card.has_early_launch()) return 0;
+  return chains == 1 ? 1.3 : 4;
+}
+
 /// "NAME MICROSECONDS SHARE"
 std::string find_fastest(const Lowering& lowering, const std::vector<Candidate>& candidates,
                          bool has_choice, std::size_t chains) {
   KernelPointer best;
   std::string best_name;
-  double best_us = INFINITY;
+  double best_us = 0;
+  double best_score = INFINITY;
   const auto consider = [&](const Candidate& candidate) {
     KernelPointer kernel = candidate.build();
     const double time_us = kernel ? time_kernel(*kernel, lowering, chains) : INFINITY;
-    if (time_us >= best_us) return;
+    const double score = time_us + hidden_cost_us(candidate, lowering.card(), chains);
+    if (score >= best_score) return;
     best = std::move(kernel);
     best_name = candidate.name;
     best_us = time_us;
+    best_score = score;
   };
   if (has_choice) std::ranges::for_each(worth_timing(candidates, 10), consider);
   for (const Candidate& candidate : candidates) {

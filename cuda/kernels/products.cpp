@@ -47,8 +47,9 @@ std::vector<Candidate> with_library(const Lowering& lowering, std::string_view l
   const bool is_large = favours_library(lowering);
   for (int choice = 0; choice < suggestions; ++choice) {
     candidates.insert(is_large ? candidates.begin() + choice : candidates.end(),
-                      {fmt::format("{}:{}", library, choice),
-                       [&lowering, make, choice] { return make(lowering, choice); }});
+                      {.name = fmt::format("{}:{}", library, choice),
+                       .build = [&lowering, make, choice] { return make(lowering, choice); },
+                       .is_library = true});
   }
   return candidates;
 }
