@@ -6,7 +6,7 @@ model:
   - multi_head_attention: {heads: 12, causal: true}
   - linear: {out_width: 256}
 train:
-  data: {text: ../docs/architecture.md}
+  data: {text: data/manual.txt}
   steps: 1000
   optimiser: adam
   learning_rate: {peak: 1e-2, warmup_steps: 20, schedule: cosine}

@@ -9,7 +9,7 @@ model:
   - layer_norm
   - linear: {out_width: 256}
 train:
-  data: {text: ../docs/architecture.md}
+  data: {text: data/manual.txt}
   steps: 1000
   optimiser: {adamw: {beta2: 0.99, weight_decay: 0.01}}
   learning_rate: {peak: 1e-2, warmup_steps: 20, schedule: cosine}
