@@ -132,7 +132,7 @@ std::string describe_gpu(int index) {
 
 /// Fitted to timed schedules, and taken for any card.
 constexpr scheduler::Overheads h100_overheads{
-    .wait_us = 0.75, .run_us = 6.8, .launch_us = 3, .event_us = 1, .node_us = 0.4};
+    .wait_us = 0.9, .run_us = 6.8, .launch_us = 3, .event_us = 1, .node_us = 0.05};
 
 class Gpu final : public scheduler::Device {
  public:

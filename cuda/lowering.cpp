@@ -58,9 +58,10 @@ KernelPointer build_named(const std::vector<Candidate>& candidates, std::string_
   KernelPointer kernel = named == candidates.end() ? nullptr : named->build();
   if (!kernel) return nullptr;
   kernel->choice = name;
-  // Until it is measured: on an H100, a kernel of this length fills about half the card.
+  // Until it is measured: on an H100, a kernel of this length fills about half of what it spans.
   constexpr double half_full_us = 5.5;
-  kernel->share = kernel->cost_us / (kernel->cost_us + half_full_us);
+  const double span = kernel->share > 0 ? kernel->share : 1;
+  kernel->share = span * kernel->cost_us / (kernel->cost_us + half_full_us);
   return kernel;
 }
 

@@ -83,12 +83,12 @@ double time_chains(const Kernel& kernel, const Instruction& instruction, std::sp
   return best;
 }
 
-/// From how much slower a crowd of copies runs than one. A long kernel needs only a small crowd,
+/// How much each further copy of it slows the others. A long kernel needs only a small crowd,
 /// which spares memory.
 double measure_share(const Kernel& kernel, const Lowering& lowering, double alone_us) {
   const std::size_t copies = alone_us < 50 ? Workshop::lane_count : 3;
   const double crowded_us = time_kernel(kernel, lowering, copies);
-  return std::min(1.0, crowded_us / (alone_us * static_cast<double>(copies)));
+  return std::clamp((crowded_us / alone_us - 1) / static_cast<double>(copies - 1), 0.0, 1.0);
 }
 
 /// What timing a kernel among copies of itself cannot show. Braid's own kernels let the next one

@@ -66,8 +66,8 @@ struct Options {
   std::map<std::string, CustomOperator, std::less<>> custom_operators;
 
   /// Who assigns instructions to streams: "default", "serial", "round_robin", "greedy", "matching",
-  /// or one of `custom_policies`.
-  std::string policy = "default";
+  /// or one of `custom_policies`. Empty for a saved plan's own, or else the default.
+  std::string policy;
   Policies custom_policies;
 
   /// A file from `save_costs`. The plan is then the one for the device that the file describes,

@@ -7,6 +7,8 @@
 #include <braid/scheduler/policies/policies.h>
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 namespace braid {
 namespace {
@@ -24,7 +26,7 @@ void check_limits(const Options& options) {
 Policies::value_type find_policy(const Options& options) {
   Policies policies = options.custom_policies;
   policies.insert(scheduler::built_in_policies().begin(), scheduler::built_in_policies().end());
-  auto found = policies.find(options.policy);
+  auto found = policies.find(options.policy.empty() ? "default" : options.policy);
   if (found == policies.end()) {
     std::vector<std::string_view> names;
     for (const auto& entry : policies) names.push_back(entry.first);
@@ -74,37 +76,32 @@ Plan::Parts Plan::Parts::compile(Program program, const Options& options) {
 
 void Plan::Parts::arrange(const Options& wanted) {
   check_limits(wanted);
-  const Policies::value_type policy = find_policy(wanted);
   const scheduler::DeviceInfo& device = plan.device->info();
   const Options earlier = std::exchange(options, wanted);
   asked = wanted;
+  if (is_from_file && options.streams == 0) options.streams = earlier.streams;
+  if (is_from_file && options.policy.empty()) options.policy = earlier.policy;
   options.device = device.name;
-  options.policy = policy.first;
   options.mode = resolve_mode(wanted, plan.program, !device.is_host || !plan.target.is_host);
   if (options.streams == 0) options.streams = plan.target.default_streams;
   if (options.threads == 0) options.threads = plan.target.default_threads;
   fallback_threads = wanted.mode == Mode::Auto && options.mode == Mode::Graph ? options.threads : 0;
   if (options.mode != Mode::Threads) options.threads = 1;
+  is_from_file = is_from_file && wanted.streams == 0 && wanted.policy.empty() &&
+                 !wanted.memory_budget && options.mode != Mode::Serial;
+  if (is_from_file) return;
+
+  Policy policy;
+  std::tie(options.policy, policy) = find_policy(options);
   if (options.mode == Mode::Serial) {
     options.streams = 1;
     options.policy = "serial";
+    policy = scheduler::serial_policy;
   }
-
-  const bool has_no_wish = wanted.streams == 0 && options.policy == "default";
-  is_from_file = is_from_file && has_no_wish && !wanted.memory_budget;
-  if (is_from_file) {
-    options.streams = earlier.streams;
-    options.policy = earlier.policy;
-    return;
-  }
-  const bool is_tuned = has_no_wish && options.mode == Mode::Graph && provenance.tuned_streams > 0;
-  const auto answer = [&](const Workload& workload) {
-    if (options.mode == Mode::Serial) return scheduler::serial_policy(workload);
-    return policy.second(workload);
-  };
-  schedule_within(options.memory_budget, plan,
-                  {is_tuned ? provenance.tuned_streams : static_cast<std::size_t>(options.streams),
-                   answer, issuer()});
+  const bool is_tuned = wanted.streams == 0 && options.policy == "default" &&
+                        options.mode == Mode::Graph && provenance.tuned_streams > 0;
+  const std::size_t limit = is_tuned ? provenance.tuned_streams : options.streams;
+  schedule_within(options.memory_budget, plan, {limit, policy, issuer()});
 }
 
 Plan compile(Program program, const Options& options) {

@@ -91,20 +91,16 @@ class Simulation {
   }
 
   /// On the host, kernels take turns once each core has one. On a GPU they get in each other's way
-  /// well before it is full; the exponent is a fit to an H100.
+  /// from the first: each is slowed by the shares of the others.
   void share_device() {
-    constexpr double sharpness = 1.7;
     const auto share_of = [&](const Lane& lane) {
       return device_.is_host ? 1.0 / static_cast<double>(cores_) : costs_[head_of(lane)].share;
     };
     double load = 0;
     for (const Lane& lane : lanes_) load += lane.is_running ? share_of(lane) : 0;
-    const double crowding = std::pow(load, sharpness);
     for (Lane& lane : lanes_) {
       if (!lane.is_running) continue;
-      lane.slowdown = device_.is_host ? std::max(1.0, load)
-                                      : std::pow(1 + crowding - std::pow(share_of(lane), sharpness),
-                                                 1 / sharpness);
+      lane.slowdown = device_.is_host ? std::max(1.0, load) : 1 + load - share_of(lane);
     }
   }
 

@@ -16,7 +16,7 @@ Config without_wishes(Config config) {
   Options& options = config.options;
   options.mode = Mode::Auto;
   options.streams = options.threads = 0;
-  options.policy = "default";
+  options.policy.clear();
   options.memory_budget.reset();
   return config;
 }
@@ -71,7 +71,9 @@ void Subject::try_once(Variant& variant) const {
 
 Json Subject::describe(const Variant& variant) const {
   if (!variant.plan) {
-    return {{"mode", to_string(variant.options.mode)}, {"policy", variant.options.policy}};
+    Json asked = {{"mode", to_string(variant.options.mode)}};
+    if (!variant.options.policy.empty()) asked["policy"] = variant.options.policy;
+    return asked;
   }
   Json result = describe_plan(*variant.plan);
   result.update({{"runs", runs_},

@@ -136,7 +136,8 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
                          to_string(step.kept_type()), step.scalar->opcode,
                          fmt::join(arguments, ", ")));
   }
-  add_code(fmt::format("  return {};\n}}", result.empty() ? fmt::format("v{}", values - 1) : result));
+  add_code(
+      fmt::format("  return {};\n}}", result.empty() ? fmt::format("v{}", values - 1) : result));
 }
 
 std::string KernelSource::wrapped(const std::string& part, const Wrapper& wrapper, std::string main,
@@ -167,6 +168,8 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
                                                   slots_, extra);
   kernel->name = name_;
   kernel->cost_us = cost_us;
+  kernel->share =
+      std::min(1.0, 1.0 * shape.blocks * shape.layers / lowering_.card().multiprocessors);
   return kernel;
 }
 

@@ -103,6 +103,17 @@ std::string describe_inputs(const Plan::Parts& parts) {
   return text;
 }
 
+/// Whether another file in the folder, such as an edited copy, needs the weights.
+bool is_named_beside(const std::filesystem::path& plan, const std::string& digest) {
+  std::error_code error;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(absolute(plan).parent_path(), error)) {
+    const bool has_its_own = exists(weights_path(entry.path(), digest), error);
+    if (!has_its_own && weights_named_by(entry.path()) == digest) return true;
+  }
+  return false;
+}
+
 }  // namespace
 }  // namespace braid::plan_file
 
@@ -134,5 +145,6 @@ void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan
     if (is_new) remove(weights_path(path, digest), ignored);
     throw;
   }
-  if (!earlier.empty() && earlier != digest) remove(weights_path(path, earlier), ignored);
+  if (!earlier.empty() && earlier != digest && !is_named_beside(path, earlier))
+    remove(weights_path(path, earlier), ignored);
 }

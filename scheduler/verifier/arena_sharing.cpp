@@ -56,6 +56,11 @@ void check_handover(const Program& program, const Timeline& timeline, const Tena
       const InstructionId last = old_users.second.second;
       const InstructionId first = new_users.second.first;
       if (timeline.precedes(last, first)) continue;
+      if (last == first) {
+        fail<VerificationError>("race on reused memory: {} shares bytes with {}, but {} uses both",
+                                describe(program, arriving), describe(program, leaving),
+                                describe_instruction(program, first));
+      }
       fail<VerificationError>(
           "race on reused memory: {} shares bytes with {}, but {} can use them before {} is done",
           describe(program, arriving), describe(program, leaving),

@@ -124,6 +124,24 @@ TEST_F(PlanFile, ReplacingItRemovesTheOldWeightsAndAFailedWriteLosesNothing) {
   EXPECT_EQ(result_of(load_plans(file, on_cpu)[0]), result_of(second));
 }
 
+TEST_F(PlanFile, ACopyKeepsItsWeightsWhenTheOriginalIsReplaced) {
+  const Plan first = compile(attention(32, 1), on_cpu);
+  save_plans(file, {first});
+  copy(file, folder / "copy");
+  save_plans(file, {compile(attention(32, 2), on_cpu)});
+  EXPECT_EQ(result_of(load_plans(folder / "copy", on_cpu)[0]), result_of(first));
+}
+
+TEST_F(PlanFile, AWishReplacesOnlyItsOwnSetting) {
+  save_plans(file, {compile(attention(), {.device = "cpu", .streams = 5, .policy = "greedy"})});
+  const auto settings = [&](int streams, const char* policy) {
+    const Plan plan = load_plans(file, {.device = "cpu", .streams = streams, .policy = policy})[0];
+    return std::pair(plan.options().streams, plan.options().policy);
+  };
+  EXPECT_THAT(settings(0, "default"), ::testing::Pair(5, "default"));
+  EXPECT_THAT(settings(3, ""), ::testing::Pair(3, "greedy"));
+}
+
 TEST_F(PlanFile, MissingOrChangedWeightsAreNamed) {
   save_plans(file, {compile(attention(), on_cpu)});
   const std::string weights = *files().rbegin();

@@ -164,8 +164,7 @@ TEST(Simulator, KernelsThatFillTheCardGainNothingFromStreams) {
   };
   EXPECT_DOUBLE_EQ(side_by_side_us(0), 100);
   EXPECT_NEAR(side_by_side_us(1), 200, 1e-9);
-  EXPECT_GT(side_by_side_us(0.7), 135);
-  EXPECT_LT(side_by_side_us(0.7), 190);
+  EXPECT_DOUBLE_EQ(side_by_side_us(0.25), 125);
 }
 
 TEST(Simulator, LaunchesLimitTinyKernelsUnlessTheyAreReplayed) {
