@@ -12,7 +12,7 @@ sweep:
     bert: ../../out/models/batch1-float16/bert
     gpt2: ../../out/models/batch1-float16/gpt2
   policies: [default, serial, round_robin, greedy, matching]
-  streams: [4, 16]
+  streams: [4, 16, 128]
 device: cuda
 mode: graph
 precision: float16
