@@ -35,13 +35,13 @@ class Preparer {
   Prepared run(std::int64_t rank) {
     mark_parameters();
     keep_only_loss();
+    const TensorId runs = program_.tensors.size();
     program_.tensors.push_back({.name = std::string(runs_state),
                                 .type = {DType::Int64, {}},
                                 .role = Role::State,
                                 .is_mutable = true,
                                 .value = Array({DType::Int64, {}})});
-    program_ =
-        expand_dropout(std::move(program_), program_.tensors.size() - 1, settings_.seed, rank);
+    program_ = expand_dropout(std::move(program_), runs, settings_.seed, rank);
     apply(passes::unwrap_elementwise);
     apply(passes::forward_copies);
     hide_numbers();
