@@ -1,6 +1,7 @@
 #include <braid/cpu/device.h>
 #include <braid/cpu/kernel.h>
 #include <braid/cpu/kernels/blas.h>
+#include <braid/ir/limits.h>
 #include <braid/ir/require.h>
 
 #include <sched.h>
@@ -21,7 +22,8 @@ using scheduler::Event;
 
 Buffer allocate_aligned(std::size_t bytes) {
   static constexpr std::align_val_t alignment{scheduler::alignment};
-  void* memory = ::operator new(bytes, alignment, std::nothrow);
+  void* memory =
+      limits::fits_in_memory(bytes) ? ::operator new(bytes, alignment, std::nothrow) : nullptr;
   if (memory == nullptr) fail<RunError>("cannot allocate {} bytes of host memory", bytes);
   return {static_cast<std::byte*>(memory), [](std::byte* p) { ::operator delete(p, alignment); }};
 }

@@ -15,6 +15,7 @@ using nlohmann::json;
 
 constexpr const char* format_name = "braid costs";
 constexpr int format_version = 1;
+constexpr int most_depth = 16;
 
 json as_json(const Attributes& fields) {
   json object = json::object();
@@ -38,12 +39,18 @@ Attributes as_fields(const json& object) {
 json parse_file(const std::filesystem::path& path) {
   files::Reader file(path);
   const std::string text = file.text(file.remaining());
-  json root = json::parse(text);
+  // Copying and printing recurse. This pass keeps nothing, or it would be quadratic.
+  const auto check_depth = [](int depth, json::parse_event_t /*event*/, const json& /*value*/) {
+    BRAID_REQUIRE(depth <= most_depth, "it is nested too deeply");
+    return false;
+  };
+  json root = json::parse(text, check_depth);
+  root = json::parse(text);
   BRAID_REQUIRE(root.is_object() && root["format"] == format_name,
                 "it is not a costs file; `braid bench --save-costs` writes one");
-  if (const int version = root.at("version"); version != format_version) {
+  if (const json& version = root.at("version"); version != format_version) {
     fail<UnsupportedError>("this is version {} of the costs file, and this Braid reads version {}",
-                           version, format_version);
+                           version.dump(), format_version);
   }
   return root;
 }
@@ -55,7 +62,8 @@ auto blaming(const std::filesystem::path& path, Action action) {
     try {
       return action();
     } catch (const json::exception& error) {
-      fail("it is not a whole costs file: {}", error.what());
+      const std::string_view cause = error.what();  // "[json.exception.ID] CAUSE"
+      fail("it is not a whole costs file: {}", cause.substr(cause.find(' ') + 1));
     }
   });
 }

@@ -70,8 +70,12 @@ Program validated(Program program) {
 
 /// Integers are 0 or 1, which any table of indices has, and a mask hides nothing.
 Array random_input(const std::string& name, const TensorType& type, std::uint64_t seed) {
-  if (is_floating(type.dtype)) return Array::random(type, seed);
-  return Array::random(type, seed, name.ends_with("attention_mask") ? 1 : 0, 2);
+  try {
+    if (is_floating(type.dtype)) return Array::random(type, seed);
+    return Array::random(type, seed, name.ends_with("attention_mask") ? 1 : 0, 2);
+  } catch (const std::bad_alloc&) {
+    fail("input '{}' is {}, which is too large for this machine's memory", name, to_string(type));
+  }
 }
 
 struct Compiled {

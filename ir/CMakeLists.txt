@@ -6,6 +6,7 @@ braid_add_layer(braid_ir
   expression.cpp
   functions.cpp
   layers.cpp
+  limits.cpp
   operator.cpp
   operators/assembly.cpp
   operators/elementwise.cpp

@@ -1,5 +1,6 @@
 #include <braid/ir/array.h>
 #include <braid/ir/element.h>
+#include <braid/ir/limits.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@ namespace {
 
 // calloc leaves large blocks untouched, so zeros that are then overwritten cost nothing.
 std::shared_ptr<std::byte> allocate_zeros(std::size_t bytes) {
+  if (!limits::fits_in_memory(bytes)) throw std::bad_alloc();
   auto* data = static_cast<std::byte*>(std::calloc(std::max<std::size_t>(bytes, 1), 1));
   if (data == nullptr) throw std::bad_alloc();
   return {data, std::free};

@@ -1,3 +1,4 @@
+#include <braid/ir/limits.h>
 #include <braid/ir/require.h>
 #include <braid/ir/shape.h>
 
@@ -8,15 +9,15 @@
 namespace braid {
 
 std::int64_t element_count(const Shape& shape) {
-  // Leaves room for byte counts, strides and their sums in 64 bits.
-  constexpr std::int64_t most = std::int64_t{1} << 48;
+  BRAID_REQUIRE(shape.size() <= limits::most_axes, "a shape has {} axes; the limit is {}",
+                shape.size(), limits::most_axes);
   std::int64_t count = 1;
   bool empty = false;
   for (const std::int64_t size : shape) {
     BRAID_REQUIRE(size >= 0, "the shape {} has a negative size", to_string(shape));
     empty = empty || size == 0;
-    const bool overflows =
-        __builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) || count > most;
+    const bool overflows = __builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) ||
+                           count > limits::most_elements;
     BRAID_REQUIRE(!overflows, "the shape {} has more than 2^48 elements", to_string(shape));
   }
   return empty ? 0 : count;

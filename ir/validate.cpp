@@ -1,3 +1,4 @@
+#include <braid/ir/limits.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/program.h>
 #include <braid/ir/region.h>
@@ -5,6 +6,8 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <cmath>
+#include <new>
 #include <set>
 
 namespace braid {
@@ -23,6 +26,7 @@ class Written {
   [[nodiscard]] std::int64_t count_in(const View& region) const {
     if (complete()) return region.size();
     if (count_ == 0) return 0;
+    require_few(region.size());
     std::int64_t count = 0;
     for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
       count += std::count(flags_.begin() + offset, flags_.begin() + offset + length, true);
@@ -36,6 +40,8 @@ class Written {
       flags_ = std::vector<bool>();
       return;
     }
+    require_few(size_);
+    if (flags_.empty() && !limits::fits_in_memory(size_ / 8)) throw std::bad_alloc();
     flags_.resize(size_);
     for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
       std::fill_n(flags_.begin() + offset, length, true);
@@ -43,6 +49,11 @@ class Written {
   }
 
  private:
+  static void require_few(std::int64_t elements) {
+    BRAID_REQUIRE(elements <= limits::most_elements_in_parts,
+                  "a tensor that is written in parts, or a view of one, has over 2^34 elements");
+  }
+
   std::int64_t size_;
   std::int64_t count_;
   std::vector<bool> flags_;
@@ -82,6 +93,15 @@ void check_view(const Program& program, const View& view) {
   const TensorType& type = program.tensors[view.tensor].type;
   BRAID_REQUIRE(view.dtype == type.dtype && view.strides.size() == view.shape.size(),
                 "a view of {} needs the tensor's type and a stride for each axis",
+                describe_tensor(program, view.tensor));
+  // Strides are multiplied even where they lead nowhere: in an empty view, or on an axis of 1.
+  constexpr double widest_span = 0x1p56;
+  double span = std::abs(static_cast<double>(view.offset));
+  for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+    span += std::max(static_cast<double>(view.shape[axis]), 1.0) *
+            std::abs(static_cast<double>(view.strides[axis]));
+  }
+  BRAID_REQUIRE(span <= widest_span, "a view reaches outside {}",
                 describe_tensor(program, view.tensor));
   if (view.size() == 0) return;
   // Exact for any view that fits, and free of overflow for any that does not.

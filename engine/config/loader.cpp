@@ -20,12 +20,12 @@ std::string with_line_feeds(std::string text) {
   return text;
 }
 
-/// Slips that yaml-cpp's messages do not name, on `error_line` (from 0) or the line before.
-std::string likely_cause(const std::string& text, int error_line) {
+/// Slips that yaml-cpp's messages do not name, on the lines from `first` to `last` (from 0).
+std::string likely_cause(const std::string& text, int first, int last) {
   std::istringstream lines(text);
   std::string line;
-  for (int index = 0; index <= error_line && std::getline(lines, line); ++index) {
-    if (index < error_line - 1) continue;
+  for (int index = 0; index <= last && std::getline(lines, line); ++index) {
+    if (index < first) continue;
     const char* slip = nullptr;
     if (line.starts_with("```")) slip = "a Markdown fence; remove it";
     if (line.find('\t') != std::string::npos) slip = "a tab; use spaces";
@@ -45,9 +45,15 @@ class Loader {
   }
 
   Setting load() {
-    std::vector<YAML::Node> documents = parse();
+    const std::string text = read();
+    std::vector<YAML::Node> documents = parse(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
-    if (documents.size() > 1) at(documents[1].Mark()).reject("a config is one YAML document");
+    if (documents.size() > 1) {
+      // A first line that is not a key ends the document.
+      const int first = documents[0].Mark().line;
+      at(documents[1].Mark())
+          .reject("a config is one YAML document" + likely_cause(text, first, first));
+    }
     return documents.empty() ? root_ : copy(documents[0], at(documents[0].Mark()), 0);
   }
 
@@ -73,15 +79,15 @@ class Loader {
     }
   }
 
-  [[nodiscard]] std::vector<YAML::Node> parse() const {
-    const std::string text = read();
+  [[nodiscard]] std::vector<YAML::Node> parse(const std::string& text) const {
     try {
       return YAML::LoadAll(text);
     } catch (const YAML::DeepRecursion& error) {
       at(error.mark).reject("it is nested too deeply");
     } catch (const YAML::Exception& error) {
       at(error.mark)
-          .reject("it is not valid YAML: " + error.msg + likely_cause(text, error.mark.line));
+          .reject("it is not valid YAML: " + error.msg +
+                  likely_cause(text, error.mark.line - 1, error.mark.line));
     }
   }
 

@@ -1,4 +1,5 @@
 #include <braid/engine/files/file.h>
+#include <braid/ir/limits.h>
 #include <braid/ir/require.h>
 
 #include <unistd.h>
@@ -31,6 +32,7 @@ void Reader::skip(std::uint64_t bytes) {
 
 std::string Reader::text(std::uint64_t bytes) {
   consume(bytes);
+  if (!limits::fits_in_memory(bytes)) throw std::bad_alloc();
   std::string text(bytes, '\0');
   fill(text.data(), bytes);
   return text;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <new>
 #include <span>
 #include <string>
 #include <vector>
@@ -49,6 +50,8 @@ auto naming(const std::filesystem::path& path, Action&& action) {
     throw UnsupportedError(path.string() + ": " + error.what());
   } catch (const InputError& error) {
     throw InputError(path.string() + ": " + error.what());
+  } catch (const std::bad_alloc&) {
+    throw InputError(path.string() + ": it is too large for this machine's memory");
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <braid/ir/require.h>
 
+#include <new>
+
 namespace braid::onnx_import {
 
 /// Calls `action`. An InputError from it keeps its type and gains "`where()`: " in front.
@@ -13,6 +15,8 @@ auto in_context(const Where& where, const Action& action) {
     fail<UnsupportedError>("{}: {}", where(), error.what());
   } catch (const InputError& error) {
     fail("{}: {}", where(), error.what());
+  } catch (const std::bad_alloc&) {
+    fail("{}: it is too large for this machine's memory", where());
   }
 }
 

@@ -2,6 +2,7 @@
 #include <braid/ir/onnx/context.h>
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/frame.h>
+#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/table.h>
 
 #include <set>
@@ -59,6 +60,7 @@ const Item& Frame::find(std::string_view name) const {
 }
 
 void Frame::lower(const Node& node) {
+  check_growth(builder_);
   const Builder::Scope scope(builder_, node.name);
   const Call call(node, *this);
   Items results;

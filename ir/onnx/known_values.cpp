@@ -1,4 +1,6 @@
 #include <braid/ir/onnx/known_values.h>
+#include <braid/ir/onnx/limits.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 
@@ -36,6 +38,7 @@ bool KnownValues::is_constant(const Value& value) {
 Array KnownValues::evaluate(const Value& value) {
   const View& view = value.view();
   if (view.size() == 0) return Array(view.type());
+  check_table_size(static_cast<double>(view.size()));
   catch_up();
   for (const InstructionId id : prepare(view.tensor)) {
     const Instruction& instruction = program_.instructions[id];
@@ -45,6 +48,10 @@ Array KnownValues::evaluate(const Value& value) {
           describe_instruction(program_, id));
     }
     if (instruction.outputs[0].size() == 0) continue;
+    if (work_of(instruction).operations > most_operations_for_a_shape) {
+      fail<UnsupportedError>("a shape or condition depends on {}, which takes over 2^36 operations",
+                             describe_instruction(program_, id));
+    }
     std::vector<std::byte*> operands;
     for (const View& operand : operands_of(instruction)) {
       operands.push_back(

@@ -1,6 +1,7 @@
 #include <braid/ir/onnx/context.h>
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/element_type.h>
+#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/model_file.h>
 #include <braid/ir/onnx/reader.h>
 #include <braid/ir/onnx/refusals.h>
@@ -18,10 +19,6 @@ using namespace onnx_schema;
 
 template <class Message>
 using Repeated = google::protobuf::RepeatedPtrField<Message>;
-
-/// Functions that call functions can multiply a small file without bound.
-constexpr std::size_t most_nodes = 2'000'000;
-constexpr std::size_t deepest_call = 64;
 
 std::string domain_of(const std::string& written) { return written == "ai.onnx" ? "" : written; }
 
@@ -148,8 +145,25 @@ class Reader {
     }
   }
 
-  Node read_node(NodeProto& proto, const Surroundings& around) {
+  void count_node() {
     BRAID_REQUIRE(++node_count_ <= most_nodes, "it has more than {} nodes", most_nodes);
+  }
+
+  void count_nodes(const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      count_node();
+      if (node.function) count_nodes(*node.function);
+      for (const auto& attribute : node.attributes) count_nodes(attribute.second);
+    }
+  }
+
+  /// A graph that is an argument of a function counts at each use.
+  void count_nodes(const NodeAttribute& attribute) {
+    if (const auto* graph = std::get_if<Subgraph>(&attribute)) count_nodes(**graph);
+  }
+
+  Node read_node(NodeProto& proto, const Surroundings& around) {
+    count_node();
     Node node{.name = proto.name(),
               .domain = domain_of(proto.domain()),
               .op_type = proto.op_type(),
@@ -167,7 +181,9 @@ class Reader {
       if (attribute.ref_attr_name().empty()) {
         node.attributes[attribute.name()] = read_attribute(attribute, node, around);
       } else if (around.arguments.contains(attribute.ref_attr_name())) {
-        node.attributes[attribute.name()] = around.arguments.at(attribute.ref_attr_name());
+        const NodeAttribute& argument = around.arguments.at(attribute.ref_attr_name());
+        count_nodes(argument);
+        node.attributes[attribute.name()] = argument;
       }
     }
 
@@ -198,6 +214,9 @@ class Reader {
                   "the function '{}' calls itself, which is a cycle", function.name());
     BRAID_REQUIRE(around.call_stack.size() < deepest_call,
                   "function calls are nested more than {} deep", deepest_call);
+    expanded_bytes_ += function.ByteSizeLong();
+    BRAID_REQUIRE(expanded_bytes_ <= most_expanded_bytes,
+                  "with each call of a function expanded, it has more than 512 MiB of nodes");
     Surroundings inside{around.opsets, call.attributes, around.call_stack};
     inside.call_stack.push_back(&function);
     inside.import_opsets(function.opset_import());
@@ -229,6 +248,7 @@ class Reader {
   std::map<FunctionKey, const FunctionProto*> functions_;
   Refusals refusals_;
   std::size_t node_count_ = 0;
+  std::size_t expanded_bytes_ = 0;
 };
 
 Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesystem::path& path,

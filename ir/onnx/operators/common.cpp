@@ -1,4 +1,5 @@
 #include <braid/ir/element.h>
+#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/common.h>
 
 #include <algorithm>
@@ -34,7 +35,10 @@ Value integer_list(Builder& builder, const Integers& values) {
   return builder.constant(Array::from_integers({DType::Int64, {std::ssize(values)}}, values));
 }
 
-Value iota(Builder& builder, std::int64_t count) { return integer_list(builder, all_axes(count)); }
+Value iota(Builder& builder, std::int64_t count) {
+  check_table_size(static_cast<double>(count));
+  return integer_list(builder, all_axes(count));
+}
 
 Lowering direct(std::string_view opcode) {
   return [opcode](const Call& call) -> Items { return {elementwise(opcode, call.inputs())}; };

@@ -1,13 +1,12 @@
 // Branches, loops and sequences. All are resolved here, so that the program is a plain list.
 
+#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/common.h>
 
 #include <algorithm>
 
 namespace braid::onnx_import {
 namespace {
-
-constexpr std::int64_t most_iterations = 100'000;
 
 Items lower_if(const Call& call) {
   const bool condition = call.known_integer(call.input(0)) != 0;
@@ -41,6 +40,9 @@ Items lower_loop(const Call& call) {
     if (i == most_iterations) {
       fail<UnsupportedError>("loops are unrolled, and it runs more than {} times", most_iterations);
     }
+    if (i * body.nodes.size() > most_nodes)
+      fail<UnsupportedError>("unrolled, it has more than {} nodes", most_nodes);
+    check_growth(builder);
     const Builder::Scope scope(builder, std::to_string(i));
     Items inputs = {integer_list(builder, {i}).reshape({}), condition};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
@@ -102,6 +104,8 @@ Items lower_split_to_sequence(const Call& call) {
 
   const std::int64_t length = call.has_input(1) ? call.known_integer(call.input(1)) : 1;
   BRAID_REQUIRE(length > 0, "the parts cannot have a length of {}", length);
+  if (std::cmp_greater(x.size(axis) / length, most_tensors))
+    fail<UnsupportedError>("it gives more than {} tensors", most_tensors);
   const bool keeps_axis = call.has_input(1) || call.flag("keepdims", true);
   Sequence parts;
   for (std::int64_t start = 0; start < x.size(axis); start += length) {

@@ -1,3 +1,4 @@
+#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/common.h>
 
 #include <algorithm>
@@ -24,7 +25,8 @@ Value pad_from_self(Value x, const Shape& before, const Shape& after, std::strin
     if (before[axis] <= 0 && after[axis] <= 0) continue;
     const std::int64_t size = x.size(axis);
     BRAID_REQUIRE(size > 0, "axis {} has no elements to pad with", axis);
-    BRAID_REQUIRE(std::max(before[axis], after[axis]) <= INT32_MAX, "the padding is too large");
+    check_table_size(static_cast<double>(size) + std::max(static_cast<double>(before[axis]), 0.0) +
+                     std::max(static_cast<double>(after[axis]), 0.0));
     Integers sources;
     for (std::int64_t position = -std::max<std::int64_t>(before[axis], 0);
          position < size + std::max<std::int64_t>(after[axis], 0); ++position) {

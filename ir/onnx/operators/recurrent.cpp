@@ -2,6 +2,7 @@
 // steps of the one below it to start, so that the scheduler can run them side by side.
 
 #include <braid/ir/element.h>
+#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/activations.h>
 #include <braid/ir/onnx/operators/common.h>
 
@@ -120,6 +121,8 @@ class Layer {
     const std::int64_t all_gates = element_count({cell.gates, width_});
     require_shape(call.input(W), {directions_, all_gates, x_.size(2)}, "W");
     require_shape(call.input(R), {directions_, all_gates, width_}, "R");
+    if (x_.size(0) > most_iterations)
+      fail<UnsupportedError>("it is unrolled, and has more than {} steps", most_iterations);
     if (call.has_input(B)) require_shape(call.input(B), {directions_, 2 * all_gates}, "B");
     if (call.has_input(Lengths)) require_shape(call.input(Lengths), {x_.size(1)}, "sequence_lens");
     if (call.has_input(Peepholes))
@@ -207,6 +210,7 @@ class Layer {
 
     State state = first_state(direction);
     for (std::int64_t i = 0; i < x_.size(0); ++i) {
+      check_growth(call_.builder());
       const std::int64_t step = is_reversed ? x_.size(0) - 1 - i : i;
       const Builder::Scope step_scope(call_.builder(), std::to_string(step));
       State next = cell_.step(call_, d, projected[step / chunk].select(0, step % chunk), state);

@@ -1,6 +1,7 @@
 // Resize works on one axis at a time, with positions and weights that are computed here.
 
 #include <braid/ir/element.h>
+#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/common.h>
 
 #include <algorithm>
@@ -91,6 +92,7 @@ Numbers positions_of(const ResizedAxis& axis, std::string_view transformation) {
     }
     return centre;
   };
+  check_table_size(output);
   Numbers positions(axis.output);
   for (std::size_t i = 0; i < positions.size(); ++i)
     positions[i] = position(static_cast<double>(i));
@@ -172,8 +174,11 @@ Value interpolate(const Call& call, const Value& x, const ResizedAxis& axis) {
   const double a = call.number("cubic_coeff_a", -0.75);
   const bool excludes_outside = call.flag("exclude_outside");
   const double narrowing = call.flag("antialias") ? std::min(axis.scale, 1.0) : 1;
-  if (narrowing == 1 && std::ranges::equal(positions, all_axes(axis.input))) return x;
-  const auto radius = static_cast<std::int64_t>(std::ceil((is_cubic ? 2 : 1) / narrowing));
+  const bool keeps_size = narrowing == 1 && axis.output == axis.input;
+  if (keeps_size && std::ranges::equal(positions, all_axes(axis.input))) return x;
+  const double reach = std::ceil((is_cubic ? 2 : 1) / narrowing);
+  check_table_size(2 * reach * static_cast<double>(axis.output));
+  const auto radius = static_cast<std::int64_t>(reach);
 
   const std::int64_t taps = 2 * radius;
   Integers sources(taps * axis.output);
@@ -201,7 +206,10 @@ Value interpolate(const Call& call, const Value& x, const ResizedAxis& axis) {
            along_axis(factors.select(0, tap), axis.axis, x.rank());
   };
   Value sum = term(0);
-  for (std::int64_t tap = 1; tap < taps; ++tap) sum = sum + term(tap);
+  for (std::int64_t tap = 1; tap < taps; ++tap) {
+    check_growth(call.builder());
+    sum = sum + term(tap);
+  }
   return sum;
 }
 
