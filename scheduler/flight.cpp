@@ -1,4 +1,5 @@
 #include <braid/ir/error.h>
+#include <braid/scheduler/drain.h>
 #include <braid/scheduler/flight.h>
 
 namespace braid::scheduler {
@@ -33,6 +34,8 @@ std::future<std::vector<Array>> Flight::start(std::span<const Array> inputs, Sub
     copies_->when_done([this](std::exception_ptr error) { land(std::move(error)); });
   } catch (...) {
     submitter.streams().drain();
+    // Copies that were issued must not outlive the run: the next one refills their buffers.
+    drain(*copies_);
     binding.frame->clear_faults();
     land(std::current_exception());
   }

@@ -1,11 +1,10 @@
 #include <braid/ir/require.h>
 #include <braid/scheduler/blocking_task.h>
 #include <braid/scheduler/buffers.h>
+#include <braid/scheduler/parallel_for.h>
 #include <braid/scheduler/plan.h>
 #include <braid/scheduler/policies/policies.h>
 #include <braid/scheduler/verifier/verifier.h>
-
-#include <tbb/parallel_for.h>
 
 #include <algorithm>
 #include <mutex>
@@ -50,7 +49,7 @@ void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std:
   plan.kernels.resize(program.instructions.size());
   std::mutex reporting;
   std::size_t done = 0;
-  tbb::parallel_for(InstructionId{0}, plan.kernels.size(), [&](InstructionId id) {
+  parallel_for(plan.kernels.size(), [&](InstructionId id) {
     const Instruction& instruction = program.instructions[id];
     const auto is_empty = [](const View& view) { return view.size() == 0; };
     if (instruction.host_task ||
@@ -67,7 +66,7 @@ void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std:
       plan.kernels[id] = plan.device->lower(instruction, own);
     } catch (const UnsupportedError& error) {
       fail<UnsupportedError>("{}: {}", describe_instruction(program, id), error.what());
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       fail<RunError>("{}: {}", describe_instruction(program, id), error.what());
     }
     const std::scoped_lock lock(reporting);

@@ -1,4 +1,4 @@
-#include <braid/ir/error.h>
+#include <braid/scheduler/drain.h>
 #include <braid/scheduler/stream_set.h>
 
 namespace braid::scheduler {
@@ -39,13 +39,7 @@ void StreamSet::issue_all(const Frame& frame) {
 }
 
 void StreamSet::drain() const noexcept {
-  for (const auto& stream : streams_) {
-    try {
-      stream->synchronize();
-    } catch (const Error&) {
-      // The failure that led here is the one to report.
-    }
-  }
+  for (const auto& stream : streams_) scheduler::drain(*stream);
 }
 
 }  // namespace braid::scheduler

@@ -13,6 +13,8 @@ void Submitter::warm_up(const Frame& frame) {
     try {
       streams_.issue(command, frame);
     } catch (const RunError&) {
+      // Without its event, work could outlast the warm-up and overwrite the state's first value.
+      if (command.kind != Command::Kind::Launch) throw;
       // If it matters, a real run will meet it too. What follows still needs warming up.
     }
   }

@@ -1,6 +1,8 @@
 #include <braid/scheduler/executor.h>
+#include <braid/scheduler/parallel_for.h>
 
 #include <tbb/global_control.h>
+#include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 #include <tbb/task_group.h>
 
@@ -55,6 +57,10 @@ class TbbExecutor final : public Executor {
 
 std::unique_ptr<Executor> make_tbb_executor(std::size_t threads, std::size_t slots) {
   return std::make_unique<TbbExecutor>(threads, slots);
+}
+
+void parallel_for(std::size_t count, const std::function<void(std::size_t)>& body) {
+  tbb::parallel_for(std::size_t{0}, count, body);
 }
 
 }  // namespace braid::scheduler

@@ -244,7 +244,12 @@ class Adversary final : public HostileDevice {
   std::unique_ptr<Graph> capture(Stream& /*origin*/, const std::function<void()>& submit) override {
     auto graph = std::make_unique<HostileGraph>(machine_);
     machine_.capture = &graph->calls;
-    submit();
+    try {
+      submit();
+    } catch (...) {
+      machine_.capture = nullptr;
+      throw;
+    }
     machine_.capture = nullptr;
     return graph;
   }
