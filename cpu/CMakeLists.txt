@@ -29,3 +29,5 @@ set_property(SOURCE kernels/blas.cpp PROPERTY COMPILE_DEFINITIONS BRAID_OPENBLAS
 # forms of a loop give the same bits, and which of them runs can depend on addresses.
 target_compile_options(braid_cpu PRIVATE
   -fno-math-errno -fno-trapping-math -ffp-contract=off -fopenmp-simd $<$<CONFIG:Release>:-O3>)
+# A header that was precompiled without them cannot be used with them.
+set_target_properties(braid_cpu PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
