@@ -32,11 +32,13 @@ class SharedByThreads : public ::testing::TestWithParam<Mode> {
  protected:
   static NamedArrays inputs_of(int thread) { return {{"x", Array::random(tokens, thread)}}; }
 
-  static std::vector<Array> expected_by(int thread) {
-    return Model(attention(), {.device = "cpu", .mode = Mode::Serial, .fuse = false})
-        .run(inputs_of(thread));
+  /// This also sets up the library's statics, whose guards a partial build does not instrument.
+  void SetUp() override {
+    Model serial(attention(), {.device = "cpu", .mode = Mode::Serial, .fuse = false});
+    for (int thread = 0; thread < 4; ++thread) answers[thread] = serial.run(inputs_of(thread));
   }
 
+  std::array<std::vector<Array>, 4> answers;
   const Options options{
       .device = "cpu", .mode = GetParam(), .streams = 4, .threads = 3, .fuse = false};
 };
@@ -45,7 +47,7 @@ TEST_P(SharedByThreads, AModelCompilesOnceAndGivesEachItsAnswer) {
   Model model(attention(), options);
   std::array<const Program*, 4> compiled{};
   on_four_threads([&](int thread) {
-    const std::vector<Array> expected = expected_by(thread);
+    const std::vector<Array>& expected = answers[thread];
     for (int run = 0; run < 10; ++run) EXPECT_TRUE(model.run(inputs_of(thread)) == expected);
     compiled[thread] = &model.plan().program();
   });
@@ -56,7 +58,7 @@ TEST_P(SharedByThreads, APlanAndAnInstanceGiveEachItsAnswer) {
   const Plan plan = compile(attention(), options);
   Instance common(plan);
   on_four_threads([&](int thread) {
-    const std::vector<Array> expected = expected_by(thread);
+    const std::vector<Array>& expected = answers[thread];
     Instance own(plan);
     for (int run = 0; run < 10; ++run) {
       auto pending = common.run_async(inputs_of(thread));
