@@ -16,6 +16,7 @@ braid_add_layer(braid_engine
   files/file.cpp
   files/npy.cpp
   files/safetensors.cpp
+  given_weights.cpp
   instance.cpp
   learning_rate.cpp
   measure_costs.cpp

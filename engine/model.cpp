@@ -1,4 +1,5 @@
 #include <braid/cpu/device.h>
+#include <braid/engine/given_weights.h>
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/plan_file/shelf.h>
@@ -109,11 +110,18 @@ struct Model::Parts {
     return Signature(shelf->find(inputs).program, {}).resolve(inputs);
   }
 
-  [[nodiscard]] onnx_import::Imported specialise(const InputTypes& types,
-                                                 const NamedArrays& inputs) const {
+  [[nodiscard]] onnx_import::Imported import_source(const InputTypes& types,
+                                                    const NamedArrays& inputs) const {
     if (const auto* shelf = std::get_if<Shelf>(&source)) return {shelf->find(inputs).program};
     if (const auto* program = std::get_if<Program>(&source)) return {*program};
     return onnx_import::import_graph(std::get<Graph>(source), types, inputs, cpu::evaluator());
+  }
+
+  [[nodiscard]] onnx_import::Imported specialise(const InputTypes& types,
+                                                 const NamedArrays& inputs) {
+    onnx_import::Imported imported = import_source(types, inputs);
+    if (weights) imported.program = weights->put_into(imported.program);
+    return imported;
   }
 
   Compiled& compiled_for(const NamedArrays& inputs) {
@@ -131,7 +139,7 @@ struct Model::Parts {
     return cache.front();
   }
 
-  [[nodiscard]] Plan make_plan(const InputTypes& types, const NamedArrays& inputs) const {
+  [[nodiscard]] Plan make_plan(const InputTypes& types, const NamedArrays& inputs) {
     if (const auto* shelf = std::get_if<Shelf>(&source)) return ready(shelf->find(inputs), options);
     onnx_import::Imported imported = specialise(types, inputs);
     Plan::Parts parts = Plan::Parts::compile(std::move(imported.program), options);
@@ -143,6 +151,7 @@ struct Model::Parts {
   const Options options;
   const Signature signature;
   std::mutex mutex;
+  std::optional<GivenWeights> weights;
   std::list<Compiled> cache;  ///< The most recently used first.
 };
 
@@ -157,6 +166,18 @@ Model::Model(Program program, Options options)
 Model::Model(Model&& other) noexcept = default;
 Model& Model::operator=(Model&& other) noexcept = default;
 Model::~Model() = default;
+
+void Model::use_weights(const std::filesystem::path& file,
+                        std::function<void(std::string_view)> on_missing) {
+  BRAID_REQUIRE(!is_compiled(),
+                "a saved plan's weights are fixed; for those of {}, compile the model again",
+                file.string());
+  const std::scoped_lock lock(parts_->mutex);
+  parts_->weights = GivenWeights(file, std::move(on_missing));
+  parts_->cache.clear();
+}
+
+bool Model::is_compiled() const { return std::holds_alternative<Shelf>(parts_->source); }
 
 std::vector<std::string> Model::input_names() const { return parts_->signature.required(); }
 
@@ -187,13 +208,20 @@ Program Model::program(const NamedArrays& inputs) const {
   return parts_->specialise(parts_->resolve(inputs), inputs).program;
 }
 
-void Model::save(const std::filesystem::path& path) {
+std::vector<Plan> Model::plans() {
   const std::scoped_lock lock(parts_->mutex);
-  if (parts_->cache.empty()) parts_->compiled_for({});
   std::vector<Plan> plans;
+  if (const auto* shelf = std::get_if<Shelf>(&parts_->source)) {
+    for (const plan_file::SavedPlan& saved : shelf->plans())
+      plans.push_back(ready(saved, parts_->options));
+    return plans;
+  }
+  if (parts_->cache.empty()) parts_->compiled_for({});
   for (const Compiled& compiled : parts_->cache) plans.insert(plans.begin(), compiled.plan);
-  save_plans(path, plans);
+  return plans;
 }
+
+void Model::save(const std::filesystem::path& path) { save_plans(path, plans()); }
 
 std::vector<Array> Model::run(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->mutex);

@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace braid {
@@ -34,6 +35,15 @@ class Model {
   Model& operator=(Model&& other) noexcept;
   ~Model();
 
+  /// From now on, the parameters in `file`, as `read_weights` takes it, replace the model's own for
+  /// every shape. Compiling throws InputError if they do not fit, and tells `on_missing`, once, if
+  /// the file lacks some. Throws InputError if the model `is_compiled`.
+  void use_weights(const std::filesystem::path& file,
+                   std::function<void(std::string_view message)> on_missing = {});
+
+  /// Whether it was opened from saved plans, whose weights the passes have folded and rearranged.
+  [[nodiscard]] bool is_compiled() const;
+
   /// The inputs that a run needs, in the model's order. A weight that an ONNX model also lists as
   /// an input is not among them, but a run may give it.
   [[nodiscard]] std::vector<std::string> input_names() const;
@@ -53,8 +63,11 @@ class Model {
   /// weights.
   [[nodiscard]] Program program(const NamedArrays& inputs = {}) const;
 
-  /// Writes the plans that it holds now to one file, as `save_plans` does. If it holds none, it
-  /// first compiles that for the sizes which the model and `dims` fix.
+  /// Every plan of its file that `dims` admits, if it `is_compiled`. Otherwise those that it holds
+  /// now, or with none, that for the sizes which the model and `dims` fix.
+  [[nodiscard]] std::vector<Plan> plans();
+
+  /// Writes `plans()` to one file, as `save_plans` does.
   void save(const std::filesystem::path& path);
 
   /// The plain call, on an instance that is kept with the plan.

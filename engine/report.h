@@ -44,6 +44,9 @@ struct Measurement {
 [[nodiscard]] Measurement measure(const Plan& plan, const NamedArrays& inputs = {});
 [[nodiscard]] Measurement trace(const Plan& plan, const NamedArrays& inputs = {});
 
+/// What reports call an instruction: its name, or if it has none, that of its first output.
+[[nodiscard]] const std::string& name_in_reports(const Program& program, InstructionId id);
+
 /// Why a plan takes as long as it does. Times are predicted, unless the measurement has a trace.
 /// Every form is valid UTF-8, in which a model's names are mere text.
 class Report {

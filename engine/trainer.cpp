@@ -1,5 +1,6 @@
 #include <braid/engine/trainer.h>
 #include <braid/ir/require.h>
+#include <braid/ir/training/parameters.h>
 
 #include <algorithm>
 #include <cmath>
@@ -19,6 +20,16 @@ training::Replica replica_of(const std::optional<Ranks>& ranks,
   return {ranks->rank(), [all_reduce](const Value& bucket) { return all_reduce->mean(bucket); }};
 }
 
+Trainer::Census census_of(const Program& forward, const std::vector<std::string>& trained) {
+  Trainer::Census census{.tensors = std::ssize(trained),
+                         .fixed_numbers = training::fixed_numbers(forward)};
+  for (const training::NamedConstant& constant : training::named_constants(forward)) {
+    if (std::ranges::find(trained, constant.name) != trained.end())
+      census.parameters += forward.tensors[constant.tensors.front()].value.size();
+  }
+  return census;
+}
+
 }  // namespace
 
 struct Trainer::Parts {
@@ -28,6 +39,7 @@ struct Trainer::Parts {
         step(forward, settings, start, replica_of(ranks, all_reduce)),
         plan(compile(step.program(), options)),
         instance(plan),
+        census(census_of(forward, step.parameter_names())),
         clips(settings.max_gradient_norm.has_value()) {
     for (const auto& [name, value] : start) {
       if (name.starts_with("parameters/")) frozen[name] = value;
@@ -47,6 +59,7 @@ struct Trainer::Parts {
   training::Step step;
   Plan plan;
   Instance instance;
+  Census census;
   training::Snapshot frozen;  ///< What `start` changed, and the step does not keep.
   bool clips;
   bool is_spoilt = false;
@@ -104,5 +117,7 @@ training::Snapshot Trainer::snapshot() {
 }
 
 const Plan& Trainer::plan() const { return parts_->plan; }
+
+const Trainer::Census& Trainer::census() const { return parts_->census; }
 
 }  // namespace braid

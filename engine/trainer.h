@@ -9,7 +9,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace braid {
 
@@ -33,6 +35,13 @@ class Trainer {
     std::optional<double> gradient_norm;  ///< Before clipping, if there is any.
   };
 
+  /// What is trained.
+  struct Census {
+    std::int64_t parameters = 0;  ///< Single numbers, in all the `tensors`.
+    std::int64_t tensors = 0;
+    std::vector<std::string> fixed_numbers;  ///< Named scalars, which are never trained.
+  };
+
   /// `forward` computes the loss. Precision::BFloat16 sets `settings.compute`, and Float16 is
   /// refused. With `ranks`, even if there is one, gradients are averaged by an AllReduce, and all
   /// ranks make their trainers together and step together.
@@ -51,6 +60,7 @@ class Trainer {
   [[nodiscard]] training::Snapshot snapshot();
 
   [[nodiscard]] const Plan& plan() const;
+  [[nodiscard]] const Census& census() const;
 
  private:
   struct Parts;

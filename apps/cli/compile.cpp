@@ -1,5 +1,4 @@
 #include <braid/engine/plan_file.h>
-#include <braid/ir/error.h>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -27,16 +26,15 @@ std::vector<Dims> combine_dims(const Request& request) {
 }  // namespace
 
 Exit compile_command(const Request& request) {
-  std::error_code not_there;
-  if (std::filesystem::equivalent(request.sources.front(), request.plan_file, not_there)) {
-    throw InputError("the plan would replace its own source; name another file");
-  }
   std::vector<Plan> plans;
   Json described = Json::array();
   for (Request one = request; const Dims& dims : combine_dims(request)) {
     one.dims = dims;
     Source source = open_source(request.sources.front(), one);
-    described.push_back(describe_plan(plans.emplace_back(source.model.plan(source.inputs))));
+    const std::vector<Plan> found = source.inputs.empty()
+                                        ? source.model.plans()
+                                        : std::vector{source.model.plan(source.inputs)};
+    for (const Plan& plan : found) described.push_back(describe_plan(plans.emplace_back(plan)));
   }
   save_plans(request.plan_file, plans);
   if (request.json) {

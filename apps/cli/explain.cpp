@@ -17,7 +17,7 @@ Json describe_schedule(const Plan& plan) {
     const Instruction& instruction = plan.program().instructions[id];
     const Placement& placement = summary.placements[id];
     schedule.push_back({{"opcode", instruction.opcode},
-                        {"name", instruction.name},
+                        {"name", name_in_reports(plan.program(), id)},
                         {"category", to_string(instruction.category)},
                         {"kernel", placement.kernel},
                         {"cost_us", placement.cost_us},
@@ -44,7 +44,7 @@ void print_schedule(const Plan& plan) {
                      fmt::format("{:.1f}", placement.cost_us),
                      std::to_string(placement.logical_stream),
                      std::to_string(placement.physical_stream), std::to_string(placement.unit),
-                     compact_list(placement.waits_for), instruction.name});
+                     compact_list(placement.waits_for), name_in_reports(plan.program(), id)});
   }
   print_table(table);
 }

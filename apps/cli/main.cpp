@@ -94,6 +94,12 @@ class Command {
     option(name, "FILE", help, [&path](const auto& text) { path = text; });
   }
 
+  void reports() {
+    file("--html", request_.report_files.html, html_help);
+    file("--dot", request_.report_files.dot, "Write the graph for Graphviz");
+    file("--trace", request_.report_files.trace, trace_help);
+  }
+
   void tolerance() {
     option("--tolerance", "X", "The largest relative L2 error that passes",
            [this](const auto& text) {
@@ -209,9 +215,7 @@ Exit dispatch(int argc, char** argv) {
   explain.option("--instruction", "NAME",
                  "Say what this one waits for, and why; or give its number",
                  [&](const auto& text) { request.instruction = text; });
-  explain.file("--html", request.report_files.html, html_help);
-  explain.file("--dot", request.report_files.dot, "Write the graph for Graphviz");
-  explain.file("--trace", request.report_files.trace, trace_help);
+  explain.reports();
   explain.settings(false);
 
   Command train(app, request, "train", "Train a model, or go on from its checkpoint");
@@ -230,6 +234,7 @@ Exit dispatch(int argc, char** argv) {
   });
   train.option("--prompt", "TEXT", "What the sample goes on from",
                [&](const auto& text) { request.prompt = text; });
+  train.reports();
   train.settings(false);
 
   const Command info(app, request, "info", "List the version, the devices and the ONNX operators");

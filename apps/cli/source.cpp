@@ -1,6 +1,5 @@
 #include "cli/source.h"
 
-#include <braid/engine/checkpoint.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/error.h>
 
@@ -8,7 +7,6 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 #include <utility>
 
@@ -27,11 +25,15 @@ bool is_config(const std::filesystem::path& path) {
   return strcasecmp(extension.c_str(), ".yaml") == 0 || strcasecmp(extension.c_str(), ".yml") == 0;
 }
 
-/// A mask has infinities, and is not learnt.
-bool is_weight(const Tensor& tensor) {
-  return tensor.role == Role::Constant && !tensor.name.empty() && is_floating(tensor.type.dtype) &&
-         !tensor.type.shape.empty() &&
-         std::ranges::all_of(tensor.value.to_doubles(), [](double x) { return std::isfinite(x); });
+/// Through links too, and even if neither exists yet.
+bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b) {
+  if (a.empty() || b.empty()) return false;
+  std::error_code unknown;
+  if (equivalent(a, b, unknown)) return true;
+  const auto resolved = [&](const auto& path) {
+    return weakly_canonical(absolute(path, unknown), unknown);
+  };
+  return !resolved(a).empty() && resolved(a) == resolved(b);
 }
 
 /// A name or a path may itself hold '=', so the model's own names decide where NAME=FILE divides.
@@ -52,6 +54,18 @@ void Source::fill_inputs() {
   note("no input was given, so the inputs are seeded random values");
 }
 
+void refuse_to_replace(const std::filesystem::path& file, const Request& request) {
+  if (is_same_file(file, request.plan_file))
+    throw InputError("the plan would replace its own source; name another file");
+  const ReportFiles& reports = request.report_files;
+  for (const auto& report : {reports.html, reports.dot, reports.trace}) {
+    if (report && is_same_file(file, *report)) {
+      throw InputError(fmt::format(
+          "the report would replace {}, which the command needs; name another file", *report));
+    }
+  }
+}
+
 Config configure(const std::filesystem::path& path, const Request& request) {
   Config config = is_config(path) && !is_folder(path) ? read_config(path) : Config{.model = path};
   config.options = request.applied_to(config.options);
@@ -59,6 +73,10 @@ Config configure(const std::filesystem::path& path, const Request& request) {
   for (const auto& [name, size] : request.dims) config.dims[name] = size;
   if (!request.output_dir.empty()) config.output_dir = request.output_dir;
   if (!request.weights.empty()) config.weights = request.weights;
+  for (const auto& file : {path, config.weights, config.options.costs})
+    refuse_to_replace(file, request);
+  if (const auto* model = std::get_if<std::filesystem::path>(&config.model))
+    refuse_to_replace(is_folder(*model) ? *model / "model.onnx" : *model, request);
   return config;
 }
 
@@ -68,25 +86,6 @@ Model open_model(Config& config) {
     throw InputError("a model of layers has no size named '" + config.dims.begin()->first + "'");
   }
   return Model(std::get<std::filesystem::path>(config.model), config.options, config.dims);
-}
-
-Program with_weights(const Program& program, const training::Snapshot& weights,
-                     const std::filesystem::path& file) {
-  try {
-    Program result = training::with_parameters(program, weights);
-    std::size_t kept = 0;
-    for (TensorId id = 0; id < program.tensors.size(); ++id) {
-      const Tensor& tensor = program.tensors[id];
-      if (result.tensors[id].value.bytes().data() == tensor.value.bytes().data() &&
-          is_weight(tensor))
-        ++kept;
-    }
-    if (kept > 0)
-      note(fmt::format("{} has no value for {} of the model's weights", file.string(), kept));
-    return result;
-  } catch (const InputError& error) {
-    throw InputError(file.string() + " does not fit the model: " + error.what());
-  }
 }
 
 Source open_source(const std::filesystem::path& path, const Request& request) {
@@ -107,17 +106,15 @@ Source open_source(Config config, const Request& request) {
     if (!given.insert(name).second) throw InputError("--input gives '" + name + "' twice");
     config.inputs[name] = flag.substr(name.size() + 1);
   }
-  for (const auto& [name, file] : config.inputs)
+  for (const auto& [name, file] : config.inputs) {
+    refuse_to_replace(file, request);
     source.inputs[name] = read_tensor(file, name).value;
+  }
   if (!folder.empty() && config.inputs.empty()) {
     source.data_set = data_sets_in(folder).front();
     source.inputs = read_set_inputs(source.data_set, source.model);
   }
-  if (!config.weights.empty()) {
-    source.model = Model(with_weights(source.model.program(source.inputs),
-                                      read_weights(config.weights), config.weights),
-                         source.options);
-  }
+  if (!config.weights.empty()) source.model.use_weights(config.weights, note);
   announce_device(source.options.device);
   return source;
 }

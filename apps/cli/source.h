@@ -21,16 +21,14 @@ struct Source {
   void fill_inputs();
 };
 
+/// Throws InputError if the plan or a report that `request` asks for would be written over `file`.
+void refuse_to_replace(const std::filesystem::path& file, const Request& request);
+
 /// What a SOURCE sets, with the flags applied. It opens no model.
 [[nodiscard]] Config configure(const std::filesystem::path& path, const Request& request);
 
-/// Takes the layers out of `config`, if it has any.
+/// Takes the layers out of `config`, if it has any. It leaves the config's weights aside.
 [[nodiscard]] Model open_model(Config& config);
-
-/// As `training::with_parameters`, but it says if `file` leaves out some weights, and errors name
-/// it.
-[[nodiscard]] Program with_weights(const Program& program, const training::Snapshot& weights,
-                                   const std::filesystem::path& file);
 
 [[nodiscard]] Source open_source(Config config, const Request& request);
 [[nodiscard]] Source open_source(const std::filesystem::path& path, const Request& request);

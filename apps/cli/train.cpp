@@ -36,6 +36,12 @@ Config configure_training(const Request& request) {
     train.checkpoint = (config.output_dir.empty() ? "out" : config.output_dir) /
                        path.filename().replace_extension(".safetensors");
   }
+  refuse_to_replace(train.checkpoint, request);
+  if (const auto* text = std::get_if<TrainingConfig::Text>(&train.data))
+    refuse_to_replace(text->file, request);
+  if (const auto* tensors = std::get_if<TrainingConfig::Tensors>(&train.data)) {
+    for (const auto& [name, file] : tensors->files) refuse_to_replace(file, request);
+  }
   return config;
 }
 
@@ -54,10 +60,13 @@ Exit train_command(const Request& request) {
   // So that a job prints one JSON object, even if it fails.
   if (!reports && std::freopen("/dev/null", "w", stdout) == nullptr)
     throw RunError("cannot open /dev/null");
+  if (ranks.count() > 1 && request.report_files.trace)
+    throw InputError("--trace takes one rank, since the others would not join in the traced runs");
   if (ranks.count() == 1) announce_device(config.options.device);
   config.options.device = ranks.own_device(config.options.device);
 
   Session session(std::move(config), ranks, request.restart);
+  if (reports) session.write_reports(request.report_files);
   const std::int64_t first_step = session.progress().steps;
   const auto start = std::chrono::steady_clock::now();
   const int signal = session.train();
@@ -74,6 +83,7 @@ Exit train_command(const Request& request) {
   if (request.json) {
     Json report = describe_plan(session.plan());
     report.update({{"ranks", ranks.count()},
+                   {"parameters", session.parameter_count()},
                    {"first_step", first_step},
                    {"steps", session.progress().steps},
                    {"interrupted", signal != 0},

@@ -17,6 +17,8 @@ class Shelf {
   /// one plan it is that, since its signature gives the better message. Throws InputError.
   [[nodiscard]] const SavedPlan& find(const NamedArrays& inputs) const;
 
+  [[nodiscard]] const std::vector<SavedPlan>& plans() const { return plans_; }
+
  private:
   std::vector<SavedPlan> plans_;
 };

@@ -79,6 +79,12 @@ std::vector<InstructionId> longest_chain(const Analysis& analysis) {
   return chain;
 }
 
+Program with_names(Program program) {
+  for (InstructionId id = 0; id < program.instructions.size(); ++id)
+    program.instructions[id].name = name_in_reports(program, id);
+  return program;
+}
+
 }  // namespace
 
 Limit limit_of(const PlanSummary& summary) {
@@ -92,7 +98,10 @@ Limit limit_of(const PlanSummary& summary) {
 }
 
 Analysis::Analysis(const Plan& source, Measurement measured)
-    : plan(source), summary(source.summary()), measurement(std::move(measured)) {
+    : plan(source),
+      named_program(with_names(source.program())),
+      summary(source.summary()),
+      measurement(std::move(measured)) {
   const std::vector<Placement>& placements = summary.placements;
   check_belongs(measurement, placements.size());
   const std::vector<InstructionId> order = in_predicted_order(placements);

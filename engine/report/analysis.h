@@ -24,7 +24,7 @@ enum class Limit : std::uint8_t { Chain, Capacity, Launch, Streams };
 struct Analysis {
   Analysis(const Plan& source, Measurement measured);
 
-  [[nodiscard]] const Program& program() const { return plan.program(); }
+  [[nodiscard]] const Program& program() const { return named_program; }
   [[nodiscard]] std::size_t size() const { return times.size(); }
   [[nodiscard]] bool is_traced() const {
     return !measurement.kernels.empty() || !measurement.launches.empty();
@@ -40,6 +40,7 @@ struct Analysis {
   [[nodiscard]] double predicted_speedup() const;
 
   Plan plan;
+  Program named_program;  ///< The plan's, with each instruction's `name_in_reports`.
   PlanSummary summary;
   Measurement measurement;
 

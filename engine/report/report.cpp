@@ -10,6 +10,12 @@ struct Report::Parts : report::Analysis {
   using Analysis::Analysis;
 };
 
+const std::string& name_in_reports(const Program& program, InstructionId id) {
+  const Instruction& instruction = program.instructions.at(id);
+  if (!instruction.name.empty() || instruction.outputs.empty()) return instruction.name;
+  return program.tensors[instruction.outputs.front().tensor].name;
+}
+
 Report::Report(const Plan& plan, Measurement measurement)
     : parts_(std::make_shared<const Parts>(plan, std::move(measurement))) {}
 

@@ -28,6 +28,11 @@ bool matches(std::string_view pattern, std::string_view name) {
   return name.ends_with(pattern);
 }
 
+bool is_weight(const Program& program, const NamedConstant& constant) {
+  return !is_literal(constant.name) &&
+         passes::magnitude_of(program.tensors[constant.tensors[0]].value).is_finite;
+}
+
 }  // namespace
 
 std::vector<NamedConstant> named_constants(const Program& program) {
@@ -46,7 +51,8 @@ std::vector<NamedConstant> named_constants(const Program& program) {
   std::set<std::string> names;
   for (const auto& [id, scope] : scopes) {
     const Tensor& tensor = program.tensors[id];
-    const auto [place, is_new] = places.try_emplace({tensor.name, tensor.value.bytes().data()}, constants.size());
+    const auto [place, is_new] =
+        places.try_emplace({tensor.name, tensor.value.bytes().data()}, constants.size());
     if (is_new) constants.push_back({tensor.name, {}});
     constants[place->second].tensors.push_back(id);
     names.insert(tensor.name);
@@ -64,20 +70,43 @@ std::vector<NamedConstant> named_constants(const Program& program) {
   return constants;
 }
 
+bool is_literal(std::string_view name) { return name.find("lifted_tensor_") != name.npos; }
+
+std::vector<NamedConstant> weights_of(const Program& program) {
+  std::vector<NamedConstant> constants = named_constants(program);
+  std::erase_if(constants,
+                [&](const NamedConstant& constant) { return !is_weight(program, constant); });
+  return constants;
+}
+
+std::vector<std::string> fixed_numbers(const Program& program) {
+  std::set<std::string> names;
+  for (const Tensor& tensor : program.tensors) {
+    if (tensor.role == Role::Constant && !tensor.name.empty() && is_floating(tensor.type.dtype) &&
+        tensor.type.shape.empty() && !is_literal(tensor.name)) {
+      names.insert(tensor.name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
 std::vector<NamedConstant> trainable_constants(const Program& program,
                                                const std::vector<std::string>& frozen) {
   std::vector<NamedConstant> constants = named_constants(program);
   for (const std::string& pattern : frozen) {
-    const auto is_match = [&](const NamedConstant& constant) { return matches(pattern, constant.name); };
+    const auto is_match = [&](const NamedConstant& constant) {
+      return matches(pattern, constant.name);
+    };
     BRAID_REQUIRE(std::ranges::any_of(constants, is_match),
                   "no parameter matches '{}', which is to be frozen{}", pattern,
                   constants.empty() ? "" : fmt::format("; the first is '{}'", constants[0].name));
   }
   std::erase_if(constants, [&](const NamedConstant& constant) {
-    const auto is_match = [&](const std::string& pattern) { return matches(pattern, constant.name); };
+    const auto is_match = [&](const std::string& pattern) {
+      return matches(pattern, constant.name);
+    };
     return std::ranges::any_of(frozen, is_match) || constant.name.ends_with("running_mean") ||
-           constant.name.ends_with("running_var") ||
-           !passes::magnitude_of(program.tensors[constant.tensors[0]].value).is_finite;
+           constant.name.ends_with("running_var") || !is_weight(program, constant);
   });
   return constants;
 }
@@ -85,9 +114,8 @@ std::vector<NamedConstant> trainable_constants(const Program& program,
 void copy_elements(const Array& source, const View& from, const Array& target, const View& to) {
   std::array views = {from, to};
   coalesce_unordered(views);
-  const bool has_runs = std::ranges::all_of(views, [](const View& view) {
-    return view.rank() > 0 && view.strides.back() == 1;
-  });
+  const bool has_runs = std::ranges::all_of(
+      views, [](const View& view) { return view.rank() > 0 && view.strides.back() == 1; });
   const std::int64_t outer = views[0].rank() - (has_runs ? 1 : 0);
   const std::int64_t run = has_runs ? views[0].shape.back() : 1;
   const std::size_t width = size_of(source.dtype());
@@ -112,7 +140,8 @@ Program with_parameters(Program forward, const Snapshot& snapshot) {
     BRAID_REQUIRE(constant != constants.end(), "the model has no parameter named '{}'", name);
     const TensorType type = forward.tensors[constant->tensors[0]].type;
     BRAID_REQUIRE(value.shape() == type.shape && is_floating(value.dtype()),
-                  "the parameter '{}' is {}, not {}", name, to_string(type), to_string(value.type()));
+                  "the parameter '{}' is {}, not {}", name, to_string(type),
+                  to_string(value.type()));
     const Array copy = value.converted(type.dtype);
     for (const TensorId id : constant->tensors) forward.tensors[id].value = copy;
   }

@@ -20,10 +20,20 @@ struct NamedConstant {
 /// two have one name, all names start with the scope of the first reader.
 [[nodiscard]] std::vector<NamedConstant> named_constants(const Program& program);
 
-/// Those that are neither frozen nor statistics or masks. Throws InputError for a pattern that
+/// Whether PyTorch's exporter gave the name, to a tensor that `forward` spells out.
+[[nodiscard]] bool is_literal(std::string_view name);
+
+/// The named constants that are neither literals nor masks.
+[[nodiscard]] std::vector<NamedConstant> weights_of(const Program& program);
+
+/// The names of the floating scalars that are not known to be literals. Any may be meant as a
+/// parameter, but none is trained.
+[[nodiscard]] std::vector<std::string> fixed_numbers(const Program& program);
+
+/// The weights that are neither frozen nor statistics. Throws InputError for a pattern that
 /// matches nothing.
-[[nodiscard]] std::vector<NamedConstant> trainable_constants(const Program& program,
-                                                             const std::vector<std::string>& frozen);
+[[nodiscard]] std::vector<NamedConstant> trainable_constants(
+    const Program& program, const std::vector<std::string>& frozen);
 
 /// Copies elements between views of two arrays of one type.
 void copy_elements(const Array& source, const View& from, const Array& target, const View& to);

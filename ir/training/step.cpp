@@ -38,7 +38,8 @@ class Assembler {
     for (TensorId id = 0; id < step_.base().tensors.size(); ++id) {
       const Tensor& tensor = step_.base().tensors[id];
       if (tensor.role != Role::State) continue;
-      slots_.push_back({id == prepared_.runs ? "runs" : "state/" + tensor.name, tensor.name, whole_view(id, tensor.type)});
+      slots_.push_back({id == prepared_.runs ? "runs" : "state/" + tensor.name, tensor.name,
+                        whole_view(id, tensor.type)});
     }
   }
 
@@ -72,12 +73,14 @@ class Assembler {
       kept.emplace(kind, flat);
       for (const Parameter& parameter : prepared_.parameters) {
         if (!bucket.offsets.contains(parameter.place.tensor)) continue;
-        slots_.push_back({kind + "/" + parameter.name, name, in_bucket(parameter.place, bucket, flat.view())});
+        slots_.push_back(
+            {kind + "/" + parameter.name, name, in_bucket(parameter.place, bucket, flat.view())});
       }
     }
     const Value working = bucket.dtype == master
                               ? kept.at("parameters")
-                              : builder_.state(fmt::format("training/{}/parameters/half", index), Array({bucket.dtype, {bucket.size}}));
+                              : builder_.state(fmt::format("training/{}/parameters/half", index),
+                                               Array({bucket.dtype, {bucket.size}}));
     trained_.push_back({kept, working, {}});
   }
 
@@ -116,7 +119,8 @@ class Assembler {
   void add_gradient_outputs() {
     for (const Parameter& parameter : prepared_.parameters) {
       const std::size_t index = homes_.at(parameter.place.tensor);
-      const View place = in_bucket(parameter.place, buckets_[index], trained_[index].gradient->view());
+      const View place =
+          in_bucket(parameter.place, buckets_[index], trained_[index].gradient->view());
       step_.output("gradients/" + parameter.name, step_.value(place), place.dtype);
     }
   }
@@ -146,23 +150,29 @@ class Assembler {
 };
 
 void check_start(const Snapshot& start, const std::vector<Slot>& slots, const Settings& settings) {
-  const auto is_parameter = [](const std::string& key) { return key.starts_with(parameter_prefix); };
+  const auto is_parameter = [](const std::string& key) {
+    return key.starts_with(parameter_prefix);
+  };
   const bool is_whole = !std::ranges::all_of(start, is_parameter, &Snapshot::value_type::first);
   std::set<std::string_view> known;
   for (const Slot& slot : slots) {
     known.insert(slot.key);
     const auto entry = start.find(slot.key);
     BRAID_REQUIRE(entry != start.end() || !is_whole,
-                  "the snapshot has no '{}'; was it made with other settings, or another model?", slot.key);
+                  "the snapshot has no '{}'; was it made with other settings, or another model?",
+                  slot.key);
     if (entry == start.end()) continue;
     const TensorType& type = entry->second.type();
-    BRAID_REQUIRE(type.shape == slot.view.shape && is_floating(type.dtype) == is_floating(slot.view.dtype),
-                  "'{}' must be {}, but the snapshot has {}", slot.key, to_string(slot.view.type()), to_string(type));
+    BRAID_REQUIRE(
+        type.shape == slot.view.shape && is_floating(type.dtype) == is_floating(slot.view.dtype),
+        "'{}' must be {}, but the snapshot has {}", slot.key, to_string(slot.view.type()),
+        to_string(type));
   }
   // A part of a step has no use for the optimiser's state, and frozen parameters have no slot.
   if (settings.until != Category::Optimisation) return;
   for (const auto& [key, value] : start) {
-    BRAID_REQUIRE(known.contains(key) || is_parameter(key),
+    // Stored checkpoints may hold moments for literals.
+    BRAID_REQUIRE(known.contains(key) || is_parameter(key) || is_literal(key),
                   "this step has no use for '{}'; was the snapshot made with other settings?", key);
   }
 }

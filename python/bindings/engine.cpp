@@ -84,6 +84,12 @@ class Runner {
   std::vector<CallerBuffer> buffers_;  ///< Inputs, then outputs.
 };
 
+void warn(std::string_view message) {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_WarnFormat(PyExc_UserWarning, 1, "%s", std::string(message).c_str()) != 0)
+    throw nb::python_error();
+}
+
 void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
@@ -108,6 +114,10 @@ void bind_options(nb::module_& module) {
   nb::class_<Config>(module, "Config")
       .def_ro("model", &Config::model)
       .def_ro("dims", &Config::dims)
+      .def_prop_ro("weights",
+                   [](const Config& config) {
+                     return config.weights.empty() ? std::nullopt : std::optional(config.weights);
+                   })
       .def_ro("options", &Config::options);
   module.def("read_config", read_config);
   module.def(
@@ -180,6 +190,9 @@ void bind_model(nb::module_& module) {
              const EngineCall call;
              new (self) Held(Model(path, options, dims));
            })
+      .def(
+          "use_weights", [](Held& model, const Path& file) { model->use_weights(file, warn); },
+          Call())
       .def_prop_ro("input_names", [](const Held& model) { return model->input_names(); })
       .def(
           "plan",

@@ -29,20 +29,35 @@ class Shortcut(NamedTuple):
 
 def open_model(path: Path, settings: _settings.Settings) -> _core.Model:
     source: Path | _core.Program = path
-    options, dims = _core.Options(), {}
+    options, dims, weights = _core.Options(), {}, None
     if path.suffix.lower() in (".yaml", ".yml"):
         config = _core.read_config(path)
-        source, options, dims = config.model, config.options, config.dims
+        source, options, dims, weights = config.model, config.options, config.dims, config.weights
     dims = {**dims, **settings.get("dims", {})}
     _settings.apply(settings, options)
     if options.device.lower() != "cpu":
         _cuda_libraries.preload()
     _core.check_device(options.device)
     if isinstance(source, Path):
-        return _core.Model(source, options, dims)
-    if dims:
+        model = _core.Model(source, options, dims)
+    elif dims:
         raise _core.InputError(f"a model of layers has no size named '{next(iter(dims))}'")
-    return _core.Model(source, options)
+    else:
+        model = _core.Model(source, options)
+    if file := settings.get("weights") or weights:
+        is_fixed = not may_need_inputs(model)
+        model.use_weights(file)
+        if is_fixed:
+            model.program({})  # So that weights that do not fit are not taken for open sizes.
+    return model
+
+
+def may_need_inputs(model: _core.Model) -> bool:
+    """Whether the program itself cannot be written yet, as when its sizes are open."""
+    with contextlib.suppress(_core.InputError):
+        model.program({})
+        return False
+    return True
 
 
 def looks_of(arrays: Sequence[Any]) -> list[object]:
@@ -125,15 +140,8 @@ class FileModel(Compiled):
         try:
             self._latest = self._model.plan({})
         except _core.InputError:
-            if not self._may_need_inputs():
+            if not may_need_inputs(self._model):
                 raise
-
-    def _may_need_inputs(self) -> bool:
-        """Whether the program itself cannot be written yet, as when its sizes are open."""
-        with contextlib.suppress(_core.InputError):
-            self._model.program({})
-            return False
-        return True
 
     def _latest_plans(self) -> Sequence[_core.Plan]:
         return [self._latest or self._model.plan({})]

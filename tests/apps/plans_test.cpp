@@ -1,5 +1,8 @@
 // compile, verify, and what bench does with policies and costs, as a user starts them.
 
+#include <braid/engine/plan_file.h>
+#include <braid/ir/text.h>
+
 #include "apps/programs.h"
 
 namespace braid::testing {
@@ -93,6 +96,40 @@ TEST_F(Plans, CostsFromAGpuCompareThePoliciesWithoutOne) {
     EXPECT_GT(result["predicted_us"], 1.5 * results[0]["predicted_us"].get<double>());
   }
   EXPECT_GT(results.size(), 4);
+}
+
+TEST_F(Plans, CompilingAPlanFileAgainKeepsEveryPlan) {
+  const auto plan_for = [](std::int64_t size) {
+    const std::string input = "input x: float32[" + std::to_string(size) + "]";
+    return compile(parse_program("braid 1\n" + input + "\noutput y = neg(x)\n", "p"),
+                   {.device = "cpu"});
+  };
+  save_plans(folder / "all.plan", {plan_for(1), plan_for(2), plan_for(8)});
+  ASSERT_EQ(braid({"compile", "all.plan", "-o", "again.plan", "--streams", "1"}).status, 0);
+  EXPECT_EQ(verify_plans(folder / "again.plan"), 3);
+}
+
+TEST_F(Plans, NoReportOrPlanReplacesItsSource) {
+  ASSERT_EQ(braid({"compile", "heads.yaml", "-o", "heads.plan"}).status, 0);
+  folder.write("plan.yaml", "model: heads.plan");
+  const std::string before = folder.read("heads.plan");
+  for (const char* source : {"heads.plan", "plan.yaml"}) {
+    for (const char* flag : {"--html", "--dot", "--trace"})
+      EXPECT_EQ(braid({"explain", source, flag, "./heads.plan"}).status, 2) << flag;
+    EXPECT_EQ(braid({"run", source, "--trace", "heads.plan"}).status, 2);
+    EXPECT_EQ(braid({"compile", source, "-o", "heads.plan"}).status, 2);
+  }
+  EXPECT_EQ(folder.read("heads.plan"), before);
+}
+
+TEST_F(Plans, AnUnnamedInstructionGoesByItsOutput) {
+  folder.write("p.braid", "braid 1\ninput x: float32[4]\nleft = neg(x)\noutput y = exp(left)\n");
+  const Outcome explained =
+      braid({"explain", "p.braid", "--no-fuse", "--instruction", "left", "--json"});
+  ASSERT_EQ(explained.status, 0) << explained.err;
+  EXPECT_EQ(explained.json()["schedule"][0]["name"], "left");
+  EXPECT_THAT(braid({"explain", "p.braid", "--no-fuse", "--instruction", "y"}).out,
+              HasSubstr("neg 'left'"));
 }
 
 }  // namespace

@@ -262,5 +262,67 @@ TEST_F(Train, TheDemoLearnsInEveryMode) {
   EXPECT_LT(last_loss, first_loss);
 }
 
+TEST_F(Train, LeavesLiteralsAloneAndSaysWhatItTrains) {
+  write_line_data("");
+  folder.write("m.braid",
+               "braid 1\ninput x: float32[8, 2]\nconstant w: float32[2, 1] = random(1)\n"
+               "constant lifted_tensor_0: float32[8, 1] = random(2)\n"
+               "constant scale: float32[] = 2\np = matmul(x, w)\nq = add(p, lifted_tensor_0)\n"
+               "output y = mul(q, scale{shape=[8, 1], strides=[0, 0]})\n");
+  folder.write("t.yaml",
+               "model: m.braid\ntrain: {data: {tensors: {x: x.npy, targets: y.npy}}, steps: 1,"
+               " loss: squared_error}");
+  const Outcome run = train("t.yaml", "saved", 2);
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_EQ(run.json()["parameters"], 2);
+  EXPECT_THAT(run.err, AllOf(HasSubstr("to train: 2,"), HasSubstr("not trained: scale\n")));
+  Checkpoint saved = read_checkpoint(folder / "saved");
+  EXPECT_FALSE(saved.tensors.contains("parameters/lifted_tensor_0"));
+
+  for (const std::string kind : {"parameters", "first_moment", "second_moment"})
+    saved.tensors[kind + "/lifted_tensor_0"] = Array({DType::Float32, {8, 1}});
+  write_checkpoint(folder / "saved", saved);
+  const Outcome resumed = train("t.yaml", "saved", 3);
+  ASSERT_EQ(resumed.status, 0) << resumed.err;
+  EXPECT_TRUE(read_checkpoint(folder / "saved").tensors.contains("parameters/lifted_tensor_0"));
+}
+
+TEST_F(Train, SaysThatACheckpointComesBeforeGivenWeights) {
+  write_line_data("");
+  ASSERT_EQ(train("t.yaml", "first", 1).status, 0);
+  const auto said = [&](int steps) {
+    return train("t.yaml", "second", steps, {"--weights", "first"}).err;
+  };
+  EXPECT_THAT(said(1), ::testing::Not(HasSubstr("is not used")));
+  EXPECT_THAT(said(2), AllOf(HasSubstr("first is not used"), HasSubstr("--restart")));
+}
+
+TEST_F(Train, ASavedPlanTakesNeitherTrainingNorWeights) {
+  write_line_data("");
+  ASSERT_EQ(train("t.yaml", "saved", 1).status, 0);
+  ASSERT_EQ(braid({"compile", "t.yaml", "-o", "t.plan"}).status, 0);
+  const Outcome run = braid({"run", "t.plan", "--weights", "saved"});
+  EXPECT_EQ(run.status, 2);
+  EXPECT_THAT(run.err, HasSubstr("a saved plan's weights are fixed"));
+  const std::string config = folder.read("t.yaml");
+  folder.write("p.yaml", "model: t.plan" + config.substr(config.find('\n')));
+  const Outcome trained = train("p.yaml", "other", 1);
+  EXPECT_EQ(trained.status, 2);
+  EXPECT_THAT(trained.err, HasSubstr("a saved plan cannot be trained"));
+}
+
+TEST_F(Train, ReportsOnItsStepWithoutTakingOne) {
+  write_config("t.yaml", 4, "0.1", "");
+  ASSERT_EQ(train("t.yaml", "plain", 3).status, 0);
+  const Outcome run =
+      train("t.yaml", "seen", 3, {"--html", "s.html", "--dot", "s.dot", "--trace", "s.json"});
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_TRUE(folder.read("seen") == folder.read("plain"));
+  for (const char* file : {"s.html", "s.dot", "s.json"})
+    EXPECT_THAT(folder.read(file), HasSubstr("optimiser")) << file;
+  for (const char* needed : {"t.yaml", "text", "./new"})
+    EXPECT_EQ(train("t.yaml", "new", 1, {"--html", needed}).status, 2) << needed;
+}
+
 }  // namespace
 }  // namespace braid::testing

@@ -2,6 +2,7 @@
 
 import gc
 import html
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -155,3 +156,47 @@ def test_explains_itself_and_keeps_names_as_text_in_a_notebook(layer, write_text
     frame = re.fullmatch(r'<iframe [^<>]* srcdoc="([^"<>]*)"></iframe>', model._repr_html_())
     page = html.unescape(frame[1])
     assert "boom" in page and "<script>boom" not in page
+
+
+def write_weights(path, name, value):
+    entry = {"dtype": "F32", "shape": value.shape, "data_offsets": [0, value.nbytes]}
+    header = json.dumps({name: entry}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + value.tobytes())
+    return path
+
+
+def test_given_weights_serve_every_shape_but_no_saved_plan(layer, weights, tmp_path):
+    file = write_weights(tmp_path / "w.safetensors", "w", -weights)
+    config, plan = tmp_path / "c.yaml", tmp_path / "layer.plan"
+    config.write_text(f"model: {layer.name}\nweights: {file.name}\n")
+    for model in (braid.compile(config), braid.compile(layer, weights=file)):
+        for x in (rows(1), rows(2)):
+            assert_allclose(model(x), np.tanh(x @ -weights), atol=1e-5)
+    model.save(plan)
+    x = rows(2)
+    assert_allclose(braid.compile(plan, dims={"batch": 2})(x), np.tanh(x @ -weights), atol=1e-5)
+    with pytest.raises(braid.InputError, match="saved plan's weights are fixed"):
+        braid.compile(plan, weights=file)
+    other = write_weights(tmp_path / "other.safetensors", "w", weights[:2])
+    with pytest.raises(braid.InputError, match=r"other\.safetensors does not fit"):
+        braid.compile(config, weights=other, dims={"batch": 1})
+
+
+def test_weights_that_a_file_lacks_are_counted(write_onnx, weights, tmp_path):
+    graph = "g (float[4, 3] x) => (float[4, 3] y) { p = Mul(x, v) y = Add(p, w) }"
+    file = write_weights(tmp_path / "w.safetensors", "w", weights)
+    with pytest.warns(UserWarning, match="no value for 1 of"):
+        braid.compile(write_onnx(graph, v=weights, w=weights), weights=file)
+
+
+def test_saving_a_plan_file_again_keeps_its_unused_shapes(layer, weights, tmp_path):
+    model, plan = braid.compile(layer, streams="auto", threads="auto"), tmp_path / "layer.plan"
+    inputs = [rows(count) for count in (1, 2, 8)]
+    expected = [model(x) for x in inputs]
+    model.save(plan)
+    braid.compile(plan).save(plan)
+    for x, y in zip(inputs, expected, strict=True):
+        assert_array_equal(braid.compile(plan)(x), y)
+    braid.compile(plan, dims={"batch": 2}).save(plan)
+    with pytest.raises(braid.InputError, match="no plan for those sizes"):
+        braid.compile(plan, dims={"batch": 8})

@@ -242,3 +242,51 @@ def test_a_module_refuses_what_it_would_in_pytorch():
         braid.compile(nn.Linear(3, 3), torch.ones(2, 4))
     with pytest.raises(braid.InputError, match="move them to cuda"):
         braid.compile(nn.Linear(3, 3), torch.ones(2, 3), device="cuda")
+
+
+def test_freezing_ends_with_pytorchs_setting():
+    model, x = network("cpu"), image("cpu")
+    for _ in range(2):
+        with torch._inductor.config.patch(freezing=True):
+            earlier = compiled(model)
+            assert_close(earlier(x), model(x))
+        for fast in (compiled(model), earlier):
+            model[0].weight.add_(1)
+            assert_close(fast(x), model(x))
+
+
+def test_a_saved_module_has_the_signature_of_forward(device, tmp_path):
+    class Awkward(nn.Module):
+        def forward(self, a, unused, B, mask=None, *, c, d):
+            v = a - B
+            return v, c / d, v, a
+
+    model = Awkward()
+    a, unused, b, c, d = torch.rand(5, 3, device=device) + 1
+    expected = model(a, unused, b, c=c, d=d)
+    fast = braid.compile(model, {"d": d, "B": b, "c": c, "unused": unused, "a": a})
+    assert_close(fast(a, unused, b, None, c=c, d=d), expected)
+    assert_close(fast(a, d=d, mask=None, B=b, unused=unused, c=c), expected)
+    with pytest.raises(TypeError, match="multiple values"):
+        fast(a, unused, b, None, mask=None, c=c, d=d)
+    fast.save(tmp_path / "awkward.plan")
+    again = braid.compile(tmp_path / "awkward.plan", device=device)
+    assert_close(again(a, unused, b, c, d), expected)
+    assert_close(again(d=d, c=c, B=b, unused=unused, a=a), expected)
+
+
+def test_a_module_tells_numbers_apart_by_their_bits(plans):
+    class Scaling(nn.Module):
+        def forward(self, x, k):
+            return x * k
+
+    x = torch.ones(2)
+    fast = braid.compile(Scaling(), (x, 0.0))
+    for k in (0.0, -0.0, 0.0):
+        assert_close(1 / fast(x, k), 1 / (x * k))
+    assert len(plans) == 2
+
+
+def test_a_module_takes_no_file_of_weights():
+    with pytest.raises(TypeError, match="'weights' does not apply"):
+        braid.compile(nn.Linear(3, 3), torch.ones(3), weights="w.safetensors")

@@ -43,6 +43,12 @@ def integers(x, y, i):
         *(i & j, i | 4, i ^ j, ~i, ~b, b & (j < 0), b + b, b * b, j.floor(), j.sign(), j.sqrt()),
         *(i.logical_and(x), i.logical_or(j), i.logical_xor(j), i.logical_not(), i + (2**60 + 1)),
         *(b.sum(), b.cumsum(0), b.any(), j.all(0), j.int().sum(), i.to(torch.uint8) - 3, j < 0.5),
+        *(
+            f(u, *axes)
+            for u in [(i * 50).to(torch.uint8), (i + 2).to(torch.uint8)]
+            for f in (torch.any, torch.all)
+            for axes in ((), (0,), ((-1,),))
+        ),
     ]
 
 

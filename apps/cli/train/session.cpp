@@ -1,8 +1,9 @@
 #include "cli/train/session.h"
 
+#include <braid/engine/report.h>
 #include <braid/ir/error.h>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <chrono>
@@ -17,6 +18,13 @@ namespace braid::apps {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+Program trainable_program(const Model& model) {
+  if (!model.is_compiled()) return model.program();
+  throw InputError(
+      "a saved plan cannot be trained, since its weights are folded; name the model that it was "
+      "compiled from");
+}
 
 const Tensor& trained_output(const Program& model, const TrainingConfig& config) {
   for (const TensorId id : model.outputs) {
@@ -38,7 +46,7 @@ Session::Session(Config config, const Ranks& ranks, bool restarts)
     : config_(*config.train),
       options_(config.options),
       ranks_(ranks),
-      model_(open_model(config).program()),
+      model_(trainable_program(open_model(config))),
       data_(data_for(model_, config_)),
       record_(config_.checkpoint, config_, data_->identity) {
   // The stream that waits for the other ranks needs no core.
@@ -47,9 +55,13 @@ Session::Session(Config config, const Ranks& ranks, bool restarts)
   }
   training::Snapshot start;
   if (!restarts) start = resume();
-  if (start.empty() && !config.weights.empty()) {
-    start = read_weights(config.weights);
-    static_cast<void>(with_weights(model_, start, config.weights));
+  if (!config.weights.empty()) {
+    if (start.empty()) {
+      start = read_given(config.weights);
+    } else {
+      say(fmt::format("{} is not used, since the checkpoint exists; --restart starts anew from it",
+                      config.weights.string()));
+    }
   }
   require_agreement(start);
 
@@ -60,6 +72,7 @@ Session::Session(Config config, const Ranks& ranks, bool restarts)
                   options_.device, to_string(plan().options().mode), ranks_.count(),
                   ranks_.count() == 1 ? "" : "s",
                   ranks_.count() * data_->batch_size * config_.settings.accumulation));
+  describe_parameters();
 }
 
 int Session::train() {
@@ -104,6 +117,34 @@ std::string Session::sample() {
   Program model = training::only_outputs(training::with_parameters(model_, learnt),
                                          {trained_output(model_, config_).name});
   return sample_text(std::move(model), options_, config_.sample, config_.settings.seed);
+}
+
+void Session::write_reports(const ReportFiles& files) const {
+  if (!files.html && !files.dot && !files.trace) return;
+  // The learning rate is left at zero, so the many runs on one batch cannot diverge.
+  files.write(Report(plan(), files.trace ? trace(plan(), data_->batch_at(0)) : Measurement{}));
+}
+
+void Session::describe_parameters() const {
+  constexpr std::size_t most_named = 20;
+  const Trainer::Census& census = trainer_->census();
+  say(fmt::format("parameters to train: {}, in {} tensor{}", census.parameters, census.tensors,
+                  census.tensors == 1 ? "" : "s"));
+  std::vector<std::string> fixed = census.fixed_numbers;
+  if (fixed.empty()) return;
+  if (fixed.size() > most_named) {
+    fixed[most_named] = fmt::format("and {} more", fixed.size() - most_named);
+    fixed.resize(most_named + 1);
+  }
+  say(fmt::format("taken for fixed numbers, and not trained: {}", fmt::join(fixed, ", ")));
+}
+
+training::Snapshot Session::read_given(const std::filesystem::path& weights) const {
+  // Only for its verdict, which names the file.
+  Model model(model_);
+  model.use_weights(weights, [this](std::string_view message) { say(message); });
+  static_cast<void>(model.program());
+  return read_weights(weights);
 }
 
 training::Snapshot Session::resume() {

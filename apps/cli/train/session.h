@@ -8,6 +8,7 @@
 
 #include "cli/train/data.h"
 #include "cli/train/run_record.h"
+#include "common/report_files.h"
 
 namespace braid::apps {
 
@@ -22,6 +23,10 @@ class Session {
 
   [[nodiscard]] std::string sample();
 
+  /// Of the step's plan. A trace runs on state of its own, and so takes no step of this run.
+  void write_reports(const ReportFiles& files) const;
+
+  [[nodiscard]] std::int64_t parameter_count() const { return trainer_->census().parameters; }
   [[nodiscard]] const Plan& plan() const { return trainer_->plan(); }
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] const std::vector<double>& losses() const { return losses_; }
@@ -29,6 +34,8 @@ class Session {
  private:
   /// Empty if there is no checkpoint.
   [[nodiscard]] training::Snapshot resume();
+  [[nodiscard]] training::Snapshot read_given(const std::filesystem::path& weights) const;
+  void describe_parameters() const;
   void require_agreement(const training::Snapshot& start) const;
   [[nodiscard]] Trainer::Result take_step();
   void keep_checkpoints(bool is_stopping);

@@ -21,6 +21,13 @@ from braid._torch.translation import traced
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
 
+FREEZING = torch._inductor.config._config["freezing"]
+
+
+def is_freezing_on() -> bool:
+    # The public way takes over half a microsecond, which is too long for every frozen call.
+    return FREEZING.user_override is True or bool(torch._inductor.config.freezing)
+
 
 class Variant(NamedTuple):
     signature: list[object]
@@ -37,7 +44,7 @@ class Family(NamedTuple):
 def signature_of(values: Sequence[Any]) -> list[object]:
     """All that an Engine assumes of its arguments. Dynamo misses a change of a weight's `data`."""
     return [
-        (x.shape, x.stride(), x.dtype, x.device) if isinstance(x, Tensor) else (type(x), x)
+        (x.shape, x.stride(), x.dtype, x.device) if isinstance(x, Tensor) else repr(x)
         for x in values
     ]
 
@@ -45,22 +52,31 @@ def signature_of(values: Sequence[Any]) -> list[object]:
 class Specialiser:
     """Runs an ATen graph, which it compiles for each set of shapes and of frozen weights.
 
-    PyTorch calls one graph with the weights of every module that has the same code.
+    PyTorch calls one graph with the weights of every module that has the same code. It also
+    keeps the graph when its own `freezing` is turned off, so a `freeze` of None follows that.
     """
 
     _boxed_call = True
 
-    def __init__(self, module: GraphModule, settings: Mapping[str, object], freeze: bool) -> None:
+    def __init__(
+        self, module: GraphModule, settings: Mapping[str, object], freeze: bool | None
+    ) -> None:
         self.module = module
         self.settings = settings
         self.placeholders = module.graph.find_nodes(op="placeholder")
         facts = torch._guards.TracingContext.get().fw_metadata
         self.weights = list(facts.static_input_indices)
-        unchanged = [i for i in self.weights if not facts.input_info[i].mutates_data]
-        self.last_frozen: dict[int, weakref.ref[Tensor]] = {}
-        self.freeze(unchanged if freeze else [])
+        self.freezable = [i for i in self.weights if not facts.input_info[i].mutates_data]
+        self.follows_pytorch = freeze is None and is_freezing_on()
         self.lock = threading.RLock()
+        self.start_anew(bool(freeze or self.follows_pytorch))
         self.has_warned = False
+
+    def start_anew(self, freezes: bool) -> None:
+        with self.lock:
+            self.last_frozen: dict[int, weakref.ref[Tensor]] = {}
+            self.freeze(self.freezable if freezes else [])
+            self.freezes = freezes
 
     def freeze(self, indices: list[int]) -> None:
         self.frozen = indices
@@ -68,6 +84,8 @@ class Specialiser:
         self.state = picker(indices), picker(live), dict[bytes, Family]()
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
+        if self.follows_pytorch and is_freezing_on() != self.freezes:
+            self.start_anew(is_freezing_on())
         pick_frozen, pick_live, families = self.state
         family = families.get(_core.identities(pick_frozen(arguments)))
         if family is not None:
@@ -156,7 +174,7 @@ def backend(
 ) -> Callable[..., Any]:
     """`options` are the settings of `braid.compile`, and `freeze`."""
     settings = dict(options or {})
-    freeze = bool(settings.pop("freeze", torch._inductor.config.freezing))
+    freeze = bool(settings.pop("freeze")) if "freeze" in settings else None
     if mode is not None and mode.startswith("max-autotune"):
         settings.setdefault("tune", True)
     options_for(settings)  # A wrong setting is an error even if nothing is compiled.

@@ -21,7 +21,7 @@ def warn(what: str, why: str) -> None:
 
 
 def options_for(settings: Mapping[str, object], device: str = "cpu") -> _core.Options:
-    for name in ("device", "dims"):
+    for name in ("device", *_settings.OF_THE_MODEL):
         if name in settings:
             raise TypeError(f"the setting '{name}' does not apply: PyTorch's tensors decide it")
     options = _core.Options()
@@ -38,7 +38,8 @@ def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 
 class Engine:
-    """`frozen` holds the placeholders that become constants, and `steady` all the weights.
+    """`frozen` holds the placeholders that become constants, and `steady` all the weights. Those
+    in `interface` are inputs of the plan under those names, even if nothing reads them.
 
     `forward` takes those of the graph's arguments whose indices are `used`.
     """
@@ -49,10 +50,13 @@ class Engine:
         frozen: Mapping[Node, Tensor],
         steady: Sequence[Node],
         settings: Mapping[str, object],
+        interface: Mapping[Node, str] | None = None,
     ) -> None:
+        self.interface = interface or {}
         self.plans: list[_core.Plan] = []
         self.runners: list[_core.Runner] = []
         partition = Partition(module.graph, frozen)
+        partition.keep_inputs(self.interface)
         options = options_for(settings, partition.device)
         attributes = module.graph.find_nodes(op="get_attr")
         constants = {n: operator.attrgetter(n.target)(module) for n in attributes} | dict(frozen)
@@ -76,7 +80,7 @@ class Engine:
         translation = Translation()
         inputs = [Layout.like(traced(node)) for node in part.inputs]
         for node, layout in zip(part.inputs, inputs, strict=True):
-            translation.add_input(node, layout)
+            translation.add_input(node, layout, self.interface.get(node))
         for node in part.nodes:
             if node in constants:
                 translation.add_constant(node, constants[node])

@@ -222,7 +222,7 @@ def reduction(opcode: str, *overloads: str) -> None:
 reduction("reduce_sum", "sum.dim_IntList")
 reduction("reduce_mean", "mean", "mean.dim")
 reduction("reduce_prod", "prod", "prod.dim_int")
-reduction("reduce_max", "amax", "max", "any", "any.dim")
+reduction("reduce_max", "amax", "max")
 reduction("reduce_min", "amin", "min")
 rule("argmax")(lambda op, x, *_: reduced(op, "arg_max", x))
 rule("argmin")(lambda op, x, *_: reduced(op, "arg_min", x))
@@ -230,10 +230,10 @@ rule("max.dim")(lambda op, x, *_: [reduced(op, name, x) for name in ("reduce_max
 rule("min.dim")(lambda op, x, *_: [reduced(op, name, x) for name in ("reduce_min", "arg_min")])
 
 
-@rule("any.dims")
-def any_of(op: Op, x: Value, dims: list[int] | None, keep: bool) -> Value:
+@rule("any", "any.dim", "any.dims")
+def any_of(op: Op, x: Value, *_: object) -> Value:
     truth = x.cast("bool")
-    return truth if dims == [] else reduced(op, "reduce_max", truth)
+    return truth if op.arguments.get("dim") == [] else reduced(op, "reduce_max", truth)
 
 
 @rule("var.correction")

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Graph
-from torch.utils import _pytree as pytree
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
 
 from braid import _core, _settings
 from braid._compiled import MOST_PLANS, Compiled
+from braid._torch.arguments import Parameters, unflatten
 from braid._torch.engine import Engine, options_for, picker, warn
 from braid._torch.operators import decompositions
 from braid._torch.tensors import row_major
@@ -26,21 +27,6 @@ class Variant(NamedTuple):
     run: Callable[[Sequence[Any]], Any]  # From the flattened arguments to the module's result.
     engine: Engine | None
     problem: str
-
-
-def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Any]:
-    """The arguments' leaves, and their structure unless they are just a row of tensors."""
-    if not kwargs and all(isinstance(x, Tensor) for x in args):
-        return args, None
-    leaves, structure = pytree.tree_flatten((args, kwargs))
-    for leaf in leaves:
-        if not isinstance(leaf, Tensor | int | float | str | None):
-            raise TypeError(f"a module takes tensors, numbers and strings, not {type(leaf)}")
-    return leaves, structure
-
-
-def unflatten(leaves: Sequence[Any], structure: Any) -> Any:
-    return (tuple(leaves), {}) if structure is None else pytree.tree_unflatten(leaves, structure)
 
 
 def export(module: torch.nn.Module, args: Any, kwargs: Any) -> torch.export.ExportedProgram:
@@ -63,16 +49,20 @@ def export(module: torch.nn.Module, args: Any, kwargs: Any) -> torch.export.Expo
 
 
 def make_results_fresh(graph: Graph) -> None:
-    """Each becomes a row-major tensor of its own, and so is never an input or a weight."""
+    """Each becomes a row-major tensor of its own, and so is no input, weight or other result."""
     output = graph.output_node()
     layout = {"memory_format": torch.contiguous_format}
-    for node in output.all_input_nodes:
-        if isinstance(example := traced(node), Tensor):
-            with graph.inserting_before(output):
-                clone = torch.ops.aten.clone.default
-                result = graph.create_node("call_function", clone, (node,), layout, "result")
-            result.meta["val"] = example.new_empty(example.shape)
-            output.replace_input_with(node, result)
+
+    def fresh(node: Node) -> Node:
+        if not isinstance(example := traced(node), Tensor):
+            return node
+        with graph.inserting_before(output):
+            clone = torch.ops.aten.clone.default
+            result = graph.create_node("call_function", clone, (node,), layout, "result")
+        result.meta["val"] = example.new_empty(example.shape)
+        return result
+
+    output.args = map_arg(output.args, fresh)
 
 
 class ModuleSnapshot(Compiled):
@@ -81,6 +71,7 @@ class ModuleSnapshot(Compiled):
         self._device = self._settings.pop("device", "auto")
         options_for(self._settings)
         self._module = copy.deepcopy(module).requires_grad_(False)
+        self._parameters = Parameters(module.forward)
         self._lock = threading.RLock()
         self._variants: tuple[Variant, ...] = ()
         self._latest: Variant
@@ -90,7 +81,7 @@ class ModuleSnapshot(Compiled):
         return f"<braid.Compiled snapshot of {type(self._module).__name__}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten(args, kwargs)
+        leaves, structure = self._parameters.flatten(args, kwargs)
         return self._variant_for(leaves, structure).run(leaves)
 
     def explain(self, instruction: str | None = None) -> str:
@@ -114,7 +105,7 @@ class ModuleSnapshot(Compiled):
                 runner.synchronize()
 
     def _prepare(self, args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> None:
-        leaves, structure = flatten(args or (), kwargs)
+        leaves, structure = self._parameters.flatten(args or (), kwargs)
         for device in {str(x.device) for x in leaves if isinstance(x, Tensor)}:
             if str(self._device) not in ("auto", device, device.partition(":")[0]):
                 raise _core.InputError(
@@ -126,8 +117,9 @@ class ModuleSnapshot(Compiled):
         return self._latest.engine.plans if self._latest.engine else []
 
     def _variant_for(self, leaves: Sequence[Any], structure: Any) -> Variant:
+        # Unlike equality, repr tells 0.0 from -0.0 and 1 from True, and takes NaN for NaN.
         signature = [
-            (x.shape, x.dtype, x.device) if isinstance(x, Tensor) else (type(x), x) for x in leaves
+            (x.shape, x.dtype, x.device) if isinstance(x, Tensor) else repr(x) for x in leaves
         ] + [structure]
         for variant in self._variants:
             if variant.signature == signature:
@@ -151,7 +143,9 @@ class ModuleSnapshot(Compiled):
         # Tracing would take one tensor that is given twice for the same input ever after.
         examples = [row_major(x).detach().clone() if isinstance(x, Tensor) else x for x in leaves]
         try:
-            variant = self._translate(signature, export(module, *unflatten(examples, structure)))
+            program = export(module, *unflatten(examples, structure))
+            names = self._parameters.names_of(leaves, structure)
+            variant = self._translate(signature, program, names)
         except _core.UnsupportedError as error:
             unflattened = unflatten(examples, structure)
             with torch.no_grad():  # Inputs that the module itself refuses are an error.
@@ -162,7 +156,9 @@ class ModuleSnapshot(Compiled):
             self._has_warned = True
         return variant
 
-    def _translate(self, signature: list[object], program: torch.export.ExportedProgram) -> Variant:
+    def _translate(
+        self, signature: list[object], program: torch.export.ExportedProgram, names: dict[int, str]
+    ) -> Variant:
         state = {**program.state_dict, **program.constants}
         placeholders = program.graph.find_nodes(op="placeholder")
         frozen = {
@@ -170,8 +166,13 @@ class ModuleSnapshot(Compiled):
             for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True)
             if spec.kind != InputKind.USER_INPUT
         }
+        interface = {
+            node: names.get(index, node.name)
+            for index, node in enumerate(placeholders[len(frozen) :])
+            if isinstance(traced(node), Tensor)
+        }
         make_results_fresh(program.graph)
-        engine = Engine(program.graph_module, frozen, [], self._settings)
+        engine = Engine(program.graph_module, frozen, [], self._settings, interface)
         weights = [frozen[placeholders[i]] for i in engine.used if i < len(frozen)]
         pick = picker([i - len(frozen) for i in engine.used if i >= len(frozen)])
         forward = torch.no_grad()(engine.forward) if engine.problem else engine.forward

@@ -114,6 +114,22 @@ class Partition:
         is_alone = base in self.ours and len(base.users) == 1 and self.can_hand_over(base)
         return is_whole and is_alone and is_dense(result)
 
+    def keep_inputs(self, placeholders: Collection[Node]) -> None:
+        """Makes them inputs of a sole part even if it reads none, so far as Braid can take them."""
+        if self.problems or list(self.parts) != [0]:
+            return
+        inputs = self.parts[0].inputs
+        kept = {*inputs, *filter(self.can_take, placeholders)}
+        inputs[:] = [node for node in self.nodes if node in kept]
+
+    def can_take(self, node: Node) -> bool:
+        tensor = traced(node)
+        try:
+            _core.require_dtype(dtype_name(tensor.dtype))
+        except _core.InputError:
+            return False
+        return str(tensor.device) == self.device and tensor.layout == torch.strided
+
     def gather_parts(self) -> dict[int, Part]:
         handed_over: set[Node] = set()
         for node in reversed(self.nodes):

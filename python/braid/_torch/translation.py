@@ -108,9 +108,9 @@ class Translation:
         self.builder = _core.Builder()
         self.values: dict[Node, Any] = {}
 
-    def add_input(self, node: Node, layout: Layout) -> None:
+    def add_input(self, node: Node, layout: Layout, name: str | None = None) -> None:
         stored = [layout.shape[axis] for axis in layout.order]
-        value = self.builder.input(node.name, dtype_name(layout.dtype), stored)
+        value = self.builder.input(name or node.name, dtype_name(layout.dtype), stored)
         self.values[node] = value.permute(inverse(layout.order))
 
     def add_constant(self, node: Node, tensor: Tensor) -> None:
