@@ -36,7 +36,10 @@ class RowKernel : public Kernel {
       const Sequence along(rows.along[k], held);
       const std::int64_t length = rows.along[k].size();
       const std::size_t buffer = along.is_direct() ? 0 : reserve(length, held);
-      operands_.push_back({in_bytes(rows.across[k]), along, length, buffer});
+      View across = in_bytes(rows.across[k]);
+      // Empty rows lie nowhere, and their operand may be null.
+      if (length == 0) across.strides.assign(across.strides.size(), 0);
+      operands_.push_back({std::move(across), along, length, buffer});
     }
   }
 

@@ -119,6 +119,15 @@ TEST(CpuDevice, AllocationsAreAlignedOrRefused) {
               fails_with<RunError>("cannot allocate"));
 }
 
+TEST(CpuEvaluator, SumsEmptyRowsThatHaveNoAddress) {
+  Builder builder;
+  builder.call("reduce_sum", {builder.input("x", {DType::Float32, {3, 0}})}, {{"axes", Axes{1}}});
+  const Array sums = Array::from_doubles({DType::Float32, {3, 1}}, {7, 7, 7});
+  const std::vector<std::byte*> operands = {nullptr, sums.bytes().data()};
+  cpu::evaluator().evaluate(builder.program().instructions[0], operands);
+  EXPECT_EQ(sums.to_doubles(), std::vector<double>(3, 0));
+}
+
 TEST(CpuEvaluator, RunsAnInstructionAndNamesABadIndex) {
   Builder builder;
   const Value data = builder.input("data", {DType::Float32, {3}});
