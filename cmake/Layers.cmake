@@ -13,7 +13,7 @@ function(braid_enable_warnings target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wpedantic -Wno-missing-field-initializers
     # GCC 12 raises these inside the standard library's own string and vector code.
-    -Wno-restrict -Wno-stringop-overflow -Wno-array-bounds
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow;-Wno-array-bounds>"
     $<$<BOOL:${BRAID_WERROR}>:-Werror>)
 endfunction()
 

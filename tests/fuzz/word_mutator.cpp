@@ -37,9 +37,9 @@ std::string change_once(const std::string& text, std::mt19937& random) {
                                       : std::string(words[random() % words.size()]);
   const bool everywhere = is_number && random() % 2 == 0;
   std::string changed = text;
-  for (auto each = words.rbegin(); each != words.rend(); ++each) {
-    if (everywhere ? *each == word : each->data() == word.data())
-      changed.replace(each->data() - text.data(), word.size(), other);
+  for (std::size_t i = words.size(); i-- > 0;) {
+    if (everywhere ? words[i] == word : words[i].data() == word.data())
+      changed.replace(words[i].data() - text.data(), word.size(), other);
   }
   return changed;
 }
