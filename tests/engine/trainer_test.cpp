@@ -204,13 +204,17 @@ void expect_one_rank_to_train_as_none(Options options, const std::vector<Mode>& 
     const PlanSummary summary = trainer.plan().summary();
     const std::vector<InstructionId> means = all_reduces_of(trainer.plan());
     ASSERT_GE(means.size(), 3);
-    // The first is of the loss. The first bucket need not wait for the backward pass to end.
+    // The first is of the loss. The first full bucket need not wait for the backward pass to end.
+    const auto full = std::ranges::find_if(means, [&](InstructionId id) {
+      return trainer.plan().program().instructions[id].inputs[0].size() >= width * width;
+    });
+    ASSERT_NE(full, means.end());
     InstructionId last_product = summary.placements.size() - 1;
     while (trainer.plan().program().instructions[last_product].opcode != "matmul") --last_product;
-    EXPECT_FALSE(follows(summary, means[1], last_product));
-    EXPECT_GT(summary.placements[means[1]].cost_us, summary.placements[means[0]].cost_us);
+    EXPECT_FALSE(follows(summary, *full, last_product));
+    EXPECT_GT(summary.placements[*full].cost_us, summary.placements[means[0]].cost_us);
     if (mode != Mode::Serial && options.device == "cpu") {
-      EXPECT_LT(summary.placements[means[1]].start_us, summary.placements[last_product].start_us);
+      EXPECT_LT(summary.placements[*full].start_us, summary.placements[last_product].start_us);
     }
 
     const training::Snapshot result = after_steps(std::move(trainer), width, 4);

@@ -136,7 +136,7 @@ TEST(Policies, AllGiveTheSerialBitsWithNoWaitToSpare) {
 }
 
 TEST(Policies, AMalformedAnswerIsRefusedWithItsFault) {
-  const auto complete = [](Assignments assignments) {
+  const auto complete = [](const Assignments& assignments) {
     return [=] { return add_events(assignments, {{}, {0}}, 2); };
   };
   EXPECT_THAT(complete({{0, 0}}), fails_with("leaves instruction 1 out"));
