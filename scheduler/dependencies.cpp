@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <utility>
 
 namespace braid::scheduler {
@@ -28,18 +29,38 @@ struct Access {
   std::int64_t last;
 };
 
-/// The accesses to one tensor that a later one could still have to wait for.
-struct History {
-  std::vector<Access> reads;
-  std::vector<Access> writes;
+/// Accesses by their first offset, so that those to distant parts of a tensor are never compared.
+class Accesses {
+ public:
+  void add(const Access& access) {
+    longest_ = std::max(longest_, access.last - access.first);
+    by_offset_.emplace(access.first, access);
+  }
+
+  void add_overlapping(const Access& later, std::vector<InstructionId>& edges) const {
+    for (auto entry = by_offset_.lower_bound(later.first - longest_);
+         entry != by_offset_.end() && entry->first <= later.last; ++entry) {
+      if (entry->second.meets(later)) edges.push_back(entry->second.instruction);
+    }
+  }
+
+  void forget_within(const Access& cover) {
+    for (auto entry = by_offset_.lower_bound(cover.first);
+         entry != by_offset_.end() && entry->first <= cover.last;) {
+      entry = covers(*cover.view, *entry->second.view) ? by_offset_.erase(entry) : std::next(entry);
+    }
+  }
+
+ private:
+  std::multimap<std::int64_t, Access> by_offset_;
+  std::int64_t longest_ = 0;
 };
 
-void add_overlapping(const std::vector<Access>& earlier, const Access& later,
-                     std::vector<InstructionId>& edges) {
-  for (const Access& access : earlier) {
-    if (access.meets(later)) edges.push_back(access.instruction);
-  }
-}
+/// The accesses to one tensor that a later one could still have to wait for.
+struct History {
+  Accesses reads;
+  Accesses writes;
+};
 
 Dependencies find_hazards(const Program& program) {
   std::vector<History> histories(program.tensors.size());
@@ -48,28 +69,28 @@ Dependencies find_hazards(const Program& program) {
     const Instruction& instruction = program.instructions[id];
     std::vector<InstructionId>& edges = hazards[id] = instruction.after;
     for (const View& input : instruction.inputs) {
-      add_overlapping(histories[input.tensor].writes, {id, input}, edges);
+      histories[input.tensor].writes.add_overlapping({id, input}, edges);
     }
     for (const View& output : instruction.outputs) {
       // In a valid program, nothing has touched what is written to an immutable tensor.
       if (!program.tensors[output.tensor].is_mutable) continue;
-      add_overlapping(histories[output.tensor].reads, {id, output}, edges);
-      add_overlapping(histories[output.tensor].writes, {id, output}, edges);
+      histories[output.tensor].reads.add_overlapping({id, output}, edges);
+      histories[output.tensor].writes.add_overlapping({id, output}, edges);
     }
     std::ranges::sort(edges);
     edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
 
-    for (const View& input : instruction.inputs)
-      histories[input.tensor].reads.emplace_back(id, input);
+    for (const View& input : instruction.inputs) {
+      if (program.tensors[input.tensor].is_mutable) histories[input.tensor].reads.add({id, input});
+    }
     for (const View& output : instruction.outputs) {
       History& history = histories[output.tensor];
       if (program.tensors[output.tensor].is_mutable) {
         // Whatever would wait for a covered access will wait for this write, which is enough.
-        const auto is_covered = [&](const Access& access) { return covers(output, *access.view); };
-        std::erase_if(history.reads, is_covered);
-        std::erase_if(history.writes, is_covered);
+        history.reads.forget_within({id, output});
+        history.writes.forget_within({id, output});
       }
-      history.writes.emplace_back(id, output);
+      history.writes.add({id, output});
     }
   }
   return hazards;

@@ -85,6 +85,7 @@ View Rewrite::add_constant(Array value) {
 void Rewrite::replace(InstructionId id, Instruction instruction) {
   unlink(id);
   slots_[id].instruction = std::move(instruction);
+  slots_[id].positions.clear();
   link(id);
 }
 
@@ -104,8 +105,7 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner,
     if (is_opaque(reader)) return false;  // It relies on the strides that it was written for.
     if (slots_[id].is_closing && tensor(destination).is_mutable) return false;
     Instruction changed = is_acceptable ? reader : Instruction{};
-    for (std::size_t i = 0; i < reader.inputs.size(); ++i) {
-      if (reader.inputs[i].tensor != source) continue;
+    for (const std::size_t i : positions_of(id, source)) {
       const std::optional<View> moved = carry_over(reader.inputs[i], whole, partner);
       if (!moved) return false;
       changes.emplace_back(&reader.inputs[i], *moved);
@@ -116,6 +116,8 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner,
   for (auto& [input, moved] : changes) *input = std::move(moved);
   for (const InstructionId id : std::exchange(tensors_[source].readers, {})) {
     tensors_[destination].readers.insert(id);
+    for (const std::size_t i : std::exchange(positions_of(id, source), {}))
+      positions_of(id, destination).push_back(i);
     link_outputs(id);
   }
   return true;
@@ -177,6 +179,15 @@ void Rewrite::find_steady_state() {
     if (is_closing) continue;
     for (const View& output : outputs) tensors_[output.tensor].is_steady = false;
   }
+}
+
+std::vector<std::size_t>& Rewrite::positions_of(InstructionId reader, TensorId tensor) {
+  InstructionSlot& slot = slots_[reader];
+  if (slot.positions.empty()) {
+    const std::vector<View>& inputs = slot.instruction.inputs;
+    for (std::size_t i = 0; i < inputs.size(); ++i) slot.positions[inputs[i].tensor].push_back(i);
+  }
+  return slot.positions[tensor];
 }
 
 void Rewrite::link(InstructionId id) {

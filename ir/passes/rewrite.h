@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <vector>
@@ -107,8 +108,12 @@ class Rewrite {
     bool has_effects = false;  ///< Or waits by one: see `is_pure`.
     bool is_closing = false;   ///< Among the writes to state with which the program ends.
     std::vector<InstructionId> inserted_before;
+
+    /// Where each tensor is among the inputs. Filled on demand, and emptied by a replacement.
+    std::map<TensorId, std::vector<std::size_t>> positions;
   };
 
+  std::vector<std::size_t>& positions_of(InstructionId reader, TensorId tensor);
   void find_steady_state();
   void link(InstructionId id);
   void link_outputs(InstructionId id);

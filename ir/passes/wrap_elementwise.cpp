@@ -29,16 +29,17 @@ void attach(Instruction& host, const std::string& part, const Instruction& work,
   if (extras > 0) host.attributes[part + "_inputs"] = extras;
 }
 
-/// `host`, computing its first input as `work` did.
-std::optional<Instruction> with_prologue(Instruction host, const Instruction& work,
+/// `reader`, computing its first input as `work` did.
+std::optional<Instruction> with_prologue(const Instruction& reader, const Instruction& work,
                                          const Target& target) {
   const auto reads_result = [&](const View& input) {
     return input.tensor == work.outputs[0].tensor;
   };
-  if (!can_be_wrapped(host) || is_wrapped(host) || !reads_result(host.inputs[0]) ||
-      std::ranges::count_if(host.inputs, reads_result) > 1) {
+  if (!can_be_wrapped(reader) || is_wrapped(reader) || !reads_result(reader.inputs[0]) ||
+      std::ranges::count_if(reader.inputs, reads_result) > 1) {
     return std::nullopt;
   }
+  Instruction host = reader;
   std::vector<View> inputs = work.inputs;
   if (!carry_all_over(host.inputs[0], work.outputs[0], inputs)) return std::nullopt;
   const auto main = std::ranges::find_if(inputs, is_single_precision);

@@ -21,6 +21,9 @@ class Elements {
     std::ranges::sort(steps_);
   }
 
+  [[nodiscard]] std::int64_t first() const { return first_; }
+  [[nodiscard]] std::int64_t last() const { return last_; }
+
   [[nodiscard]] bool meets(const Elements& other) const {
     if (last_ < other.first_ || other.last_ < first_) return false;
     const auto& ours = runs();
@@ -83,27 +86,55 @@ const Access* find_rival(const Log& log, const Access& access, const Timeline& t
   return nullptr;
 }
 
+/// The writes to an immutable tensor. In a valid program they share no element, and each comes
+/// before all reads of its own, so only a read needs checking, and only against those near it.
+struct Parts {
+  std::multimap<std::int64_t, Access> by_first;
+  std::int64_t widest = 0;
+};
+
+const Access* find_rival(const Parts& parts, const Access& read, const Timeline& timeline) {
+  const auto end = parts.by_first.upper_bound(read.elements.last());
+  for (auto part = parts.by_first.lower_bound(read.elements.first() - parts.widest); part != end;
+       ++part) {
+    const Access& write = part->second;
+    if (!timeline.precedes(write.instruction, read.instruction) &&
+        write.elements.meets(read.elements))
+      return &write;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 void check_races(const Program& program, const Timeline& timeline) {
   std::vector<Log> reads(program.tensors.size());
   std::vector<Log> writes(program.tensors.size());
+  std::vector<Parts> parts(program.tensors.size());
 
   const auto visit = [&](InstructionId id, const View& view, bool is_write) {
     if (view.size() == 0) return;
     Access access{id, Elements(view)};
-    const auto compare = [&](const Log& log, std::string_view verb) {
-      const Access* rival = find_rival(log, access, timeline);
+    const auto compare = [&](const auto& earlier, std::string_view verb) {
+      const Access* rival = find_rival(earlier, access, timeline);
       if (rival == nullptr) return;
       fail<VerificationError>("race on {}: {} {} it and then {} {} it, without waiting",
                               describe_tensor(program, view.tensor),
                               describe_instruction(program, rival->instruction), verb,
                               describe_instruction(program, id), is_write ? "writes" : "reads");
     };
-    compare(writes[view.tensor], "writes");
-    if (is_write) compare(reads[view.tensor], "reads");
-    Log& log = (is_write ? writes : reads)[view.tensor];
-    log[timeline.stream_of(id)].emplace(timeline.position_of(id), std::move(access));
+    if (program.tensors[view.tensor].is_mutable) {
+      compare(writes[view.tensor], "writes");
+      if (is_write) compare(reads[view.tensor], "reads");
+      Log& log = (is_write ? writes : reads)[view.tensor];
+      log[timeline.stream_of(id)].emplace(timeline.position_of(id), std::move(access));
+    } else if (Parts& written = parts[view.tensor]; is_write) {
+      const std::int64_t first = access.elements.first();
+      written.widest = std::max(written.widest, access.elements.last() - first);
+      written.by_first.emplace(first, std::move(access));
+    } else {
+      compare(written, "writes");
+    }
   };
 
   for (InstructionId id = 0; id < program.instructions.size(); ++id) {

@@ -46,6 +46,15 @@ void fan_out(Builder& builder, Value x, int count) {
   finish_with(builder, {concat(branches, 1)});
 }
 
+/// A fan-out that gives the passes work: half of it is the same, and the rest fuses.
+void fusible_fan_out(Builder& builder, const Value& x, int count) {
+  std::vector<Value> branches;
+  for (int i = 0; i < count / 3; ++i) {
+    branches.insert(branches.end(), {relu(x), tanh(x + fresh_weight(builder))});
+  }
+  finish_with(builder, {concat(branches, 0)});
+}
+
 /// Each reads its column of the layer before, and one from up to `reach` layers back.
 void layered(Builder& builder, const Value& x, int count, std::size_t reach) {
   constexpr std::size_t width = 100;
@@ -128,6 +137,7 @@ int main(int argc, char** argv) {
   const std::vector<Graph> graphs = {
       {"chain", chain},
       {"fan_out", fan_out},
+      {"fusible", fusible_fan_out},
       {"layered",
        [](Builder& builder, const Value& x, int count) { layered(builder, x, count, 2); }},
       {"far_reads",
