@@ -51,13 +51,15 @@ Value apply_in_scope(std::string_view name, const Part& part, const Value& x) {
 Attributes sliding(const Value& x, std::int64_t stride, std::int64_t padding) {
   BRAID_REQUIRE(x.rank() == 4, "the layer takes [batch, channels, height, width], not {}",
                 to_string(x.shape()));
-  return {{"strides", Shape(2, stride)}, {"before", Shape(2, padding)}, {"after", Shape(2, padding)}};
+  return {
+      {"strides", Shape(2, stride)}, {"before", Shape(2, padding)}, {"after", Shape(2, padding)}};
 }
 
 Shape filter_shape(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
                    std::int64_t groups) {
   BRAID_REQUIRE(groups > 0 && in_channels % groups == 0 && out_channels % groups == 0,
-                "{} and {} channels cannot be split into {} groups", in_channels, out_channels, groups);
+                "{} and {} channels cannot be split into {} groups", in_channels, out_channels,
+                groups);
   return {out_channels, in_channels / groups, window, window};
 }
 
@@ -125,7 +127,8 @@ Value Embedding::operator()(const Value& indices) const {
   return take(indices.builder().constant(weight.converted(weight.dtype()), "weight"), indices);
 }
 
-PositionEmbedding::PositionEmbedding(std::int64_t most_positions, std::int64_t width, std::uint64_t seed)
+PositionEmbedding::PositionEmbedding(std::int64_t most_positions, std::int64_t width,
+                                     std::uint64_t seed)
     : weight(normal_weights({most_positions, width}, seed)) {}
 
 Value PositionEmbedding::operator()(const Value& x) const {
@@ -205,7 +208,8 @@ Value MultiHeadAttention::operator()(const Value& x) const {
   return apply_in_scope("projection", projection, concat(results, -1));
 }
 
-TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t head_count, Mask mask, std::uint64_t seed)
+TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t head_count, Mask mask,
+                                   std::uint64_t seed)
     : attention_norm(width),
       attention(width, head_count, mask, seed_of_part(seed, 0)),
       feed_forward_norm(width),
@@ -213,9 +217,11 @@ TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t head_count, 
       contract(4 * width, width, seed_of_part(seed, 2)) {}
 
 Value TransformerBlock::operator()(const Value& x) const {
-  const Value attended = apply_in_scope("attention", attention, apply_in_scope("attention_norm", attention_norm, x));
+  const Value attended =
+      apply_in_scope("attention", attention, apply_in_scope("attention_norm", attention_norm, x));
   const Value mixed = x + dropout(attended);
-  const Value hidden = apply_in_scope("expand", expand, apply_in_scope("feed_forward_norm", feed_forward_norm, mixed));
+  const Value hidden = apply_in_scope(
+      "expand", expand, apply_in_scope("feed_forward_norm", feed_forward_norm, mixed));
   return mixed + dropout(apply_in_scope("contract", contract, gelu(hidden)));
 }
 

@@ -27,7 +27,8 @@ constexpr double update_us = 0.5;  // A round trip to memory, which the next upd
 
 void define_combine(KernelSource& source, const Instruction& scatter) {
   const std::string reduction = reduction_of(scatter);
-  source.define_type("T", to_string(arithmetic_type(scatter.inputs[0].dtype, scatter.inputs[1].dtype)));
+  source.define_type("T",
+                     to_string(arithmetic_type(scatter.inputs[0].dtype, scatter.inputs[1].dtype)));
   source.add_code(
       fmt::format("T combine(T old, T update) {{ return {}; }}",
                   reduction == "none" ? "update" : "apply_" + reduction + "(old, update)"));

@@ -27,3 +27,7 @@ set_property(SOURCE mpi.cpp TARGET_DIRECTORY braid_engine PROPERTY COMPILE_OPTIO
 set_property(SOURCE mpi.cpp TARGET_DIRECTORY braid_engine PROPERTY COMPILE_DEFINITIONS
   BRAID_MPI_LIBRARY="${library}" BRAID_MPI_FOLDER="${folder}" OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 set(BRAID_MPIRUN ${MPIEXEC_EXECUTABLE} CACHE INTERNAL "The launcher of the MPI that is in use")
+
+# Never built, but so that the linters know how the other way is compiled.
+add_library(braid_without_mpi OBJECT EXCLUDE_FROM_ALL no_mpi.cpp)
+target_link_libraries(braid_without_mpi PRIVATE braid_engine)

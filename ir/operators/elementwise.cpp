@@ -53,16 +53,24 @@ double count_operations(const Instruction& instruction) {
 }  // namespace
 
 std::vector<Operator> elementwise_operators() {
-  std::vector<Operator> all = {{"fused",
-                                Family::Elementwise,
-                                1,
-                                Operator::any_number,
-                                {"expression"},
-                                ResultOrder::LikeInput,
-                                infer_elementwise,
-                                count_operations},
-  {"update", Family::Elementwise, 1, Operator::any_number, {"expression", "results"}, ResultOrder::LikeInput, infer_update, count_operations},
-  {"dropout", Family::Elementwise, 1, 1, {"rate"}, ResultOrder::LikeInput, infer_dropout}};
+  std::vector<Operator> all = {
+      {"fused",
+       Family::Elementwise,
+       1,
+       Operator::any_number,
+       {"expression"},
+       ResultOrder::LikeInput,
+       infer_elementwise,
+       count_operations},
+      {"update",
+       Family::Elementwise,
+       1,
+       Operator::any_number,
+       {"expression", "results"},
+       ResultOrder::LikeInput,
+       infer_update,
+       count_operations},
+      {"dropout", Family::Elementwise, 1, 1, {"rate"}, ResultOrder::LikeInput, infer_dropout}};
   for (const ScalarOperator& scalar : scalar_operators()) {
     all.push_back({scalar.opcode,
                    Family::Elementwise,

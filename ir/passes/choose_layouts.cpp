@@ -64,14 +64,16 @@ class Arranger {
       const DType dtype = i < bias_input ? factors : output.dtype;
       if (product_.inputs[i].dtype != dtype || (i == 1 && needs_packing())) copy_input(i, dtype);
     }
-    const bool merges_batch = has_scattered_batch(product_, target_) && !target_.takes_layout(product_);
+    const bool merges_batch =
+        has_scattered_batch(product_, target_) && !target_.takes_layout(product_);
     if (merges_batch) merge_batch_axes();
     for (std::size_t i = 0; i < product_.inputs.size() && !has_fast_layout(product_, target_);
          ++i) {
       if (!suits_libraries(product_, i) && !(i == 1 && is_packed()))
         copy_input(i, product_.inputs[i].dtype);
     }
-    const bool suits = suits_libraries(product_, product_.inputs.size()) && !(merges_batch && batch_of(output).rank() > 1);
+    const bool suits = suits_libraries(product_, product_.inputs.size()) &&
+                       !(merges_batch && batch_of(output).rank() > 1);
     if (suits || has_fast_layout(product_, target_)) {
       return rewrite_.replace(id_, product_);
     }

@@ -53,7 +53,8 @@ void Adjoints::add(View region, Value gradient) {
   }
   // Windows that overlap are taken apart along their shortest axis.
   const auto length = [](std::int64_t size) { return size > 1 ? size : INT64_MAX; };
-  const std::int64_t axis = std::ranges::min_element(region.shape, {}, length) - region.shape.begin();
+  const std::int64_t axis =
+      std::ranges::min_element(region.shape, {}, length) - region.shape.begin();
   for (std::int64_t i = 0; i < region.shape[axis]; ++i)
     add(slice(region, axis, i, 1), gradient.slice(axis, i, i + 1));
 }
@@ -96,7 +97,9 @@ void Adjoints::settle(Entry& entry) const {
   std::vector<Share> parts;
   std::int64_t covered = 0;
   for (const Share& share : shares) {
-    const auto is_twin = [&](const Share& part) { return same_elements(part.region, share.region); };
+    const auto is_twin = [&](const Share& part) {
+      return same_elements(part.region, share.region);
+    };
     if (share.region.size() == whole.size()) {
       add_whole(share);
     } else if (const auto twin = std::ranges::find_if(parts, is_twin); twin != parts.end()) {
@@ -110,7 +113,9 @@ void Adjoints::settle(Entry& entry) const {
 
   bool is_tiled = covered == whole.size();
   for (std::size_t i = 0; i < parts.size() && is_tiled; ++i) {
-    const auto collides = [&](const Share& other) { return overlaps(parts[i].region, other.region); };
+    const auto collides = [&](const Share& other) {
+      return overlaps(parts[i].region, other.region);
+    };
     is_tiled = std::ranges::none_of(std::span(parts).first(i), collides);
   }
   if (!is_tiled) return accumulate(entry, parts);

@@ -17,8 +17,10 @@ struct Bucket {
   std::map<TensorId, std::int64_t> offsets;
 };
 
-/// The buckets that hold `tensors`, in the order in which the backward pass of `forward` ends with them.
-[[nodiscard]] std::vector<Bucket> plan_buckets(const Program& forward, std::vector<TensorId> tensors);
+/// The buckets that hold `tensors`, in the order in which the backward pass of `forward` ends with
+/// them.
+[[nodiscard]] std::vector<Bucket> plan_buckets(const Program& forward,
+                                               std::vector<TensorId> tensors);
 
 /// `view` of one of the bucket's tensors, as a view of `flat`, which is laid out like the bucket.
 [[nodiscard]] View in_bucket(View view, const Bucket& bucket, const View& flat);

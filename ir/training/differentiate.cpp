@@ -28,7 +28,8 @@ std::vector<bool> find_varying(const Program& program, const std::vector<TensorI
   for (const Instruction& instruction : program.instructions) {
     if (std::ranges::none_of(instruction.inputs, [&](const View& x) { return varies[x.tensor]; }))
       continue;
-    for (const View& output : instruction.outputs) varies[output.tensor] = is_floating(output.dtype);
+    for (const View& output : instruction.outputs)
+      varies[output.tensor] = is_floating(output.dtype);
   }
   return varies;
 }
@@ -71,20 +72,22 @@ std::vector<Value> differentiate(Extension& program, const View& loss,
       if (!has_gradient_rule(instruction.opcode)) fail<UnsupportedError>("it has no gradient");
       require_lasting_operands(forward, instruction, is_written_from_here);
       const Builder::Scope scope(builder, instruction.name);
-      all_rules().at(instruction.opcode).apply(
-          {instruction, adjoints.total(instruction.outputs[0]), wanted, adjoints});
+      all_rules()
+          .at(instruction.opcode)
+          .apply({instruction, adjoints.total(instruction.outputs[0]), wanted, adjoints});
     } catch (const UnsupportedError& error) {
-      fail<UnsupportedError>("{} '{}' lies between a parameter and the loss, but {}", instruction.opcode,
-                             instruction.name, error.what());
+      fail<UnsupportedError>("{} '{}' lies between a parameter and the loss, but {}",
+                             instruction.opcode, instruction.name, error.what());
     }
   }
 
   std::vector<Value> gradients;
   for (const TensorId id : parameters) {
     const View whole = program.whole(id).view();
-    gradients.push_back(adjoints.has_any(id)
-                            ? adjoints.total(whole)
-                            : builder.scalar(0, arithmetic_type(whole.dtype)).broadcast_to(whole.shape));
+    gradients.push_back(
+        adjoints.has_any(id)
+            ? adjoints.total(whole)
+            : builder.scalar(0, arithmetic_type(whole.dtype)).broadcast_to(whole.shape));
   }
   return gradients;
 }

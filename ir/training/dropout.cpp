@@ -31,7 +31,8 @@ Term positions(Builder& builder, Shape shape) {
     std::vector<std::int64_t> entries(shape.back());
     for (std::int64_t i = 0; i < shape.back(); ++i) entries[i] = i * stride;
     table_shape.insert(table_shape.begin(), shape.back());
-    position = position + builder.constant(Array::from_integers({DType::UInt64, table_shape}, entries));
+    position =
+        position + builder.constant(Array::from_integers({DType::UInt64, table_shape}, entries));
     table_shape[0] = 1;
     stride *= shape.back();
   }
@@ -78,7 +79,8 @@ Program expand_dropout(Program program, TensorId runs, std::uint64_t seed, std::
     if (instruction.opcode == "dropout") {
       std::size_t next = added.size();
       drop(extension, instruction, extension.whole(runs), key_of(seed, rank, site++));
-      for (; next < added.size(); ++next) expanded.emplace_back(added[next]).after = instruction.after;
+      for (; next < added.size(); ++next)
+        expanded.emplace_back(added[next]).after = instruction.after;
     } else {
       expanded.push_back(std::move(instruction));
     }

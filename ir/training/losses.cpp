@@ -26,14 +26,16 @@ Value mean(const Value& x) { return reduce("reduce_mean", x, all_axes(x.rank()))
 }  // namespace
 
 Value cross_entropy(const Value& logits, const Value& targets) {
-  BRAID_REQUIRE(is_floating(logits.dtype()) && logits.rank() > 0 && logits.view().size() > 0 &&
-                    !is_floating(targets.dtype()) && targets.dtype() != DType::Bool &&
-                    targets.shape() == Shape(logits.shape().begin(), logits.shape().end() - 1),
-                "cross_entropy takes floating logits [..., classes] and integer targets [...], not {} and {}",
-                to_string(logits.view().type()), to_string(targets.view().type()));
+  BRAID_REQUIRE(
+      is_floating(logits.dtype()) && logits.rank() > 0 && logits.view().size() > 0 &&
+          !is_floating(targets.dtype()) && targets.dtype() != DType::Bool &&
+          targets.shape() == Shape(logits.shape().begin(), logits.shape().end() - 1),
+      "cross_entropy takes floating logits [..., classes] and integer targets [...], not {} and {}",
+      to_string(logits.view().type()), to_string(targets.view().type()));
   Builder& builder = logits.builder();
   return as_loss(builder, [&] {
-    const Value logs = builder.call("log_softmax", {widened(logits)}, {{"axes", Axes{logits.rank() - 1}}})[0];
+    const Value logs =
+        builder.call("log_softmax", {widened(logits)}, {{"axes", Axes{logits.rank() - 1}}})[0];
     // A gather would count a negative index from the end. Past the end, it fails the run.
     const Value index = cast(targets, DType::Int64);
     const Value is_negative = elementwise("less", {index, builder.scalar(0, DType::Int64)});

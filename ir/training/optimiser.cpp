@@ -14,7 +14,8 @@ bool is_adam(const Settings& settings) { return settings.optimiser != Optimiser:
 /// With accumulation, the earlier runs' part of the mean and this run's.
 Term gradient_of(const Settings& settings, const Trained& bucket) {
   if (settings.accumulation == 1) return *bucket.gradient;
-  return bucket.kept.at("accumulated") + Term(*bucket.gradient) / static_cast<double>(settings.accumulation);
+  return bucket.kept.at("accumulated") +
+         Term(*bucket.gradient) / static_cast<double>(settings.accumulation);
 }
 
 /// Scalars that all elements share. They are worked out once, in float64.
@@ -70,12 +71,16 @@ std::map<std::string, Term> next_values(const Settings& settings, const Coeffici
 
 void check_settings(const Settings& settings) {
   for (const auto& [name, value] : {std::pair("momentum", settings.momentum),
-                                    {"beta1", settings.beta1}, {"beta2", settings.beta2}}) {
-    BRAID_REQUIRE(value >= 0 && value < 1, "{} must be at least 0 and below 1, not {}", name, value);
+                                    {"beta1", settings.beta1},
+                                    {"beta2", settings.beta2}}) {
+    BRAID_REQUIRE(value >= 0 && value < 1, "{} must be at least 0 and below 1, not {}", name,
+                  value);
   }
-  for (const auto& [name, value] : {std::pair("epsilon", settings.epsilon),
-                                    {"max_gradient_norm", settings.max_gradient_norm.value_or(1)}}) {
-    BRAID_REQUIRE(value > 0 && std::isfinite(value), "{} must be finite and above 0, not {}", name, value);
+  for (const auto& [name, value] :
+       {std::pair("epsilon", settings.epsilon),
+        {"max_gradient_norm", settings.max_gradient_norm.value_or(1)}}) {
+    BRAID_REQUIRE(value > 0 && std::isfinite(value), "{} must be finite and above 0, not {}", name,
+                  value);
   }
   BRAID_REQUIRE(settings.weight_decay >= 0 && std::isfinite(settings.weight_decay),
                 "weight_decay must be finite and at least 0, not {}", settings.weight_decay);

@@ -132,7 +132,8 @@ Term::Term(std::string_view opcode, std::vector<Term> arguments, std::optional<D
   for (const Term& argument : std::span(arguments).subspan(first)) {
     const std::optional<DType> own = argument.node().dtype;
     if (!own) continue;
-    common = is_floating(*own) ? arithmetic_type(common.value_or(*own), *own) : common.value_or(*own);
+    common =
+        is_floating(*own) ? arithmetic_type(common.value_or(*own), *own) : common.value_or(*own);
   }
   const DType operands = common.value_or(DType::Float32);
   const DType usual = scalar->gives == ScalarOperator::Gives::Bool ? DType::Bool : operands;
@@ -163,7 +164,9 @@ Value compute(const Term& term, DType dtype) {
   std::vector<Value> arguments;
   for (const std::size_t place : listing.arguments_of(term.node()))
     arguments.push_back(inputs[place]);
-  const auto repeats = [](const Value& value) { return std::ranges::count(value.view().strides, 0); };
+  const auto repeats = [](const Value& value) {
+    return std::ranges::count(value.view().strides, 0);
+  };
   const Value result = buffer_like(*std::ranges::min_element(arguments, {}, repeats), dtype);
   builder.call_into(term.node().opcode, arguments, {result});
   return result.broadcast_to(listing.shape());
@@ -178,7 +181,8 @@ void update(const std::vector<std::pair<Value, Term>>& changes) {
   }
   const Listing listing(terms);
   Shape results;
-  for (const Term& term : terms) results.push_back(static_cast<std::int64_t>(listing.place_of(term)));
+  for (const Term& term : terms)
+    results.push_back(static_cast<std::int64_t>(listing.place_of(term)));
   targets[0].builder().call_into("update", listing.inputs(targets[0].shape()), targets,
                                  {{"expression", listing.expression()}, {"results", results}});
 }

@@ -44,7 +44,8 @@ void give_product(const Backward& backward, std::size_t i, const Value& left, co
     std::swap(down, across);
     region = transposed(region);
   }
-  const Value result = buffer_like({backward.builder(), region}, backward.adjoints.type_for(region));
+  const Value result =
+      buffer_like({backward.builder(), region}, backward.adjoints.type_for(region));
   backward.builder().call_into("matmul", {down, turned(across)}, {result});
   backward.adjoints.add(region, result);
 }
@@ -58,7 +59,8 @@ void of_matmul(const Backward& backward) {
 /// The forward kernel keeps no weights. They are computed again, which waits for no gradient.
 Value attention_weights(const Backward& backward, double scale) {
   const Instruction& attention = backward.instruction;
-  Term scores = Term(product(backward.input(0), turned(backward.input(1)), backward.wide())) * scale;
+  Term scores =
+      Term(product(backward.input(0), turned(backward.input(1)), backward.wide())) * scale;
   if (attention.inputs.size() > 3) scores = scores + backward.input(3);
   const Value logits = compute(scores, backward.wide());
   Value weights = buffer_like(logits, backward.input(2).dtype());

@@ -120,7 +120,8 @@ Value scatter_into_zeros(const Value& model, const Value& updates,
                          const std::vector<Value>& indices) {
   Builder& builder = model.builder();
   Value result = buffer_like(model, arithmetic_type(model.dtype()));
-  std::vector<Value> inputs = {builder.scalar(0, result.dtype()).broadcast_to(model.shape()), updates};
+  std::vector<Value> inputs = {builder.scalar(0, result.dtype()).broadcast_to(model.shape()),
+                               updates};
   inputs.insert(inputs.end(), indices.begin(), indices.end());
   builder.call_into("scatter", inputs, {result}, {{"reduction", "add"}});
   return result;

@@ -36,7 +36,8 @@ void of_product(const Backward& backward) {
   const Term is_zero = equal(x, 0);
   const Term zeros = over_rows(backward, "reduce_sum", where(is_zero, 1, 0));
   const Term rest = over_rows(backward, "reduce_prod", where(is_zero, 1, x));
-  const Term others = where(is_zero, where(equal(zeros, 1), rest, 0), where(equal(zeros, 0), rest / x, 0));
+  const Term others =
+      where(is_zero, where(equal(zeros, 1), rest, 0), where(equal(zeros, 0), rest / x, 0));
   backward.give(0, backward.gradient * others);
 }
 
@@ -65,10 +66,13 @@ void of_log_softmax(const Backward& backward) {
 /// The statistics are computed again, which waits for no gradient.
 void of_norm(const Backward& backward) {
   const bool is_centred = backward.instruction.opcode == "layer_norm";
-  const auto mean = [&](const Term& term) { return Term(over_rows(backward, "reduce_mean", term)); };
+  const auto mean = [&](const Term& term) {
+    return Term(over_rows(backward, "reduce_mean", term));
+  };
   Term x = backward.input(0);
   if (is_centred) x = x - mean(x);
-  const Term gain = compute(1 / call("sqrt", mean(x * x) + epsilon_of(backward.instruction)), backward.wide());
+  const Term gain =
+      compute(1 / call("sqrt", mean(x * x) + epsilon_of(backward.instruction)), backward.wide());
   const Term normal = x * gain;
   Term g = backward.gradient;
   backward.give(2, g);
@@ -90,18 +94,21 @@ void of_cumsum(const Backward& backward) {
 }
 
 void of_top_k(const Backward& backward) {
-  const auto last = [&](const Value& value) { return value.transpose(axis_of(backward.instruction), -1); };
+  const auto last = [&](const Value& value) {
+    return value.transpose(axis_of(backward.instruction), -1);
+  };
   const Value x = last(backward.input(0));
-  backward.give(0, x.view(), scatter_into_zeros(x, last(backward.gradient), {last(backward.output(1))}));
+  backward.give(0, x.view(),
+                scatter_into_zeros(x, last(backward.gradient), {last(backward.output(1))}));
 }
 
 }  // namespace
 
 std::vector<Rule> row_rules() {
-  return {{"reduce_sum", of_sum},     {"reduce_mean", of_mean},   {"reduce_prod", of_product},
-          {"reduce_max", of_extreme}, {"reduce_min", of_extreme}, {"softmax", of_softmax},
-          {"log_softmax", of_log_softmax}, {"layer_norm", of_norm}, {"rms_norm", of_norm},
-          {"cumsum", of_cumsum}, {"top_k", of_top_k}};
+  return {{"reduce_sum", of_sum},          {"reduce_mean", of_mean},   {"reduce_prod", of_product},
+          {"reduce_max", of_extreme},      {"reduce_min", of_extreme}, {"softmax", of_softmax},
+          {"log_softmax", of_log_softmax}, {"layer_norm", of_norm},    {"rms_norm", of_norm},
+          {"cumsum", of_cumsum},           {"top_k", of_top_k}};
 }
 
 }  // namespace braid::training

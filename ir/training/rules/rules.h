@@ -21,7 +21,9 @@ struct Backward {
 
   [[nodiscard]] Builder& builder() const { return gradient.builder(); }
   [[nodiscard]] Value input(std::size_t i) const { return {builder(), instruction.inputs[i]}; }
-  [[nodiscard]] Value output(std::size_t i = 0) const { return {builder(), instruction.outputs[i]}; }
+  [[nodiscard]] Value output(std::size_t i = 0) const {
+    return {builder(), instruction.outputs[i]};
+  }
 
   /// False for an input that is not there.
   [[nodiscard]] bool wants(std::size_t i) const { return i < wanted.size() && wanted[i]; }

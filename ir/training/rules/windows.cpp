@@ -22,7 +22,8 @@ View as_windows(const View& x, const Window& window) {
   for (std::size_t i = 0; i < window.size(); ++i) {
     const std::int64_t stride = x.strides[2 + i];
     windows.shape.insert(windows.shape.end(), {window[i].output, window[i].window});
-    windows.strides.insert(windows.strides.end(), {stride * window[i].stride, stride * window[i].dilation});
+    windows.strides.insert(windows.strides.end(),
+                           {stride * window[i].stride, stride * window[i].dilation});
     windows.offset -= stride * window[i].before;
   }
   return windows;
@@ -65,7 +66,8 @@ void give_windows(const Backward& backward, const Window& window, const Term& sh
 
 /// A table [outputs, taps] of one spatial axis, ready to broadcast to the windows.
 Value axis_table(Builder& builder, const Window& window, std::size_t spatial, DType dtype,
-                 std::int64_t taps, const std::function<std::int64_t(std::int64_t, std::int64_t)>& entry) {
+                 std::int64_t taps,
+                 const std::function<std::int64_t(std::int64_t, std::int64_t)>& entry) {
   Shape shape(2 * (window.size() - spatial), 1);
   shape[0] = window[spatial].output;
   shape[1] = taps;
@@ -77,14 +79,17 @@ Value axis_table(Builder& builder, const Window& window, std::size_t spatial, DT
 void of_max_pool(const Backward& backward) {
   Builder& builder = backward.builder();
   const Window window = window_of(backward.instruction);
-  const Value winners = builder.call("arg_max_pool", {backward.input(0)}, backward.instruction.attributes)[0];
+  const Value winners =
+      builder.call("arg_max_pool", {backward.input(0)}, backward.instruction.attributes)[0];
   Term position = 0;
   for (std::size_t i = 0; i < window.size(); ++i) {
-    const Term own = axis_table(builder, window, i, DType::Int64, window[i].window,
-                                [&](auto output, auto tap) { return position_of(window[i], output, tap); });
+    const Term own =
+        axis_table(builder, window, i, DType::Int64, window[i].window,
+                   [&](auto output, auto tap) { return position_of(window[i], output, tap); });
     position = i == 0 ? own : position * static_cast<double>(window[i].input) + own;
   }
-  give_windows(backward, window, where(equal(for_all_taps(winners), position), for_all_taps(backward.gradient), 0));
+  give_windows(backward, window,
+               where(equal(for_all_taps(winners), position), for_all_taps(backward.gradient), 0));
 }
 
 void of_avg_pool(const Backward& backward) {
@@ -93,14 +98,15 @@ void of_avg_pool(const Backward& backward) {
   Term share = for_all_taps(backward.gradient);
   for (std::size_t i = 0; i < window.size(); ++i) {
     const WindowAxis& axis = window[i];
-    share = share / axis_table(backward.builder(), window, i, backward.wide(), 1, [&](auto output, auto) {
-      std::int64_t count = 0;
-      for (std::int64_t tap = 0; tap < axis.window; ++tap) {
-        const std::int64_t at = position_of(axis, output, tap);
-        if (is_padded ? at < axis.input + axis.after : at >= 0 && at < axis.input) ++count;
-      }
-      return std::max<std::int64_t>(count, 1);
-    });
+    share = share /
+            axis_table(backward.builder(), window, i, backward.wide(), 1, [&](auto output, auto) {
+              std::int64_t count = 0;
+              for (std::int64_t tap = 0; tap < axis.window; ++tap) {
+                const std::int64_t at = position_of(axis, output, tap);
+                if (is_padded ? at < axis.input + axis.after : at >= 0 && at < axis.input) ++count;
+              }
+              return std::max<std::int64_t>(count, 1);
+            });
   }
   give_windows(backward, window, share);
 }
@@ -132,7 +138,8 @@ void give_conv_input(const Backward& backward, const Window& window, const Value
     const std::int64_t lead = (axis.window - 1) * axis.dilation - axis.before;
     before.push_back(std::max<std::int64_t>(lead, 0));
     cut.push_back(before.back() - lead);
-    after.push_back(std::max<std::int64_t>(axis.input + axis.before - (axis.output - 1) * axis.stride - 1, 0));
+    after.push_back(
+        std::max<std::int64_t>(axis.input + axis.before - (axis.output - 1) * axis.stride - 1, 0));
     dilations.push_back(axis.dilation);
     between.push_back(axis.stride - 1);
   }
@@ -171,10 +178,12 @@ void give_conv_weights(const Backward& backward, Window window, const Value& sum
   const Value padded = with_zeros(backward.input(0), {{"before", before}, {"after", after}});
   const std::int64_t count = sums.view().size() / sums.size(1);
   const Value rows = by_group({builder, as_windows(padded.view(), window)}, 1, groups)
-                         .permute(by_window).reshape({groups, count, -1});
+                         .permute(by_window)
+                         .reshape({groups, count, -1});
   const Value left = by_group(sums, 1, groups).permute(by_channel).reshape({groups, -1, count});
   const View region = by_group(backward.input(1), 0, groups).permute(stored).view();
-  const Value result = builder.buffer({backward.adjoints.type_for(region), {groups, left.size(1), rows.size(2)}});
+  const Value result =
+      builder.buffer({backward.adjoints.type_for(region), {groups, left.size(1), rows.size(2)}});
   builder.call_into("matmul", {left, rows}, {result});
   backward.give(1, region, result.reshape(region.shape));
 }
