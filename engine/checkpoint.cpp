@@ -1,6 +1,7 @@
 #include <braid/engine/checkpoint.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/require.h>
+#include <braid/ir/training/parameters.h>
 
 namespace braid {
 namespace {
@@ -45,11 +46,12 @@ training::Snapshot read_weights(const std::filesystem::path& path) {
   TensorArchive archive = read_safetensors(path);
   training::Snapshot weights;
   if (!is_checkpoint(archive)) {
-    for (const auto& [name, value] : archive.tensors) weights["parameters/" + name] = value;
+    for (const auto& [name, value] : archive.tensors)
+      weights[std::string(training::parameter_prefix) + name] = value;
     return weights;
   }
   for (const auto& [name, value] : unpack(std::move(archive), path).tensors) {
-    if (name.starts_with("parameters/")) weights[name] = value;
+    if (name.starts_with(training::parameter_prefix)) weights[name] = value;
   }
   return weights;
 }

@@ -42,9 +42,10 @@ struct Trainer::Parts {
         census(census_of(forward, step.parameter_names())),
         clips(settings.max_gradient_norm.has_value()) {
     for (const auto& [name, value] : start) {
-      if (name.starts_with("parameters/")) frozen[name] = value;
+      if (name.starts_with(training::parameter_prefix)) frozen[name] = value;
     }
-    for (const std::string& name : step.parameter_names()) frozen.erase("parameters/" + name);
+    for (const std::string& name : step.parameter_names())
+      frozen.erase(std::string(training::parameter_prefix) + name);
   }
 
   void require_unspoilt() const {
