@@ -1,5 +1,6 @@
 braid_add_tests(training_tests
   SOURCES
+    gradient_examples.cpp
     gradients_test.cpp
     step_test.cpp
   LIBRARIES braid_engine braid_test_support)
