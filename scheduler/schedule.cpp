@@ -157,4 +157,29 @@ Schedule add_events(Assignments assignments, const Dependencies& dependencies,
   return schedule;
 }
 
+std::vector<bool> find_fresh_starts(const Schedule& schedule) {
+  const std::vector<Command>& commands = schedule.commands;
+  std::vector<bool> is_fresh(commands.size(), false);
+  std::vector<Clock> streams(schedule.streams, Clock(schedule.streams));
+  std::vector<Clock> events(schedule.events);
+  for (std::size_t at = 0; at < commands.size();) {
+    const auto [kind, stream, subject] = commands[at];
+    const std::size_t first = at;
+    Clock& now = streams[stream];
+    if (kind == Kind::Wait) {
+      Clock awaited(schedule.streams);
+      for (; at < commands.size() && commands[at].kind == kind && commands[at].stream == stream;
+           ++at)
+        awaited.unite(events[commands[at].subject]);
+      is_fresh[first] = now[stream] > 0 && awaited.includes(now);
+      now.unite(awaited);
+    } else {
+      if (kind == Kind::Record) events[subject] = now;
+      if (kind == Kind::Launch) ++now[stream];
+      ++at;
+    }
+  }
+  return is_fresh;
+}
+
 }  // namespace braid::scheduler

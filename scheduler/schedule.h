@@ -43,4 +43,8 @@ struct Schedule {
 [[nodiscard]] Schedule add_events(Assignments assignments, const Dependencies& dependencies,
                                   std::size_t stream_limit);
 
+/// For each command, whether it is the first of some waits that by themselves put its stream after
+/// all that the stream has done so far.
+[[nodiscard]] std::vector<bool> find_fresh_starts(const Schedule& schedule);
+
 }  // namespace braid::scheduler

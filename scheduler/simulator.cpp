@@ -76,8 +76,8 @@ class Simulation {
                 std::max(lane.ready_us, events_us_[subject] + device_.overheads.wait_us);
           } else {
             events_us_[subject] = lane.ready_us;
-            // What follows a record on a GPU cannot start early.
-            if (!device_.is_host) lane.ready_us += device_.overheads.wait_us;
+            // What follows a record on a GPU starts early only some of the time.
+            if (!device_.is_host) lane.ready_us += device_.overheads.wait_us / 2;
             has_recorded = true;
           }
         }

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 #include <tuple>
+#include <utility>
 
 namespace braid::scheduler {
 namespace {
@@ -16,8 +17,7 @@ class StreamMapper {
   StreamMapper(std::size_t chains, std::size_t stream_limit, double wait_us)
       : limit_(stream_limit), wait_us_(wait_us), slots_(chains), tails_(1) {}
 
-  /// Gives the chain's stream.
-  std::size_t place(std::size_t chain, const std::vector<std::size_t>& sources, double cost_us) {
+  void place(std::size_t chain, const std::vector<std::size_t>& sources, double cost_us) {
     Clock needed(limit_);
     for (const std::size_t source : sources) needed.unite(slots_[source].done);
 
@@ -31,9 +31,40 @@ class StreamMapper {
     std::optional<std::size_t>& tail = tails_[best.stream];
     if (tail) needed.unite(slots_[*tail].done);
     ++needed[best.stream];
-    slots_[chain] = {best.stream, best.start_us + cost_us, std::move(needed)};
+    slots_[chain] = {best.stream, best.start_us + cost_us, std::move(needed), sources};
+    if (tail) slots_[chain].follows.push_back(*tail);
     tail = chain;
-    return best.stream;
+  }
+
+  [[nodiscard]] std::size_t stream_of(std::size_t chain) const { return slots_[chain].stream; }
+
+  /// Each chain comes after those that it follows, and of these the one that ends last comes first:
+  /// in a CUDA graph, a kernel that joins several often starts early only behind the first issued.
+  [[nodiscard]] std::vector<std::size_t> order_of_issue() const {
+    const auto lateness = [&](std::size_t chain) {
+      return std::pair(slots_[chain].finish_us, slots_.size() - chain);
+    };
+    std::vector<std::vector<std::size_t>> awaited;
+    for (const Slot& slot : slots_)
+      std::ranges::sort(awaited.emplace_back(slot.follows), {}, lateness);
+    std::vector<std::size_t> path(slots_.size());
+    std::iota(path.begin(), path.end(), 0);
+    std::ranges::sort(path, {}, lateness);
+
+    std::vector<std::size_t> order;
+    std::vector<bool> is_issued(slots_.size(), false);
+    while (!path.empty()) {
+      const std::size_t chain = path.back();
+      if (std::vector<std::size_t>& follows = awaited[chain]; !follows.empty()) {
+        path.push_back(follows.back());
+        follows.pop_back();
+      } else {
+        if (!is_issued[chain]) order.push_back(chain);
+        is_issued[chain] = true;
+        path.pop_back();
+      }
+    }
+    return order;
   }
 
  private:
@@ -42,6 +73,7 @@ class StreamMapper {
     std::size_t stream = 0;
     double finish_us = 0;
     Clock done;  ///< The chains that are complete when this one is, counted by stream.
+    std::vector<std::size_t> follows;  ///< Its sources, and the one before it on its stream.
   };
 
   struct Choice {
@@ -103,10 +135,12 @@ Assignments cost_aware_policy(const Workload& workload) {
                            [&](std::size_t chain) { return times[chain].to_end_us; });
 
   StreamMapper mapper(chains.size(), workload.streams, workload.wait_us);
+  for (const std::size_t chain : order)
+    mapper.place(chain, chains[chain].waits_for, times[chain].own_us);
   Assignments assignments;
-  for (const std::size_t chain : order) {
-    const std::size_t stream = mapper.place(chain, chains[chain].waits_for, times[chain].own_us);
-    for (const InstructionId id : chains[chain].instructions) assignments.push_back({id, stream});
+  for (const std::size_t chain : mapper.order_of_issue()) {
+    for (const InstructionId id : chains[chain].instructions)
+      assignments.push_back({id, mapper.stream_of(chain)});
   }
   return assignments;
 }

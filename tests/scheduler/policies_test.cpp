@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <bitset>
 #include <random>
 #include <set>
 
@@ -79,6 +80,15 @@ TEST(DefaultPolicy, UsesAStreamAgainOnceItsWorkIsBehind) {
   EXPECT_EQ(std::ranges::max(streams_of(diamonds.assign("default", 16))), 1);
 }
 
+TEST(DefaultPolicy, IssuesTheSourceThatEndsLastBeforeTheOthers) {
+  // 1 is further from the end than 3, but 4 has to wait longer for 3.
+  const Graph graph{{{}, {}, {0}, {0}, {1, 3}}, {{6}, {4}, {1}, {2}, {5}}};
+  std::vector<InstructionId> order;
+  for (const Assignment& assignment : graph.assign("default", 8))
+    order.push_back(assignment.instruction);
+  EXPECT_THAT(order, ElementsAre(0, 3, 1, 4, 2));
+}
+
 TEST(DefaultPolicy, BeatsTheOthersInTheSimulatorWhenStreamsAreFew) {
   for (std::uint32_t seed = 0; seed < 10; ++seed) {
     const Graph graph = layered(seed, 12, 8);
@@ -133,6 +143,39 @@ TEST(Policies, AllGiveTheSerialBitsWithNoWaitToSpare) {
       }
     }
   }
+}
+
+/// For each instruction, those that come before it in a graph captured from `schedule`.
+std::vector<std::bitset<64>> captured_ancestors(const Schedule& schedule,
+                                                const std::vector<bool>& fresh_starts) {
+  std::vector<std::bitset<64>> ancestors(64);
+  std::vector<std::bitset<64>> streams(schedule.streams);
+  std::vector<std::bitset<64>> events(schedule.events);
+  for (std::size_t at = 0; at < schedule.commands.size(); ++at) {
+    const auto& [kind, stream, subject] = schedule.commands[at];
+    if (fresh_starts[at]) streams[stream].reset();
+    if (kind == Kind::Record) events[subject] = streams[stream];
+    if (kind == Kind::Wait) streams[stream] |= events[subject];
+    if (kind == Kind::Launch) ancestors[subject] = streams[stream].set(subject);
+  }
+  ancestors.push_back(streams[0]);
+  return ancestors;
+}
+
+TEST(FreshStarts, LoseNoOrder) {
+  std::ptrdiff_t found = 0;
+  for (std::uint32_t seed = 0; seed < 100; ++seed) {
+    const Graph graph = layered(seed, 12, 2 + seed % 4);
+    for (const auto& [name, policy] : built_in_policies()) {
+      const Schedule schedule = add_events(graph.assign(name, 2 + seed % 5), graph.dependencies, 8);
+      const std::vector<bool> fresh_starts = find_fresh_starts(schedule);
+      EXPECT_EQ(captured_ancestors(schedule, fresh_starts),
+                captured_ancestors(schedule, std::vector<bool>(fresh_starts.size(), false)))
+          << name << " " << seed;
+      found += std::count(fresh_starts.begin(), fresh_starts.end(), true);
+    }
+  }
+  EXPECT_GT(found, 100);
 }
 
 TEST(Policies, AMalformedAnswerIsRefusedWithItsFault) {

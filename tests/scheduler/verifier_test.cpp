@@ -99,6 +99,7 @@ Plan two_branches(std::size_t streams) {
 TEST(Verifier, RejectsReuseThatWasPlannedForAnotherOrder) {
   Plan plan = two_branches(2);
   plan.memory = two_branches(1).memory;
+  plan.schedule = add_events({{0, 0}, {1, 0}, {2, 1}, {3, 1}}, plan.dependencies, 2);
   EXPECT_THAT(verifying(plan), is_rejected_with("reused memory", "(sigmoid)", "(tanh)"));
 
   // No two accesses overlap in time now, but the second temporary destroys the first.
