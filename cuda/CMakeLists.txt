@@ -13,6 +13,7 @@ set(device_sources
   cuda/kernels/epilogue.cuh
   cuda/kernels/gather.cuh
   cuda/kernels/indices.cuh
+  cuda/kernels/latency.cuh
   cuda/kernels/mma.cuh
   cuda/kernels/normalize.cuh
   cuda/kernels/pad.cuh
@@ -25,11 +26,13 @@ set(device_sources
   cuda/kernels/scatter_rows.cuh
   cuda/kernels/tiled_epilogue.cuh
   cuda/kernels/tiled_loader.cuh
+  cuda/kernels/tiled_multiplier.cuh
   cuda/kernels/tiled_problem.h
   cuda/kernels/tiled_product.cuh
   cuda/kernels/tiled_sums.cuh
   cuda/kernels/top_k.cuh
   cuda/kernels/update.cuh
+  cuda/kernels/wgmma.cuh
   cuda/kernels/windows.cuh
   cuda/kernels/wrapping.cuh
   ir/operators/scalar.h)
@@ -46,6 +49,7 @@ braid_add_layer(braid_cuda
   disk_cache.cpp
   gpu_workshop.cpp
   kernel.cpp
+  kernel_timing.cpp
   kernels/assembly.cpp
   kernels/attention.cpp
   kernels/blas_matmul.cpp
@@ -61,7 +65,6 @@ braid_add_layer(braid_cuda
   lowering.cpp
   tracing/cupti_profiler.cpp
   tracing/nvtx_ranges.cpp
-  tuner.cpp
   work.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_sources.cpp)
 target_link_libraries(braid_cuda PUBLIC braid_scheduler braid_cuda_runtime)

@@ -54,8 +54,11 @@ std::string fetch(nvrtcProgram program, GetSize get_size, Get get) {
 
 }  // namespace
 
+// Warp groups need the target that is for compute capability 9.0 alone.
 Compiler::Compiler(int architecture, DiskCache cache)
-    : target_(fmt::format("--gpu-architecture=sm_{}", architecture)), cache_(std::move(cache)) {
+    : target_(
+          fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "")),
+      cache_(std::move(cache)) {
   int major = 0;
   int minor = 0;
   check(BRAID_NVRTC(nvrtcVersion)(&major, &minor));

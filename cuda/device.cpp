@@ -1,5 +1,6 @@
 #include <braid/cuda/device.h>
 #include <braid/cuda/gpu_workshop.h>
+#include <braid/cuda/kernel_timing.h>
 #include <braid/cuda/kernels/products.h>
 #include <braid/cuda/lane_pool.h>
 #include <braid/cuda/runtime/check.h>
@@ -7,7 +8,6 @@
 #include <braid/cuda/runtime/graph.h>
 #include <braid/cuda/runtime/memory.h>
 #include <braid/cuda/runtime/shared_library.h>
-#include <braid/cuda/tuner.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/capture_error.h>
@@ -60,6 +60,15 @@ class GpuStream final : public scheduler::Stream {
     refuse_a_guests_capture();
     get().wait(static_cast<const GpuEvent&>(event).event);
   }
+
+#if CUDART_VERSION >= 13000  // Earlier toolkits take other arguments, and keep the edge.
+  void start_afresh() override {
+    const Context::Scope scope(context_);
+    check(cudaStreamUpdateCaptureDependencies(get().get(), nullptr, nullptr, 0,
+                                              cudaStreamSetCaptureDependencies),
+          "drop a captured dependency");
+  }
+#endif
 
   void when_done(std::function<void(std::exception_ptr)> done) override {
     const Context::Scope scope(context_);
@@ -132,7 +141,7 @@ std::string describe_gpu(int index) {
 
 /// Fitted to timed schedules, and taken for any card.
 constexpr scheduler::Overheads h100_overheads{
-    .wait_us = 0.9, .run_us = 6.8, .launch_us = 3, .event_us = 1, .node_us = 0.05};
+    .wait_us = 0.9, .run_us = 6.8, .launch_us = 3, .event_us = 1, .node_us = 0.25};
 
 class Gpu final : public scheduler::Device {
  public:
@@ -158,6 +167,11 @@ class Gpu final : public scheduler::Device {
     return cuda::takes_layout({workshop_, product, options});
   }
 
+  [[nodiscard]] bool rounds_factor(const Instruction& instruction,
+                                   const scheduler::KernelOptions& options) override {
+    return cuda::rounds_factor({workshop_, instruction, options});
+  }
+
   std::shared_ptr<const scheduler::Kernel> lower(const Instruction& instruction,
                                                  const scheduler::KernelOptions& options) override {
     const Context::Scope scope(context_);
@@ -167,18 +181,31 @@ class Gpu final : public scheduler::Device {
                              info_.description);
     const std::vector<Candidate> candidates = candidates_for(lowering);
     if (KernelPointer kernel = build_named(candidates, options.choice)) return kernel;
-    // A user's own work may do anything, so it is never run just to be timed.
-    if (options.tuning == scheduler::Tuning::Off || instruction.device_task)
-      return build_first(candidates);
-    return tuner().choose(lowering, candidates);
+    return build_first(candidates);
+  }
+
+  [[nodiscard]] std::vector<std::string> worth_timing(
+      const Instruction& instruction, const scheduler::KernelOptions& options) override {
+    return cuda::worth_timing(candidates_for({workshop_, instruction, options}));
+  }
+
+  [[nodiscard]] double time_us(const scheduler::Kernel& kernel, const Instruction& instruction,
+                               std::size_t copies) override {
+    return time_kernel(static_cast<const Kernel&>(kernel), instruction, workshop_, copies);
   }
 
   [[nodiscard]] std::string recall(const std::string& question) override {
-    return tuner().recall(question);
+    const std::string key = describe_machine() + question;
+    const std::scoped_lock lock(answers_mutex_);
+    std::string& answer = answers_[question];
+    if (answer.empty()) answer = cache_.find(key).value_or("");
+    return answer;
   }
 
   void remember(const std::string& question, const std::string& answer) override {
-    tuner().remember(question, answer);
+    cache_.store(describe_machine() + question, answer);
+    const std::scoped_lock lock(answers_mutex_);
+    answers_[question] = answer;
   }
 
   scheduler::Buffer allocate(std::size_t bytes, scheduler::Memory memory) override {
@@ -219,14 +246,10 @@ class Gpu final : public scheduler::Device {
   }
 
  private:
-  /// Made on first use, because asking the libraries for their versions loads them.
-  Tuner& tuner() {
-    std::call_once(tuner_is_made_, [&] {
-      tuner_.emplace(fmt::format("{}, cuBLASLt {}, cuDNN {}, {}", info_.description, blas_version(),
-                                 dnn_version(), workshop_.compiler().identity()),
-                     DiskCache::for_user());
-    });
-    return *tuner_;
+  /// The card, and every library whose version could change a choice. Asking loads them.
+  [[nodiscard]] std::string describe_machine() const {
+    return fmt::format("{}, cuBLASLt {}, cuDNN {}, {}", info_.description, blas_version(),
+                       dnn_version(), workshop_.compiler().identity());
   }
 
   Context context_;
@@ -234,8 +257,9 @@ class Gpu final : public scheduler::Device {
   GpuWorkshop workshop_;
   CompletionWatcher watcher_;
   scheduler::DeviceInfo info_;
-  std::once_flag tuner_is_made_;
-  std::optional<Tuner> tuner_;
+  DiskCache cache_ = DiskCache::for_user();
+  std::mutex answers_mutex_;
+  std::map<std::string, std::string> answers_;  ///< They last even if the cache cannot be written.
 };
 
 }  // namespace

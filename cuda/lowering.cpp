@@ -31,13 +31,12 @@ KernelPointer build(const Candidate& candidate) {
 
 int Lowering::crowd() const {
   constexpr std::size_t most_rivals = 2;
-  if (options.tuning == scheduler::Tuning::Alone) return 1;
   return 1 + static_cast<int>(std::min(options.rivals, most_rivals));
 }
 
 std::vector<Candidate> candidates_for(const Lowering& lowering) {
   static const std::map<Family, std::vector<Candidate> (*)(const Lowering&)> families = {
-      {Family::Attention, only<make_attention>},
+      {Family::Attention, attention_candidates},
       {Family::Concat, only<make_concat>},
       {Family::Conv, conv_candidates},
       {Family::DeviceTask, only<make_callback>},
@@ -68,6 +67,18 @@ bool runs_compound(const Card& card, const Instruction& instruction,
   return is_cheap && parts.prologue.extras.empty() &&
          (family == Family::Pool ||
           (is_depthwise(instruction) && parts.epilogue.expression.steps.empty()));
+}
+
+std::vector<std::string> worth_timing(const std::vector<Candidate>& candidates) {
+  constexpr std::size_t most_of_a_kind = 7;  // Each takes a third of a second to compile.
+  std::vector<std::string> names;
+  std::map<std::string, std::size_t> counts;
+  for (const Candidate& candidate : candidates) {
+    const std::string kind = candidate.name.substr(0, candidate.name.find(':'));
+    if (!candidate.is_last_resort && ++counts[kind] <= most_of_a_kind)
+      names.push_back(candidate.name);
+  }
+  return names;
 }
 
 KernelPointer build_named(const std::vector<Candidate>& candidates, std::string_view name) {

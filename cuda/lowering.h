@@ -20,6 +20,7 @@ struct Card {
 
   [[nodiscard]] bool has_tensor_cores() const { return architecture >= 80; }
   [[nodiscard]] bool has_clusters() const { return architecture >= 90; }
+  [[nodiscard]] bool has_warp_groups() const { return architecture == 90; }
   [[nodiscard]] bool has_early_launch() const { return architecture >= 90; }
 };
 
@@ -34,7 +35,7 @@ class Workshop {
   virtual std::shared_ptr<const Function> load(const std::string& source,
                                                const std::string& name) = 0;
 
-  static constexpr std::size_t lane_count = 8;
+  static constexpr std::size_t lane_count = scheduler::Device::most_copies;
 
   /// Calls `use` with lanes that no other thread has, for planning and timing.
   virtual void with_lanes(const std::function<void(std::span<Lane>)>& use) = 0;
@@ -51,6 +52,10 @@ struct Lowering {
 
   [[nodiscard]] const Card& card() const { return workshop.card(); }
 
+  [[nodiscard]] bool is_constant(std::size_t input) const {
+    return (options.constant_inputs >> input & 1) != 0;
+  }
+
   /// How many copies of the kernel, running at once, stand in for it and its rivals.
   [[nodiscard]] int crowd() const;
 };
@@ -59,12 +64,14 @@ struct Lowering {
 struct Candidate {
   std::string name;  ///< Stable, so that a tuned choice can be remembered.
   std::function<KernelPointer()> build;
-  bool is_last_resort = false;  ///< Far too slow to be worth timing beside any other.
-  bool is_library = false;
+  bool is_last_resort = false;  ///< Too slow to be worth timing beside any other.
 };
 
 /// The most promising first; the last always applies. They refer to `lowering`.
 [[nodiscard]] std::vector<Candidate> candidates_for(const Lowering& lowering);
+
+/// The names of the first few of each kind, which is a name up to its colon.
+[[nodiscard]] std::vector<std::string> worth_timing(const std::vector<Candidate>& candidates);
 
 /// The one called `name`; null if there is none, or it does not apply.
 [[nodiscard]] KernelPointer build_named(const std::vector<Candidate>& candidates,
@@ -87,7 +94,6 @@ struct Candidate {
 KernelPointer make_callback(const Lowering& lowering);
 
 // In kernels/.
-KernelPointer make_attention(const Lowering& lowering);
 KernelPointer make_concat(const Lowering& lowering);
 KernelPointer make_elementwise(const Lowering& lowering);
 KernelPointer make_gather(const Lowering& lowering);
@@ -98,6 +104,7 @@ KernelPointer make_reduce(const Lowering& lowering);
 KernelPointer make_scan(const Lowering& lowering);
 KernelPointer make_scatter(const Lowering& lowering);
 KernelPointer make_top_k(const Lowering& lowering);
+std::vector<Candidate> attention_candidates(const Lowering& lowering);
 std::vector<Candidate> conv_candidates(const Lowering& lowering);
 std::vector<Candidate> matmul_candidates(const Lowering& lowering);
 

@@ -47,6 +47,11 @@ braid_add_layer(braid_engine
   signature.cpp
   tensor_file.cpp
   trainer.cpp
+  tuning/descent.cpp
+  tuning/findings.cpp
+  tuning/pace.cpp
+  tuning/shortlist.cpp
+  tuning/tune.cpp
   with_loss.cpp)
 
 target_include_directories(braid_engine SYSTEM PRIVATE ${BRAID_XXHASH_INCLUDE_DIR})

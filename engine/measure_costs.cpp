@@ -36,16 +36,20 @@ Plan measure_costs(const Plan& plan, const NamedArrays& inputs) {
   const double traced_us = std::accumulate(costs_us.begin(), costs_us.end(), 0.0);
   const double untraced_us = run.median_us - device.overheads.run_us;
   const double scale = replays && traced_us > 0 && untraced_us > 0 ? untraced_us / traced_us : 1;
+  const bool has_own_costs = parts.plan.target.description == device.description;
   for (InstructionId id = 0; id < costs_us.size(); ++id) {
     const double us = scale * costs_us[id];
     const auto& kernel = parts.plan.kernels[id];
-    double share = kernel ? kernel->share : 0;
+    const scheduler::Cost alone = !kernel         ? scheduler::Cost{}
+                                  : has_own_costs ? parts.plan.costs[id]
+                                                  : scheduler::Cost{kernel->cost_us, kernel->share};
     // Time lost to a cold cache is spent waiting, and fills no more of a GPU.
-    if (kernel && !device.is_host && us > kernel->cost_us) share *= kernel->cost_us / us;
+    const double share = alone.share * (!device.is_host && us > alone.us ? alone.us / us : 1);
     parts.plan.costs[id] = scheduler::Cost{us, share}.rounded();
   }
   parts.plan.target = device;
   parts.provenance.costs_measured = true;
+  parts.provenance.tuned_assignments.clear();  // So that the costs alone give the schedule.
   parts.is_from_file = false;
   parts.arrange(Options(parts.asked));
   return std::move(parts).seal();

@@ -33,6 +33,19 @@ Mode resolve_mode(const Options& options, const Program& program, bool is_for_gp
   return is_for_gpu && !first_uncapturable(program) ? Mode::Graph : Mode::Threads;
 }
 
+/// Tuning's results are shared by programs that differ in their offsets or explicit edges, and so
+/// perhaps in their dependencies.
+bool suits(const Assignments& assignments, const scheduler::Dependencies& dependencies) {
+  if (assignments.size() != dependencies.size()) return false;
+  std::vector<bool> is_issued(dependencies.size(), false);
+  return std::ranges::all_of(assignments, [&](const Assignment& next) {
+    is_issued[next.instruction] = true;
+    return std::ranges::all_of(dependencies[next.instruction], [&](InstructionId source) {
+      return static_cast<bool>(is_issued[source]);
+    });
+  });
+}
+
 /// Fewer streams mean less overlap, and so more chances to use bytes again.
 void schedule_within(std::optional<std::size_t> budget, scheduler::Plan& plan,
                      scheduler::Scheduling scheduling) {
@@ -101,6 +114,13 @@ void Plan::Parts::assign_streams() {
   const bool is_tuned = asked.streams == 0 && options.policy == "default" &&
                         options.mode == Mode::Graph && provenance.tuned_streams > 0;
   const std::size_t limit = is_tuned ? provenance.tuned_streams : options.streams;
+  if (is_tuned && !options.custom_policies.contains("default") &&
+      suits(provenance.tuned_assignments, plan.dependencies)) {
+    policy = [&](const Workload& workload) {
+      return workload.streams == limit ? provenance.tuned_assignments
+                                       : scheduler::cost_aware_policy(workload);
+    };
+  }
   schedule_within(options.memory_budget, plan, {limit, policy, issuer()});
 }
 

@@ -2,20 +2,18 @@
 #include <braid/engine/costs_file.h>
 #include <braid/engine/files/digest.h>
 #include <braid/engine/plan_search.h>
+#include <braid/engine/tuning/findings.h>
+#include <braid/engine/tuning/tune.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/device_target.h>
-#include <braid/scheduler/instance.h>
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
-#include <cmath>
 #include <optional>
-#include <sstream>
 #include <utility>
 
 namespace braid {
@@ -37,25 +35,6 @@ passes::Settings pass_settings(const Options& options) {
   if (options.precision == Precision::BFloat16) settings.narrow_to = DType::BFloat16;
   return settings;
 }
-
-double median_replay_us(const scheduler::Plan& plan) {
-  scheduler::Instance instance(std::make_shared<scheduler::Plan>(plan),
-                               scheduler::Submission::Replay);
-  std::vector<double> times;
-  double spent_us = 0;
-  while (times.size() < 7 || (times.size() < 61 && spent_us < 20'000)) {
-    const auto start = std::chrono::steady_clock::now();
-    instance.rehearse();
-    times.push_back(
-        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-            .count());
-    spent_us += times.back();
-  }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
-
-using scheduler::Tuning;
 
 /// All of a program and its settings that the passes and the kernels' speeds can depend on.
 std::string digest_of(const Program& program, const Options& options) {
@@ -101,11 +80,20 @@ class NotedTarget final : public passes::Target {
   std::set<std::string>& accepted_;
 };
 
-struct Choice {
-  Tuning tuning = Tuning::Off;
+/// A plan, and what was settled on the way to it.
+struct Outcome {
   bool merges = true;
-  std::size_t streams = 0;
+  tuning::Pace pace;
+  scheduler::Plan plan;
+  std::set<std::string> accepted;
 };
+
+std::vector<std::string> choices_of(const scheduler::Plan& plan) {
+  std::vector<std::string> choices;
+  choices.reserve(plan.kernels.size());
+  for (const auto& kernel : plan.kernels) choices.push_back(kernel ? kernel->choice : "");
+  return choices;
+}
 
 class Planner {
  public:
@@ -118,16 +106,14 @@ class Planner {
 
   [[nodiscard]] scheduler::Plan ask_device(Program program) {
     const bool tunes = options_.tune && !device_->info().is_host;
-    Choice choice{.tuning = tunes ? Tuning::Alone : Tuning::Off};
-    if (tunes && std::ranges::none_of(program.instructions, is_opaque)) choice = choose(program);
-    provenance_.accepted.clear();
-    scheduler::Plan plan = lower(optimize(std::move(program), choice.merges), choice.tuning);
-    provenance_.merges = choice.merges;
-    provenance_.tuned_streams = choice.streams;
+    Outcome outcome = tunes ? tuned(program) : untuned(std::move(program));
+    provenance_.accepted = std::move(outcome.accepted);
+    provenance_.merges = outcome.merges;
+    provenance_.tuned_streams = outcome.pace.stream_limit;
+    provenance_.tuned_assignments = std::move(outcome.pace.assignments);
+    provenance_.choices = choices_of(outcome.plan);
     provenance_.costs_measured = tunes;
-    for (const auto& kernel : plan.kernels)
-      provenance_.choices.push_back(kernel ? kernel->choice : "");
-    return plan;
+    return std::move(outcome.plan);
   }
 
   [[nodiscard]] scheduler::Plan follow(Program program, SavedCosts saved) {
@@ -137,16 +123,16 @@ class Planner {
     BRAID_REQUIRE(std::ranges::equal(optimized.instructions, saved.signatures, {}, signature_of),
                   "{}: its costs are for other kernels than this program now has; save them again",
                   options_.costs.string());
-    scheduler::Plan plan = scheduler::lower(std::move(optimized), device_,
-                                            kernel_options(Tuning::Off), provenance_.choices);
+    scheduler::Plan plan =
+        scheduler::lower(std::move(optimized), device_, kernel_options(), provenance_.choices);
     plan.target = std::move(saved.device);
     plan.costs = std::move(saved.costs);
     return plan;
   }
 
  private:
-  [[nodiscard]] scheduler::KernelOptions kernel_options(Tuning tuning) const {
-    return {.allow_tf32 = options_.precision == Precision::Tf32, .tuning = tuning};
+  [[nodiscard]] scheduler::KernelOptions kernel_options() const {
+    return {.allow_tf32 = options_.precision == Precision::Tf32};
   }
 
   [[nodiscard]] Program optimize(Program program, bool merges, const passes::Target& target) const {
@@ -156,63 +142,81 @@ class Planner {
     return passes::optimize(std::move(program), settings, target, cpu::evaluator());
   }
 
-  [[nodiscard]] Program optimize(Program program, bool merges) const {
-    const scheduler::DeviceTarget target(*device_, kernel_options(Tuning::Off));
-    return optimize(std::move(program), merges,
-                    NotedTarget(&target, target.is_gpu(), provenance_.accepted));
+  /// Only its program is set.
+  [[nodiscard]] Outcome optimize(Program program, bool merges) const {
+    Outcome outcome{.merges = merges};
+    const scheduler::DeviceTarget target(*device_, kernel_options());
+    outcome.plan.program = optimize(std::move(program), merges,
+                                    NotedTarget(&target, target.is_gpu(), outcome.accepted));
+    return outcome;
   }
 
-  [[nodiscard]] scheduler::Plan lower(Program optimized, Tuning tuning) const {
-    const auto progress = [&](std::size_t done, std::size_t all) {
-      if (tuning != Tuning::Off) report(fmt::format("tuning kernel {} of {}", done, all));
+  void lower(Outcome& outcome, std::span<const std::string> choices = {}) const {
+    outcome.plan =
+        scheduler::lower(std::move(outcome.plan.program), device_, kernel_options(), choices);
+  }
+
+  [[nodiscard]] Outcome untuned(Program program) const {
+    Outcome outcome = optimize(std::move(program), true);
+    lower(outcome);
+    return outcome;
+  }
+
+  [[nodiscard]] Outcome tuned(const Program& program) const {
+    const std::string question = "tuned " + provenance_.source;
+    if (const auto known = tuning::parse_findings(device_->recall(question))) {
+      if (std::optional<Outcome> outcome = remake(program, *known)) return std::move(*outcome);
+    }
+    Outcome outcome = search(program);
+    const scheduler::Plan& plan = outcome.plan;
+    device_->remember(question,
+                      to_text(tuning::Findings{outcome.merges, digest_of(plan.program, options_),
+                                               outcome.pace, choices_of(plan), plan.costs}));
+    return outcome;
+  }
+
+  /// Nothing if the passes have changed since.
+  [[nodiscard]] std::optional<Outcome> remake(const Program& program,
+                                              const tuning::Findings& findings) const {
+    Outcome outcome = optimize(program, findings.merges);
+    if (digest_of(outcome.plan.program, options_) != findings.program) return std::nullopt;
+    lower(outcome, findings.choices);
+    outcome.pace = findings.pace;
+    for (InstructionId id = 0; id < findings.costs.size(); ++id) {
+      // A user's own work has the cost that they give it now.
+      if (!is_opaque(outcome.plan.program.instructions[id]))
+        outcome.plan.costs[id] = findings.costs[id];
+    }
+    return outcome;
+  }
+
+  /// Tunes the program with its siblings merged, and with them left to overlap, unless that is the
+  /// same or starts far behind.
+  [[nodiscard]] Outcome search(const Program& program) const {
+    const auto tune = [&](Outcome& outcome) {
+      outcome.pace = tuning::tune(outcome.plan, kernel_options(), [&](std::string_view step) {
+        if (options_.on_progress) options_.on_progress(step);
+      });
     };
-    return scheduler::lower(std::move(optimized), device_, kernel_options(tuning), {}, progress);
-  }
-
-  [[nodiscard]] Choice choose(const Program& program) {
-    const std::string question = "plan " + provenance_.source;
-    if (int tuning = 0;
-        std::istringstream(device_->recall(question)) >> tuning >> best_.merges >> best_.streams) {
-      return {static_cast<Tuning>(tuning), best_.merges, best_.streams};
+    Outcome merged = untuned(program);
+    Outcome separate = optimize(program, false);
+    bool has_chance =
+        separate.plan.program.instructions.size() != merged.plan.program.instructions.size() &&
+        std::ranges::none_of(program.instructions, is_opaque);
+    if (has_chance) {
+      lower(separate);
+      has_chance = tuning::try_stream_limits(separate.plan).us <
+                   1.1 * tuning::try_stream_limits(merged.plan).us;
     }
-    const Program merged = optimize(program, true);
-    for (const Tuning tuning : {Tuning::CostOnly, Tuning::Alone, Tuning::AmongRivals}) {
-      if (tuning != Tuning::AmongRivals || best_.streams > 1)
-        try_stream_limits(merged, {tuning, true});
-    }
-    const Program separate = optimize(program, false);
-    if (separate.instructions.size() != merged.instructions.size())
-      try_stream_limits(separate, {best_.tuning, false});
-    device_->remember(question, fmt::format("{} {:d} {}", static_cast<int>(best_.tuning),
-                                            best_.merges, best_.streams));
-    return best_;
-  }
-
-  void try_stream_limits(const Program& optimized, Choice choice) {
-    scheduler::Plan candidate = lower(optimized, choice.tuning);
-    for (choice.streams = 1; std::cmp_less_equal(choice.streams, device_->info().default_streams);
-         choice.streams *= 2) {
-      report(fmt::format("timing a plan with up to {} streams", choice.streams));
-      schedule(candidate, {choice.streams});
-      // A later plan is more involved, and must win by more than the noise.
-      if (const double time_us = median_replay_us(candidate); time_us < 0.99 * best_us_) {
-        best_ = choice;
-        best_us_ = time_us;
-      }
-      if (candidate.schedule.streams < choice.streams) break;
-    }
-  }
-
-  void report(const std::string& step) const {
-    if (options_.on_progress) options_.on_progress(step);
+    tune(merged);
+    if (has_chance) tune(separate);
+    return std::move(has_chance && separate.pace.us < 0.99 * merged.pace.us ? separate : merged);
   }
 
   const std::shared_ptr<scheduler::Device>& device_;
   const Options& options_;
   passes::Settings settings_;
   Provenance& provenance_;
-  Choice best_;
-  double best_us_ = INFINITY;
 };
 
 }  // namespace

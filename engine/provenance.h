@@ -18,6 +18,7 @@ struct Provenance {
   passes::Edition edition = passes::Edition::Latest;
   bool merges = true;                ///< Otherwise siblings are left to overlap.
   std::size_t tuned_streams = 0;     ///< The limit that tuning found best in a graph; 0 if none.
+  Assignments tuned_assignments;     ///< The best under that limit; no file keeps them.
   std::vector<std::string> choices;  ///< Of each instruction's kernel.
   bool costs_measured = false;
 };

@@ -26,7 +26,8 @@ braid_add_layer(braid_scheduler
   verifier/arena_sharing.cpp
   verifier/races.cpp
   verifier/timeline.cpp
-  verifier/verifier.cpp)
+  verifier/verifier.cpp
+  weights.cpp)
 
 target_link_libraries(braid_scheduler PUBLIC braid_ir Threads::Threads PRIVATE TBB::tbb)
 braid_public_headers(policy.h)

@@ -11,6 +11,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace braid::scheduler {
 
@@ -38,9 +39,10 @@ class Kernel {
 
   std::string name;  ///< For reports: "cublasLt", "elementwise".
   std::size_t scratch_bytes = 0;
-  double cost_us = 0;  ///< With the device to itself.
-  double share = 0;    ///< The part of the device that it fills, up to 1.
-  std::string choice;  ///< Which of several it is, for KernelOptions::choice.
+  double cost_us = 0;     ///< With the device to itself.
+  double share = 0;       ///< The part of the device that it fills, up to 1.
+  double hold_up_us = 0;  ///< What the next kernel loses if it cannot start early behind this.
+  std::string choice;     ///< Which of several it is, for KernelOptions::choice.
   bool checks_indices = false;
 };
 
@@ -66,6 +68,11 @@ class Stream {
 
   /// Holds later work for what `event` holds now, so the record must have been made already.
   virtual void wait(const Event& event) = 0;
+
+  /// In a capture: what follows need not come after the stream's earlier work, because the next
+  /// waits will see to that. The graph is spared an edge, which would keep a kernel from starting
+  /// early.
+  virtual void start_afresh() {}
 
   /// Calls `done` once the work so far has finished, or with the error if the device has failed.
   /// Does not block. The call may come from any thread, this one included. `done` must not block
@@ -111,17 +118,8 @@ struct DeviceInfo {
   Overheads overheads;
 };
 
-/// How a device chooses among kernels. Timing one by itself can mislead, so none is always best.
-enum class Tuning : std::uint8_t {
-  Off,
-  CostOnly,     ///< As with Off, but the choice is timed, for the sake of its cost.
-  Alone,        ///< The fastest with the device to itself.
-  AmongRivals,  ///< The fastest beside as many others as could run at the same time.
-};
-
 struct KernelOptions {
   bool allow_tf32 = false;
-  Tuning tuning = Tuning::Off;
 
   /// About how many other kernels could run at the same time.
   std::size_t rivals = 0;
@@ -129,7 +127,10 @@ struct KernelOptions {
   /// Bit `i` is set if input `i` is a constant, which a kernel may read before its turn has come.
   std::uint64_t constant_inputs = 0;
 
-  /// The `choice` of an earlier kernel, to be made again without tuning if the device can.
+  /// Input 1 holds only values that TF32 has.
+  bool is_factor_rounded = false;
+
+  /// The kernel with this `choice` is made if the device can, and otherwise its favourite.
   std::string choice;
 };
 
@@ -163,9 +164,29 @@ class Device {
     return false;
   }
 
+  /// Whether it is a product whose kernels round input 1 to TF32, and are faster if it is so
+  /// already.
+  [[nodiscard]] virtual bool rounds_factor(const Instruction& /*instruction*/,
+                                           const KernelOptions& /*options*/) {
+    return false;
+  }
+
   /// For any other valid instruction too, if it has an element to write and is not a host task.
   virtual std::shared_ptr<const Kernel> lower(const Instruction& instruction,
                                               const KernelOptions& options) = 0;
+
+  /// The choices that have a chance of being the fastest.
+  [[nodiscard]] virtual std::vector<std::string> worth_timing(const Instruction& /*instruction*/,
+                                                              const KernelOptions& /*options*/) {
+    return {};
+  }
+
+  /// How long a kernel takes, on operands of its own, while this many copies of it run at once.
+  static constexpr std::size_t most_copies = 8;
+  [[nodiscard]] virtual double time_us(const Kernel& kernel, const Instruction& /*instruction*/,
+                                       std::size_t /*copies*/) {
+    return kernel.cost_us;
+  }
 
   /// What tuning has found out on this kind of device; empty if nothing.
   [[nodiscard]] virtual std::string recall(const std::string& /*question*/) { return {}; }

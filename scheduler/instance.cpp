@@ -179,6 +179,11 @@ void Instance::rehearse() {
   plain_.frame->clear_faults();
 }
 
+void Instance::notice_new_kernels() {
+  complete([&] { submitter_.warm_up(*plain_.frame); });
+  plain_.is_graph_current = false;
+}
+
 void Instance::bind(TensorId id, std::byte* memory, std::size_t bytes) {
   const Tensor& tensor = plan_->program.tensors[id];
   require_room(tensor, bytes);

@@ -45,6 +45,10 @@ class Instance {
   /// ignored.
   void rehearse();
 
+  /// For `rehearse`, after some of the plan's kernels have been exchanged. They must fit its memory
+  /// plan, and check indices only where the old ones did.
+  void notice_new_kernels();
+
   /// Puts an input or output of the bound call in the caller's memory. Throws InputError if that
   /// memory is too small, misaligned, or out of the device's reach.
   void bind(TensorId id, std::byte* memory, std::size_t bytes);

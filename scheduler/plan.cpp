@@ -1,14 +1,12 @@
 #include <braid/ir/require.h>
 #include <braid/scheduler/blocking_task.h>
-#include <braid/scheduler/buffers.h>
-#include <braid/scheduler/drain.h>
 #include <braid/scheduler/parallel_for.h>
 #include <braid/scheduler/plan.h>
 #include <braid/scheduler/policies/policies.h>
 #include <braid/scheduler/verifier/verifier.h>
+#include <braid/scheduler/weights.h>
 
 #include <algorithm>
-#include <mutex>
 
 namespace braid::scheduler {
 namespace {
@@ -43,13 +41,10 @@ std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
 }
 
 /// In parallel, because a device may compile each kernel.
-void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std::string> choices,
-                  const Progress& progress) {
+void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std::string> choices) {
   const Program& program = plan.program;
-  const std::vector<std::size_t> rivals = count_rivals(plan.dependencies);
+  std::vector<KernelOptions> each = options_for_each(plan, options);
   plan.kernels.resize(program.instructions.size());
-  std::mutex reporting;
-  std::size_t done = 0;
   parallel_for(plan.kernels.size(), [&](InstructionId id) {
     const Instruction& instruction = program.instructions[id];
     const auto is_empty = [](const View& view) { return view.size() == 0; };
@@ -60,41 +55,9 @@ void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std:
       fail<UnsupportedError>("{} needs a GPU, but the device is {}",
                              describe_instruction(program, id), plan.device->info().name);
     }
-    KernelOptions own = options_for(program, instruction, options);
-    own.rivals = rivals[id];
-    if (!choices.empty()) own.choice = choices[id];
-    try {
-      plan.kernels[id] = plan.device->lower(instruction, own);
-    } catch (const UnsupportedError& error) {
-      fail<UnsupportedError>("{}: {}", describe_instruction(program, id), error.what());
-    } catch (const std::exception& error) {
-      fail<RunError>("{}: {}", describe_instruction(program, id), error.what());
-    }
-    const std::scoped_lock lock(reporting);
-    if (progress) progress(++done, plan.kernels.size());
+    if (!choices.empty()) each[id].choice = choices[id];
+    plan.kernels[id] = lower_one(plan, id, each[id]);
   });
-}
-
-std::vector<Buffer> place_weights(const Program& program, Device& device) {
-  const auto is_constant = [](const Tensor& tensor) { return tensor.role == Role::Constant; };
-  const bool in_place = device.info().is_host;
-  std::vector<Buffer> weights(program.tensors.size());
-  if (!in_place) allocate_together(device, Memory::Device, program, is_constant, weights);
-
-  const auto stream = device.create_stream(/*urgency=*/0);
-  issue_or_drain(*stream, [&] {
-    for (TensorId id = 0; id < program.tensors.size(); ++id) {
-      if (!is_constant(program.tensors[id])) continue;
-      const Array& value = program.tensors[id].value;
-      if (in_place) {
-        weights[id] = Buffer(std::make_shared<Array>(value), value.bytes().data());
-      } else {
-        copy_tensor(*stream, program, id, weights[id].get(), value.bytes().data());
-      }
-    }
-  });
-  stream->synchronize();
-  return weights;
 }
 
 Cost cost_of(const Instruction& instruction, const Kernel* kernel) {
@@ -115,14 +78,41 @@ std::vector<std::size_t> Plan::scratch_bytes() const {
   return bytes;
 }
 
+std::vector<KernelOptions> options_for_each(const Plan& plan, const KernelOptions& options) {
+  const Program& program = plan.program;
+  const std::vector<std::size_t> rivals = count_rivals(plan.dependencies);
+  const std::vector<bool> is_rounded = find_rounded_weights(program, *plan.device, options);
+  std::vector<KernelOptions> each;
+  each.reserve(program.instructions.size());
+  for (const Instruction& instruction : program.instructions) {
+    KernelOptions& own = each.emplace_back(options_for(program, instruction, options));
+    own.rivals = rivals[each.size() - 1];
+    own.is_factor_rounded =
+        instruction.inputs.size() > 1 && is_rounded[instruction.inputs[1].tensor];
+  }
+  return each;
+}
+
+std::shared_ptr<const Kernel> lower_one(const Plan& plan, InstructionId id,
+                                        const KernelOptions& options) {
+  try {
+    return plan.device->lower(plan.program.instructions[id], options);
+  } catch (const UnsupportedError& error) {
+    fail<UnsupportedError>("{}: {}", describe_instruction(plan.program, id), error.what());
+  } catch (const std::exception& error) {
+    fail<RunError>("{}: {}", describe_instruction(plan.program, id), error.what());
+  }
+}
+
 Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions& options,
-           std::span<const std::string> choices, const Progress& progress) {
+           std::span<const std::string> choices) {
   Plan plan{std::move(device), std::move(program)};
   isolate_lone_tasks(plan.program);
   plan.dependencies = find_dependencies(plan.program);
   plan.logical_streams = find_logical_streams(plan.dependencies);
-  find_kernels(plan, options, choices, progress);
-  plan.weights = place_weights(plan.program, *plan.device);
+  find_kernels(plan, options, choices);
+  plan.weights = place_weights(plan.program, *plan.device,
+                               find_rounded_weights(plan.program, *plan.device, options));
   plan.target = plan.device->info();
   for (InstructionId id = 0; id < plan.kernels.size(); ++id) {
     plan.costs.push_back(cost_of(plan.program.instructions[id], plan.kernels[id].get()));

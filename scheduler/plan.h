@@ -13,7 +13,7 @@
 
 namespace braid::scheduler {
 
-/// Everything that the instances of a program share. Nothing in it changes once it is made.
+/// Everything that the instances of a program share. Only tuning changes it while it has one.
 struct Plan {
   std::shared_ptr<Device> device;  ///< First, so that it outlives the kernels and weights.
   Program program;
@@ -35,15 +35,20 @@ struct Plan {
   [[nodiscard]] std::vector<std::size_t> scratch_bytes() const;
 };
 
-/// Told how many instructions have been lowered, by one thread at a time.
-using Progress = std::function<void(std::size_t done, std::size_t all)>;
-
 /// Finds the dependencies, kernels and costs of a valid program, and puts its weights on the
 /// device. `choices` is empty, or has a KernelOptions::choice for each instruction. The plan still
 /// needs a schedule.
 [[nodiscard]] Plan lower(Program program, std::shared_ptr<Device> device,
                          const KernelOptions& options = {},
-                         std::span<const std::string> choices = {}, const Progress& progress = {});
+                         std::span<const std::string> choices = {});
+
+/// What `lower` tells the device of each instruction.
+[[nodiscard]] std::vector<KernelOptions> options_for_each(const Plan& plan,
+                                                          const KernelOptions& options);
+
+/// A kernel for one instruction. An error names it.
+[[nodiscard]] std::shared_ptr<const Kernel> lower_one(const Plan& plan, InstructionId id,
+                                                      const KernelOptions& options);
 
 struct Scheduling {
   std::size_t stream_limit = 1;

@@ -40,12 +40,23 @@ uint32 to_word(From first, From second) {
   return word[0];
 }
 
+/// What is too small for a normal float is zero, which spares three instructions.
+inline float quick_exp(float value) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(value * 1.44269504F));
+  return value;
+}
+
+/// For `key`, which is even, and the next.
 template <class Source>
-float mask_at(const Operands& operands, Index row, Index key) {
+Pack<float, 2> mask_pair(const Operands& operands, Index row, Index key) {
   if constexpr (is_same<Source, Absent>) {
-    return 0;
+    return {};
+  } else if constexpr (key_count % 2 == 0) {
+    return convert_pack<float>(
+        Source::template load<2>(operands, min(key, key_count - 2), Source::shift(row)));
   } else {
-    return Source::template get<float>(operands, key, Source::shift(row));
+    return {Source::template get<float>(operands, min(key, key_count - 1), Source::shift(row)),
+            Source::template get<float>(operands, min(key + 1, key_count - 1), Source::shift(row))};
   }
 }
 
@@ -65,13 +76,13 @@ struct Running {
       top = fmax(top, __shfl_xor_sync(~0U, top, 1));
       top = fmax(top, __shfl_xor_sync(~0U, top, 2));
       const float base = top == -infinity<float>() ? 0 : top;  // Every key so far may be masked.
-      const float shrink = __expf(peak[row] - base);
+      const float shrink = quick_exp(peak[row] - base);
       peak[row] = top;
       total[row] *= shrink;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         float& score = scores[i / 2][2 * row + i % 2];
-        score = __expf(score - base);
+        score = quick_exp(score - base);
         total[row] += score;
       }
 #pragma unroll
@@ -109,40 +120,51 @@ struct Running {
 
 /// Joins what the warps have found, and stores it.
 inline void finish(const Operands& operands, Running& running, Index first_query, Index matrix) {
-  constexpr int lanes = 2;
-  __shared__ float peaks[warps][16], totals[warps][16];
-  __shared__ float sums[warps][16][Values::size + 1];
+  constexpr int lanes = value_piece % 2 == 0 ? 4 : 2;
+  constexpr int packs = 2 * value_piece / lanes;  // That a thread has of one query.
+  struct alignas(8) Scale {
+    float peak, total;
+  };
+  __shared__ Scale scales[warps][16];
+  __shared__ Pack<float, lanes> sums[warps][packs][16 * 4 + 2];  // Padded not to share banks.
   const int warp = threadIdx.x / 32;
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    const int query = threadIdx.x % 32 / 4 + 8 * row;
+    const int place = threadIdx.x % 32 + 32 * row;
     float total = running.total[row];
     total += __shfl_xor_sync(~0U, total, 1);
     total += __shfl_xor_sync(~0U, total, 2);
-    if (threadIdx.x % 4 == 0) peaks[warp][query] = running.peak[row], totals[warp][query] = total;
+    if (place % 4 == 0) scales[warp][place / 4] = {running.peak[row], total};
 #pragma unroll
-    for (int i = 0; i < 2 * value_piece; ++i) {
-      sums[warp][query][(threadIdx.x % 4 * 2 + i % 2) * value_piece + i / 2] =
-          running.sums[i / 2][2 * row + i % 2];
+    for (int first = 0; first < 2 * value_piece; first += lanes) {
+      Pack<float, lanes> pack;
+#pragma unroll
+      for (int i = first; i < first + lanes; ++i)
+        pack.lane[i - first] = running.sums[i % value_piece][2 * row + i / value_piece];
+      sums[warp][first / lanes][place] = pack;
     }
   }
   __syncthreads();
 
 #pragma unroll
-  for (int at = threadIdx.x * lanes; at < 16 * Values::size; at += block_threads * lanes) {
-    const int query = at / Values::size;
-    const int column = at % Values::size;
-    float peak = peaks[0][query];
-    for (int other = 1; other < warps; ++other) peak = fmax(peak, peaks[other][query]);
+  for (uint32 first = 0; first < 16 * 4 * packs; first += block_threads) {
+    const uint32 at = first + threadIdx.x;
+    if (at >= 16 * 4 * packs) break;
+    const int query = at / (4 * packs);
+    const int column = at % (4 * packs) * lanes;
+    float peak = scales[0][query].peak;
+    for (int other = 1; other < warps; ++other) peak = fmax(peak, scales[other][query].peak);
     float total = 0;
     Pack<float, lanes> result{};
     for (int other = 0; other < warps; ++other) {
-      const float weight = __expf(peaks[other][query] - peak);
-      total += weight * totals[other][query];
-      for (int i = 0; i < lanes; ++i) result.lane[i] += weight * sums[other][query][column + i];
+      const Scale own = scales[other][query];
+      const float weight = quick_exp(own.peak - peak);
+      const Pack<float, lanes> part = sums[other][at % packs][at / packs];
+      total += weight * own.total;
+      for (int i = 0; i < lanes; ++i) result.lane[i] += weight * part.lane[i];
     }
-    for (float& lane : result.lane)
-      lane = nan_to_zero && is_nan(total) ? 0 : __fdividef(lane, total);
+    const float share = __fdividef(1, total);
+    for (float& lane : result.lane) lane = nan_to_zero && is_nan(total) ? 0 : lane * share;
     if (first_query + query < query_count) {
       Output::store(operands, result, column,
                     Output::shift(matrix * query_count + first_query + query));
@@ -172,14 +194,14 @@ BRAID_KERNEL attention(const __grid_constant__ Operands operands) {
     const Words keys[2] = {load_words<Keys>(operands, key_row(first + g)),
                            load_words<Keys>(operands, key_row(first + g + 8))};
     Pack<Element, value_piece> values[4];
-    float masks[4][2];
+    Pack<float, 2> masks[2][2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       values[i] =
           Values::load<value_piece>(operands, g * value_piece, Values::shift(key_row(own_key(i))));
-      for (int row = 0; row < 2; ++row)
-        masks[i][row] = mask_at<Mask>(operands, query_row(row), min(own_key(i), key_count - 1));
+      masks[i / 2][i % 2] = mask_pair<Mask>(operands, query_row(i / 2), own_key(i % 2 * 2));
     }
+    keep_order();
 
     float scores[2][4] = {};
 #pragma unroll
@@ -193,7 +215,8 @@ BRAID_KERNEL attention(const __grid_constant__ Operands operands) {
     for (int i = 0; i < 4; ++i) {
       for (int row = 0; row < 2; ++row) {
         float& score = scores[i / 2][2 * row + i % 2];
-        score = own_key(i) < key_count ? score * scale + masks[i][row] : -infinity<float>();
+        const float mask = masks[row][i / 2].lane[i % 2];
+        score = own_key(i) < key_count ? score * scale + mask : -infinity<float>();
       }
     }
     running.admit(scores);

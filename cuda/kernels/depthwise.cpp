@@ -22,7 +22,7 @@ KernelSource start_source(const Lowering& lowering, std::string name, int lanes,
   define_epilogue(source, conv, 1);
   define_window(source, lowering, lanes);
   source.define_index("span", span);
-  source.define_flag("are_weights_constant", (lowering.options.constant_inputs & 2) != 0);
+  source.define_flag("are_weights_constant", lowering.is_constant(1));
   source.define_type("Weights", source.rows(1, conv.inputs[1], 0));
   return source;
 }

@@ -9,6 +9,8 @@
 
 constexpr Index spans = (width.output + span - 1) / span;
 constexpr Index reach = (span - 1) * width.stride + (width.window - 1) * width.dilation + 1;
+constexpr Index row_bytes = reach * lanes * sizeof(Input::Element);
+constexpr Index rows_per_trip = row_bytes > 256 ? 1 : 256 / row_bytes;  // As registers allow.
 
 BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
   constexpr Index packs = Output::size / lanes;
@@ -34,18 +36,31 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
   Pack<T, lanes> sums[span];
 #pragma unroll
   for (int i = 0; i < span; ++i) sums[i] = addends<lanes>(operands, pixel(i), channel);
+  const auto is_inside = [&](Index j, Index at) {
+    const Index y = top + j * height.dilation;
+    return y >= 0 && y < height.input && left + at >= 0 && left + at < width.input;
+  };
+  Pack<Input::Element, lanes> loaded[height.window][reach];
 #pragma unroll
   for (Index j = 0; j < height.window; ++j) {
-    const Index y = top + j * height.dilation;
-    Pack<T, lanes> values[reach] = {};
+    if (j % rows_per_trip == 0) {
 #pragma unroll
-    for (Index at = 0; at < reach; ++at) {
-      const Index x = left + at;
-      const bool is_inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
-      const Index shift = image + (is_inside ? y * strides.height + x * strides.width : 0);
-      const auto loaded = convert_pack<T>(Input::load<lanes>(operands, channel, shift));
-      if (is_inside) values[at] = loaded;
+      for (Index place = j * reach; place < min(j + rows_per_trip, height.window) * reach;
+           ++place) {
+        const Index row = place / reach;
+        const Index at = place % reach;
+        const Index shift =
+            (top + row * height.dilation) * strides.height + (left + at) * strides.width;
+        loaded[row][at] =
+            Input::load<lanes>(operands, channel, image + (is_inside(row, at) ? shift : 0));
+      }
+      keep_order();
     }
+    Pack<T, lanes> values[reach];
+#pragma unroll
+    for (Index at = 0; at < reach; ++at)
+      values[at] =
+          convert_pack<T>(is_inside(j, at) ? loaded[j][at] : Pack<Input::Element, lanes>{});
 #pragma unroll
     for (Index k = 0; k < width.window; ++k) {
       const auto weight = convert_pack<T>(weights[j][k]);

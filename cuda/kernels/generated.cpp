@@ -163,7 +163,7 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
       "#include <braid/cuda/kernels/{}.cuh>\n",
       std::ranges::any_of(operands_, needs_wide_index) ? "long long" : "int", slots_.size(),
       shape.threads, definitions_, name_);
-  shape.starts_early = lowering_.card().has_early_launch();
+  shape.starts_early = lowering_.card().has_early_launch() && starts_early_;
   auto kernel = std::make_unique<GeneratedKernel>(lowering_.workshop.load(source, name_), shape,
                                                   slots_, extra);
   kernel->name = name_;

@@ -52,6 +52,9 @@ class KernelSource {
 
   void add_code(std::string_view code);
 
+  /// Keeps the kernel off the card until the one before it has ended.
+  void start_late() { starts_early_ = false; }
+
   /// `extra` is the kernel's second parameter, if it has one.
   [[nodiscard]] KernelPointer build(LaunchShape shape, double cost_us,
                                     std::span<const std::byte> extra = {}) const;
@@ -62,6 +65,7 @@ class KernelSource {
   std::vector<View> operands_;
   std::vector<std::size_t> slots_;
   std::string definitions_;
+  bool starts_early_ = true;
 };
 
 /// 32-bit arithmetic is much faster. This leaves a margin for threads past the end, and padding.

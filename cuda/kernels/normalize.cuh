@@ -1,5 +1,5 @@
-// Needs: T, lanes, epsilon, Input, Scale, Bias and Output (Rows, or Absent), BRAID_KIND, and what
-// row_groups.cuh does.
+// Needs: T, lanes, epsilon, Input, Scale, Bias and Output (Rows, or Absent), are_weights_constant
+// (Scale and Bias), BRAID_KIND, and what row_groups.cuh does.
 
 #include <braid/cuda/kernels/row_groups.cuh>
 
@@ -59,10 +59,12 @@ class Share<Absent> {
 
 BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
   const Group group;
-  await_turn();
-  const Share<Input> input(operands, group, 0);
+  if (!are_weights_constant) await_turn();
   const Share<Scale> scale(operands, group, 1);
   const Share<Bias> bias(operands, group, 0);
+  if (are_weights_constant) await_turn();
+  const Share<Input> input(operands, group, 0);
+  keep_order();
 
   const auto over_row = [&](T total, auto map, auto combine) {
     for_each_turn(group, [&](Index turn, Index position) {

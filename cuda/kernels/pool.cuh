@@ -5,10 +5,29 @@
 enum Kind { max_pool, arg_max_pool, avg_pool };
 constexpr Kind kind = BRAID_KIND;
 
+using Loaded = Pack<Input::Element, lanes>;
+constexpr int64 taps = int64{depth.window} * height.window * width.window;
+constexpr bool fits_in_registers = taps <= 25 && taps * sizeof(Loaded) <= 300;
+
 BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
   const Pixel pixel;
+  Index shifts[fits_in_registers ? taps : 1];
+  if constexpr (fits_in_registers) {
+    for_each_tap(pixel, [&](const Tap& tap) { shifts[tap.number] = held(tap.shift); });
+    keep_order();
+  }
   await_turn();
   if (pixel.row >= pixel_count) return;
+
+  const auto load = [&](Index shift) {
+    return has_input ? Input::load<lanes>(operands, pixel.channel, shift) : Loaded{};
+  };
+  Loaded kept[fits_in_registers ? taps : 1];
+  if constexpr (fits_in_registers) {
+#pragma unroll
+    for (int tap = 0; tap < taps; ++tap) kept[tap] = load(shifts[tap]);
+    keep_order();
+  }
 
   Pack<T, lanes> result;
   Pack<Index, lanes> positions;
@@ -16,9 +35,7 @@ BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
   for (T& lane : result.lane) lane = kind == avg_pool ? 0 : lowest<Input::Element, T>();
   Index count = 0;
   for_each_tap(pixel, [&](const Tap& tap) {
-    Pack<T, lanes> values{};
-    if constexpr (has_input)
-      values = convert_pack<T>(Input::load<lanes>(operands, pixel.channel, tap.shift));
+    const auto values = convert_pack<T>(fits_in_registers ? kept[tap.number] : load(tap.shift));
 #pragma unroll
     for (int i = 0; i < lanes; ++i) {
       T& best = result.lane[i];
@@ -26,7 +43,7 @@ BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
       if constexpr (kind == avg_pool) {
         best += tap.is_inside ? value : 0;
       } else if constexpr (kind == max_pool) {
-        best = tap.is_inside ? apply_maximum(best, value) : best;
+        best = quick_maximum(best, tap.is_inside ? value : best);
       } else if (tap.is_inside &&
                  (count == 0 || value > best || (is_nan(value) && !is_nan(best)))) {
         best = value;

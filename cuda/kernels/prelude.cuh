@@ -91,6 +91,18 @@ T lowest() {
   }
 }
 
+/// As `apply_maximum`, but for the sign of a zero, and in one instruction where there is one.
+template <class T>
+T quick_maximum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (is_same<T, float>) {
+    asm volatile("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  return apply_maximum(a, b);
+}
+
 struct IndexFault {
   int64 raised;
   int64 index;
@@ -221,14 +233,6 @@ struct Absent {};
 
 inline Index thread_index() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-/// A kernel may start while those before it still run. Every thread must call this before it
-/// touches anything but constants, and before it ends, or later kernels would not be ordered after
-/// the earlier ones. Letting the next kernel start only now keeps at most one of them waiting.
-inline void await_turn() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
+#include <braid/cuda/kernels/latency.cuh>
 
 #define BRAID_KERNEL extern "C" __global__ void __launch_bounds__(block_threads)

@@ -26,9 +26,9 @@ KernelPointer make_direct_matmul(const Lowering& lowering) {
                       estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
 }
 
-/// Braid's own kernel has the lower latency and the libraries the higher peak. These are the sizes
-/// at which they draw level, as tests/cuda/kernel_survey measures on an H100.
-bool favours_library(const Lowering& lowering) {
+/// Braid's own kernel has the lower latency and the libraries the higher peak. This is 1 where they
+/// draw level, as tests/cuda/kernel_survey measures on an H100.
+double relative_size(const Lowering& lowering) {
   const Instruction& product = lowering.instruction;
   const auto is_pointwise = [](const WindowAxis& axis) {
     return axis.window == 1 && axis.stride == 1;
@@ -36,20 +36,28 @@ bool favours_library(const Lowering& lowering) {
   const bool is_plain =
       product.opcode == "matmul" || std::ranges::all_of(window_of(product), is_pointwise);
   double level = is_plain ? 6e6 : 1.4e7;
+  if (lowering.card().has_warp_groups()) {
+    if (size_of(product.inputs[0].dtype) == 2) level = 2.5e7;
+    if (lowering.options.is_factor_rounded) level = 1.4e7;
+  }
   if (activation_of(product) == Activation::Other) level *= 4;  // A library needs a second kernel.
-  return work_of(product).operations > level * lowering.card().multiprocessors;
+  return work_of(product).operations / (level * lowering.card().multiprocessors);
 }
 
 std::vector<Candidate> with_library(const Lowering& lowering, std::string_view library,
                                     KernelPointer (*make)(const Lowering&, int)) {
   constexpr int suggestions = 3;
   std::vector<Candidate> candidates = tiled_candidates(lowering);
-  const bool is_large = favours_library(lowering);
+  const double size = candidates.empty() ? 1 : relative_size(lowering);
+  const bool is_hopeless = size < 0.4 && work_of(lowering.instruction).bytes < 16e6;
   for (int choice = 0; choice < suggestions; ++choice) {
-    candidates.insert(is_large ? candidates.begin() + choice : candidates.end(),
-                      {.name = fmt::format("{}:{}", library, choice),
-                       .build = [&lowering, make, choice] { return make(lowering, choice); },
-                       .is_library = true});
+    const auto build = [&lowering, make, choice] {
+      KernelPointer kernel = make(lowering, choice);
+      if (kernel && lowering.card().has_early_launch()) kernel->hold_up_us = 1.3;
+      return kernel;
+    };
+    candidates.insert(size >= 1 ? candidates.begin() + choice : candidates.end(),
+                      {fmt::format("{}:{}", library, choice), build, is_hopeless});
   }
   return candidates;
 }
@@ -69,6 +77,13 @@ bool takes_layout(const Lowering& lowering) {
     return image.shape[1] == 1 || image.strides[1] == 1;
   };
   return has_adjacent_channels(product.inputs[0]) && has_adjacent_channels(product.outputs[0]);
+}
+
+bool rounds_factor(const Lowering& lowering) {
+  const Instruction& product = lowering.instruction;
+  const bool is_dense =
+      product.opcode == "matmul" || (product.opcode == "conv" && !is_depthwise(product));
+  return is_dense && product.inputs[1].dtype == DType::Float32 && can_tile(lowering);
 }
 
 std::vector<Candidate> matmul_candidates(const Lowering& lowering) {

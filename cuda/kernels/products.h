@@ -20,6 +20,9 @@ namespace braid::cuda {
 /// Whether one of Braid's own fast kernels applies.
 [[nodiscard]] bool takes_layout(const Lowering& lowering);
 
+/// As scheduler::Device::rounds_factor.
+[[nodiscard]] bool rounds_factor(const Lowering& lowering);
+
 /// The library's `choice`th suggestion. Null if it has no such, or is not installed.
 [[nodiscard]] KernelPointer make_blas_matmul(const Lowering& lowering, int choice);
 [[nodiscard]] KernelPointer make_dnn_conv(const Lowering& lowering, int choice);

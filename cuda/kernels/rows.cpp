@@ -94,10 +94,13 @@ KernelPointer make_normalize(const Lowering& lowering) {
   source.define_kind();
   source.define_number("epsilon", epsilon_of(lowering.instruction));
   std::size_t input = 1;
+  bool are_weights_constant = true;
   for (const char* name : {"Scale", "Bias"}) {
     const bool is_given = input < source.core().inputs.size();
+    if (is_given && !lowering.is_constant(input)) are_weights_constant = false;
     is_given ? source.define_operand(name, input++) : source.define_type(name, "Absent");
   }
+  source.define_flag("are_weights_constant", are_weights_constant);
   source.define_output();
   return source.build_with_groups();
 }

@@ -1,74 +1,104 @@
 // The part of tiled_product.cuh that applies the addends and the activation to a block's share of
-// the quads, and stores them.
+// the quads, and stores them. `finish` is all that the next kernel still waits for, so whatever can
+// be is worked out before it, and it has no branch for each quad.
+
+/// Whole registers. The compiler would take a pack of halves apart as soon as it is loaded, and so
+/// wait for it there.
+template <int Bytes>
+struct Raw : Pack<uint32, Bytes / 4> {};
+
+template <>
+struct Raw<2> : Pack<uint16, 1> {};
 
 class Epilogue {
  public:
+  /// Reads the bias, but nothing else.
   Epilogue(const Operands& operands, const TiledProblem& problem, int first_row, int first_column,
            int split)
       : operands_(operands), problem_(problem) {
     for_own<share>([&](int turn, uint32 own) {
-      rows_[turn] = first_row + WarpTile::row_of(split * share + own);
-      columns_[turn] = first_column + WarpTile::column_of(split * share + own);
+      rows_[turn] = first_row + WarpSums::row_of(split * share + own);
+      columns_[turn] = first_column + WarpSums::column_of(split * share + own);
+      room_[turn] = rows_[turn] < problem.rows ? problem.columns - columns_[turn] : 0;
     });
-    // Nothing but this kernel uses a bias, so a large model has to fetch it from memory.
-    const int column = first_column + 16 * threadIdx.x;
-    if (problem.has_bias && column < min(first_column + tile_columns, problem.columns))
-      prefetch_line(address(2, problem.bias, 0, column));
-  }
-
-  /// Called early, so that the addends arrive while the product is computed.
-  void start_loads() {
-    for_each_piece([&](int turn, int piece, int row, int column) {
-      if (problem_.has_bias) biases_[turn][piece] = *address(2, problem_.bias, row, column);
-      if (problem_.has_residual)
-        residuals_[turn][piece] = *address(3, problem_.residual, row, column);
-    });
-  }
-
-  void finish(const Totals& totals) const {
-    for_each_piece([&](int turn, int piece, int row, int column) {
-      Piece result;
 #pragma unroll
-      for (int lane = 0; lane < result_lanes; ++lane) {
-        float sum = totals[turn].lane[piece * result_lanes + lane];
-        if (problem_.has_bias) sum += convert<float>(biases_[turn][piece].lane[lane]);
-        if (problem_.has_residual) sum += convert<float>(residuals_[turn][piece].lane[lane]);
-        result.lane[lane] =
-            convert<Result>(problem_.has_relu ? apply_relu(sum) : convert<float>(activate(sum)));
+    for (int turn = 0; turn < turns; ++turn) {
+      places_[turn] = held(place_in(problem.result, turn));
+      room_[turn] = held(room_[turn]);
+    }
+    if (problem.has_bias) load(biases_, 2, problem.bias);
+  }
+
+  /// Called early, so that the residual arrives while the product is computed.
+  void load_residual() {
+    if (problem_.has_residual) load(residuals_, 3, problem_.residual);
+  }
+
+  void finish(Totals& totals) const {
+    add(biases_, totals);
+    if (problem_.has_residual) add(residuals_, totals);
+    for_each_piece([&](int turn, int lane) {
+      Piece piece;
+#pragma unroll
+      for (int i = 0; i < result_lanes; ++i) {
+        const float value = convert<float>(activate(totals[turn].lane[lane + i]));
+        piece.lane[i] = convert<Result>(quick_maximum(value, problem_.floor));
       }
-      *address(4, problem_.result, row, column) = result;
+      if (lane < room_[turn]) at<Piece>(4, places_[turn] + lane) = piece;
     });
   }
 
  private:
-  using Piece = Pack<Result, result_lanes>;
-  static constexpr int pieces = 4 / result_lanes;
   static constexpr int turns = (share + block_threads - 1) / block_threads;
+  using Piece = Pack<Result, result_lanes>;
+  using Pieces = Raw<sizeof(Piece)>[turns][4 / result_lanes];
 
-  /// Calls `visit(turn, piece, row, column)` for the parts of this thread's quads that exist.
+  /// Calls `visit(turn, lane)` with the first lane of each piece.
   template <class Visit>
-  void for_each_piece(Visit visit) const {
-    for_own<share>([&](int turn, uint32) {
+  static void for_each_piece(Visit visit) {
 #pragma unroll
-      for (int piece = 0; piece < pieces; ++piece) {
-        const int column = columns_[turn] + piece * result_lanes;
-        if (rows_[turn] < problem_.rows && column < problem_.columns)
-          visit(turn, piece, rows_[turn], column);
-      }
+    for (int lane = 0; lane < 4 * turns; lane += result_lanes) visit(lane / 4, lane % 4);
+  }
+
+  template <class As>
+  As& at(int slot, int place) const {
+    Result* const first = static_cast<Result*>(operands_.at[slot]);
+    __builtin_assume(__isGlobal(first));
+    return *reinterpret_cast<As*>(first + place);
+  }
+
+  int place_in(TiledOperand operand, int turn) const {
+    return int(blockIdx.y) * operand.batch_stride + rows_[turn] * operand.row_stride +
+           columns_[turn];
+  }
+
+  static void add(const Pieces& addend, Totals& totals) {
+    for_each_piece([&](int turn, int lane) {
+      auto raw = addend[turn][lane / result_lanes];
+#pragma unroll
+      for (auto& word : raw.lane) pin(word);
+      Piece piece;
+      memcpy(&piece, &raw, sizeof piece);
+#pragma unroll
+      for (int i = 0; i < result_lanes; ++i)
+        totals[turn].lane[lane + i] += convert<float>(piece.lane[i]);
     });
   }
 
-  Piece* address(int slot, TiledOperand operand, int row, int column) const {
-    Result* first = static_cast<Result*>(operands_.at[slot]);
-    __builtin_assume(__isGlobal(first));
-    return reinterpret_cast<Piece*>(
-        first + (int(blockIdx.y) * operand.batch_stride + row * operand.row_stride + column));
+  void load(Pieces& addend, int slot, TiledOperand operand) const {
+    for_each_piece([&](int turn, int lane) {
+      if (lane < room_[turn])
+        addend[turn][lane / result_lanes] =
+            at<Raw<sizeof(Piece)>>(slot, place_in(operand, turn) + lane);
+    });
   }
 
   const Operands& operands_;
   const TiledProblem& problem_;
-  int rows_[turns];
-  int columns_[turns];
-  Piece biases_[turns][pieces];
-  Piece residuals_[turns][pieces];
+  int rows_[turns] = {};
+  int columns_[turns] = {};
+  int room_[turns] = {};  ///< Lanes of the quad that exist, if fewer than four.
+  int places_[turns];     ///< In the result.
+  Pieces biases_ = {};
+  Pieces residuals_ = {};
 };

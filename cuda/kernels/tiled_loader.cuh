@@ -14,13 +14,6 @@ inline uint32 moved(uint32 place, uint32 rows, uint32 bytes = 0) {
 /// rows in this order makes them four neighbours.
 inline uint32 interleaved(uint32 row) { return (row & ~14U) | (row & 6) << 1 | (row & 8) >> 2; }
 
-/// Stops the compiler from putting off the work that gives `value` until it is used.
-template <class Word>
-void pin(Word& value) {
-  if constexpr (sizeof(Word) == 4) asm volatile("" : "+r"(value));
-  if constexpr (sizeof(Word) == 8) asm volatile("" : "+l"(value));
-}
-
 enum class Factor { left, right };
 
 /// One thread's part in copying a factor.

@@ -40,7 +40,9 @@ struct TiledAxis {
 struct TiledProblem {
   int rows = 0, columns = 0, depth = 0;
   TiledOperand left, right, bias, residual, result;
-  bool has_bias = false, has_residual = false, has_relu = false, is_right_constant = false;
+  bool has_bias = false, has_residual = false;
+  float floor = 0;           ///< Of the results: zero for a relu, and otherwise minus infinity.
+  bool reads_early = false;  ///< `right` and `bias` are constants.
 
   TiledAxis height, width;
   Divisor output_height, output_width, window_width, channels;

@@ -7,8 +7,11 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
 #include <optional>
+#include <set>
 
 namespace braid::cuda {
 namespace {
@@ -36,8 +39,8 @@ class Description {
     const Tile& tile = tiling.tile;
     KernelSource source(lowering_, "tiled_product");
     const std::size_t result = instruction_.inputs.size();
-    for (std::size_t slot = 0; slot <= residual_input + 1; ++slot)
-      source.add_slot(std::min(slot, result));
+    for (const std::size_t operand : {std::size_t{0}, std::size_t{1}, bias_, residual_, result})
+      source.add_slot(std::min(operand, result));
     source.define_type("Element", to_string(instruction_.inputs[0].dtype));
     source.define_type("Result", to_string(instruction_.outputs[0].dtype));
     // A flag serves for relu, the commonest by far, so that it needs no kernels of its own.
@@ -48,7 +51,10 @@ class Description {
     source.define_flag("is_windowed", size_.is_windowed);
     source.define_index("copy_bytes", size_.copy_bytes);
     source.define_flag("splits_sectors", alignment_ < sector_bytes);
+    source.define_flag("is_right_rounded", lowering_.options.is_factor_rounded);
     source.define_index("result_lanes", result_lanes_);
+    source.add_code(tile.is_grouped ? "#define BRAID_MULTIPLIER GroupMultiplier<>"
+                                    : "#define BRAID_MULTIPLIER WarpMultiplier");
     source.define_index("tile_rows", tile.rows);
     source.define_index("tile_columns", tile.columns);
     source.define_index("warp_rows", tile.warp_rows);
@@ -60,10 +66,11 @@ class Description {
     source.define_flag("refills", tiling.refills());
 
     TiledProblem problem = problem_;
-    problem.has_bias = result > bias_input;
-    problem.has_residual = result > residual_input;
-    problem.has_relu = activation == Activation::Relu;
-    problem.is_right_constant = (lowering_.options.constant_inputs & 2) != 0;
+    problem.has_bias = bias_ < result;
+    problem.has_residual = residual_ < result;
+    problem.floor = activation == Activation::Relu ? 0 : -INFINITY;
+    problem.reads_early =
+        lowering_.is_constant(1) && (!problem.has_bias || lowering_.is_constant(bias_));
     problem.column_tiles = Divisor::of(static_cast<int>(divide_up(size_.columns, tile.columns)));
     problem.steps = tiling.steps;
     const LaunchShape shape{.blocks = static_cast<unsigned>(tiling.tiles * tiling.splits),
@@ -79,7 +86,12 @@ class Description {
 
  private:
   explicit Description(const Lowering& lowering)
-      : lowering_(lowering), instruction_(lowering.instruction) {}
+      : lowering_(lowering), instruction_(lowering.instruction) {
+    // The kernel reads its bias along with the weights, and its residual only when its turn comes.
+    if (!lowering_.is_constant(bias_)) std::swap(bias_, residual_);
+    size_.is_tf32 = instruction_.inputs[0].dtype == DType::Float32;
+    size_.is_right_rounded = lowering.options.is_factor_rounded;
+  }
 
   [[nodiscard]] bool has_usable_types() const {
     const DType element = instruction_.inputs[0].dtype;
@@ -172,7 +184,9 @@ class Description {
     problem_.depth = static_cast<int>(right.shape[2]);
     size_.depth_bytes = right.shape[2] * static_cast<std::int64_t>(size_of(right.dtype));
 
-    const std::array places = {&problem_.left, &problem_.right, &problem_.bias, &problem_.residual};
+    std::array<TiledOperand*, residual_input + 1> places = {&problem_.left, &problem_.right};
+    places[bias_] = &problem_.bias;
+    places[residual_] = &problem_.residual;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const View& operand = operands[i];
       if (operand.shape[2] > 1 && operand.strides[2] != 1) return false;
@@ -198,6 +212,8 @@ class Description {
 
   const Lowering& lowering_;
   const Instruction& instruction_;
+  std::size_t bias_ = bias_input;  ///< The inputs in these roles, which may be past the last.
+  std::size_t residual_ = residual_input;
   TiledProblem problem_;
   ProductSize size_{};
   int alignment_ = sector_bytes;  ///< Of both factors' rows.
@@ -211,11 +227,21 @@ bool can_tile(const Lowering& lowering) { return Description::of(lowering).has_v
 std::vector<Candidate> tiled_candidates(const Lowering& lowering) {
   const std::optional<Description> description = Description::of(lowering);
   if (!description) return {};
+  const auto rank = [&](int crowd) {
+    return rank_tilings(description->size(), lowering.card(), crowd);
+  };
+  // Off the critical path it can pay to leave more of the card to others, so every other candidate
+  // is one that is best in a larger crowd.
+  const std::array rankings = {rank(lowering.crowd()), rank(3 * lowering.crowd() - 2)};
   std::vector<Candidate> candidates;
-  for (const Tiling& tiling :
-       rank_tilings(description->size(), lowering.card(), lowering.crowd())) {
-    candidates.push_back(
-        {tiling.name(), [description, tiling] { return description->build(tiling); }});
+  std::set<std::string> names;
+  for (std::size_t place = 0; place < rankings[0].size(); ++place) {
+    for (const std::vector<Tiling>& ranking : rankings) {
+      const Tiling& tiling = ranking[place];
+      if (!names.insert(tiling.name()).second) continue;
+      candidates.push_back(
+          {tiling.name(), [description, tiling] { return description->build(tiling); }});
+    }
   }
   return candidates;
 }

@@ -3,12 +3,14 @@
 // cluster. Their sums are added in a fixed order.
 //
 // Needs: Element, Result, activate(value), is_windowed, copy_bytes (4, 8 or 16), splits_sectors
-// (whether rows of a factor start inside the cache's sectors), result_lanes (1, 2 or 4), tile_rows,
-// tile_columns, warp_rows, warp_columns, slices, splits, slice_bytes, stages, and refills (whether
-// a slice has more steps than stages). Operands: left, right, bias, residual, result.
+// (whether rows of a factor start inside the cache's sectors), is_right_rounded (to TF32),
+// result_lanes (1, 2 or 4), BRAID_MULTIPLIER, tile_rows, tile_columns, warp_rows, warp_columns,
+// slices, splits, slice_bytes, stages, and refills (whether a slice has more steps than stages).
+// Operands: left, right, bias, residual, result.
 
 #include <braid/cuda/kernels/mma.cuh>
 #include <braid/cuda/kernels/tiled_problem.h>
+#include <braid/cuda/kernels/wgmma.cuh>
 
 using braid::cuda::TiledOperand;
 using braid::cuda::TiledProblem;
@@ -22,14 +24,18 @@ constexpr int slice_threads = block_threads / slices;
 // Each of these builds on those before it.
 // clang-format off
 #include <braid/cuda/kernels/tiled_loader.cuh>
+#include <braid/cuda/kernels/tiled_multiplier.cuh>
 #include <braid/cuda/kernels/tiled_sums.cuh>
 #include <braid/cuda/kernels/tiled_epilogue.cuh>
 // clang-format on
 
+using Multiplier = BRAID_MULTIPLIER;
+
 /// For a slice whose steps are all on their way.
 template <int Step = 0>
-void accumulate_stages(WarpTile& sums) {
+void accumulate_stages(Multiplier& sums) {
   await_copy_groups<stages - 1 - Step>();
+  sums.publish();
   sync_slice();
   sums.accumulate(Step);
   if constexpr (Step + 1 < stages) accumulate_stages<Step + 1>(sums);
@@ -37,24 +43,28 @@ void accumulate_stages(WarpTile& sums) {
 
 /// `refill(stage, step)` starts the copies of a later step.
 template <class Refill>
-void accumulate_steps(WarpTile& sums, int steps, Refill refill) {
+void accumulate_steps(Multiplier& sums, int steps, Refill refill) {
   await_copy_groups<stages - 1>();
+  sums.publish();
   sync_slice();
   sums.accumulate(0);
 #pragma unroll 1
   for (uint32 step = 1; step < steps; ++step) {
     // A stage is refilled once the barrier shows that all have left it.
     await_copy_groups<stages - 2>();
+    sums.publish();
+    sums.settle();
     sync_slice();
+    if constexpr (Multiplier::works_in_background) sums.accumulate(step % stages);
     if (step - 1 + stages < steps) refill((step - 1) % stages, step - 1 + stages);
     close_copy_group();
-    sums.accumulate(step % stages);
+    if constexpr (!Multiplier::works_in_background) sums.accumulate(step % stages);
   }
 }
 
 BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
                            const __grid_constant__ TiledProblem problem) {
-  extern __shared__ __align__(128) char shared[];
+  extern __shared__ __align__(1024) char shared[];
   Inbox& inbox = *reinterpret_cast<Inbox*>(shared + slices * slice_bytes);
   if constexpr (splits > 1) inbox.open();
 
@@ -73,7 +83,7 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
   // Weights are on their way, and addresses are worked out, while the kernel before this one is
   // still running.
   const Loader<Factor::right> right(problem, operands.at[1], first_column, memory);
-  if (!problem.is_right_constant) await_turn();
+  if (!problem.reads_early) await_turn();
 #pragma unroll
   for (int step = 0; step < stages; ++step) right.start(step, right.locate(first_step + step));
   if constexpr (refills) {
@@ -89,16 +99,16 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
     pin(sources[step].first);
     pin(sources[step].real_turns);
   }
-  if (problem.is_right_constant) await_turn();
+  Multiplier sums(memory);
+  if (problem.reads_early) await_turn();
 
 #pragma unroll
   for (int step = 0; step < stages; ++step) {
     left.start(step, sources[step]);
     close_copy_group();
   }
-  epilogue.start_loads();
+  epilogue.load_residual();
 
-  WarpTile sums(memory);
   if constexpr (refills) {
     accumulate_steps(sums, steps, [&](int stage, int step) {
       left.start(stage, left.locate(first_step + step));
@@ -107,8 +117,9 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
   } else {
     accumulate_stages(sums);
   }
+  sums.settle();
 
-  Totals totals;
+  Totals totals = {};
   add_slices(sums, shared, totals);
   if constexpr (splits > 1) inbox.add_splits(split, totals);
   epilogue.finish(totals);

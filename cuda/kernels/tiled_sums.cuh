@@ -1,81 +1,9 @@
-// The part of tiled_product.cuh that multiplies, and adds up what slices and blocks have found.
-//
-// Sums move as quads: four neighbouring columns of a row. Quad `i` of a slice's thread `t` is the
-// tile's quad `i * slice_threads + t`.
-
-using Quad = Pack<float, 4>;
+// The part of tiled_product.cuh that adds up what slices and blocks have found.
 
 constexpr int quads = tile_rows * tile_columns / 4;
 
 /// Each block of a cluster finishes this many.
 constexpr int share = quads / splits;
-
-/// One warp's part of the tile.
-class WarpTile {
-  static constexpr int down = warp_rows / 16;
-  static constexpr int across = warp_columns / 16;
-
- public:
-  static constexpr int quad_count = 2 * down * across;
-
-  static int row_of(uint32 quad) {
-    return first_row(quad) + quad / slice_threads / across * 8 + quad % 32 / 4;
-  }
-
-  static int column_of(uint32 quad) {
-    return first_column(quad) + quad / slice_threads % across * 16 + quad % 4 * 4;
-  }
-
-  /// The slice's stages start at the shared address `memory`.
-  explicit WarpTile(uint32 memory) {
-    const uint32 lane = threadIdx.x % 32;
-    left_ = memory + swizzled(first_row(threadIdx.x) + lane % 16, lane / 16 * 16);
-    right_ = memory + swizzled(tile_rows + first_column(threadIdx.x) + lane / 16 * 8 + lane % 8,
-                               lane / 8 % 2 * 16);
-  }
-
-  void accumulate(int stage) {
-#pragma unroll
-    for (int byte = 0; byte < step_bytes; byte += 32) {
-      uint32 left[down][4];
-#pragma unroll
-      for (int i = 0; i < down; ++i) {
-        load_blocks(left[i], moved(left_, 16 * i, byte) + stage * stage_bytes);
-        prepare<Element>(left[i]);
-      }
-#pragma unroll
-      for (int j = 0; j < across; ++j) {
-        uint32 right[4];
-        load_blocks(right, moved(right_, 16 * j, byte) + stage * stage_bytes);
-        prepare<Element>(right);
-#pragma unroll
-        for (int i = 0; i < down; ++i) {
-          multiply_add<Element>(sums_[i][j][0], left[i], right[0], right[1]);
-          multiply_add<Element>(sums_[i][j][1], left[i], right[2], right[3]);
-        }
-      }
-    }
-  }
-
-  Quad quad(int index) const {
-    const auto& pairs = sums_[index / across / 2][index % across];
-    const int at = index / across % 2 * 2;
-    return {pairs[0][at], pairs[0][at + 1], pairs[1][at], pairs[1][at + 1]};
-  }
-
- private:
-  static uint32 first_row(uint32 thread) {
-    return thread % slice_threads / 32 / warps_across * warp_rows;
-  }
-
-  static uint32 first_column(uint32 thread) {
-    return thread % slice_threads / 32 % warps_across * warp_columns;
-  }
-
-  uint32 left_;
-  uint32 right_;
-  float sums_[down][across][2][4] = {};
-};
 
 /// Calls `visit(turn, number)` for this thread's numbers below `Count`.
 template <int Count, class Visit>
@@ -114,7 +42,7 @@ inline void sync_slice() {
 }
 
 /// Shares the block's sums out among its threads. They pass through the slices' stages.
-inline void add_slices(const WarpTile& sums, char* shared, Totals& totals) {
+inline void add_slices(const WarpSums& sums, char* shared, Totals& totals) {
   if constexpr (slices == 1) {
     for_own<quads>([&](int turn, uint32) { totals[turn] = sums.quad(turn); });
   } else {
@@ -123,7 +51,7 @@ inline void add_slices(const WarpTile& sums, char* shared, Totals& totals) {
     Quad* const own = first + threadIdx.x / slice_threads * stride + threadIdx.x % slice_threads;
     sync_slice();
 #pragma unroll
-    for (int i = 0; i < WarpTile::quad_count; ++i) own[i * slice_threads] = sums.quad(i);
+    for (int i = 0; i < WarpSums::quad_count; ++i) own[i * slice_threads] = sums.quad(i);
     __syncthreads();
     for_own<quads>(
         [&](int turn, uint32 quad) { totals[turn] = add_quads<slices>(first + quad, stride); });

@@ -14,11 +14,14 @@ struct ProductSize {
   std::int64_t rows, columns, depth_bytes, batch;
   int copy_bytes;
   bool is_windowed;
+  bool is_tf32 = false;
+  bool is_right_rounded = false;
 };
 
 struct Tile {
   int rows, columns;
   int warp_rows, warp_columns;
+  bool is_grouped = false;  ///< Four warps multiply together.
 
   static constexpr int step_bytes = 128;
 

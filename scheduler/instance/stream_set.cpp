@@ -61,6 +61,15 @@ void StreamSet::issue_all(const Frame& frame) {
   }
 }
 
+void StreamSet::capture_all(const Frame& frame) {
+  const std::vector<Command>& commands = plan_.schedule.commands;
+  if (fresh_starts_.empty()) fresh_starts_ = find_fresh_starts(plan_.schedule);
+  for (std::size_t at = 0; at < commands.size(); ++at) {
+    if (fresh_starts_[at]) streams_[commands[at].stream]->start_afresh();
+    issue(commands[at], frame);
+  }
+}
+
 void StreamSet::drain() const noexcept {
   for (const auto& stream : streams_) scheduler::drain(*stream);
 }

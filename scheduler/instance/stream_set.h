@@ -26,6 +26,9 @@ class StreamSet {
   /// Issues the whole schedule from this thread, which blocks before each host task.
   void issue_all(const Frame& frame);
 
+  /// The same inside a capture, where there are no host tasks.
+  void capture_all(const Frame& frame);
+
   /// Waits for what a failed run left behind, which may never have joined the origin.
   void drain() const noexcept;
 
@@ -51,6 +54,7 @@ class StreamSet {
   const Plan& plan_;
   std::vector<std::unique_ptr<Stream>> streams_;
   std::vector<std::unique_ptr<Event>> events_;
+  std::vector<bool> fresh_starts_;  ///< Found by the first capture.
   std::vector<std::thread::id> submitters_;
   std::shared_ptr<LaunchObserver> observer_;
 };

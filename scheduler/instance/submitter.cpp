@@ -34,7 +34,7 @@ Graph* Submitter::graph_for(Binding& binding) {
   if (streams_.observer() != nullptr && plan_.device->info().is_host) return nullptr;
   if (binding.is_graph_current) return binding.graph.get();
   try {
-    const auto issue = [&] { streams_.issue_all(*binding.frame); };
+    const auto issue = [&] { streams_.capture_all(*binding.frame); };
     if (!binding.graph || !binding.graph->update(streams_.origin(), issue)) {
       binding.graph = plan_.device->capture(streams_.origin(), issue);
     }

@@ -20,8 +20,8 @@ namespace braid::cuda {
 namespace {
 
 /// The first and last source of each kernel file that the operator cases use.
-std::map<std::string, std::pair<std::string, std::string>> sample_sources() {
-  testing::OfflineWorkshop workshop;
+std::map<std::string, std::pair<std::string, std::string>> sample_sources(int architecture) {
+  testing::OfflineWorkshop workshop({.architecture = architecture});
   for (const testing::CaseGroup& group : testing::case_groups()) {
     for (const testing::Case& one : group.make()) {
       const Instruction& instruction = one.program.instructions[0];
@@ -39,12 +39,13 @@ std::map<std::string, std::pair<std::string, std::string>> sample_sources() {
 }
 
 TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
-  const auto samples = sample_sources();
+  const auto samples = sample_sources(90);
+  const auto on_ampere = sample_sources(80);
   EXPECT_EQ(samples.size(), 18);
   for (const auto& [file, sources] : samples) {
     EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
                 ::testing::StartsWith("\177ELF"));
-    EXPECT_THAT(Compiler(80, DiskCache("")).compile(sources.second),
+    EXPECT_THAT(Compiler(80, DiskCache("")).compile(on_ampere.at(file).second),
                 ::testing::StartsWith("\177ELF"));
   }
 }
@@ -95,9 +96,21 @@ TEST(Tilings, CoverTheDepthAndFitACardWithoutClusters) {
   ASSERT_FALSE(tilings.empty());
   for (const Tiling& tiling : tilings) {
     EXPECT_EQ(tiling.splits, 1);
+    EXPECT_FALSE(tiling.tile.is_grouped);
     EXPECT_LE(tiling.shared_bytes, card.shared_bytes_per_block);
     EXPECT_GE(tiling.steps * tiling.slices * Tile::step_bytes, 9216);
   }
+}
+
+TEST(Tilings, GiveWarpGroupsNoFactorThatTheyWouldTruncate) {
+  const auto has_groups = [](bool is_tf32, bool is_right_rounded) {
+    return std::ranges::any_of(
+        rank_tilings({128, 512, 4096, 1, 16, false, is_tf32, is_right_rounded}, {}, 1),
+        [](const Tiling& tiling) { return tiling.tile.is_grouped; });
+  };
+  EXPECT_TRUE(has_groups(false, false));
+  EXPECT_TRUE(has_groups(true, true));
+  EXPECT_FALSE(has_groups(true, false));
 }
 
 }  // namespace

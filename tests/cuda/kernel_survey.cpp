@@ -8,8 +8,9 @@
 // second figure is for three copies at once.
 
 #include <braid/cuda/gpu_workshop.h>
-#include <braid/cuda/tuner.h>
+#include <braid/cuda/kernel_timing.h>
 #include <braid/engine/model.h>
+#include <braid/engine/plan_parts.h>
 #include <braid/ir/operator.h>
 
 #include <fmt/core.h>
@@ -29,25 +30,28 @@ struct Entry {
 
 void survey(const std::string& path, Precision precision, GpuWorkshop& workshop) {
   const Plan plan = Model(path, {.device = "cuda", .precision = precision}).plan();
+  std::vector<scheduler::KernelOptions> options = scheduler::options_for_each(
+      Plan::Parts::of(plan).plan, {.allow_tf32 = precision == Precision::Tf32});
   std::map<std::string, Entry> entries;
-  for (const Instruction& instruction : plan.program().instructions) {
-    const Lowering lowering{workshop, instruction,
-                            scheduler::options_for(plan.program(), instruction,
-                                                   {.allow_tf32 = precision == Precision::Tf32})};
+  for (InstructionId id = 0; id < options.size(); ++id) {
+    const Instruction& instruction = plan.program().instructions[id];
+    options[id].rivals = 0;
+    const Lowering lowering{workshop, instruction, options[id]};
     ++entries.try_emplace(signature_of(instruction), Entry{lowering}).first->second.count;
   }
   tbb::parallel_for_each(entries, [](auto& named) {
     Entry& entry = named.second;
-    for (const Candidate& candidate : worth_timing(candidates_for(entry.lowering), 1000)) {
-      if (KernelPointer kernel = candidate.build())
+    for (const Candidate& candidate : candidates_for(entry.lowering)) {
+      if (KernelPointer kernel = candidate.is_last_resort ? nullptr : candidate.build())
         entry.kernels.emplace_back(candidate.name, std::move(kernel));
     }
   });
   for (const auto& [signature, entry] : entries) {
     fmt::print("{}\t{}\t{}", path, signature, entry.count);
     for (const auto& [name, kernel] : entry.kernels) {
-      fmt::print("\t{}={:.2f}/{:.2f}/{:.2f}", name, time_kernel(*kernel, entry.lowering, 1),
-                 time_kernel(*kernel, entry.lowering, 3), kernel->cost_us);
+      const Instruction& instruction = entry.lowering.instruction;
+      fmt::print("\t{}={:.2f}/{:.2f}/{:.2f}", name, time_kernel(*kernel, instruction, workshop, 1),
+                 time_kernel(*kernel, instruction, workshop, 3), kernel->cost_us);
     }
     fmt::print("\n");
   }

@@ -4,6 +4,7 @@
 #include <braid/cuda/runtime/memory.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/parallel_for.h>
+#include <braid/scheduler/weights.h>
 
 #include <gmock/gmock.h>
 
@@ -14,9 +15,19 @@
 namespace braid::testing {
 namespace {
 
+bool has_rounded_factor(const Case& one) {
+  const TensorId factor = one.program.instructions[0].inputs[1].tensor;
+  return one.allows_tf32 && one.program.tensors[factor].role == Role::Constant;
+}
+
 std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one,
                               cuda::Workshop& workshop) {
   std::vector<Array> contents = fresh_contents(one);
+  if (has_rounded_factor(one)) {
+    Array& factor = contents[one.program.instructions[0].inputs[1].tensor];
+    factor = factor.converted(f32);
+    for (float& value : factor.elements<float>()) value = scheduler::round_to_tf32(value);
+  }
   workshop.with_lane([&](cuda::Lane& lane) {
     std::vector<cuda::DeviceMemory> tensors;
     for (const Array& array : contents) {
@@ -58,7 +69,7 @@ std::vector<Case> cases() {
   all.add("matmul", {{bf16, {3, 70, 332}},
                      {bf16, {3, 332, 35}, Transposed},
                      Operand{bf16, {3, 1, 35}}.to({3, 70, 35})});
-  all.add("matmul", {{f32, {70, 1030}}, Operand{f32, {1030, 50}, Transposed}.constant()})
+  all.add("matmul", {{f32, {70, 1028}}, Operand{f32, {1028, 70}, Transposed}.constant()})
       .allows_tf32 = true;
   all.add("conv",
           {{f16, {2, 128, 15, 9}, ChannelsLast},
@@ -88,6 +99,11 @@ std::vector<Case> cases() {
   depthwise(f16, {2, 200, 13, 17}, 5, 1);
   depthwise(f32, {1, 42, 23, 19}, 7, 2);
   depthwise(bf16, {3, 67, 9, 30}, 3, 1);
+  all.add("matmul", {{f32, {40, 258}}, {f32, {258, 50}, Transposed}, {f32, {40, 50}}}).allows_tf32 =
+      true;
+  const Operand head = {f16, {2, 3, 150, 64}, Columns};
+  all.add("attention", {head, head, head, Operand{f16, {150, 150}}.to({2, 3, 150, 150})},
+          {{"scale", 0.125}});
   return all.take();
 }
 
@@ -101,7 +117,9 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
   cuda::GpuWorkshop workshop(context);
   const cuda::Lowering lowering{
       workshop, instruction,
-      scheduler::options_for(one.program, instruction, {.allow_tf32 = one.allows_tf32})};
+      scheduler::options_for(
+          one.program, instruction,
+          {.allow_tf32 = one.allows_tf32, .is_factor_rounded = has_rounded_factor(one)})};
   const auto candidates = cuda::candidates_for(lowering);
   ASSERT_GE(candidates.size(), 4);
 
@@ -122,7 +140,7 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 10));
+INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 12));
 
 }  // namespace
 }  // namespace braid::testing

@@ -9,9 +9,12 @@
 
 namespace braid::testing {
 
-/// An H100 that is not there: it compiles Braid's own kernels, and has no libraries.
+/// A GPU, by default an H100, that is not there: it compiles Braid's own kernels, and has no
+/// libraries.
 class OfflineWorkshop final : public cuda::Workshop, public passes::Target {
  public:
+  explicit OfflineWorkshop(const cuda::Card& card = {}) : card_(card) {}
+
   [[nodiscard]] const cuda::Card& card() const override { return card_; }
 
   std::shared_ptr<const cuda::Function> load(const std::string& source,
@@ -29,7 +32,7 @@ class OfflineWorkshop final : public cuda::Workshop, public passes::Target {
   }
 
   [[nodiscard]] bool takes_layout(const Instruction& product) const override {
-    OfflineWorkshop spare;
+    OfflineWorkshop spare(card_);
     return cuda::takes_layout({spare, product, options});
   }
 

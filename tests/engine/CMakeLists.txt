@@ -8,3 +8,5 @@ braid_add_tests(engine_tests
     trainer_test.cpp
   LIBRARIES braid::braid allocation_counter)
 target_compile_definitions(engine_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+braid_add_tests(tuning_tests SOURCES tuning_test.cpp LIBRARIES braid_engine braid_test_support)

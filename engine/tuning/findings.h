@@ -1,0 +1,25 @@
+#pragma once
+
+#include <braid/engine/tuning/pace.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace braid::tuning {
+
+/// All that is needed to make a tuned plan again.
+struct Findings {
+  bool merges = true;   ///< Otherwise siblings are left to overlap.
+  std::string program;  ///< A digest of what the passes gave.
+  Pace pace;
+  std::vector<std::string> choices;  ///< These two are for each instruction.
+  std::vector<scheduler::Cost> costs;
+};
+
+[[nodiscard]] std::string to_text(const Findings& findings);
+
+/// Nothing unless `to_text` wrote all of it.
+[[nodiscard]] std::optional<Findings> parse_findings(const std::string& text);
+
+}  // namespace braid::tuning

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <braid/scheduler/instance.h>
+#include <braid/scheduler/plan.h>
+
+#include <chrono>
+
+namespace braid::tuning {
+
+using Clock = std::chrono::steady_clock;
+
+/// A schedule, and how long a plan takes to replay with it.
+struct Pace {
+  std::size_t stream_limit = 0;
+  Assignments assignments;
+  double us = 0;
+};
+
+/// `plan` must outlive it.
+[[nodiscard]] scheduler::Instance replaying(const scheduler::Plan& plan);
+
+/// Of as many runs as fit in `span`, within limits.
+[[nodiscard]] double median_run_us(scheduler::Instance& instance, Clock::duration span);
+
+/// Gives the plan that schedule.
+void follow(scheduler::Plan& plan, const Pace& pace);
+
+/// The same, and times it anew.
+[[nodiscard]] Pace time_pace(scheduler::Plan& plan, Pace pace);
+
+/// The best of the default policy's schedules, from one stream up.
+[[nodiscard]] Pace try_stream_limits(scheduler::Plan& plan);
+
+/// Which of two branches ends last is often decided by less than the costs can tell. So this asks
+/// the policy again with costs that are slightly off, and keeps what is faster and no larger.
+[[nodiscard]] Pace try_variations(scheduler::Plan& plan, Pace pace);
+
+}  // namespace braid::tuning

@@ -1,0 +1,206 @@
+// Tuning and the device's copies of weights, on a made-up device.
+
+#include <braid/cpu/device.h>
+#include <braid/engine/tuning/descent.h>
+#include <braid/engine/tuning/findings.h>
+#include <braid/engine/tuning/tune.h>
+#include <braid/ir/functions.h>
+#include <braid/scheduler/weights.h>
+
+#include <gmock/gmock.h>
+
+#include <bit>
+#include <cmath>
+
+#include "support/differential.h"
+#include "support/hostile_device.h"
+#include "support/random_program.h"
+
+namespace braid::tuning {
+namespace {
+
+using scheduler::Kernel;
+using scheduler::KernelOptions;
+using scheduler::Plan;
+using ::testing::ElementsAre;
+
+/// The hostile device, with a choice of kernels whose times are in their names. Like a library's,
+/// the one called "3" needs scratch, and "absent" turns out not to apply.
+class ChoosyDevice final : public scheduler::Device {
+ public:
+  [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
+
+  [[nodiscard]] bool rounds_factor(const Instruction& instruction, const KernelOptions&) override {
+    return instruction.opcode == "matmul";
+  }
+
+  std::shared_ptr<const Kernel> lower(const Instruction& instruction,
+                                      const KernelOptions& options) override {
+    const auto kernel = std::const_pointer_cast<Kernel>(inner->lower(instruction, options));
+    kernel->choice = options.choice.empty() || options.choice == "absent" ? "2.5" : options.choice;
+    if (kernel->choice == "3") kernel->scratch_bytes += 4096;
+    return kernel;
+  }
+
+  [[nodiscard]] std::vector<std::string> worth_timing(const Instruction&,
+                                                      const KernelOptions&) override {
+    return {"2.5", "9", "absent", "3", "2"};
+  }
+
+  [[nodiscard]] double time_us(const Kernel& kernel, const Instruction&,
+                               std::size_t copies) override {
+    return std::stod(kernel.choice) * (1 + 0.25 * static_cast<double>(copies - 1));
+  }
+
+  scheduler::Buffer allocate(std::size_t bytes, scheduler::Memory memory) override {
+    return inner->allocate(bytes, memory);
+  }
+
+  [[nodiscard]] bool can_reach(const std::byte*) const override { return true; }
+
+  std::unique_ptr<scheduler::Stream> create_stream(int urgency) override {
+    return inner->create_stream(urgency);
+  }
+
+  std::unique_ptr<scheduler::Event> create_event() override { return inner->create_event(); }
+
+  std::unique_ptr<scheduler::Graph> capture(scheduler::Stream& origin,
+                                            const std::function<void()>& submit) override {
+    return inner->capture(origin, submit);
+  }
+
+  std::shared_ptr<testing::HostileDevice> inner = testing::HostileDevice::create(1);
+
+ private:
+  scheduler::DeviceInfo info_{.name = "choosy", .default_streams = 4};
+};
+
+void ignore(std::string_view /*step*/) {}
+
+/// Two alike instructions, and one other.
+Program small_program() {
+  Builder builder;
+  const Value x = builder.input("x", {DType::Float32, {4}});
+  builder.output("y", tanh(x) + tanh(x));
+  return builder.finish();
+}
+
+std::vector<std::string> choices_in(const Plan& plan) {
+  std::vector<std::string> choices;
+  for (const auto& kernel : plan.kernels) choices.push_back(kernel->choice);
+  return choices;
+}
+
+TEST(Shortlists, GroupAlikeInstructionsAndKeepThePromisingKernels) {
+  const Plan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
+  const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
+  ASSERT_EQ(lists.size(), 2);
+  EXPECT_THAT(lists[0].instructions, ElementsAre(0, 1));
+  EXPECT_THAT(lists[1].instructions, ElementsAre(2));
+  EXPECT_EQ(lists[0].favourite.alone_us, 2.5);
+  std::vector<double> times_us;
+  for (const Contender& contender : lists[0].contenders) times_us.push_back(contender.alone_us);
+  EXPECT_THAT(times_us, ElementsAre(2, 2.5, 3));
+}
+
+TEST(Descent, KeepsWhatIsFastestInThePlanAndNotWhatWasLuckyOnce) {
+  Plan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
+  const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
+  bool has_had_luck = false;
+  const auto time_plan_us = [&] {
+    const std::vector<std::string> choices = choices_in(plan);
+    if (choices[2] == "2" && !std::exchange(has_had_luck, true)) return 1.0;
+    return 20.0 - (choices[0] == "3" ? 2 : 0) + (choices[2] == "2.5" ? 0 : 1);
+  };
+  descend(plan, lists, time_plan_us, [](std::size_t) { return true; });
+  EXPECT_TRUE(has_had_luck);
+  EXPECT_THAT(choices_in(plan), ElementsAre("3", "3", "2.5"));
+  EXPECT_EQ(plan.costs[1].us, 3);
+}
+
+TEST(Descent, StopsWhenToldTo) {
+  Plan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
+  const auto time_plan_us = [&] { return plan.costs[0].us + plan.costs[2].us; };
+  const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
+  for (const Shortlist& list : lists) adopt(plan, list, list.favourite);
+  descend(plan, lists, time_plan_us, [](std::size_t done) { return done == 0; });
+  EXPECT_THAT(choices_in(plan), ElementsAre("2", "2", "2.5"));
+}
+
+TEST(Tuning, RunsNothingRacyAndLeavesAPlanWithTheSerialBits) {
+  for (std::uint64_t seed = 0; seed < 2; ++seed) {
+    const Program program = testing::random_program(seed, {.steps = 8});
+    const auto device = std::make_shared<ChoosyDevice>();
+    const auto plan = std::make_shared<Plan>(lower(program, device));
+    const Pace pace = tune(*plan, {}, ignore);
+    follow(*plan, pace);
+    scheduler::Instance instance(plan, scheduler::Submission::Replay);
+    EXPECT_TRUE(testing::observe_runs(instance, program) ==
+                testing::observe_serial_runs(program, cpu::make_device()));
+    EXPECT_THAT(device->inner->take_reports(), ::testing::IsEmpty());
+    EXPECT_EQ(plan->costs.back().share, 0.25);
+  }
+}
+
+TEST(Tuning, NeverRunsAUsersOwnWork) {
+  int calls = 0;
+  Builder builder;
+  const TensorType type{DType::Float32, {4}};
+  const auto count = [&](auto /*inputs*/, auto /*outputs*/) { ++calls; };
+  builder.output("y", builder.host_task({tanh(builder.input("x", type))}, {type}, count)[0]);
+  Plan plan = lower(builder.finish(), std::make_shared<ChoosyDevice>());
+  EXPECT_THAT(tune(plan, {}, ignore).assignments, ::testing::IsEmpty());
+  EXPECT_EQ(plan.kernels[0]->choice, "2");
+  EXPECT_EQ(calls, 0);
+}
+
+TEST(Findings, ComeBackWholeOrNotAtAll) {
+  const std::string text = to_text(
+      {false, "digest", {3, {{1, 2}, {0, 0}}}, {"tiled:64x64g:1:2", ""}, {{1.5, 0.25}, {}}});
+  const Findings findings = parse_findings(text).value_or(Findings{});
+  EXPECT_EQ(to_text(findings), text);
+  EXPECT_THAT(findings.choices, ElementsAre("tiled:64x64g:1:2", ""));
+  for (std::size_t size = 0; size < text.size(); ++size)
+    EXPECT_FALSE(parse_findings(text.substr(0, size)));
+}
+
+TEST(Tf32, RoundsToTheNearestAndKeepsWhatIsNotFinite) {
+  using scheduler::round_to_tf32;
+  constexpr float step = 0x1p-10F;
+  EXPECT_EQ(round_to_tf32(1 + 0.4F * step), 1);
+  EXPECT_EQ(round_to_tf32(-1 - 0.6F * step), -1 - step);
+  EXPECT_EQ(round_to_tf32(1 + 0.5F * step), 1);
+  EXPECT_EQ(round_to_tf32(1 + 1.5F * step), 1 + 2 * step);
+  EXPECT_EQ(round_to_tf32(-INFINITY), -INFINITY);
+  const auto bits = std::bit_cast<std::uint32_t>(round_to_tf32(std::bit_cast<float>(0x7f800001U)));
+  EXPECT_TRUE(std::isnan(std::bit_cast<float>(bits >> 13 << 13)));
+}
+
+TEST(Tf32, RoundsTheDevicesCopyOnlyOfWhatIsNothingButAFactor) {
+  constexpr float exact = 1 + 0x1p-12F;
+  Builder builder;
+  const Value x = builder.input("x", {DType::Float32, {1, 1}});
+  const auto weight = [&] {
+    return builder.constant(Array::from_doubles({DType::Float32, {1, 1}}, {exact}));
+  };
+  const Value factor = weight();
+  const Value shared = weight();
+  builder.output("y", matmul(matmul(x, factor) + shared, shared));
+  const Program program = builder.finish();
+
+  for (const bool allow_tf32 : {false, true}) {
+    const Plan plan = lower(program, std::make_shared<ChoosyDevice>(), {.allow_tf32 = allow_tf32});
+    const auto on_device = [&](const Value& value) {
+      return *reinterpret_cast<const float*>(plan.weights[value.view().tensor].get());
+    };
+    EXPECT_EQ(on_device(factor), allow_tf32 ? 1 : exact);
+    EXPECT_EQ(on_device(shared), exact);
+    EXPECT_EQ(plan.program.tensors[factor.view().tensor].value.elements<float>()[0], exact);
+    const std::vector<KernelOptions> options = options_for_each(plan, {.allow_tf32 = allow_tf32});
+    EXPECT_EQ(options[0].is_factor_rounded, allow_tf32);
+    EXPECT_FALSE(options[2].is_factor_rounded);
+  }
+}
+
+}  // namespace
+}  // namespace braid::tuning
