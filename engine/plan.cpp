@@ -33,19 +33,6 @@ Mode resolve_mode(const Options& options, const Program& program, bool is_for_gp
   return is_for_gpu && !first_uncapturable(program) ? Mode::Graph : Mode::Threads;
 }
 
-/// Tuning's results are shared by programs that differ in their offsets or explicit edges, and so
-/// perhaps in their dependencies.
-bool suits(const Assignments& assignments, const scheduler::Dependencies& dependencies) {
-  if (assignments.size() != dependencies.size()) return false;
-  std::vector<bool> is_issued(dependencies.size(), false);
-  return std::ranges::all_of(assignments, [&](const Assignment& next) {
-    is_issued[next.instruction] = true;
-    return std::ranges::all_of(dependencies[next.instruction], [&](InstructionId source) {
-      return static_cast<bool>(is_issued[source]);
-    });
-  });
-}
-
 /// Fewer streams mean less overlap, and so more chances to use bytes again.
 void schedule_within(std::optional<std::size_t> budget, scheduler::Plan& plan,
                      scheduler::Scheduling scheduling) {
@@ -75,11 +62,12 @@ void check_options(const Options& options, const Program& program) {
   }
 }
 
-Plan::Parts Plan::Parts::compile(Program program, const Options& options) {
+Plan::Parts Plan::Parts::compile(Program program, const Options& options, std::string findings) {
   validate(program);
   check_options(options, program);
 
   Parts parts;
+  parts.provenance.findings = std::move(findings);
   parts.plan =
       search_for_plan(std::move(program), open_device(options.device), options, parts.provenance);
   parts.arrange(options);
@@ -115,7 +103,7 @@ void Plan::Parts::assign_streams() {
                         options.mode == Mode::Graph && provenance.tuned_streams > 0;
   const std::size_t limit = is_tuned ? provenance.tuned_streams : options.streams;
   if (is_tuned && !options.custom_policies.contains("default") &&
-      suits(provenance.tuned_assignments, plan.dependencies)) {
+      !provenance.tuned_assignments.empty()) {
     policy = [&](const Workload& workload) {
       return workload.streams == limit ? provenance.tuned_assignments
                                        : scheduler::cost_aware_policy(workload);

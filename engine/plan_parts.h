@@ -34,7 +34,9 @@ struct Plan::Parts {
 
   std::shared_ptr<LazySummary> summary;  ///< `seal` gives each plan its own.
 
-  [[nodiscard]] static Parts compile(Program program, const Options& options);
+  /// If it tunes, `findings` from an earlier plan's Provenance are used where they still hold.
+  [[nodiscard]] static Parts compile(Program program, const Options& options,
+                                     std::string findings = {});
 
   /// Resolves options that have passed `check_options`, and schedules the kernels accordingly.
   void arrange(const Options& wanted);

@@ -9,6 +9,7 @@
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/device_target.h>
+#include <braid/scheduler/weights.h>
 
 #include <fmt/format.h>
 
@@ -107,6 +108,7 @@ class Planner {
   [[nodiscard]] scheduler::Plan ask_device(Program program) {
     const bool tunes = options_.tune && !device_->info().is_host;
     Outcome outcome = tunes ? tuned(program) : untuned(std::move(program));
+    if (!tunes) provenance_.findings.clear();
     provenance_.accepted = std::move(outcome.accepted);
     provenance_.merges = outcome.merges;
     provenance_.tuned_streams = outcome.pace.stream_limit;
@@ -162,55 +164,78 @@ class Planner {
     return outcome;
   }
 
-  [[nodiscard]] Outcome tuned(const Program& program) const {
+  [[nodiscard]] Outcome tuned(const Program& program) {
     const std::string question = "tuned " + provenance_.source;
-    if (const auto known = tuning::parse_findings(device_->recall(question))) {
-      if (std::optional<Outcome> outcome = remake(program, *known)) return std::move(*outcome);
-    }
+    std::string& findings = provenance_.findings;
+    if (std::optional<Outcome> outcome = remake(program, findings)) return std::move(*outcome);
+    findings = device_->recall(question);
+    if (std::optional<Outcome> outcome = remake(program, findings)) return std::move(*outcome);
+
     Outcome outcome = search(program);
     const scheduler::Plan& plan = outcome.plan;
-    device_->remember(question,
-                      to_text(tuning::Findings{outcome.merges, digest_of(plan.program, options_),
-                                               outcome.pace, choices_of(plan), plan.costs}));
+    findings = to_text(tuning::Findings{outcome.merges, identify(plan.program), outcome.pace,
+                                        choices_of(plan), plan.costs});
+    device_->remember(question, findings);
     return outcome;
   }
 
-  /// Nothing if the passes have changed since.
+  [[nodiscard]] std::string identify(const Program& optimized) const {
+    return files::digest(device_->info().description + digest_of(optimized, options_));
+  }
+
+  /// Nothing unless `text` has findings for what the passes now give, on this kind of device.
   [[nodiscard]] std::optional<Outcome> remake(const Program& program,
-                                              const tuning::Findings& findings) const {
-    Outcome outcome = optimize(program, findings.merges);
-    if (digest_of(outcome.plan.program, options_) != findings.program) return std::nullopt;
-    lower(outcome, findings.choices);
-    outcome.pace = findings.pace;
-    for (InstructionId id = 0; id < findings.costs.size(); ++id) {
+                                              const std::string& text) const {
+    const std::optional<tuning::Findings> findings = tuning::parse_findings(text);
+    if (!findings) return std::nullopt;
+    Outcome outcome = optimize(program, findings->merges);
+    scheduler::Plan& plan = outcome.plan;
+    if (identify(plan.program) != findings->program ||
+        plan.program.instructions.size() != findings->choices.size())
+      return std::nullopt;
+    lower(outcome, findings->choices);
+    for (InstructionId id = 0; id < plan.costs.size(); ++id) {
       // A user's own work has the cost that they give it now.
-      if (!is_opaque(outcome.plan.program.instructions[id]))
-        outcome.plan.costs[id] = findings.costs[id];
+      if (!is_opaque(plan.program.instructions[id])) plan.costs[id] = findings->costs[id];
+    }
+    outcome.pace = findings->pace;
+    try {
+      static_cast<void>(scheduler::add_events(outcome.pace.assignments, plan.dependencies,
+                                              outcome.pace.stream_limit));
+    } catch (const InputError&) {
+      // Programs that differ only in their offsets or explicit edges share their findings.
+      outcome.pace.assignments.clear();
     }
     return outcome;
   }
 
   /// Tunes the program with its siblings merged, and with them left to overlap, unless that is the
-  /// same or starts far behind.
+  /// same or starts far behind. The device holds the weights of one at a time.
   [[nodiscard]] Outcome search(const Program& program) const {
+    const tuning::Report report = [&](std::string_view step) {
+      if (options_.on_progress) options_.on_progress(step);
+    };
     const auto tune = [&](Outcome& outcome) {
-      outcome.pace = tuning::tune(outcome.plan, kernel_options(), [&](std::string_view step) {
-        if (options_.on_progress) options_.on_progress(step);
-      });
+      outcome.pace = tuning::tune(outcome.plan, kernel_options(), report);
     };
     Outcome merged = untuned(program);
     Outcome separate = optimize(program, false);
-    bool has_chance =
-        separate.plan.program.instructions.size() != merged.plan.program.instructions.size() &&
-        std::ranges::none_of(program.instructions, is_opaque);
-    if (has_chance) {
-      lower(separate);
-      has_chance = tuning::try_stream_limits(separate.plan).us <
-                   1.1 * tuning::try_stream_limits(merged.plan).us;
+    if (separate.plan.program.instructions.size() == merged.plan.program.instructions.size() ||
+        std::ranges::any_of(program.instructions, is_opaque)) {
+      tune(merged);
+      return merged;
     }
+    const double untuned_us = tuning::try_stream_limits(merged.plan, report).us;
     tune(merged);
-    if (has_chance) tune(separate);
-    return std::move(has_chance && separate.pace.us < 0.99 * merged.pace.us ? separate : merged);
+    merged.plan.weights.clear();
+    lower(separate);
+    if (tuning::try_stream_limits(separate.plan, report).us < 1.1 * untuned_us) {
+      tune(separate);
+      if (separate.pace.us < 0.99 * merged.pace.us) return separate;
+    }
+    separate.plan.weights.clear();
+    merged.plan.weights = scheduler::place_weights(merged.plan.program, *device_, kernel_options());
+    return merged;
   }
 
   const std::shared_ptr<scheduler::Device>& device_;

@@ -20,6 +20,7 @@ struct Provenance {
   std::size_t tuned_streams = 0;     ///< The limit that tuning found best in a graph; 0 if none.
   Assignments tuned_assignments;     ///< The best under that limit; no file keeps them.
   std::vector<std::string> choices;  ///< Of each instruction's kernel.
+  std::string findings;              ///< All that tuning found, as text.
   bool costs_measured = false;
 };
 

@@ -1,3 +1,4 @@
+#include <braid/engine/plan_parts.h>
 #include <braid/engine/trainer.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/parameters.h>
@@ -30,6 +31,13 @@ Trainer::Census census_of(const Program& forward, const std::vector<std::string>
   return census;
 }
 
+std::string findings_in(const training::Snapshot& snapshot) {
+  const auto entry = snapshot.find(training::tuning_key);
+  if (entry == snapshot.end()) return {};
+  const std::span bytes = entry->second.bytes();
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
 }  // namespace
 
 struct Trainer::Parts {
@@ -37,7 +45,7 @@ struct Trainer::Parts {
         const training::Snapshot& start, const std::optional<Ranks>& ranks)
       : all_reduce(ranks ? std::make_optional<AllReduce>(*ranks, options.device) : std::nullopt),
         step(forward, settings, start, replica_of(ranks, all_reduce)),
-        plan(compile(step.program(), options)),
+        plan(Plan::Parts::compile(step.program(), options, findings_in(start)).seal()),
         instance(plan),
         census(census_of(forward, step.parameter_names())),
         clips(settings.max_gradient_norm.has_value()) {
@@ -114,6 +122,12 @@ training::Snapshot Trainer::snapshot() {
     if (!is_finite(value)) fail<RunError>("'{}' is not finite", name);
   }
   snapshot.insert(parts_->frozen.begin(), parts_->frozen.end());
+  if (const std::string& findings = Plan::Parts::of(parts_->plan).provenance.findings;
+      !findings.empty()) {
+    Array text({DType::UInt8, {std::ssize(findings)}});
+    std::ranges::copy(std::as_bytes(std::span(findings)), text.bytes().begin());
+    snapshot[std::string(training::tuning_key)] = text;
+  }
   return snapshot;
 }
 

@@ -56,7 +56,7 @@ class Trainer {
   Result step(NamedArrays batch, double learning_rate);
 
   /// Throws RunError, naming the tensor, if a value is not finite: a snapshot is always usable.
-  /// It keeps the frozen parameters that `start` gave.
+  /// It keeps the frozen parameters that `start` gave, and the kernels that tuning chose.
   [[nodiscard]] training::Snapshot snapshot();
 
   [[nodiscard]] const Plan& plan() const;

@@ -181,8 +181,9 @@ class Device {
     return {};
   }
 
-  /// How long a kernel takes, on operands of its own, while this many copies of it run at once.
   static constexpr std::size_t most_copies = 8;
+
+  /// How long a kernel takes, on operands of its own, while this many copies of it run at once.
   [[nodiscard]] virtual double time_us(const Kernel& kernel, const Instruction& /*instruction*/,
                                        std::size_t /*copies*/) {
     return kernel.cost_us;

@@ -40,6 +40,17 @@ std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
   return depths;
 }
 
+template <class Call>
+auto naming(const Plan& plan, InstructionId id, const Call& call) {
+  try {
+    return call();
+  } catch (const UnsupportedError& error) {
+    fail<UnsupportedError>("{}: {}", describe_instruction(plan.program, id), error.what());
+  } catch (const std::exception& error) {
+    fail<RunError>("{}: {}", describe_instruction(plan.program, id), error.what());
+  }
+}
+
 /// In parallel, because a device may compile each kernel.
 void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std::string> choices) {
   const Program& program = plan.program;
@@ -95,13 +106,14 @@ std::vector<KernelOptions> options_for_each(const Plan& plan, const KernelOption
 
 std::shared_ptr<const Kernel> lower_one(const Plan& plan, InstructionId id,
                                         const KernelOptions& options) {
-  try {
-    return plan.device->lower(plan.program.instructions[id], options);
-  } catch (const UnsupportedError& error) {
-    fail<UnsupportedError>("{}: {}", describe_instruction(plan.program, id), error.what());
-  } catch (const std::exception& error) {
-    fail<RunError>("{}: {}", describe_instruction(plan.program, id), error.what());
-  }
+  return naming(plan, id,
+                [&] { return plan.device->lower(plan.program.instructions[id], options); });
+}
+
+double time_one(const Plan& plan, InstructionId id, const Kernel& kernel, std::size_t copies) {
+  return naming(plan, id, [&] {
+    return plan.device->time_us(kernel, plan.program.instructions[id], copies);
+  });
 }
 
 Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions& options,
@@ -111,8 +123,7 @@ Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions&
   plan.dependencies = find_dependencies(plan.program);
   plan.logical_streams = find_logical_streams(plan.dependencies);
   find_kernels(plan, options, choices);
-  plan.weights = place_weights(plan.program, *plan.device,
-                               find_rounded_weights(plan.program, *plan.device, options));
+  plan.weights = place_weights(plan.program, *plan.device, options);
   plan.target = plan.device->info();
   for (InstructionId id = 0; id < plan.kernels.size(); ++id) {
     plan.costs.push_back(cost_of(plan.program.instructions[id], plan.kernels[id].get()));

@@ -13,7 +13,7 @@
 
 namespace braid::scheduler {
 
-/// Everything that the instances of a program share. Only tuning changes it while it has one.
+/// Everything that the instances of a program share. Once it has one, only tuning may change it.
 struct Plan {
   std::shared_ptr<Device> device;  ///< First, so that it outlives the kernels and weights.
   Program program;
@@ -46,9 +46,11 @@ struct Plan {
 [[nodiscard]] std::vector<KernelOptions> options_for_each(const Plan& plan,
                                                           const KernelOptions& options);
 
-/// A kernel for one instruction. An error names it.
+/// Device::lower and Device::time_us for one instruction, which an error names.
 [[nodiscard]] std::shared_ptr<const Kernel> lower_one(const Plan& plan, InstructionId id,
                                                       const KernelOptions& options);
+[[nodiscard]] double time_one(const Plan& plan, InstructionId id, const Kernel& kernel,
+                              std::size_t copies);
 
 struct Scheduling {
   std::size_t stream_limit = 1;

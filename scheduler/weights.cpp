@@ -33,7 +33,8 @@ float round_to_tf32(float value) {
 }
 
 std::vector<Buffer> place_weights(const Program& program, Device& device,
-                                  const std::vector<bool>& is_rounded) {
+                                  const KernelOptions& options) {
+  const std::vector<bool> is_rounded = find_rounded_weights(program, device, options);
   const auto is_constant = [](const Tensor& tensor) { return tensor.role == Role::Constant; };
   const bool in_place = device.info().is_host;
   std::vector<Buffer> weights(program.tensors.size());

@@ -17,6 +17,6 @@ namespace braid::scheduler {
 
 /// A buffer for each tensor, set for the constants.
 [[nodiscard]] std::vector<Buffer> place_weights(const Program& program, Device& device,
-                                                const std::vector<bool>& is_rounded);
+                                                const KernelOptions& options);
 
 }  // namespace braid::scheduler

@@ -65,6 +65,7 @@ std::vector<Candidate> attention_candidates(const Lowering& lowering) {
   // Blocks that start early crowd onto the few multiprocessors that the kernel before left empty.
   std::vector<Candidate> candidates;
   for (const bool starts_early : {is_card_full, !is_card_full}) {
+    if (starts_early && !lowering.card().has_early_launch()) continue;
     for (std::int64_t count = warps; count > 0 && count >= warps / 2; count /= 2) {
       candidates.push_back({fmt::format("attention:{}:{}", count, starts_early ? "early" : "late"),
                             [&lowering, count, starts_early] {

@@ -97,7 +97,7 @@ class Epilogue {
   const TiledProblem& problem_;
   int rows_[turns] = {};
   int columns_[turns] = {};
-  int room_[turns] = {};  ///< Lanes of the quad that exist, if fewer than four.
+  int room_[turns] = {};  ///< Columns from the quad to the row's end; at most 0 if it lies outside.
   int places_[turns];     ///< In the result.
   Pieces biases_ = {};
   Pieces residuals_ = {};

@@ -103,7 +103,7 @@ class Description {
            instruction_.inputs[1].dtype == element && result != DType::Float64 &&
            std::all_of(instruction_.inputs.begin() + bias_input, instruction_.inputs.end(),
                        is_result) &&
-           instruction_.inputs[0].size() > 0 &&
+           instruction_.inputs[0].size() > 0 && instruction_.outputs[0].size() > 0 &&
            std::ranges::none_of(operands_of(instruction_), needs_wide_index);
   }
 

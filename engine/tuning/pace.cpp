@@ -1,6 +1,8 @@
 #include <braid/engine/tuning/pace.h>
 #include <braid/scheduler/policies/policies.h>
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -37,14 +39,14 @@ scheduler::Instance replaying(const Plan& plan) {
           scheduler::Submission::Replay};
 }
 
-double median_run_us(scheduler::Instance& instance, Clock::duration span) {
+double median_run_us(scheduler::Instance& instance, Time::duration span) {
   instance.rehearse();  // This one captures.
   std::vector<double> times;
-  const Clock::time_point end = Clock::now() + span;
-  while (times.size() < 5 || (times.size() < 61 && Clock::now() < end)) {
-    const Clock::time_point start = Clock::now();
+  const Time::time_point end = Time::now() + span;
+  while (times.size() < 5 || (times.size() < 61 && Time::now() < end)) {
+    const Time::time_point start = Time::now();
     instance.rehearse();
-    times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+    times.push_back(std::chrono::duration<double, std::micro>(Time::now() - start).count());
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
@@ -60,11 +62,12 @@ Pace time_pace(Plan& plan, Pace pace) {
   return pace;
 }
 
-Pace try_stream_limits(Plan& plan) {
+Pace try_stream_limits(Plan& plan, const Report& report) {
   Pace best{.us = INFINITY};
   std::size_t streams = 0;
   for (const std::size_t limit : {1, 2, 3, 4, 6, 8, 12, 16}) {
     if (std::cmp_greater(limit, plan.target.default_streams)) break;
+    report(fmt::format("timing a plan with up to {} streams", limit));
     Pace pace = schedule_with(plan, limit, {});
     if (plan.schedule.streams == std::exchange(streams, plan.schedule.streams)) break;
     pace.us = time_us(plan);
@@ -79,8 +82,8 @@ Pace try_variations(Plan& plan, Pace pace) {
   Plan best = plan;
   std::vector<double> best_factors(plan.costs.size(), 1);
   std::mt19937 random;
-  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(700);
-  for (int round = 0; round < 100 && Clock::now() < deadline; ++round) {
+  const Time::time_point deadline = Time::now() + std::chrono::milliseconds(700);
+  for (int round = 0; round < 100 && Time::now() < deadline; ++round) {
     std::vector<double> factors = best_factors;
     for (double& factor : factors) {
       if (random() % 4 == 0) factor = std::uniform_real_distribution(0.6, 1.6)(random);

@@ -4,10 +4,13 @@
 #include <braid/scheduler/plan.h>
 
 #include <chrono>
+#include <functional>
+#include <string_view>
 
 namespace braid::tuning {
 
-using Clock = std::chrono::steady_clock;
+using Time = std::chrono::steady_clock;
+using Report = std::function<void(std::string_view step)>;
 
 /// A schedule, and how long a plan takes to replay with it.
 struct Pace {
@@ -20,7 +23,7 @@ struct Pace {
 [[nodiscard]] scheduler::Instance replaying(const scheduler::Plan& plan);
 
 /// Of as many runs as fit in `span`, within limits.
-[[nodiscard]] double median_run_us(scheduler::Instance& instance, Clock::duration span);
+[[nodiscard]] double median_run_us(scheduler::Instance& instance, Time::duration span);
 
 /// Gives the plan that schedule.
 void follow(scheduler::Plan& plan, const Pace& pace);
@@ -29,7 +32,7 @@ void follow(scheduler::Plan& plan, const Pace& pace);
 [[nodiscard]] Pace time_pace(scheduler::Plan& plan, Pace pace);
 
 /// The best of the default policy's schedules, from one stream up.
-[[nodiscard]] Pace try_stream_limits(scheduler::Plan& plan);
+[[nodiscard]] Pace try_stream_limits(scheduler::Plan& plan, const Report& report);
 
 /// Which of two branches ends last is often decided by less than the costs can tell. So this asks
 /// the policy again with costs that are slightly off, and keeps what is faster and no larger.

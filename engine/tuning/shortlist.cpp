@@ -87,8 +87,7 @@ std::vector<Shortlist> draw_up_shortlists(const scheduler::Plan& plan, const Ker
     if (!contender.kernel) contender.kernel = scheduler::lower_one(plan, id, own);
     // A choice that turns out not to apply gives some other kernel.
     if (contender.kernel->choice == choice)
-      contender.alone_us =
-          plan.device->time_us(*contender.kernel, plan.program.instructions[id], 1);
+      contender.alone_us = time_one(plan, id, *contender.kernel, 1);
     const std::scoped_lock lock(reporting);
     report(fmt::format("timing kernel {} of {}", ++done, entries.size()));
   });

@@ -1,15 +1,12 @@
 #pragma once
 
+#include <braid/engine/tuning/pace.h>
 #include <braid/scheduler/plan.h>
 
-#include <functional>
 #include <memory>
-#include <string_view>
 #include <vector>
 
 namespace braid::tuning {
-
-using Report = std::function<void(std::string_view step)>;
 
 struct Contender {
   std::shared_ptr<const scheduler::Kernel> kernel;

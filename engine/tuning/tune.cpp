@@ -27,7 +27,7 @@ void make_room_for_contenders(Plan& plan, const std::vector<Shortlist>& lists) {
 }
 
 void choose_among_neighbours(Plan& plan, const std::vector<Shortlist>& lists,
-                             Clock::time_point deadline, const Report& report) {
+                             Time::time_point deadline, const Report& report) {
   make_room_for_contenders(plan, lists);
   scheduler::Instance instance = replaying(plan);
   descend(
@@ -38,19 +38,19 @@ void choose_among_neighbours(Plan& plan, const std::vector<Shortlist>& lists,
       },
       [&](std::size_t done) {
         report(fmt::format("trying kernels in the plan: {} of {} kinds done", done, lists.size()));
-        return Clock::now() < deadline;
+        return Time::now() < deadline;
       });
 }
 
 /// A kernel's share is how much each further copy of it slows the others.
-void measure_shares(Plan& plan, const std::vector<Shortlist>& lists) {
+void measure_shares(Plan& plan, const std::vector<Shortlist>& lists, const Report& report) {
   for (const Shortlist& list : lists) {
+    report("timing kernels side by side");
     const InstructionId first = list.instructions.front();
     const double alone_us = plan.costs[first].us;
     // A long kernel needs only a small crowd, which spares memory.
     const std::size_t copies = alone_us < 50 ? scheduler::Device::most_copies : 3;
-    const double crowded_us =
-        plan.device->time_us(*plan.kernels[first], plan.program.instructions[first], copies);
+    const double crowded_us = time_one(plan, first, *plan.kernels[first], copies);
     const double share = (crowded_us / alone_us - 1) / static_cast<double>(copies - 1);
     for (const InstructionId id : list.instructions)
       plan.costs[id] = scheduler::Cost{alone_us, std::clamp(share, 0.0, 1.0)}.rounded();
@@ -62,25 +62,24 @@ void adopt_best_alone(Plan& plan, const std::vector<Shortlist>& lists) {
 }
 
 Pace tune_as_a_whole(Plan& plan, const std::vector<Shortlist>& lists, const Report& report) {
-  report("timing whole plans");
-  const Pace best_alone = try_stream_limits(plan);
+  const Pace best_alone = try_stream_limits(plan, report);
   for (const Shortlist& list : lists) adopt(plan, list, list.favourite);
-  Pace pace = try_stream_limits(plan);
+  Pace pace = try_stream_limits(plan, report);
   if (best_alone.us < pace.us) {
     adopt_best_alone(plan, lists);
     pace = best_alone;
   }
 
   // The best kernels depend on the schedule, and the best schedule on the kernels.
-  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(7);
+  const Time::time_point deadline = Time::now() + std::chrono::seconds(8);
   const auto choose_kernels = [&] {
     follow(plan, pace);
     choose_among_neighbours(plan, lists, deadline, report);
     pace = time_pace(plan, std::move(pace));
   };
   choose_kernels();
-  report("timing whole plans");
-  if (Pace other = try_stream_limits(plan); other.us < pace.us) pace = std::move(other);
+  if (Time::now() > deadline) return pace;
+  if (Pace other = try_stream_limits(plan, report); other.us < pace.us) pace = std::move(other);
   pace = try_variations(plan, std::move(pace));
   choose_kernels();
   return pace;
@@ -93,7 +92,7 @@ Pace tune(Plan& plan, const scheduler::KernelOptions& options, const Report& rep
   adopt_best_alone(plan, lists);
   const bool may_run = std::ranges::none_of(plan.program.instructions, is_opaque);
   Pace pace = may_run ? tune_as_a_whole(plan, lists, report) : Pace();
-  measure_shares(plan, lists);
+  measure_shares(plan, lists, report);
   return pace;
 }
 

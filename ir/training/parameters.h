@@ -12,6 +12,9 @@ namespace braid::training {
 constexpr std::string_view parameter_prefix = "parameters/";
 constexpr std::string_view state_prefix = "state/";
 
+/// The key of what a Trainer's tuning found, which a Step passes over.
+constexpr std::string_view tuning_key = "tuning";
+
 /// A constant that could be trained.
 struct NamedConstant {
   std::string name;

@@ -173,7 +173,7 @@ void check_start(const Snapshot& start, const std::vector<Slot>& slots, const Se
   if (settings.until != Category::Optimisation) return;
   for (const auto& [key, value] : start) {
     // Stored checkpoints may hold moments for literals.
-    BRAID_REQUIRE(known.contains(key) || is_parameter(key) || is_literal(key),
+    BRAID_REQUIRE(known.contains(key) || is_parameter(key) || is_literal(key) || key == tuning_key,
                   "this step has no use for '{}'; was the snapshot made with other settings?", key);
   }
 }

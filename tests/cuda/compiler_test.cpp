@@ -4,6 +4,7 @@
 #include <braid/cuda/kernels/tiled_problem.h>
 #include <braid/cuda/kernels/tiling.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/text.h>
 
 #include <gmock/gmock.h>
 
@@ -100,6 +101,15 @@ TEST(Tilings, CoverTheDepthAndFitACardWithoutClusters) {
     EXPECT_LE(tiling.shared_bytes, card.shared_bytes_per_block);
     EXPECT_GE(tiling.steps * tiling.slices * Tile::step_bytes, 9216);
   }
+}
+
+TEST(Tilings, AreNotSoughtForAnEmptyResult) {
+  const Program program = parse_program(
+      "braid 1\ninput x: float32[1, 8, 6, 6]\nconstant w: float32[0, 8, 3, 3] = 0\n"
+      "output y = conv(x, w)\n",
+      "empty");
+  testing::OfflineWorkshop workshop;
+  EXPECT_FALSE(rounds_factor({workshop, program.instructions.at(0), {.allow_tf32 = true}}));
 }
 
 TEST(Tilings, GiveWarpGroupsNoFactorThatTheyWouldTruncate) {

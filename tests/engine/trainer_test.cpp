@@ -236,6 +236,29 @@ TEST(AllReduce, OverlapsTheBackwardPassOnTheCpu) {
   expect_one_rank_to_train_as_none({.device = "cpu", .streams = 4}, {Mode::Serial, Mode::Threads});
 }
 
+TEST(Trainer, GoesOnWithTheTunedKernelsOfItsSnapshotOnCuda) {
+  BRAID_NEEDS_GPU();
+  const Program forward = with_loss(perceptron(256), Loss::SquaredError);
+  const Options tuned{.device = "cuda", .precision = Precision::BFloat16, .tune = true};
+  training::Snapshot halfway = after_steps(Trainer(forward, {}, tuned), 256, 2);
+  training::Snapshot whole = after_steps(Trainer(forward, {}, tuned), 256, 4);
+
+  // A space at the end tells these findings from the cache's.
+  std::vector<double> marked = halfway.at("tuning").to_doubles();
+  marked.push_back(' ');
+  whole["tuning"] = halfway["tuning"] =
+      Array::from_doubles({DType::UInt8, {std::ssize(marked)}}, marked);
+  EXPECT_TRUE(after_steps(Trainer(forward, {}, tuned, halfway), 256, 2) == whole);
+}
+
+TEST(Trainer, PassesOverTuningThatItHasNoUseFor) {
+  const Program forward = with_loss(perceptron(16), Loss::SquaredError);
+  training::Snapshot halfway = after_steps(Trainer(forward, {}, on_cpu), 16, 1);
+  halfway["tuning"] = Array::random({DType::UInt8, {40}}, 1, 0, 256);
+  EXPECT_TRUE(after_steps(Trainer(forward, {}, on_cpu, halfway), 16, 1) ==
+              after_steps(Trainer(forward, {}, on_cpu), 16, 2));
+}
+
 TEST(AllReduce, KeepsOneOrderOnCuda) {
   BRAID_NEEDS_GPU();
   for (const Mode mode : {Mode::Serial, Mode::Threads, Mode::Graph})

@@ -1,6 +1,7 @@
 // Tuning and the device's copies of weights, on a made-up device.
 
 #include <braid/cpu/device.h>
+#include <braid/engine/plan_search.h>
 #include <braid/engine/tuning/descent.h>
 #include <braid/engine/tuning/findings.h>
 #include <braid/engine/tuning/tune.h>
@@ -11,8 +12,10 @@
 
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "support/differential.h"
+#include "support/errors.h"
 #include "support/hostile_device.h"
 #include "support/random_program.h"
 
@@ -49,7 +52,16 @@ class ChoosyDevice final : public scheduler::Device {
 
   [[nodiscard]] double time_us(const Kernel& kernel, const Instruction&,
                                std::size_t copies) override {
+    if (is_out_of_memory) throw RunError("out of memory");
     return std::stod(kernel.choice) * (1 + 0.25 * static_cast<double>(copies - 1));
+  }
+
+  [[nodiscard]] std::string recall(const std::string& question) override {
+    return answers[question];
+  }
+
+  void remember(const std::string& question, const std::string& answer) override {
+    answers[question] = answer;
   }
 
   scheduler::Buffer allocate(std::size_t bytes, scheduler::Memory memory) override {
@@ -70,6 +82,8 @@ class ChoosyDevice final : public scheduler::Device {
   }
 
   std::shared_ptr<testing::HostileDevice> inner = testing::HostileDevice::create(1);
+  std::map<std::string, std::string> answers;
+  bool is_out_of_memory = false;
 
  private:
   scheduler::DeviceInfo info_{.name = "choosy", .default_streams = 4};
@@ -81,7 +95,7 @@ void ignore(std::string_view /*step*/) {}
 Program small_program() {
   Builder builder;
   const Value x = builder.input("x", {DType::Float32, {4}});
-  builder.output("y", tanh(x) + tanh(x));
+  builder.output("y", tanh(x) + tanh(builder.input("other", {DType::Float32, {4}})));
   return builder.finish();
 }
 
@@ -152,6 +166,37 @@ TEST(Tuning, NeverRunsAUsersOwnWork) {
   EXPECT_THAT(tune(plan, {}, ignore).assignments, ::testing::IsEmpty());
   EXPECT_EQ(plan.kernels[0]->choice, "2");
   EXPECT_EQ(calls, 0);
+}
+
+TEST(Tuning, NamesTheInstructionThatItCouldNotTime) {
+  const auto device = std::make_shared<ChoosyDevice>();
+  device->is_out_of_memory = true;
+  Plan plan = lower(small_program(), device);
+  EXPECT_THAT([&] { return tune(plan, {}, ignore); },
+              testing::fails_with<RunError>("instruction", "out of memory"));
+}
+
+TEST(Findings, ThatAreGivenComeBeforeThoseOfTheDeviceUnlessTheyDoNotFit) {
+  const auto device = std::make_shared<ChoosyDevice>();
+  const auto search = [&](const std::string& given) {
+    Provenance provenance{.findings = given};
+    static_cast<void>(
+        search_for_plan(small_program(), device, {.fuse = false, .tune = true}, provenance));
+    return provenance;
+  };
+  const Provenance first = search("");
+  EXPECT_EQ(first.tuned_assignments.size(), 3);
+  device->is_out_of_memory = true;  // Nothing may be timed again.
+  EXPECT_EQ(search("").findings, first.findings);
+
+  Findings other = parse_findings(first.findings).value_or(Findings{});
+  other.choices = {"9", "3", "2"};
+  EXPECT_EQ(search(to_text(other)).choices, other.choices);
+  EXPECT_EQ(search(to_text(other)).tuned_assignments.size(), 3);
+  other.pace.assignments = {{2, 0}, {1, 0}, {0, 0}};
+  EXPECT_THAT(search(to_text(other)).tuned_assignments, ::testing::IsEmpty());
+  other.program = "another";
+  EXPECT_EQ(search(to_text(other)).findings, first.findings);
 }
 
 TEST(Findings, ComeBackWholeOrNotAtAll) {
