@@ -1,21 +1,12 @@
 #include <braid/ir/require.h>
 #include <braid/scheduler/buffers.h>
+#include <braid/scheduler/naming.h>
 
 #include <algorithm>
 #include <cstdint>
 
 namespace braid::scheduler {
 namespace {
-
-/// `describe` is called only on a failure, so that a steady run allocates nothing.
-template <class Describe, class Call>
-auto naming(const Describe& describe, const Call& call) {
-  try {
-    return call();
-  } catch (const std::exception& error) {
-    fail<RunError>("{}: {}", describe(), error.what());
-  }
-}
 
 std::string describe_arena(const Program& program, std::span<const std::size_t> scratch_bytes,
                            const MemoryPlan& memory) {

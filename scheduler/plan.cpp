@@ -1,5 +1,6 @@
 #include <braid/ir/require.h>
 #include <braid/scheduler/blocking_task.h>
+#include <braid/scheduler/naming.h>
 #include <braid/scheduler/parallel_for.h>
 #include <braid/scheduler/plan.h>
 #include <braid/scheduler/policies/policies.h>
@@ -38,17 +39,6 @@ std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
   }
   for (std::size_t& depth : depths) depth = widths[depth] - 1;
   return depths;
-}
-
-template <class Call>
-auto naming(const Plan& plan, InstructionId id, const Call& call) {
-  try {
-    return call();
-  } catch (const UnsupportedError& error) {
-    fail<UnsupportedError>("{}: {}", describe_instruction(plan.program, id), error.what());
-  } catch (const std::exception& error) {
-    fail<RunError>("{}: {}", describe_instruction(plan.program, id), error.what());
-  }
 }
 
 /// In parallel, because a device may compile each kernel.
@@ -106,14 +96,14 @@ std::vector<KernelOptions> options_for_each(const Plan& plan, const KernelOption
 
 std::shared_ptr<const Kernel> lower_one(const Plan& plan, InstructionId id,
                                         const KernelOptions& options) {
-  return naming(plan, id,
+  return naming([&] { return describe_instruction(plan.program, id); },
                 [&] { return plan.device->lower(plan.program.instructions[id], options); });
 }
 
 double time_one(const Plan& plan, InstructionId id, const Kernel& kernel, std::size_t copies) {
-  return naming(plan, id, [&] {
-    return plan.device->time_us(kernel, plan.program.instructions[id], copies);
-  });
+  return naming(
+      [&] { return describe_instruction(plan.program, id); },
+      [&] { return plan.device->time_us(kernel, plan.program.instructions[id], copies); });
 }
 
 Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions& options,
