@@ -18,7 +18,7 @@ struct Provenance {
   passes::Edition edition = passes::Edition::Latest;
   bool merges = true;                ///< Otherwise siblings are left to overlap.
   std::size_t tuned_streams = 0;     ///< The limit that tuning found best in a graph; 0 if none.
-  Assignments tuned_assignments;     ///< The best under that limit; no file keeps them.
+  Assignments tuned_assignments;     ///< The best under that limit; not in a costs file.
   std::vector<std::string> choices;  ///< Of each instruction's kernel.
   std::string findings;              ///< All that tuning found, as text.
   bool costs_measured = false;

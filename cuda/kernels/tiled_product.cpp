@@ -43,7 +43,7 @@ class Description {
       source.add_slot(std::min(operand, result));
     source.define_type("Element", to_string(instruction_.inputs[0].dtype));
     source.define_type("Result", to_string(instruction_.outputs[0].dtype));
-    // A flag serves for relu, the commonest by far, so that it needs no kernels of its own.
+    // A floor serves for relu, the commonest by far, so that it needs no kernels of its own.
     const Activation activation = activation_of(instruction_);
     source.define_function(
         "activate",

@@ -104,6 +104,8 @@ std::vector<Case> cases() {
   const Operand head = {f16, {2, 3, 150, 64}, Columns};
   all.add("attention", {head, head, head, Operand{f16, {150, 150}}.to({2, 3, 150, 150})},
           {{"scale", 0.125}});
+  all.add("matmul", {{f32, {70, 1030}}, Operand{f32, {1030, 50}, Transposed}.constant()})
+      .allows_tf32 = true;
   return all.take();
 }
 
@@ -140,7 +142,7 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 12));
+INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 13));
 
 }  // namespace
 }  // namespace braid::testing
