@@ -6,6 +6,7 @@ set(device_sources
   cuda/kernels/attention.cuh
   cuda/kernels/concat.cuh
   cuda/kernels/depthwise.cuh
+  cuda/kernels/depthwise_mma.cuh
   cuda/kernels/depthwise_patch.cuh
   cuda/kernels/direct_conv.cuh
   cuda/kernels/direct_matmul.cuh
@@ -17,6 +18,7 @@ set(device_sources
   cuda/kernels/mma.cuh
   cuda/kernels/normalize.cuh
   cuda/kernels/pad.cuh
+  cuda/kernels/patch.cuh
   cuda/kernels/pool.cuh
   cuda/kernels/prelude.cuh
   cuda/kernels/reduce.cuh
@@ -33,6 +35,7 @@ set(device_sources
   cuda/kernels/top_k.cuh
   cuda/kernels/update.cuh
   cuda/kernels/wgmma.cuh
+  cuda/kernels/window_input.cuh
   cuda/kernels/windows.cuh
   cuda/kernels/wrapping.cuh
   ir/operators/scalar.h)

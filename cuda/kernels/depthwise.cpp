@@ -67,57 +67,76 @@ Ranking rank_in_registers(const Lowering& lowering) {
   return ranking;
 }
 
-/// How depthwise_patch.cuh cuts a convolution up.
+/// How patch.cuh cuts a convolution up.
+struct Cut {
+  bool uses_tensor_cores;
+  int pixel_bytes;  ///< Of a tile's channels, at most.
+  int lanes, span;  ///< Of a thread's strip.
+  int spans = 1, rows = 1;
+};
+
 class Patch {
  public:
-  Patch(const Lowering& lowering, int lanes, int span, int spans, int rows)
-      : lowering_(lowering), lanes_(lanes), span_(span), spans_(spans), rows_(rows) {
+  Patch(const Lowering& lowering, const Cut& cut) : lowering_(lowering), cut_(cut) {
     const Instruction& conv = lowering.instruction;
     const std::vector<WindowAxis> axes = window_of(conv);
     height_ = axes.size() == 2 ? axes[0] : WindowAxis{};
     width_ = axes.back();
-    // About one line of the cache for each pixel, shared out evenly.
     const std::int64_t all = conv.outputs[0].shape[1];
     element_bytes_ = static_cast<std::int64_t>(size_of(conv.inputs[0].dtype));
     fetch_lanes_ = std::gcd(all, 16 / element_bytes_);
-    const std::int64_t parts = divide_up(all * element_bytes_, 128);
-    channels_ = divide_up(all / fetch_lanes_, parts) * fetch_lanes_;
+    // The channels are shared out evenly.
+    const std::int64_t grain = cut.uses_tensor_cores ? 8 : fetch_lanes_;
+    const std::int64_t parts = divide_up(all * element_bytes_, cut.pixel_bytes);
+    channels_ = divide_up(all, parts * grain) * grain;
     blocks_ = conv.outputs[0].shape[0] * divide_up(all, channels_) *
-              divide_up(height_.output, rows) *
-              divide_up(width_.output, std::int64_t{spans} * span);
+              divide_up(height_.output, cut.rows) *
+              divide_up(width_.output, std::int64_t{cut.spans} * cut.span);
   }
 
   [[nodiscard]] bool fits() const {
     const auto sum_bytes =
         static_cast<std::int64_t>(size_of(arithmetic_type(lowering_.instruction)));
-    const std::int64_t shared_bytes = channels_ * (pixels() * element_bytes_ + taps() * sum_bytes);
-    return fetch_lanes_ % lanes_ == 0 && threads() <= 512 && shared_bytes <= 40 << 10 &&
-           fetches() <= 16 && blocks_ <= INT32_MAX;
+    const std::int64_t weight_bytes = cut_.uses_tensor_cores ? 0 : taps() * sum_bytes;
+    const std::int64_t shared_bytes =
+        channels_ * (patch_height() * patch_width() * element_bytes_ + weight_bytes);
+    const std::int64_t fetch_registers = fetches() * (1 + fetch_lanes_ * element_bytes_ / 4);
+    return fetch_lanes_ % cut_.lanes == 0 && warps() <= (cut_.uses_tensor_cores ? 8 : 16) &&
+           shared_bytes <= 40 << 10 && patch_height() <= 256 && fetch_registers <= 80 &&
+           blocks_ <= INT32_MAX;
   }
 
   /// Instructions that one warp issues, times the warps that take turns with it.
   [[nodiscard]] double badness() const {
-    const std::int64_t row =
-        reach(width_, span_) * (1 + lanes_) + width_.window * (1 + span_ * lanes_);
+    const std::int64_t span = cut_.span;
+    const std::int64_t loads = reach(width_, span);
+    const std::int64_t multiplying =
+        cut_.uses_tensor_cores
+            ? 2 * taps() + divide_up(height_.window, 2) * 2 * (loads + width_.window * span)
+            : height_.window * (loads * (1 + cut_.lanes) + width_.window * (1 + span * cut_.lanes));
     const std::int64_t instructions =
-        100 + 35 * fetches() + height_.window * row + 20 * std::int64_t{span_};
-    const std::int64_t warps =
-        divide_up(blocks_, lowering_.card().multiprocessors) * divide_up(threads(), 32);
-    return static_cast<double>(instructions * (warps + 8));
+        130 + 25 * row_parts() + 12 * fetches() + multiplying + 10 * span;
+    // Its own on the busiest multiprocessor, and those of rivals like it on the average one.
+    const double load = static_cast<double>(blocks_) / lowering_.card().multiprocessors;
+    const double blocks = std::ceil(load) + load * (lowering_.crowd() - 0.5);
+    return static_cast<double>(instructions) * (blocks * static_cast<double>(warps()) + 12);
   }
 
   [[nodiscard]] std::string name() const {
-    return fmt::format("patch:{}x{}:{}x{}", lanes_, span_, spans_, rows_);
+    return cut_.uses_tensor_cores
+               ? fmt::format("diagonal:{}x{}:{}x{}", channels_, cut_.span, cut_.spans, cut_.rows)
+               : fmt::format("patch:{}x{}:{}x{}", cut_.lanes, cut_.span, cut_.spans, cut_.rows);
   }
 
   [[nodiscard]] KernelPointer build() const {
-    KernelSource source = start_source(lowering_, "depthwise_patch", lanes_, span_);
-    source.define_type("Stored", to_string(lowering_.instruction.inputs[0].dtype));
+    KernelSource source =
+        start_source(lowering_, cut_.uses_tensor_cores ? "depthwise_mma" : "depthwise_patch",
+                     cut_.lanes, cut_.span);
     source.define_index("fetch_lanes", fetch_lanes_);
     source.define_index("tile_channels", channels_);
-    source.define_index("tile_spans", spans_);
-    source.define_index("tile_height", rows_);
-    return source.build({static_cast<unsigned>(blocks_), static_cast<unsigned>(threads())},
+    source.define_index("tile_spans", cut_.spans);
+    source.define_index("tile_height", cut_.rows);
+    return source.build({static_cast<unsigned>(blocks_), static_cast<unsigned>(32 * warps())},
                         estimate_depthwise_us(lowering_));
   }
 
@@ -127,38 +146,79 @@ class Patch {
   }
 
   [[nodiscard]] std::int64_t taps() const { return height_.window * width_.window; }
-  [[nodiscard]] std::int64_t threads() const { return channels_ / lanes_ * spans_ * rows_; }
+  [[nodiscard]] std::int64_t patch_height() const { return reach(height_, cut_.rows); }
 
-  [[nodiscard]] std::int64_t pixels() const {
-    return reach(height_, rows_) * reach(width_, std::int64_t{spans_} * span_);
+  [[nodiscard]] std::int64_t patch_width() const {
+    return reach(width_, std::int64_t{cut_.spans} * cut_.span);
   }
 
+  [[nodiscard]] std::int64_t warps() const {
+    const std::int64_t strips = std::int64_t{cut_.spans} * cut_.rows;
+    return cut_.uses_tensor_cores ? channels_ / 8 * divide_up(strips, 16)
+                                  : divide_up(channels_ / cut_.lanes * strips, 32);
+  }
+
+  /// PatchFetcher takes a row of the patch in this many.
+  [[nodiscard]] std::int64_t row_parts() const {
+    return divide_up(patch_width() * channels_ / fetch_lanes_, 32 * warps());
+  }
+
+  /// Of one thread, for the patch and the weights.
   [[nodiscard]] std::int64_t fetches() const {
-    return divide_up((pixels() + taps()) * channels_ / fetch_lanes_, threads());
+    const std::int64_t threads = 32 * warps();
+    const std::int64_t in_a_pixel = channels_ / fetch_lanes_;
+    const std::int64_t down = threads / divide_up(patch_width() * in_a_pixel, row_parts());
+    return row_parts() * divide_up(patch_height(), down) +
+           (cut_.uses_tensor_cores ? 0 : divide_up(taps() * in_a_pixel, threads));
   }
 
   const Lowering& lowering_;
-  int lanes_, span_, spans_, rows_;
+  Cut cut_;
   WindowAxis height_, width_;
   std::int64_t element_bytes_, fetch_lanes_, channels_, blocks_;
 };
 
+/// Adds only the best tile for this kind of strip, so that the candidates which get timed differ.
+void add_best_tile(const Lowering& lowering, Cut cut, Ranking& ranking) {
+  std::optional<Patch> best;
+  for (const int spans : {1, 2, 3, 4}) {
+    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 11, 14, 16}) {
+      cut.spans = spans;
+      cut.rows = rows;
+      const Patch patch(lowering, cut);
+      if (patch.fits() && (!best || patch.badness() < best->badness())) best.emplace(patch);
+    }
+  }
+  if (!best) return;
+  ranking.emplace(best->badness(),
+                  Candidate{best->name(), [patch = *best] { return patch.build(); }});
+}
+
+constexpr int cache_line_bytes = 128;
+
 Ranking rank_patches(const Lowering& lowering) {
   Ranking ranking;
   for (const int lanes : {4, 2, 1}) {
-    for (const int span : {7, 4, 3, 2}) {
-      // One of each kind of thread, so that those which get timed differ.
-      std::optional<Patch> best;
-      for (const int spans : {1, 2, 3, 4}) {
-        for (const int rows : {1, 2, 3, 4, 6, 7, 8, 11, 14}) {
-          const Patch patch(lowering, lanes, span, spans, rows);
-          if (patch.fits() && (!best || patch.badness() < best->badness())) best.emplace(patch);
-        }
-      }
-      if (!best) continue;
-      ranking.emplace(best->badness(),
-                      Candidate{best->name(), [patch = *best] { return patch.build(); }});
-    }
+    for (const int span : {7, 4, 3, 2})
+      add_best_tile(lowering, {false, cache_line_bytes, lanes, span}, ranking);
+  }
+  return ranking;
+}
+
+Ranking rank_on_tensor_cores(const Lowering& lowering) {
+  constexpr std::int64_t most_taps = 64;  // Each takes a register.
+  const Instruction& conv = lowering.instruction;
+  const View& weights = conv.inputs[1];
+  const std::int64_t channels = weights.shape[0];
+  const bool are_halves = size_of(weights.dtype) == 2 && conv.inputs[0].dtype == weights.dtype &&
+                          arithmetic_type(conv) == DType::Float32;
+  if (!lowering.card().has_tensor_cores() || !are_halves || channels < 8 ||
+      weights.size() / channels > most_taps)
+    return {};
+  Ranking ranking;
+  for (const int span : {7, 6, 4, 3, 2}) {
+    add_best_tile(lowering, {true, cache_line_bytes, 2, span}, ranking);
+    if (channels > 32) add_best_tile(lowering, {true, cache_line_bytes / 2, 2, span}, ranking);
   }
   return ranking;
 }
@@ -180,9 +240,10 @@ std::vector<Candidate> depthwise_candidates(const Lowering& lowering) {
 
   const bool is_large = conv.inputs[1].size() / conv.outputs[0].shape[1] > 9;
   std::vector<Candidate> candidates;
-  if (is_large) add_best(rank_patches(lowering), 4, candidates);
-  add_best(rank_in_registers(lowering), is_large ? 1 : 4, candidates);
-  if (!is_large) add_best(rank_patches(lowering), 2, candidates);
+  if (!is_large) add_best(rank_in_registers(lowering), 4, candidates);
+  add_best(rank_on_tensor_cores(lowering), is_large ? 5 : 3, candidates);
+  add_best(rank_patches(lowering), candidates.empty() ? 4 : 2, candidates);
+  if (is_large) add_best(rank_in_registers(lowering), 1, candidates);
   return candidates;
 }
 

@@ -3,13 +3,14 @@
 // all of them.
 //
 // Needs: span, line_count (images times output height), Weights (Rows: a row is a tap), `height`,
-// `width`, `strides` and Input as in windows.cuh, and what epilogue.cuh does.
+// `width` and `strides` as in windows.cuh, and what the two includes do.
 
 #include <braid/cuda/kernels/epilogue.cuh>
+#include <braid/cuda/kernels/window_input.cuh>
 
 constexpr Index spans = (width.output + span - 1) / span;
 constexpr Index reach = (span - 1) * width.stride + (width.window - 1) * width.dilation + 1;
-constexpr Index row_bytes = reach * lanes * sizeof(Input::Element);
+constexpr Index row_bytes = reach * lanes * sizeof(Stored);
 constexpr Index rows_per_trip = row_bytes > 256 ? 1 : 256 / row_bytes;  // As registers allow.
 
 BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
@@ -20,6 +21,10 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
   const Index image = line / height.output * strides.image;
   const Index top = line % height.output * height.stride - height.before;
   const Index left = first * width.stride - width.before;
+  Index shift =
+      image + top * strides.height + left * strides.width + channel * Input::Inner::stride;
+  pin(shift);
+  const Stored* corner = Input::address(operands, 0, shift);
   const auto pixel = [&](int i) { return line * width.output + min(first + i, width.output - 1); };
 
   // Weights that never change are on their way while the kernel before this one is still running.
@@ -40,7 +45,7 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
     const Index y = top + j * height.dilation;
     return y >= 0 && y < height.input && left + at >= 0 && left + at < width.input;
   };
-  Pack<Input::Element, lanes> loaded[height.window][reach];
+  Pack<Stored, lanes> loaded[height.window][reach];
 #pragma unroll
   for (Index j = 0; j < height.window; ++j) {
     if (j % rows_per_trip == 0) {
@@ -49,18 +54,15 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
            ++place) {
         const Index row = place / reach;
         const Index at = place % reach;
-        const Index shift =
-            (top + row * height.dilation) * strides.height + (left + at) * strides.width;
-        loaded[row][at] =
-            Input::load<lanes>(operands, channel, image + (is_inside(row, at) ? shift : 0));
+        const Index step = row * height.dilation * strides.height + at * strides.width;
+        loaded[row][at] = load_channels<lanes>(corner + step, is_inside(row, at));
       }
       keep_order();
     }
     Pack<T, lanes> values[reach];
 #pragma unroll
     for (Index at = 0; at < reach; ++at)
-      values[at] =
-          convert_pack<T>(is_inside(j, at) ? loaded[j][at] : Pack<Input::Element, lanes>{});
+      values[at] = convert_pack<T>(after_prologue(loaded[j][at]));
 #pragma unroll
     for (Index k = 0; k < width.window; ++k) {
       const auto weight = convert_pack<T>(weights[j][k]);

@@ -12,7 +12,7 @@ constexpr bool is_depthwise = group_inputs == 1 && group_outputs == 1;
 inline Pack<T, lanes> read_input(const Operands& operands, Index output_channel, Index input,
                                  Index shift) {
   if constexpr (is_depthwise) {
-    return convert_pack<T>(Input::load<lanes>(operands, output_channel, shift));
+    return convert_pack<T>(after_prologue(Input::load<lanes>(operands, output_channel, shift)));
   } else {
     Pack<T, lanes> same;
     const T value =

@@ -5,7 +5,7 @@
 enum Kind { max_pool, arg_max_pool, avg_pool };
 constexpr Kind kind = BRAID_KIND;
 
-using Loaded = Pack<Input::Element, lanes>;
+using Loaded = Pack<Stored, lanes>;
 constexpr int64 taps = int64{depth.window} * height.window * width.window;
 constexpr bool fits_in_registers = taps <= 25 && taps * sizeof(Loaded) <= 300;
 
@@ -32,10 +32,11 @@ BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
   Pack<T, lanes> result;
   Pack<Index, lanes> positions;
   for (Index& lane : positions.lane) lane = -1;
-  for (T& lane : result.lane) lane = kind == avg_pool ? 0 : lowest<Input::Element, T>();
+  for (T& lane : result.lane) lane = kind == avg_pool ? 0 : lowest<Stored, T>();
   Index count = 0;
   for_each_tap(pixel, [&](const Tap& tap) {
-    const auto values = convert_pack<T>(fits_in_registers ? kept[tap.number] : load(tap.shift));
+    const auto values =
+        convert_pack<T>(after_prologue(fits_in_registers ? kept[tap.number] : load(tap.shift)));
 #pragma unroll
     for (int i = 0; i < lanes; ++i) {
       T& best = result.lane[i];

@@ -34,8 +34,9 @@ void define_window(KernelSource& source, const Lowering& lowering, int lanes) {
   source.add_code(fmt::format(
       "constexpr struct {{ Index image, depth, height, width; }} strides = {{{}, {}, {}, {}}};",
       strides[0], strides[1], strides[2], strides[3]));
-  source.define_type("Input", source.wrapped("Prologue", unwrap(lowering.instruction).prologue,
-                                             source.view(0, select_axes(input, {1}), strides)));
+  source.define_type("Input", source.view(0, select_axes(input, {1}), strides));
+  // `runs_compound` allows no other prologue.
+  source.define_flag("rectifies", !unwrap(lowering.instruction).prologue.expression.steps.empty());
   source.define_index("lanes", lanes);
   source.define_index("pixel_count", output.size() / output.shape[1]);
 }

@@ -1,8 +1,10 @@
 #pragma once
 
 // A thread takes `lanes` channels of one output pixel. Needs: lanes; `depth`, `height` and `width`
-// (each like a WindowAxis); `strides` (the input's); Input (a View along the channels);
-// Output (Rows: a row is a pixel).
+// (each like a WindowAxis); `strides` (the input's); Output (Rows: a row is a pixel); and what
+// window_input.cuh does.
+
+#include <braid/cuda/kernels/window_input.cuh>
 
 struct Pixel {
   Index channel = thread_index() % (Output::size / lanes) * lanes;

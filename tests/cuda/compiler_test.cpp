@@ -42,7 +42,7 @@ std::map<std::string, std::pair<std::string, std::string>> sample_sources(int ar
 TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
   const auto samples = sample_sources(90);
   const auto on_ampere = sample_sources(80);
-  EXPECT_EQ(samples.size(), 18);
+  EXPECT_EQ(samples.size(), 19);
   for (const auto& [file, sources] : samples) {
     EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
                 ::testing::StartsWith("\177ELF"));

@@ -50,7 +50,7 @@ std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one,
   return contents;
 }
 
-std::vector<Case> cases() {
+std::vector<Case> dense_cases() {
   const Attributes relu = {{"activation", "relu"}};
   const auto window = [](std::int64_t stride, std::int64_t groups) -> Attributes {
     return {{"strides", Shape{stride, 1}}, {"dilations", Shape{1, 2}}, {"before", Shape{1, 2}},
@@ -82,23 +82,6 @@ std::vector<Case> cases() {
   all.add("conv", {{f32, {1, 40, 12, 11}, ChannelsLast}, weights(f32, {40, 40, 3, 3}), {f32, {40}}},
           window(1, 1), {ChannelsLast})
       .allows_tf32 = true;
-  all.add("conv",
-          {{f16, {1, 24, 9, 9}, ChannelsLast},
-           Operand{f16, {24, 1, 5, 3}, Reversed}.constant(),
-           {f16, {24}}},
-          window(2, 24), {ChannelsLast});
-  const auto depthwise = [&](DType t, const Shape& image, std::int64_t side, std::int64_t stride) {
-    all.add("conv",
-            {{t, image, ChannelsLast}, Operand{t, {image[1], 1, side, side}, Reversed}.constant()},
-            {{"strides", Shape{stride, stride}},
-             {"before", Shape{side / 2, side / 2}},
-             {"after", Shape{side / 2, 1}},
-             {"groups", image[1]}},
-            {ChannelsLast});
-  };
-  depthwise(f16, {2, 200, 13, 17}, 5, 1);
-  depthwise(f32, {1, 42, 23, 19}, 7, 2);
-  depthwise(bf16, {3, 67, 9, 30}, 3, 1);
   all.add("matmul", {{f32, {40, 258}}, {f32, {258, 50}, Transposed}, {f32, {40, 50}}}).allows_tf32 =
       true;
   const Operand head = {f16, {2, 3, 150, 64}, Columns};
@@ -109,11 +92,39 @@ std::vector<Case> cases() {
   return all.take();
 }
 
-class CudaCandidates : public ::testing::TestWithParam<int> {};
+std::vector<Case> depthwise_cases() {
+  Cases all;
+  const auto add = [&](const Operand& image, std::int64_t side, std::int64_t stride,
+                       Attributes attributes = {}, std::vector<Operand> addends = {}) {
+    const std::int64_t channels = image.shape[1];
+    attributes.merge(Attributes{{"strides", Shape{stride, stride}},
+                                {"before", Shape{side / 2, side / 2}},
+                                {"after", Shape{side / 2, 1}},
+                                {"groups", channels}});
+    const Operand weights{image.dtype, {channels, 1, side, side}, Reversed};
+    addends.insert(addends.begin(), {image, weights.constant(side != 4)});
+    all.add("conv", addends, attributes, {image.layout});
+  };
+  const auto relu_first = [](DType t) -> Attributes {
+    return {{"prologue", "relu " + std::string(to_string(t)) + " 0"}};
+  };
+  add({f16, {2, 200, 13, 17}, ChannelsLast}, 5, 1, relu_first(f16));
+  add({f32, {1, 42, 23, 19}, ChannelsLast}, 7, 2, relu_first(f32));
+  add({f16, {8, 42, 43, 39}, ChannelsLast}, 7, 2);
+  add({bf16, {3, 67, 9, 30}, ChannelsLast}, 3, 1, relu_first(bf16));
+  add({bf16, {6, 84, 30, 25}, ChannelsLast | Columns}, 3, 1, relu_first(bf16));
+  add({f16, {1, 16, 9, 12}, Sliced | Flipped}, 4, 1);
+  add({f16, {1, 24, 9, 12}, ChannelsLast}, 5, 2,
+      {{"dilations", Shape{1, 2}}, {"activation", "relu"}},
+      {{f16, {24}}, {f16, {1, 24, 5, 4}, ChannelsLast}});
+  // These must reach only the windows of their own channel that hold them.
+  const Values special = with(not_a_number, {3, 700}, with(infinity, {100, 1000, 1295}));
+  add({f16, {1, 16, 9, 9}, ChannelsLast, special}, 5, 1, relu_first(f16), {{f16, {16}}});
+  return all.take();
+}
 
-TEST_P(CudaCandidates, AllGiveTheSameResult) {
-  BRAID_NEEDS_GPU();
-  const Case one = cases().at(GetParam());
+/// Gives `check` the tensors as each candidate leaves them, from the first on.
+void run_candidates(const Case& one, const std::function<void(const std::vector<Array>&)>& check) {
   const Instruction& instruction = one.program.instructions[0];
   const cuda::Context context(0);
   cuda::GpuWorkshop workshop(context);
@@ -125,24 +136,45 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
   const auto candidates = cuda::candidates_for(lowering);
   ASSERT_GE(candidates.size(), 4);
 
-  // The reference is slow, so it judges the first. The others may differ from that by a rounding
-  // here and there, while one wrong element would be an error of about 1e-2.
-  const std::vector<Array> first = run_kernel(*cuda::build_first(candidates), one, workshop);
-  EXPECT_EQ(find_faults(one, first), "") << one.name;
-  const TensorId output = instruction.outputs[0].tensor;
   std::vector<cuda::KernelPointer> kernels(candidates.size());
   scheduler::parallel_for(kernels.size(), [&](std::size_t i) {
     const cuda::Context::Scope scope(context);
     kernels[i] = candidates[i].build();
   });
   for (std::size_t i = 0; i < kernels.size(); ++i) {
-    if (!kernels[i]) continue;
-    EXPECT_LT(relative_error(run_kernel(*kernels[i], one, workshop)[output], first[output]), 1e-3)
-        << candidates[i].name;
+    SCOPED_TRACE(candidates[i].name + " on " + one.name);
+    if (kernels[i]) check(run_kernel(*kernels[i], one, workshop));
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 13));
+class CudaCandidates : public ::testing::TestWithParam<int> {};
+
+TEST_P(CudaCandidates, AllGiveTheSameResult) {
+  BRAID_NEEDS_GPU();
+  const Case one = dense_cases().at(GetParam());
+  const TensorId output = one.program.instructions[0].outputs[0].tensor;
+  // The reference is slow, so it judges the first. The others may differ from that by a rounding
+  // here and there, while one wrong element would be an error of about 1e-2.
+  std::vector<Array> first;
+  run_candidates(one, [&](const std::vector<Array>& contents) {
+    if (first.empty()) {
+      first = contents;
+      EXPECT_EQ(find_faults(one, first), "");
+    }
+    EXPECT_LT(relative_error(contents[output], first[output]), 1e-3);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 9));
+
+TEST(CudaCandidatesForDepthwise, AreAllRight) {
+  BRAID_NEEDS_GPU();
+  for (const Case& one : depthwise_cases()) {
+    run_candidates(one, [&](const std::vector<Array>& contents) {
+      EXPECT_EQ(find_faults(one, contents), "");
+    });
+  }
+}
 
 }  // namespace
 }  // namespace braid::testing

@@ -63,6 +63,9 @@ std::string find_faults(const Case& one, const std::vector<Array>& contents) {
     Elements& elements = problem.inputs.emplace_back();
     for (const std::int64_t at : places_of(input)) elements.push_back(whole[at]);
   }
+  if (attribute<std::string>(instruction.attributes, "prologue", "").starts_with("relu")) {
+    for (Number& element : problem.inputs[0]) element = element < 0 ? 0 : element;
+  }
   const std::vector<Results> results = solve(problem);
   std::string faults;
   for (std::size_t k = 0; k < results.size(); ++k) {
