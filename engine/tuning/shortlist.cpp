@@ -38,7 +38,7 @@ std::set<std::string> other_choices(const Shortlist& list, const scheduler::Plan
   const auto rivals_of = [&](InstructionId id) { return options[id].rivals; };
   std::set<std::string> choices;
   for (const InstructionId id :
-       {list.instructions.front(), std::ranges::max(list.instructions, {}, rivals_of)}) {
+       std::set{list.instructions.front(), std::ranges::max(list.instructions, {}, rivals_of)}) {
     for (std::string& choice :
          plan.device->worth_timing(plan.program.instructions[id], options[id]))
       choices.insert(std::move(choice));

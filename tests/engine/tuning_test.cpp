@@ -12,82 +12,19 @@
 
 #include <bit>
 #include <cmath>
-#include <map>
 
+#include "support/choosy_device.h"
 #include "support/differential.h"
 #include "support/errors.h"
-#include "support/hostile_device.h"
 #include "support/random_program.h"
 
 namespace braid::tuning {
 namespace {
 
-using scheduler::Kernel;
 using scheduler::KernelOptions;
 using scheduler::Plan;
+using testing::ChoosyDevice;
 using ::testing::ElementsAre;
-
-/// The hostile device, with a choice of kernels whose times are in their names. Like a library's,
-/// the one called "3" needs scratch, and "absent" turns out not to apply.
-class ChoosyDevice final : public scheduler::Device {
- public:
-  [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
-
-  [[nodiscard]] bool rounds_factor(const Instruction& instruction, const KernelOptions&) override {
-    return instruction.opcode == "matmul";
-  }
-
-  std::shared_ptr<const Kernel> lower(const Instruction& instruction,
-                                      const KernelOptions& options) override {
-    const auto kernel = std::const_pointer_cast<Kernel>(inner->lower(instruction, options));
-    kernel->choice = options.choice.empty() || options.choice == "absent" ? "2.5" : options.choice;
-    if (kernel->choice == "3") kernel->scratch_bytes += 4096;
-    return kernel;
-  }
-
-  [[nodiscard]] std::vector<std::string> worth_timing(const Instruction&,
-                                                      const KernelOptions&) override {
-    return {"2.5", "9", "absent", "3", "2"};
-  }
-
-  [[nodiscard]] double time_us(const Kernel& kernel, const Instruction&,
-                               std::size_t copies) override {
-    if (is_out_of_memory) throw RunError("out of memory");
-    return std::stod(kernel.choice) * (1 + 0.25 * static_cast<double>(copies - 1));
-  }
-
-  [[nodiscard]] std::string recall(const std::string& question) override {
-    return answers[question];
-  }
-
-  void remember(const std::string& question, const std::string& answer) override {
-    answers[question] = answer;
-  }
-
-  scheduler::Buffer allocate(std::size_t bytes, scheduler::Memory memory) override {
-    return inner->allocate(bytes, memory);
-  }
-
-  [[nodiscard]] bool can_reach(const std::byte*) const override { return true; }
-
-  std::unique_ptr<scheduler::Stream> create_stream(int urgency) override {
-    return inner->create_stream(urgency);
-  }
-
-  std::unique_ptr<scheduler::Event> create_event() override { return inner->create_event(); }
-
-  std::unique_ptr<scheduler::Graph> capture(scheduler::Stream& origin,
-                                            const std::function<void()>& submit) override {
-    return inner->capture(origin, submit);
-  }
-
-  std::shared_ptr<testing::HostileDevice> inner = testing::HostileDevice::create(1);
-  std::map<std::string, std::string> answers;
-  bool is_out_of_memory = false;
-
- private:
-  scheduler::DeviceInfo info_{.name = "choosy", .default_streams = 4};
-};
 
 void ignore(std::string_view /*step*/) {}
 
@@ -207,6 +144,8 @@ TEST(Findings, ComeBackWholeOrNotAtAll) {
   EXPECT_THAT(findings.choices, ElementsAre("tiled:64x64g:1:2", ""));
   for (std::size_t size = 0; size < text.size(); ++size)
     EXPECT_FALSE(parse_findings(text.substr(0, size)));
+  for (const scheduler::Cost cost : {scheduler::Cost{-1, 0}, {1, 2}, {1e300, 0}})
+    EXPECT_FALSE(parse_findings(to_text({.choices = {""}, .costs = {cost}})));
 }
 
 TEST(Tf32, RoundsToTheNearestAndKeepsWhatIsNotFinite) {

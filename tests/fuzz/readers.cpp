@@ -2,10 +2,14 @@
 
 #include <braid/engine/checkpoint.h>
 #include <braid/engine/config.h>
+#include <braid/engine/files/file.h>
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
+#include <braid/engine/plan_parts.h>
+#include <braid/engine/plan_search.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/engine/trainer.h>
+#include <braid/engine/tuning/findings.h>
 #include <braid/ir/error.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/text.h>
@@ -14,6 +18,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "support/choosy_device.h"
 #include "support/repository.h"
 
 namespace braid::fuzz {
@@ -113,6 +118,33 @@ void read_training_state(const Path& file) {
                         read_checkpoint(file).tensors);
 }
 
+/// As a checkpoint or the cache gives them. The word DIGEST stands for the program's own.
+void read_findings(const Path& file) {
+  static const Program program = parse_program(
+      "braid 1\ninput x: float32[4]\na = tanh(x)\nb = exp(x)\noutput y = add(a, b)\n", "fork");
+  static const auto device = std::make_shared<testing::ChoosyDevice>();
+  const Options options{.mode = Mode::Graph, .fuse = false, .tune = true};
+  const auto compile_with = [&](std::string findings) {
+    Plan::Parts parts;
+    parts.provenance.findings = std::move(findings);
+    parts.plan = search_for_plan(program, device, options, parts.provenance);
+    parts.arrange(options);
+    return parts;
+  };
+  static const std::string digest =
+      tuning::parse_findings(compile_with("").provenance.findings).value().program;
+
+  files::Reader reader(file);
+  std::string text = reader.text(reader.remaining());
+  if (const std::size_t at = text.find("DIGEST"); at != std::string::npos)
+    text.replace(at, 6, digest);
+  try {
+    run(compile_with(text).seal());
+  } catch (const InputError& error) {
+    throw std::logic_error(std::string("unfit findings must be ignored, but: ") + error.what());
+  }
+}
+
 }  // namespace
 
 std::span<const Reader> all_readers() {
@@ -125,7 +157,8 @@ std::span<const Reader> all_readers() {
       Reader{"npy", "tensor.npy", read_one_tensor},
       Reader{"pb", "tensor.pb", read_one_tensor},
       Reader{"safetensors", "tensors.safetensors", read_archive},
-      Reader{"checkpoint", "checkpoint.safetensors", read_training_state}};
+      Reader{"checkpoint", "checkpoint.safetensors", read_training_state},
+      Reader{"findings", "findings.json", read_findings}};
   return readers;
 }
 

@@ -1,5 +1,6 @@
 """Writes the fuzzers' first inputs, a folder for each reader: seeds.py BRAID FOLDER"""
 
+import json
 import re
 import subprocess
 import sys
@@ -106,6 +107,16 @@ def main(braid, folder, scratch):
 
     write("safetensors", read("tests/**/*.safetensors"))
     write("checkpoint", read("tests/apps/checkpoint-1/*.safetensors"))
+
+    assignments = [{"instruction": number, "stream": number % 2} for number in range(3)]
+    findings = {
+        "merges": True,
+        "program": "DIGEST",
+        "pace": {"stream_limit": 2, "assignments": assignments},
+        "choices": ["2", "3", "9"],
+        "costs": [{"us": 2.5, "share": 0.25}] * 3,
+    }
+    write("findings", [json.dumps(findings, indent=1)])
 
 
 if __name__ == "__main__":
