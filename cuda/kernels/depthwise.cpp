@@ -69,9 +69,9 @@ Ranking rank_in_registers(const Lowering& lowering) {
 
 /// How patch.cuh cuts a convolution up.
 struct Cut {
-  bool uses_tensor_cores;
-  int pixel_bytes;  ///< Of a tile's channels, at most.
-  int lanes, span;  ///< Of a thread's strip.
+  bool uses_tensor_cores = false;
+  int pixel_bytes = 128;    ///< Of a tile's channels, at most. This is a line of the cache.
+  int lanes = 2, span = 1;  ///< Of a thread's strip.
   int spans = 1, rows = 1;
 };
 
@@ -95,14 +95,14 @@ class Patch {
   }
 
   [[nodiscard]] bool fits() const {
+    if (fetch_lanes_ % cut_.lanes != 0) return false;
     const auto sum_bytes =
         static_cast<std::int64_t>(size_of(arithmetic_type(lowering_.instruction)));
-    const std::int64_t weight_bytes = cut_.uses_tensor_cores ? 0 : taps() * sum_bytes;
-    const std::int64_t shared_bytes =
-        channels_ * (patch_height() * patch_width() * element_bytes_ + weight_bytes);
+    const std::int64_t row_bytes = patch_width() * channels_ * element_bytes_ + 16;  // Padded.
+    const std::int64_t weight_bytes = cut_.uses_tensor_cores ? 0 : taps() * channels_ * sum_bytes;
     const std::int64_t fetch_registers = fetches() * (1 + fetch_lanes_ * element_bytes_ / 4);
-    return fetch_lanes_ % cut_.lanes == 0 && warps() <= (cut_.uses_tensor_cores ? 8 : 16) &&
-           shared_bytes <= 40 << 10 && patch_height() <= 256 && fetch_registers <= 80 &&
+    return warps() <= (cut_.uses_tensor_cores ? 8 : 16) &&
+           patch_height() * row_bytes + weight_bytes <= 41 << 10 && fetch_registers <= 80 &&
            blocks_ <= INT32_MAX;
   }
 
@@ -194,13 +194,11 @@ void add_best_tile(const Lowering& lowering, Cut cut, Ranking& ranking) {
                   Candidate{best->name(), [patch = *best] { return patch.build(); }});
 }
 
-constexpr int cache_line_bytes = 128;
-
 Ranking rank_patches(const Lowering& lowering) {
   Ranking ranking;
   for (const int lanes : {4, 2, 1}) {
     for (const int span : {7, 4, 3, 2})
-      add_best_tile(lowering, {false, cache_line_bytes, lanes, span}, ranking);
+      add_best_tile(lowering, {.lanes = lanes, .span = span}, ranking);
   }
   return ranking;
 }
@@ -217,16 +215,17 @@ Ranking rank_on_tensor_cores(const Lowering& lowering) {
     return {};
   Ranking ranking;
   for (const int span : {7, 6, 4, 3, 2}) {
-    add_best_tile(lowering, {true, cache_line_bytes, 2, span}, ranking);
-    if (channels > 32) add_best_tile(lowering, {true, cache_line_bytes / 2, 2, span}, ranking);
+    add_best_tile(lowering, {.uses_tensor_cores = true, .span = span}, ranking);
+    if (channels > 32)
+      add_best_tile(lowering, {.uses_tensor_cores = true, .pixel_bytes = 64, .span = span},
+                    ranking);
   }
   return ranking;
 }
 
-void add_best(const Ranking& ranking, std::size_t most, std::vector<Candidate>& candidates) {
-  for (auto entry = ranking.begin(); entry != ranking.end() && most > 0; ++entry, --most) {
-    candidates.push_back(entry->second);
-  }
+Ranking best_of(Ranking ranking, std::size_t most) {
+  while (ranking.size() > most) ranking.erase(std::prev(ranking.end()));
+  return ranking;
 }
 
 }  // namespace
@@ -239,11 +238,12 @@ std::vector<Candidate> depthwise_candidates(const Lowering& lowering) {
     return {};
 
   const bool is_large = conv.inputs[1].size() / conv.outputs[0].shape[1] > 9;
+  const Ranking in_registers = best_of(rank_in_registers(lowering), is_large ? 1 : 4);
+  Ranking patches = best_of(rank_on_tensor_cores(lowering), is_large ? 5 : 3);
+  patches.merge(best_of(rank_patches(lowering), is_large && patches.empty() ? 4 : 2));
   std::vector<Candidate> candidates;
-  if (!is_large) add_best(rank_in_registers(lowering), 4, candidates);
-  add_best(rank_on_tensor_cores(lowering), is_large ? 5 : 3, candidates);
-  add_best(rank_patches(lowering), candidates.empty() ? 4 : 2, candidates);
-  if (is_large) add_best(rank_in_registers(lowering), 1, candidates);
+  for (const auto& entry : is_large ? patches : in_registers) candidates.push_back(entry.second);
+  for (const auto& entry : is_large ? in_registers : patches) candidates.push_back(entry.second);
   return candidates;
 }
 

@@ -57,7 +57,7 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
         const Index step = row * height.dilation * strides.height + at * strides.width;
         loaded[row][at] = load_channels<lanes>(corner + step, is_inside(row, at));
       }
-      keep_order();
+      keep_order(j);
     }
     Pack<T, lanes> values[reach];
 #pragma unroll

@@ -9,14 +9,12 @@
 
 constexpr bool is_depthwise = group_inputs == 1 && group_outputs == 1;
 
-inline Pack<T, lanes> read_input(const Operands& operands, Index output_channel, Index input,
-                                 Index shift) {
+inline Pack<T, lanes> read_input(const Stored* first, bool is_inside) {
   if constexpr (is_depthwise) {
-    return convert_pack<T>(after_prologue(Input::load<lanes>(operands, output_channel, shift)));
+    return convert_pack<T>(after_prologue(load_channels<lanes>(first, is_inside)));
   } else {
     Pack<T, lanes> same;
-    const T value =
-        Input::get<T>(operands, output_channel / group_outputs * group_inputs + input, shift);
+    const T value = convert<T>(load_channels<1>(first, is_inside).lane[0]);
     for (T& lane : same.lane) lane = value;
     return same;
   }
@@ -30,15 +28,15 @@ BRAID_KERNEL direct_conv(const __grid_constant__ Operands operands) {
 
   Pack<T, lanes> sums = addends<lanes>(operands, pixel.row, pixel.channel);
 #pragma unroll 1
-  for (Index input = 0; has_input && input < group_inputs; ++input) {
+  for (Index input = 0; input < group_inputs; ++input) {
+    const Stored* corner = Input::address(
+        operands, pixel.channel / group_outputs * group_inputs + input, pixel.corner);
     for_each_tap(pixel, [&](const Tap& tap) {
-      const auto values = read_input(operands, pixel.channel, input, tap.shift);
+      const auto values = read_input(corner + tap.step, tap.is_inside);
       const auto weights = convert_pack<T>(
           Weights::load<lanes>(operands, pixel.channel, Weights::shift(input * taps + tap.number)));
 #pragma unroll
-      for (int i = 0; i < lanes; ++i) {
-        sums.lane[i] += (tap.is_inside ? values.lane[i] : 0) * weights.lane[i];
-      }
+      for (int i = 0; i < lanes; ++i) sums.lane[i] += values.lane[i] * weights.lane[i];
     });
   }
   finish(operands, sums, pixel.row, pixel.channel);

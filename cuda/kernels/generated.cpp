@@ -1,5 +1,7 @@
 #include <braid/cuda/kernels/generated.h>
 #include <braid/ir/element.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/windows.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 
@@ -161,8 +163,8 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
       "#include <braid/cuda/kernels/prelude.cuh>\n"
       "{}"
       "#include <braid/cuda/kernels/{}.cuh>\n",
-      std::ranges::any_of(operands_, needs_wide_index) ? "long long" : "int", slots_.size(),
-      shape.threads, definitions_, name_);
+      needs_wide_index(lowering_.instruction) ? "long long" : "int", slots_.size(), shape.threads,
+      definitions_, name_);
   shape.starts_early = lowering_.card().has_early_launch() && starts_early_;
   auto kernel = std::make_unique<GeneratedKernel>(lowering_.workshop.load(source, name_), shape,
                                                   slots_, extra);
@@ -173,11 +175,27 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
   return kernel;
 }
 
-bool needs_wide_index(const View& view) {
-  std::int64_t reach = 0;
-  for (std::int64_t axis = 0; axis < view.rank(); ++axis)
-    reach += view.shape[axis] * std::abs(view.strides[axis]);
-  return std::max(reach, view.size()) >= 1 << 30;
+bool is_padded_far(const Instruction& instruction) {
+  const Family family = family_of(instruction);
+  if (family != Family::Conv && family != Family::Pool) return false;
+  const Strides& strides = instruction.inputs[0].strides;
+  double reach = 0;
+  std::size_t axis = 2;
+  for (const WindowAxis& window : window_of(instruction)) {
+    reach += static_cast<double>(window.before + window.after + window.stride) *
+             static_cast<double>(std::max<std::int64_t>(std::abs(strides[axis++]), 1));
+  }
+  return reach >= 1 << 26;
+}
+
+bool needs_wide_index(const Instruction& instruction) {
+  const auto is_large = [](const View& view) {
+    std::int64_t reach = 0;
+    for (std::int64_t axis = 0; axis < view.rank(); ++axis)
+      reach += view.shape[axis] * std::abs(view.strides[axis]);
+    return std::max(reach, view.size()) >= 1 << 30;
+  };
+  return std::ranges::any_of(operands_of(instruction), is_large) || is_padded_far(instruction);
 }
 
 LaunchShape spread(std::int64_t threads) {

@@ -68,8 +68,11 @@ class KernelSource {
   bool starts_early_ = true;
 };
 
+/// Whether a window's corner, from which addresses are counted, can lie very far outside the input.
+[[nodiscard]] bool is_padded_far(const Instruction& instruction);
+
 /// 32-bit arithmetic is much faster. This leaves a margin for threads past the end, and padding.
-[[nodiscard]] bool needs_wide_index(const View& view);
+[[nodiscard]] bool needs_wide_index(const Instruction& instruction);
 
 /// Enough blocks for `threads` threads.
 [[nodiscard]] LaunchShape spread(std::int64_t threads);

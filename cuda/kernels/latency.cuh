@@ -13,10 +13,11 @@ inline void await_turn() {
 
 /// Loads and `held` values before this start before anything after it. To save registers, the
 /// assembler would rather make several trips to memory. But it moves neither down past a barrier,
-/// and nothing up past a branch, even one that is never taken.
-inline void keep_order() {
+/// and nothing up past a branch, even one that is never taken. It drops a branch whose answer it
+/// knows, so each call in a kernel needs a `number` of its own.
+inline void keep_order(int number = 0) {
   __syncwarp();
-  if (gridDim.z > 1) __trap();
+  if (gridDim.z == 2 + number) __trap();
 }
 
 /// Stops the compiler from putting off the work that gives `value` until it is used.

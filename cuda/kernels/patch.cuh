@@ -103,7 +103,7 @@ class PatchFetcher {
       fetched_[i] = load_channels<fetch_lanes>(sources_[i / turns] + rows * strides.height,
                                                is_within(y_ + rows, bottoms_[i / turns]));
     }
-    keep_order();
+    keep_order(1);
   }
 
   /// Rows of `patch` start `pitch` elements apart. The whole block must call it.

@@ -9,53 +9,70 @@ using Loaded = Pack<Stored, lanes>;
 constexpr int64 taps = int64{depth.window} * height.window * width.window;
 constexpr bool fits_in_registers = taps <= 25 && taps * sizeof(Loaded) <= 300;
 
+/// The taps that an average counts. Those beyond the stated padding never do.
+inline Index count_along(WindowAxis axis, Index start) {
+  Index count = 0;
+  for (Index tap = 0; tap < axis.window; ++tap) {
+    const Index at = start + tap * axis.dilation;
+    count += counts_padding ? at < axis.input + axis.after : at >= 0 && at < axis.input;
+  }
+  return count;
+}
+
 BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
   const Pixel pixel;
-  Index shifts[fits_in_registers ? taps : 1];
-  if constexpr (fits_in_registers) {
-    for_each_tap(pixel, [&](const Tap& tap) { shifts[tap.number] = held(tap.shift); });
-    keep_order();
+  const Stored* corner =
+      Input::address(operands, 0, held(pixel.corner + pixel.channel * Input::Inner::stride));
+  T share = 0;
+  if constexpr (kind == avg_pool) {
+    share = held(1 / T(count_along(depth, pixel.z) * count_along(height, pixel.y) *
+                       count_along(width, pixel.x)));
   }
+  uint32 insides = 0;  // A bit for each tap.
+  if constexpr (fits_in_registers) {
+    for_each_tap(pixel, [&](const Tap& tap) { insides |= uint32(tap.is_inside) << tap.number; });
+    insides = held(insides);
+  }
+  keep_order();
   await_turn();
   if (pixel.row >= pixel_count) return;
 
-  const auto load = [&](Index shift) {
-    return has_input ? Input::load<lanes>(operands, pixel.channel, shift) : Loaded{};
+  const auto is_inside = [&](const Tap& tap) {
+    return fits_in_registers ? (insides >> tap.number & 1) != 0 : tap.is_inside;
+  };
+  const auto load = [&](const Tap& tap) {
+    return load_channels<lanes>(corner + tap.step, is_inside(tap));
   };
   Loaded kept[fits_in_registers ? taps : 1];
   if constexpr (fits_in_registers) {
-#pragma unroll
-    for (int tap = 0; tap < taps; ++tap) kept[tap] = load(shifts[tap]);
-    keep_order();
+    for_each_tap(pixel, [&](const Tap& tap) { kept[tap.number] = load(tap); });
+    keep_order(1);
   }
 
   Pack<T, lanes> result;
   Pack<Index, lanes> positions;
   for (Index& lane : positions.lane) lane = -1;
   for (T& lane : result.lane) lane = kind == avg_pool ? 0 : lowest<Stored, T>();
-  Index count = 0;
   for_each_tap(pixel, [&](const Tap& tap) {
     const auto values =
-        convert_pack<T>(after_prologue(fits_in_registers ? kept[tap.number] : load(tap.shift)));
+        convert_pack<T>(after_prologue(fits_in_registers ? kept[tap.number] : load(tap)));
 #pragma unroll
     for (int i = 0; i < lanes; ++i) {
       T& best = result.lane[i];
       const T value = values.lane[i];
       if constexpr (kind == avg_pool) {
-        best += tap.is_inside ? value : 0;
+        best += value;
       } else if constexpr (kind == max_pool) {
-        best = quick_maximum(best, tap.is_inside ? value : best);
-      } else if (tap.is_inside &&
-                 (count == 0 || value > best || (is_nan(value) && !is_nan(best)))) {
+        best = quick_maximum(best, is_inside(tap) ? value : best);
+      } else if (is_inside(tap) &&
+                 (positions.lane[i] < 0 || value > best || (is_nan(value) && !is_nan(best)))) {
         best = value;
         positions.lane[i] = tap.position;
       }
     }
-    count += counts_padding ? tap.is_within_padding : tap.is_inside;
   });
 
   if constexpr (kind == avg_pool) {
-    const T share = 1 / T(count);
     for (T& lane : result.lane) lane *= share;
   }
   if constexpr (kind == arg_max_pool) {

@@ -104,7 +104,7 @@ class Description {
            std::all_of(instruction_.inputs.begin() + bias_input, instruction_.inputs.end(),
                        is_result) &&
            instruction_.inputs[0].size() > 0 && instruction_.outputs[0].size() > 0 &&
-           std::ranges::none_of(operands_of(instruction_), needs_wide_index);
+           !needs_wide_index(instruction_);
   }
 
   bool read_matmul() {

@@ -15,17 +15,18 @@ struct Pixel {
   Index z = row / (height.output * width.output) % depth.output * depth.stride - depth.before;
   Index y = row / width.output % height.output * height.stride - height.before;
   Index x = row % width.output * width.stride - width.before;
+
+  /// The same place, as a shift in the input.
+  Index corner = image * strides.image + z * strides.depth + y * strides.height + x * strides.width;
 };
 
 struct Tap {
   Index number;    ///< Row-major, in the window.
   Index position;  ///< Row-major, in the image.
-  Index shift;     ///< In the input. It is safe to read from even if the tap is in the padding.
+  Index step;      ///< From the window's corner, in the input.
   bool is_inside;
-  bool is_within_padding;  ///< Inside, or in the stated padding, but not beyond it.
 };
 
-/// Reading every tap and then ignoring some lets the loads of a whole window be in flight at once.
 template <class Visit>
 void for_each_tap(const Pixel& pixel, Visit visit) {
   constexpr bool is_small = depth.window * height.window * width.window <= 49;
@@ -38,17 +39,12 @@ void for_each_tap(const Pixel& pixel, Visit visit) {
         const Index z = pixel.z + i * depth.dilation;
         const Index y = pixel.y + j * height.dilation;
         const Index x = pixel.x + k * width.dilation;
-        const bool is_inside =
-            z >= 0 && z < depth.input && y >= 0 && y < height.input && x >= 0 && x < width.input;
-        const Index shift = z * strides.depth + y * strides.height + x * strides.width;
-        visit(Tap{(i * height.window + j) * width.window + k,
-                  (z * height.input + y) * width.input + x,
-                  pixel.image * strides.image + (is_inside ? shift : 0), is_inside,
-                  z < depth.input + depth.after && y < height.input + height.after &&
-                      x < width.input + width.after});
+        visit(Tap{
+            (i * height.window + j) * width.window + k, (z * height.input + y) * width.input + x,
+            i * depth.dilation * strides.depth + j * height.dilation * strides.height +
+                k * width.dilation * strides.width,
+            z >= 0 && z < depth.input && y >= 0 && y < height.input && x >= 0 && x < width.input});
       }
     }
   }
 }
-
-constexpr bool has_input = depth.input * height.input * width.input > 0;

@@ -102,7 +102,7 @@ std::vector<Case> depthwise_cases() {
                                 {"after", Shape{side / 2, 1}},
                                 {"groups", channels}});
     const Operand weights{image.dtype, {channels, 1, side, side}, Reversed};
-    addends.insert(addends.begin(), {image, weights.constant(side != 4)});
+    addends.insert(addends.begin(), {image, weights.constant()});
     all.add("conv", addends, attributes, {image.layout});
   };
   const auto relu_first = [](DType t) -> Attributes {
@@ -117,6 +117,10 @@ std::vector<Case> depthwise_cases() {
   add({f16, {1, 24, 9, 12}, ChannelsLast}, 5, 2,
       {{"dilations", Shape{1, 2}}, {"activation", "relu"}},
       {{f16, {24}}, {f16, {1, 24, 5, 4}, ChannelsLast}});
+  all.add("conv", {{f16, {2, 48, 70}, ChannelsLast}, {f16, {48, 1, 15}, Reversed}},
+          {{"before", Shape{7}}, {"groups", 48}}, {ChannelsLast});
+  all.add("conv", {{f16, {1, 16, 6, 9}, ChannelsLast}, {f32, {16, 1, 1, 7}}, {f64, {16}}},
+          {{"groups", 16}}, {ChannelsLast});
   // These must reach only the windows of their own channel that hold them.
   const Values special = with(not_a_number, {3, 700}, with(infinity, {100, 1000, 1295}));
   add({f16, {1, 16, 9, 9}, ChannelsLast, special}, 5, 1, relu_first(f16), {{f16, {16}}});

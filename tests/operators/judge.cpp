@@ -63,7 +63,8 @@ std::string find_faults(const Case& one, const std::vector<Array>& contents) {
     Elements& elements = problem.inputs.emplace_back();
     for (const std::int64_t at : places_of(input)) elements.push_back(whole[at]);
   }
-  if (attribute<std::string>(instruction.attributes, "prologue", "").starts_with("relu")) {
+  if (attribute<std::string>(instruction.attributes, "prologue", "") ==
+      fmt::format("relu {} 0", to_string(instruction.inputs[0].dtype))) {
     for (Number& element : problem.inputs[0]) element = element < 0 ? 0 : element;
   }
   const std::vector<Results> results = solve(problem);

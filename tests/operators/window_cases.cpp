@@ -21,6 +21,8 @@ const Attributes relu = {{"activation", "relu"}};
 const Attributes same = padding({1, 1}, {1, 1});
 const Attributes ceil_mode = {{"ceil_mode", 1}};
 const Attributes count_padding = {{"count_padding", 1}};
+/// With rows of 512 elements, the first tap lies 2^32 before the second.
+const Attributes far_apart = dilations({1 << 23, 1}) | padding({1 << 23, 0}, {1 << 23, 0});
 
 enum class Extra : std::uint8_t { None, Bias, Residual };
 
@@ -79,6 +81,10 @@ std::vector<Case> geometry() {
            groups(19) | dilations({2, 1}) | padding({4, 1}, {4, 3}) | relu);
   add_conv(cases, t, {1, 8, 7, 7}, {16, 1, 3, 3}, Extra::Bias, groups(8) | same);
   add_conv(cases, t, {1, 80, 20}, {80, 1, 4}, Extra::None, groups(80) | padding({3}, {0}));
+  add_conv(cases, t, {1, 3, 9, 8}, {3, 1, 5, 5}, Extra::None, groups(3));
+  add_conv(cases, t, {1, 1, 9, 8}, {1, 1, 3, 3}, Extra::Bias, same);
+  add_conv(cases, t, {1, 8, 2, 64}, {8, 8, 3, 1}, Extra::None, far_apart);
+  add_conv(cases, t, {1, 8, 2, 64}, {8, 1, 3, 1}, Extra::None, far_apart | groups(8));
   return cases.take();
 }
 
@@ -146,6 +152,7 @@ std::vector<Case> pools(const std::string& opcode, const std::vector<DType>& typ
       last | Unaligned);
   add({1, 264, 7, 7}, last | Columns, window({7, 7}), last);
   add({1, 16, 5, 5}, last, window({2, 2}) | strides({2, 2}) | same | ceil_mode, Dense);
+  add({1, 8, 2, 64}, last, window({3, 1}) | far_apart, last);
 
   if (opcode == "arg_max_pool") return cases.take();
   for (const DType t : {f32, f16}) {
