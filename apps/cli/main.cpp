@@ -139,7 +139,7 @@ class Command {
     option("--dim", several ? "NAME=N,..." : "NAME=N", "A size that the model leaves open",
            [&request, several](const auto& text) { add_dim(request, text, several); })
         ->take_all();
-    flag("--no-fuse", request.no_fuse, "Keep each instruction as a kernel of its own");
+    flag("--no-fuse", request.no_fuse, "Turn off the passes that fuse kernels");
     option("--skip-pass", "NAME", "Leave out one of the passes that fuse",
            [&](const auto& text) { request.skip_passes.push_back(text); })
         ->delimiter(',')

@@ -84,7 +84,7 @@ std::vector<InstructionId> find_instructions(const Program& program, std::string
   if (is_number) return {*number};
   found = with_name(program, [&](const auto& name) { return name.find(word) != name.npos; });
   BRAID_REQUIRE(!found.empty(),
-                "none of the plan's {} instructions is called '{}'; fusion may have merged it into "
+                "none of the plan's {} instructions is called '{}'; a pass may have merged it into "
                 "another",
                 count, abridged(word));
 
