@@ -139,7 +139,7 @@ void read_findings(const Path& file) {
   if (const std::size_t at = text.find("DIGEST"); at != std::string::npos)
     text.replace(at, 6, digest);
   try {
-    run(compile_with(text).seal());
+    if (tuning::parse_findings(text)) compile_with(text);
   } catch (const InputError& error) {
     throw std::logic_error(std::string("unfit findings must be ignored, but: ") + error.what());
   }
