@@ -67,7 +67,8 @@ struct Candidate {
   bool is_last_resort = false;  ///< Too slow to be worth timing beside any other.
 };
 
-/// The most promising first; the last always applies. They refer to `lowering`.
+/// The most promising first; the last always applies. They refer to `lowering`. Rivals change only
+/// their order, since alike instructions share a tuned choice.
 [[nodiscard]] std::vector<Candidate> candidates_for(const Lowering& lowering);
 
 /// The names of the first few of each kind, which is a name up to its colon.

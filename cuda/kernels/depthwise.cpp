@@ -116,9 +116,9 @@ class Patch {
             : height_.window * (loads * (1 + cut_.lanes) + width_.window * (1 + span * cut_.lanes));
     const std::int64_t instructions =
         130 + 25 * row_parts() + 12 * fetches() + multiplying + 10 * span;
-    // Its own on the busiest multiprocessor, and those of rivals like it on the average one.
+    // Its own on the busiest multiprocessor, and those of a rival like it on the average one.
     const double load = static_cast<double>(blocks_) / lowering_.card().multiprocessors;
-    const double blocks = std::ceil(load) + load * (lowering_.crowd() - 0.5);
+    const double blocks = std::ceil(load) + load;
     return static_cast<double>(instructions) * (blocks * static_cast<double>(warps()) + 12);
   }
 

@@ -13,7 +13,7 @@
 #include <random>
 
 #include "cuda/offline_workshop.h"
-#include "operators/cases.h"
+#include "operators/case_writer.h"
 #include "support/errors.h"
 #include "support/folder.h"
 
@@ -48,6 +48,25 @@ TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
                 ::testing::StartsWith("\177ELF"));
     EXPECT_THAT(Compiler(80, DiskCache("")).compile(on_ampere.at(file).second),
                 ::testing::StartsWith("\177ELF"));
+  }
+}
+
+TEST(Candidates, AreTheSameWhateverTheRivals) {
+  using testing::ChannelsLast, testing::f16;
+  const testing::Operand image{f16, {1, 336, 21, 21}, ChannelsLast};
+  testing::Cases cases;
+  cases.add("conv", {image, {f16, {336, 1, 5, 5}}}, {{"groups", 336}}, {ChannelsLast});
+  cases.add("conv", {image, {f16, {64, 336, 1, 1}}}, {}, {ChannelsLast});
+  testing::OfflineWorkshop workshop;
+  for (const testing::Case& one : cases.take()) {
+    const Instruction& instruction = one.program.instructions[0];
+    const auto names_with = [&](std::size_t rivals) {
+      std::set<std::string> names;
+      for (const Candidate& candidate : candidates_for({workshop, instruction, {.rivals = rivals}}))
+        names.insert(candidate.name);
+      return names;
+    };
+    EXPECT_EQ(names_with(0), names_with(5)) << one.name;
   }
 }
 
