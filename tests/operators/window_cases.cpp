@@ -48,8 +48,8 @@ std::vector<Case> usual() {
   add_conv(cases, t, {2, 5, 9, 11}, {7, 5, 2, 3}, Extra::None, {});
   add_conv(cases, t, {1, 24, 13, 14}, {24, 1, 3, 3}, Extra::Bias,
            groups(24) | strides({2, 2}) | same);
-  add_conv(cases, t, {2, 20, 9, 7}, {20, 1, 5, 5}, Extra::Residual,
-           groups(20) | padding({2, 2}, {2, 2}) | relu);
+  add_conv(cases, t, {2, 40, 14, 13}, {40, 1, 5, 5}, Extra::Residual,
+           groups(40) | padding({2, 2}, {2, 2}) | relu);
   add_conv(cases, t, {1, 32, 6, 7}, {16, 8, 3, 3}, Extra::Bias, groups(4) | same | relu);
   return cases.take();
 }
