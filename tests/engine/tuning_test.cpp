@@ -144,6 +144,12 @@ TEST(Findings, ComeBackWholeOrNotAtAll) {
   EXPECT_THAT(findings.choices, ElementsAre("tiled:64x64g:1:2", ""));
   for (std::size_t size = 0; size < text.size(); ++size)
     EXPECT_FALSE(parse_findings(text.substr(0, size)));
+  for (const std::string key : {"\"stream_limit\":", "\"instruction\":", "\"stream\":"}) {
+    for (const char* prefix : {"-", "0.", "1e3"}) {
+      const std::string changed = std::string(text).insert(text.find(key) + key.size(), prefix);
+      EXPECT_FALSE(parse_findings(changed)) << changed;
+    }
+  }
   for (const scheduler::Cost cost : {scheduler::Cost{-1, 0}, {1, 2}, {1e300, 0}})
     EXPECT_FALSE(parse_findings(to_text({.choices = {""}, .costs = {cost}})));
 }
