@@ -99,8 +99,9 @@ TEST_F(Plans, CostsFromAGpuCompareThePoliciesWithoutOne) {
 }
 
 TEST_F(Plans, AChainThatIsUnderHalfTheTimeDoesNotTakeAllTheBlame) {
-  const Outcome explain = braid({"explain", in_repository("configs/attention.yaml"), "--precision",
-                                 "float16", "--costs", in_repository("configs/costs/h100.json")});
+  const Outcome explain =
+      braid({"explain", in_repository("configs/attention.yaml"), "--precision", "float16",
+             "--costs", in_repository("tests/apps/crowded-costs.json")});
   EXPECT_THAT(explain.out, AllOf(HasSubstr("a chain"), HasSubstr("also slow each other")));
 }
 
