@@ -9,7 +9,7 @@
 #include <braid/cuda/kernels/window_input.cuh>
 
 constexpr Index spans = (width.output + span - 1) / span;
-constexpr Index reach = (span - 1) * width.stride + (width.window - 1) * width.dilation + 1;
+constexpr Index reach = reach_of(width, span);
 constexpr Index row_bytes = reach * lanes * sizeof(Stored);
 constexpr Index rows_per_trip = row_bytes > 256 ? 1 : 256 / row_bytes;  // As registers allow.
 

@@ -239,7 +239,7 @@ KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
            view.offset * size_of(view.dtype) % 16 == 0;
   };
   if (!is_usable(conv.inputs[0]) || !is_usable(conv.inputs[1]) || !is_usable(conv.outputs[0]) ||
-      !is_dnn_available()) {
+      is_padded_far(conv) || !is_dnn_available()) {
     return nullptr;
   }
   const auto build = [&](bool with_epilogue, bool may_compile = false) {

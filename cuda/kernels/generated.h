@@ -48,7 +48,7 @@ class KernelSource {
   /// The type `main`, inside "Prologue" or "Epilogue" if `wrapper` has any steps. `type_of` gives
   /// the type for each of its extra inputs.
   std::string wrapped(const std::string& part, const Wrapper& wrapper, std::string main,
-                      const std::function<std::string(std::size_t)>& type_of = {});
+                      const std::function<std::string(std::size_t)>& type_of);
 
   void add_code(std::string_view code);
 

@@ -12,10 +12,6 @@
 
 constexpr Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 
-constexpr Index reach_of(WindowAxis axis, Index outputs) {
-  return (outputs - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1;
-}
-
 constexpr Index channels = Output::size;
 constexpr Index tile_width = tile_spans * span;
 constexpr Index patch_height = reach_of(height, tile_height);

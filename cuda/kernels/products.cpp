@@ -94,12 +94,8 @@ std::vector<Candidate> matmul_candidates(const Lowering& lowering) {
 
 std::vector<Candidate> conv_candidates(const Lowering& lowering) {
   const bool by_channel = is_depthwise(lowering.instruction);
-  std::vector<Candidate> candidates;
-  if (by_channel) {
-    candidates = depthwise_candidates(lowering);
-  } else if (!is_padded_far(lowering.instruction)) {
-    candidates = with_library(lowering, "cudnn", make_dnn_conv);
-  }
+  std::vector<Candidate> candidates =
+      by_channel ? depthwise_candidates(lowering) : with_library(lowering, "cudnn", make_dnn_conv);
   candidates.push_back({"direct", [&lowering] { return make_direct_conv(lowering); }, !by_channel});
   return candidates;
 }

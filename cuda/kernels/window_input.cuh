@@ -1,9 +1,14 @@
 #pragma once
 
-// How pools and convolutions read their input. Needs: Input (a View along the channels), and
-// `rectifies`, for a relu that comes first.
+// How pools and convolutions read their input. Needs: WindowAxis, Input (a View along the
+// channels), and `rectifies`, for a relu that comes first.
 
 using Stored = Input::Element;
+
+/// The inputs that so many neighbouring outputs span.
+constexpr Index reach_of(WindowAxis axis, Index outputs) {
+  return (outputs - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1;
+}
 
 /// Halves go in pairs, as whole registers. Otherwise the compiler takes them apart.
 template <int Lanes>
