@@ -117,6 +117,17 @@ std::vector<Case> depthwise_cases() {
   add({f16, {1, 24, 9, 12}, ChannelsLast}, 5, 2,
       {{"dilations", Shape{1, 2}}, {"activation", "relu"}},
       {{f16, {24}}, {f16, {1, 24, 5, 4}, ChannelsLast}});
+  all.add("conv",
+          {{f16, {1, 24, 9, 9}, ChannelsLast},
+           Operand{f16, {24, 1, 5, 3}, Reversed}.constant(),
+           {f16, {24}}},
+          {{"strides", Shape{2, 1}},
+           {"dilations", Shape{1, 2}},
+           {"before", Shape{1, 2}},
+           {"after", Shape{0, 1}},
+           {"groups", 24},
+           {"activation", "relu"}},
+          {ChannelsLast});
   all.add("conv", {{f16, {2, 48, 70}, ChannelsLast}, {f16, {48, 1, 15}, Reversed}},
           {{"before", Shape{7}}, {"groups", 48}}, {ChannelsLast});
   all.add("conv", {{f16, {1, 16, 6, 9}, ChannelsLast}, {f32, {16, 1, 1, 7}}, {f64, {16}}},
