@@ -1,6 +1,9 @@
 #include <braid/cuda/runtime/check.h>
 #include <braid/cuda/runtime/graph.h>
 
+#include <algorithm>
+#include <iterator>
+
 namespace braid::cuda {
 namespace {
 
@@ -10,9 +13,36 @@ CapturedGraph capture_from(StreamView origin, const std::function<void()>& submi
   return capture.finish();
 }
 
+std::vector<cudaGraphNode_t> nodes_of(cudaGraph_t graph) {
+  std::size_t count = 0;
+  check(cudaGraphGetNodes(graph, nullptr, &count), "inspect a graph");
+  std::vector<cudaGraphNode_t> nodes(count);
+  if (count > 0) check(cudaGraphGetNodes(graph, nodes.data(), &count), "inspect a graph");
+  return nodes;
+}
+
+std::vector<std::array<unsigned, 3>> cluster_shapes_of(cudaGraph_t graph) {
+  std::vector<std::array<unsigned, 3>> shapes;
+  for (cudaGraphNode_t node : nodes_of(graph)) {
+    cudaGraphNodeType type{};
+    check(cudaGraphNodeGetType(node, &type), "inspect a graph");
+    if (type == cudaGraphNodeTypeKernel) {
+      cudaKernelNodeAttrValue value{};
+      check(cudaGraphKernelNodeGetAttribute(node, cudaLaunchAttributeClusterDimension, &value),
+            "inspect a graph");
+      shapes.push_back({value.clusterDim.x, value.clusterDim.y, value.clusterDim.z});
+    } else if (type == cudaGraphNodeTypeGraph) {
+      cudaGraph_t child = nullptr;
+      check(cudaGraphChildGraphNodeGetGraph(node, &child), "inspect a graph");
+      std::ranges::copy(cluster_shapes_of(child), std::back_inserter(shapes));
+    }
+  }
+  return shapes;
+}
+
 }  // namespace
 
-Graph::Graph(const CapturedGraph& captured) {
+Graph::Graph(const CapturedGraph& captured) : cluster_shapes_(cluster_shapes_of(captured.get())) {
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiateWithFlags(&executable, captured.get(),
                                       cudaGraphInstantiateFlagUseNodePriority),
@@ -28,9 +58,12 @@ void Graph::launch(StreamView stream) const {
 }
 
 bool Graph::update(const CapturedGraph& captured) {
-  cudaGraphExecUpdateResultInfo result{};
-  if (cudaGraphExecUpdate(get(), captured.get(), &result) == cudaSuccess) return true;
-  static_cast<void>(cudaGetLastError());  // Instantiation reports a failure that lasts.
+  // CUDA 13.0 reports success for a new cluster shape, but goes on launching with the old one.
+  if (cluster_shapes_of(captured.get()) == cluster_shapes_) {
+    cudaGraphExecUpdateResultInfo result{};
+    if (cudaGraphExecUpdate(get(), captured.get(), &result) == cudaSuccess) return true;
+    static_cast<void>(cudaGetLastError());  // Instantiation reports a failure that lasts.
+  }
   *this = Graph(captured);
   return false;
 }

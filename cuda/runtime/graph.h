@@ -4,7 +4,9 @@
 #include <braid/cuda/runtime/owner.h>
 #include <braid/cuda/runtime/stream.h>
 
+#include <array>
 #include <functional>
+#include <vector>
 
 namespace braid::cuda {
 
@@ -23,13 +25,15 @@ class Graph {
   void launch(StreamView stream) const;
 
   /// Makes later launches do the new work. Returns true if that was done in place, which needs the
-  /// same topology and priorities, and false if the graph was instantiated afresh: that one may
-  /// overlap earlier launches on other streams. If the capture fails, the graph stays as it was.
+  /// same topology, priorities and cluster shapes, and false if the graph was instantiated afresh:
+  /// that one may overlap earlier launches on other streams. If the capture fails, the graph stays
+  /// as it was.
   bool update(const CapturedGraph& captured);
   bool update(StreamView origin, const std::function<void()>& submit);
 
  private:
   Owner<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+  std::vector<std::array<unsigned, 3>> cluster_shapes_;  ///< One for each kernel.
 };
 
 }  // namespace braid::cuda

@@ -108,6 +108,36 @@ TEST_F(CudaGraphUpdate, StartsAfreshForANewTopologyAndSurvivesAFailedCapture) {
   EXPECT_THAT(read(stream, memory.get()), Each(30));
 }
 
+CapturedGraph as_only_child(const CapturedGraph& child) {
+  cudaGraph_t graph = nullptr;
+  check(cudaGraphCreate(&graph, 0), "create a graph");
+  CapturedGraph parent(graph);
+  cudaGraphNode_t node = nullptr;
+  check(cudaGraphAddChildGraphNode(&node, graph, nullptr, 0, child.get()), "add a child graph");
+  return parent;
+}
+
+TEST_F(CudaGraphUpdate, GivesAKernelItsNewClusterShape) {
+  if (context().attribute(cudaDevAttrComputeCapabilityMajor) < 9) GTEST_SKIP() << "no clusters";
+  const Function measure(cluster_kernel, "measure_cluster", 1024);
+  const Stream stream;
+  const DeviceMemory sizes = zeros(stream);
+  for (const bool is_nested : {false, true}) {
+    const auto in_clusters_of = [&](unsigned size) {
+      Capture capture(stream);
+      launch(measure, stream, {.blocks = count, .cluster = size}, sizes.get());
+      return is_nested ? as_only_child(capture.finish()) : capture.finish();
+    };
+    Graph graph(in_clusters_of(1));
+    for (const int size : {2, 8, 4, 1}) {
+      graph.update(in_clusters_of(size));
+      graph.launch(stream);
+      EXPECT_THAT(read(stream, sizes.get()), Each(size));
+      EXPECT_TRUE(graph.update(in_clusters_of(size)));
+    }
+  }
+}
+
 using Counter = std::shared_ptr<std::atomic<int>>;
 
 UserObject counting_its_end(const Counter& ends) {

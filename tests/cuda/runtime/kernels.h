@@ -84,4 +84,23 @@ done:
 }
 )ptx";
 
+/// Needs compute capability 9.
+inline constexpr const char* cluster_kernel = R"ptx(
+.version 7.8
+.target sm_90
+.address_size 64
+
+// sizes[block] = the number of blocks in its cluster
+.visible .entry measure_cluster(.param .u64 sizes) {
+  .reg .u64 address;
+  .reg .u32 block, size;
+  ld.param.u64 address, [sizes];
+  mov.u32 block, %ctaid.x;
+  mov.u32 size, %cluster_nctarank;
+  mad.wide.u32 address, block, 4, address;
+  st.u32 [address], size;
+  ret;
+}
+)ptx";
+
 }  // namespace braid::cuda
