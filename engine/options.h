@@ -53,7 +53,7 @@ struct Options {
   /// Told of each step of tuning, by one thread at a time.
   std::function<void(std::string_view step)> on_progress;
 
-  /// The most bytes for an instance's arena. Streams are given up until the plan fits.
+  /// The most bytes for an instance's arena. Overlap is given up until the plan fits.
   std::optional<std::size_t> memory_budget;
 
   /// It reaches all the streams and graph nodes of the plan's instances.

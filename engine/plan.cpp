@@ -33,18 +33,6 @@ Mode resolve_mode(const Options& options, const Program& program, bool is_for_gp
   return is_for_gpu && !first_uncapturable(program) ? Mode::Graph : Mode::Threads;
 }
 
-/// Fewer streams mean less overlap, and so more chances to use bytes again.
-void schedule_within(std::optional<std::size_t> budget, scheduler::Plan& plan,
-                     scheduler::Scheduling scheduling) {
-  for (schedule(plan, scheduling); budget && plan.memory.arena_bytes > *budget;
-       schedule(plan, scheduling)) {
-    BRAID_REQUIRE(plan.schedule.streams > 1,
-                  "the memory budget is {} bytes, but even one stream needs {}", *budget,
-                  plan.memory.arena_bytes);
-    scheduling.stream_limit = plan.schedule.streams * 3 / 4;
-  }
-}
-
 }  // namespace
 
 void check_options(const Options& options, const Program& program) {
@@ -102,14 +90,13 @@ void Plan::Parts::assign_streams() {
   const bool is_tuned = asked.streams == 0 && options.policy == "default" &&
                         options.mode == Mode::Graph && provenance.tuned_streams > 0;
   const std::size_t limit = is_tuned ? provenance.tuned_streams : options.streams;
+  Policy first = policy;
   if (is_tuned && !options.custom_policies.contains("default") &&
       !provenance.tuned_assignments.empty()) {
-    policy = [&](const Workload& workload) {
-      return workload.streams == limit ? provenance.tuned_assignments
-                                       : scheduler::cost_aware_policy(workload);
-    };
+    first = [&](const Workload&) { return provenance.tuned_assignments; };
   }
-  schedule_within(options.memory_budget, plan, {limit, policy, issuer()});
+  schedule(plan, {limit, first, issuer()});
+  if (options.memory_budget) fit_in_budget(plan, {limit, policy, issuer()}, *options.memory_budget);
 }
 
 Plan Plan::Parts::seal() && {

@@ -20,6 +20,7 @@ braid_add_layer(braid_scheduler
   policies/matching.cpp
   policies/policies.cpp
   policies/round_robin.cpp
+  rationing.cpp
   schedule.cpp
   simulator.cpp
   tbb_executor.cpp

@@ -46,10 +46,10 @@ std::vector<Block> find_blocks(const Program& program, std::span<const std::size
       block.uses[command.stream] = now[command.stream] + 1;
     };
     for (const View& view : operands_of(program.instructions[command.subject])) {
-      const Tensor& tensor = program.tensors[view.tensor];
-      if (tensor.role != Role::Temporary || tensor.on_host || view.size() == 0) continue;
+      if (!is_in_arena(program, view)) continue;
       auto& block = block_of[view.tensor];
-      if (!block) block = open(tensor.type.bytes(), plan.tensors[view.tensor]);
+      if (!block)
+        block = open(program.tensors[view.tensor].type.bytes(), plan.tensors[view.tensor]);
       use(*block);
     }
     if (const std::size_t bytes = scratch_bytes[command.subject]; bytes > 0) {
@@ -167,6 +167,11 @@ Packing pack(const std::vector<Block>& blocks) {
 }  // namespace
 
 std::size_t aligned(std::size_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
+
+bool is_in_arena(const Program& program, const View& view) {
+  const Tensor& tensor = program.tensors[view.tensor];
+  return tensor.role == Role::Temporary && !tensor.on_host && view.size() > 0;
+}
 
 MemoryPlan plan_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
                        const Schedule& schedule) {

@@ -19,6 +19,9 @@ struct MemoryPlan {
 
 [[nodiscard]] std::size_t aligned(std::size_t bytes);
 
+/// Whether an access to `view` touches the arena.
+[[nodiscard]] bool is_in_arena(const Program& program, const View& view);
+
 /// Bytes are used again only where `schedule` already puts every access to their old contents
 /// before every access to the new, so reuse never costs overlap.
 [[nodiscard]] MemoryPlan plan_memory(const Program& program,

@@ -4,6 +4,7 @@
 #include <braid/scheduler/parallel_for.h>
 #include <braid/scheduler/plan.h>
 #include <braid/scheduler/policies/policies.h>
+#include <braid/scheduler/rationing.h>
 #include <braid/scheduler/verifier/verifier.h>
 #include <braid/scheduler/weights.h>
 
@@ -122,12 +123,17 @@ Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions&
 }
 
 void schedule(Plan& plan, const Scheduling& scheduling) {
+  const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
+  Dependencies dependencies = plan.dependencies;
+  if (scheduling.ration)
+    ration_memory(plan.program, scratch_bytes, *scheduling.ration, dependencies);
+
   const auto complete = [&](Assignments assignments) {
-    return add_events(std::move(assignments), plan.dependencies, scheduling.stream_limit);
+    return add_events(std::move(assignments), dependencies, scheduling.stream_limit);
   };
   Workload workload{plan.program, {}, scheduling.stream_limit, plan.target.overheads.wait_us};
   for (InstructionId id = 0; id < plan.costs.size(); ++id) {
-    workload.tasks.push_back({plan.dependencies[id], plan.costs[id].us, plan.costs[id].share});
+    workload.tasks.push_back({dependencies[id], plan.costs[id].us, plan.costs[id].share});
   }
   workload.predict_us = [&](const Assignments& assignments) {
     return simulate(complete(assignments), plan.costs, plan.target, scheduling.issuer).total_us;
@@ -135,9 +141,24 @@ void schedule(Plan& plan, const Scheduling& scheduling) {
   plan.schedule =
       complete(scheduling.policy ? scheduling.policy(workload) : cost_aware_policy(workload));
 
-  const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
   verify(plan.program, scratch_bytes, plan.schedule, plan.memory);
+}
+
+void fit_in_budget(Plan& plan, Scheduling scheduling, std::size_t budget) {
+  const auto fits = [&] { return plan.memory.arena_bytes <= budget; };
+  // Packing leaves gaps, so the ration may have to be well below the budget.
+  for (std::size_t percent = 100; percent >= 50 && !fits(); percent -= 5) {
+    scheduling.ration = budget * percent / 100;
+    schedule(plan, scheduling);
+  }
+  while (!fits()) {
+    BRAID_REQUIRE(plan.schedule.streams > 1,
+                  "the memory budget is {} bytes, but even one stream needs {}", budget,
+                  plan.memory.arena_bytes);
+    scheduling.stream_limit = plan.schedule.streams * 3 / 4;
+    schedule(plan, scheduling);
+  }
 }
 
 }  // namespace braid::scheduler

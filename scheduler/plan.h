@@ -9,6 +9,7 @@
 #include <braid/scheduler/simulator.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 namespace braid::scheduler {
@@ -56,10 +57,15 @@ struct Scheduling {
   std::size_t stream_limit = 1;
   Policy policy;  ///< The default one if empty.
   Issuer issuer;
+  std::optional<std::size_t> ration;  ///< For `ration_memory`.
 };
 
 /// Gives the plan a new schedule and memory plan, and verifies them. Throws InputError if the
 /// policy's answer is malformed.
 void schedule(Plan& plan, const Scheduling& scheduling);
+
+/// Schedules the plan again, with less and less overlap, until its arena is within `budget` bytes.
+/// Throws InputError if even one stream needs more.
+void fit_in_budget(Plan& plan, Scheduling scheduling, std::size_t budget);
 
 }  // namespace braid::scheduler

@@ -144,7 +144,7 @@ class Command {
            [&](const auto& text) { request.skip_passes.push_back(text); })
         ->delimiter(',')
         ->take_all();
-    option("--memory-budget", "BYTES", "The most for the arena; streams are given up to fit",
+    option("--memory-budget", "BYTES", "The most for the arena; overlap is given up to fit",
            [&](const auto& text) {
              request.memory_budget =
                  parse_number<std::int64_t>("--memory-budget", text, 0, INT64_MAX);

@@ -101,8 +101,9 @@ Verdict verdict_on(const Analysis& analysis) {
 
 std::string reason_for(const Program& program, const Wait& wait) {
   if (!wait.is_needed()) {
-    return wait.means == Means::Stream ? "they share no data: it only came first on the stream"
-                                       : "they share no data: it follows work that is needed";
+    return wait.means == Means::Stream
+               ? "they share no data: it only came first on the stream"
+               : "they share no data: it follows work that is needed, or frees memory";
   }
   std::string text = wait.is_explicit ? "the program orders them explicitly" : "";
   for (const Conflict& conflict : wait.conflicts) {

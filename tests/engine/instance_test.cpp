@@ -235,7 +235,7 @@ TEST(Binding, AndThePlainCallSayWhatIsWrong) {
       fails_with("must be float32[2], not int32[3]"));
 }
 
-TEST(Compile, GivesUpStreamsToFitAMemoryBudget) {
+TEST(Compile, GivesUpOverlapToFitAMemoryBudget) {
   Builder builder;
   const TensorType block{DType::Float32, {256, 256}};
   const Value x = builder.input("x", block);

@@ -1,5 +1,6 @@
 braid_add_tests(scheduler_tests
   SOURCES
+    budget_test.cpp
     callers_tasks_test.cpp
     planning_test.cpp
     policies_test.cpp

@@ -1,0 +1,98 @@
+// Fitting a plan in a memory budget.
+
+#include <braid/cpu/device.h>
+#include <braid/ir/functions.h>
+#include <braid/scheduler/policies/policies.h>
+#include <braid/scheduler/rationing.h>
+
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "support/differential.h"
+#include "support/hostile_device.h"
+#include "support/make_plan.h"
+#include "support/random_program.h"
+
+namespace braid::scheduler {
+namespace {
+
+const TensorType matrix{DType::Float32, {512, 512}};
+
+/// Each branch has one temporary, which its first instruction writes and its second reads.
+Program branches(int count) {
+  Builder builder;
+  const Value x = builder.input("x", matrix);
+  for (int branch = 0; branch < count; ++branch)
+    builder.output(std::to_string(branch), tanh(relu(x)));
+  return builder.finish();
+}
+
+Dependencies rationed(const Program& program, std::size_t ration,
+                      std::vector<std::size_t> scratch_bytes = {}) {
+  scratch_bytes.resize(program.instructions.size());
+  Dependencies dependencies = find_dependencies(program);
+  ration_memory(program, scratch_bytes, ration, dependencies);
+  return dependencies;
+}
+
+TEST(Rationing, MakesWorkWaitForTheBytesThatAreFreedFirst) {
+  const Program program = branches(4);
+  EXPECT_EQ(rationed(program, 4 * matrix.bytes()), find_dependencies(program));
+  EXPECT_EQ(rationed(program, 2 * matrix.bytes()),
+            (Dependencies{{}, {0}, {}, {2}, {0, 1}, {4}, {2, 3}, {6}}));
+  EXPECT_EQ(rationed(program, 0), (Dependencies{{}, {0}, {0, 1}, {2}, {2, 3}, {4}, {4, 5}, {6}}));
+}
+
+TEST(Rationing, CountsScratch) {
+  EXPECT_EQ(rationed(branches(2), 2 * matrix.bytes(), {matrix.bytes()}),
+            (Dependencies{{}, {0}, {0}, {2}}));
+}
+
+TEST(Budget, TakesOverlapOnlyFromTheCrowdedPart) {
+  Builder builder;
+  const Value large = builder.input("large", {DType::Float32, {8, 512, 512}});
+  Value total = builder.input("x", matrix);
+  for (int branch = 0; branch < 4; ++branch) total = total + reduce("reduce_sum", tanh(large), {0});
+  const InstructionId first_small = builder.program().instructions.size();
+  for (int branch = 0; branch < 4; ++branch)
+    builder.output(std::to_string(branch), tanh(relu(total)));
+  Plan plan = testing::make_plan(builder.finish(), cpu::make_device(), 8);
+  const std::size_t budget = 14 * matrix.bytes();
+  ASSERT_GT(plan.memory.arena_bytes, 2 * budget);
+
+  fit_in_budget(plan, {8}, budget);
+  EXPECT_LE(plan.memory.arena_bytes, budget);
+  std::set<std::size_t> small_streams;
+  for (const auto& [kind, stream, id] : plan.schedule.commands) {
+    if (kind == Command::Kind::Launch && id >= first_small) small_streams.insert(stream);
+  }
+  EXPECT_EQ(small_streams.size(), 4);
+}
+
+TEST(Budget, IsMetByEveryPolicyWithTheSerialBitsAndNoRace) {
+  int squeezed = 0;
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    const Program program = testing::random_program(seed, {.has_layers = seed % 2 == 0});
+    const auto device = testing::HostileDevice::create(seed);
+    const Policies& policies = built_in_policies();
+    const Policy policy = std::next(policies.begin(), std::ssize(policies) * seed / 40)->second;
+    const auto plan = std::make_shared<Plan>(testing::make_plan(program, device, 1));
+    const std::size_t budget = plan->memory.arena_bytes * (10 + seed % 3) / 10;
+    schedule(*plan, {8, policy});
+    if (plan->memory.arena_bytes <= budget) continue;
+
+    ++squeezed;
+    fit_in_budget(*plan, {8, policy}, budget);
+    EXPECT_LE(plan->memory.arena_bytes, budget);
+    Instance instance(plan, Submission::Replay);
+    EXPECT_TRUE(testing::observe_runs(instance, program) ==
+                testing::observe_serial_runs(program, cpu::make_device()));
+    EXPECT_THAT(device->take_reports(), ::testing::IsEmpty());
+  }
+  EXPECT_GE(squeezed, 20);
+}
+
+}  // namespace
+}  // namespace braid::scheduler
