@@ -34,7 +34,7 @@ void choose_among_neighbours(Plan& plan, const std::vector<Shortlist>& lists,
       plan, lists,
       [&] {
         instance.notice_new_kernels();
-        return median_run_us(instance, std::chrono::milliseconds(2));
+        return median_run_us(instance, std::chrono::microseconds(1500));
       },
       [&](std::size_t done) {
         report(fmt::format("trying kernels in the plan: {} of {} kinds done", done, lists.size()));
@@ -71,7 +71,7 @@ Pace tune_as_a_whole(Plan& plan, const std::vector<Shortlist>& lists, const Repo
   }
 
   // The best kernels depend on the schedule, and the best schedule on the kernels.
-  const Time::time_point deadline = Time::now() + std::chrono::seconds(8);
+  const Time::time_point deadline = Time::now() + std::chrono::seconds(7);
   const auto choose_kernels = [&] {
     follow(plan, pace);
     choose_among_neighbours(plan, lists, deadline, report);
