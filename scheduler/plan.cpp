@@ -152,13 +152,21 @@ void fit_in_budget(Plan& plan, Scheduling scheduling, std::size_t budget) {
     scheduling.ration = budget * percent / 100;
     schedule(plan, scheduling);
   }
-  while (!fits()) {
-    BRAID_REQUIRE(plan.schedule.streams > 1,
-                  "the memory budget is {} bytes, but even one stream needs {}", budget,
-                  plan.memory.arena_bytes);
+  while (!fits() && plan.schedule.streams > 1) {
     scheduling.stream_limit = plan.schedule.streams * 3 / 4;
     schedule(plan, scheduling);
   }
+  // These do not depend on the budget, so the figure in the error is sure to fit.
+  std::size_t least = SIZE_MAX;
+  for (const Scheduling& last_resort : {Scheduling{1, scheduling.policy, scheduling.issuer, 0},
+                                        Scheduling{1, scheduling.policy, scheduling.issuer},
+                                        Scheduling{1, serial_policy, scheduling.issuer}}) {
+    if (fits()) return;
+    schedule(plan, last_resort);
+    least = std::min(least, plan.memory.arena_bytes);
+  }
+  BRAID_REQUIRE(fits(), "the memory budget is {} bytes, but even one stream needs {}", budget,
+                least);
 }
 
 }  // namespace braid::scheduler

@@ -37,6 +37,10 @@ std::vector<Claim> find_claims(const Program& program, std::span<const std::size
   return claims;
 }
 
+void append(std::vector<InstructionId>& list, const std::vector<InstructionId>& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
 }  // namespace
 
 void ration_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
@@ -45,21 +49,30 @@ void ration_memory(const Program& program, std::span<const std::size_t> scratch_
   std::deque<Claim> givers(claims.begin(), claims.end());
   std::ranges::stable_sort(givers, {}, [](const Claim& claim) { return claim.users.back(); });
 
+  // A longer list is awaited once, by an instruction that then stands for it. That costs overlap,
+  // but repeating it would take quadratic memory.
+  constexpr std::size_t longest_repeated = 32;
   for (const Claim& claim : claims) {
+    const InstructionId first = claim.users.front();
     const std::size_t unused = std::min(ration, claim.bytes);
     ration -= unused;
     std::size_t wanted = claim.bytes - unused;
     std::vector<InstructionId> awaited;
-    // The claim is itself among the givers, so they cannot run out.
-    while (wanted > 0 && givers.front().users.back() < claim.users.front()) {
+    // What no earlier work can give is taken beyond the ration. The claim is itself among the
+    // givers, so they cannot run out.
+    while (wanted > 0 && givers.front().users.back() < first) {
       Claim& giver = givers.front();
-      awaited.insert(awaited.end(), giver.users.begin(), giver.users.end());
+      append(awaited, giver.users);
+      if (giver.users.size() > longest_repeated) giver.users = {first};
       const std::size_t given = std::min(wanted, giver.bytes);
       wanted -= given;
       if ((giver.bytes -= given) == 0) givers.pop_front();
     }
-    for (const InstructionId id : claim.writers)
-      dependencies[id].insert(dependencies[id].end(), awaited.begin(), awaited.end());
+    append(dependencies[first], awaited);
+    if (awaited.size() > longest_repeated) awaited = {first};
+    for (const InstructionId id : claim.writers) {
+      if (id != first) append(dependencies[id], awaited);
+    }
   }
   for (std::vector<InstructionId>& sources : dependencies) {
     std::ranges::sort(sources);

@@ -1,10 +1,12 @@
 // Fitting a plan in a memory budget.
 
 #include <braid/cpu/device.h>
+#include <braid/ir/error.h>
 #include <braid/ir/functions.h>
 #include <braid/scheduler/policies/policies.h>
 #include <braid/scheduler/rationing.h>
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <set>
@@ -47,6 +49,24 @@ TEST(Rationing, MakesWorkWaitForTheBytesThatAreFreedFirst) {
 TEST(Rationing, CountsScratch) {
   EXPECT_EQ(rationed(branches(2), 2 * matrix.bytes(), {matrix.bytes()}),
             (Dependencies{{}, {0}, {0}, {2}}));
+}
+
+TEST(Rationing, AddsFewDependenciesWhereManyWriteWhatManyRead) {
+  constexpr int many = 200;
+  Builder builder;
+  const TensorType row{DType::Float32, {1, 64}};
+  const Value x = builder.input("x", row);
+  const Value wide = concat(std::vector(2 * many, x), 0);
+  for (int i = 0; i < many; ++i) builder.output(fmt::format("read{}", i), tanh(wide));
+  const Value parts = builder.mutable_buffer({DType::Float32, {many, 64}});
+  for (int i = 0; i < many; ++i) builder.assign(parts.slice(0, i, i + 1), x);
+  std::vector<Value> all{parts};
+  for (int i = 0; i < many; ++i) all.push_back(relu(x));
+  builder.output("all", concat(all, 0));
+  const Program program = builder.finish();
+  std::size_t count = 0;
+  for (const auto& sources : rationed(program, 0)) count += sources.size();
+  EXPECT_LT(count, 5 * program.instructions.size());
 }
 
 TEST(Budget, TakesOverlapOnlyFromTheCrowdedPart) {
@@ -92,6 +112,28 @@ TEST(Budget, IsMetByEveryPolicyWithTheSerialBitsAndNoRace) {
     EXPECT_THAT(device->take_reports(), ::testing::IsEmpty());
   }
   EXPECT_GE(squeezed, 20);
+}
+
+TEST(Budget, ThatARefusalQuotesIsMetAndNoMoreThanTheSerialPlanNeeds) {
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    Plan plan = testing::make_plan(testing::random_program(seed), cpu::make_device(), 1);
+    const std::size_t serial_bytes = plan.memory.arena_bytes;
+    for (const auto& [name, policy] : built_in_policies()) {
+      SCOPED_TRACE(fmt::format("{} on seed {}", name, seed));
+      const Scheduling scheduling{8, policy};
+      std::size_t quoted = 0;
+      try {
+        fit_in_budget(plan, scheduling, 0);
+      } catch (const InputError& error) {
+        const std::string message = error.what();
+        quoted = std::stoul(message.substr(message.rfind(' ')));
+      }
+      EXPECT_LE(quoted, serial_bytes);
+      schedule(plan, scheduling);
+      fit_in_budget(plan, scheduling, quoted);
+      EXPECT_LE(plan.memory.arena_bytes, quoted);
+    }
+  }
 }
 
 }  // namespace
