@@ -96,7 +96,15 @@ void Plan::Parts::assign_streams() {
     first = [&](const Workload&) { return provenance.tuned_assignments; };
   }
   schedule(plan, {limit, first, issuer()});
-  if (options.memory_budget) fit_in_budget(plan, {limit, policy, issuer()}, *options.memory_budget);
+
+  budget_us = 0;
+  if (!options.memory_budget) return;
+  const auto predict_us = [&] {
+    return simulate(plan.schedule, plan.costs, plan.target, issuer()).total_us;
+  };
+  const double unconstrained_us = predict_us();
+  fit_in_budget(plan, {limit, policy, issuer()}, *options.memory_budget);
+  budget_us = predict_us() - unconstrained_us;
 }
 
 Plan Plan::Parts::seal() && {

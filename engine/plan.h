@@ -53,6 +53,7 @@ struct PlanSummary {
   double serial_us = 0;           ///< The same on one stream.
   double capacity_us = 0;         ///< The sum of each estimate times its share.
   double launch_us = 0;           ///< A run if its kernels took no time.
+  double budget_us = 0;           ///< What the memory budget adds to `predicted_us`.
   std::size_t serial_arena_bytes = 0;
   std::vector<std::optional<ArenaBlock>> blocks;  ///< One for each tensor of Plan::program().
 };

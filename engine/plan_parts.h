@@ -28,6 +28,7 @@ struct Plan::Parts {
   Provenance provenance;
   Specialisation specialisation;
   int fallback_threads = 0;  ///< Set if Braid chose Mode::Graph, and so may change its mind.
+  double budget_us = 0;      ///< See PlanSummary.
 
   /// The schedule is a file's, perhaps edited by hand, and is kept unless another is asked for.
   bool is_from_file = false;

@@ -102,7 +102,8 @@ PlanSummary summarise(const Plan::Parts& parts) {
                       .events = plan.schedule.events,
                       .arena_bytes = plan.memory.arena_bytes,
                       .costs_description = plan.target.description,
-                      .costs_measured = parts.provenance.costs_measured};
+                      .costs_measured = parts.provenance.costs_measured,
+                      .budget_us = parts.budget_us};
   add_sizes(plan.program, summary);
   add_placements(plan, summary);
   add_streams_and_waits(plan.schedule, summary);

@@ -88,6 +88,7 @@ Program with_names(Program program) {
 }  // namespace
 
 Limit limit_of(const PlanSummary& summary) {
+  if (summary.budget_us > 0.1 * summary.predicted_us) return Limit::Memory;
   const auto streams = static_cast<double>(std::max<std::size_t>(summary.physical_streams, 1));
   // Sums that are equal but for rounding must not blame the streams for a chain.
   constexpr double clearly = 0.99;

@@ -15,8 +15,8 @@ struct Interval {
   [[nodiscard]] double length_us() const { return end_us - start_us; }
 };
 
-/// Whichever sets the highest floor under the time of a run.
-enum class Limit : std::uint8_t { Chain, Capacity, Launch, Streams };
+/// Whichever sets the highest floor under the time of a run, unless a memory budget costs much.
+enum class Limit : std::uint8_t { Chain, Capacity, Launch, Streams, Memory };
 
 [[nodiscard]] Limit limit_of(const PlanSummary& summary);
 

@@ -88,6 +88,11 @@ Verdict verdict_on(const Analysis& analysis) {
           options.mode == Mode::Graph || is_for_cpu
               ? "The kernels are too small to hide it. Fuse them, or use a larger batch."
               : "The device waits for the host. The mode graph launches everything at once."};
+    case Limit::Memory:
+      return {"memory",
+              fmt::format("the memory budget: keeping to it is {:.0f}% of the predicted time",
+                          percent_of_run(summary.budget_us)),
+              "Work that could overlap takes turns in the same bytes. Allow more memory."};
     case Limit::Streams:
       break;
   }

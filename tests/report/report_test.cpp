@@ -86,6 +86,26 @@ TEST(Report, BlamesTheHighestFloor) {
   EXPECT_EQ(limit(10, 10, 5, 2), Limit::Streams);
 }
 
+TEST(Report, BlamesAMemoryBudgetOnlyIfItCostsTime) {
+  const Plan roomy = unfused(R"(
+input x: float32[256, 256]
+a = tanh(x)
+output y = exp(a)
+b = relu(x)
+output z = tanh(b)
+)");
+  const auto within = [&](std::size_t bytes) {
+    return reschedule(roomy, {.streams = 2, .threads = 2, .memory_budget = bytes});
+  };
+  const std::size_t bytes = roomy.summary().arena_bytes;
+  const Plan tight = within(bytes / 2);
+  EXPECT_DOUBLE_EQ(tight.summary().budget_us,
+                   tight.summary().predicted_us - roomy.summary().predicted_us);
+  EXPECT_THAT(Report(tight).text(), HasSubstr("limited by     the memory budget"));
+  EXPECT_EQ(within(bytes).summary().budget_us, 0);
+  EXPECT_EQ(reschedule(tight, {}).summary().budget_us, 0);
+}
+
 TEST(Report, FollowsTheTraceWhereThereIsOne) {
   const Plan plan = unfused(diamond);
   EXPECT_THAT(report::Analysis(plan, {}).critical_path, ElementsAre(1, 2, 3));
