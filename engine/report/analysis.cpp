@@ -87,7 +87,7 @@ Program with_names(Program program) {
 
 }  // namespace
 
-Limit limit_of(const PlanSummary& summary) {
+Limit limit_of(const PlanSummary& summary, const Options& options) {
   if (summary.budget_us > 0.1 * summary.predicted_us) return Limit::Memory;
   const auto streams = static_cast<double>(std::max<std::size_t>(summary.physical_streams, 1));
   // Sums that are equal but for rounding must not blame the streams for a chain.
@@ -95,7 +95,17 @@ Limit limit_of(const PlanSummary& summary) {
   const std::array floors_us = {summary.critical_path_us, clearly * summary.capacity_us,
                                 clearly * summary.launch_us,
                                 clearly * clearly * summary.total_work_us / streams};
-  return static_cast<Limit>(std::ranges::max_element(floors_us) - floors_us.begin());
+  const auto highest_before = [&](auto end) {
+    return static_cast<Limit>(std::max_element(floors_us.begin(), end) - floors_us.begin());
+  };
+  const Limit highest = highest_before(floors_us.end());
+  const bool declined_streams =
+      options.policy == "default" && std::cmp_less(summary.physical_streams, options.streams);
+  if (highest != Limit::Streams || !declined_streams) return highest;
+  // More streams were allowed, so the limit is whatever left them unused: the budget, tuning that
+  // found them no faster, or the cost of a wait.
+  if (summary.budget_us > 0) return Limit::Memory;
+  return summary.costs_measured ? highest_before(floors_us.end() - 1) : Limit::Waits;
 }
 
 Analysis::Analysis(const Plan& source, Measurement measured)

@@ -16,9 +16,9 @@ struct Interval {
 };
 
 /// Whichever sets the highest floor under the time of a run, unless a memory budget costs much.
-enum class Limit : std::uint8_t { Chain, Capacity, Launch, Streams, Memory };
+enum class Limit : std::uint8_t { Chain, Capacity, Launch, Streams, Waits, Memory };
 
-[[nodiscard]] Limit limit_of(const PlanSummary& summary);
+[[nodiscard]] Limit limit_of(const PlanSummary& summary, const Options& options);
 
 /// What all the forms of a report share.
 struct Analysis {

@@ -64,7 +64,7 @@ Verdict verdict_on(const Analysis& analysis) {
   const auto percent_of_run = [&](double us) {
     return summary.predicted_us > 0 ? std::min(100.0, 100 * us / summary.predicted_us) : 100.0;
   };
-  switch (limit_of(summary)) {
+  switch (limit_of(summary, options)) {
     case Limit::Chain:
       return {"chain",
               fmt::format("a chain: the critical path is {:.0f}% of the predicted time",
@@ -88,6 +88,9 @@ Verdict verdict_on(const Analysis& analysis) {
           options.mode == Mode::Graph || is_for_cpu
               ? "The kernels are too small to hide it. Fuse them, or use a larger batch."
               : "The device waits for the host. The mode graph launches everything at once."};
+    case Limit::Waits:
+      return {"launch", "launch cost: waiting for another stream would cost more than it saves",
+              "The kernels are too small to overlap. Fuse them, or use a larger batch."};
     case Limit::Memory:
       return {"memory",
               fmt::format("the memory budget: keeping to it is {:.0f}% of the predicted time",

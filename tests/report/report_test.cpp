@@ -76,7 +76,8 @@ TEST(Report, BlamesTheHighestFloor) {
                              .total_work_us = 100,
                              .critical_path_us = chain,
                              .capacity_us = capacity,
-                             .launch_us = launch});
+                             .launch_us = launch},
+                            {});
   };
   EXPECT_EQ(limit(60, 30, 5, 4), Limit::Chain);
   EXPECT_EQ(limit(100, 100, 5, 1), Limit::Chain);
@@ -84,6 +85,21 @@ TEST(Report, BlamesTheHighestFloor) {
   EXPECT_EQ(limit(30, 50, 5, 2), Limit::Capacity);
   EXPECT_EQ(limit(30, 30, 80, 4), Limit::Launch);
   EXPECT_EQ(limit(10, 10, 5, 2), Limit::Streams);
+}
+
+TEST(Report, AsksForStreamsOnlyIfTheyWouldBeUsed) {
+  using report::Limit;
+  PlanSummary summary{
+      .physical_streams = 2, .total_work_us = 100, .critical_path_us = 10, .capacity_us = 40};
+  summary.predicted_us = 50;
+  const Options roomy{.streams = 8, .policy = "default"};
+  EXPECT_EQ(report::limit_of(summary, {.streams = 2, .policy = "default"}), Limit::Streams);
+  EXPECT_EQ(report::limit_of(summary, {.streams = 8, .policy = "greedy"}), Limit::Streams);
+  EXPECT_EQ(report::limit_of(summary, roomy), Limit::Waits);
+  summary.costs_measured = true;
+  EXPECT_EQ(report::limit_of(summary, roomy), Limit::Capacity);
+  summary.budget_us = 1;
+  EXPECT_EQ(report::limit_of(summary, roomy), Limit::Memory);
 }
 
 TEST(Report, BlamesAMemoryBudgetOnlyIfItCostsTime) {
