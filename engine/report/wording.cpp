@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace braid::report {
 namespace {
@@ -23,9 +24,11 @@ std::string in_time_units(double us) {
 
 std::string in_binary_units(std::size_t bytes) {
   const auto amount = static_cast<double>(bytes);
+  // Sizes often fall on a half, which the page rounds up and fmt to even.
+  const auto in = [&](int unit) { return std::round(10 * amount / unit) / 10; };
   if (bytes < 1 << 10) return fmt::format("{} B", bytes);
-  if (bytes < 1 << 20) return fmt::format("{:.1f} KiB", amount / (1 << 10));
-  return fmt::format("{:.1f} MiB", amount / (1 << 20));
+  if (bytes < 1 << 20) return fmt::format("{:.1f} KiB", in(1 << 10));
+  return fmt::format("{:.1f} MiB", in(1 << 20));
 }
 
 std::string counted(std::size_t count, std::string_view noun) {

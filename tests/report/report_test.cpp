@@ -2,6 +2,7 @@
 #include <braid/engine/report.h>
 #include <braid/engine/report/analysis.h>
 #include <braid/engine/report/settle.h>
+#include <braid/engine/report/wording.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/layers.h>
 #include <braid/ir/text.h>
@@ -120,6 +121,11 @@ output z = tanh(b)
   EXPECT_THAT(Report(tight).text(), HasSubstr("limited by     the memory budget"));
   EXPECT_EQ(within(bytes).summary().budget_us, 0);
   EXPECT_EQ(reschedule(tight, {}).summary().budget_us, 0);
+}
+
+TEST(Report, RoundsSizesAsThePageDoes) {
+  EXPECT_EQ(report::in_binary_units(1280), "1.3 KiB");
+  EXPECT_EQ(report::in_binary_units(41 << 18), "10.3 MiB");
 }
 
 TEST(Report, FollowsTheTraceWhereThereIsOne) {
