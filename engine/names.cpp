@@ -39,8 +39,12 @@ std::string unknown_name(std::string_view what, std::string_view name,
                          std::span<const std::string_view> valid) {
   const std::string typed = lower_case(name.substr(0, 100));
   const auto distance = [&](std::string_view other) { return edit_distance(typed, other); };
-  return fmt::format("unknown {} '{}'; did you mean '{}'? (valid: {})", what, name.substr(0, 100),
-                     *std::ranges::min_element(valid, {}, distance), fmt::join(valid, ", "));
+  const std::string_view nearest = *std::ranges::min_element(valid, {}, distance);
+  // A far guess misleads: 'fp32' is nearest to 'tf32'.
+  const bool is_slip = 2 * distance(nearest) < typed.size();
+  return fmt::format("unknown {} '{}'{} (valid: {})", what, name.substr(0, 100),
+                     is_slip ? fmt::format("; did you mean '{}'?", nearest) : "",
+                     fmt::join(valid, ", "));
 }
 
 std::size_t choose_name(std::string_view what, std::string_view name,

@@ -100,6 +100,7 @@ TEST_F(ConfigFile, ErrorsGiveTheFileTheLineAndTheCause) {
       {"streams: 010", "octal"},
       {"mode: grpah", "did you mean 'graph'?"},
       {"precision: flaot16", "did you mean 'float16'?"},
+      {"precision: fp32", "unknown precision 'fp32' (valid: float32,"},
       {"device: cdua", "did you mean 'cuda'?"},
       {"fuse: maybe", "true or false"},
       {"output_dir: ~", "write ~/"},
