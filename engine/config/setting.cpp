@@ -60,16 +60,14 @@ std::int64_t Setting::integer(std::int64_t lowest, std::int64_t highest) const {
   if (!is_text() || !parse_decimal(text_, value) || value < lowest || value > highest) {
     reject_type(fmt::format("a whole number from {} to {}", lowest, highest));
   }
-  // Below 8, octal and decimal agree.
-  if (text_[text_.find_first_of("0123456789")] == '0' && value >= 8) {
-    reject(fmt::format("'{}' is {}, which could be octal; drop the leading zero", key_, text_));
-  }
+  refuse_octal();
   return value;
 }
 
 double Setting::number() const {
   double value = 0;
   if (!is_text() || !parse_decimal(text_, value) || !std::isfinite(value)) reject_type("a number");
+  refuse_octal();
   return value;
 }
 
@@ -92,6 +90,14 @@ std::filesystem::path Setting::path() const {
 std::string Setting::place() const { return fmt::format("{}:{}", file_->string(), line_); }
 
 void Setting::reject(std::string_view cause) const { fail("{}: {}", place(), cause); }
+
+void Setting::refuse_octal() const {
+  std::int64_t value = 0;
+  // Below 8, octal and decimal agree.
+  if (!parse_decimal(text_, value) || (-8 < value && value < 8)) return;
+  if (text_[text_.find_first_of("0123456789")] == '0')
+    reject(fmt::format("'{}' is {}, which could be octal; drop the leading zero", key_, text_));
+}
 
 void Setting::reject_type(std::string_view wanted) const {
   std::string found = fmt::format("'{}'", text_.substr(0, 100));

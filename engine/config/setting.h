@@ -61,6 +61,7 @@ class Setting {
   friend class Loader;
   enum class Kind : std::uint8_t { Nothing, Text, List, Map };
 
+  void refuse_octal() const;
   [[noreturn]] void reject_type(std::string_view wanted) const;
 
   std::shared_ptr<const std::filesystem::path> file_;

@@ -98,6 +98,7 @@ TEST_F(ConfigFile, ErrorsGiveTheFileTheLineAndTheCause) {
       {"streams: 0", "from 1 to 128"},
       {"threads: 2.5", "'threads' must be a whole number"},
       {"streams: 010", "octal"},
+      {"model: {layer_norm: {width: 2, epsilon: 010}}", "octal"},
       {"mode: grpah", "did you mean 'graph'?"},
       {"precision: flaot16", "did you mean 'float16'?"},
       {"precision: fp32", "unknown precision 'fp32' (valid: float32,"},
