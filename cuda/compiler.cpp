@@ -2,6 +2,7 @@
 #include <braid/cuda/embedded_sources.h>
 #include <braid/cuda/runtime/owner.h>
 #include <braid/cuda/runtime/shared_library.h>
+#include <braid/ir/digest.h>
 #include <braid/ir/require.h>
 
 #include <cuda_runtime_api.h>
@@ -64,7 +65,7 @@ Compiler::Compiler(int architecture, DiskCache cache)
   check(BRAID_NVRTC(nvrtcVersion)(&major, &minor));
   std::string headers;
   for (const EmbeddedSource& header : embedded_sources()) headers += header.text;
-  identity_ = fmt::format("NVRTC {}.{} {} {:x}\n", major, minor, target_, fingerprint(headers));
+  identity_ = fmt::format("NVRTC {}.{} {} {}\n", major, minor, target_, digest(headers));
 }
 
 std::string Compiler::compile(const std::string& source) const {

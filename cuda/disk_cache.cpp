@@ -1,4 +1,5 @@
 #include <braid/cuda/disk_cache.h>
+#include <braid/ir/digest.h>
 
 #include <fmt/core.h>
 
@@ -10,22 +11,14 @@
 namespace braid::cuda {
 namespace {
 
-// An entry is its heading, its whole key, its value, and the value's fingerprint.
-constexpr std::size_t seal_length = 16;
+// An entry is its heading, its whole key, its value, and the value's digest.
+constexpr std::size_t digest_length = 16;
 
 std::string opening(std::string_view key) {
   return fmt::format("braid cache 1 {}\n{}", key.size(), key);
 }
 
-std::string seal(std::string_view value) { return fmt::format("{:016x}", fingerprint(value)); }
-
 }  // namespace
-
-std::uint64_t fingerprint(std::string_view text) {
-  std::uint64_t hash = 0xcbf29ce484222325;  // FNV-1a.
-  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
-  return hash;
-}
 
 DiskCache DiskCache::for_user() {
   if (const char* chosen = std::getenv("BRAID_CACHE_DIR")) return DiskCache(chosen);
@@ -45,9 +38,9 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
   contents << std::ifstream(path_of(key), std::ios::binary).rdbuf();
   const std::string entry = std::move(contents).str();
   const std::string start = opening(key);
-  if (!entry.starts_with(start) || entry.size() < start.size() + seal_length) return std::nullopt;
-  std::string value = entry.substr(start.size(), entry.size() - start.size() - seal_length);
-  if (!entry.ends_with(seal(value))) return std::nullopt;
+  if (!entry.starts_with(start) || entry.size() < start.size() + digest_length) return std::nullopt;
+  std::string value = entry.substr(start.size(), entry.size() - start.size() - digest_length);
+  if (!entry.ends_with(digest(value))) return std::nullopt;
   return value;
 }
 
@@ -58,12 +51,14 @@ void DiskCache::store(std::string_view key, std::string_view value) const {
   std::filesystem::path draft = path_of(key);
   draft += fmt::format(".{:08x}.part", std::random_device()());
   std::ofstream file(draft, std::ios::binary);
-  file << opening(key) << value << seal(value);
+  file << opening(key) << value << digest(value);
   file.close();
   if (file) std::filesystem::rename(draft, path_of(key), ignored);
   std::filesystem::remove(draft, ignored);
 }
 
-std::filesystem::path DiskCache::path_of(std::string_view key) const { return folder_ / seal(key); }
+std::filesystem::path DiskCache::path_of(std::string_view key) const {
+  return folder_ / digest(key);
+}
 
 }  // namespace braid::cuda

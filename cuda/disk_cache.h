@@ -1,15 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace braid::cuda {
-
-/// The same on every machine and in every release.
-[[nodiscard]] std::uint64_t fingerprint(std::string_view text);
 
 /// Results that are slow to make, shared among processes. An entry is whole or counts as absent,
 /// and a cache that cannot be written only costs time.

@@ -1,6 +1,5 @@
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
-find_path(BRAID_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 braid_add_layer(braid_engine
   checkpoint.cpp
@@ -12,7 +11,6 @@ braid_add_layer(braid_engine
   costs_file.cpp
   devices.cpp
   files/costs_fields.cpp
-  files/digest.cpp
   files/file.cpp
   files/npy.cpp
   files/safetensors.cpp
@@ -54,7 +52,6 @@ braid_add_layer(braid_engine
   tuning/tune.cpp
   with_loss.cpp)
 
-target_include_directories(braid_engine SYSTEM PRIVATE ${BRAID_XXHASH_INCLUDE_DIR})
 target_link_libraries(braid_engine PUBLIC braid_scheduler PRIVATE braid_cpu)
 target_link_libraries(braid_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # yaml-cpp's target gained its namespace in 0.8.

@@ -1,9 +1,9 @@
 #include <braid/cpu/device.h>
 #include <braid/engine/costs_file.h>
-#include <braid/engine/files/digest.h>
 #include <braid/engine/plan_search.h>
 #include <braid/engine/tuning/findings.h>
 #include <braid/engine/tuning/tune.h>
+#include <braid/ir/digest.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
@@ -46,7 +46,7 @@ std::string digest_of(const Program& program, const Options& options) {
     for (const View& view : operands_of(instruction))
       text += fmt::format(" {} {}", to_string(program.tensors[view.tensor].role), view.tensor);
   }
-  return files::digest(text);
+  return digest(text);
 }
 
 /// Notes what a device accepts, or with no device answers from such notes.
@@ -69,7 +69,7 @@ class NotedTarget final : public passes::Target {
   using Question = bool (passes::Target::*)(const Instruction&) const;
 
   bool ask(const char* topic, Question question, const Instruction& instruction) const {
-    const auto note = [&] { return files::digest(topic + signature_of(instruction)); };
+    const auto note = [&] { return digest(topic + signature_of(instruction)); };
     if (device_ == nullptr) return accepted_.contains(note());
     const bool accepts = (device_->*question)(instruction);
     if (accepts) accepted_.insert(note());
@@ -180,7 +180,7 @@ class Planner {
   }
 
   [[nodiscard]] std::string identify(const Program& optimized) const {
-    return files::digest(device_->info().description + digest_of(optimized, options_));
+    return digest(device_->info().description + digest_of(optimized, options_));
   }
 
   /// Nothing unless `text` has findings for what the passes now give, on this kind of device.

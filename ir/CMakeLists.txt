@@ -1,8 +1,11 @@
+find_path(BRAID_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
 braid_add_layer(braid_ir
   array.cpp
   array_view.cpp
   attributes.cpp
   builder.cpp
+  digest.cpp
   dtype.cpp
   expression.cpp
   functions.cpp
@@ -29,6 +32,7 @@ braid_add_layer(braid_ir
   validate.cpp
   value.cpp
   view.cpp)
+target_include_directories(braid_ir SYSTEM PRIVATE ${BRAID_XXHASH_INCLUDE_DIR})
 
 add_subdirectory(onnx)
 

@@ -1,5 +1,5 @@
-#include <braid/engine/files/digest.h>
 #include <braid/engine/plan_file/weights.h>
+#include <braid/ir/digest.h>
 #include <braid/ir/require.h>
 
 namespace braid::plan_file {
@@ -8,13 +8,13 @@ namespace {
 using Digests = std::map<std::string, std::string>;
 
 std::string digest_of(const Array& value) {
-  return to_string(value.type()) + files::digest(value.bytes());
+  return to_string(value.type()) + digest(value.bytes());
 }
 
 std::string digest_of(const Digests& digests) {
   std::string all;
   for (const auto& [key, digest] : digests) all += fmt::format("{} {}\n", key, digest);
-  return files::digest(all);
+  return digest(all);
 }
 
 std::filesystem::path locate(const std::filesystem::path& plan, const std::string& digest) {

@@ -22,7 +22,7 @@ class Draws {
   }
 
  private:
-  /// SplitMix64.
+  /// SplitMix64. The layers have their own, which is not public and is free to differ.
   static std::uint64_t scramble(std::uint64_t index) {
     std::uint64_t bits = (index + 1) * 0x9e3779b97f4a7c15U;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace braid::files {
+namespace braid {
 
 /// 16 hexadecimal digits, the same on every machine and in every release. It tells contents apart,
 /// and is no defence against forgery.
@@ -15,4 +15,4 @@ namespace braid::files {
   return digest(std::as_bytes(std::span(text)));
 }
 
-}  // namespace braid::files
+}  // namespace braid
