@@ -3,6 +3,7 @@
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/plan_file/shelf.h>
+#include <braid/engine/plan_file/weights.h>
 #include <braid/engine/plan_parts.h>
 #include <braid/engine/signature.h>
 #include <braid/ir/onnx/import.h>
@@ -56,6 +57,19 @@ Source open_source(const std::filesystem::path& path, const Options& options, co
   stream.clear();
   stream.seekg(0);
   return parse_program(std::string(std::istreambuf_iterator<char>(stream), {}), path.string());
+}
+
+/// `path`, and then the files of its weights.
+std::vector<std::filesystem::path> files_of(const Source& source,
+                                            const std::filesystem::path& path) {
+  std::vector files = {absolute(path)};
+  if (const auto* graph = std::get_if<Graph>(&source)) {
+    std::ranges::copy(graph->data_files, std::back_inserter(files));
+  } else if (std::holds_alternative<Shelf>(source)) {
+    const std::string digest = plan_file::weights_named_by(path);
+    if (!digest.empty()) files.push_back(plan_file::find_weights(files.front(), digest));
+  }
+  return files;
 }
 
 Signature signature_of(const Source& source, const Dims& dims) {
@@ -152,14 +166,14 @@ struct Model::Parts {
   const Signature signature;
   std::mutex mutex;
   std::optional<GivenWeights> weights;
-  std::vector<std::filesystem::path> originals;  ///< The files that a plan must not replace.
-  std::list<Compiled> cache;                     ///< The most recently used first.
+  std::vector<std::filesystem::path> files;
+  std::list<Compiled> cache;  ///< The most recently used first.
 };
 
 Model::Model(const std::filesystem::path& path, Options options, const Dims& dims) {
   Source source = open_source(path, options, dims);
   parts_ = std::make_unique<Parts>(std::move(source), std::move(options), dims);
-  if (!is_compiled()) parts_->originals.push_back(absolute(path));
+  parts_->files = files_of(parts_->source, path);
 }
 
 Model::Model(Program program, Options options)
@@ -176,11 +190,16 @@ void Model::use_weights(const std::filesystem::path& file,
                 file.string());
   const std::scoped_lock lock(parts_->mutex);
   parts_->weights = GivenWeights(file, std::move(on_missing));
-  parts_->originals.push_back(absolute(file));
+  parts_->files.push_back(absolute(file));
   parts_->cache.clear();
 }
 
 bool Model::is_compiled() const { return std::holds_alternative<Shelf>(parts_->source); }
+
+std::vector<std::filesystem::path> Model::files() const {
+  const std::scoped_lock lock(parts_->mutex);
+  return parts_->files;
+}
 
 std::vector<std::string> Model::input_names() const { return parts_->signature.required(); }
 
@@ -225,13 +244,12 @@ std::vector<Plan> Model::plans() {
 }
 
 void Model::save(const std::filesystem::path& path) {
-  {
-    const std::scoped_lock lock(parts_->mutex);
-    for (const std::filesystem::path& original : parts_->originals) {
-      std::error_code not_there;
-      BRAID_REQUIRE(!equivalent(path, original, not_there),
-                    "the plan would replace its own source; name another file");
-    }
+  std::vector<std::filesystem::path> needed = files();
+  if (is_compiled()) needed.erase(needed.begin());
+  for (const std::filesystem::path& file : needed) {
+    std::error_code not_there;
+    BRAID_REQUIRE(!equivalent(path, file, not_there),
+                  "the plan would replace its own source; name another file");
   }
   save_plans(path, plans());
 }

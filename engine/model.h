@@ -44,6 +44,9 @@ class Model {
   /// Whether it was opened from saved plans, whose weights the passes have folded and rearranged.
   [[nodiscard]] bool is_compiled() const;
 
+  /// The absolute paths that it has read: its own file, if it has one, and then those of weights.
+  [[nodiscard]] std::vector<std::filesystem::path> files() const;
+
   /// The inputs that a run needs, in the model's order. A weight that an ONNX model also lists as
   /// an input is not among them, but a run may give it.
   [[nodiscard]] std::vector<std::string> input_names() const;

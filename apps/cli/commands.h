@@ -20,6 +20,7 @@ struct Request {
   std::vector<int> streams;
   std::vector<int> threads;
   std::vector<std::string> policies;
+  std::vector<std::string> policy_libraries;
   Policies custom_policies;
   std::optional<std::string> costs;
   bool no_fuse = false;

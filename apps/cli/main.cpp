@@ -129,7 +129,9 @@ class Command {
       if (sweep) list->delimiter(',')->take_all();
     }
     option("--policy-library", "FILE", "A shared library with policies of your own",
-           [&](const auto& text) { load_policies(text, request.custom_policies); })
+           [&](const auto& text) {
+             load_policies(request.policy_libraries.emplace_back(text), request.custom_policies);
+           })
         ->take_all();
     option("--costs", "FILE", "Plan for the device and with the costs that `bench` saved",
            [&](const auto& text) { request.costs = text; });

@@ -35,6 +35,17 @@ std::size_t name_length(const std::string& flag, const std::vector<std::string>&
   return length;
 }
 
+void require_distinct(const ReportFiles& reports) {
+  for (const auto& [a, b] :
+       {std::pair(reports.html, reports.dot), std::pair(reports.html, reports.trace),
+        std::pair(reports.dot, reports.trace)}) {
+    // A pipe or a terminal takes one after the other.
+    std::error_code absent;
+    if (a && b && is_same_file(*a, *b) && !std::filesystem::is_other(*a, absent))
+      throw InputError(fmt::format("two reports would be written to {}; name a file for each", *a));
+  }
+}
+
 }  // namespace
 
 void Source::fill_inputs() {
@@ -74,17 +85,19 @@ Config configure(const std::filesystem::path& path, const Request& request) {
   if (!request.weights.empty()) config.weights = request.weights;
   for (const auto& file : {path, config.weights, config.options.costs})
     refuse_to_replace(file, request);
-  if (const auto* model = std::get_if<std::filesystem::path>(&config.model))
-    refuse_to_replace(is_folder(*model) ? *model / "model.onnx" : *model, request);
+  for (const std::string& library : request.policy_libraries) refuse_to_replace(library, request);
+  require_distinct(request.report_files);
   return config;
 }
 
-Model open_model(Config& config) {
+Model open_model(Config& config, const Request& request) {
   if (Program* layers = std::get_if<Program>(&config.model)) {
     if (config.dims.empty()) return Model(std::move(*layers), config.options);
     throw InputError("a model of layers has no size named '" + config.dims.begin()->first + "'");
   }
-  return Model(std::get<std::filesystem::path>(config.model), config.options, config.dims);
+  Model model(std::get<std::filesystem::path>(config.model), config.options, config.dims);
+  for (const std::filesystem::path& file : model.files()) refuse_to_replace(file, request);
+  return model;
 }
 
 Source open_source(const std::filesystem::path& path, const Request& request) {
@@ -96,7 +109,7 @@ Source open_source(Config config, const Request& request) {
   if (auto* path = std::get_if<std::filesystem::path>(&config.model); path && is_folder(*path)) {
     folder = std::exchange(*path, *path / "model.onnx");
   }
-  Source source{open_model(config), config.options, {}, {}, config.output_dir};
+  Source source{open_model(config, request), config.options, {}, {}, config.output_dir};
 
   const std::vector<std::string> names = source.model.input_names();
   std::set<std::string> given;
@@ -111,6 +124,9 @@ Source open_source(Config config, const Request& request) {
   }
   if (!folder.empty() && config.inputs.empty()) {
     source.data_set = data_sets_in(folder).front();
+    for (const auto& file : std::filesystem::directory_iterator(source.data_set)) {
+      if (file.path().extension() == ".pb") refuse_to_replace(file, request);
+    }
     source.inputs = read_set_inputs(source.data_set, source.model);
   }
   if (!config.weights.empty()) source.model.use_weights(config.weights, note);

@@ -35,7 +35,7 @@ void refuse_to_replace(const std::filesystem::path& file, const Request& request
 [[nodiscard]] Config configure(const std::filesystem::path& path, const Request& request);
 
 /// Takes the layers out of `config`, if it has any. It leaves the config's weights aside.
-[[nodiscard]] Model open_model(Config& config);
+[[nodiscard]] Model open_model(Config& config, const Request& request);
 
 [[nodiscard]] Source open_source(Config config, const Request& request);
 [[nodiscard]] Source open_source(const std::filesystem::path& path, const Request& request);

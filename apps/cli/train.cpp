@@ -15,18 +15,32 @@
 namespace braid::apps {
 namespace {
 
-/// All that a run reads but its weights, which may be its own checkpoint.
-std::vector<std::filesystem::path> files_read(const std::filesystem::path& path,
-                                              const Config& config, const TrainingConfig& train) {
-  std::vector<std::filesystem::path> files = {path, config.options.costs};
-  if (const auto* model = std::get_if<std::filesystem::path>(&config.model))
-    files.push_back(*model);
+/// Guards all that a run reads but `--weights`, which may be its own checkpoint.
+void refuse_to_replace_inputs(const Request& request, const Config& config, const Model& model) {
+  const TrainingConfig& train = *config.train;
+  std::vector<std::filesystem::path> files = model.files();
+  files.insert(files.end(), {request.sources.front(), config.options.costs});
+  files.insert(files.end(), request.policy_libraries.begin(), request.policy_libraries.end());
   if (const auto* text = std::get_if<TrainingConfig::Text>(&train.data))
     files.push_back(text->file);
   if (const auto* tensors = std::get_if<TrainingConfig::Tensors>(&train.data)) {
     for (const auto& [name, file] : tensors->files) files.push_back(file);
   }
-  return files;
+  for (const std::filesystem::path& file : files) {
+    refuse_to_replace(file, request);
+    if (!is_same_file(file, train.checkpoint)) continue;
+    throw InputError(fmt::format(
+        "the checkpoint would replace {}, which the run needs; name another file", file.string()));
+  }
+}
+
+Program trainable_program(Config& config, const Request& request) {
+  const Model model = open_model(config, request);
+  refuse_to_replace_inputs(request, config, model);
+  if (!model.is_compiled()) return model.program();
+  throw InputError(
+      "a saved plan cannot be trained, since its weights are folded; name the model that it was "
+      "compiled from");
 }
 
 Config configure_training(const Request& request) {
@@ -51,12 +65,6 @@ Config configure_training(const Request& request) {
         or_default_folder(config.output_dir) / path.filename().replace_extension(".safetensors");
   }
   refuse_to_replace(train.checkpoint, request);
-  for (const std::filesystem::path& file : files_read(path, config, train)) {
-    refuse_to_replace(file, request);
-    if (!is_same_file(file, train.checkpoint)) continue;
-    throw InputError(fmt::format(
-        "the checkpoint would replace {}, which the run needs; name another file", file.string()));
-  }
   return config;
 }
 
@@ -90,7 +98,7 @@ Exit train_command(const Request& request) {
   if (ranks.count() == 1) announce_device(config.options.device);
   config.options.device = ranks.own_device(config.options.device);
 
-  Session session(std::move(config), ranks, request.restart);
+  Session session(config, trainable_program(config, request), ranks, request.restart);
   if (reports) session.write_reports(request.report_files);
   const std::int64_t first_step = session.progress().steps;
   const Stopwatch stopwatch;

@@ -17,18 +17,6 @@ std::string digest_of(const Digests& digests) {
   return digest(all);
 }
 
-std::filesystem::path locate(const std::filesystem::path& plan, const std::string& digest) {
-  std::filesystem::path own = weights_path(plan, digest);
-  std::error_code error;
-  if (exists(own, error)) return own;
-  const std::string ending = weights_path({}, digest);
-  for (const auto& entry :
-       std::filesystem::directory_iterator(absolute(plan).parent_path(), error)) {
-    if (entry.path().filename().string().ends_with(ending)) return entry.path();
-  }
-  fail("its weights are missing; they belong beside it, in {}", own.filename().string());
-}
-
 }  // namespace
 
 std::string WeightStore::add(const std::string& name, const Array& value) {
@@ -52,8 +40,20 @@ std::filesystem::path weights_path(const std::filesystem::path& plan, const std:
   return fmt::format("{}.{}.safetensors", plan.string(), digest);
 }
 
+std::filesystem::path find_weights(const std::filesystem::path& plan, const std::string& digest) {
+  std::filesystem::path own = weights_path(plan, digest);
+  std::error_code error;
+  if (exists(own, error)) return own;
+  const std::string ending = weights_path({}, digest);
+  for (const auto& entry :
+       std::filesystem::directory_iterator(absolute(plan).parent_path(), error)) {
+    if (entry.path().filename().string().ends_with(ending)) return entry.path();
+  }
+  fail("its weights are missing; they belong beside it, in {}", own.filename().string());
+}
+
 TensorArchive read_weights(const std::filesystem::path& plan, const std::string& digest) {
-  const std::filesystem::path path = locate(plan, digest);
+  const std::filesystem::path path = find_weights(plan, digest);
   TensorArchive archive = read_safetensors(path);
   Digests digests;
   for (const auto& [key, value] : archive.tensors) digests[key] = digest_of(value);

@@ -31,8 +31,12 @@ class WeightStore {
 [[nodiscard]] std::filesystem::path weights_path(const std::filesystem::path& plan,
                                                  const std::string& digest);
 
-/// From `weights_path`, or else from a neighbour's file with that digest, so that a plan can be
-/// copied or renamed alone. Throws InputError if they are missing or changed.
+/// `weights_path`, or else a neighbour's file with that digest, so that a plan can be copied or
+/// renamed alone. Throws InputError if there is none.
+[[nodiscard]] std::filesystem::path find_weights(const std::filesystem::path& plan,
+                                                 const std::string& digest);
+
+/// Throws InputError if they are missing or changed.
 [[nodiscard]] TensorArchive read_weights(const std::filesystem::path& plan,
                                          const std::string& digest);
 

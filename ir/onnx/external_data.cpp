@@ -68,6 +68,7 @@ FilePlace ExternalData::locate(const std::map<std::string, std::string>& entries
   const auto file = open != files_.end()
                         ? open->second
                         : std::make_shared<OpenFile>(resolve(model_file_, location));
+  paths_.insert(file->path());
   if (can_keep_files_open()) files_.emplace(location, file);
   BRAID_REQUIRE(length == type.bytes(), "{} takes {} bytes, but its external data has {}",
                 to_string(type), type.bytes(), length);

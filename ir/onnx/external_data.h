@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 namespace braid::onnx_import {
@@ -19,6 +20,9 @@ class ExternalData {
   [[nodiscard]] FilePlace locate(const std::map<std::string, std::string>& entries,
                                  const TensorType& type);
 
+  /// The files of the tensors located so far.
+  [[nodiscard]] const std::set<std::filesystem::path>& paths() const { return paths_; }
+
   /// Some exports have a file for each tensor, and those cannot all stay open.
   [[nodiscard]] bool can_keep_files_open() const { return files_.size() < most_open_files; }
 
@@ -27,6 +31,7 @@ class ExternalData {
 
   std::filesystem::path model_file_;
   std::map<std::string, std::shared_ptr<const OpenFile>> files_;
+  std::set<std::filesystem::path> paths_;
 };
 
 }  // namespace braid::onnx_import

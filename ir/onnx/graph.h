@@ -7,6 +7,7 @@
 #include <braid/ir/onnx/weight.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -64,6 +65,7 @@ struct Graph {
   std::vector<Port> outputs;
   std::map<std::string, Weight, std::less<>> initializers;
   std::vector<Node> nodes;
+  std::vector<std::filesystem::path> data_files;  ///< The main graph lists all external data.
 };
 
 /// For messages: "node 'layer1/conv' (Conv)".

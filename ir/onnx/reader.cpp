@@ -61,6 +61,7 @@ class Reader {
     for (const auto& output : proto.output()) require_tensor(output, "output");
     Graph graph = read_graph(proto, around, raw_places);
     refusals_.throw_if_any();
+    graph.data_files.assign(external_.paths().begin(), external_.paths().end());
     return graph;
   }
 

@@ -72,6 +72,14 @@ TEST_F(Judging, CheckIsStrictWithoutWeights) {
   EXPECT_THAT(braid({"check", "c"}).out, MatchesRegex("FAIL .* 0 output files.*"));
 }
 
+TEST_F(Judging, NoReportReplacesAFoldersModelOrData) {
+  make_case("c", floats({1000, 1}));
+  for (const char* file :
+       {"c/model.onnx", "c/test_data_set_0/input_1.pb", "c/test_data_set_0/output_0.pb"})
+    EXPECT_EQ(braid({"explain", "c", "--dot", file}).status, 2) << file;
+  EXPECT_EQ(braid({"check", "c"}).status, 0);
+}
+
 TEST_F(Judging, CheckJudgesAModelWithWeightsByItsRelativeError) {
   folder.write("c/model.onnx",
                "braid 1\ninput x: float32[1, 1024]\nconstant w: float32[1024, 2] = 1\n"

@@ -1,5 +1,6 @@
 // compile, verify, and what bench does with policies and costs, as a user starts them.
 
+#include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/ir/text.h>
 
@@ -18,6 +19,10 @@ class Plans : public Programs {
  protected:
   void SetUp() override {
     folder.write("heads.yaml", "model: {multi_head_attention: {heads: 4, width: 256, length: 32}}");
+  }
+
+  static std::string least_loaded() {
+    return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "libleast_loaded.so";
   }
 
   static std::vector<json> column(const Outcome& bench, const char* key) {
@@ -75,10 +80,9 @@ output_dir: results)");
 }
 
 TEST_F(Plans, APolicyComesFromALibrary) {
-  const auto library =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "libleast_loaded.so";
-  const Outcome bench = braid({"bench", "heads.yaml", "--runs", "1", "--streams", "2", "--json",
-                               "--policy-library", library, "--policy", "least_loaded,nimble"});
+  const Outcome bench =
+      braid({"bench", "heads.yaml", "--runs", "1", "--streams", "2", "--json", "--policy-library",
+             least_loaded(), "--policy", "least_loaded,nimble"});
   EXPECT_THAT(column(bench, "matches_serial"), ElementsAre(true, nullptr));
   EXPECT_THAT(bench.err, AllOf(HasSubstr("'nimble'"), HasSubstr("least_loaded, matching")));
   EXPECT_EQ(braid({"run", "heads.yaml", "--policy-library", "heads.yaml"}).status, 2);
@@ -127,6 +131,30 @@ TEST_F(Plans, NoReportOrPlanReplacesItsSource) {
     EXPECT_EQ(braid({"compile", source, "-o", "heads.plan"}).status, 2);
   }
   EXPECT_EQ(folder.read("heads.plan"), before);
+}
+
+TEST_F(Plans, NoReportOrPlanReplacesTheWeightsOrAPolicy) {
+  ASSERT_EQ(braid({"compile", "heads.yaml", "-o", "heads.plan"}).status, 0);
+  std::filesystem::copy(folder / "heads.plan", folder / "copy.plan");
+  const std::string weights = Model(folder / "copy.plan").files().at(1).filename();
+  ASSERT_THAT(weights, AllOf(HasSubstr("heads.plan."), HasSubstr(".safetensors")));
+  for (const char* source : {"heads.plan", "copy.plan"}) {
+    EXPECT_THAT(braid({"explain", source, "--html", weights}).err, HasSubstr("would replace"));
+    EXPECT_THAT(braid({"compile", source, "-o", weights}).err, HasSubstr("would replace"));
+  }
+  EXPECT_EQ(braid({"verify", "heads.plan"}).status, 0);
+
+  std::filesystem::copy(least_loaded(), folder / "mine.so");
+  EXPECT_THAT(
+      braid({"explain", "heads.yaml", "--policy-library", "mine.so", "--dot", "mine.so"}).err,
+      HasSubstr("would replace"));
+}
+
+TEST_F(Plans, TwoReportsCannotShareAFile) {
+  const Outcome refused = braid({"explain", "heads.yaml", "--html", "x", "--dot", "./x"});
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, HasSubstr("two reports"));
+  EXPECT_FALSE(exists(folder / "x"));
 }
 
 TEST_F(Plans, AnUnnamedInstructionGoesByItsOutput) {

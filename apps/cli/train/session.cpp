@@ -9,21 +9,14 @@
 #include <csignal>
 #include <numeric>
 
-#include "cli/source.h"
 #include "cli/train/fingerprint.h"
 #include "cli/train/stop_request.h"
 #include "cli/train/text_model.h"
+#include "common/console.h"
 #include "common/timing.h"
 
 namespace braid::apps {
 namespace {
-
-Program trainable_program(const Model& model) {
-  if (!model.is_compiled()) return model.program();
-  throw InputError(
-      "a saved plan cannot be trained, since its weights are folded; name the model that it was "
-      "compiled from");
-}
 
 const Tensor& trained_output(const Program& model, const TrainingConfig& config) {
   for (const TensorId id : model.outputs) {
@@ -41,11 +34,11 @@ std::unique_ptr<Data> data_for(const Program& model, const TrainingConfig& confi
 
 }  // namespace
 
-Session::Session(Config config, const Ranks& ranks, bool restarts)
+Session::Session(const Config& config, Program model, const Ranks& ranks, bool restarts)
     : config_(*config.train),
       options_(config.options),
       ranks_(ranks),
-      model_(trainable_program(open_model(config))),
+      model_(std::move(model)),
       data_(data_for(model_, config_)),
       record_(config_.checkpoint, config_, data_->identity) {
   // The stream that waits for the other ranks needs no core.

@@ -299,6 +299,15 @@ TEST_F(OnnxExternalData, IsFoundThroughTheLinksOfAHubCache) {
   EXPECT_THAT(Model(snapshot / "model.onnx", on_cpu).run({}), ElementsAre(value));
 }
 
+TEST_F(OnnxExternalData, IsAmongTheModelsFilesAndNoPlanReplacesIt) {
+  refer_to("data.bin");
+  const fs::path data = fs::canonical(folder.write("data.bin", content));
+  Model model(save(), on_cpu);
+  EXPECT_THAT(model.files(), ElementsAre(folder / "model.onnx", data));
+  EXPECT_THAT([&] { model.save(data); }, fails_with("would replace"));
+  EXPECT_EQ(folder.read("data.bin"), content);
+}
+
 TEST_F(OnnxExternalData, CannotLeaveTheFolder) {
   const fs::path outside = folder.write("model2/data.bin", content);
   fs::create_directories(folder / "model");
