@@ -47,6 +47,7 @@ int write_and_rename(const std::filesystem::path& path, const Parts& parts) {
       path.parent_path() / fmt::format(".braid-{}-{:08x}.tmp", getpid(), std::random_device()());
   std::FILE* file = std::fopen(draft.c_str(), "wbx");
   if (file == nullptr) return errno;
+  copy_permissions(path, draft);
   int error = write_and_close(file, parts, true);
   if (error == 0 && std::rename(draft.c_str(), path.c_str()) != 0) error = errno;
   if (error != 0) std::remove(draft.c_str());
@@ -105,6 +106,13 @@ void Reader::consume(std::uint64_t bytes) {
 void Reader::fill(void* memory, std::size_t bytes) {
   stream_.read(static_cast<char*>(memory), static_cast<std::streamsize>(bytes));
   BRAID_REQUIRE(stream_, "reading it failed part of the way through");
+}
+
+void copy_permissions(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::error_code ignored;  // Some file systems have no permissions to set.
+  const std::filesystem::file_status earlier = status(from, ignored);
+  if (is_regular_file(earlier))
+    permissions(to, earlier.permissions() & std::filesystem::perms::all, ignored);
 }
 
 void replace_file(const std::filesystem::path& path,

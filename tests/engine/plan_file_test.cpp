@@ -124,6 +124,15 @@ TEST_F(PlanFile, ReplacingItRemovesTheOldWeightsAndAFailedWriteLosesNothing) {
   EXPECT_EQ(result_of(load_plans(file, on_cpu)[0]), result_of(second));
 }
 
+TEST_F(PlanFile, APrivatePlanStaysPrivateWithOtherWeights) {
+  constexpr auto own = std::filesystem::perms::owner_read;
+  save_plans(file, {compile(attention(32, 1), on_cpu)});
+  for (const std::string& name : files()) permissions(folder / name, own);
+  save_plans(file, {compile(attention(32, 2), on_cpu)});
+  ASSERT_THAT(files(), SizeIs(2));
+  for (const std::string& name : files()) EXPECT_EQ(status(folder / name).permissions(), own);
+}
+
 TEST_F(PlanFile, ACopyKeepsItsWeightsWhenTheOriginalIsReplaced) {
   const Plan first = compile(attention(32, 1), on_cpu);
   save_plans(file, {first});

@@ -157,6 +157,23 @@ TEST_F(TensorFile, APipeOrALinkToAnOpenFileIsWrittenToAndNotReplaced) {
   EXPECT_EQ(folder.read("redirected"), expected);
 }
 
+TEST_F(TensorFile, AReplacedFileKeepsItsPermissionsAndALinksTargetIsLeftAlone) {
+  using std::filesystem::perms;
+  const Array array({DType::Int8, {2}});
+  for (const perms wanted : {perms::owner_read, perms::owner_all | perms::group_write}) {
+    const std::filesystem::path file = folder / "a.npy";
+    write_npy(file, array);
+    permissions(file, wanted);
+    write_npy(file, array);
+    EXPECT_EQ(status(file).permissions(), wanted);
+  }
+
+  create_symlink(folder.write("target", "earlier"), folder / "link.npy");
+  write_npy(folder / "link.npy", array);
+  EXPECT_TRUE(read_tensor(folder / "link.npy").value == array);
+  EXPECT_EQ(folder.read("target"), "earlier");
+}
+
 TEST_F(TensorFile, AFailedWriteLeavesTheEarlierFileWhole) {
   folder.write("a.npy", "earlier");
   rlimit usual{};
