@@ -2,6 +2,8 @@
 #include <braid/ir/limits.h>
 #include <braid/ir/require.h>
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <bit>
@@ -42,13 +44,26 @@ int write_in_place(const std::filesystem::path& path, const Parts& parts) {
   return file == nullptr ? errno : write_and_close(file, parts, false);
 }
 
-int write_and_rename(const std::filesystem::path& path, const Parts& parts) {
+/// A new file with the permissions of `model`, if there is one, from its first moment.
+std::FILE* create_like(const std::filesystem::path& model, const std::filesystem::path& path) {
+  struct stat earlier {};
+  const bool inherits = stat(model.c_str(), &earlier) == 0 && S_ISREG(earlier.st_mode);
+  const mode_t mode = inherits ? earlier.st_mode & ACCESSPERMS : DEFFILEMODE;
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (descriptor < 0) return nullptr;
+  if (inherits) fchmod(descriptor, mode);  // Undoes the umask, where the file system allows.
+  std::FILE* file = fdopen(descriptor, "wb");
+  if (file == nullptr) close(descriptor);
+  return file;
+}
+
+int write_and_rename(const std::filesystem::path& path, const Parts& parts,
+                     const std::filesystem::path& predecessor) {
   const std::filesystem::path draft =
       path.parent_path() / fmt::format(".braid-{}-{:08x}.tmp", getpid(), std::random_device()());
-  std::FILE* file = std::fopen(draft.c_str(), "wbx");
-  if (file == nullptr) return errno;
-  copy_permissions(path, draft);
-  int error = write_and_close(file, parts, true);
+  std::error_code absent;
+  std::FILE* file = create_like(exists(path, absent) ? path : predecessor, draft);
+  int error = file == nullptr ? errno : write_and_close(file, parts, true);
   if (error == 0 && std::rename(draft.c_str(), path.c_str()) != 0) error = errno;
   if (error != 0) std::remove(draft.c_str());
   return error;
@@ -108,16 +123,11 @@ void Reader::fill(void* memory, std::size_t bytes) {
   BRAID_REQUIRE(stream_, "reading it failed part of the way through");
 }
 
-void copy_permissions(const std::filesystem::path& from, const std::filesystem::path& to) {
-  std::error_code ignored;  // Some file systems have no permissions to set.
-  const std::filesystem::file_status earlier = status(from, ignored);
-  if (is_regular_file(earlier))
-    permissions(to, earlier.permissions() & std::filesystem::perms::all, ignored);
-}
-
 void replace_file(const std::filesystem::path& path,
-                  const std::vector<std::span<const std::byte>>& parts) {
-  const int error = is_stream(path) ? write_in_place(path, parts) : write_and_rename(path, parts);
+                  const std::vector<std::span<const std::byte>>& parts,
+                  const std::filesystem::path& predecessor) {
+  const int error =
+      is_stream(path) ? write_in_place(path, parts) : write_and_rename(path, parts, predecessor);
   if (error != 0) {
     fail<RunError>("cannot write {}: {}", path.string(), std::generic_category().message(error));
   }

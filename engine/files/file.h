@@ -36,13 +36,12 @@ class Reader {
   std::uint64_t remaining_ = 0;
 };
 
-/// So that a private file's successor is private too. Does nothing if there is no file `from`.
-void copy_permissions(const std::filesystem::path& from, const std::filesystem::path& to);
-
 /// Writes `parts` beside `path`, and renames the result over it once it is safe on the disk. Throws
 /// RunError, and then leaves nothing behind. A pipe or a device is simply written to.
+/// The result has the permissions of the file that it replaces, or else of `predecessor`.
 void replace_file(const std::filesystem::path& path,
-                  const std::vector<std::span<const std::byte>>& parts);
+                  const std::vector<std::span<const std::byte>>& parts,
+                  const std::filesystem::path& predecessor = {});
 
 /// The result of `action`. An InputError from it is given the file's name.
 template <class Action>

@@ -110,7 +110,8 @@ TensorArchive read_archive(Reader& file) {
   }
 }
 
-void write_archive(const std::filesystem::path& path, const TensorArchive& archive) {
+void write_archive(const std::filesystem::path& path, const TensorArchive& archive,
+                   const std::filesystem::path& predecessor) {
   BRAID_REQUIRE(!archive.tensors.contains(metadata_key), "no tensor may be named {}", metadata_key);
   json index = json::object();
   if (!archive.metadata.empty()) index[metadata_key] = archive.metadata;
@@ -137,7 +138,7 @@ void write_archive(const std::filesystem::path& path, const TensorArchive& archi
   BRAID_REQUIRE(length <= most_header_bytes, "its header would be over 16 MiB");
   parts[0] = std::as_bytes(std::span(&length, 1));
   parts[1] = std::as_bytes(std::span(header));
-  replace_file(path, parts);
+  replace_file(path, parts, predecessor);
 }
 
 }  // namespace braid::files

@@ -11,6 +11,9 @@ namespace braid::files {
 [[nodiscard]] StoredTensor read_safetensors(Reader& file, std::string_view name);
 
 [[nodiscard]] TensorArchive read_archive(Reader& file);
-void write_archive(const std::filesystem::path& path, const TensorArchive& archive);
+
+/// `predecessor` is as for `replace_file`.
+void write_archive(const std::filesystem::path& path, const TensorArchive& archive,
+                   const std::filesystem::path& predecessor = {});
 
 }  // namespace braid::files

@@ -1,6 +1,9 @@
+#include <braid/engine/files/safetensors.h>
 #include <braid/engine/plan_file/weights.h>
 #include <braid/ir/digest.h>
 #include <braid/ir/require.h>
+
+#include <optional>
 
 namespace braid::plan_file {
 namespace {
@@ -15,6 +18,18 @@ std::string digest_of(const Digests& digests) {
   std::string all;
   for (const auto& [key, digest] : digests) all += fmt::format("{} {}\n", key, digest);
   return digest(all);
+}
+
+std::optional<std::filesystem::path> search_weights(const std::filesystem::path& plan,
+                                                    const std::string& digest) {
+  std::error_code error;
+  if (exists(weights_path(plan, digest), error)) return weights_path(plan, digest);
+  const std::string ending = weights_path({}, digest);
+  for (const auto& entry :
+       std::filesystem::directory_iterator(absolute(plan).parent_path(), error)) {
+    if (entry.path().filename().string().ends_with(ending)) return entry.path();
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -41,15 +56,17 @@ std::filesystem::path weights_path(const std::filesystem::path& plan, const std:
 }
 
 std::filesystem::path find_weights(const std::filesystem::path& plan, const std::string& digest) {
-  std::filesystem::path own = weights_path(plan, digest);
-  std::error_code error;
-  if (exists(own, error)) return own;
-  const std::string ending = weights_path({}, digest);
-  for (const auto& entry :
-       std::filesystem::directory_iterator(absolute(plan).parent_path(), error)) {
-    if (entry.path().filename().string().ends_with(ending)) return entry.path();
-  }
-  fail("its weights are missing; they belong beside it, in {}", own.filename().string());
+  if (const auto found = search_weights(plan, digest)) return *found;
+  fail("its weights are missing; they belong beside it, in {}",
+       weights_path(plan, digest).filename().string());
+}
+
+void write_weights(const std::filesystem::path& plan, const WeightStore& weights,
+                   const std::string& earlier_digest) {
+  const std::filesystem::path path = weights_path(plan, weights.digest());
+  const auto earlier = earlier_digest.empty() ? std::nullopt : search_weights(plan, earlier_digest);
+  files::naming(path,
+                [&] { files::write_archive(path, weights.archive(), earlier.value_or(plan)); });
 }
 
 TensorArchive read_weights(const std::filesystem::path& plan, const std::string& digest) {

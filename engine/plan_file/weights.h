@@ -36,6 +36,11 @@ class WeightStore {
 [[nodiscard]] std::filesystem::path find_weights(const std::filesystem::path& plan,
                                                  const std::string& digest);
 
+/// Writes to `weights_path`. So that a private plan stays private, a new file has the permissions
+/// of the plan's earlier weights, or else of the plan.
+void write_weights(const std::filesystem::path& plan, const WeightStore& weights,
+                   const std::string& earlier_digest);
+
 /// Throws InputError if they are missing or changed.
 [[nodiscard]] TensorArchive read_weights(const std::filesystem::path& plan,
                                          const std::string& digest);

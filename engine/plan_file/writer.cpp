@@ -137,8 +137,7 @@ void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan
   if (!digest.empty()) {
     head += fmt::format("weights {}\n", digest);
     is_new = !exists(weights_path(path, digest), ignored);
-    write_safetensors(weights_path(path, digest), weights.archive());
-    if (is_new) files::copy_permissions(weights_path(path, earlier), weights_path(path, digest));
+    write_weights(path, weights, earlier);
   }
   try {
     files::replace_file(path, {std::as_bytes(std::span(head)), std::as_bytes(std::span(body))});

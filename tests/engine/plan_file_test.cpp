@@ -133,6 +133,26 @@ TEST_F(PlanFile, APrivatePlanStaysPrivateWithOtherWeights) {
   for (const std::string& name : files()) EXPECT_EQ(status(folder / name).permissions(), own);
 }
 
+TEST_F(PlanFile, NewWeightsAreAsPrivateAsBorrowedOnesOrElseAsThePlan) {
+  using std::filesystem::perms;
+  const auto permissions_of_weights_saved_as = [&](const std::string& plan) {
+    save_plans(folder / plan, {compile(attention(32, 2), on_cpu)});
+    for (const std::string& name : files()) {
+      if (name.starts_with(plan + ".")) return status(folder / name).permissions();
+    }
+    return perms::unknown;
+  };
+  save_plans(file, {compile(attention(32, 1), on_cpu)});
+  copy(file, folder / "copy");
+  for (const std::string& name : files()) {
+    if (name.ends_with(".safetensors")) permissions(folder / name, perms::owner_read);
+  }
+  EXPECT_EQ(permissions_of_weights_saved_as("copy"), perms::owner_read);
+
+  permissions(folder.write("empty", ""), perms::owner_all);
+  EXPECT_EQ(permissions_of_weights_saved_as("empty"), perms::owner_all);
+}
+
 TEST_F(PlanFile, ACopyKeepsItsWeightsWhenTheOriginalIsReplaced) {
   const Plan first = compile(attention(32, 1), on_cpu);
   save_plans(file, {first});
