@@ -81,7 +81,9 @@ bool Setting::boolean() const {
 std::filesystem::path Setting::path() const {
   if (kind_ == Kind::Nothing) reject_type("a path (YAML reads a lone ~ as nothing; write ~/)");
   if (!is_text() || text_.empty() || text_.find('\0') != std::string::npos) reject_type("a path");
-  if (text_ != "~" && !text_.starts_with("~/")) return file_->parent_path() / text_;
+  if (!text_.starts_with('~')) return file_->parent_path() / text_;
+  if (text_ != "~" && !text_.starts_with("~/"))
+    reject("only ~/ stands for a home folder; write the path in full, or start it with ./");
   const char* home = std::getenv("HOME");
   if (home == nullptr || *home == '\0') reject("the path starts with ~, but HOME is not set");
   return home + text_.substr(1);

@@ -105,6 +105,7 @@ TEST_F(ConfigFile, ErrorsGiveTheFileTheLineAndTheCause) {
       {"device: cdua", "did you mean 'cuda'?"},
       {"fuse: maybe", "true or false"},
       {"output_dir: ~", "write ~/"},
+      {"output_dir: ~other/out", "write the path in full"},
       {"inputs: a.npy", "'inputs' must be a map"},
       {"dims: {n: 1, n: 2}", "repeated"},
       {"dims: {n: -1}", "'n' must be a whole number"},
