@@ -87,14 +87,17 @@ Program with_names(Program program) {
 
 }  // namespace
 
-Limit limit_of(const PlanSummary& summary, const Options& options) {
+Limit limit_of(const PlanSummary& summary, const Options& options, Circumstances circumstances) {
   if (summary.budget_us > 0.1 * summary.predicted_us) return Limit::Memory;
   const auto streams = static_cast<double>(std::max<std::size_t>(summary.physical_streams, 1));
+  const bool may_lack_threads = circumstances.is_for_cpu && options.mode == Mode::Threads &&
+                                options.threads < options.streams;
   // Sums that are equal but for rounding must not blame the streams for a chain.
   constexpr double clearly = 0.99;
-  const std::array floors_us = {summary.critical_path_us, clearly * summary.capacity_us,
-                                clearly * summary.launch_us,
-                                clearly * clearly * summary.total_work_us / streams};
+  const std::array floors_us = {
+      summary.critical_path_us, clearly * summary.capacity_us, clearly * summary.launch_us,
+      may_lack_threads ? clearly * clearly * summary.total_work_us / options.threads : 0,
+      clearly * clearly * summary.total_work_us / streams};
   const auto highest_before = [&](auto end) {
     return static_cast<Limit>(std::max_element(floors_us.begin(), end) - floors_us.begin());
   };
@@ -102,6 +105,7 @@ Limit limit_of(const PlanSummary& summary, const Options& options) {
   const bool declined_streams =
       options.policy == "default" && std::cmp_less(summary.physical_streams, options.streams);
   if (highest != Limit::Streams || !declined_streams) return highest;
+  if (circumstances.is_from_file) return Limit::Saved;
   // More streams were allowed, so the limit is whatever left them unused: the budget, tuning that
   // found them no faster, or the cost of a wait.
   if (summary.budget_us > 0) return Limit::Memory;

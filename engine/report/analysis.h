@@ -16,9 +16,16 @@ struct Interval {
 };
 
 /// Whichever sets the highest floor under the time of a run, unless a memory budget costs much.
-enum class Limit : std::uint8_t { Chain, Capacity, Launch, Streams, Waits, Memory };
+enum class Limit : std::uint8_t { Chain, Capacity, Launch, Threads, Streams, Waits, Saved, Memory };
 
-[[nodiscard]] Limit limit_of(const PlanSummary& summary, const Options& options);
+/// What else decides a plan's limit.
+struct Circumstances {
+  bool is_for_cpu = false;    ///< There a kernel runs on the thread that launches it.
+  bool is_from_file = false;  ///< The schedule is a file's, whose reasons are not known.
+};
+
+[[nodiscard]] Limit limit_of(const PlanSummary& summary, const Options& options,
+                             Circumstances circumstances = {});
 
 /// What all the forms of a report share.
 struct Analysis {

@@ -1,3 +1,4 @@
+#include <braid/engine/plan_parts.h>
 #include <braid/engine/report/wording.h>
 
 #include <fmt/core.h>
@@ -67,7 +68,7 @@ Verdict verdict_on(const Analysis& analysis) {
   const auto percent_of_run = [&](double us) {
     return summary.predicted_us > 0 ? std::min(100.0, 100 * us / summary.predicted_us) : 100.0;
   };
-  switch (limit_of(summary, options)) {
+  switch (limit_of(summary, options, {is_for_cpu, Plan::Parts::of(analysis.plan).is_from_file})) {
     case Limit::Chain:
       return {"chain",
               fmt::format("a chain: the critical path is {:.0f}% of the predicted time",
@@ -91,6 +92,16 @@ Verdict verdict_on(const Analysis& analysis) {
           options.mode == Mode::Graph || is_for_cpu
               ? "The kernels are too small to hide it. Fuse them, or use a larger batch."
               : "The device waits for the host. The mode graph launches everything at once."};
+    case Limit::Threads:
+      return {"threads",
+              fmt::format("too few threads: {} must carry work that could overlap more",
+                          counted(options.threads, "thread")),
+              "On the CPU, each thread runs one kernel at a time. Allow more threads."};
+    case Limit::Saved:
+      return {"streams",
+              fmt::format("the saved schedule: it puts work that could overlap more on {}",
+                          counted(summary.physical_streams, "stream")),
+              "A budget or an edit may be why. Give a number of streams to schedule it again."};
     case Limit::Waits:
       return {"launch", "launch cost: waiting for another stream would cost more than it saves",
               "The kernels are too small to overlap. Fuse them, or use a larger batch."};

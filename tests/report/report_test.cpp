@@ -123,6 +123,23 @@ output z = tanh(b)
   EXPECT_EQ(reschedule(tight, {}).summary().budget_us, 0);
 }
 
+TEST(Report, BlamesThreadsOnlyOnACpuWithCoresToSpare) {
+  using report::Limit;
+  PlanSummary summary{
+      .physical_streams = 1, .total_work_us = 100, .critical_path_us = 10, .capacity_us = 25};
+  const auto limit = [&](Mode mode, int streams, int threads, bool is_for_cpu = true) {
+    return report::limit_of(summary, {.mode = mode, .streams = streams, .threads = threads},
+                            {.is_for_cpu = is_for_cpu});
+  };
+  EXPECT_EQ(limit(Mode::Threads, 8, 1), Limit::Threads);
+  EXPECT_EQ(limit(Mode::Threads, 8, 1, false), Limit::Streams);
+  EXPECT_EQ(limit(Mode::Threads, 1, 1), Limit::Streams);
+  EXPECT_EQ(limit(Mode::Serial, 8, 1), Limit::Streams);
+  summary.physical_streams = 8;
+  EXPECT_EQ(limit(Mode::Threads, 8, 2), Limit::Threads);
+  EXPECT_EQ(limit(Mode::Threads, 8, 4), Limit::Capacity);
+}
+
 TEST(Report, RoundsSizesAsThePageDoes) {
   EXPECT_EQ(report::in_binary_units(1280), "1.3 KiB");
   EXPECT_EQ(report::in_binary_units(41 << 18), "10.3 MiB");
