@@ -245,7 +245,7 @@ std::vector<Plan> Model::plans() {
 
 void Model::save(const std::filesystem::path& path) {
   std::vector<std::filesystem::path> needed = files();
-  if (is_compiled()) needed.erase(needed.begin());
+  if (is_compiled() && std::get<Shelf>(parts_->source).is_whole()) needed.erase(needed.begin());
   for (const std::filesystem::path& file : needed) {
     std::error_code not_there;
     BRAID_REQUIRE(!equivalent(path, file, not_there),

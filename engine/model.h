@@ -71,7 +71,7 @@ class Model {
   [[nodiscard]] std::vector<Plan> plans();
 
   /// Writes `plans()` to one file, as `save_plans` does. Throws InputError if that is the model's
-  /// source or its weights. Saved plans may replace the file that they came from.
+  /// source, weights or costs. Saved plans may replace their file, unless `dims` left some out.
   void save(const std::filesystem::path& path);
 
   /// The plain call, on an instance that is kept with the plan.

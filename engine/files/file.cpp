@@ -19,12 +19,6 @@ static_assert(std::endian::native == std::endian::little);
 
 using Parts = std::vector<std::span<const std::byte>>;
 
-/// A pipe, a device, or a link to an open file, as /dev/stdout is. A rename would destroy it.
-bool is_stream(const std::filesystem::path& path) {
-  std::error_code absent;
-  return is_other(path, absent) || read_symlink(path, absent).string().starts_with("/proc/");
-}
-
 /// Closes the file. Gives the first `errno`, or 0.
 int write_and_close(std::FILE* file, const Parts& parts, bool reaches_disk) {
   int error = 0;
@@ -44,14 +38,21 @@ int write_in_place(const std::filesystem::path& path, const Parts& parts) {
   return file == nullptr ? errno : write_and_close(file, parts, false);
 }
 
-/// A new file with the permissions of `model`, if there is one, from its first moment.
+/// As far as this user and the file system allow. No other group gets the earlier group's rights.
+void inherit_access(int descriptor, const struct stat& earlier) {
+  const bool keeps_group = fchown(descriptor, earlier.st_uid, earlier.st_gid) == 0 ||
+                           fchown(descriptor, static_cast<uid_t>(-1), earlier.st_gid) == 0;
+  fchmod(descriptor, earlier.st_mode & (keeps_group ? ACCESSPERMS : S_IRWXU | S_IRWXO));
+}
+
+/// A new file that is at no moment more open than `model`, if there is one.
 std::FILE* create_like(const std::filesystem::path& model, const std::filesystem::path& path) {
   struct stat earlier {};
   const bool inherits = stat(model.c_str(), &earlier) == 0 && S_ISREG(earlier.st_mode);
-  const mode_t mode = inherits ? earlier.st_mode & ACCESSPERMS : DEFFILEMODE;
-  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                              inherits ? S_IRUSR | S_IWUSR : DEFFILEMODE);
   if (descriptor < 0) return nullptr;
-  if (inherits) fchmod(descriptor, mode);  // Undoes the umask, where the file system allows.
+  if (inherits) inherit_access(descriptor, earlier);
   std::FILE* file = fdopen(descriptor, "wb");
   if (file == nullptr) close(descriptor);
   return file;
@@ -121,6 +122,11 @@ void Reader::consume(std::uint64_t bytes) {
 void Reader::fill(void* memory, std::size_t bytes) {
   stream_.read(static_cast<char*>(memory), static_cast<std::streamsize>(bytes));
   BRAID_REQUIRE(stream_, "reading it failed part of the way through");
+}
+
+bool is_stream(const std::filesystem::path& path) {
+  std::error_code absent;
+  return is_other(path, absent) || read_symlink(path, absent).string().starts_with("/proc/");
 }
 
 void replace_file(const std::filesystem::path& path,

@@ -38,9 +38,10 @@ std::string describe(const std::vector<SavedPlan>& plans) {
 
 Shelf::Shelf(const std::filesystem::path& path, const Dims& dims) : plans_(read(path)) {
   const std::string held = describe(plans_);
-  std::erase_if(plans_, [&](const SavedPlan& plan) {
+  const auto has_other_sizes = [&](const SavedPlan& plan) {
     return !std::ranges::includes(plan.specialisation.dims, dims);
-  });
+  };
+  is_whole_ = std::erase_if(plans_, has_other_sizes) == 0;
   BRAID_REQUIRE(!plans_.empty(), "{}: it has no plan for those sizes, only for {}", path.string(),
                 held);
 }

@@ -19,8 +19,12 @@ class Shelf {
 
   [[nodiscard]] const std::vector<SavedPlan>& plans() const { return plans_; }
 
+  /// Whether it has all the plans of its file.
+  [[nodiscard]] bool is_whole() const { return is_whole_; }
+
  private:
   std::vector<SavedPlan> plans_;
+  bool is_whole_ = true;
 };
 
 }  // namespace braid::plan_file

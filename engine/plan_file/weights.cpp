@@ -20,8 +20,8 @@ std::string digest_of(const Digests& digests) {
   return digest(all);
 }
 
-std::optional<std::filesystem::path> search_weights(const std::filesystem::path& plan,
-                                                    const std::string& digest) {
+std::optional<std::filesystem::path> search_beside(const std::filesystem::path& plan,
+                                                   const std::string& digest) {
   std::error_code error;
   if (exists(weights_path(plan, digest), error)) return weights_path(plan, digest);
   const std::string ending = weights_path({}, digest);
@@ -30,6 +30,14 @@ std::optional<std::filesystem::path> search_weights(const std::filesystem::path&
     if (entry.path().filename().string().ends_with(ending)) return entry.path();
   }
   return std::nullopt;
+}
+
+std::optional<std::filesystem::path> search_weights(const std::filesystem::path& plan,
+                                                    const std::string& digest) {
+  if (auto found = search_beside(plan, digest)) return found;
+  std::error_code error;
+  const std::filesystem::path target = canonical(plan, error);
+  return error ? std::nullopt : search_beside(target, digest);
 }
 
 }  // namespace
@@ -63,6 +71,8 @@ std::filesystem::path find_weights(const std::filesystem::path& plan, const std:
 
 void write_weights(const std::filesystem::path& plan, const WeightStore& weights,
                    const std::string& earlier_digest) {
+  BRAID_REQUIRE(!files::is_stream(plan),
+                "{} is not a file, so the plan's weights cannot lie beside it", plan.string());
   const std::filesystem::path path = weights_path(plan, weights.digest());
   const auto earlier = earlier_digest.empty() ? std::nullopt : search_weights(plan, earlier_digest);
   files::naming(path,

@@ -31,8 +31,8 @@ class WeightStore {
 [[nodiscard]] std::filesystem::path weights_path(const std::filesystem::path& plan,
                                                  const std::string& digest);
 
-/// `weights_path`, or else a neighbour's file with that digest, so that a plan can be copied or
-/// renamed alone. Throws InputError if there is none.
+/// `weights_path`, or else a neighbour's file with that digest, so that a plan can be copied,
+/// renamed or linked to alone. Throws InputError if there is none.
 [[nodiscard]] std::filesystem::path find_weights(const std::filesystem::path& plan,
                                                  const std::string& digest);
 

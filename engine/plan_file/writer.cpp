@@ -123,7 +123,10 @@ void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan
   WeightStore weights;
   std::set<std::string> served;
   std::string body;
+  std::error_code ignored;
   for (const Plan& plan : plans) {
+    BRAID_REQUIRE(!equivalent(path, plan.options().costs, ignored),
+                  "the plan would replace its own costs file; name another file");
     const std::string inputs = describe_inputs(Plan::Parts::of(plan));
     BRAID_REQUIRE(served.insert(inputs).second, "two of the plans are for the same inputs:{}",
                   inputs);
@@ -132,7 +135,6 @@ void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan
   const std::string digest = weights.digest();
   const std::string earlier = weights_named_by(path);
   std::string head = fmt::format("braid plan {}\n", format_version);
-  std::error_code ignored;
   bool is_new = false;
   if (!digest.empty()) {
     head += fmt::format("weights {}\n", digest);

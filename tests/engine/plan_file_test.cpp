@@ -153,6 +153,28 @@ TEST_F(PlanFile, NewWeightsAreAsPrivateAsBorrowedOnesOrElseAsThePlan) {
   EXPECT_EQ(permissions_of_weights_saved_as("empty"), perms::owner_all);
 }
 
+TEST_F(PlanFile, ALinkFindsItsTargetsWeights) {
+  const Plan plan = compile(attention(), on_cpu);
+  create_directory(folder / "store");
+  save_plans(folder / "store/first", {plan});
+  create_symlink(std::filesystem::path("store/first"), file);
+  EXPECT_EQ(result_of(load_plans(file, on_cpu)[0]), result_of(plan));
+}
+
+TEST_F(PlanFile, WeightsAreNotLeftBesideADevice) {
+  create_symlink(std::filesystem::path("/dev/null"), file);
+  EXPECT_THAT([&] { save_plans(file, {compile(attention(), on_cpu)}); }, fails_with("not a file"));
+  EXPECT_THAT(files(), SizeIs(1));
+}
+
+TEST_F(PlanFile, ItDoesNotReplaceItsCostsFile) {
+  save_costs(file, compile(attention(), on_cpu));
+  const Options with_costs{.device = "cpu", .costs = file};
+  const Plan plan = compile(attention(), with_costs);
+  EXPECT_THAT([&] { save_plans(file, {plan}); }, fails_with("its own costs file"));
+  EXPECT_EQ(streams_of(compile(attention(), with_costs)), streams_of(plan));
+}
+
 TEST_F(PlanFile, ACopyKeepsItsWeightsWhenTheOriginalIsReplaced) {
   const Plan first = compile(attention(32, 1), on_cpu);
   save_plans(file, {first});

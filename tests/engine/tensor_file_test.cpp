@@ -174,6 +174,16 @@ TEST_F(TensorFile, AReplacedFileKeepsItsPermissionsAndALinksTargetIsLeftAlone) {
   EXPECT_EQ(folder.read("target"), "earlier");
 }
 
+TEST_F(TensorFile, AReplacedFileKeepsItsOwnerAndGroup) {
+  const std::filesystem::path file = folder.write("a.npy", "earlier");
+  if (chown(file.c_str(), 1234, 5678) != 0) GTEST_SKIP() << "only root may give a file away";
+  write_npy(file, Array({DType::Int8, {2}}));
+  struct stat later {};
+  ASSERT_EQ(stat(file.c_str(), &later), 0);
+  EXPECT_EQ(later.st_uid, 1234);
+  EXPECT_EQ(later.st_gid, 5678);
+}
+
 TEST_F(TensorFile, AFailedWriteLeavesTheEarlierFileWhole) {
   folder.write("a.npy", "earlier");
   rlimit usual{};

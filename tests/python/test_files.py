@@ -200,9 +200,12 @@ def test_saving_a_plan_file_again_keeps_its_unused_shapes(layer, weights, tmp_pa
     braid.compile(plan).save(plan)
     for x, y in zip(inputs, expected, strict=True):
         assert_array_equal(braid.compile(plan)(x), y)
-    braid.compile(plan, dims={"batch": 2}).save(plan)
+    narrowed = braid.compile(plan, dims={"batch": 2})
+    with pytest.raises(braid.InputError, match="its own source"):
+        narrowed.save(plan)
+    narrowed.save(tmp_path / "two.plan")
     with pytest.raises(braid.InputError, match="no plan for those sizes"):
-        braid.compile(plan, dims={"batch": 8})
+        braid.compile(tmp_path / "two.plan", dims={"batch": 8})
 
 
 def test_a_plan_replaces_no_file_that_it_came_from(layer, weights, tmp_path):
