@@ -26,6 +26,7 @@ braid_add_program(braid_cli
   cli/info.cpp
   cli/json.cpp
   cli/main.cpp
+  cli/output_files.cpp
   cli/policy_library.cpp
   cli/run.cpp
   cli/source.cpp

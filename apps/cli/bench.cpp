@@ -4,12 +4,14 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <tuple>
 
 #include "cli/bench_chart.h"
 #include "cli/bench_subject.h"
+#include "cli/output_files.h"
 
 namespace braid::apps {
 namespace {
@@ -98,9 +100,12 @@ void print_results(const Json& results) {
   print_table(table);
 }
 
-void write_results(const std::filesystem::path& folder, const Json& results) {
-  std::error_code left_for_the_writer;
-  create_directories(folder, left_for_the_writer);
+void write_results(const std::filesystem::path& folder, const Json& results,
+                   const std::vector<std::filesystem::path>& costs_files) {
+  for (const char* name : {"bench.json", "bench.svg"}) {
+    for (const auto& costs : costs_files) refuse_to_replace(costs, folder / name, "the table");
+    prepare_to_write(folder / name);
+  }
   const std::string text = to_text({{"results", results}});
   write_report(folder / "bench.json", text + '\n');
   write_report(folder / "bench.svg", draw_chart(Json::parse(text)["results"]));
@@ -110,11 +115,14 @@ void write_results(const std::filesystem::path& folder, const Json& results) {
 /// One failure costs neither the other variants nor the other sources.
 class Bench {
  public:
-  explicit Bench(const Request& request) : request_(request), output_dir_(request.output_dir) {}
+  explicit Bench(const Request& request) : request_(request), output_dir_(request.output_dir) {
+    if (request.save_costs) prepare_to_write(costs_files_.emplace_back(*request.save_costs));
+  }
 
   void add_source(const std::string& path) {
     try {
       Config config = configure(path, request_);
+      costs_files_.push_back(config.options.costs);
       if (request_.save_costs) config.options.tune = true;
       if (config.sweep) output_dir_ = or_default_folder(config.output_dir);
       Sweep sweep = std::exchange(config.sweep, {}).value_or(Sweep{});
@@ -130,7 +138,10 @@ class Bench {
 
   Exit finish() {
     if (!request_.json) print_results(results_);
-    if (!output_dir_.empty()) write_results(output_dir_, results_);
+    // A command with nothing to show must not cost an earlier one's results.
+    const auto has_plan = [](const Json& result) { return result.contains("device"); };
+    if (!output_dir_.empty() && std::any_of(results_.begin(), results_.end(), has_plan))
+      write_results(output_dir_, results_, costs_files_);
     if (request_.json) print_json({{"results", results_}});
     return exit_;
   }
@@ -164,6 +175,7 @@ class Bench {
 
   const Request& request_;
   std::filesystem::path output_dir_;
+  std::vector<std::filesystem::path> costs_files_;
   Json results_ = Json::array();
   Exit exit_ = Exit::Done;
 };

@@ -1,6 +1,5 @@
 #include <braid/engine/report.h>
 #include <braid/engine/tensor_file.h>
-#include <braid/ir/error.h>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -10,6 +9,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/output_files.h"
 #include "cli/source.h"
 
 namespace braid::apps {
@@ -52,11 +52,18 @@ std::string first_values(const Array& array) {
   return fmt::format("[{}{}]", values, array.size() > most_shown ? " ..." : "");
 }
 
-void make_folder(const std::filesystem::path& folder) {
-  std::error_code error;
-  create_directories(folder, error);
-  if (!error) return;
-  throw InputError(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
+/// One for each output. None is an input, or a report.
+std::vector<std::string> output_files(const Program& program, const Source& source,
+                                      const Request& request) {
+  FileNames names;
+  std::vector<std::string> files;
+  for (const TensorId id : program.outputs) {
+    const auto file = or_default_folder(source.output_dir) / names.claim(program.tensors[id].name);
+    refuse_to_replace(file, request);
+    for (const auto& input : source.input_files) refuse_to_replace(input, file, "an output");
+    files.push_back(file);
+  }
+  return files;
 }
 
 }  // namespace
@@ -65,17 +72,16 @@ Exit run_command(const Request& request) {
   Source source = open_source(request.sources.front(), request);
   source.fill_inputs();
   const Plan plan = source.model.plan(source.inputs);
+  const std::vector<std::string> paths = output_files(plan.program(), source, request);
   const std::vector<Array> outputs = source.model.run(source.inputs);
 
-  const std::filesystem::path folder = or_default_folder(source.output_dir);
-  make_folder(folder);
-  FileNames file_names;
+  for (const std::string& path : paths) prepare_to_write(path);
   Json written = Json::array();
   Table table = {{"output", "type", "file", "values"}};
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Array& value = outputs[i];
     const std::string& name = plan.program().tensors[plan.program().outputs[i]].name;
-    const std::string file = folder / file_names.claim(name);
+    const std::string& file = paths[i];
     write_npy(file, value);
     written.push_back({{"name", name},
                        {"dtype", to_string(value.dtype())},

@@ -3,13 +3,13 @@
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/error.h>
 
-#include <fmt/core.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <set>
 #include <utility>
 
+#include "cli/output_files.h"
 #include "cli/test_data.h"
 
 namespace braid::apps {
@@ -35,45 +35,12 @@ std::size_t name_length(const std::string& flag, const std::vector<std::string>&
   return length;
 }
 
-void require_distinct(const ReportFiles& reports) {
-  for (const auto& [a, b] :
-       {std::pair(reports.html, reports.dot), std::pair(reports.html, reports.trace),
-        std::pair(reports.dot, reports.trace)}) {
-    // A pipe or a terminal takes one after the other.
-    std::error_code absent;
-    if (a && b && is_same_file(*a, *b) && !std::filesystem::is_other(*a, absent))
-      throw InputError(fmt::format("two reports would be written to {}; name a file for each", *a));
-  }
-}
-
 }  // namespace
 
 void Source::fill_inputs() {
   if (!inputs.empty() || model.input_names().empty()) return;
   inputs = model.random_inputs();
   note("no input was given, so the inputs are seeded random values");
-}
-
-bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b) {
-  if (a.empty() || b.empty()) return false;
-  std::error_code unknown;
-  if (equivalent(a, b, unknown)) return true;
-  const auto resolved = [&](const auto& path) {
-    return weakly_canonical(absolute(path, unknown), unknown);
-  };
-  return !resolved(a).empty() && resolved(a) == resolved(b);
-}
-
-void refuse_to_replace(const std::filesystem::path& file, const Request& request) {
-  if (is_same_file(file, request.plan_file))
-    throw InputError("the plan would replace its own source; name another file");
-  const ReportFiles& reports = request.report_files;
-  for (const auto& report : {reports.html, reports.dot, reports.trace}) {
-    if (report && is_same_file(file, *report)) {
-      throw InputError(fmt::format(
-          "the report would replace {}, which the command needs; name another file", *report));
-    }
-  }
 }
 
 Config configure(const std::filesystem::path& path, const Request& request) {
@@ -109,7 +76,7 @@ Source open_source(Config config, const Request& request) {
   if (auto* path = std::get_if<std::filesystem::path>(&config.model); path && is_folder(*path)) {
     folder = std::exchange(*path, *path / "model.onnx");
   }
-  Source source{open_model(config, request), config.options, {}, {}, config.output_dir};
+  Source source{open_model(config, request), config.options, {}, {}, {}, config.output_dir};
 
   const std::vector<std::string> names = source.model.input_names();
   std::set<std::string> given;
@@ -121,6 +88,7 @@ Source open_source(Config config, const Request& request) {
   for (const auto& [name, file] : config.inputs) {
     refuse_to_replace(file, request);
     source.inputs[name] = read_tensor(file, name).value;
+    source.input_files.push_back(file);
   }
   if (!folder.empty() && config.inputs.empty()) {
     source.data_set = data_sets_in(folder).front();

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "cli/commands.h"
 
@@ -13,23 +14,14 @@ namespace braid::apps {
 struct Source {
   Model model;
   Options options;
-  NamedArrays inputs;              ///< Those that were given.
+  NamedArrays inputs;                              ///< Those that were given.
+  std::vector<std::filesystem::path> input_files;  ///< Those that a flag or the config names.
   std::filesystem::path data_set;  ///< Set if they all come from a test-data folder.
   std::filesystem::path output_dir;
 
   /// Makes seeded inputs if none was given, and says so.
   void fill_inputs();
 };
-
-[[nodiscard]] inline std::filesystem::path or_default_folder(const std::filesystem::path& given) {
-  return given.empty() ? "out" : given;
-}
-
-/// Through links too, and even if neither exists yet.
-[[nodiscard]] bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b);
-
-/// Throws InputError if the plan or a report that `request` asks for would be written over `file`.
-void refuse_to_replace(const std::filesystem::path& file, const Request& request);
 
 /// What a SOURCE sets, with the flags applied. It opens no model.
 [[nodiscard]] Config configure(const std::filesystem::path& path, const Request& request);

@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/output_files.h"
 #include "cli/source.h"
 #include "cli/train/session.h"
 #include "common/timing.h"
@@ -28,9 +29,7 @@ void refuse_to_replace_inputs(const Request& request, const Config& config, cons
   }
   for (const std::filesystem::path& file : files) {
     refuse_to_replace(file, request);
-    if (!is_same_file(file, train.checkpoint)) continue;
-    throw InputError(fmt::format(
-        "the checkpoint would replace {}, which the run needs; name another file", file.string()));
+    refuse_to_replace(file, train.checkpoint, "the checkpoint");
   }
 }
 

@@ -54,6 +54,16 @@ TEST_F(Commands, RunWritesItsOutputs) {
   EXPECT_THAT(run.err, ::testing::MatchesRegex("braid: using the CPU: [^\n]+\n"));
 }
 
+TEST_F(Commands, AnOutputIsNeitherAnInputNorTheTrace) {
+  rename(folder / "a.npy", folder / "y.npy");
+  const Outcome run = braid(
+      {"run", "sum.braid", "--input", "a=y.npy", "--input", "b=c=b.npy", "--output-dir", "."});
+  EXPECT_EQ(run.status, 2);
+  EXPECT_THAT(run.err, HasSubstr("an output would replace ./y.npy"));
+  EXPECT_THAT(integers_in("y.npy"), ElementsAre(1, 2));
+  EXPECT_THAT(braid({"run", "sum.braid", "--trace", "out/y.npy"}).err, HasSubstr("would replace"));
+}
+
 TEST_F(Commands, RunSaysThatItsInputsAreRandom) {
   const Outcome run = braid({"run", "sum.braid", "--device", "CPU"});
   EXPECT_THAT(run.out, ContainsRegex("y +int32\\[2\\] +out/y.npy"));
@@ -124,7 +134,7 @@ TEST_F(Commands, BadUsageAndBadInputExit2WithTheCause) {
       {{"run", "sum.braid", "--input", "a=a.npy"}, "'b=c'"},
       {{"run", "sum.braid", "--input", "a=a.npy", "--input", "a=b.npy"}, "twice"},
       {{"run", "sum.braid", "--input", "a=f.npy", "--input", "b=c=b.npy"}, "float32[2]"},
-      {{"run", "sum.braid", "--output-dir", "a.npy"}, "cannot make the folder"},
+      {{"run", "sum.braid", "--output-dir", "a.npy"}, "cannot write a.npy/y.npy: Not a directory"},
       {{"check", ".", "--device", "tpu"}, "tpu"},
       {{"check", ".", "--tolerance", "nan"}, "--tolerance"},
   };

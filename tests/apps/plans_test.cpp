@@ -150,6 +150,38 @@ TEST_F(Plans, NoReportOrPlanReplacesTheWeightsOrAPolicy) {
       HasSubstr("would replace"));
 }
 
+TEST_F(Plans, ASavedPlanThatABudgetNarrowedDoesNotBlameItsKernels) {
+  folder.write("two.braid", R"(braid 1
+input x: float32[256, 256]
+a = matmul(x, x)
+output y = tanh(a)
+b = matmul(x, x{strides=[1, 256]})
+output z = tanh(b))");
+  ASSERT_EQ(braid({"compile", "two.braid", "--no-fuse", "--threads", "2", "--memory-budget",
+                   "262144", "-o", "two.plan"})
+                .status,
+            0);
+  // On a single core the device is full, and that is the limit.
+  const std::string verdict = braid({"explain", "two.plan"}).out;
+  EXPECT_THAT(verdict, ::testing::AnyOf(HasSubstr("the saved schedule"), HasSubstr("100% full")));
+}
+
+TEST_F(Plans, BenchCostsNeitherEarlierResultsNorACostsFile) {
+  const auto bench = [&](std::vector<std::string> flags) {
+    flags.insert(flags.begin(), {"bench", "heads.yaml", "--runs", "1", "--output-dir", "new"});
+    return braid(flags);
+  };
+  ASSERT_EQ(bench({"--save-costs", "new/costs.json"}).status, 0);
+  const std::string results = folder.read("new/bench.json");
+  EXPECT_EQ(bench({"--costs", "missing.json"}).status, 2);
+  EXPECT_EQ(folder.read("new/bench.json"), results);
+
+  rename(folder / "new/costs.json", folder / "new/bench.json");
+  const std::string costs = folder.read("new/bench.json");
+  EXPECT_THAT(bench({"--costs", "new/bench.json"}).err, HasSubstr("would replace"));
+  EXPECT_EQ(folder.read("new/bench.json"), costs);
+}
+
 TEST_F(Plans, TwoReportsCannotShareAFile) {
   const Outcome refused = braid({"explain", "heads.yaml", "--html", "x", "--dot", "./x"});
   EXPECT_EQ(refused.status, 2);

@@ -3,11 +3,11 @@
 #include <braid/ir/error.h>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <charconv>
+
+#include "cli/output_files.h"
 
 namespace braid::apps {
 namespace {
@@ -33,12 +33,7 @@ RunRecord::RunRecord(std::filesystem::path file, const TrainingConfig& config,
             {"optimiser", optimisers.at(static_cast<std::size_t>(config.settings.optimiser))},
             {"seed", std::to_string(config.settings.seed)}};
 
-  const std::filesystem::path folder = absolute(file_).parent_path();
-  std::error_code error;
-  create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK) != 0) error = {errno, std::generic_category()};
-  if (!error && is_directory(file_)) error = std::make_error_code(std::errc::is_a_directory);
-  if (error) throw InputError(fmt::format("cannot write {}: {}", file_.string(), error.message()));
+  prepare_to_write(file_);
 }
 
 std::optional<RunRecord::Saved> RunRecord::load() {
