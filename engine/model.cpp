@@ -1,5 +1,6 @@
 #include <braid/cpu/device.h>
 #include <braid/engine/given_weights.h>
+#include <braid/engine/interruptible_mutex.h>
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/plan_file/shelf.h>
@@ -164,7 +165,7 @@ struct Model::Parts {
   const Source source;
   const Options options;
   const Signature signature;
-  std::mutex mutex;
+  InterruptibleMutex mutex;
   std::optional<GivenWeights> weights;
   std::vector<std::filesystem::path> files;
   std::list<Compiled> cache;  ///< The most recently used first.

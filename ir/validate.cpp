@@ -1,3 +1,5 @@
+#include <braid/ir/flag_set.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/limits.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/program.h>
@@ -22,30 +24,33 @@ class Written {
 
   [[nodiscard]] bool complete() const { return count_ == size_; }
 
-  /// How many elements of `region`, a footprint, are written.
-  [[nodiscard]] std::int64_t count_in(const View& region) const {
-    if (complete()) return region.size();
-    if (count_ == 0) return 0;
+  /// Whether all of `region`, a footprint, is written.
+  [[nodiscard]] bool has_all(const View& region) const {
+    if (complete() || region.size() == 0) return true;
+    if (count_ == 0) return false;
     require_few(region.size());
-    std::int64_t count = 0;
+    bool has_all = true;
     for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
-      count += std::count(flags_.begin() + offset, flags_.begin() + offset + length, true);
+      has_all = has_all && flags_.has_all(offset, length);
     });
-    return count;
+    return has_all;
   }
 
-  void add(const View& region) {
-    count_ += region.size() - count_in(region);
-    if (complete()) {
-      flags_ = std::vector<bool>();
-      return;
+  /// Gives whether all of `region`, which names no element twice, was unwritten.
+  bool add(const View& region) {
+    const std::int64_t before = count_;
+    if (complete() || region.size() == size_) {
+      count_ = size_;
+    } else {
+      require_few(size_);
+      if (flags_.empty() && !limits::fits_in_memory(size_ / 8)) throw std::bad_alloc();
+      if (flags_.empty()) flags_ = FlagSet(size_);
+      for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
+        count_ += flags_.set(offset, length);
+      });
     }
-    require_few(size_);
-    if (flags_.empty() && !limits::fits_in_memory(size_ / 8)) throw std::bad_alloc();
-    flags_.resize(size_);
-    for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
-      std::fill_n(flags_.begin() + offset, length, true);
-    });
+    if (complete()) flags_ = {};
+    return count_ - before == region.size();
   }
 
  private:
@@ -56,7 +61,7 @@ class Written {
 
   std::int64_t size_;
   std::int64_t count_;
-  std::vector<bool> flags_;
+  FlagSet flags_;
 };
 
 void check_tensor(const Tensor& tensor) {
@@ -83,8 +88,11 @@ void check_interface(const Program& program) {
     if (tensor.role == Role::Input) inputs.push_back(id);
     if (tensor.role == Role::Output) outputs.push_back(id);
   }
-  BRAID_REQUIRE(std::ranges::is_permutation(inputs, program.inputs) &&
-                    std::ranges::is_permutation(outputs, program.outputs),
+  const auto sorted = [](std::vector<TensorId> ids) {
+    std::ranges::sort(ids);
+    return ids;
+  };
+  BRAID_REQUIRE(inputs == sorted(program.inputs) && outputs == sorted(program.outputs),
                 "the program must list each input and output tensor once");
 }
 
@@ -134,17 +142,15 @@ void check_instruction(const Program& program, InstructionId id, std::vector<Wri
   check_operands(instruction);
 
   for (const View& input : instruction.inputs) {
-    const View region = footprint(input);
-    BRAID_REQUIRE(written[input.tensor].count_in(region) == region.size(),
+    BRAID_REQUIRE(written[input.tensor].has_all(footprint(input)),
                   "it reads elements of {} that nothing has written",
                   describe_tensor(program, input.tensor));
   }
   for (const View& output : instruction.outputs) {
-    const View region = footprint(output);
-    BRAID_REQUIRE(
-        program.tensors[output.tensor].is_mutable || written[output.tensor].count_in(region) == 0,
-        "it overwrites {}, which is not mutable", describe_tensor(program, output.tensor));
-    written[output.tensor].add(region);
+    const bool is_new = written[output.tensor].add(footprint(output));
+    BRAID_REQUIRE(is_new || program.tensors[output.tensor].is_mutable,
+                  "it overwrites {}, which is not mutable",
+                  describe_tensor(program, output.tensor));
   }
 }
 
@@ -162,6 +168,7 @@ void validate(const Program& program) {
   }
   check_interface(program);
   for (InstructionId id = 0; id < program.instructions.size(); ++id) {
+    check_interrupt();
     try {
       check_instruction(program, id, written);
     } catch (const InputError& error) {

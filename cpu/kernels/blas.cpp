@@ -1,5 +1,6 @@
 #include <braid/cpu/kernels/blas.h>
 #include <braid/cpu/kernels/vector.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 
 #include <cblas.h>
@@ -7,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <mutex>
 #include <string_view>
@@ -109,6 +111,19 @@ void multiply_add_plainly(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T
 }
 
 template <class T>
+void multiply_add_at_once(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (fits_blas(a) && fits_blas(b) && fits_blas(c)) {
+      const OneBlasThread one_thread;
+      if (c.columns == 1) return gemv(a, b, c);
+      if (c.rows == 1) return gemv(b.transposed(), a.transposed(), c.transposed());
+      return gemm(a, b, c);
+    }
+  }
+  multiply_add_plainly(a, b, c);
+}
+
+template <class T>
 BRAID_VECTORISED void rectify_rows(Matrix<T> matrix) {
   for (std::int64_t i = 0; i < matrix.rows; ++i) {
     T* row = matrix.row(i);
@@ -127,15 +142,24 @@ std::string describe_blas() {
 template <class T>
 void multiply_add(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c) {
   if (a.columns == 0) return;
-  if constexpr (std::is_floating_point_v<T>) {
-    if (fits_blas(a) && fits_blas(b) && fits_blas(c)) {
-      const OneBlasThread one_thread;
-      if (c.columns == 1) return gemv(a, b, c);
-      if (c.rows == 1) return gemv(b.transposed(), a.transposed(), c.transposed());
-      return gemm(a, b, c);
+  // A large product goes in bands of a good part of a second, so that it can be interrupted.
+  constexpr double most_products = std::is_floating_point_v<T> ? 0x1p34 : 0x1p28;
+  constexpr double fewest_to_check = 0x1p16;
+  const double products =
+      static_cast<double>(c.rows) * static_cast<double>(c.columns) * static_cast<double>(a.columns);
+  if (products < fewest_to_check) return multiply_add_at_once(a, b, c);
+  const std::int64_t length = std::max(c.rows, c.columns);
+  const auto band = static_cast<std::int64_t>(
+      std::ceil(static_cast<double>(length) / std::ceil(products / most_products)));
+  for (std::int64_t first = 0; first < length; first += band) {
+    check_interrupt();
+    const std::int64_t count = std::min(band, length - first);
+    if (length == c.rows) {
+      multiply_add_at_once(a.some_rows(first, count), b, c.some_rows(first, count));
+    } else {
+      multiply_add_at_once(a, b.some_columns(first, count), c.some_columns(first, count));
     }
   }
-  multiply_add_plainly(a, b, c);
 }
 
 template <class T>

@@ -6,6 +6,7 @@
 #include <braid/cpu/kernels/staged.h>
 #include <braid/cpu/kernels/vector.h>
 #include <braid/cpu/kernels/windows.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/view.h>
@@ -95,6 +96,7 @@ class Conv final : public Kernel {
     const Matrix<T> residual = residual_ ? residual_->fetch<T>(operands[3], scratch) : y;
 
     for (std::int64_t first = 0; first < y.rows; first += tile_rows_) {
+      if (first > 0) check_interrupt();
       const Matrix<T> tile = y.some_rows(first, std::min(tile_rows_, y.rows - first));
       if (is_depthwise_) {
         depthwise(windows_, first, x, w, bias, tile);

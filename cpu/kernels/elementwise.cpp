@@ -6,6 +6,7 @@
 #include <braid/cpu/kernels/strided.h>
 #include <braid/ir/element.h>
 #include <braid/ir/expression.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
@@ -15,6 +16,8 @@
 
 namespace braid::cpu {
 namespace {
+
+constexpr std::int64_t elements_between_checks = 1 << 16;
 
 /// Where a block of one value lies: in a dense operand, or in a slot of the scratch block.
 struct Place {
@@ -56,6 +59,7 @@ class Elementwise final : public Kernel {
     for (std::int64_t first = 0; first < size_; first += block_size_) {
       const Block block = {arguments, first, std::min(block_size_, size_ - first)};
       for (const Pass& pass : passes_) pass(block);
+      if ((first + block_size_) % elements_between_checks == 0) check_interrupt();
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <braid/cpu/kernel.h>
 #include <braid/cpu/kernels/strided.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operators/rows.h>
 
 #include <vector>
@@ -15,6 +16,7 @@ class RowKernel : public Kernel {
  public:
   void run(const Arguments& arguments) const final {
     for (std::int64_t index = 0; index < count_; ++index) {
+      if (index % 256 == 255 || length() >= 1 << 16) check_interrupt();
       run_row({*this, arguments, index});
       for (std::size_t k = input_count_; k < operands_.size(); ++k) {
         const Operand& output = operands_[k];

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/onnx/call.h>
 #include <braid/ir/onnx/context.h>
 #include <braid/ir/onnx/custom.h>
@@ -61,6 +62,7 @@ const Item& Frame::find(std::string_view name) const {
 
 void Frame::lower(const Node& node) {
   check_growth(builder_);
+  check_interrupt();
   const Builder::Scope scope(builder_, node.name);
   const Call call(node, *this);
   Items results;

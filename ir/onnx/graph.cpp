@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/onnx/graph.h>
 #include <braid/ir/require.h>
 
@@ -36,6 +37,7 @@ std::unordered_map<std::string_view, std::size_t> find_producers(const Graph& gr
 
 /// A node's inputs, and what its subgraphs take from the scopes around them. Sorts those too.
 Strings reads_of(const Node& node) {
+  check_interrupt();
   if (node.function) sort_nodes(*node.function);
   Strings reads = node.inputs;
   std::erase(reads, "");

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/onnx/context.h>
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/element_type.h>
@@ -112,6 +113,7 @@ class Reader {
       refusals_.add("type sparse tensor", fmt::format("weight '{}'", sparse.values().name()));
     }
     for (TensorProto& tensor : *proto.mutable_initializer()) {
+      check_interrupt();
       const std::size_t index = graph.initializers.size();
       Weight value =
           read_tensor(tensor, fmt::format("weight '{}'", tensor.name()),
@@ -147,6 +149,7 @@ class Reader {
   }
 
   void count_node() {
+    check_interrupt();
     BRAID_REQUIRE(++node_count_ <= most_nodes, "it has more than {} nodes", most_nodes);
   }
 

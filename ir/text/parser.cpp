@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
@@ -74,6 +75,7 @@ class Parser {
   }
 
   void read_statement() {
+    check_interrupt();
     if (accept_keyword("inputs")) return read_order(Role::Input);
     if (accept_keyword("outputs")) return read_order(Role::Output);
     std::optional<std::string_view> label;
@@ -241,8 +243,9 @@ class Parser {
     if (!orders_.contains(role)) return;
     const Order& order = orders_[role];
     line_ = order.line;
-    BRAID_REQUIRE(std::ranges::is_permutation(order.ids, ids), "this must list each {} once",
-                  to_string(role));
+    std::vector<TensorId> listed = order.ids;
+    std::ranges::sort(listed);
+    BRAID_REQUIRE(listed == ids, "this must list each {} once", to_string(role));
     ids = order.ids;
   }
 
