@@ -26,7 +26,7 @@ braid_add_program(braid_cli
   cli/info.cpp
   cli/json.cpp
   cli/main.cpp
-  cli/output_files.cpp
+  cli/named_files.cpp
   cli/policy_library.cpp
   cli/run.cpp
   cli/source.cpp
@@ -37,8 +37,8 @@ braid_add_program(braid_cli
   cli/train/session.cpp
   cli/train/stop_request.cpp
   cli/train/text_model.cpp)
-# It passes over all the data, and works between the steps.
-set_property(SOURCE cli/train/data.cpp PROPERTY COMPILE_OPTIONS -O2)
+# These pass over all the data.
+set_property(SOURCE cli/accuracy.cpp cli/train/data.cpp PROPERTY COMPILE_OPTIONS -O2)
 set_target_properties(braid_cli PROPERTIES OUTPUT_NAME braid)
 target_compile_definitions(braid_cli PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_cli PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -55,7 +55,7 @@ void print_heads(const Plan& plan, const std::vector<std::thread::id>& submitter
 }
 
 Exit demonstrate(Options options, int runs, const ReportFiles& files) {
-  announce_device(options.device);
+  announce_device(options);
   const TensorType input{DType::Float32, {1, length, width}};
   const Program program = build_attention(input);
   const NamedArrays inputs = {{"x", Array::random(input, 0)}};
@@ -104,7 +104,7 @@ Exit demonstrate(Options options, int runs, const ReportFiles& files) {
 /// The model learns to give back its input, which only attention to oneself can do.
 Exit train(Options options, int steps) {
   constexpr double learning_rate = 1e-3;
-  announce_device(options.device);
+  announce_device(options);
   const TensorType input{DType::Float32, {1, length, width}};
   const Program forward = with_loss(build_attention(input), Loss::SquaredError);
   const Array x = Array::random(input, 0);
@@ -163,6 +163,7 @@ Exit run_demo(int argc, char** argv) {
     return app.exit(error) == 0 ? Exit::Done : Exit::BadInput;
   }
   options.precision = parse_precision(precision);
+  files.add_to(options.files);
   return steps > 0 ? train(options, steps) : demonstrate(options, runs, files);
 }
 

@@ -10,6 +10,7 @@ braid_add_layer(braid_engine
   config/training.cpp
   costs_file.cpp
   devices.cpp
+  file_record.cpp
   files/costs_fields.cpp
   files/file.cpp
   files/npy.cpp
@@ -42,6 +43,7 @@ braid_add_layer(braid_engine
   report/text.cpp
   report/waits.cpp
   report/wording.cpp
+  sensitivity.cpp
   signature.cpp
   tensor_file.cpp
   trainer.cpp
@@ -77,8 +79,8 @@ target_sources(braid_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cp
 set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp
              PROPERTY COMPILE_OPTIONS -Wno-overlength-strings)
 
-braid_public_headers(config.h devices.h instance.h model.h options.h plan.h plan_file.h
-  printable.h report.h tensor_file.h)
+braid_public_headers(config.h devices.h file_record.h instance.h model.h options.h plan.h
+  plan_file.h printable.h report.h sensitivity.h tensor_file.h)
 braid_public_headers(checkpoint.h ranks.h trainer.h training_config.h)
 add_subdirectory(ranks)
 braid_add_public_target(braid braid_engine)

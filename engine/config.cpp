@@ -3,6 +3,7 @@
 #include <braid/engine/config/setting.h>
 #include <braid/engine/config/training.h>
 #include <braid/engine/names.h>
+#include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
 
 #include <array>
@@ -38,6 +39,13 @@ Choice read_choice(const Setting& setting, Choice (*parse)(std::string_view)) {
   return setting.blame([&] { return parse(name); });
 }
 
+std::string read_pass(const Setting& setting) {
+  using passes::fusion_names;
+  const std::string& name = setting.text();
+  return std::string(
+      fusion_names.at(setting.blame([&] { return choose_name("pass", name, fusion_names); })));
+}
+
 Options read_options(const Setting& root) {
   Options options;
   if (const Setting* device = root.find("device")) options.device = read_device(*device);
@@ -52,6 +60,10 @@ Options read_options(const Setting& root) {
     options.precision = read_choice(*precision, parse_precision);
   }
   if (const Setting* fuse = root.find("fuse")) options.fuse = fuse->boolean();
+  if (const Setting* passes = root.find("skip_passes")) {
+    for (const Setting& pass : passes->is_list() ? passes->items() : std::vector{*passes})
+      options.skip_passes.push_back(read_pass(pass));
+  }
   if (const Setting* tune = root.find("tune")) options.tune = tune->boolean();
   if (const Setting* policy = root.find("policy")) options.policy = policy->text();
   if (const Setting* costs = root.find("costs")) options.costs = costs->path();
@@ -101,15 +113,49 @@ Sweep read_sweep(const Setting& sweep) {
   return result;
 }
 
+FileRecord files_of(const Config& config, const std::filesystem::path& path) {
+  FileRecord files;
+  const auto keep_model = [&](const auto& model) {
+    if (const auto* file = std::get_if<std::filesystem::path>(&model))
+      files.keep(FileRole::Model, *file);
+  };
+  files.keep(FileRole::Config, path);
+  keep_model(config.model);
+  if (config.sweep) {
+    for (const Sweep::Subject& subject : config.sweep->models) keep_model(subject.model);
+  }
+  files.keep(FileRole::Weights, config.weights);
+  files.keep(FileRole::Costs, config.options.costs);
+  for (const auto& [name, file] : config.inputs) files.keep(FileRole::Input, file);
+  if (!config.train) return files;
+
+  files.keep(FileRole::Checkpoint, checkpoint_of(config, path));
+  if (const auto* text = std::get_if<TrainingConfig::Text>(&config.train->data))
+    files.keep(FileRole::TrainingData, text->file);
+  if (const auto* tensors = std::get_if<TrainingConfig::Tensors>(&config.train->data)) {
+    for (const auto& [name, file] : tensors->files) files.keep(FileRole::TrainingData, file);
+  }
+  return files;
+}
+
 }  // namespace
+
+std::filesystem::path or_default_folder(const std::filesystem::path& output_dir) {
+  return output_dir.empty() ? "out" : output_dir;
+}
+
+std::filesystem::path checkpoint_of(const Config& config, const std::filesystem::path& path) {
+  if (!config.train->checkpoint.empty()) return config.train->checkpoint;
+  return or_default_folder(config.output_dir) / path.filename().replace_extension(".safetensors");
+}
 
 Config read_config(const std::filesystem::path& path) {
   const Setting root = Setting::load(path);
   // First, because a later version may have keys that this one does not.
   if (const Setting* version = root.find("version")) check_config_version(*version);
   root.allow_only({"version", "model", "weights", "train", "inputs", "dims", "device", "mode",
-                   "streams", "threads", "precision", "fuse", "tune", "policy", "costs",
-                   "memory_budget", "sweep", "output_dir"});
+                   "streams", "threads", "precision", "fuse", "skip_passes", "tune", "policy",
+                   "costs", "memory_budget", "sweep", "output_dir"});
   Config result;
   result.options = read_options(root);
   if (const Setting* inputs = root.find("inputs")) {
@@ -128,6 +174,7 @@ Config read_config(const std::filesystem::path& path) {
   } else {
     result.model = read_model(root.at("model"));
   }
+  result.options.files = files_of(result, path);
   return result;
 }
 

@@ -42,7 +42,14 @@ struct Config {
   std::optional<Sweep> sweep;  ///< If it has models and the file no `model`, that is the first.
 };
 
-/// Opens no other file. Throws InputError with the file, the line and the cause.
+/// Opens no other file, but `options.files` keeps each that it names. Throws InputError with the
+/// file, the line and the cause.
 [[nodiscard]] Config read_config(const std::filesystem::path& path);
+
+[[nodiscard]] std::filesystem::path or_default_folder(const std::filesystem::path& output_dir);
+
+/// Where `config`, which trains and was read from `path`, has its checkpoint.
+[[nodiscard]] std::filesystem::path checkpoint_of(const Config& config,
+                                                  const std::filesystem::path& path);
 
 }  // namespace braid

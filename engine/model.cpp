@@ -60,17 +60,14 @@ Source open_source(const std::filesystem::path& path, const Options& options, co
   return parse_program(std::string(std::istreambuf_iterator<char>(stream), {}), path.string());
 }
 
-/// `path`, and then the files of its weights.
-std::vector<std::filesystem::path> files_of(const Source& source,
-                                            const std::filesystem::path& path) {
-  std::vector files = {absolute(path)};
-  if (const auto* graph = std::get_if<Graph>(&source)) {
-    std::ranges::copy(graph->data_files, std::back_inserter(files));
-  } else if (std::holds_alternative<Shelf>(source)) {
-    const std::string digest = plan_file::weights_named_by(path);
-    if (!digest.empty()) files.push_back(plan_file::find_weights(files.front(), digest));
-  }
-  return files;
+std::vector<std::filesystem::path> weight_files_of(const Source& source,
+                                                   const std::filesystem::path& path) {
+  if (const auto* graph = std::get_if<Graph>(&source))
+    return {graph->data_files.begin(), graph->data_files.end()};
+  if (!std::holds_alternative<Shelf>(source)) return {};
+  const std::string digest = plan_file::weights_named_by(path);
+  if (digest.empty()) return {};
+  return {plan_file::find_weights(absolute(path), digest)};
 }
 
 Signature signature_of(const Source& source, const Dims& dims) {
@@ -116,7 +113,14 @@ struct Model::Parts {
   Parts(Source opened, Options settings, const Dims& dims)
       : source(std::move(opened)),
         options(std::move(settings)),
-        signature(signature_of(source, dims)) {}
+        signature(signature_of(source, dims)) {
+    options.files.keep(FileRole::Costs, options.costs);
+  }
+
+  void note_read(FileRole role, const std::filesystem::path& file) {
+    options.files.keep(role, file);
+    files.push_back(absolute(file));
+  }
 
   /// Each saved plan has a signature of its own.
   [[nodiscard]] InputTypes resolve(const NamedArrays& inputs) const {
@@ -129,7 +133,15 @@ struct Model::Parts {
                                                     const NamedArrays& inputs) const {
     if (const auto* shelf = std::get_if<Shelf>(&source)) return {shelf->find(inputs).program};
     if (const auto* program = std::get_if<Program>(&source)) return {*program};
-    return onnx_import::import_graph(std::get<Graph>(source), types, inputs, cpu::evaluator());
+    try {
+      return onnx_import::import_graph(std::get<Graph>(source), types, inputs, cpu::evaluator());
+    } catch (const UnsupportedError&) {
+      throw;
+    } catch (const InputError& error) {
+      const std::string likely_cause = signature.describe_difference(types);
+      if (likely_cause.empty()) throw;
+      fail("{}; {}", error.what(), likely_cause);
+    }
   }
 
   [[nodiscard]] onnx_import::Imported specialise(const InputTypes& types,
@@ -163,7 +175,7 @@ struct Model::Parts {
   }
 
   const Source source;
-  const Options options;
+  Options options;
   const Signature signature;
   InterruptibleMutex mutex;
   std::optional<GivenWeights> weights;
@@ -174,7 +186,11 @@ struct Model::Parts {
 Model::Model(const std::filesystem::path& path, Options options, const Dims& dims) {
   Source source = open_source(path, options, dims);
   parts_ = std::make_unique<Parts>(std::move(source), std::move(options), dims);
-  parts_->files = files_of(parts_->source, path);
+  // Saving a file's plans again updates the file, but only if none of them has been left out.
+  const auto* shelf = std::get_if<Shelf>(&parts_->source);
+  parts_->note_read(shelf != nullptr && shelf->is_whole() ? FileRole::Plan : FileRole::Model, path);
+  for (const std::filesystem::path& file : weight_files_of(parts_->source, path))
+    parts_->note_read(FileRole::Model, file);
 }
 
 Model::Model(Program program, Options options)
@@ -191,7 +207,7 @@ void Model::use_weights(const std::filesystem::path& file,
                 file.string());
   const std::scoped_lock lock(parts_->mutex);
   parts_->weights = GivenWeights(file, std::move(on_missing));
-  parts_->files.push_back(absolute(file));
+  parts_->note_read(FileRole::Weights, file);
   parts_->cache.clear();
 }
 
@@ -203,6 +219,17 @@ std::vector<std::filesystem::path> Model::files() const {
 }
 
 std::vector<std::string> Model::input_names() const { return parts_->signature.required(); }
+
+std::vector<std::string> Model::output_names() const {
+  const Source& source = parts_->source;
+  if (const auto* graph = std::get_if<Graph>(&source)) return onnx_import::output_names(*graph);
+  const Program& program =
+      is_compiled() ? std::get<Shelf>(source).find({}).program : std::get<Program>(source);
+  std::vector<std::string> names;
+  names.reserve(program.outputs.size());
+  for (const TensorId id : program.outputs) names.push_back(program.tensors[id].name);
+  return names;
+}
 
 NamedArrays Model::random_inputs(std::uint64_t seed) const {
   const InputTypes types = parts_->resolve({});
@@ -244,16 +271,7 @@ std::vector<Plan> Model::plans() {
   return plans;
 }
 
-void Model::save(const std::filesystem::path& path) {
-  std::vector<std::filesystem::path> needed = files();
-  if (is_compiled() && std::get<Shelf>(parts_->source).is_whole()) needed.erase(needed.begin());
-  for (const std::filesystem::path& file : needed) {
-    std::error_code not_there;
-    BRAID_REQUIRE(!equivalent(path, file, not_there),
-                  "the plan would replace its own source; name another file");
-  }
-  save_plans(path, plans());
-}
+void Model::save(const std::filesystem::path& path) { save_plans(path, plans()); }
 
 std::vector<Array> Model::run(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->mutex);

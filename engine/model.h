@@ -16,8 +16,8 @@
 
 namespace braid {
 
-/// Values for the named sizes of a model, such as "batch". A size with no name is called
-/// "INPUT:AXIS".
+/// Values for the named sizes of a model, such as "batch". "INPUT:AXIS" names one open size alone,
+/// and comes before a name that it shares.
 using Dims = std::map<std::string, std::int64_t, std::less<>>;
 
 /// A model whose sizes may be open. It compiles a plan for each set of input shapes that it meets,
@@ -51,6 +51,9 @@ class Model {
   /// an input is not among them, but a run may give it.
   [[nodiscard]] std::vector<std::string> input_names() const;
 
+  /// In the order of a run's results.
+  [[nodiscard]] std::vector<std::string> output_names() const;
+
   /// Seeded values for every input. Throws InputError, naming the size, if one is still open.
   [[nodiscard]] NamedArrays random_inputs(std::uint64_t seed = 0) const;
 
@@ -70,8 +73,8 @@ class Model {
   /// now, or with none, that for the sizes which the model and `dims` fix.
   [[nodiscard]] std::vector<Plan> plans();
 
-  /// Writes `plans()` to one file, as `save_plans` does. Throws InputError if that is the model's
-  /// source, weights or costs. Saved plans may replace their file, unless `dims` left some out.
+  /// Writes `plans()` to one file, as `save_plans` does. Saved plans may replace their own
+  /// file, unless `dims` left some out.
   void save(const std::filesystem::path& path);
 
   /// The plain call, on an instance that is kept with the plan.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/engine/file_record.h>
 #include <braid/ir/builder.h>
 #include <braid/scheduler/policy.h>
 
@@ -31,6 +32,21 @@ enum class Priority : std::uint8_t { Low, Normal, High };
 using CustomOperator = std::function<std::vector<Value>(
     Builder& builder, const std::vector<Value>& inputs, const Attributes& attributes)>;
 
+/// A value that reads as `fallback` until it is set. A saved plan keeps its own value for a setting
+/// that was not given, and refuses one that was given otherwise.
+template <class T, T fallback>
+class Defaulted {
+ public:
+  constexpr Defaulted() = default;
+  constexpr Defaulted(T value) : value_(value) {}
+
+  constexpr operator T() const { return value_.value_or(fallback); }
+  [[nodiscard]] constexpr bool is_given() const { return value_.has_value(); }
+
+ private:
+  std::optional<T> value_;
+};
+
 struct Options {
   static constexpr int most_streams = 128;
   static constexpr int most_threads = 128;
@@ -39,8 +55,8 @@ struct Options {
   Mode mode = Mode::Auto;
   int streams = 0;  ///< The most physical streams; 0 for the device's default.
   int threads = 0;  ///< The most execution units in Mode::Threads; 0 for the device's default.
-  Precision precision = Precision::Float32;
-  bool fuse = true;
+  Defaulted<Precision, Precision::Float32> precision;
+  Defaulted<bool, true> fuse;
 
   /// Passes to leave out although `fuse` is on: "copies", "duplicates", "pads", "attention",
   /// "epilogues", "elementwise", "siblings", "concats" or "wrapping".
@@ -73,6 +89,9 @@ struct Options {
   /// A file from `save_costs`. The plan is then the one for the device that the file describes,
   /// with its kernels' costs, whichever device runs it.
   std::filesystem::path costs;
+
+  /// What saving a plan must not replace. `read_config` and a Model add the files that they name.
+  FileRecord files;
 };
 
 [[nodiscard]] std::string_view to_string(Mode mode);

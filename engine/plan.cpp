@@ -43,6 +43,8 @@ void check_options(const Options& options, const Program& program) {
                 "threads must be from 1 to {}, or 0 for the default, not {}", Options::most_threads,
                 options.threads);
   find_policy(options);
+  BRAID_REQUIRE(!options.tune || options.costs.empty(),
+                "a costs file fixes the kernels, so they cannot be tuned; give tune or costs");
   if (options.mode != Mode::Graph || options.check_writes) return;
   if (const std::optional<InstructionId> blocker = first_uncapturable(program)) {
     fail("{} cannot be captured in a graph; use the mode threads or auto",
@@ -62,7 +64,14 @@ Plan::Parts Plan::Parts::compile(Program program, const Options& options, std::s
   return parts;
 }
 
-void Plan::Parts::arrange(const Options& wanted) {
+void Plan::Parts::arrange(Options wanted) {
+  // The mode serial forced a saved plan's stream and policy, and would override new ones too.
+  const bool leaves_serial = saved_mode == Mode::Serial &&
+                             (wanted.streams > 1 || wanted.threads > 1 || !wanted.policy.empty());
+  if (leaves_serial) is_from_file = false;
+  if (wanted.mode == Mode::Auto && !leaves_serial) wanted.mode = saved_mode;
+  if (wanted.threads == 0) wanted.threads = saved_threads;
+
   const scheduler::DeviceInfo& device = plan.device->info();
   const Options earlier = std::exchange(options, wanted);
   asked = wanted;

@@ -12,7 +12,8 @@
 namespace braid {
 
 /// Writes plans for different input shapes to one file. A failure, which throws RunError, leaves
-/// any earlier file and its weights whole. Throws UnsupportedError for a host or device task.
+/// any earlier file and its weights whole. Throws UnsupportedError for a host or device task, and
+/// InputError if the file is a plan's model, weights or costs, or is otherwise in Options::files.
 void save_plans(const std::filesystem::path& path, const std::vector<Plan>& plans);
 
 /// Verifies the plans and readies their kernels, with no planning or tuning. Each keeps its

@@ -32,6 +32,8 @@ struct Plan::Parts {
 
   /// The schedule is a file's, perhaps edited by hand, and is kept unless another is asked for.
   bool is_from_file = false;
+  Mode saved_mode = Mode::Auto;  ///< A file's, which holds unless another is asked for.
+  int saved_threads = 0;         ///< Likewise.
 
   std::shared_ptr<LazySummary> summary;  ///< `seal` gives each plan its own.
 
@@ -40,7 +42,7 @@ struct Plan::Parts {
                                      std::string findings = {});
 
   /// Resolves options that have passed `check_options`, and schedules the kernels accordingly.
-  void arrange(const Options& wanted);
+  void arrange(Options wanted);
 
   [[nodiscard]] static const Parts& of(const Plan& whole) { return *whole.parts_; }
   [[nodiscard]] Plan seal() &&;

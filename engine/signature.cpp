@@ -12,13 +12,6 @@ namespace {
 using onnx_import::DeclaredSize;
 using onnx_import::Port;
 
-struct BoundSize {
-  std::int64_t value;
-  std::string source;  ///< For messages.
-};
-
-using BoundSizes = std::map<std::string, BoundSize>;
-
 const std::vector<DeclaredSize>& sizes_of(const Port& port) {
   static const std::vector<DeclaredSize> none;
   return port.shape ? *port.shape : none;
@@ -58,8 +51,14 @@ std::string describe_type(const Port& port) {
   return fmt::format("{}[{}]", dtype, fmt::join(sizes, ", "));
 }
 
-/// Checks `type` against the port, and binds the open sizes that it is the first to give.
-void bind_sizes(const Port& port, const TensorType& type, BoundSizes& bound) {
+/// The entry for an open size: under its axis's name, or else under its own.
+const Dims::value_type* find_size(const Dims& dims, const Port& port, std::size_t axis) {
+  auto found = dims.find(axis_name(port.name, axis));
+  if (found == dims.end()) found = dims.find(sizes_of(port)[axis].name);
+  return found == dims.end() ? nullptr : &*found;
+}
+
+void check_type(const Port& port, const TensorType& type, const Dims& dims) {
   const auto refuse = [&](std::string_view condition) {
     fail("input '{}' must be {}{}, but it is {}", port.name, describe_type(port), condition,
          to_string(type));
@@ -67,29 +66,27 @@ void bind_sizes(const Port& port, const TensorType& type, BoundSizes& bound) {
   if (port.dtype && *port.dtype != type.dtype) refuse("");
   if (port.shape && port.shape->size() != type.shape.size()) refuse("");
   for (std::size_t axis = 0; axis < sizes_of(port).size(); ++axis) {
-    const DeclaredSize& size = sizes_of(port)[axis];
-    if (size.fixed) {
-      if (*size.fixed != type.shape[axis]) refuse("");
-      continue;
-    }
-    const BoundSize& known =
-        bound.emplace(size.name, BoundSize{type.shape[axis], fmt::format("input '{}'", port.name)})
-            .first->second;
-    if (known.value != type.shape[axis]) {
-      refuse(fmt::format(" with {} = {} (from {})", size.name, known.value, known.source));
+    if (const auto& fixed = sizes_of(port)[axis].fixed) {
+      if (*fixed != type.shape[axis]) refuse("");
+    } else if (const auto* dim = find_size(dims, port, axis)) {
+      if (dim->second != type.shape[axis])
+        refuse(fmt::format(" with {} = {} (from --dim)", dim->first, dim->second));
     }
   }
 }
 
-TensorType settle(const Port& port, const BoundSizes& bound) {
+TensorType settle(const Port& port, const Dims& known) {
   BRAID_REQUIRE(port.dtype && port.shape,
                 "the model declares no {} for input '{}'; give that input",
                 port.dtype ? "shape" : "type", port.name);
   TensorType type{*port.dtype, {}};
   std::vector<std::string> open;
-  for (const DeclaredSize& size : *port.shape) {
-    if (size.fixed || bound.contains(size.name)) {
-      type.shape.push_back(size.fixed ? *size.fixed : bound.at(size.name).value);
+  for (std::size_t axis = 0; axis < port.shape->size(); ++axis) {
+    const DeclaredSize& size = (*port.shape)[axis];
+    if (size.fixed) {
+      type.shape.push_back(*size.fixed);
+    } else if (const auto* dim = find_size(known, port, axis)) {
+      type.shape.push_back(dim->second);
     } else if (std::ranges::count(open, size.name) == 0) {
       open.push_back(size.name);
     }
@@ -101,13 +98,17 @@ TensorType settle(const Port& port, const BoundSizes& bound) {
 
 }  // namespace
 
+std::string axis_name(std::string_view input, std::size_t axis) {
+  return fmt::format("{}:{}", input, axis);
+}
+
 Signature::Signature(const onnx_import::Graph& graph, Dims dims) : dims_(std::move(dims)) {
   std::set<std::string> read;
   collect_reads(graph, read);
   for (Port port : graph.inputs) {
     for (std::size_t axis = 0; axis < sizes_of(port).size(); ++axis) {
       DeclaredSize& size = (*port.shape)[axis];
-      if (!size.fixed && size.name.empty()) size.name = fmt::format("{}:{}", port.name, axis);
+      if (!size.fixed && size.name.empty()) size.name = axis_name(port.name, axis);
     }
     inputs_.push_back({port, graph.initializers.contains(port.name), read.contains(port.name)});
   }
@@ -139,33 +140,60 @@ void Signature::require_all(const NamedArrays& given) const {
 
 onnx_import::InputTypes Signature::resolve(const NamedArrays& given) const {
   check_names(given);
-  BoundSizes bound;
-  for (const auto& [name, value] : dims_) bound[name] = {value, "--dim"};
   onnx_import::InputTypes types;
   for (const Input& input : inputs_) {
     const auto value = given.find(input.port.name);
     if (value == given.end()) continue;
     Port port = input.port;
     if (!input.is_read) port.shape.reset();
-    bind_sizes(port, value->second.type(), bound);
+    check_type(port, value->second.type(), dims_);
     types[input.port.name] = value->second.type();
   }
+  Dims known = dims_;
+  known.merge(sizes_in(types));
   for (const auto& [port, has_default, is_read] : inputs_) {
-    if (!has_default && !given.contains(port.name)) types[port.name] = settle(port, bound);
+    if (!has_default && !given.contains(port.name)) types[port.name] = settle(port, known);
   }
   return types;
 }
 
 Dims Signature::sizes_in(const onnx_import::InputTypes& types) const {
+  std::map<std::string, std::set<std::int64_t>> values;
+  for (const Occurrence& size : occurrences(types)) values[size.name].insert(size.value);
   Dims sizes;
-  for (const auto& [port, has_default, is_read] : inputs_) {
-    const auto type = types.find(port.name);
-    for (std::size_t axis = 0; is_read && type != types.end() && axis < sizes_of(port).size();
-         ++axis) {
-      if (!sizes_of(port)[axis].fixed) sizes[sizes_of(port)[axis].name] = type->second.shape[axis];
+  for (const auto& [name, found] : values) {
+    if (dims_.contains(name)) {
+      sizes[name] = dims_.at(name);
+    } else if (found.size() == 1) {
+      sizes[name] = *found.begin();
     }
   }
   return sizes;
+}
+
+std::string Signature::describe_difference(const onnx_import::InputTypes& types) const {
+  const std::vector<Occurrence> sizes = occurrences(types);
+  for (const Occurrence& size : sizes) {
+    const Occurrence& first = *std::ranges::find(sizes, size.name, &Occurrence::name);
+    if (first.value == size.value) continue;
+    return fmt::format("input '{}' is {}, which does not have {} = {} (from input '{}')",
+                       size.input, to_string(types.at(size.input)), size.name, first.value,
+                       first.input);
+  }
+  return {};
+}
+
+std::vector<Signature::Occurrence> Signature::occurrences(
+    const onnx_import::InputTypes& types) const {
+  std::vector<Occurrence> found;
+  for (const auto& [port, has_default, is_read] : inputs_) {
+    if (!is_read || !types.contains(port.name)) continue;
+    for (std::size_t axis = 0; axis < sizes_of(port).size(); ++axis) {
+      const DeclaredSize& size = sizes_of(port)[axis];
+      if (!size.fixed) found.push_back({size.name, types.at(port.name).shape[axis], port.name});
+    }
+  }
+  return found;
 }
 
 void Signature::check_names(const NamedArrays& given) const {
@@ -178,14 +206,18 @@ void Signature::check_names(const NamedArrays& given) const {
 
 void Signature::check_dims() const {
   std::set<std::string> open;
+  std::set<std::string> axes;
   for (const Input& input : inputs_) {
-    for (const DeclaredSize& size : sizes_of(input.port)) {
-      if (!size.fixed) open.insert(size.name);
+    for (std::size_t axis = 0; axis < sizes_of(input.port).size(); ++axis) {
+      if (sizes_of(input.port)[axis].fixed) continue;
+      open.insert(sizes_of(input.port)[axis].name);
+      axes.insert(axis_name(input.port.name, axis));
     }
   }
   for (const auto& [name, value] : dims_) {
-    BRAID_REQUIRE(open.contains(name), "no input has a size named '{}'; the open sizes are {}",
-                  name, quoted_list({open.begin(), open.end()}));
+    BRAID_REQUIRE(open.contains(name) || axes.contains(name),
+                  "no input has a size named '{}'; the open sizes are {}", name,
+                  quoted_list({open.begin(), open.end()}));
     BRAID_REQUIRE(value >= 0, "the size '{}' cannot be {}", name, value);
   }
 }

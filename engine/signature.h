@@ -9,8 +9,12 @@
 
 namespace braid {
 
-/// The inputs that a model declares, and the rules that bind their open sizes. A size with no name
-/// is called "INPUT:AXIS". Every InputError here says what was expected and what came.
+/// "INPUT:AXIS", which names one open size, whatever other name it has.
+[[nodiscard]] std::string axis_name(std::string_view input, std::size_t axis);
+
+/// The inputs that a model declares, and the rules that bind their open sizes. Sizes that share a
+/// name may differ, since exporters name them loosely: only the graph knows which must agree. Every
+/// InputError here says what was expected and what came.
 class Signature {
  public:
   /// Throws InputError if `dims` names a size that the model does not have.
@@ -27,8 +31,11 @@ class Signature {
   /// ones settle their sizes.
   [[nodiscard]] onnx_import::InputTypes resolve(const NamedArrays& given) const;
 
-  /// The open sizes that `types`, from `resolve`, settle.
+  /// The names that `dims` or `types`, from `resolve`, give one value.
   [[nodiscard]] Dims sizes_in(const onnx_import::InputTypes& types) const;
+
+  /// The first two sizes in `types` that share a name and differ, in words. Empty if none do.
+  [[nodiscard]] std::string describe_difference(const onnx_import::InputTypes& types) const;
 
  private:
   struct Input {
@@ -37,6 +44,14 @@ class Signature {
     bool is_read = true;  ///< Otherwise no shape can change a result, and any is taken.
   };
 
+  /// An open size of an input whose type is known.
+  struct Occurrence {
+    std::string name;
+    std::int64_t value;
+    std::string input;
+  };
+
+  [[nodiscard]] std::vector<Occurrence> occurrences(const onnx_import::InputTypes& types) const;
   void check_names(const NamedArrays& given) const;
   void check_dims() const;
 

@@ -1,41 +1,38 @@
 #include "cli/accuracy.h"
 
+#include <braid/engine/sensitivity.h>
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numeric>
 
 namespace braid::apps {
 namespace {
 
-/// Rounding builds up through a model's layers, but not in a test of one operator.
-bool has_weights(const Program& program) {
-  constexpr std::int64_t fewest_weights = 1024;
-  std::int64_t weights = 0;
-  for (const Tensor& tensor : program.tensors) {
-    if (tensor.role == Role::Constant && is_floating(tensor.type.dtype))
-      weights += tensor.value.size();
-  }
-  return weights >= fewest_weights;
-}
+// An error may be this many times the largest deviation that rounding has been seen to cause.
+constexpr double margin = 2;
+constexpr std::uint32_t most_draws = 16;
 
-std::optional<double> default_bound(const Plan& plan) {
-  const Precision precision = plan.options().precision;
-  const auto uses = [&](DType dtype) {
-    return std::ranges::any_of(plan.program().tensors,
-                               [&](const Tensor& tensor) { return tensor.type.dtype == dtype; });
-  };
-  const bool is_deep = has_weights(plan.program());
-  if (precision == Precision::BFloat16 || uses(DType::BFloat16)) return is_deep ? 2e-1 : 2e-2;
-  if (precision != Precision::Float32 || uses(DType::Float16)) return is_deep ? 1e-1 : 2e-3;
-  return is_deep ? std::optional(1e-3) : std::nullopt;
-}
+// A few elements go further: among millions by chance, or because rounding takes them past a kink,
+// as a relu's. Coarser rounding finds those.
+constexpr int coarser_bits = 2;
+constexpr std::uint32_t most_coarse_draws = 32;
+constexpr std::size_t elements_per_outlier = 100;
 
 /// ONNX's rule for its own tests.
 bool is_close(double actual, double expected) {
   if (std::isnan(expected)) return std::isnan(actual);
   if (std::isinf(expected)) return actual == expected;
   return std::fabs(actual - expected) <= 1e-7 + 1e-3 * std::fabs(expected);
+}
+
+double norm_of(const std::vector<double>& values) {
+  double norm = 0;
+  for (const double value : values) norm = std::isfinite(value) ? std::hypot(norm, value) : norm;
+  return norm;
 }
 
 template <class T, class Agree>
@@ -46,36 +43,137 @@ std::string first_difference(const std::vector<T>& actual, const std::vector<T>&
   return fmt::format("element {} is {}, not {}", got - actual.begin(), *got, *wanted);
 }
 
+/// The errors of an output that misses ONNX's rule, against what rounding explains. That only grows
+/// with each draw, so drawing can stop as soon as the output passes.
+class Allowance {
+ public:
+  Allowance(const Array& actual, const Array& expected)
+      : actual_(actual.to_doubles()),
+        expected_(expected.to_doubles()),
+        usual_(actual_.size()),
+        utmost_(actual_.size()) {
+    for (std::size_t i = 0; i < actual_.size(); ++i)
+      errors_.push_back(is_close(actual_[i], expected_[i]) ? 0
+                                                           : std::fabs(actual_[i] - expected_[i]));
+  }
+
+  void widen(const std::vector<double>& deviations) {
+    whole_ = std::max(whole_, margin * norm_of(deviations));
+    cover(usual_, deviations, margin);
+    cover(utmost_, deviations, margin * (1 << coarser_bits));
+  }
+
+  void widen_for_outliers(const std::vector<double>& coarse) { cover(utmost_, coarse, margin); }
+
+  [[nodiscard]] bool holds_in_bulk() const {
+    const std::size_t outliers = std::inner_product(errors_.begin(), errors_.end(), usual_.begin(),
+                                                    std::size_t{0}, std::plus{}, std::greater{});
+    return norm_of(errors_) <= whole_ && outliers <= 1 + errors_.size() / elements_per_outlier;
+  }
+
+  [[nodiscard]] bool has_strays() const {
+    return !std::ranges::equal(errors_, utmost_, std::less_equal{});
+  }
+
+  /// On the relative L2 error.
+  [[nodiscard]] double bound() const {
+    const double norm = norm_of(expected_);
+    return std::min(norm > 0 ? whole_ / norm : whole_, 1.0);
+  }
+
+  /// Names the element that is furthest beyond its allowance. Empty if the output passes.
+  [[nodiscard]] std::string fault() const {
+    if (holds_in_bulk() && !has_strays()) return {};
+    const std::vector<double>& allowed = holds_in_bulk() ? utmost_ : usual_;
+    const auto excess = [&](std::size_t i) {
+      return errors_[i] == 0 ? 0 : errors_[i] / allowed[i];
+    };
+    std::size_t worst = 0;
+    for (std::size_t i = 1; i < errors_.size(); ++i) worst = excess(i) > excess(worst) ? i : worst;
+    return fmt::format(
+        "element {} is {}, not {}; rounding explains {:.1e} of that, and an error of "
+        "{:.1e} overall",
+        worst, actual_[worst], expected_[worst], allowed[worst], bound());
+  }
+
+ private:
+  static void cover(std::vector<double>& allowed, const std::vector<double>& deviations,
+                    double times) {
+    for (std::size_t i = 0; i < allowed.size(); ++i)
+      allowed[i] = std::max(allowed[i], times * deviations[i]);
+  }
+
+  std::vector<double> actual_;
+  std::vector<double> expected_;
+  std::vector<double> errors_;  ///< 0 where ONNX's rule holds.
+  double whole_ = 0;            ///< For their L2 norm.
+  std::vector<double> usual_;   ///< For all elements but a few.
+  std::vector<double> utmost_;  ///< For every element.
+};
+
+/// `allowances` are by the output's index.
+void widen_as_needed(std::map<std::size_t, Allowance>& allowances, const Sensitivity& sensitivity) {
+  const auto any = [&](auto test) {
+    return std::ranges::any_of(allowances, [&](const auto& entry) { return test(entry.second); });
+  };
+  const auto fails_in_bulk = [](const Allowance& one) { return !one.holds_in_bulk(); };
+  for (std::uint32_t draw = 0; draw < most_draws && any(fails_in_bulk); ++draw) {
+    const auto deviations = sensitivity.deviations(draw);
+    for (auto& [output, allowance] : allowances) allowance.widen(deviations[output]);
+  }
+  const auto may_yet_pass = [](const Allowance& one) {
+    return one.holds_in_bulk() && one.has_strays();
+  };
+  for (std::uint32_t draw = 0; draw < most_coarse_draws && any(may_yet_pass); ++draw) {
+    const auto deviations = sensitivity.deviations(most_draws + draw, coarser_bits);
+    for (auto& [output, allowance] : allowances) allowance.widen_for_outliers(deviations[output]);
+  }
+}
+
+/// By the rules that need nothing of the model.
+Comparison compare(std::string name, const Array& got, const Array& wanted,
+                   std::optional<double> tolerance) {
+  Comparison result{std::move(name), relative_error(got, wanted)};
+  // A half result may be judged against a float32 reference.
+  const bool is_narrower =
+      is_floating(got.dtype()) && size_of(got.dtype()) == 2 && wanted.dtype() == DType::Float32;
+  if (got.shape() != wanted.shape() || (got.dtype() != wanted.dtype() && !is_narrower)) {
+    result.fault = fmt::format("it is {}, not {}", to_string(got.type()), to_string(wanted.type()));
+  } else if (!is_floating(got.dtype())) {
+    result.fault = first_difference(got.to_integers(), wanted.to_integers(), std::equal_to{});
+  } else if (tolerance) {
+    result.bound = tolerance;
+    if (result.relative_error > *tolerance)
+      result.fault = fmt::format("its error is over {}", *tolerance);
+  } else {
+    result.fault = first_difference(got.to_doubles(), wanted.to_doubles(), is_close);
+    // No sensitivity excuses a result that is no better than zeros, or a misplaced NaN.
+    if (!result.fault.empty() && result.relative_error < 1) result.bound = 0;
+  }
+  return result;
+}
+
 }  // namespace
 
-std::vector<Comparison> compare_outputs(const Plan& plan, const std::vector<Array>& actual,
+std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
+                                        const std::vector<Array>& actual,
                                         const std::vector<Array>& expected,
                                         std::optional<double> tolerance) {
+  const Plan plan = model.plan(inputs);
   const Program& program = plan.program();
   std::vector<Comparison> comparisons;
+  std::map<std::size_t, Allowance> allowances;
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    const Array& got = actual[i];
-    const Array& wanted = expected[i];
-    Comparison result{program.tensors[program.outputs[i]].name, relative_error(got, wanted)};
-    // A half result may be judged against a float32 reference.
-    const bool is_narrower =
-        is_floating(got.dtype()) && size_of(got.dtype()) == 2 && wanted.dtype() == DType::Float32;
-    if (got.shape() != wanted.shape() || (got.dtype() != wanted.dtype() && !is_narrower)) {
-      result.fault =
-          fmt::format("it is {}, not {}", to_string(got.type()), to_string(wanted.type()));
-    } else if (!is_floating(got.dtype())) {
-      result.fault = first_difference(got.to_integers(), wanted.to_integers(), std::equal_to{});
-    } else {
-      result.bound = tolerance ? tolerance : default_bound(plan);
-      if (!tolerance)
-        result.fault = first_difference(got.to_doubles(), wanted.to_doubles(), is_close);
-      if (result.bound && result.relative_error <= *result.bound) {
-        result.fault.clear();
-      } else if (result.bound && (tolerance || !result.fault.empty())) {
-        result.fault = fmt::format("its error is over {}", *result.bound);
-      }
-    }
-    comparisons.push_back(std::move(result));
+    const std::string& name = program.tensors[program.outputs[i]].name;
+    comparisons.push_back(compare(name, actual[i], expected[i], tolerance));
+    if (!tolerance && comparisons[i].bound) allowances.try_emplace(i, actual[i], expected[i]);
+  }
+  if (allowances.empty()) return comparisons;
+
+  widen_as_needed(allowances, Sensitivity(model.program(inputs), inputs, plan.options().precision));
+  for (const auto& [output, allowance] : allowances) {
+    comparisons[output].bound = allowance.bound();
+    comparisons[output].fault = allowance.fault();
   }
   return comparisons;
 }

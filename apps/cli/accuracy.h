@@ -2,7 +2,7 @@
 
 // When a result counts as right. docs/command-line.md gives the rule and its reasons.
 
-#include <braid/engine/plan.h>
+#include <braid/engine/model.h>
 
 #include <optional>
 #include <string>
@@ -17,8 +17,9 @@ struct Comparison {
   std::string fault;            ///< Empty if the output passes.
 };
 
-/// One for each output of `plan`. A `tolerance` replaces the default rule for floats.
-[[nodiscard]] std::vector<Comparison> compare_outputs(const Plan& plan,
+/// One for each output that `model` gave for `inputs`. A `tolerance` replaces the default rule for
+/// floats.
+[[nodiscard]] std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
                                                       const std::vector<Array>& actual,
                                                       const std::vector<Array>& expected,
                                                       std::optional<double> tolerance);

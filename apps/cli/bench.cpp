@@ -6,12 +6,14 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <tuple>
 
 #include "cli/bench_chart.h"
 #include "cli/bench_subject.h"
-#include "cli/output_files.h"
+#include "cli/named_files.h"
+#include "cli/test_data.h"
 
 namespace braid::apps {
 namespace {
@@ -100,64 +102,102 @@ void print_results(const Json& results) {
   print_table(table);
 }
 
-void write_results(const std::filesystem::path& folder, const Json& results,
-                   const std::vector<std::filesystem::path>& costs_files) {
-  for (const char* name : {"bench.json", "bench.svg"}) {
-    for (const auto& costs : costs_files) refuse_to_replace(costs, folder / name, "the table");
-    prepare_to_write(folder / name);
-  }
+constexpr std::array result_names = {"bench.json", "bench.svg"};
+
+void write_results(const std::filesystem::path& folder, const Json& results) {
+  for (const char* name : result_names) prepare_to_write(folder / name);
   const std::string text = to_text({{"results", results}});
   write_report(folder / "bench.json", text + '\n');
   write_report(folder / "bench.svg", draw_chart(Json::parse(text)["results"]));
   note(fmt::format("wrote bench.json and bench.svg in {}", folder.string()));
 }
 
+/// One model to time, or the failure of a source that gave none.
+struct Job {
+  std::string name;
+  Config config;
+  std::vector<Variant> variants;
+  std::optional<Failure> failure;
+};
+
 /// One failure costs neither the other variants nor the other sources.
 class Bench {
  public:
-  explicit Bench(const Request& request) : request_(request), output_dir_(request.output_dir) {
-    if (request.save_costs) prepare_to_write(costs_files_.emplace_back(*request.save_costs));
+  /// Reads every source's config, so that what one writes is checked against what all keep.
+  explicit Bench(const Request& request) : request_(request) {
+    for (const std::string& path : request.sources) add_source(path);
+    if (request.tolerance &&
+        std::ranges::none_of(jobs_, [&](const Job& job) { return may_be_judged(job); }))
+      throw InputError(
+          "--tolerance needs expected outputs: give a test-data folder, and no inputs");
+    if (request.save_costs || !output_dirs_.empty()) check_files();
+    if (request.save_costs) prepare_to_write(*request.save_costs);
   }
 
-  void add_source(const std::string& path) {
-    try {
-      Config config = configure(path, request_);
-      costs_files_.push_back(config.options.costs);
-      if (request_.save_costs) config.options.tune = true;
-      if (config.sweep) output_dir_ = or_default_folder(config.output_dir);
-      Sweep sweep = std::exchange(config.sweep, {}).value_or(Sweep{});
-      if (sweep.models.empty()) sweep.models.push_back({path, config.model});
-      for (Sweep::Subject& subject : sweep.models) {
-        config.model = std::move(subject.model);
-        add_model(subject.name, config, variants_of(request_, sweep, config.options));
-      }
-    } catch (const std::exception&) {
-      record(path, Json::object(), current_failure());
-    }
-  }
-
-  Exit finish() {
+  Exit perform() {
+    for (Job& job : jobs_) time_model(std::move(job));
     if (!request_.json) print_results(results_);
     // A command with nothing to show must not cost an earlier one's results.
     const auto has_plan = [](const Json& result) { return result.contains("device"); };
-    if (!output_dir_.empty() && std::any_of(results_.begin(), results_.end(), has_plan))
-      write_results(output_dir_, results_, costs_files_);
+    if (std::any_of(results_.begin(), results_.end(), has_plan)) {
+      for (const auto& [real, folder] : output_dirs_) write_results(folder, results_);
+    }
     if (request_.json) print_json({{"results", results_}});
     return exit_;
   }
 
  private:
-  void add_model(const std::string& name, const Config& config, std::vector<Variant> variants) {
+  void add_source(const std::string& path) {
     try {
-      const Subject subject(config, request_);
+      Config config = configure(path, request_);
+      Options& options = config.options;
+      if (request_.save_costs && !request_.tune && options.costs.empty()) options.tune = true;
+      if (config.sweep) config.output_dir = or_default_folder(config.output_dir);
+      if (!config.output_dir.empty())
+        output_dirs_.emplace(real_path(config.output_dir), config.output_dir);
+      Sweep sweep = std::exchange(config.sweep, {}).value_or(Sweep{});
+      if (sweep.models.empty()) sweep.models.push_back({path, config.model});
+      for (Sweep::Subject& subject : sweep.models) {
+        config.model = std::move(subject.model);
+        jobs_.push_back({subject.name, config, variants_of(request_, sweep, options)});
+      }
+    } catch (const std::exception&) {
+      Job& job = jobs_.emplace_back(Job{.name = path, .failure = current_failure()});
+      job.config.options.files.keep(FileRole::Config, path);
+    }
+  }
+
+  [[nodiscard]] bool may_be_judged(const Job& job) const {
+    const auto* path = std::get_if<std::filesystem::path>(&job.config.model);
+    return job.failure || (path != nullptr && is_folder(*path) && job.config.inputs.empty() &&
+                           request_.inputs.empty());
+  }
+
+  void check_files() const {
+    FileRecord files;
+    if (request_.save_costs) files.write(FileRole::Costs, *request_.save_costs);
+    for (const auto& [real, folder] : output_dirs_) {
+      for (const char* name : result_names) files.write(FileRole::BenchResults, folder / name);
+    }
+    for (const Job& job : jobs_) {
+      files.merge(job.config.options.files);
+      const auto* path = std::get_if<std::filesystem::path>(&job.config.model);
+      if (path != nullptr && !job.failure) keep_model_files(files, *path);
+    }
+  }
+
+  void time_model(Job job) {
+    if (job.failure) return record(job.name, Json::object(), *job.failure);
+    try {
+      const Subject subject(std::move(job.config), request_);
       // In turn, so that a drift of the machine falls on all alike.
       for (int round = 0; round < request_.rounds; ++round) {
-        for (Variant& variant : variants) subject.try_once(variant);
+        for (Variant& variant : job.variants) subject.try_once(variant);
       }
-      for (const Variant& variant : variants)
-        record(name, subject.describe(variant), variant.outcome);
+      for (const Variant& variant : job.variants)
+        record(job.name, subject.describe(variant), variant.outcome);
     } catch (const std::exception&) {
-      record(name, Json::object(), current_failure());
+      record(job.name, Json::object(), current_failure());
     }
   }
 
@@ -174,18 +214,14 @@ class Bench {
   }
 
   const Request& request_;
-  std::filesystem::path output_dir_;
-  std::vector<std::filesystem::path> costs_files_;
+  std::vector<Job> jobs_;
+  std::map<std::filesystem::path, std::filesystem::path> output_dirs_;  ///< By their real paths.
   Json results_ = Json::array();
   Exit exit_ = Exit::Done;
 };
 
 }  // namespace
 
-Exit bench_command(const Request& request) {
-  Bench bench(request);
-  for (const std::string& path : request.sources) bench.add_source(path);
-  return bench.finish();
-}
+Exit bench_command(const Request& request) { return Bench(request).perform(); }
 
 }  // namespace braid::apps

@@ -42,7 +42,7 @@ Subject::Subject(Config config, const Request& request)
   reference_ = run_reference(serial, source_.inputs, runs_);
   if (source_.data_set.empty()) return;
   comparisons_ =
-      compare_outputs(serial, reference_.outputs,
+      compare_outputs(source_.model, source_.inputs, reference_.outputs,
                       read_set_outputs(source_.data_set, serial.program()), request.tolerance);
 }
 

@@ -27,7 +27,8 @@ void check_data_set(Model& model, const std::filesystem::path& set, const Reques
   const NamedArrays inputs = read_set_inputs(set, model);
   const Plan plan = model.plan(inputs);
   const std::vector<Array> expected = read_set_outputs(set, plan.program());
-  const auto comparisons = compare_outputs(plan, model.run(inputs), expected, request.tolerance);
+  const auto comparisons =
+      compare_outputs(model, inputs, model.run(inputs), expected, request.tolerance);
 
   verdict.error = std::max(verdict.error.value_or(0), largest_error(comparisons));
   for (const Comparison& output : comparisons) {
@@ -79,7 +80,7 @@ void print_verdict(const std::string& folder, const Verdict& verdict) {
 }  // namespace
 
 Exit check_command(const Request& request) {
-  announce_device(request.applied_to({}).device);
+  announce_device(request.applied_to({}));
   Exit exit = Exit::Done;
   std::map<std::string, int> counts;
   Json results = Json::array();

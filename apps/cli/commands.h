@@ -23,9 +23,9 @@ struct Request {
   std::vector<std::string> policy_libraries;
   Policies custom_policies;
   std::optional<std::string> costs;
-  bool no_fuse = false;
+  std::optional<bool> fuse;
   std::vector<std::string> skip_passes;
-  bool tune = false;
+  std::optional<bool> tune;
   std::optional<std::size_t> memory_budget;
   Dims dims;
   std::map<std::string, std::vector<std::int64_t>> dim_lists;  ///< For `compile`.
@@ -50,16 +50,20 @@ struct Request {
 
   [[nodiscard]] Options applied_to(Options options) const {
     options.device = device.value_or(options.device);
-    options.precision = precision.value_or(options.precision);
+    if (precision) options.precision = *precision;
     if (!modes.empty()) options.mode = modes.front();
     if (!streams.empty()) options.streams = streams.front();
     if (!threads.empty()) options.threads = threads.front();
     if (!policies.empty()) options.policy = policies.front();
     options.custom_policies = custom_policies;
-    if (costs) options.costs = *costs;
-    if (no_fuse) options.fuse = false;
+    if (fuse) options.fuse = *fuse;
     if (!skip_passes.empty()) options.skip_passes = skip_passes;
-    if (tune) options.tune = true;
+    // Both choose the kernels, so a flag for one undoes a config's key for the other.
+    if (costs || tune == true) {
+      options.costs = costs.value_or("");
+      options.tune = false;
+    }
+    if (tune) options.tune = *tune;
     if (memory_budget) options.memory_budget = memory_budget;
     return options;
   }

@@ -24,7 +24,7 @@ Json describe_plan(const Plan& plan) {
           {"threads", options.threads},
           {"policy", options.policy},
           {"precision", to_string(options.precision)},
-          {"fuse", options.fuse},
+          {"fuse", bool{options.fuse}},
           {"tune", options.tune},
           {"instructions", summary.placements.size()},
           {"logical_streams", summary.logical_streams},

@@ -59,9 +59,23 @@ class Command {
     command_.add_flag(name, value, help);
   }
 
+  /// --NAME and --no-NAME. The last one holds.
+  void toggle(const std::string& name, std::optional<bool>& value, const std::string& help) {
+    command_
+        .add_flag_function(
+            fmt::format("--{0},!--no-{0}", name), [&value](std::int64_t sum) { value = sum > 0; },
+            help)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+        ->check(
+            CLI::IsMember({"true", "false", "yes", "no", "on", "off", "1", "0"}, CLI::ignore_case)
+                .description(""));
+  }
+
   CLI::Option* option(const std::string& name, const std::string& value, const std::string& help,
                       const std::function<void(const std::string&)>& take) {
-    const auto take_each = [take](const CLI::results_t& values) {
+    const auto take_each = [name, take](const CLI::results_t& values) {
+      // As from a shell's variable that is not set. It would otherwise count as not given.
+      if (std::ranges::count(values, "") > 0) throw InputError(name + " must not be empty");
       std::ranges::for_each(values, take);
       return true;
     };
@@ -141,7 +155,7 @@ class Command {
     option("--dim", several ? "NAME=N,..." : "NAME=N", "A size that the model leaves open",
            [&request, several](const auto& text) { add_dim(request, text, several); })
         ->take_all();
-    flag("--no-fuse", request.no_fuse, "Turn off the passes that fuse kernels");
+    toggle("fuse", request.fuse, "Use the passes that fuse kernels, as by default, or do not");
     option("--skip-pass", "NAME", "Leave out one of the passes that fuse",
            [&](const auto& text) { request.skip_passes.push_back(text); })
         ->delimiter(',')
@@ -151,7 +165,7 @@ class Command {
              request.memory_budget =
                  parse_number<std::int64_t>("--memory-budget", text, 0, INT64_MAX);
            });
-    flag("--tune", request.tune, "Choose GPU kernels by timing them, and remember the choices");
+    toggle("tune", request.tune, "Choose GPU kernels by timing them, and remember the choices");
   }
 
  private:

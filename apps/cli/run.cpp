@@ -9,7 +9,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/output_files.h"
+#include "cli/named_files.h"
 #include "cli/source.h"
 
 namespace braid::apps {
@@ -52,16 +52,13 @@ std::string first_values(const Array& array) {
   return fmt::format("[{}{}]", values, array.size() > most_shown ? " ..." : "");
 }
 
-/// One for each output. None is an input, or a report.
-std::vector<std::string> output_files(const Program& program, const Source& source,
-                                      const Request& request) {
+/// One for each output, added to the record.
+std::vector<std::string> output_files(Source& source) {
   FileNames names;
   std::vector<std::string> files;
-  for (const TensorId id : program.outputs) {
-    const auto file = or_default_folder(source.output_dir) / names.claim(program.tensors[id].name);
-    refuse_to_replace(file, request);
-    for (const auto& input : source.input_files) refuse_to_replace(input, file, "an output");
-    files.push_back(file);
+  for (const std::string& output : source.model.output_names()) {
+    files.push_back(or_default_folder(source.output_dir) / names.claim(output));
+    source.options.files.write(FileRole::Output, files.back());
   }
   return files;
 }
@@ -70,9 +67,9 @@ std::vector<std::string> output_files(const Program& program, const Source& sour
 
 Exit run_command(const Request& request) {
   Source source = open_source(request.sources.front(), request);
+  const std::vector<std::string> paths = output_files(source);
   source.fill_inputs();
   const Plan plan = source.model.plan(source.inputs);
-  const std::vector<std::string> paths = output_files(plan.program(), source, request);
   const std::vector<Array> outputs = source.model.run(source.inputs);
 
   for (const std::string& path : paths) prepare_to_write(path);

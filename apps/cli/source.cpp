@@ -9,16 +9,11 @@
 #include <set>
 #include <utility>
 
-#include "cli/output_files.h"
+#include "cli/named_files.h"
 #include "cli/test_data.h"
 
 namespace braid::apps {
 namespace {
-
-bool is_folder(const std::filesystem::path& path) {
-  std::error_code left_for_the_reader;
-  return is_directory(path, left_for_the_reader);
-}
 
 bool is_config(const std::filesystem::path& path) {
   const std::string extension = path.extension();
@@ -50,25 +45,26 @@ Config configure(const std::filesystem::path& path, const Request& request) {
   for (const auto& [name, size] : request.dims) config.dims[name] = size;
   if (!request.output_dir.empty()) config.output_dir = request.output_dir;
   if (!request.weights.empty()) config.weights = request.weights;
-  for (const auto& file : {path, config.weights, config.options.costs})
-    refuse_to_replace(file, request);
-  for (const std::string& library : request.policy_libraries) refuse_to_replace(library, request);
-  require_distinct(request.report_files);
+  record_named_files(config, path, request);
   return config;
 }
 
-Model open_model(Config& config, const Request& request) {
+Model open_model(Config& config) {
   if (Program* layers = std::get_if<Program>(&config.model)) {
     if (config.dims.empty()) return Model(std::move(*layers), config.options);
     throw InputError("a model of layers has no size named '" + config.dims.begin()->first + "'");
   }
   Model model(std::get<std::filesystem::path>(config.model), config.options, config.dims);
-  for (const std::filesystem::path& file : model.files()) refuse_to_replace(file, request);
+  for (const std::filesystem::path& file : model.files())
+    config.options.files.keep(FileRole::Model, file);
   return model;
 }
 
 Source open_source(const std::filesystem::path& path, const Request& request) {
-  return open_source(configure(path, request), request);
+  Config config = configure(path, request);
+  if (config.sweep && config.sweep->models.size() > 1)
+    note("only `bench` takes all the models of a sweep; this is " + config.sweep->models[0].name);
+  return open_source(std::move(config), request);
 }
 
 Source open_source(Config config, const Request& request) {
@@ -76,7 +72,7 @@ Source open_source(Config config, const Request& request) {
   if (auto* path = std::get_if<std::filesystem::path>(&config.model); path && is_folder(*path)) {
     folder = std::exchange(*path, *path / "model.onnx");
   }
-  Source source{open_model(config, request), config.options, {}, {}, {}, config.output_dir};
+  Source source{open_model(config), config.options, {}, {}, config.output_dir};
 
   const std::vector<std::string> names = source.model.input_names();
   std::set<std::string> given;
@@ -85,20 +81,14 @@ Source open_source(Config config, const Request& request) {
     if (!given.insert(name).second) throw InputError("--input gives '" + name + "' twice");
     config.inputs[name] = flag.substr(name.size() + 1);
   }
-  for (const auto& [name, file] : config.inputs) {
-    refuse_to_replace(file, request);
+  for (const auto& [name, file] : config.inputs)
     source.inputs[name] = read_tensor(file, name).value;
-    source.input_files.push_back(file);
-  }
   if (!folder.empty() && config.inputs.empty()) {
     source.data_set = data_sets_in(folder).front();
-    for (const auto& file : std::filesystem::directory_iterator(source.data_set)) {
-      if (file.path().extension() == ".pb") refuse_to_replace(file, request);
-    }
     source.inputs = read_set_inputs(source.data_set, source.model);
   }
   if (!config.weights.empty()) source.model.use_weights(config.weights, note);
-  announce_device(source.options.device);
+  announce_device(source.options);
   return source;
 }
 

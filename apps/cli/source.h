@@ -13,9 +13,8 @@ namespace braid::apps {
 /// A SOURCE, with the flags applied over whatever it sets itself.
 struct Source {
   Model model;
-  Options options;
-  NamedArrays inputs;                              ///< Those that were given.
-  std::vector<std::filesystem::path> input_files;  ///< Those that a flag or the config names.
+  Options options;                 ///< With the record of the command's files.
+  NamedArrays inputs;              ///< Those that were given.
   std::filesystem::path data_set;  ///< Set if they all come from a test-data folder.
   std::filesystem::path output_dir;
 
@@ -23,11 +22,11 @@ struct Source {
   void fill_inputs();
 };
 
-/// What a SOURCE sets, with the flags applied. It opens no model.
+/// What a SOURCE sets, with the flags applied. `options.files` has all that they name.
 [[nodiscard]] Config configure(const std::filesystem::path& path, const Request& request);
 
 /// Takes the layers out of `config`, if it has any. It leaves the config's weights aside.
-[[nodiscard]] Model open_model(Config& config, const Request& request);
+[[nodiscard]] Model open_model(Config& config);
 
 [[nodiscard]] Source open_source(Config config, const Request& request);
 [[nodiscard]] Source open_source(const std::filesystem::path& path, const Request& request);

@@ -43,13 +43,20 @@ void restore_bfloat16(Array& stored, DType declared) {
 
 }  // namespace
 
+bool is_folder(const fs::path& path) {
+  std::error_code left_for_the_reader;
+  return is_directory(path, left_for_the_reader);
+}
+
+bool is_data_set(const fs::path& path) {
+  return path.filename().string().starts_with("test_data_set_") && is_folder(path);
+}
+
 std::vector<fs::path> data_sets_in(const fs::path& folder) {
   std::vector<fs::path> sets;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (entry.path().filename().string().starts_with("test_data_set_") && entry.is_directory()) {
-      sets.push_back(entry.path());
-    }
+    if (is_data_set(entry)) sets.push_back(entry.path());
   }
   if (sets.empty()) {
     throw InputError(fmt::format("{}: {}", folder.string(),

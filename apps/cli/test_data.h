@@ -9,6 +9,9 @@
 
 namespace braid::apps {
 
+[[nodiscard]] bool is_folder(const std::filesystem::path& path);
+[[nodiscard]] bool is_data_set(const std::filesystem::path& path);
+
 /// In numeric order. Throws InputError if there is none.
 [[nodiscard]] std::vector<std::filesystem::path> data_sets_in(const std::filesystem::path& folder);
 

@@ -8,7 +8,6 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/output_files.h"
 #include "cli/source.h"
 #include "cli/train/session.h"
 #include "common/timing.h"
@@ -16,26 +15,8 @@
 namespace braid::apps {
 namespace {
 
-/// Guards all that a run reads but `--weights`, which may be its own checkpoint.
-void refuse_to_replace_inputs(const Request& request, const Config& config, const Model& model) {
-  const TrainingConfig& train = *config.train;
-  std::vector<std::filesystem::path> files = model.files();
-  files.insert(files.end(), {request.sources.front(), config.options.costs});
-  files.insert(files.end(), request.policy_libraries.begin(), request.policy_libraries.end());
-  if (const auto* text = std::get_if<TrainingConfig::Text>(&train.data))
-    files.push_back(text->file);
-  if (const auto* tensors = std::get_if<TrainingConfig::Tensors>(&train.data)) {
-    for (const auto& [name, file] : tensors->files) files.push_back(file);
-  }
-  for (const std::filesystem::path& file : files) {
-    refuse_to_replace(file, request);
-    refuse_to_replace(file, train.checkpoint, "the checkpoint");
-  }
-}
-
-Program trainable_program(Config& config, const Request& request) {
-  const Model model = open_model(config, request);
-  refuse_to_replace_inputs(request, config, model);
+Program trainable_program(Config& config) {
+  const Model model = open_model(config);
   if (!model.is_compiled()) return model.program();
   throw InputError(
       "a saved plan cannot be trained, since its weights are folded; name the model that it was "
@@ -53,18 +34,32 @@ Config configure_training(const Request& request) {
   train.steps = request.steps.value_or(train.steps);
   train.sample.length = request.sample_length.value_or(train.sample.length);
   train.sample.prompt = request.prompt.value_or(train.sample.prompt);
-  if (train.sample.prompt.empty()) throw InputError("--prompt must not be empty");
   if (request.prompt && !request.sample_length && train.sample.length == 0)
     train.sample.length = 200;
   if (train.sample.length > 0 && !std::holds_alternative<TrainingConfig::Text>(train.data))
     throw InputError("only a model that is trained on text can be sampled");
-  if (!request.checkpoint.empty()) train.checkpoint = request.checkpoint;
-  if (train.checkpoint.empty()) {
-    train.checkpoint =
-        or_default_folder(config.output_dir) / path.filename().replace_extension(".safetensors");
-  }
-  refuse_to_replace(train.checkpoint, request);
   return config;
+}
+
+/// Settles `train.checkpoint`, and adds it to the record.
+Claim claim_checkpoint(Config& config, const Request& request) {
+  const std::filesystem::path path = request.sources.front();
+  std::filesystem::path& checkpoint = config.train->checkpoint;
+  Claim claim{.config = path, .is_default = checkpoint.empty(), .restarts = request.restart};
+  const bool is_named = !claim.is_default || !request.checkpoint.empty();
+  if (is_named && !request.output_dir.empty())
+    throw InputError(
+        "--output-dir cannot move a checkpoint that has a name; use --checkpoint alone");
+  checkpoint = checkpoint_of(config, path);
+  if (!request.checkpoint.empty()) {
+    claim.is_by_flag = true;
+    claim.is_elsewhere = real_path(request.checkpoint) != real_path(checkpoint);
+    checkpoint = request.checkpoint;
+  }
+  // A run that goes on does not read the weights, so they may be its checkpoint.
+  config.options.files.write(FileRole::Checkpoint, checkpoint,
+                             request.restart ? std::nullopt : std::optional(FileRole::Weights));
+  return claim;
 }
 
 void print_outcome(const Session& session, double seconds,
@@ -86,6 +81,7 @@ void print_sample(const std::string& text) {
 
 Exit train_command(const Request& request) {
   Config config = configure_training(request);
+  const Claim claim = claim_checkpoint(config, request);
   const TrainingConfig train = *config.train;
   const Ranks ranks = Ranks::join(train.rank_timeout);
   const bool reports = ranks.rank() == 0;
@@ -94,10 +90,10 @@ Exit train_command(const Request& request) {
     throw RunError("cannot open /dev/null");
   if (ranks.count() > 1 && request.report_files.trace)
     throw InputError("--trace takes one rank, since the others would not join in the traced runs");
-  if (ranks.count() == 1) announce_device(config.options.device);
+  if (ranks.count() == 1) announce_device(config.options);
   config.options.device = ranks.own_device(config.options.device);
 
-  Session session(config, trainable_program(config, request), ranks, request.restart);
+  Session session(config, trainable_program(config), ranks, claim);
   if (reports) session.write_reports(request.report_files);
   const std::int64_t first_step = session.progress().steps;
   const Stopwatch stopwatch;
@@ -114,7 +110,9 @@ Exit train_command(const Request& request) {
   const std::string sample = samples ? session.sample() : "";
   if (request.json) {
     Json report = describe_plan(session.plan());
-    report.update({{"ranks", ranks.count()},
+    // A step narrows its own products, so its plan may have another precision.
+    report.update({{"precision", to_string(config.options.precision)},
+                   {"ranks", ranks.count()},
                    {"parameters", session.parameter_count()},
                    {"first_step", first_step},
                    {"steps", session.progress().steps},

@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstdio>
 #include <new>
+#include <utility>
 
 namespace braid::apps {
 namespace {
@@ -71,13 +72,14 @@ std::string compact_list(std::vector<std::size_t> numbers) {
   return text.empty() ? "-" : text;
 }
 
-void announce_device(const std::string& device) {
-  static bool has_said_why = false;
-  const Plan empty = compile({}, {.device = device, .mode = Mode::Serial});
-  const bool is_auto = strcasecmp(device.c_str(), "auto") == 0;
-  if (!is_auto || empty.options().device != "cpu" || has_said_why) return;
-  note(fmt::format("using the CPU: {}", survey_devices().why_no_gpu));
-  has_said_why = true;
+void announce_device(const Options& options) {
+  static bool has_spoken = false;
+  const Plan empty = compile({}, {.device = options.device, .mode = Mode::Serial});
+  if (empty.options().device != "cpu" || std::exchange(has_spoken, true)) return;
+  if (strcasecmp(options.device.c_str(), "auto") == 0)
+    note(fmt::format("using the CPU: {}", survey_devices().why_no_gpu));
+  if (options.tune)
+    note("the CPU has one kernel for each instruction, so there is nothing to tune");
 }
 
 Failure current_failure() {

@@ -9,6 +9,10 @@
 #include <string_view>
 #include <vector>
 
+namespace braid {
+struct Options;
+}
+
 namespace braid::apps {
 
 enum class Exit : int { Done = 0, Failed = 1, BadInput = 2 };
@@ -35,8 +39,9 @@ void print_table(const Table& table);
 /// "0-3,7"; "-" if there are none.
 [[nodiscard]] std::string compact_list(std::vector<std::size_t> numbers);
 
-/// Throws InputError if the device is not there, and says why if "auto" means the CPU.
-void announce_device(const std::string& device);
+/// Throws InputError if the device is not there. Says why if "auto" means the CPU, and that the CPU
+/// is not tuned.
+void announce_device(const Options& options);
 
 struct Failure {
   Exit status;

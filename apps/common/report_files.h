@@ -4,8 +4,9 @@
 #include <string>
 
 namespace braid {
+class FileRecord;
 class Report;
-}
+}  // namespace braid
 
 namespace braid::apps {
 
@@ -16,6 +17,7 @@ inline constexpr const char* trace_help = "Trace a typical run of several, for P
 struct ReportFiles {
   std::optional<std::string> html, dot, trace;
 
+  void add_to(FileRecord& record) const;
   void write(const Report& report) const;
 };
 

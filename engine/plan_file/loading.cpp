@@ -11,12 +11,14 @@ namespace braid {
 namespace {
 
 void refuse_other_kernels(const Options& saved, const Options& wanted) {
-  const auto require = [](bool holds, std::string_view what) {
-    BRAID_REQUIRE(holds, "a saved plan's kernels are fixed; for {}, compile the model again", what);
+  const auto require = [&](bool holds, std::string_view what) {
+    BRAID_REQUIRE(
+        holds, "a saved plan's kernels are fixed, here {} and {}; for {}, compile the model again",
+        to_string(saved.precision), saved.fuse ? "fused" : "not fused", what);
   };
-  require(wanted.precision == Precision::Float32 || wanted.precision == saved.precision,
-          "another precision");
-  require((wanted.fuse || !saved.fuse) && wanted.skip_passes.empty(), "other passes");
+  require(!wanted.precision.is_given() || wanted.precision == saved.precision, "another precision");
+  require((!wanted.fuse.is_given() || wanted.fuse == saved.fuse) && wanted.skip_passes.empty(),
+          "other passes");
   require(!wanted.tune, "tuning");
   require(wanted.costs.empty(), "other costs");
 }
@@ -27,14 +29,14 @@ Plan plan_file::ready(const SavedPlan& saved, Options options) {
   refuse_other_kernels(saved.options, options);
   options.precision = saved.options.precision;
   options.fuse = saved.options.fuse;
-  if (options.mode == Mode::Auto) options.mode = saved.options.mode;
-  if (options.threads == 0) options.threads = saved.options.threads;
   check_options(options, saved.program);
 
   Plan::Parts parts{.options = saved.options,
                     .provenance = saved.provenance,
                     .specialisation = saved.specialisation,
-                    .is_from_file = true};
+                    .is_from_file = true,
+                    .saved_mode = saved.options.mode,
+                    .saved_threads = saved.options.threads};
   scheduler::Plan& plan = parts.plan;
   plan = scheduler::lower(saved.program, open_device(options.device),
                           {.allow_tf32 = options.precision == Precision::Tf32},

@@ -1,4 +1,5 @@
 #include <braid/engine/plan_file/shelf.h>
+#include <braid/engine/signature.h>
 #include <braid/ir/require.h>
 
 #include <fmt/format.h>
@@ -14,6 +15,19 @@ bool takes(const SavedPlan& plan, const std::string& name, const Array& value) {
   return std::ranges::any_of(plan.program.inputs, [&](TensorId id) {
     return plan.program.tensors[id].name == name && plan.program.tensors[id].type == value.type();
   });
+}
+
+/// Whether the plan has this size under that name, or at the axis that "INPUT:AXIS" names.
+bool has_size(const SavedPlan& plan, const std::string& name, std::int64_t size) {
+  const Dims& dims = plan.specialisation.dims;
+  if (dims.contains(name)) return dims.at(name) == size;
+  for (const TensorId id : plan.program.inputs) {
+    const Tensor& input = plan.program.tensors[id];
+    for (std::size_t axis = 0; axis < input.type.shape.size(); ++axis) {
+      if (axis_name(input.name, axis) == name) return input.type.shape[axis] == size;
+    }
+  }
+  return false;
 }
 
 /// "(x float32[1, 3], batch=1) or ..."
@@ -39,7 +53,8 @@ std::string describe(const std::vector<SavedPlan>& plans) {
 Shelf::Shelf(const std::filesystem::path& path, const Dims& dims) : plans_(read(path)) {
   const std::string held = describe(plans_);
   const auto has_other_sizes = [&](const SavedPlan& plan) {
-    return !std::ranges::includes(plan.specialisation.dims, dims);
+    return !std::ranges::all_of(
+        dims, [&](const auto& dim) { return has_size(plan, dim.first, dim.second); });
   };
   is_whole_ = std::erase_if(plans_, has_other_sizes) == 0;
   BRAID_REQUIRE(!plans_.empty(), "{}: it has no plan for those sizes, only for {}", path.string(),

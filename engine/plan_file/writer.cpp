@@ -123,10 +123,11 @@ void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan
   WeightStore weights;
   std::set<std::string> served;
   std::string body;
-  std::error_code ignored;
+  FileRecord record;
+  record.write(FileRole::Plan, path);
   for (const Plan& plan : plans) {
-    BRAID_REQUIRE(!equivalent(path, plan.options().costs, ignored),
-                  "the plan would replace its own costs file; name another file");
+    record.merge(plan.options().files);
+    record.keep(FileRole::Costs, plan.options().costs);
     const std::string inputs = describe_inputs(Plan::Parts::of(plan));
     BRAID_REQUIRE(served.insert(inputs).second, "two of the plans are for the same inputs:{}",
                   inputs);
@@ -136,6 +137,7 @@ void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan
   const std::string earlier = weights_named_by(path);
   std::string head = fmt::format("braid plan {}\n", format_version);
   bool is_new = false;
+  std::error_code ignored;
   if (!digest.empty()) {
     head += fmt::format("weights {}\n", digest);
     is_new = !exists(weights_path(path, digest), ignored);
@@ -147,6 +149,7 @@ void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan
     if (is_new) remove(weights_path(path, digest), ignored);
     throw;
   }
-  if (!earlier.empty() && earlier != digest && !is_named_beside(path, earlier))
+  if (!earlier.empty() && earlier != digest && !is_named_beside(path, earlier) &&
+      !record.contains(weights_path(path, earlier)))
     remove(weights_path(path, earlier), ignored);
 }

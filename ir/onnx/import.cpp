@@ -31,11 +31,9 @@ void guard(const Value& input, const std::string& name, const Array& pinned) {
   builder.call_into("gather", {builder.constant(Array({DType::Int64, {1}})), index}, {sink});
 }
 
-/// A graph may list one name twice, but a program's outputs need names of their own.
-void add_outputs(Builder& builder, const std::vector<Port>& ports, const Items& items) {
-  std::set<std::string> declared;
-  for (const Port& port : ports) declared.insert(port.name);
-  std::set<std::string> used;
+void add_outputs(Builder& builder, const Graph& graph, const Items& items) {
+  const std::vector<Port>& ports = graph.outputs;
+  const std::vector<std::string> names = output_names(graph);
   for (std::size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
     const Value value = in_context([&] { return fmt::format("output '{}'", port.name); },
@@ -43,17 +41,27 @@ void add_outputs(Builder& builder, const std::vector<Port>& ports, const Items& 
     BRAID_REQUIRE(!port.dtype || *port.dtype == value.dtype(),
                   "output '{}' is declared as {}, but the graph computes {}", port.name,
                   to_string(*port.dtype), to_string(value.dtype()));
-    std::string name = port.name;
-    for (int copy = 2; used.contains(name) || (copy > 2 && declared.contains(name)); ++copy) {
-      name = fmt::format("{}#{}", port.name, copy);
-    }
-    used.insert(name);
-    const Builder::Scope scope(builder, name);
-    builder.output(name, value);
+    const Builder::Scope scope(builder, names[i]);
+    builder.output(names[i], value);
   }
 }
 
 }  // namespace
+
+std::vector<std::string> output_names(const Graph& graph) {
+  std::set<std::string> declared;
+  for (const Port& port : graph.outputs) declared.insert(port.name);
+  std::set<std::string> used;
+  std::vector<std::string> names;
+  for (const Port& port : graph.outputs) {
+    std::string& name = names.emplace_back(port.name);
+    for (int copy = 2; used.contains(name) || (copy > 2 && declared.contains(name)); ++copy) {
+      name = fmt::format("{}#{}", port.name, copy);
+    }
+    used.insert(name);
+  }
+  return names;
+}
 
 Imported import_graph(const Graph& graph, const InputTypes& types, const InputValues& values,
                       const Evaluator& evaluator) {
@@ -69,7 +77,7 @@ Imported import_graph(const Graph& graph, const InputTypes& types, const InputVa
     const auto pinned = known.pinned().find(graph.inputs[i].name);
     if (pinned != known.pinned().end()) guard(tensor_of(inputs[i]), pinned->first, pinned->second);
   }
-  add_outputs(builder, graph.outputs, outputs);
+  add_outputs(builder, graph, outputs);
   return {builder.finish(), known.pinned()};
 }
 

@@ -29,6 +29,9 @@ struct Imported {
 [[nodiscard]] Imported import_graph(const Graph& graph, const InputTypes& types,
                                     const InputValues& values, const Evaluator& evaluator);
 
+/// Those of that program. A graph may list one name twice, but outputs need names of their own.
+[[nodiscard]] std::vector<std::string> output_names(const Graph& graph);
+
 /// In alphabetical order.
 [[nodiscard]] std::vector<std::string> supported_operators();
 

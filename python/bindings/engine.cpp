@@ -105,7 +105,9 @@ void bind_options(nb::module_& module) {
           [](Options& options, std::string_view name) {
             options.precision = parse_precision(name);
           })
-      .def_rw("fuse", &Options::fuse)
+      .def_prop_rw(
+          "fuse", [](const Options& options) -> bool { return options.fuse; },
+          [](Options& options, bool fuse) { options.fuse = fuse; })
       .def_rw("skip_passes", &Options::skip_passes)
       .def_rw("tune", &Options::tune)
       .def_rw("memory_budget", &Options::memory_budget, nb::for_setter(nb::arg("bytes").none()))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from braid import _core, _settings
 from braid._compiled import MOST_PLANS, Compiled
 from braid._libraries import Call, adopt, connect, library_of, snapshot
-from braid._opening import is_config, may_need_inputs, open_model
+from braid._opening import may_need_inputs, open_model
 
 
 class Engine(NamedTuple):
@@ -33,7 +33,6 @@ class FileModel(Compiled):
     def __init__(self, path: str | os.PathLike[str], settings: _settings.Settings) -> None:
         self._path = Path(path)
         self._model = open_model(self._path, settings)
-        self._config = os.path.realpath(path) if is_config(self._path) else None
         self._names = self._model.input_names
         self._lock = threading.RLock()
         self._engines: dict[Hashable, Engine] = {}  # The oldest first.
@@ -60,8 +59,6 @@ class FileModel(Compiled):
         return results[0] if len(results) == 1 else tuple(results)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        if os.path.realpath(path) == self._config:
-            raise _core.InputError("the plan would replace its own source; name another file")
         self._model.save(path)
 
     def synchronize(self) -> None:

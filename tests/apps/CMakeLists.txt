@@ -14,6 +14,14 @@ if(BRAID_MPIRUN)
   set_property(SOURCE ranks_test.cpp PROPERTY COMPILE_DEFINITIONS BRAID_MPIRUN="${BRAID_MPIRUN}")
 endif()
 
+foreach(script IN ITEMS accuracy checkpoint_owners kept_files settings)
+  add_test(NAME apps.${script}
+    COMMAND ${BRAID_PYTHON} -B -m pytest -q -p no:cacheprovider
+            ${CMAKE_CURRENT_SOURCE_DIR}/test_${script}.py)
+  set_tests_properties(apps.${script} PROPERTIES TIMEOUT 300
+    ENVIRONMENT BRAID_PROGRAMS=$<TARGET_FILE_DIR:braid_cli>)
+endforeach()
+
 # Each checks its own result, and exits with 77 if there is no GPU.
 foreach(example diamond cholesky pipeline)
   if(TARGET ${example})

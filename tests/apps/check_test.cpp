@@ -48,7 +48,7 @@ TEST_F(Judging, CheckGivesALineForEachFolderWhateverHappens) {
   const Outcome all = braid({"check", "none", "late", "cut", "new", "good"});
   EXPECT_THAT(all.out, MatchesRegex("FAIL none [^\n]*\n"
                                     "FAIL late  error 1.0e-03  test_data_set_10, output 'y': "
-                                    "element 1 is 1, not 2\n"
+                                    "element 1 is 1, not 2; [^\n]*\n"
                                     "FAIL cut [^\n]*output_0.pb[^\n]*\n"
                                     "UNSUPPORTED new [^\n]*\n"
                                     "PASS good  error 5.0e-07\n"));
@@ -58,7 +58,7 @@ TEST_F(Judging, CheckGivesALineForEachFolderWhateverHappens) {
   EXPECT_EQ(braid({"check", "cut"}).status, 2);
 }
 
-TEST_F(Judging, CheckIsStrictWithoutWeights) {
+TEST_F(Judging, CheckIsStrictWhereRoundingMovesLittle) {
   for (const Array& wrong : {floats({1000, 1.002}), floats({1000, NAN}), floats({1000, INFINITY}),
                              Array::from_doubles({DType::Float32, {1, 2}}, {1000, 1}),
                              Array::from_doubles({DType::Int64, {2}}, {1000, 1})}) {
@@ -80,22 +80,14 @@ TEST_F(Judging, NoReportReplacesAFoldersModelOrData) {
   EXPECT_EQ(braid({"check", "c"}).status, 0);
 }
 
-TEST_F(Judging, CheckJudgesAModelWithWeightsByItsRelativeError) {
-  folder.write("c/model.onnx",
-               "braid 1\ninput x: float32[1, 1024]\nconstant w: float32[1024, 2] = 1\n"
-               "output y = matmul(x, w)");
-  put("c", "0", "input_0",
-      Array::from_doubles({DType::Float32, {1, 1024}}, std::vector(1024, 1.0)));
-  put("c", "0", "output_0", Array::from_doubles({DType::Float32, {1, 2}}, {1024, 1025.25}));
-  const json result = braid({"check", "c", "--json"}).json()["results"][0];
+TEST_F(Judging, AToleranceReplacesTheRuleForFloats) {
+  make_case("c", floats({1000, 1.25}));
+  EXPECT_EQ(braid({"check", "c"}).status, 1);
+  const json result = braid({"check", "c", "--tolerance", "1e-3", "--json"}).json()["results"][0];
   EXPECT_EQ(result["status"], "PASS");
-  EXPECT_NEAR(result["relative_error"], 1.25 / std::hypot(1024, 1025.25), 1e-12);
+  EXPECT_NEAR(result["relative_error"], 0.25 / std::hypot(1000, 1.25), 1e-12);
   EXPECT_EQ(result["outputs"][0]["tolerance"], 1e-3);
   EXPECT_EQ(braid({"check", "c", "--tolerance", "1e-4"}).status, 1);
-
-  put("c", "0", "output_0", Array::from_doubles({DType::Float32, {1, 2}}, {1024, 1026}));
-  EXPECT_EQ(braid({"check", "c"}).status, 1);
-  EXPECT_EQ(braid({"check", "c", "--precision", "float16"}).status, 0);
 }
 
 TEST_F(Judging, CheckWantsIntegersExact) {

@@ -34,19 +34,24 @@ std::unique_ptr<Data> data_for(const Program& model, const TrainingConfig& confi
 
 }  // namespace
 
-Session::Session(const Config& config, Program model, const Ranks& ranks, bool restarts)
+Session::Session(const Config& config, Program model, const Ranks& ranks, const Claim& claim)
     : config_(*config.train),
       options_(config.options),
       ranks_(ranks),
       model_(std::move(model)),
       data_(data_for(model_, config_)),
-      record_(config_.checkpoint, config_, data_->identity) {
+      record_(config_, model_, data_->identity, claim) {
   // The stream that waits for the other ranks needs no core.
   if (ranks_.count() > 1 && options_.device == "cpu" && options_.streams == 0) {
     options_.streams = compile({}, {.device = "cpu"}).options().streams + 1;
   }
   training::Snapshot start;
-  if (!restarts) start = resume();
+  if (!claim.restarts) {
+    start = resume();
+  } else if (!record_.may_replace()) {
+    // A checkpoint of unknown origin is this run's if the run could have gone on from it.
+    static_cast<void>(load_checkpoint());
+  }
   if (!config.weights.empty()) {
     if (start.empty()) {
       start = read_weights_for(model_, config.weights, [this](auto message) { say(message); });
@@ -131,21 +136,25 @@ void Session::describe_parameters() const {
   say(fmt::format("taken for fixed numbers, and not trained: {}", fmt::join(fixed, ", ")));
 }
 
-training::Snapshot Session::resume() {
+std::optional<RunRecord::Saved> Session::load_checkpoint() {
   try {
     std::optional<RunRecord::Saved> saved = record_.load();
     if (!saved) return {};
     // Only for its verdict, so that a fault of the device is not blamed on the checkpoint.
     static_cast<void>(training::Step(with_loss(model_, config_.loss, config_.output),
                                      config_.settings, saved->snapshot));
-    progress_ = saved->progress;
-    say(fmt::format("going on from step {} of {}", progress_.steps, record_.file().string()));
-    return std::move(saved->snapshot);
+    return saved;
   } catch (const InputError& error) {
-    throw InputError(fmt::format(
-        "cannot go on from {}: {}; give another --checkpoint, or --restart to replace this one",
-        record_.file().string(), error.what()));
+    throw InputError(record_.describe_refusal(error.what()));
   }
+}
+
+training::Snapshot Session::resume() {
+  std::optional<RunRecord::Saved> saved = load_checkpoint();
+  if (!saved) return {};
+  progress_ = saved->progress;
+  say(fmt::format("going on from step {} of {}", progress_.steps, record_.file().string()));
+  return std::move(saved->snapshot);
 }
 
 /// Ranks that start apart would drift further without a sign, or wait for each other in vain.

@@ -15,8 +15,8 @@ namespace braid::apps {
 /// One rank's part in one `braid train`.
 class Session {
  public:
-  /// Goes on from the config's checkpoint if there is one, unless it `restarts`.
-  Session(const Config& config, Program model, const Ranks& ranks, bool restarts);
+  /// Goes on from the config's checkpoint if there is one, unless the claim restarts.
+  Session(const Config& config, Program model, const Ranks& ranks, const Claim& claim);
 
   /// Until the last step or a signal, which it returns. Either way, it saves a checkpoint.
   int train();
@@ -32,6 +32,8 @@ class Session {
   [[nodiscard]] const std::vector<double>& losses() const { return losses_; }
 
  private:
+  /// Nothing if there is no checkpoint. Throws InputError if this run could not go on from it.
+  [[nodiscard]] std::optional<RunRecord::Saved> load_checkpoint();
   /// Empty if there is no checkpoint.
   [[nodiscard]] training::Snapshot resume();
   void describe_parameters() const;
