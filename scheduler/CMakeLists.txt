@@ -1,10 +1,12 @@
 braid_add_layer(braid_scheduler
+  access_index.cpp
   buffers.cpp
   dependencies.cpp
   instance.cpp
   instance/controller.cpp
   instance/flight.cpp
   instance/frame.cpp
+  instance/interruption.cpp
   instance/routes.cpp
   instance/scalars.cpp
   instance/side_thread.cpp
@@ -25,6 +27,7 @@ braid_add_layer(braid_scheduler
   simulator.cpp
   tbb_executor.cpp
   verifier/arena_sharing.cpp
+  verifier/elements.cpp
   verifier/races.cpp
   verifier/timeline.cpp
   verifier/verifier.cpp

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
+#include <optional>
 
 namespace braid::scheduler {
 namespace {
@@ -97,14 +99,25 @@ void check_overlap(const Program& program, std::span<std::byte* const> addresses
   const auto tensor = [&](std::size_t i) -> const Tensor& { return program.tensors[ids[i]]; };
   const auto begin = [&](std::size_t i) { return reinterpret_cast<std::uintptr_t>(addresses[i]); };
   const auto end = [&](std::size_t i) { return begin(i) + tensor(i).type.bytes(); };
-  for (std::size_t written = 0; written < ids.size(); ++written) {
-    if (tensor(written).role == Role::Input && !tensor(written).is_mutable) continue;
-    for (std::size_t other = 0; other < ids.size(); ++other) {
-      BRAID_REQUIRE(other == written || std::max(begin(written), begin(other)) >=
-                                            std::min(end(written), end(other)),
-                    "the buffer for '{}', which the program writes, overlaps the buffer for '{}'",
-                    tensor(written).name, tensor(other).name);
+  const auto is_written = [&](std::size_t i) {
+    return tensor(i).role != Role::Input || tensor(i).is_mutable;
+  };
+  std::vector<std::size_t> order(ids.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](std::size_t i) { return begin(i) == end(i); });
+  std::ranges::stable_sort(order, {}, begin);
+
+  // Of the buffers so far, the one that reaches furthest. A written one that overlaps any other
+  // overlaps this, or is this when the other comes.
+  std::optional<std::size_t> furthest;
+  for (const std::size_t i : order) {
+    if (furthest && begin(i) < end(*furthest) && (is_written(i) || is_written(*furthest))) {
+      const auto [written, other] =
+          is_written(*furthest) ? std::pair(*furthest, i) : std::pair(i, *furthest);
+      fail("the buffer for '{}', which the program writes, overlaps the buffer for '{}'",
+           tensor(written).name, tensor(other).name);
     }
+    if (!furthest || end(i) > end(*furthest)) furthest = i;
   }
 }
 

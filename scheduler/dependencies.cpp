@@ -1,97 +1,119 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/region.h>
+#include <braid/scheduler/access_index.h>
 #include <braid/scheduler/dependencies.h>
 
 #include <algorithm>
 #include <limits>
-#include <map>
 #include <utility>
 
 namespace braid::scheduler {
 namespace {
 
-struct Access {
-  Access(InstructionId id, const View& region)
-      : instruction(id), view(&region), first(region.offset), last(region.offset) {
-    for (std::int64_t axis = 0; axis < region.rank(); ++axis) {
-      const std::int64_t reach = (region.shape[axis] - 1) * region.strides[axis];
-      (reach < 0 ? first : last) += reach;
-    }
-  }
+// The search for a tensor's hazards gets a fixed number of steps, and some more for each access.
+// That is enough unless hundreds of accesses each meet hundreds of others.
+constexpr std::int64_t steps_for_a_tensor = 1 << 19;
+constexpr std::int64_t steps_for_an_access = 128;
 
-  /// The offsets settle most pairs far sooner than `overlaps` can.
-  [[nodiscard]] bool meets(const Access& other) const {
-    return first <= other.last && other.first <= last && overlaps(*view, *other.view);
-  }
-
-  InstructionId instruction;
-  const View* view;
-  std::int64_t first;
-  std::int64_t last;
-};
-
-/// Accesses by their first offset, so that those to distant parts of a tensor are never compared.
-class Accesses {
+/// The reads of a tensor, or its writes, that a later access could still have to wait for.
+class History {
  public:
-  void add(const Access& access) {
-    longest_ = std::max(longest_, access.last - access.first);
-    by_offset_.emplace(access.first, access);
-  }
+  explicit History(std::span<const Access> accesses) : accesses_(accesses), index_(accesses) {}
 
-  void add_overlapping(const Access& later, std::vector<InstructionId>& edges) const {
-    for (auto entry = by_offset_.lower_bound(later.first - longest_);
-         entry != by_offset_.end() && entry->first <= later.last; ++entry) {
-      if (entry->second.meets(later)) edges.push_back(entry->second.instruction);
+  /// Takes in the accesses of the instructions before `id`.
+  void advance_to(InstructionId id) {
+    for (; next_ < accesses_.size() && accesses_[next_].instruction < id; ++next_) {
+      index_.add(next_);
+      summary_.push_back(accesses_[next_].instruction);
+      steps_ += steps_for_an_access;
     }
   }
 
-  void forget_within(const Access& cover) {
-    for (auto entry = by_offset_.lower_bound(cover.first);
-         entry != by_offset_.end() && entry->first <= cover.last;) {
-      entry = covers(*cover.view, *entry->second.view) ? by_offset_.erase(entry) : std::next(entry);
+  /// Adds an edge from each access that `later` overlaps, from instruction `since` on. A write
+  /// takes the place of those that it covers: whatever would wait for them will wait for it.
+  /// Gives the latest instruction whose access covers `later`, or else `since`.
+  InstructionId add_edges(const Access& later, bool is_write, InstructionId since,
+                          std::vector<InstructionId>& edges) {
+    check_interrupt();
+    steps_ += steps_for_an_access;
+    if (!index_.search(later.box, since, steps_, found_)) {
+      wait_for_all(later.instruction, edges);
+      return since;
     }
+    for (const std::size_t i : found_) {
+      const Access& earlier = accesses_[i];
+      if (!overlaps(*earlier.view, *later.view)) continue;
+      edges.push_back(earlier.instruction);
+      if (!is_write) continue;
+      if (covers(*later.view, *earlier.view)) index_.remove(i);
+      if (covers(*earlier.view, *later.view)) since = std::max(since, earlier.instruction);
+    }
+    return since;
   }
 
  private:
-  std::multimap<std::int64_t, Access> by_offset_;
-  std::int64_t longest_ = 0;
+  /// As if the instruction touched the whole tensor. A long list is awaited only once, by an
+  /// instruction that then stands for it: repeating it would take quadratic time and memory.
+  void wait_for_all(InstructionId id, std::vector<InstructionId>& edges) {
+    constexpr std::size_t longest_repeated = 8;
+    std::ranges::remove_copy(summary_, std::back_inserter(edges), id);
+    if (summary_.size() > longest_repeated) summary_ = {id};
+    steps_ = 0;
+  }
+
+  std::span<const Access> accesses_;
+  AccessIndex index_;
+  std::size_t next_ = 0;
+  std::int64_t steps_ = steps_for_a_tensor;
+  std::vector<InstructionId> summary_;  ///< When these have finished, so have all so far.
+  std::vector<std::size_t> found_;
 };
 
-/// The accesses to one tensor that a later one could still have to wait for.
-struct History {
-  Accesses reads;
-  Accesses writes;
-};
+void add_hazards(std::span<Access> reads, std::span<Access> writes, bool is_mutable,
+                 Dependencies& hazards) {
+  set_boxes(reads, writes);
+  History written(writes);
+  // In a valid program, nothing has touched what is written to an immutable tensor.
+  History read(is_mutable ? reads : std::span<Access>());
+  auto write = is_mutable ? writes.begin() : writes.end();
+  const auto add_writes_before = [&](InstructionId end) {
+    for (; write != writes.end() && write->instruction < end; ++write) {
+      std::vector<InstructionId>& edges = hazards[write->instruction];
+      written.advance_to(write->instruction);
+      read.advance_to(write->instruction);
+      // An earlier write of all these elements has waited for the reads before it.
+      read.add_edges(*write, true, written.add_edges(*write, true, 0, edges), edges);
+    }
+  };
+  for (const Access& access : reads) {
+    add_writes_before(access.instruction);
+    written.advance_to(access.instruction);
+    written.add_edges(access, false, 0, hazards[access.instruction]);
+  }
+  add_writes_before(hazards.size());
+}
 
 Dependencies find_hazards(const Program& program) {
-  std::vector<History> histories(program.tensors.size());
-  Dependencies hazards(program.instructions.size());
+  std::vector<std::vector<Access>> reads(program.tensors.size());
+  std::vector<std::vector<Access>> writes(program.tensors.size());
+  Dependencies hazards;
   for (InstructionId id = 0; id < program.instructions.size(); ++id) {
     const Instruction& instruction = program.instructions[id];
-    std::vector<InstructionId>& edges = hazards[id] = instruction.after;
+    hazards.push_back(instruction.after);
     for (const View& input : instruction.inputs) {
-      histories[input.tensor].writes.add_overlapping({id, input}, edges);
+      if (input.size() > 0) reads[input.tensor].push_back({id, &input});
     }
     for (const View& output : instruction.outputs) {
-      // In a valid program, nothing has touched what is written to an immutable tensor.
-      if (!program.tensors[output.tensor].is_mutable) continue;
-      histories[output.tensor].reads.add_overlapping({id, output}, edges);
-      histories[output.tensor].writes.add_overlapping({id, output}, edges);
+      if (output.size() > 0) writes[output.tensor].push_back({id, &output});
     }
+  }
+  for (TensorId id = 0; id < program.tensors.size(); ++id) {
+    if (!writes[id].empty())
+      add_hazards(reads[id], writes[id], program.tensors[id].is_mutable, hazards);
+  }
+  for (std::vector<InstructionId>& edges : hazards) {
     std::ranges::sort(edges);
     edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
-
-    for (const View& input : instruction.inputs) {
-      if (program.tensors[input.tensor].is_mutable) histories[input.tensor].reads.add({id, input});
-    }
-    for (const View& output : instruction.outputs) {
-      History& history = histories[output.tensor];
-      if (program.tensors[output.tensor].is_mutable) {
-        // Whatever would wait for a covered access will wait for this write, which is enough.
-        history.reads.forget_within({id, output});
-        history.writes.forget_within({id, output});
-      }
-      history.writes.add({id, output});
-    }
   }
   return hazards;
 }
@@ -102,6 +124,7 @@ Dependencies find_hazards(const Program& program) {
 /// implied.
 Dependencies remove_implied(const Dependencies& hazards) {
   constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
+  constexpr std::size_t edges_for_a_visit = 8;
   const std::size_t most_visits = std::max<std::size_t>((1 << 24) / (hazards.size() + 1), 64);
   Dependencies graph = hazards;
   std::vector<std::size_t> depth(graph.size(), 0);
@@ -111,6 +134,7 @@ Dependencies remove_implied(const Dependencies& hazards) {
   std::vector<InstructionId> open;
 
   for (InstructionId id = 0; id < graph.size(); ++id) {
+    check_interrupt();
     std::vector<InstructionId>& sources = graph[id];
     std::size_t shallowest = never;
     std::size_t in_doubt = 0;
@@ -123,9 +147,12 @@ Dependencies remove_implied(const Dependencies& hazards) {
     }
     open = sources;
     const std::size_t end = 2 * sources.size() + most_visits;
+    std::size_t edges_left = edges_for_a_visit * end;
     for (std::size_t next = 0; in_doubt > 0 && next < std::min(open.size(), end); ++next) {
-      if (depth[open[next]] <= shallowest) continue;
-      for (const InstructionId ancestor : hazards[open[next]]) {
+      const std::vector<InstructionId>& ancestors = hazards[open[next]];
+      if (depth[open[next]] <= shallowest || ancestors.size() > edges_left) continue;
+      edges_left -= ancestors.size();
+      for (const InstructionId ancestor : ancestors) {
         if (std::exchange(reached_for[ancestor], id) == id) continue;
         open.push_back(ancestor);
         if (doubted_for[ancestor] == id) --in_doubt;

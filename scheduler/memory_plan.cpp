@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/clock.h>
 #include <braid/scheduler/device.h>
@@ -34,6 +35,7 @@ std::vector<Block> find_blocks(const Program& program, std::span<const std::size
     if (command.kind == Command::Kind::Record) events[command.subject] = now;
     if (command.kind == Command::Kind::Wait) now.unite(events[command.subject]);
     if (command.kind != Command::Kind::Launch) continue;
+    check_interrupt();
 
     const auto open = [&](std::size_t bytes, std::optional<std::size_t>& offset) {
       blocks.push_back({aligned(bytes), &offset, at, at, now, Clock(schedule.streams)});
@@ -87,18 +89,46 @@ class Arena {
     const Clock* last_uses;
   };
 
-  /// The tightest run of usable ranges that fits; failing that, the end of the arena.
-  [[nodiscard]] std::size_t find_place(const Block& block) const {
-    const auto usable = [&](auto range) { return block.before.includes(*range->second.last_uses); };
+  using Ranges = std::map<std::size_t, Range>;
+
+  /// The tightest run of usable ranges that fits; failing that, the end of the arena. When there
+  /// are too many ranges to try them all for each block, it tries the top few, and a window that
+  /// moves round the rest.
+  [[nodiscard]] std::size_t find_place(const Block& block) {
+    constexpr std::int64_t window = 64;
+    steps_ += 2 * window;
+    const std::int64_t ranges = std::ssize(free_);
+    if (steps_ >= ranges) return best_fit(block, free_.begin(), ranges);
+
+    const std::int64_t few = std::min(window / 2, ranges);
+    const std::size_t at_top = best_fit(block, std::prev(free_.end(), few), few);
+    if (at_top + block.bytes <= size_) return at_top;
+    auto start = free_.lower_bound(window_start_);
+    if (start == free_.end()) start = free_.begin();
+    const std::size_t in_window = best_fit(block, start, window);
+    const auto after = std::ranges::next(start, window, free_.end());
+    if (in_window + block.bytes > size_) window_start_ = after == free_.end() ? 0 : after->first;
+    return std::min(in_window, at_top);
+  }
+
+  /// Among at most `count` ranges, from `range` on.
+  [[nodiscard]] std::size_t best_fit(const Block& block, Ranges::const_iterator range,
+                                     std::int64_t count) {
+    const std::int64_t last_step = steps_ - count;
+    const auto has_more = [&] { return range != free_.end() && steps_ > last_step; };
+    const auto take = [&] {
+      --steps_;
+      return range++->second.end;
+    };
     std::optional<std::size_t> best;
     std::size_t best_bytes = 0;
     std::size_t at_end = size_;
-    for (auto range = free_.begin(); range != free_.end();) {
+    while (has_more()) {
       const std::size_t begin = range->first;
       std::size_t end = begin;
-      while (range != free_.end() && range->first == end && usable(range))
-        end = range++->second.end;
-      if (end == begin) ++range;
+      while (has_more() && range->first == end && block.before.includes(*range->second.last_uses))
+        end = take();
+      if (end == begin) take();
       if (end == size_) at_end = begin;
       if (end - begin == block.bytes) return begin;
       if (end - begin > block.bytes && (!best || end - begin < best_bytes)) {
@@ -109,8 +139,10 @@ class Arena {
     return best.value_or(at_end);
   }
 
-  std::map<std::size_t, Range> free_;
+  Ranges free_;
   std::size_t size_ = 0;
+  std::int64_t steps_ = 1 << 22;  ///< How many more ranges may be tried.
+  std::size_t window_start_ = 0;
 };
 
 struct Packing {
@@ -123,6 +155,7 @@ Packing pack_in_order(const std::vector<Block>& blocks) {
   Arena arena;
   std::multimap<std::size_t, std::size_t> live;  // By last command.
   for (const Block& block : blocks) {
+    check_interrupt();
     while (!live.empty() && live.begin()->first < block.first_command) {
       const std::size_t done = live.extract(live.begin()).mapped();
       arena.release(blocks[done], offsets[done]);

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/device.h>
@@ -30,6 +31,7 @@ std::vector<Tenant> find_tenants(const Program& program, std::span<const std::si
   std::vector<Tenant> tenants;
   std::map<TensorId, std::size_t> tenant_of;
   for (const InstructionId id : timeline.launches()) {
+    check_interrupt();
     const auto add_user = [&](Tenant& tenant) {
       tenant.users.try_emplace(timeline.stream_of(id), id, id).first->second.second = id;
     };
@@ -86,6 +88,7 @@ void check_arena_sharing(const Program& program, std::span<const std::size_t> sc
     return holders.emplace(offset, std::prev(holders.upper_bound(offset))->second).first;
   };
   for (const Tenant& tenant : tenants) {
+    check_interrupt();
     if (!tenant.offset || *tenant.offset % alignment != 0 || *tenant.offset > memory.arena_bytes ||
         tenant.bytes > memory.arena_bytes - *tenant.offset) {
       fail<VerificationError>("{} has no aligned place inside the arena",

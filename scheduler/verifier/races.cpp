@@ -1,145 +1,177 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/verifier/checks.h>
+#include <braid/scheduler/verifier/elements.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <bit>
 #include <map>
-#include <utility>
+#include <optional>
+#include <tuple>
 
 namespace braid::scheduler {
 namespace {
-
-/// The elements of a view, found by listing them, where the planner reasons about strides.
-class Elements {
- public:
-  explicit Elements(const View& view) : first_(view.offset), last_(view.offset) {
-    for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
-      const std::int64_t reach = (view.shape[axis] - 1) * view.strides[axis];
-      (reach < 0 ? first_ : last_) += reach;
-      if (reach != 0) steps_.emplace_back(std::abs(view.strides[axis]), view.shape[axis]);
-    }
-    std::ranges::sort(steps_);
-  }
-
-  [[nodiscard]] std::int64_t first() const { return first_; }
-  [[nodiscard]] std::int64_t last() const { return last_; }
-
-  [[nodiscard]] bool meets(const Elements& other) const {
-    if (last_ < other.first_ || other.last_ < first_) return false;
-    const auto& ours = runs();
-    const auto& theirs = other.runs();
-    for (auto a = ours.begin(), b = theirs.begin(); a != ours.end() && b != theirs.end();) {
-      if (a->first < b->second && b->first < a->second) return true;
-      ++(a->first < b->first ? a : b);
-    }
-    return false;
-  }
-
- private:
-  using Run = std::pair<std::int64_t, std::int64_t>;  // Begin and end.
-
-  /// Sorted, and listed on first use: most accesses are never compared with another.
-  [[nodiscard]] const std::vector<Run>& runs() const {
-    if (!runs_.empty()) return runs_;
-    runs_ = {{first_, first_ + 1}};
-    for (const auto& [stride, count] : steps_) {
-      const std::size_t listed = runs_.size();
-      if (listed == 1 && stride <= runs_[0].second - first_) {
-        runs_[0].second += stride * (count - 1);
-        continue;
-      }
-      for (std::int64_t i = 1; i < count; ++i) {
-        for (std::size_t run = 0; run < listed; ++run) {
-          runs_.emplace_back(runs_[run].first + i * stride, runs_[run].second + i * stride);
-        }
-      }
-    }
-    std::ranges::sort(runs_);
-    return runs_;
-  }
-
-  std::int64_t first_;
-  std::int64_t last_;
-  std::vector<std::pair<std::int64_t, std::int64_t>> steps_;  // Stride and count.
-  mutable std::vector<Run> runs_;
-};
 
 struct Access {
   InstructionId instruction;
   Elements elements;
 };
 
-/// Accesses by stream and then by position, so that those not yet finished are quick to find.
-using Log = std::map<std::size_t, std::multimap<std::uint32_t, Access>>;
+/// A tensor's reads, or its writes, in program order.
+struct Accesses {
+  std::string_view verb;
+  std::vector<Access> all;
+};
 
-/// An access in `log` that meets `access` without being sure to precede it.
-const Access* find_rival(const Log& log, const Access& access, const Timeline& timeline) {
-  for (const auto& [stream, entries] : log) {
-    const std::uint32_t finished = timeline.finished_before(access.instruction, stream);
-    for (auto entry = entries.lower_bound(finished); entry != entries.end(); ++entry) {
-      const Access& other = entry->second;
-      if (other.instruction != access.instruction && other.elements.meets(access.elements)) {
-        return &other;
+/// Where some accesses lie, and how far their stream must have got for all to have finished.
+struct Extent {
+  std::int64_t first = INT64_MAX, last = -1;
+  std::int64_t left = INT64_MAX, right = -1;
+  std::uint32_t launches = 0;
+
+  void include(const Extent& other) {
+    *this = {std::min(first, other.first), std::max(last, other.last), std::min(left, other.left),
+             std::max(right, other.right), std::max(launches, other.launches)};
+  }
+
+  [[nodiscard]] bool is_apart_from(const Extent& other) const {
+    return last < other.first || other.last < first || right < other.left || other.right < left;
+  }
+};
+
+Extent extent_of(const Elements& elements, std::int64_t width) {
+  const auto [left, right] = elements.columns(width);
+  return {elements.first(), elements.last(), left, right};
+}
+
+/// The length of row at which the accesses are thinnest. Any would be right, but a poor one slow.
+std::int64_t choose_width(const Accesses& some, const Accesses& others) {
+  constexpr std::size_t samples = 8;
+  std::map<std::int64_t, double> thickness = {{1, 0}};
+  for (const std::vector<Access>* accesses : {&some.all, &others.all}) {
+    for (std::size_t i = 0; i < accesses->size(); i += accesses->size() / samples + 1) {
+      for (const auto& [stride, count] : (*accesses)[i].elements.steps()) thickness[stride] = 0;
+    }
+  }
+  for (auto& [width, total] : thickness) {
+    for (const std::vector<Access>* accesses : {&some.all, &others.all}) {
+      for (const Access& access : *accesses) {
+        const auto [left, right] = access.elements.columns(width);
+        total += static_cast<double>(right - left + 1) / static_cast<double>(width);
       }
     }
   }
-  return nullptr;
+  return std::ranges::min_element(thickness, {}, [](const auto& entry) { return entry.second; })
+      ->first;
 }
 
-/// The writes to an immutable tensor. In a valid program they share no element, and each comes
-/// before all reads of its own, so only a read needs checking, and only against those near it.
-struct Parts {
-  std::multimap<std::int64_t, Access> by_first;
-  std::int64_t widest = 0;
+/// One stream's accesses, as the leaves of a binary tree. Each node has the extent of those below
+/// it that have been logged, so a search skips whole groups that are finished or out of the way.
+class StreamLog {
+ public:
+  /// Gives the number of the new leaf. Neighbours in the tensor should be neighbours here.
+  std::size_t add_leaf(const Access& access) {
+    leaves_.push_back(&access);
+    nodes_.resize(2 * std::bit_ceil(leaves_.size()));
+    return leaves_.size() - 1;
+  }
+
+  /// Once all leaves are there.
+  void log(std::size_t leaf, const Extent& extent) {
+    for (std::size_t node = first_leaf() + leaf; node > 0; node /= 2) nodes_[node].include(extent);
+  }
+
+  /// A logged access that meets `elements`, and is not among the stream's first `finished`
+  /// launches.
+  [[nodiscard]] const Access* find(const Elements& elements, const Extent& extent,
+                                   std::uint32_t finished, std::size_t node = 1) const {
+    if (nodes_[node].launches <= finished || nodes_[node].is_apart_from(extent)) return nullptr;
+    if (node >= first_leaf()) {
+      const Access* leaf = leaves_[node - first_leaf()];
+      return leaf->elements.meets(elements) ? leaf : nullptr;
+    }
+    const Access* found = find(elements, extent, finished, 2 * node);
+    return found != nullptr ? found : find(elements, extent, finished, 2 * node + 1);
+  }
+
+ private:
+  [[nodiscard]] std::size_t first_leaf() const { return nodes_.size() / 2; }
+
+  std::vector<const Access*> leaves_;
+  std::vector<Extent> nodes_;  ///< The children of node n are 2n and 2n + 1.
 };
 
-const Access* find_rival(const Parts& parts, const Access& read, const Timeline& timeline) {
-  const auto end = parts.by_first.upper_bound(read.elements.last());
-  for (auto part = parts.by_first.lower_bound(read.elements.first() - parts.widest); part != end;
-       ++part) {
-    const Access& write = part->second;
-    if (!timeline.precedes(write.instruction, read.instruction) &&
-        write.elements.meets(read.elements))
-      return &write;
+struct Race {
+  InstructionId earlier, later;
+};
+
+/// The first of `seconds` that meets one of `firsts` which comes before it in the program, and is
+/// not sure to finish before it starts.
+std::optional<Race> find_race(const Accesses& firsts, const Accesses& seconds,
+                              const Timeline& timeline) {
+  const std::vector<Access>& earlier = firsts.all;
+  if (earlier.empty() || seconds.all.empty()) return std::nullopt;
+  const std::int64_t width = earlier.size() > 1 ? choose_width(firsts, seconds) : 1;
+
+  std::vector<Extent> extents;
+  std::vector<std::tuple<std::int64_t, std::int64_t, std::size_t>> by_place;
+  for (const Access& access : earlier) {
+    Extent& extent = extents.emplace_back(extent_of(access.elements, width));
+    extent.launches = timeline.position_of(access.instruction) + 1;
+    by_place.emplace_back(extent.left, extent.first, by_place.size());
   }
-  return nullptr;
+  std::ranges::sort(by_place);
+  std::map<std::size_t, StreamLog> logs;
+  const auto log_of = [&](std::size_t i) -> StreamLog& {
+    return logs[timeline.stream_of(earlier[i].instruction)];
+  };
+  std::vector<std::size_t> leaves(earlier.size());
+  for (const auto& [left, first, i] : by_place) leaves[i] = log_of(i).add_leaf(earlier[i]);
+
+  std::size_t next = 0;
+  for (const auto& [id, elements] : seconds.all) {
+    check_interrupt();
+    for (; next < earlier.size() && earlier[next].instruction < id; ++next)
+      log_of(next).log(leaves[next], extents[next]);
+    const Extent extent = extent_of(elements, width);
+    for (const auto& [stream, log] : logs) {
+      if (const Access* other = log.find(elements, extent, timeline.finished_before(id, stream)))
+        return Race{other->instruction, id};
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
 void check_races(const Program& program, const Timeline& timeline) {
-  std::vector<Log> reads(program.tensors.size());
-  std::vector<Log> writes(program.tensors.size());
-  std::vector<Parts> parts(program.tensors.size());
-
-  const auto visit = [&](InstructionId id, const View& view, bool is_write) {
-    if (view.size() == 0) return;
-    Access access{id, Elements(view)};
-    const auto compare = [&](const auto& earlier, std::string_view verb) {
-      const Access* rival = find_rival(earlier, access, timeline);
-      if (rival == nullptr) return;
-      fail<VerificationError>("race on {}: {} {} it and then {} {} it, without waiting",
-                              describe_tensor(program, view.tensor),
-                              describe_instruction(program, rival->instruction), verb,
-                              describe_instruction(program, id), is_write ? "writes" : "reads");
-    };
-    if (program.tensors[view.tensor].is_mutable) {
-      compare(writes[view.tensor], "writes");
-      if (is_write) compare(reads[view.tensor], "reads");
-      Log& log = (is_write ? writes : reads)[view.tensor];
-      log[timeline.stream_of(id)].emplace(timeline.position_of(id), std::move(access));
-    } else if (Parts& written = parts[view.tensor]; is_write) {
-      const std::int64_t first = access.elements.first();
-      written.widest = std::max(written.widest, access.elements.last() - first);
-      written.by_first.emplace(first, std::move(access));
-    } else {
-      compare(written, "writes");
-    }
-  };
-
+  std::vector<Accesses> reads(program.tensors.size(), {"reads"});
+  std::vector<Accesses> writes(program.tensors.size(), {"writes"});
   for (InstructionId id = 0; id < program.instructions.size(); ++id) {
-    for (const View& input : program.instructions[id].inputs) visit(id, input, false);
-    for (const View& output : program.instructions[id].outputs) visit(id, output, true);
+    check_interrupt();
+    const auto note = [&](const std::vector<View>& views, std::vector<Accesses>& by_tensor) {
+      for (const View& view : views) {
+        if (view.size() > 0) by_tensor[view.tensor].all.push_back({id, Elements(view)});
+      }
+    };
+    note(program.instructions[id].inputs, reads);
+    note(program.instructions[id].outputs, writes);
+  }
+
+  for (TensorId tensor = 0; tensor < program.tensors.size(); ++tensor) {
+    const auto check = [&](const Accesses& firsts, const Accesses& seconds) {
+      const std::optional<Race> race = find_race(firsts, seconds, timeline);
+      if (!race) return;
+      fail<VerificationError>("race on {}: {} {} it and then {} {} it, without waiting",
+                              describe_tensor(program, tensor),
+                              describe_instruction(program, race->earlier), firsts.verb,
+                              describe_instruction(program, race->later), seconds.verb);
+    };
+    check(writes[tensor], reads[tensor]);
+    // In a valid program, nothing has touched what is written to an immutable tensor.
+    if (!program.tensors[tensor].is_mutable) continue;
+    check(writes[tensor], writes[tensor]);
+    check(reads[tensor], writes[tensor]);
   }
 }
 

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/verifier/timeline.h>
 
@@ -43,6 +44,7 @@ Timeline::Timeline(const Program& program, const Schedule& schedule)
   std::vector<Point> events(schedule.events);
 
   for (std::size_t at = 0; at < schedule.commands.size(); ++at) {
+    check_interrupt();
     const auto& [kind, stream, subject] = schedule.commands[at];
     const bool is_launch = kind == Command::Kind::Launch;
     if (stream >= streams || subject >= (is_launch ? points_ : events).size()) {

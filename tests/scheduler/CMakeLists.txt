@@ -6,4 +6,5 @@ braid_add_tests(scheduler_tests
     policies_test.cpp
     running_test.cpp
     verifier_test.cpp
+    wide_programs_test.cpp
   LIBRARIES braid_test_support)
