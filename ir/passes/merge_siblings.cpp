@@ -1,16 +1,89 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/rows.h>
+#include <braid/ir/passes/likeness.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <set>
 
 namespace braid::passes {
 namespace {
+
+/// Products can be widened together if they have one input, and constants for all the rest.
+std::optional<Likeness> likeness_for_widening(const Rewrite& rewrite, const Instruction& product) {
+  if (product.opcode != "matmul" || product.inputs.size() > residual_input) return std::nullopt;
+  std::optional<Likeness> likeness = Likeness::of(product);
+  if (!likeness) return std::nullopt;
+  likeness->add_view(product.inputs[0]);
+  likeness->add(std::gcd(product.outputs[0].shape.back(), 8));  // The alignment of its columns.
+  for (const View& input : std::span(product.inputs).subspan(1)) {
+    if (!rewrite.is_constant(input)) return std::nullopt;
+    likeness->add(input.dtype);
+  }
+  return likeness;
+}
+
+/// Instructions can be batched if they read parts of one shape, of the same tensors or of
+/// constants.
+std::optional<Likeness> likeness_for_batching(const Rewrite& rewrite, const Instruction& work) {
+  constexpr std::array families = {Family::Elementwise, Family::Matmul, Family::Attention,
+                                   Family::Reduce, Family::Normalize};
+  if (std::ranges::count(families, family_of(work)) == 0) return std::nullopt;
+  std::optional<Likeness> likeness = Likeness::of(work);
+  if (!likeness) return std::nullopt;
+  for (const View& input : work.inputs) {
+    likeness->add(rewrite.is_constant(input) ? 0 : input.tensor + 1);
+    likeness->add_type(input);
+  }
+  return likeness;
+}
+
+/// Instructions that are alike.
+struct Siblings {
+  std::set<InstructionId> ids;
+  InstructionId uneven_at = 0;  ///< Where they were last found not to be evenly spaced.
+};
+
+/// Sorts instructions into siblings, so that none is compared with all other readers of its data.
+class SiblingIndex {
+ public:
+  using Describe = std::optional<Likeness> (*)(const Rewrite&, const Instruction&);
+
+  SiblingIndex(const Rewrite& rewrite, Describe describe)
+      : rewrite_(rewrite), describe_(describe) {}
+
+  /// For an instruction that is new to the index, changed or erased. Those that the pass adds have
+  /// the highest ids but may stand anywhere, so they are left out.
+  void update(InstructionId id) {
+    if (const auto old = siblings_of_.extract(id)) old.mapped()->ids.erase(id);
+    if (!rewrite_.is_original(id) || !rewrite_.defines_temporary(id)) return;
+    std::optional<Likeness> likeness = describe_(rewrite_, rewrite_[id]);
+    if (!likeness) return;
+    Siblings& siblings = by_likeness_[std::move(*likeness)];
+    siblings.ids.insert(id);
+    siblings_of_[id] = &siblings;
+  }
+
+  /// Null unless some come after `id`.
+  [[nodiscard]] Siblings* find(InstructionId id) const {
+    const auto found = siblings_of_.find(id);
+    return found == siblings_of_.end() || *found->second->ids.rbegin() == id ? nullptr
+                                                                             : found->second;
+  }
+
+ private:
+  const Rewrite& rewrite_;
+  Describe describe_;
+  std::map<Likeness, Siblings> by_likeness_;
+  std::map<InstructionId, Siblings*> siblings_of_;
+};
 
 /// Siblings read the same tensors, apart from constants. So all can run in the place of the first.
 class Merger {
@@ -18,8 +91,10 @@ class Merger {
   explicit Merger(Program program) : rewrite_(std::move(program)) {}
 
   Program run() {
-    for (const InstructionId id : rewrite_.ids()) {
-      if (rewrite_.defines_temporary(id) && !widen(id)) batch(id);
+    const std::vector<InstructionId> ids = rewrite_.ids();
+    for (const InstructionId id : ids) update_indexes(id);
+    for (const InstructionId id : ids) {
+      if (can_lead(id) && !widen(id)) batch(id);
     }
     return rewrite_.finish();
   }
@@ -27,48 +102,56 @@ class Merger {
  private:
   using Group = std::vector<InstructionId>;
 
-  /// `first` and the later readers of its data that are like it. Instructions that this pass adds
-  /// have the highest ids but may stand anywhere, so they are left out.
-  template <class IsLike>
-  Group siblings_of(InstructionId first, IsLike is_like) const {
-    const Instruction& eldest = rewrite_[first];
+  void update_indexes(InstructionId id) {
+    check_interrupt();
+    to_widen_.update(id);
+    to_batch_.update(id);
+  }
+
+  /// Whether it reads a variable, and all of each tensor that it reads is ready in its place.
+  [[nodiscard]] bool can_lead(InstructionId id) const {
     const auto is_variable = [&](const View& view) { return !rewrite_.is_constant(view); };
     const auto is_ready = [&](const View& view) {
       return rewrite_.writers(view.tensor).size() <= 1;
     };
-    const auto shared = std::ranges::find_if(eldest.inputs, is_variable);
-    if (shared == eldest.inputs.end() || !std::ranges::all_of(eldest.inputs, is_ready)) return {};
-    Group group;
-    for (const InstructionId id : rewrite_.readers(shared->tensor)) {
-      const Instruction& other = rewrite_[id];
-      if (id >= first && rewrite_.is_original(id) && rewrite_.defines_temporary(id) &&
-          other.opcode == eldest.opcode && other.attributes == eldest.attributes &&
-          other.category == eldest.category && other.inputs.size() == eldest.inputs.size() &&
-          other.outputs[0].dtype == eldest.outputs[0].dtype && is_like(other)) {
-        group.push_back(id);
+    return std::ranges::any_of(rewrite_[id].inputs, is_variable) &&
+           std::ranges::all_of(rewrite_[id].inputs, is_ready);
+  }
+
+  /// Whether the variables that `first` and its later siblings read are evenly spaced.
+  bool are_evenly_spaced(Siblings& siblings, InstructionId first) const {
+    const auto is_uneven_at = [&](auto start) {
+      const Group three(start, std::ranges::next(start, 3, siblings.ids.end()));
+      const std::vector<View>& inputs = rewrite_[*start].inputs;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!rewrite_.is_constant(inputs[i]) && !as_batch(inputs_of(three, i))) return true;
       }
+      return false;
+    };
+    // Each sibling asks in turn, so the search starts with what stopped the one before.
+    const auto suspect = siblings.ids.lower_bound(std::max(first, siblings.uneven_at));
+    if (suspect != siblings.ids.end() && is_uneven_at(suspect)) return false;
+    for (auto id = siblings.ids.find(first); id != siblings.ids.end(); ++id) {
+      if (!is_uneven_at(id)) continue;
+      siblings.uneven_at = *id;
+      return false;
     }
-    return group.size() > 1 && group[0] == first ? group : Group{};
+    return true;
+  }
+
+  [[nodiscard]] bool runs_backwards(InstructionId one, InstructionId next) const {
+    return !std::ranges::equal(
+        rewrite_[one].inputs, rewrite_[next].inputs,
+        [](const View& a, const View& b) { return a.tensor != b.tensor || a.offset <= b.offset; });
   }
 
   /// Products of one input with different weights become one product with all their columns.
   bool widen(InstructionId first) {
+    const Siblings* siblings = to_widen_.find(first);
+    if (siblings == nullptr) return false;
+    const Group group(siblings->ids.find(first), siblings->ids.end());
     Instruction wide = rewrite_[first];
-    if (wide.opcode != "matmul" || wide.inputs.size() > residual_input) return false;
     const std::int64_t last = wide.outputs[0].rank() - 1;
-    const auto alignment = [](const Instruction& product) {
-      return std::gcd(product.outputs[0].shape.back(), 8);
-    };
-    const Group group = siblings_of(first, [&](const Instruction& other) {
-      bool is_like = other.inputs[0] == wide.inputs[0] && alignment(other) == alignment(wide);
-      for (std::size_t i = 1; i < wide.inputs.size(); ++i) {
-        is_like = is_like && rewrite_.is_constant(other.inputs[i]) &&
-                  other.inputs[i].dtype == wide.inputs[i].dtype;
-      }
-      return is_like;
-    });
-    if (group.empty()) return false;
-
     for (std::size_t i = 1; i < wide.inputs.size(); ++i)
       wide.inputs[i] = join(first, inputs_of(group, i), last);
     Shape shape = wide.outputs[0].shape;
@@ -84,34 +167,23 @@ class Merger {
 
   /// The same work on evenly spaced parts of the same tensors becomes one batch.
   void batch(InstructionId first) {
+    Siblings* siblings = to_batch_.find(first);
+    if (siblings == nullptr) return;
     Instruction batched = rewrite_[first];
-    constexpr std::array families = {Family::Elementwise, Family::Matmul, Family::Attention,
-                                     Family::Reduce, Family::Normalize};
-    if (std::ranges::count(families, family_of(batched)) == 0) return;
     // A batch would wait for all parts.
     const auto is_part = [&](const View& view) {
       return rewrite_.arrives_in_parts(view.tensor) && !rewrite_.is_whole(footprint(view));
     };
     if (std::ranges::any_of(batched.inputs, is_part)) return;
-    Group group = siblings_of(first, [&](const Instruction& other) {
-      return std::ranges::equal(other.inputs, batched.inputs, [&](const View& a, const View& b) {
-        const bool are_constants = rewrite_.is_constant(a) && rewrite_.is_constant(b);
-        return a.type() == b.type() && (are_constants || a.tensor == b.tensor);
-      });
-    });
-    if (group.empty()) return;
     // Libraries take no negative stride, and a backward pass meets siblings last to first.
-    const auto runs_backwards = [&] {
-      return !std::ranges::equal(rewrite_[group[0]].inputs, rewrite_[group[1]].inputs,
-                                 [](const View& a, const View& b) {
-                                   return a.tensor != b.tensor || a.offset <= b.offset;
-                                 });
-    };
-    if (runs_backwards()) std::ranges::reverse(group);
-    if (runs_backwards() && batched.opcode == "matmul") return;
-    for (std::size_t i = 0; i < batched.inputs.size(); ++i) {
-      if (!rewrite_.is_constant(batched.inputs[i]) && !as_batch(inputs_of(group, i))) return;
-    }
+    const std::set<InstructionId>& ids = siblings->ids;
+    const bool reverses = runs_backwards(first, *ids.upper_bound(first));
+    if (reverses && batched.opcode == "matmul" &&
+        runs_backwards(*ids.rbegin(), *std::next(ids.rbegin())))
+      return;
+    if (!are_evenly_spaced(*siblings, first)) return;
+    Group group(ids.find(first), ids.end());
+    if (reverses) std::ranges::reverse(group);
 
     for (std::size_t i = 0; i < batched.inputs.size(); ++i) {
       std::vector<View> parts = inputs_of(group, i);
@@ -163,15 +235,20 @@ class Merger {
     for (const InstructionId id : group) {
       const View own = rewrite_[id].outputs[0];
       const View part = part_for(own);
+      const std::set<InstructionId> readers = rewrite_.readers(own.tensor);
       if (rewrite_.redirect_readers(own, part)) {
         rewrite_.erase(id);
+        for (const InstructionId reader : readers) update_indexes(reader);
       } else {
         rewrite_.replace(id, {"copy", {part}, {own}, {}, rewrite_[id].name, rewrite_[id].category});
       }
+      update_indexes(id);
     }
   }
 
   Rewrite rewrite_;
+  SiblingIndex to_widen_{rewrite_, likeness_for_widening};
+  SiblingIndex to_batch_{rewrite_, likeness_for_batching};
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <braid/ir/element.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/rewrite.h>
@@ -99,26 +100,33 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner,
   // Operands change in place, because a concat of thousands may be redirected once for each.
   const TensorId source = whole.tensor;
   const TensorId destination = partner.tensor;
-  std::vector<std::pair<View*, View>> changes;
-  for (const InstructionId id : readers(source)) {
+  std::vector<std::pair<View*, View>> originals;
+  const auto redirect = [&](InstructionId id) {
     Instruction& reader = slots_[id].instruction;
     if (is_opaque(reader)) return false;  // It relies on the strides that it was written for.
     if (slots_[id].is_closing && tensor(destination).is_mutable) return false;
-    Instruction changed = is_acceptable ? reader : Instruction{};
     for (const std::size_t i : positions_of(id, source)) {
       const std::optional<View> moved = carry_over(reader.inputs[i], whole, partner);
       if (!moved) return false;
-      changes.emplace_back(&reader.inputs[i], *moved);
-      if (is_acceptable) changed.inputs[i] = *moved;
+      originals.emplace_back(&reader.inputs[i], std::exchange(reader.inputs[i], *moved));
     }
-    if (is_acceptable && !is_acceptable(changed)) return false;
+    return !is_acceptable || is_acceptable(reader);
+  };
+  for (const InstructionId id : readers(source)) {
+    if (redirect(id)) continue;
+    for (auto& [input, original] : originals) *input = std::move(original);
+    return false;
   }
-  for (auto& [input, moved] : changes) *input = std::move(moved);
   for (const InstructionId id : std::exchange(tensors_[source].readers, {})) {
     tensors_[destination].readers.insert(id);
     for (const std::size_t i : std::exchange(positions_of(id, source), {}))
       positions_of(id, destination).push_back(i);
-    link_outputs(id);
+    if (is_fixed(partner)) {
+      link_outputs(id);
+    } else {  // There is no need to look at the other inputs.
+      for (const View& output : slots_[id].instruction.outputs)
+        tensors_[output.tensor].is_made_from_constants = false;
+    }
   }
   return true;
 }
@@ -159,6 +167,7 @@ Program Rewrite::finish() {
   shell_.instructions.reserve(slots_.size());
   shell_.tensors.reserve(tensors_.size());
   for (const InstructionId id : ids()) {
+    check_interrupt();
     new_id[id] = shell_.instructions.size();
     Instruction& moved = shell_.instructions.emplace_back(std::move(slots_[id].instruction));
     for (InstructionId& earlier : moved.after) earlier = new_id[earlier];
@@ -191,6 +200,7 @@ std::vector<std::size_t>& Rewrite::positions_of(InstructionId reader, TensorId t
 }
 
 void Rewrite::link(InstructionId id) {
+  check_interrupt();
   const Instruction& instruction = slots_[id].instruction;
   const auto is_special = [&](const View& view) {
     const TensorSlot& slot = tensors_[view.tensor];
@@ -219,6 +229,7 @@ void Rewrite::link_outputs(InstructionId id) {
 }
 
 void Rewrite::unlink(InstructionId id) {
+  check_interrupt();
   for (const View& view : slots_[id].instruction.inputs) tensors_[view.tensor].readers.erase(id);
   for (const View& view : slots_[id].instruction.outputs) tensors_[view.tensor].writers.erase(id);
 }

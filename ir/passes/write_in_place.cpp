@@ -21,31 +21,33 @@ bool keeps_inner_axis(const View& before, const View& after) {
   return true;
 }
 
-/// The producer of `from`, writing to `to` instead, if that is possible and no slower.
-std::optional<Instruction> rerouted(const Rewrite& rewrite, const Target& target, const View& from,
-                                    const View& to) {
+/// What the producer of `from` would write, to fill `to` instead, if that is possible and no
+/// slower.
+std::optional<View> rerouted(const Rewrite& rewrite, const Target& target, const View& from,
+                             const View& to) {
   const auto id = rewrite.producer(from.tensor);
   if (!id || !rewrite.is_whole(from) || from.dtype != to.dtype) return std::nullopt;
-  Instruction producer = rewrite[*id];
-  const View old = producer.outputs[0];
+  const View& old = rewrite[*id].outputs[0];
   const std::optional<View> output = carry_over(old, from, to);
   if (!output) return std::nullopt;
-  producer.outputs = {*output};
-  const bool is_fast =
-      is_product(producer) ? has_fast_layout(producer, target) : keeps_inner_axis(old, *output);
-  return is_fast ? std::optional(producer) : std::nullopt;
+  if (!is_product(rewrite[*id])) return keeps_inner_axis(old, *output) ? output : std::nullopt;
+  Instruction product = rewrite[*id];
+  product.outputs = {*output};
+  return has_fast_layout(product, target) ? output : std::nullopt;
 }
 
 /// Makes the producer of `from` write to `to`, and all that read `from` follow.
 bool reroute(Rewrite& rewrite, const Target& target, const View& from, const View& to) {
-  std::optional<Instruction> producer = rerouted(rewrite, target, from, to);
-  if (!producer) return false;
+  const std::optional<View> output = rerouted(rewrite, target, from, to);
+  if (!output) return false;
   const auto stays_fast = [&](const Instruction& reader) {
     return !is_product(reader) || has_fast_layout(reader, target);
   };
   const InstructionId id = *rewrite.producer(from.tensor);
   if (!rewrite.redirect_readers(from, to, stays_fast)) return false;
-  rewrite.replace(id, std::move(*producer));
+  Instruction producer = rewrite[id];
+  producer.outputs = {*output};
+  rewrite.replace(id, std::move(producer));
   return true;
 }
 

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <braid/ir/program.h>
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace braid::passes {
+
+/// A key for finding alike instructions without comparing each pair: the operator, its attributes,
+/// the category, the result's type, and whatever a pass adds about the inputs.
+class Likeness {
+ public:
+  /// Nothing if an attribute is NaN, which is like nothing else.
+  [[nodiscard]] static std::optional<Likeness> of(const Instruction& instruction) {
+    for (const auto& [name, value] : instruction.attributes) {
+      const auto* number = std::get_if<double>(&value);
+      if (number != nullptr && std::isnan(*number)) return std::nullopt;
+    }
+    Likeness likeness;
+    likeness.opcode_ = instruction.opcode;
+    likeness.attributes_ = instruction.attributes;
+    likeness.add(instruction.category, instruction.outputs[0].dtype, instruction.inputs.size());
+    return likeness;
+  }
+
+  template <class... Numbers>
+  void add(Numbers... numbers) {
+    numbers_.insert(numbers_.end(), {static_cast<std::int64_t>(numbers)...});
+  }
+
+  void add_type(const View& view) {
+    add(view.dtype, view.rank());
+    numbers_.insert(numbers_.end(), view.shape.begin(), view.shape.end());
+  }
+
+  void add_view(const View& view) {
+    add(view.tensor, view.offset);
+    add_type(view);
+    numbers_.insert(numbers_.end(), view.strides.begin(), view.strides.end());
+  }
+
+  bool operator<(const Likeness& other) const {
+    return std::tie(numbers_, opcode_, attributes_) <
+           std::tie(other.numbers_, other.opcode_, other.attributes_);
+  }
+
+ private:
+  std::vector<std::int64_t> numbers_;
+  std::string opcode_;
+  Attributes attributes_;
+};
+
+}  // namespace braid::passes
