@@ -1,4 +1,5 @@
 #include <braid/engine/instance.h>
+#include <braid/engine/interruptible_mutex.h>
 #include <braid/engine/plan_parts.h>
 #include <braid/engine/report/instruments.h>
 #include <braid/engine/report/rehearsal.h>
@@ -79,7 +80,7 @@ struct Instance::Parts {
   scheduler::Instance instance;
   std::map<Role, std::map<std::string_view, TensorId>> ids;
   std::vector<scheduler::Loan> loans;  ///< Kept, so that a steady call allocates nothing.
-  std::mutex turn;
+  InterruptibleMutex turn;
 };
 
 scheduler::Instance& Rehearsal::core() const { return instance_.parts_->instance; }

@@ -4,6 +4,7 @@
 #include <braid/engine/tuning/findings.h>
 #include <braid/engine/tuning/tune.h>
 #include <braid/ir/digest.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
@@ -39,9 +40,10 @@ passes::Settings pass_settings(const Options& options) {
 
 /// All of a program and its settings that the passes and the kernels' speeds can depend on.
 std::string digest_of(const Program& program, const Options& options) {
-  std::string text = fmt::format("{} {} {}", to_string(options.precision), options.fuse,
+  std::string text = fmt::format("{} {} {}", to_string(options.precision), bool{options.fuse},
                                  fmt::join(options.skip_passes, ","));
   for (const Instruction& instruction : program.instructions) {
+    check_interrupt();
     text += "\n" + signature_of(instruction);
     for (const View& view : operands_of(instruction))
       text += fmt::format(" {} {}", to_string(program.tensors[view.tensor].role), view.tensor);

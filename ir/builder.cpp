@@ -1,4 +1,5 @@
 #include <braid/ir/builder.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
@@ -165,6 +166,7 @@ Program Builder::finish() {
 }
 
 Value Builder::add_tensor(Tensor tensor) {
+  check_interrupt();
   static_cast<void>(tensor.type.bytes());
   View view = whole_view(program_.tensors.size(), tensor.type);
   program_.tensors.push_back(std::move(tensor));
@@ -194,6 +196,7 @@ Instruction Builder::start(std::string_view opcode, const std::vector<Value>& in
 }
 
 InstructionId Builder::append(Instruction instruction) {
+  check_interrupt();
   program_.instructions.push_back(std::move(instruction));
   return last_instruction();
 }

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/buffers.h>
 #include <braid/scheduler/drain.h>
@@ -175,6 +176,7 @@ void Instance::synchronize() {
 }
 
 void Instance::rehearse() {
+  check_interrupt();
   complete([&] { submitter_.submit(plain_); });
   plain_.frame->clear_faults();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 
 #include <exception>
@@ -12,6 +13,8 @@ template <class Describe, class Call>
 auto naming(const Describe& describe, const Call& call) {
   try {
     return call();
+  } catch (const Interrupted&) {
+    throw;
   } catch (const UnsupportedError& error) {
     fail<UnsupportedError>("{}: {}", describe(), error.what());
   } catch (const std::exception& error) {

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/blocking_task.h>
 #include <braid/scheduler/naming.h>
@@ -48,6 +49,7 @@ void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std:
   std::vector<KernelOptions> each = options_for_each(plan, options);
   plan.kernels.resize(program.instructions.size());
   parallel_for(plan.kernels.size(), [&](InstructionId id) {
+    check_interrupt();
     const Instruction& instruction = program.instructions[id];
     const auto is_empty = [](const View& view) { return view.size() == 0; };
     if (instruction.host_task ||

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/clock.h>
 #include <braid/scheduler/schedule.h>
@@ -131,6 +132,7 @@ Schedule add_events(Assignments assignments, const Dependencies& dependencies,
   std::vector<bool> is_awaited(assignments.size(), false);
   std::vector<bool> forks(assignments.size(), false);
   for (const auto& [id, stream] : assignments) {
+    check_interrupt();
     const bool opens_stream = stream != 0 && finder.is_empty(stream);
     waits[id] = finder.launch(id, stream, dependencies[id]);
     forks[id] = opens_stream && waits[id].empty();

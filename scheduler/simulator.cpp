@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/scheduler/simulator.h>
 
 #include <algorithm>
@@ -105,6 +106,7 @@ class Simulation {
 
   /// Goes on to the next start or end of a kernel. False if there is none.
   bool step() {
+    check_interrupt();
     share_device();
     Lane* next = nullptr;
     double next_us = INFINITY;

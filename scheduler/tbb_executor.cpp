@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/scheduler/executor.h>
 #include <braid/scheduler/parallel_for.h>
 
@@ -13,6 +14,17 @@
 namespace braid::scheduler {
 namespace {
 
+/// A task that obeys the interrupts of the thread that it works for, on whichever thread it runs.
+struct ScopedTask {
+  InterruptScope* scope;
+  Executor::Task task;
+
+  void operator()() const {
+    const InterruptScopeGuard guard(scope);
+    task();
+  }
+};
+
 class TbbExecutor final : public Executor {
  public:
   TbbExecutor(std::size_t threads, std::size_t slots) : arena_(clamp(threads)), parked_(slots) {
@@ -23,12 +35,15 @@ class TbbExecutor final : public Executor {
   ~TbbExecutor() noexcept override { const std::scoped_lock wait_for_resumers(resuming_); }
 
   void run(const Task& first) override {
+    scope_ = InterruptScope::current();
     arena_.execute([&] { group_.run_and_wait(first); });
   }
 
-  void spawn(Task task) override { group_.run(std::move(task)); }
+  void spawn(Task task) override { group_.run(ScopedTask{scope_, std::move(task)}); }
 
-  void park(std::size_t slot, Task task) override { parked_[slot] = group_.defer(std::move(task)); }
+  void park(std::size_t slot, Task task) override {
+    parked_[slot] = group_.defer(ScopedTask{scope_, std::move(task)});
+  }
 
   void resume(std::size_t slot) override {
     const std::scoped_lock lock(resuming_);
@@ -51,6 +66,7 @@ class TbbExecutor final : public Executor {
   tbb::task_group group_{context_};
   std::vector<tbb::task_handle> parked_;
   std::mutex resuming_;
+  InterruptScope* scope_ = nullptr;  ///< Of the run under way.
 };
 
 }  // namespace
@@ -63,7 +79,15 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& bod
   // From a caller's own task, the loop must neither be cancelled along with it, and so skip indices
   // unnoticed, nor run its siblings while waiting, since they may want a lock that it holds.
   tbb::task_group_context context(tbb::task_group_context::isolated);
-  tbb::this_task_arena::isolate([&] { tbb::parallel_for(std::size_t{0}, count, body, context); });
+  const auto in_scope = [&body, scope = InterruptScope::current()](std::size_t index) {
+    const InterruptScopeGuard guard(scope);
+    body(index);
+  };
+  // One index at a time, so that the caller, who alone notices an interrupt, has work until the
+  // end.
+  tbb::this_task_arena::isolate([&] {
+    tbb::parallel_for(std::size_t{0}, count, in_scope, tbb::simple_partitioner(), context);
+  });
 }
 
 }  // namespace braid::scheduler

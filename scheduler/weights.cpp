@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/scheduler/buffers.h>
 #include <braid/scheduler/drain.h>
 #include <braid/scheduler/weights.h>
@@ -45,6 +46,7 @@ std::vector<Buffer> place_weights(const Program& program, Device& device,
   issue_or_drain(*stream, [&] {
     for (TensorId id = 0; id < program.tensors.size(); ++id) {
       if (!is_constant(program.tensors[id])) continue;
+      check_interrupt();
       const Array& value = program.tensors[id].value;
       if (in_place) {
         weights[id] = Buffer(std::make_shared<Array>(value), value.bytes().data());

@@ -1,4 +1,5 @@
 #include <braid/engine/tuning/shortlist.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/scheduler/parallel_for.h>
 
@@ -73,6 +74,7 @@ std::vector<Shortlist> draw_up_shortlists(const scheduler::Plan& plan, const Ker
   std::vector<Entry> entries;
   for (Shortlist& list : lists) {
     entries.push_back({&list, list.favourite.kernel->choice, list.favourite});
+    check_interrupt();
     for (const std::string& choice : other_choices(list, plan, each))
       entries.push_back({&list, choice});
   }
@@ -80,6 +82,7 @@ std::vector<Shortlist> draw_up_shortlists(const scheduler::Plan& plan, const Ker
   std::mutex reporting;
   std::size_t done = 0;
   scheduler::parallel_for(entries.size(), [&](std::size_t index) {
+    check_interrupt();
     auto& [list, choice, contender] = entries[index];
     const InstructionId id = list->instructions.front();
     KernelOptions own = each[id];

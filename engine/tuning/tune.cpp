@@ -1,5 +1,6 @@
 #include <braid/engine/tuning/descent.h>
 #include <braid/engine/tuning/tune.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/scheduler/verifier/verifier.h>
 
@@ -46,6 +47,7 @@ void choose_among_neighbours(Plan& plan, const std::vector<Shortlist>& lists,
 void measure_shares(Plan& plan, const std::vector<Shortlist>& lists, const Report& report) {
   for (const Shortlist& list : lists) {
     report("timing kernels side by side");
+    check_interrupt();
     const InstructionId first = list.instructions.front();
     const double alone_us = plan.costs[first].us;
     // A long kernel needs only a small crowd, which spares memory.

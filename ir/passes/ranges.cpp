@@ -1,4 +1,5 @@
 #include <braid/ir/element.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/rows.h>
@@ -134,6 +135,7 @@ std::vector<Range> find_ranges(const Rewrite& rewrite, std::size_t tensors) {
 }
 
 Magnitude magnitude_of(const Array& values) {
+  check_interrupt();
   Magnitude magnitude;
   with_element_type(values.dtype(), [&]<class T>(T) {
     for (const T element : values.elements<T>()) {

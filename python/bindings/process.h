@@ -2,6 +2,8 @@
 
 // Living in an interpreter that has a lock, and that may fork or exit at any time.
 
+#include <braid/ir/interrupt.h>
+
 #include <Python.h>
 
 #include <memory>
@@ -13,8 +15,8 @@ namespace braid::python {
 /// locks that they held and CUDA are then lost.
 [[nodiscard]] bool is_forked();
 
-/// Surrounds each call into the engine, and lets other Python threads run meanwhile. Throws
-/// RunError if `is_forked`.
+/// Surrounds each call into the engine, and lets other Python threads run meanwhile. A long call
+/// runs Python's signal handlers, and ends with what they raise. Throws RunError if `is_forked`.
 class EngineCall {
  public:
   EngineCall();
@@ -23,7 +25,10 @@ class EngineCall {
   ~EngineCall();
 
  private:
+  [[nodiscard]] bool should_stop();
+
   PyThreadState* state_ = nullptr;
+  InterruptScope scope_{[this] { return should_stop(); }};
 };
 
 /// An engine object that Python owns. A forked child leaks it, because its destructor would wait

@@ -5,7 +5,11 @@
 namespace braid::scheduler {
 
 Submitter::Submitter(const Plan& plan, Submission submission, std::size_t units, int urgency)
-    : plan_(plan), submission_(submission), units_(units), streams_(plan, urgency) {}
+    : plan_(plan),
+      submission_(submission),
+      units_(units),
+      interruption_(plan),
+      streams_(plan, urgency) {}
 
 void Submitter::warm_up(const Frame& frame) {
   if (!replays() || plan_.device->info().is_host) return;
@@ -21,6 +25,12 @@ void Submitter::warm_up(const Frame& frame) {
 }
 
 void Submitter::submit(Binding& binding) {
+  if (!interruption_.needs_care()) return issue(binding);
+  const bool uses_threads = submission_ == Submission::Units && units_ > 1;
+  interruption_.guard(*binding.frame, uses_threads, [&] { issue(binding); });
+}
+
+void Submitter::issue(Binding& binding) {
   if (Graph* graph = graph_for(binding)) return launch(*graph, streams_.origin());
   if (submission_ == Submission::Units) return issue_through_units(*binding.frame);
   if (submission_ == Submission::CheckingWrites)

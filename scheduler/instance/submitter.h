@@ -2,6 +2,7 @@
 
 #include <braid/scheduler/instance/controller.h>
 #include <braid/scheduler/instance/frame.h>
+#include <braid/scheduler/instance/interruption.h>
 #include <braid/scheduler/instance/stream_set.h>
 
 #include <cstdint>
@@ -52,12 +53,14 @@ class Submitter {
     return submission_ == Submission::Replay || submission_ == Submission::ReplayIfItCan;
   }
 
+  void issue(Binding& binding);
   void issue_through_units(const Frame& frame);
 
   const Plan& plan_;
   Submission submission_;
   std::size_t units_;
   std::string why_not_captured_;
+  Interruption interruption_;
   StreamSet streams_;
   std::optional<Controller> controller_;
 };

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/scheduler/clock.h>
 #include <braid/scheduler/logical_streams.h>
 #include <braid/scheduler/policies/policies.h>
@@ -18,6 +19,7 @@ class StreamMapper {
       : limit_(stream_limit), wait_us_(wait_us), slots_(chains), tails_(1) {}
 
   void place(std::size_t chain, const std::vector<std::size_t>& sources, double cost_us) {
+    check_interrupt();
     Clock needed(limit_);
     for (const std::size_t source : sources) needed.unite(slots_[source].done);
 

@@ -1,3 +1,4 @@
+#include <braid/ir/interrupt.h>
 #include <braid/scheduler/policies/policies.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@ class Matching {
       : tasks_(tasks), ahead_(tasks.size()), behind_(tasks.size()) {
     for (bool has_grown = true; has_grown;) {
       has_grown = false;
+      check_interrupt();
       is_seen_.assign(tasks.size(), false);
       for (InstructionId id = 0; id < tasks.size(); ++id) {
         if (!ahead_[id] && augment(id)) has_grown = true;

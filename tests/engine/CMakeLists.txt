@@ -9,4 +9,8 @@ braid_add_tests(engine_tests
   LIBRARIES braid::braid allocation_counter)
 target_compile_definitions(engine_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-braid_add_tests(tuning_tests SOURCES tuning_test.cpp LIBRARIES braid_engine braid_test_support)
+braid_add_tests(tuning_tests
+  SOURCES
+    interrupt_test.cpp
+    tuning_test.cpp
+  LIBRARIES braid_engine braid_test_support)
