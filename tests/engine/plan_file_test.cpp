@@ -171,7 +171,7 @@ TEST_F(PlanFile, ItDoesNotReplaceItsCostsFile) {
   save_costs(file, compile(attention(), on_cpu));
   const Options with_costs{.device = "cpu", .costs = file};
   const Plan plan = compile(attention(), with_costs);
-  EXPECT_THAT([&] { save_plans(file, {plan}); }, fails_with("its own costs file"));
+  EXPECT_THAT([&] { save_plans(file, {plan}); }, fails_with("would replace", "the costs file"));
   EXPECT_EQ(streams_of(compile(attention(), with_costs)), streams_of(plan));
 }
 
