@@ -6,11 +6,15 @@ namespace {
 Card describe_card(const Context& context) {
   const double transfers_per_us = 2e-3 * context.attribute(cudaDevAttrMemoryClockRate);
   return {
-      .architecture = 10 * context.attribute(cudaDevAttrComputeCapabilityMajor) +
-                      context.attribute(cudaDevAttrComputeCapabilityMinor),
-      .multiprocessors = context.attribute(cudaDevAttrMultiProcessorCount),
-      .shared_bytes_per_block = context.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-      .bytes_per_us = transfers_per_us * context.attribute(cudaDevAttrGlobalMemoryBusWidth) / 8};
+    .architecture = 10 * context.attribute(cudaDevAttrComputeCapabilityMajor) +
+                    context.attribute(cudaDevAttrComputeCapabilityMinor),
+    .multiprocessors = context.attribute(cudaDevAttrMultiProcessorCount),
+    .shared_bytes_per_block = context.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+    .bytes_per_us = transfers_per_us * context.attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
+#if CUDART_VERSION >= 12030
+    .is_shared = context.attribute(cudaDevAttrMpsEnabled) != 0,
+#endif
+  };
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ struct Card {
   int multiprocessors = 132;
   int shared_bytes_per_block = 227 << 10;
   double bytes_per_us = 3.0e6;
+  bool is_shared = false;  ///< With other processes, through MPS.
 
   [[nodiscard]] bool has_tensor_cores() const { return architecture >= 80; }
   [[nodiscard]] bool has_clusters() const { return architecture >= 90; }

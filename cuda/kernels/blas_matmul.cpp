@@ -1,5 +1,7 @@
+#include <braid/cuda/kernels/blas_errata.h>
 #include <braid/cuda/kernels/products.h>
 #include <braid/cuda/runtime/shared_library.h>
+#include <braid/cuda/trial_operands.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/region.h>
@@ -9,6 +11,7 @@
 #include <cublasLt.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 namespace braid::cuda {
@@ -60,6 +63,14 @@ void set(cublasLtMatmulPreferenceOpaque_t& preference,
                                                          sizeof(Value)));
 }
 
+template <class Value>
+Value get(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t attribute) {
+  Value value{};
+  check(BRAID_BLAS(cublasLtMatmulAlgoConfigGetAttribute)(&algorithm, attribute, &value,
+                                                         sizeof(Value), nullptr));
+  return value;
+}
+
 /// The last three axes, as the column-major matrices that their bytes are.
 cublasLtMatrixLayoutOpaque_t layout_of(const View& view) {
   const BlasMatrix matrix = *as_blas_matrix(view);
@@ -88,8 +99,8 @@ bool is_usable_result(const View& view) {
 /// cuBLASLt is column-major, so this computes the transpose: resultᵀ = bᵀ aᵀ.
 class BlasMatmul final : public Kernel {
  public:
-  /// With `wants_epilogue`, it takes as many addends as cuBLASLt can, and relu if it takes all.
-  BlasMatmul(const Lowering& lowering, std::vector<View> operands, bool wants_epilogue)
+  /// It takes as many addends as cuBLASLt can, and relu only if it takes all.
+  BlasMatmul(const Lowering& lowering, std::vector<View> operands, LibraryEpilogue epilogue)
       : operands_(std::move(operands)), result_(operands_.size() - 1) {
     name = "cublasLt";
     cost_us = estimate_library_us(lowering);
@@ -105,7 +116,8 @@ class BlasMatmul final : public Kernel {
     };
     set(operation_, CUBLASLT_MATMUL_DESC_TRANSA, transposition(operands_[1]));
     set(operation_, CUBLASLT_MATMUL_DESC_TRANSB, transposition(operands_[0]));
-    if (wants_epilogue) take_epilogue(activation_of(lowering.instruction));
+    if (epilogue != LibraryEpilogue::None)
+      take_epilogue(epilogue == LibraryEpilogue::AddendsAndRelu);
 
     right_layout_ = layout_of(operands_[1]);
     left_layout_ = layout_of(operands_[0]);
@@ -120,8 +132,9 @@ class BlasMatmul final : public Kernel {
   [[nodiscard]] std::size_t first_addend_left() const { return first_addend_left_; }
   [[nodiscard]] bool has_relu() const { return has_relu_; }
 
-  /// False if there is no such suggestion.
-  bool choose_algorithm(Lane& lane, int choice) {
+  /// False if there is no such suggestion. Those with errata are not counted, so that no saved
+  /// choice can name one.
+  bool choose_algorithm(Lane& lane, const Card& card, int choice) {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(BRAID_BLAS(cublasLtMatmulPreferenceInit_internal)(&preference, sizeof preference));
     set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{4} << 20);
@@ -137,15 +150,20 @@ class BlasMatmul final : public Kernel {
         alignment(addend_.value_or(result_)));
     set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(result_));
 
-    std::vector<cublasLtMatmulHeuristicResult_t> found(choice + 1);
+    constexpr int most_suggestions = 16;
+    std::array<cublasLtMatmulHeuristicResult_t, most_suggestions> found{};
     int count = 0;
     const cublasStatus_t status = BRAID_BLAS(cublasLtMatmulAlgoGetHeuristic)(
         handle_of(lane), &operation_, &right_layout_, &left_layout_, &addend_layout_,
-        &result_layout_, &preference, choice + 1, found.data(), &count);
-    if (status != CUBLAS_STATUS_SUCCESS || count <= choice) return false;
-    algorithm_ = found[choice].algo;
-    scratch_bytes = found[choice].workspaceSize;
-    return true;
+        &result_layout_, &preference, most_suggestions, found.data(), &count);
+    if (status != CUBLAS_STATUS_SUCCESS) return false;
+    for (const cublasLtMatmulHeuristicResult_t& suggestion : std::span(found).first(count)) {
+      if (has_erratum(describe(suggestion.algo, card)) || choice-- > 0) continue;
+      algorithm_ = suggestion.algo;
+      scratch_bytes = suggestion.workspaceSize;
+      return true;
+    }
+    return false;
   }
 
   void launch(Lane& lane, const Arguments& arguments) const override {
@@ -183,15 +201,39 @@ class BlasMatmul final : public Kernel {
     return offset;
   }
 
-  void take_epilogue(Activation activation) {
+  [[nodiscard]] BlasAlgorithm describe(const cublasLtMatmulAlgo_t& algorithm,
+                                       const Card& card) const {
+    constexpr std::array<std::uint16_t, 3> small_clusters = {
+        CUBLASLT_CLUSTER_SHAPE_1x1x1, CUBLASLT_CLUSTER_SHAPE_2x1x1, CUBLASLT_CLUSTER_SHAPE_1x2x1};
+    const auto cluster = get<std::uint16_t>(algorithm, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID);
+    const auto leading_bytes = [&](std::size_t operand) {
+      const View& view = operands_[operand];
+      return as_blas_matrix(view)->leading * static_cast<std::int64_t>(size_of(view.dtype));
+    };
+    return {
+        .id = get<std::int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_ID),
+        .architecture = card.architecture,
+        .depth = operands_[0].shape.back(),
+        .depth_splits = std::max(get<std::int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1),
+        .longest_leading_bytes =
+            std::max({leading_bytes(0), leading_bytes(1), leading_bytes(result_),
+                      leading_bytes(addend_.value_or(result_))}),
+        .has_large_clusters = std::ranges::count(small_clusters, cluster) == 0,
+        .is_card_shared = card.is_shared};
+  }
+
+  void take_epilogue(bool wants_relu) {
     const View& result = operands_[result_];
+    const bool takes_bias =
+        !is_double() && !has_bias_erratum(BRAID_BLAS(cublasLtGetVersion)(), result.shape.end()[-2],
+                                          result.shape.back());
     for (; first_addend_left_ < result_; ++first_addend_left_) {
       const View& addend = operands_[first_addend_left_];
       if (addend.dtype != result.dtype) break;
       const bool is_vector =
           footprint(addend).size() == addend.shape.back() && addend.strides.back() == 1 &&
           addend.offset * size_of(addend.dtype) % 16 == 0 && addend.dtype == operands_[0].dtype;
-      if (is_vector && !bias_ && !is_double()) {
+      if (is_vector && !bias_ && takes_bias) {
         bias_ = first_addend_left_;
       } else if (is_usable_result(addend) && !addend_) {
         addend_ = first_addend_left_;
@@ -199,7 +241,7 @@ class BlasMatmul final : public Kernel {
         break;
       }
     }
-    has_relu_ = activation == Activation::Relu && first_addend_left_ == result_ && !is_double();
+    has_relu_ = wants_relu && first_addend_left_ == result_ && !is_double();
     const int flags =
         (bias_ ? CUBLASLT_EPILOGUE_BIAS : 0) | (has_relu_ ? CUBLASLT_EPILOGUE_RELU : 0);
     if (flags != 0)
@@ -230,12 +272,15 @@ KernelPointer make_blas_matmul(const Lowering& lowering, int choice) {
       !is_usable_result(result) || !blas_library().is_available()) {
     return nullptr;
   }
-  for (const bool wants_epilogue : {true, false}) {
-    auto kernel = std::make_unique<BlasMatmul>(lowering, operands, wants_epilogue);
+  const bool has_relu = activation_of(lowering.instruction) == Activation::Relu;
+  for (const LibraryEpilogue epilogue :
+       {LibraryEpilogue::AddendsAndRelu, LibraryEpilogue::Addends, LibraryEpilogue::None}) {
+    if (epilogue == LibraryEpilogue::AddendsAndRelu && !has_relu) continue;
+    auto kernel = std::make_unique<BlasMatmul>(lowering, operands, epilogue);
     bool is_found = false;
     lowering.workshop.with_lane(
-        [&](Lane& lane) { is_found = kernel->choose_algorithm(lane, choice); });
-    if (!is_found) continue;
+        [&](Lane& lane) { is_found = kernel->choose_algorithm(lane, lowering.card(), choice); });
+    if (!is_found || (kernel->has_relu() && !keeps_nan(*kernel, lowering))) continue;
     if (kernel->has_relu()) return kernel;
     const std::size_t first_addend = kernel->first_addend_left();
     // A half result must not be rounded before its addends are in.

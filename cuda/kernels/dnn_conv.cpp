@@ -1,5 +1,6 @@
 #include <braid/cuda/kernels/dnn_descriptor.h>
 #include <braid/cuda/kernels/products.h>
+#include <braid/cuda/trial_operands.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
@@ -22,16 +23,24 @@ cudnnDataType_t dnn_type(DType dtype) {
   return dtype == DType::Float32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
 }
 
-/// A convolution, alone or with its whole epilogue, as a cuDNN graph. An operand's id is its index.
+/// The attribute is deprecated, but has no successor, and without it a relu turns NaN into zero.
+void ask_to_propagate_nan(DnnDescriptor& relu) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  relu.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN);
+#pragma GCC diagnostic pop
+}
+
+/// A convolution, with some of its epilogue, as a cuDNN graph. An operand's id is its index.
 class ConvGraph {
  public:
-  ConvGraph(const Instruction& conv, bool with_epilogue)
+  ConvGraph(const Instruction& conv, LibraryEpilogue epilogue)
       : operands_(operands_of(conv)), axes_(window_of(conv)), next_id_(std::ssize(operands_)) {
     if (axes_.size() == 1) axes_.insert(axes_.begin(), WindowAxis{});  // cuDNN has no 1-D form.
     const std::size_t inputs = conv.inputs.size();
-    const bool has_residual = with_epilogue && inputs > residual_input;
-    const bool has_bias = with_epilogue && inputs > bias_input;
-    const bool has_relu = with_epilogue && activation_of(conv) == Activation::Relu;
+    const bool has_residual = epilogue != LibraryEpilogue::None && inputs > residual_input;
+    const bool has_bias = epilogue != LibraryEpilogue::None && inputs > bias_input;
+    const bool has_relu = epilogue == LibraryEpilogue::AddendsAndRelu;
     steps_left_ = 1 + int{has_residual} + int{has_bias} + int{has_relu};
 
     // cuDNN's ready-made fused kernels expect this order.
@@ -115,11 +124,12 @@ class ConvGraph {
 
   DnnDescriptor add_pointwise(cudnnPointwiseMode_t mode, const DnnDescriptor& value,
                               const std::optional<DnnDescriptor>& other) {
-    const DnnDescriptor function =
+    DnnDescriptor function =
         DnnDescriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
             .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-            .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, compute_type())
-            .finalize();
+            .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, compute_type());
+    if (mode == CUDNN_POINTWISE_RELU_FWD) ask_to_propagate_nan(function);
+    function.finalize();
     DnnDescriptor result = next_result();
     DnnDescriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
     operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
@@ -242,29 +252,34 @@ KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
       is_padded_far(conv) || !is_dnn_available()) {
     return nullptr;
   }
-  const auto build = [&](bool with_epilogue, bool may_compile = false) {
+  const auto build = [&](LibraryEpilogue epilogue, bool may_compile = false) {
     KernelPointer kernel;
     lowering.workshop.with_lane([&](Lane& lane) {
-      const ConvGraph graph(conv, with_epilogue);
+      const ConvGraph graph(conv, epilogue);
       if (auto plan = find_plan(lowering, lane, graph.operations, choice, may_compile)) {
         kernel = std::make_unique<DnnConv>(lowering, std::move(*plan), graph.used_operands);
       }
     });
     return kernel;
   };
+  const auto build_fused = [&](bool may_compile) -> KernelPointer {
+    if (activation_of(conv) == Activation::Other) return nullptr;
+    if (activation_of(conv) == Activation::Relu) {
+      KernelPointer whole = build(LibraryEpilogue::AddendsAndRelu, may_compile);
+      if (!whole || keeps_nan(*whole, lowering)) return whole;
+    }
+    KernelPointer sum = build(LibraryEpilogue::Addends, may_compile);
+    return sum ? with_rest_of_epilogue(lowering, std::move(sum), conv.inputs.size()) : nullptr;
+  };
   const bool has_usable_addends = std::ranges::all_of(conv.inputs, is_usable);
-  if (has_usable_addends && activation_of(conv) != Activation::Other) {
-    if (KernelPointer fused = build(true)) return fused;
-  }
+  if (KernelPointer fused = has_usable_addends ? build_fused(false) : nullptr) return fused;
   // A half result should not be rounded before its addends are in. That is left for when the only
   // other way is the direct kernel, and so is having cuDNN compile a kernel, which is slow.
   if (size_of(conv.outputs[0].dtype) == 2 && conv.inputs.size() > bias_input) {
     if (!has_usable_addends || choice > 0 || can_tile(lowering)) return nullptr;
-    if (KernelPointer fused =
-            activation_of(conv) == Activation::Other ? nullptr : build(true, true))
-      return fused;
+    if (KernelPointer fused = build_fused(true)) return fused;
   }
-  KernelPointer bare = build(false);
+  KernelPointer bare = build(LibraryEpilogue::None);
   return bare ? with_rest_of_epilogue(lowering, std::move(bare), bias_input) : nullptr;
 }
 
