@@ -4,6 +4,8 @@ braid_add_public_target(cuda_runtime braid_cuda_runtime)
 # What NVRTC may include, relative to the repository root.
 set(device_sources
   cuda/kernels/attention.cuh
+  cuda/kernels/attention_softmax.cuh
+  cuda/kernels/attention_tiled.cuh
   cuda/kernels/concat.cuh
   cuda/kernels/depthwise.cuh
   cuda/kernels/depthwise_mma.cuh
@@ -26,6 +28,7 @@ set(device_sources
   cuda/kernels/scan.cuh
   cuda/kernels/scatter.cuh
   cuda/kernels/scatter_rows.cuh
+  cuda/kernels/tiled_3xtf32.cuh
   cuda/kernels/tiled_epilogue.cuh
   cuda/kernels/tiled_loader.cuh
   cuda/kernels/tiled_multiplier.cuh
@@ -68,6 +71,7 @@ braid_add_layer(braid_cuda
   lowering.cpp
   tracing/cupti_profiler.cpp
   tracing/nvtx_ranges.cpp
+  trial_operands.cpp
   work.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_sources.cpp)
 target_link_libraries(braid_cuda PUBLIC braid_scheduler braid_cuda_runtime)

@@ -1,15 +1,13 @@
-// Attention in one kernel, with a running softmax. A block takes 16 queries, and its warps take the
-// keys in turn, 16 at a time, so that short sequences still fill the card.
+// Attention in one kernel, for few queries. A block takes 16, and its warps take the keys in turn,
+// 16 at a time, so that short sequences still fill the card.
 //
 // Fragments come straight from memory. The order of terms in a sum is free, and so is the order of
 // the result's columns until they are stored, so each thread reads one contiguous piece of a row.
 //
-// Needs: T (float), scale, nan_to_zero, query_count, key_count, and Queries, Keys, Values, Mask (or
-// Absent) and Output (Rows, each numbered through the whole batch).
+// Needs: is_3xtf32, and what attention_softmax.cuh does.
 
-#include <braid/cuda/kernels/mma.cuh>
+#include <braid/cuda/kernels/attention_softmax.cuh>
 
-using Element = Queries::Element;
 constexpr bool is_half = sizeof(Element) == 2;
 constexpr int warps = block_threads / 32;
 constexpr int depth_piece = Queries::size / 4;
@@ -26,69 +24,69 @@ Words load_words(const Operands& operands, Index row) {
                                                        Source::shift(row));
   Words words;
   memcpy(&words, &pack, sizeof words);
-  prepare<Element>(words.word);
+  if constexpr (!is_3xtf32) prepare<Element>(words.word);
   return words;
 }
 
-/// One register of a fragment: two halves, or `first` alone as TF32.
+/// One register of a fragment: two halves, or the float `first` alone.
 template <class From>
 uint32 to_word(From first, From second) {
   const Element pair[2] = {convert<Element>(first), convert<Element>(second)};
   uint32 word[1];
   memcpy(word, pair, sizeof word);
-  prepare<Element>(word);
+  if constexpr (!is_3xtf32) prepare<Element>(word);
   return word[0];
 }
 
-/// What is too small for a normal float is zero, which spares three instructions.
-inline float quick_exp(float value) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(value * 1.44269504F));
-  return value;
-}
+/// Adds products of fragments to some sums, which are whole once it has gone.
+class Accumulator {
+ public:
+  explicit Accumulator(float (&sums)[4]) : sums_(sums) {}
 
-/// For `key`, which is even, and the next.
-template <class Source>
-Pack<float, 2> mask_pair(const Operands& operands, Index row, Index key) {
-  if constexpr (is_same<Source, Absent>) {
-    return {};
-  } else if constexpr (key_count % 2 == 0) {
-    return convert_pack<float>(
-        Source::template load<2>(operands, min(key, key_count - 2), Source::shift(row)));
-  } else {
-    return {Source::template get<float>(operands, min(key, key_count - 1), Source::shift(row)),
-            Source::template get<float>(operands, min(key + 1, key_count - 1), Source::shift(row))};
-  }
-}
-
-/// What a thread knows of its two queries, rows g and g + 8 of the block.
-struct Running {
-  float peak[2] = {-infinity<float>(), -infinity<float>()};
-  float total[2] = {};  ///< Of this thread's keys only.
-  float sums[value_piece][4] = {};
-
-  /// Turns scores into weights, and rescales what came before.
-  void admit(float (&scores)[2][4]) {
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float top = peak[row];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) top = fmax(top, scores[i / 2][2 * row + i % 2]);
-      top = fmax(top, __shfl_xor_sync(~0U, top, 1));
-      top = fmax(top, __shfl_xor_sync(~0U, top, 2));
-      const float base = top == -infinity<float>() ? 0 : top;  // Every key so far may be masked.
-      const float shrink = quick_exp(peak[row] - base);
-      peak[row] = top;
-      total[row] *= shrink;
+  /// Terms with a low part are not finite where a factor is not, and the others then have the
+  /// result.
+  ~Accumulator() {
+    if constexpr (is_3xtf32) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        float& score = scores[i / 2][2 * row + i % 2];
-        score = quick_exp(score - base);
-        total[row] += score;
+        if (fabsf(low_[i]) < infinity<float>()) sums_[i] = fmaf(low_[i], 1 / low_scale, sums_[i]);
       }
-#pragma unroll
-      for (int i = 0; i < 2 * value_piece; ++i) sums[i / 2][2 * row + i % 2] *= shrink;
     }
   }
+
+  void add(const uint32 (&left)[4], const uint32 (&right)[2]) {
+    if constexpr (is_3xtf32) {
+      const auto a = parts_of(left);
+      const auto b = parts_of(right);
+      multiply_add<float>(low_, a.low, b.high[0], b.high[1]);
+      multiply_add<float>(low_, a.high, b.low[0], b.low[1]);
+      float high[4] = {};  // Tensor cores truncate as they add.
+      multiply_add<float>(high, a.high, b.high[0], b.high[1]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums_[i] += high[i];
+    } else {
+      multiply_add<Element>(sums_, left, right[0], right[1]);
+    }
+  }
+
+ private:
+  static constexpr float low_scale = 0x1p11F;  ///< So that tiny floats keep their low parts.
+
+  template <int Count>
+  static Tf32Parts<Count> parts_of(const uint32 (&words)[Count]) {
+    Tf32Parts<Count> parts(words, 1);
+#pragma unroll
+    for (uint32& low : parts.low) low = __float_as_uint(__uint_as_float(low) * low_scale);
+    return parts;
+  }
+
+  float (&sums_)[4];
+  float low_[4] = {};
+};
+
+/// What a thread knows of its two queries.
+struct Running : RunningSoftmax {
+  float sums[value_piece][4] = {};
 
   /// `values` are those of keys 2t, 2t + 1, 2t + 8 and 2t + 9.
   void add(const float (&weights)[2][4], const Pack<Element, value_piece> (&values)[4]) {
@@ -98,20 +96,20 @@ struct Running {
     const auto weight_word = [&](int half, int i) {
       return to_word(weights[half][i], weights[half][i | 1]);
     };
+    rescale(sums);
 #pragma unroll
     for (int column = 0; column < value_piece; ++column) {
+      Accumulator accumulator(sums[column]);
       if constexpr (is_half) {
-        multiply_add<Element>(
-            sums[column],
+        accumulator.add(
             {weight_word(0, 0), weight_word(0, 2), weight_word(1, 0), weight_word(1, 2)},
-            value_word(0, column), value_word(2, column));
+            {value_word(0, column), value_word(2, column)});
       } else {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          multiply_add<Element>(sums[column],
-                                {weight_word(half, 0), weight_word(half, 2), weight_word(half, 1),
-                                 weight_word(half, 3)},
-                                value_word(2 * half, column), value_word(2 * half + 1, column));
+          accumulator.add({weight_word(half, 0), weight_word(half, 2), weight_word(half, 1),
+                           weight_word(half, 3)},
+                          {value_word(2 * half, column), value_word(2 * half + 1, column)});
         }
       }
     }
@@ -131,9 +129,7 @@ inline void finish(const Operands& operands, Running& running, Index first_query
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const int place = threadIdx.x % 32 + 32 * row;
-    float total = running.total[row];
-    total += __shfl_xor_sync(~0U, total, 1);
-    total += __shfl_xor_sync(~0U, total, 2);
+    const float total = running.total(row);
     if (place % 4 == 0) scales[warp][place / 4] = {running.peak[row], total};
 #pragma unroll
     for (int first = 0; first < 2 * value_piece; first += lanes) {
@@ -158,13 +154,13 @@ inline void finish(const Operands& operands, Running& running, Index first_query
     Pack<float, lanes> result{};
     for (int other = 0; other < warps; ++other) {
       const Scale own = scales[other][query];
-      const float weight = quick_exp(own.peak - peak);
+      const float weight = weight_of(own.peak, peak);
       const Pack<float, lanes> part = sums[other][at % packs][at / packs];
       total += weight * own.total;
-      for (int i = 0; i < lanes; ++i) result.lane[i] += weight * part.lane[i];
+      for (int i = 0; i < lanes; ++i) result.lane[i] += guarded(weight) * part.lane[i];
     }
-    const float share = __fdividef(1, total);
-    for (float& lane : result.lane) lane = nan_to_zero && is_nan(total) ? 0 : lane * share;
+    const float share = share_of(total);
+    for (float& lane : result.lane) lane *= share;
     if (first_query + query < query_count) {
       Output::store(operands, result, column,
                     Output::shift(matrix * query_count + first_query + query));
@@ -187,14 +183,15 @@ BRAID_KERNEL attention(const __grid_constant__ Operands operands) {
 
   const Words queries[2] = {load_words<Queries>(operands, query_row(0)),
                             load_words<Queries>(operands, query_row(1))};
+  const Index end_key = is_causal ? min(key_count, first_query + 16) : key_count;
   Running running;
 #pragma unroll 1
-  for (Index first = threadIdx.x / 32 * 16; first < key_count; first += warps * 16) {
+  for (Index first = threadIdx.x / 32 * 16; first < end_key; first += warps * 16) {
     const auto own_key = [&](int i) { return first + 2 * t + i % 2 + i / 2 * 8; };
     const Words keys[2] = {load_words<Keys>(operands, key_row(first + g)),
                            load_words<Keys>(operands, key_row(first + g + 8))};
     Pack<Element, value_piece> values[4];
-    Pack<float, 2> masks[2][2];
+    MaskPair masks[2][2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       values[i] =
@@ -205,19 +202,25 @@ BRAID_KERNEL attention(const __grid_constant__ Operands operands) {
 
     float scores[2][4] = {};
 #pragma unroll
-    for (int i = 0; i < depth_words; i += 2) {
-      const uint32 left[4] = {queries[0].word[i], queries[1].word[i], queries[0].word[i + 1],
-                              queries[1].word[i + 1]};
-      for (int half = 0; half < 2; ++half)
-        multiply_add<Element>(scores[half], left, keys[half].word[i], keys[half].word[i + 1]);
+    for (int half = 0; half < 2; ++half) {
+      Accumulator accumulator(scores[half]);
+#pragma unroll
+      for (int i = 0; i < depth_words; i += 2) {
+        accumulator.add({queries[0].word[i], queries[1].word[i], queries[0].word[i + 1],
+                         queries[1].word[i + 1]},
+                        {keys[half].word[i], keys[half].word[i + 1]});
+      }
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       for (int row = 0; row < 2; ++row) {
         float& score = scores[i / 2][2 * row + i % 2];
-        const float mask = masks[row][i / 2].lane[i % 2];
-        score = own_key(i) < key_count ? score * scale + mask : -infinity<float>();
+        const auto mask = masks[row][i / 2].lane[i % 2];
+        score = is_seen(first_query + g + 8 * row, own_key(i)) ? scaled(score, mask)
+                                                               : -infinity<float>();
       }
+      // A weight of zero would turn a repeated infinity into NaN.
+      if (key_count % 16 != 0 && own_key(i) >= key_count) values[i] = {};
     }
     running.admit(scores);
     running.add(scores, values);

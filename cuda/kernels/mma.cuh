@@ -23,6 +23,26 @@ void prepare(uint32 (&words)[Count]) {
   }
 }
 
+/// Floats as sums of two TF32 numbers, which lack at most their last bit. Three products of the
+/// parts then stand for one of the floats ("3xTF32"; Ootomo and Yokota, 2022).
+template <int Count>
+struct Tf32Parts {
+  uint32 high[Count];
+  uint32 low[Count];  ///< NaN if the float is not finite.
+
+  Tf32Parts() = default;
+
+  /// Of `words` times `scale`, which is a power of two.
+  Tf32Parts(const uint32 (&words)[Count], float scale) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) high[i] = __float_as_uint(__uint_as_float(words[i]) * scale);
+    prepare<float>(high);
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      low[i] = __float_as_uint(fmaf(__uint_as_float(words[i]), scale, -__uint_as_float(high[i])));
+  }
+};
+
 #define BRAID_MMA(shape, type)                                               \
   asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
@@ -35,6 +55,10 @@ void multiply_add(float (&sums)[4], const uint32 (&a)[4], uint32 b0, uint32 b1) 
   if constexpr (is_same<Element, bfloat16>) BRAID_MMA("m16n8k16", "bf16");
   if constexpr (is_same<Element, float>) BRAID_MMA("m16n8k8", "tf32");
 }
+
+/// Where a byte lies among rows of 128 in shared memory, which are permuted so as not to share
+/// banks.
+inline uint32 swizzled(uint32 row, uint32 byte) { return row * 128 + (byte ^ (row % 8 * 16)); }
 
 /// Four blocks of 8 rows by 16 bytes. Lanes 8i to 8i + 7 give the rows' addresses for block i.
 inline void load_blocks(uint32 (&words)[4], uint32 shared_address) {

@@ -35,6 +35,12 @@ double relative_size(const Lowering& lowering) {
   };
   const bool is_plain =
       product.opcode == "matmul" || std::ranges::all_of(window_of(product), is_pointwise);
+  // The libraries' float32 has no tensor cores. It takes over twice as long as warp groups at any
+  // size, but on many other cards TF32 is no faster than float32, and only latency is to be won.
+  if (factors_of(lowering) == Factors::ThreeTf32) {
+    if (lowering.card().has_warp_groups()) return 0;
+    return work_of(product).operations / (2e6 * lowering.card().multiprocessors);
+  }
   double level = is_plain ? 6e6 : 1.4e7;
   if (lowering.card().has_warp_groups()) {
     if (size_of(product.inputs[0].dtype) == 2) level = 2.5e7;
@@ -83,7 +89,8 @@ bool rounds_factor(const Lowering& lowering) {
   const Instruction& product = lowering.instruction;
   const bool is_dense =
       product.opcode == "matmul" || (product.opcode == "conv" && !is_depthwise(product));
-  return is_dense && product.inputs[1].dtype == DType::Float32 && can_tile(lowering);
+  return is_dense && lowering.options.allow_tf32 && product.inputs[1].dtype == DType::Float32 &&
+         can_tile(lowering);
 }
 
 std::vector<Candidate> matmul_candidates(const Lowering& lowering) {

@@ -3,6 +3,7 @@
 // The ways to run a matmul or a conv.
 
 #include <braid/cuda/kernels/generated.h>
+#include <braid/cuda/kernels/tiling.h>
 #include <braid/cuda/lowering.h>
 
 #include <vector>
@@ -15,6 +16,7 @@ namespace braid::cuda {
 /// take the instruction.
 [[nodiscard]] std::vector<Candidate> tiled_candidates(const Lowering& lowering);
 
+[[nodiscard]] Factors factors_of(const Lowering& lowering);
 [[nodiscard]] bool can_tile(const Lowering& lowering);
 
 /// Whether one of Braid's own fast kernels applies.
@@ -22,6 +24,9 @@ namespace braid::cuda {
 
 /// As scheduler::Device::rounds_factor.
 [[nodiscard]] bool rounds_factor(const Lowering& lowering);
+
+/// How much of a product's epilogue is left to a library.
+enum class LibraryEpilogue : std::uint8_t { AddendsAndRelu, Addends, None };
 
 /// The library's `choice`th suggestion. Null if it has no such, or is not installed.
 [[nodiscard]] KernelPointer make_blas_matmul(const Lowering& lowering, int choice);

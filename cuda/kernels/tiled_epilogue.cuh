@@ -12,24 +12,29 @@ struct Raw<2> : Pack<uint16, 1> {};
 
 class Epilogue {
  public:
+  static constexpr int turns = (share + block_threads - 1) / block_threads;
+
+  /// Whether there are registers to hold the addends while the product is computed.
+  static constexpr bool starts_early = !is_3xtf32 || turns <= 4;
+
+  Epilogue(const Operands& operands, const TiledProblem& problem)
+      : operands_(operands), problem_(problem) {}
+
   /// Reads the bias, but nothing else.
-  Epilogue(const Operands& operands, const TiledProblem& problem, int first_row, int first_column,
-           int split)
-      : operands_(operands), problem_(problem) {
+  void start(int first_row, int first_column, int split) {
     for_own<share>([&](int turn, uint32 own) {
       rows_[turn] = first_row + WarpSums::row_of(split * share + own);
       columns_[turn] = first_column + WarpSums::column_of(split * share + own);
-      room_[turn] = rows_[turn] < problem.rows ? problem.columns - columns_[turn] : 0;
+      room_[turn] = rows_[turn] < problem_.rows ? problem_.columns - columns_[turn] : 0;
     });
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
-      places_[turn] = held(place_in(problem.result, turn));
+      places_[turn] = held(place_in(problem_.result, turn));
       room_[turn] = held(room_[turn]);
     }
-    if (problem.has_bias) load(biases_, 2, problem.bias);
+    if (problem_.has_bias) load(biases_, 2, problem_.bias);
   }
 
-  /// Called early, so that the residual arrives while the product is computed.
   void load_residual() {
     if (problem_.has_residual) load(residuals_, 3, problem_.residual);
   }
@@ -49,7 +54,6 @@ class Epilogue {
   }
 
  private:
-  static constexpr int turns = (share + block_threads - 1) / block_threads;
   using Piece = Pack<Result, result_lanes>;
   using Pieces = Raw<sizeof(Piece)>[turns][4 / result_lanes];
 

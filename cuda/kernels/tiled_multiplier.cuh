@@ -45,8 +45,8 @@ class WarpSums {
   float sums_[down][2 * across][4] = {};
 };
 
-// There are two multipliers. Each is given the shared address of its slice's stages. A thread calls
-// `publish` when its copies have arrived, and `settle` before a stage or the sums are used again.
+// A multiplier is given the shared address of its slice's stages. A thread calls `publish` when its
+// copies to a stage have arrived, and `settle` before a stage or the sums are used again.
 
 /// Each warp by itself, through registers.
 class WarpMultiplier : public WarpSums {
@@ -59,7 +59,7 @@ class WarpMultiplier : public WarpSums {
     right_ = held(memory + swizzled(row, lane / 8 % 2 * 16));
   }
 
-  void publish() {}
+  void publish(int /*stage*/) {}
   void settle() {}
 
   void accumulate(int stage) {
@@ -85,7 +85,7 @@ class WarpMultiplier : public WarpSums {
     }
   }
 
- private:
+ protected:
   uint32 left_;
   uint32 right_;
 };
@@ -103,7 +103,7 @@ class GroupMultiplier : public WarpSums {
                           : describe_rows(memory + first_row(threadIdx.x) / 64 * 64 * step_bytes)),
         right_(describe_rows(memory + tile_rows * step_bytes)) {}
 
-  void publish() { publish_to_groups(); }
+  void publish(int /*stage*/) { publish_to_groups(); }
   void settle() { await_products(sums_[0]); }
 
   void accumulate(int stage) {

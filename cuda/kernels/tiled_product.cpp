@@ -51,16 +51,20 @@ class Description {
     source.define_flag("is_windowed", size_.is_windowed);
     source.define_index("copy_bytes", size_.copy_bytes);
     source.define_flag("splits_sectors", alignment_ < sector_bytes);
-    source.define_flag("is_right_rounded", lowering_.options.is_factor_rounded);
+    const bool is_3xtf32 = size_.factors == Factors::ThreeTf32;
+    source.define_flag("is_right_rounded", size_.factors == Factors::Tf32RightRounded);
+    source.define_flag("is_3xtf32", is_3xtf32);
     source.define_index("result_lanes", result_lanes_);
-    source.add_code(tile.is_grouped ? "#define BRAID_MULTIPLIER GroupMultiplier<>"
-                                    : "#define BRAID_MULTIPLIER WarpMultiplier");
+    source.add_code(std::string("#define BRAID_MULTIPLIER ") +
+                    (tile.is_grouped ? (is_3xtf32 ? "Group3xTf32<>" : "GroupMultiplier<>")
+                                     : (is_3xtf32 ? "Warp3xTf32" : "WarpMultiplier")));
     source.define_index("tile_rows", tile.rows);
     source.define_index("tile_columns", tile.columns);
     source.define_index("warp_rows", tile.warp_rows);
     source.define_index("warp_columns", tile.warp_columns);
     source.define_index("slices", tiling.slices);
     source.define_index("splits", tiling.splits);
+    source.define_index("stage_bytes", tiling.stage_bytes);
     source.define_index("slice_bytes", tiling.slice_bytes);
     source.define_index("stages", tiling.stages);
     source.define_flag("refills", tiling.refills());
@@ -89,8 +93,7 @@ class Description {
       : lowering_(lowering), instruction_(lowering.instruction) {
     // The kernel reads its bias along with the weights, and its residual only when its turn comes.
     if (!lowering_.is_constant(bias_)) std::swap(bias_, residual_);
-    size_.is_tf32 = instruction_.inputs[0].dtype == DType::Float32;
-    size_.is_right_rounded = lowering.options.is_factor_rounded;
+    size_.factors = factors_of(lowering);
   }
 
   [[nodiscard]] bool has_usable_types() const {
@@ -98,8 +101,7 @@ class Description {
     const DType result = instruction_.outputs[0].dtype;
     const bool is_half = element == DType::Float16 || element == DType::BFloat16;
     const auto is_result = [&](const View& addend) { return addend.dtype == result; };
-    return lowering_.card().has_tensor_cores() &&
-           (is_half || (element == DType::Float32 && lowering_.options.allow_tf32)) &&
+    return lowering_.card().has_tensor_cores() && (is_half || element == DType::Float32) &&
            instruction_.inputs[1].dtype == element && result != DType::Float64 &&
            std::all_of(instruction_.inputs.begin() + bias_input, instruction_.inputs.end(),
                        is_result) &&
@@ -222,7 +224,17 @@ class Description {
 
 }  // namespace
 
-bool can_tile(const Lowering& lowering) { return Description::of(lowering).has_value(); }
+Factors factors_of(const Lowering& lowering) {
+  if (lowering.instruction.inputs[0].dtype != DType::Float32) return Factors::Halves;
+  if (!lowering.options.allow_tf32) return Factors::ThreeTf32;
+  return lowering.options.is_factor_rounded ? Factors::Tf32RightRounded : Factors::Tf32;
+}
+
+bool can_tile(const Lowering& lowering) {
+  const std::optional<Description> description = Description::of(lowering);
+  return description && (description->size().factors != Factors::ThreeTf32 ||
+                         !rank_tilings(description->size(), lowering.card(), 1).empty());
+}
 
 std::vector<Candidate> tiled_candidates(const Lowering& lowering) {
   const std::optional<Description> description = Description::of(lowering);

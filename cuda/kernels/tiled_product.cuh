@@ -4,9 +4,9 @@
 //
 // Needs: Element, Result, activate(value), is_windowed, copy_bytes (4, 8 or 16), splits_sectors
 // (whether rows of a factor start inside the cache's sectors), is_right_rounded (to TF32),
-// result_lanes (1, 2 or 4), BRAID_MULTIPLIER, tile_rows, tile_columns, warp_rows, warp_columns,
-// slices, splits, slice_bytes, stages, and refills (whether a slice has more steps than stages).
-// Operands: left, right, bias, residual, result.
+// is_3xtf32, result_lanes (1, 2 or 4), BRAID_MULTIPLIER, tile_rows, tile_columns, warp_rows,
+// warp_columns, slices, splits, stage_bytes, slice_bytes, stages, and refills (whether a slice has
+// more steps than stages). Operands: left, right, bias, residual, result.
 
 #include <braid/cuda/kernels/mma.cuh>
 #include <braid/cuda/kernels/tiled_problem.h>
@@ -17,7 +17,6 @@ using braid::cuda::TiledProblem;
 
 constexpr int step_bytes = 128;
 constexpr int step_depth = step_bytes / sizeof(Element);
-constexpr int stage_bytes = (tile_rows + tile_columns) * step_bytes;
 constexpr int warps_across = tile_columns / warp_columns;
 constexpr int slice_threads = block_threads / slices;
 
@@ -27,6 +26,7 @@ constexpr int slice_threads = block_threads / slices;
 #include <braid/cuda/kernels/tiled_multiplier.cuh>
 #include <braid/cuda/kernels/tiled_sums.cuh>
 #include <braid/cuda/kernels/tiled_epilogue.cuh>
+#include <braid/cuda/kernels/tiled_3xtf32.cuh>
 // clang-format on
 
 using Multiplier = BRAID_MULTIPLIER;
@@ -35,7 +35,8 @@ using Multiplier = BRAID_MULTIPLIER;
 template <int Step = 0>
 void accumulate_stages(Multiplier& sums) {
   await_copy_groups<stages - 1 - Step>();
-  sums.publish();
+  sums.publish(Step);
+  if constexpr (is_3xtf32 && Step > 0) sums.settle();
   sync_slice();
   sums.accumulate(Step);
   if constexpr (Step + 1 < stages) accumulate_stages<Step + 1>(sums);
@@ -45,14 +46,14 @@ void accumulate_stages(Multiplier& sums) {
 template <class Refill>
 void accumulate_steps(Multiplier& sums, int steps, Refill refill) {
   await_copy_groups<stages - 1>();
-  sums.publish();
+  sums.publish(0);
   sync_slice();
   sums.accumulate(0);
 #pragma unroll 1
   for (uint32 step = 1; step < steps; ++step) {
     // A stage is refilled once the barrier shows that all have left it.
     await_copy_groups<stages - 2>();
-    sums.publish();
+    sums.publish(step % stages);
     sums.settle();
     sync_slice();
     if constexpr (Multiplier::works_in_background) sums.accumulate(step % stages);
@@ -90,7 +91,8 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
     right.prefetch(first_step + stages,
                    min(first_step + steps, (problem.depth + step_depth - 1) / step_depth));
   }
-  Epilogue epilogue(operands, problem, first_row, first_column, split);
+  Epilogue epilogue(operands, problem);
+  if constexpr (Epilogue::starts_early) epilogue.start(first_row, first_column, split);
   const Loader<Factor::left> left(problem, operands.at[0], first_row, memory);
   Loader<Factor::left>::Source sources[stages];
 #pragma unroll
@@ -107,7 +109,7 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
     left.start(step, sources[step]);
     close_copy_group();
   }
-  epilogue.load_residual();
+  if constexpr (Epilogue::starts_early) epilogue.load_residual();
 
   if constexpr (refills) {
     accumulate_steps(sums, steps, [&](int stage, int step) {
@@ -118,9 +120,15 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
     accumulate_stages(sums);
   }
   sums.settle();
+  if constexpr (!Epilogue::starts_early) {
+    epilogue.start(first_row, first_column, split);
+    epilogue.load_residual();
+  }
 
   Totals totals = {};
   add_slices(sums, shared, totals);
   if constexpr (splits > 1) inbox.add_splits(split, totals);
+  if constexpr (is_3xtf32)
+    redo_if_not_finite(totals, operands, problem, first_row, first_column, split);
   epilogue.finish(totals);
 }

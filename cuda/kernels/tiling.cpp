@@ -25,7 +25,8 @@ bool suits(const Tile& tile, const ProductSize& size, const Card& card) {
                             (tile.columns > 16 && tile.columns >= 2 * size.columns);
   // Narrow copies of a wide tile take too many registers.
   if (is_oversized || (tile.columns > 64 && size.copy_bytes < 16)) return false;
-  return !tile.is_grouped || (card.has_warp_groups() && (!size.is_tf32 || size.is_right_rounded));
+  // Warp groups would truncate a right factor that is not rounded.
+  return !tile.is_grouped || (card.has_warp_groups() && size.factors != Factors::Tf32);
 }
 
 /// Fills in what follows from the tile, the slices and the splits, but for the times.
@@ -34,12 +35,14 @@ void lay_out(Tiling& tiling, const ProductSize& size, const Card& card) {
   tiling.tiles = divide_up(size.rows, tile.rows) * divide_up(size.columns, tile.columns);
   tiling.steps = static_cast<int>(
       divide_up(size.depth_bytes, std::int64_t{Tile::step_bytes} * tiling.slices * tiling.splits));
-  const int stage_bytes = (tile.rows + tile.columns) * Tile::step_bytes;
+  const int right_parts = tile.is_grouped && size.factors == Factors::ThreeTf32 ? 2 : 1;
+  tiling.stage_bytes = (tile.rows + right_parts * tile.columns) * Tile::step_bytes;
   const int sum_bytes = tile.rows * tile.columns * 4;
   const auto stage = [&](int stages) {
     tiling.stages = std::min(stages, tiling.steps);
     // When the copies are done, a slice's stages are used again for its sums.
-    tiling.slice_bytes = std::max(tiling.stages * stage_bytes, tiling.slices > 1 ? sum_bytes : 0);
+    tiling.slice_bytes =
+        std::max(tiling.stages * tiling.stage_bytes, tiling.slices > 1 ? sum_bytes : 0);
     const int inbox_bytes = tiling.splits > 1 ? sum_bytes + 16 : 0;
     return tiling.shared_bytes = tiling.slices * tiling.slice_bytes + inbox_bytes;
   };
@@ -48,20 +51,77 @@ void lay_out(Tiling& tiling, const ProductSize& size, const Card& card) {
   if (stage(4) > card.shared_bytes_per_block) stage(3);
 }
 
-int resident_blocks(const Tiling& tiling, const ProductSize& size, const Card& card) {
+/// Whether a 3xTF32 product stays within twice the error of cuBLAS's float32. That is least where
+/// cuBLAS adds up few terms in a row: in a short sum, or where it divides the sum to fill the card.
+bool keeps_float32(const Tiling& tiling, const ProductSize& size) {
+  const std::int64_t depth = size.depth_bytes / 4;
+  const std::int64_t narrower = std::min(size.rows, size.columns);
+  if (depth < 16 || narrower == 1 || (narrower <= 16 && tiling.steps > 16)) return false;
+  // Warp groups truncate four times in a step before a sum leaves them, and a warp once.
+  return !tiling.tile.is_grouped || size.batch * size.rows * size.columns * depth >= 50'000'000;
+}
+
+constexpr int registers_per_multiprocessor = 65536;
+
+int estimate_block_registers(const Tiling& tiling, const ProductSize& size) {
   const Tile& tile = tiling.tile;
   const int threads = tile.slice_threads() * tiling.slices;
+  const int sums = tile.warp_rows * tile.warp_columns / 32;
   const auto quads =
       static_cast<int>(divide_up(tile.rows * tile.columns / 4 / tiling.splits, threads));
-  const int registers = 32 + tile.warp_rows * tile.warp_columns / 32 + 8 * quads +
-                        (tiling.refills() ? 24 : 0) + (size.copy_bytes < 16 ? 16 : 0);
+  int registers = 32 + sums + (tiling.refills() ? 24 : 0) + (size.copy_bytes < 16 ? 16 : 0);
+  if (size.factors == Factors::ThreeTf32) registers += tile.is_grouped ? 32 + sums : 24;
+  if (size.factors != Factors::ThreeTf32 || quads <= 4) registers += 8 * quads;  // The addends.
+  return threads * registers;
+}
+
+int resident_blocks(const Tiling& tiling, const ProductSize& size, const Card& card) {
   return std::clamp(std::min((card.shared_bytes_per_block + 1024) / (tiling.shared_bytes + 1024),
-                             65536 / (threads * registers)),
+                             registers_per_multiprocessor / estimate_block_registers(tiling, size)),
                     1, 32);
 }
 
-/// For `crowd` such products at once. A least-squares fit to what tests/cuda/kernel_survey measures
-/// on an H100.
+/// Microseconds for a unit of each thing that a kernel does: a least-squares fit to what
+/// tests/cuda/kernel_survey measures.
+struct Fit {
+  double start, grouping, refilling, fetched_byte;
+  double own_copy, rounded_row, shared_read, copy, warp_sum, group_sum;
+  double slice_sum, splitting, split_sum, store, own_store;
+};
+
+constexpr Fit one_product_on_h100{.start = 1.11,
+                                  .grouping = 0.05,
+                                  .refilling = 0.26,
+                                  .fetched_byte = 1.7e-6,
+                                  .own_copy = 9.67e-3,
+                                  .rounded_row = 3.52e-3,
+                                  .shared_read = 5.88e-4,
+                                  .copy = 4.31e-5,
+                                  .warp_sum = 0,
+                                  .group_sum = 0,
+                                  .slice_sum = 3.13e-5,
+                                  .splitting = 0.325,
+                                  .split_sum = 1.42e-4,
+                                  .store = 9.42e-5,
+                                  .own_store = 2.7e-3};
+
+constexpr Fit three_products_on_h200{.start = 1.26,
+                                     .grouping = 0.223,
+                                     .refilling = 0.555,
+                                     .fetched_byte = 3.11e-6,
+                                     .own_copy = 5.72e-3,
+                                     .rounded_row = 7.91e-3,
+                                     .shared_read = 4.2e-4,
+                                     .copy = 2.4e-5,
+                                     .warp_sum = 8.1e-5,
+                                     .group_sum = 5.05e-5,
+                                     .slice_sum = 5.76e-5,
+                                     .splitting = 0.261,
+                                     .split_sum = 1.45e-4,
+                                     .store = 5.92e-5,
+                                     .own_store = 7.07e-3};
+
+/// For `crowd` such products at once.
 double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const Card& card,
                            int crowd) {
   const Tile& tile = tiling.tile;
@@ -78,19 +138,23 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
   const double shared_reads =
       area / (tile.is_grouped ? 64 : tile.warp_rows) + area / tile.warp_columns;
 
-  const double starting = 1.11 + (tile.is_grouped ? 0.05 : 0) + (tiling.refills() ? 0.26 : 0);
-  const double fetching = 1.7e-6 * load * (tile.rows + tile.columns) *
+  const Fit& fit =
+      size.factors == Factors::ThreeTf32 ? three_products_on_h200 : one_product_on_h100;
+  const double starting =
+      fit.start + (tile.is_grouped ? fit.grouping : 0) + (tiling.refills() ? fit.refilling : 0);
+  const double fetching = fit.fetched_byte * load * (tile.rows + tile.columns) *
                           static_cast<double>(size.depth_bytes) / tiling.splits;
   const double in_a_thread =
-      9.67e-3 * copies / tile.slice_threads() + (size.is_tf32 ? 3.52e-3 * tile.warp_rows : 0);
-  const double stepping =
-      tiling.steps *
-      (rounds * in_a_thread + peak * tiling.slices * (5.88e-4 * shared_reads + 4.31e-5 * copies));
-  const double adding = (tiling.slices > 1 ? 3.13e-5 * peak * area * tiling.slices : 0) +
-                        (tiling.splits > 1 ? 0.325 + 1.42e-4 * load * area : 0);
+      fit.own_copy * copies / tile.slice_threads() +
+      (size.factors != Factors::Halves ? fit.rounded_row * tile.warp_rows : 0);
+  const double in_a_slice = fit.shared_read * shared_reads + fit.copy * copies +
+                            (tile.is_grouped ? fit.group_sum : fit.warp_sum) * area;
+  const double stepping = tiling.steps * (rounds * in_a_thread + peak * tiling.slices * in_a_slice);
+  const double adding = (tiling.slices > 1 ? fit.slice_sum * peak * area * tiling.slices : 0) +
+                        (tiling.splits > 1 ? fit.splitting + fit.split_sum * load * area : 0);
   const double storing =
       area / tiling.splits *
-      (9.42e-5 * load + 2.7e-3 * rounds / (tile.slice_threads() * tiling.slices));
+      (fit.store * load + fit.own_store * rounds / (tile.slice_threads() * tiling.slices));
   return starting + fetching + stepping + adding + storing;
 }
 
@@ -112,6 +176,10 @@ std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card, int 
         Tiling tiling{tile, slices, splits};
         lay_out(tiling, size, card);
         if (tiling.shared_bytes > card.shared_bytes_per_block) continue;
+        if (size.factors == Factors::ThreeTf32 &&
+            (!keeps_float32(tiling, size) ||
+             estimate_block_registers(tiling, size) > registers_per_multiprocessor))
+          continue;
         tiling.latency_us = estimate_latency_us(tiling, size, card, 1);
         // Rivals are there for only a part of its time.
         tiling.crowded_us =

@@ -10,12 +10,19 @@
 
 namespace braid::cuda {
 
+/// What the tensor cores are given.
+enum class Factors : std::uint8_t {
+  Halves,
+  Tf32,
+  Tf32RightRounded,  ///< The right factor holds only values that TF32 has.
+  ThreeTf32          ///< Floats in two parts each.
+};
+
 struct ProductSize {
   std::int64_t rows, columns, depth_bytes, batch;
   int copy_bytes;
   bool is_windowed;
-  bool is_tf32 = false;
-  bool is_right_rounded = false;
+  Factors factors = Factors::Halves;
 };
 
 struct Tile {
@@ -39,6 +46,7 @@ struct Tiling {
   std::int64_t tiles = 0;
   int steps = 0;   ///< In each slice.
   int stages = 0;  ///< Steps that are in shared memory at once.
+  int stage_bytes = 0;
   int slice_bytes = 0;
   int shared_bytes = 0;
   double latency_us = 0;  ///< Estimated, with the card to itself.
@@ -48,7 +56,8 @@ struct Tiling {
   [[nodiscard]] std::string name() const;
 };
 
-/// All that fit the card, the most promising first if `crowd` such products run at once.
+/// All that fit the card and are accurate enough, the most promising first if `crowd` such products
+/// run at once.
 [[nodiscard]] std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card,
                                                int crowd);
 

@@ -17,9 +17,10 @@ inline void publish_to_groups() { asm volatile("fence.proxy.async.shared::cta;" 
 inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-template <int Count>
+/// All but the last `StillOpen` groups, which must not be those that write `sums`.
+template <int StillOpen = 0, int Count>
 void await_products(float (&sums)[Count][4]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(StillOpen) : "memory");
 #pragma unroll
   for (int i = 0; i < 4 * Count; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
 }
@@ -46,29 +47,41 @@ void await_products(float (&sums)[Count][4]) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns depth_and_types \
                " {" BRAID_PLACES_##columns "}, " factors ";"                \
                : BRAID_SUMS_##columns                                       \
-               : __VA_ARGS__)
+               : "l"(swizzled_rows | right), "n"(int(Adds)), __VA_ARGS__)
 
-// `b` and `a` are the places after the sums, and `words` the four from `a` on.
-#define BRAID_WIDTH(columns, b, a, words)                                                      \
-  if constexpr (8 * Count == columns && is_same<Element, float16>)                             \
-    BRAID_WGMMA(columns, "k16.f32.f16.f16", a ", " b ", 1, 1, 1, 0, 0", "l"(layout | right),   \
-                "l"(layout | left));                                                           \
-  if constexpr (8 * Count == columns && is_same<Element, bfloat16>)                            \
-    BRAID_WGMMA(columns, "k16.f32.bf16.bf16", a ", " b ", 1, 1, 1, 0, 0", "l"(layout | right), \
-                "l"(layout | left));                                                           \
-  if constexpr (8 * Count == columns && is_same<Element, float>)                               \
-  BRAID_WGMMA(columns, "k8.f32.tf32.tf32", words ", " b ", 1, 1, 1", "l"(layout | right),      \
-              "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))
+#define BRAID_FRAGMENT "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3])
+
+constexpr uint64 swizzled_rows = 1ULL << 62 | (1024ULL / 16) << 32;
+
+// `b_and_adds` are the two places after the sums, `a` the next, and `words` the four from `a` on.
+#define BRAID_WIDTH(columns, b_and_adds, a, words)                              \
+  if constexpr (8 * Count == columns && is_same<Element, float16>)              \
+    BRAID_WGMMA(columns, "k16.f32.f16.f16", a ", " b_and_adds ", 1, 1, 0, 0",   \
+                "l"(swizzled_rows | left));                                     \
+  if constexpr (8 * Count == columns && is_same<Element, bfloat16>)             \
+    BRAID_WGMMA(columns, "k16.f32.bf16.bf16", a ", " b_and_adds ", 1, 1, 0, 0", \
+                "l"(swizzled_rows | left));                                     \
+  if constexpr (8 * Count == columns && is_same<Element, float>)                \
+  BRAID_WGMMA(columns, "k8.f32.tf32.tf32", words ", " b_and_adds ", 1, 1", BRAID_FRAGMENT)
 
 /// Both factors come from `describe_rows`. But floats would be truncated, so there `left` is a
-/// fragment that `prepare` has rounded, and `right` must hold TF32 values already.
-template <class Element, int Count, class Left>
+/// fragment that `prepare` has rounded, and `right` must hold TF32 values already. Unless it
+/// `Adds`, the product replaces the sums.
+template <class Element, bool Adds = true, int Count, class Left>
 void start_product(float (&sums)[Count][4], const Left& left, uint32 right) {
-  constexpr uint64 layout = 1ULL << 62 | (1024ULL / 16) << 32;
-  BRAID_WIDTH(16, "%8", "%9", "{%9, %10, %11, %12}");
-  BRAID_WIDTH(32, "%16", "%17", "{%17, %18, %19, %20}");
-  BRAID_WIDTH(48, "%24", "%25", "{%25, %26, %27, %28}");
-  BRAID_WIDTH(64, "%32", "%33", "{%33, %34, %35, %36}");
-  BRAID_WIDTH(96, "%48", "%49", "{%49, %50, %51, %52}");
-  BRAID_WIDTH(128, "%64", "%65", "{%65, %66, %67, %68}");
+  BRAID_WIDTH(16, "%8, %9", "%10", "{%10, %11, %12, %13}");
+  BRAID_WIDTH(32, "%16, %17", "%18", "{%18, %19, %20, %21}");
+  BRAID_WIDTH(48, "%24, %25", "%26", "{%26, %27, %28, %29}");
+  BRAID_WIDTH(64, "%32, %33", "%34", "{%34, %35, %36, %37}");
+  BRAID_WIDTH(96, "%48, %49", "%50", "{%50, %51, %52, %53}");
+  BRAID_WIDTH(128, "%64, %65", "%66", "{%66, %67, %68, %69}");
+}
+
+/// For halves: a fragment times 16 rows of 64 columns, which are not transposed as they are above.
+template <class Element, bool Adds = true>
+void start_product_with_rows(float (&sums)[8][4], const uint32 (&left)[4], uint32 right) {
+  if constexpr (is_same<Element, float16>)
+    BRAID_WGMMA(64, "k16.f32.f16.f16", "{%34, %35, %36, %37}, %32, %33, 1, 1, 1", BRAID_FRAGMENT);
+  if constexpr (is_same<Element, bfloat16>)
+    BRAID_WGMMA(64, "k16.f32.bf16.bf16", "{%34, %35, %36, %37}, %32, %33, 1, 1, 1", BRAID_FRAGMENT);
 }

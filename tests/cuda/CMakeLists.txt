@@ -2,8 +2,10 @@ add_subdirectory(runtime)
 
 braid_add_tests(cuda_tests
   SOURCES
+    candidates.cpp
     compiler_test.cpp
     device_test.cpp
+    float32_accuracy_test.cpp
     kernels_test.cpp
     work_test.cpp
   LIBRARIES braid_cuda braid_engine braid_test_support operator_cases)

@@ -1,6 +1,7 @@
 // All of this runs without a GPU.
 
 #include <braid/cuda/compiler.h>
+#include <braid/cuda/kernels/blas_errata.h>
 #include <braid/cuda/kernels/tiled_problem.h>
 #include <braid/cuda/kernels/tiling.h>
 #include <braid/ir/operator.h>
@@ -42,10 +43,11 @@ std::map<std::string, std::pair<std::string, std::string>> sample_sources(int ar
 TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
   const auto samples = sample_sources(90);
   const auto on_ampere = sample_sources(80);
-  EXPECT_EQ(samples.size(), 19);
+  EXPECT_EQ(samples.size(), 20);
   for (const auto& [file, sources] : samples) {
     EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
                 ::testing::StartsWith("\177ELF"));
+    if (file.starts_with("/attention_tiled")) continue;  // It needs warp groups.
     EXPECT_THAT(Compiler(80, DiskCache("")).compile(on_ampere.at(file).second),
                 ::testing::StartsWith("\177ELF"));
   }
@@ -67,6 +69,43 @@ TEST(Candidates, AreTheSameWhateverTheRivals) {
       return names;
     };
     EXPECT_EQ(names_with(0), names_with(5)) << one.name;
+  }
+}
+
+TEST(BlasErrata, RuleOutOnlyWhatNvidiaLists) {
+  const auto is_ruled_out = [](const auto& change) {
+    BlasAlgorithm algorithm{.id = 66, .architecture = 90, .depth = 1024, .depth_splits = 4};
+    change(algorithm);
+    const bool found = has_erratum(algorithm);
+    algorithm.id = 21;
+    EXPECT_FALSE(has_erratum(algorithm));
+    return found;
+  };
+  EXPECT_FALSE(is_ruled_out([](BlasAlgorithm& a) { a.has_large_clusters = true; }));
+  EXPECT_TRUE(
+      is_ruled_out([](BlasAlgorithm& a) { a.has_large_clusters = a.is_card_shared = true; }));
+  EXPECT_TRUE(is_ruled_out([](BlasAlgorithm& a) { a.architecture = 103; }));
+  EXPECT_TRUE(is_ruled_out([](BlasAlgorithm& a) { a.architecture = 110; }));
+  EXPECT_TRUE(is_ruled_out([](BlasAlgorithm& a) { a.depth = 1025; }));
+  EXPECT_TRUE(is_ruled_out([](BlasAlgorithm& a) { a.longest_leading_bytes = 1LL << 31; }));
+  EXPECT_TRUE(has_bias_erratum(120803, 1, 64));
+  EXPECT_FALSE(has_bias_erratum(120803, 2, 64));
+  EXPECT_FALSE(has_bias_erratum(120804, 64, 1));
+}
+
+TEST(Compiler, CompilesEachMultiplierOfFloat32) {
+  using testing::f32;
+  testing::Cases cases;
+  const testing::Case& one =
+      cases.add("matmul", {{f32, {256, 1024}}, {f32, {1024, 256}, testing::Transposed}});
+  for (const auto& [architecture, name] :
+       {std::pair(90, "tiled:64x64g:2:2"), std::pair(80, "tiled:32x32:2:1")}) {
+    testing::OfflineWorkshop workshop({.architecture = architecture});
+    ASSERT_TRUE(build_named(candidates_for({workshop, one.program.instructions[0], {}}), name));
+    const std::string& source = *workshop.sources.begin();
+    EXPECT_THAT(source, ::testing::HasSubstr("3xTf32"));
+    EXPECT_THAT(Compiler(architecture, DiskCache("")).compile(source),
+                ::testing::StartsWith("\177ELF"));
   }
 }
 
@@ -131,15 +170,24 @@ TEST(Tilings, AreNotSoughtForAnEmptyResult) {
   EXPECT_FALSE(rounds_factor({workshop, program.instructions.at(0), {.allow_tf32 = true}}));
 }
 
-TEST(Tilings, GiveWarpGroupsNoFactorThatTheyWouldTruncate) {
-  const auto has_groups = [](bool is_tf32, bool is_right_rounded) {
-    return std::ranges::any_of(
-        rank_tilings({128, 512, 4096, 1, 16, false, is_tf32, is_right_rounded}, {}, 1),
-        [](const Tiling& tiling) { return tiling.tile.is_grouped; });
+TEST(Tilings, LeaveFloat32ToTheLibraryWhereItIsMuchMoreAccurate) {
+  const auto tilings = [](std::int64_t rows, std::int64_t depth) {
+    return rank_tilings({rows, 512, 4 * depth, 1, 16, false, Factors::ThreeTf32}, {}, 1);
   };
-  EXPECT_TRUE(has_groups(false, false));
-  EXPECT_TRUE(has_groups(true, true));
-  EXPECT_FALSE(has_groups(true, false));
+  EXPECT_FALSE(tilings(2, 1024).empty());
+  EXPECT_TRUE(tilings(1, 1024).empty());
+  EXPECT_TRUE(tilings(2, 1 << 20).empty());
+  EXPECT_TRUE(tilings(128, 8).empty());
+}
+
+TEST(Tilings, GiveWarpGroupsNoFactorThatTheyWouldTruncate) {
+  const auto has_groups = [](Factors factors) {
+    return std::ranges::any_of(rank_tilings({128, 512, 4096, 1, 16, false, factors}, {}, 1),
+                               [](const Tiling& tiling) { return tiling.tile.is_grouped; });
+  };
+  EXPECT_TRUE(has_groups(Factors::Halves));
+  EXPECT_TRUE(has_groups(Factors::Tf32RightRounded));
+  EXPECT_FALSE(has_groups(Factors::Tf32));
 }
 
 }  // namespace

@@ -1,54 +1,18 @@
 // Tuning may pick any candidate, so each must be right, not only the first.
 
-#include <braid/cuda/gpu_workshop.h>
-#include <braid/cuda/runtime/memory.h>
-#include <braid/ir/view.h>
-#include <braid/scheduler/parallel_for.h>
-#include <braid/scheduler/weights.h>
-
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "cuda/candidates.h"
 #include "operators/case_writer.h"
 #include "operators/judge.h"
 #include "support/gpu.h"
 
 namespace braid::testing {
 namespace {
-
-bool has_rounded_factor(const Case& one) {
-  const TensorId factor = one.program.instructions[0].inputs[1].tensor;
-  return one.allows_tf32 && one.program.tensors[factor].role == Role::Constant;
-}
-
-std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one,
-                              cuda::Workshop& workshop) {
-  std::vector<Array> contents = fresh_contents(one);
-  if (has_rounded_factor(one)) {
-    Array& factor = contents[one.program.instructions[0].inputs[1].tensor];
-    factor = factor.converted(f32);
-    for (float& value : factor.elements<float>()) value = scheduler::round_to_tf32(value);
-  }
-  workshop.with_lane([&](cuda::Lane& lane) {
-    std::vector<cuda::DeviceMemory> tensors;
-    for (const Array& array : contents) {
-      tensors.push_back(cuda::allocate_device(array.bytes().size()));
-      lane.stream().copy(tensors.back().get(), array.bytes().data(), array.bytes().size());
-    }
-    std::vector<std::byte*> operands;
-    for (const View& view : operands_of(one.program.instructions[0])) {
-      operands.push_back(tensors[view.tensor].get() + view.offset * size_of(view.dtype));
-    }
-    const cuda::DeviceMemory scratch = cuda::allocate_device(kernel.scratch_bytes + 1);
-    lane.stream().synchronize();
-    kernel.launch(lane, {operands, scratch.get()});
-    for (std::size_t id = 0; id < contents.size(); ++id) {
-      lane.stream().copy(contents[id].bytes().data(), tensors[id].get(),
-                         contents[id].bytes().size());
-    }
-    lane.stream().synchronize();
-  });
-  return contents;
-}
 
 std::vector<Case> dense_cases() {
   const Attributes relu = {{"activation", "relu"}};
@@ -89,6 +53,14 @@ std::vector<Case> dense_cases() {
           {{"scale", 0.125}});
   all.add("matmul", {{f32, {70, 1030}}, Operand{f32, {1030, 50}, Transposed}.constant()})
       .allows_tf32 = true;
+  all.add("matmul",
+          {{f32, {130, 3076}},
+           Operand{f32, {3076, 130}, Transposed}.constant(),
+           Operand{f32, {130}}.to({130, 130}).constant(),
+           {f32, {130, 130}}},
+          relu);
+  all.add("conv", {{f32, {1, 76, 12, 11}, ChannelsLast}, weights(f32, {84, 38, 3, 3}), {f32, {84}}},
+          window(1, 2), {ChannelsLast});
   return all.take();
 }
 
@@ -138,28 +110,58 @@ std::vector<Case> depthwise_cases() {
   return all.take();
 }
 
-/// Gives `check` the tensors as each candidate leaves them, from the first on.
-void run_candidates(const Case& one, const std::function<void(const std::vector<Array>&)>& check) {
-  const Instruction& instruction = one.program.instructions[0];
-  const cuda::Context context(0);
-  cuda::GpuWorkshop workshop(context);
-  const cuda::Lowering lowering{
-      workshop, instruction,
-      scheduler::options_for(
-          one.program, instruction,
-          {.allow_tf32 = one.allows_tf32, .is_factor_rounded = has_rounded_factor(one)})};
-  const auto candidates = cuda::candidates_for(lowering);
-  ASSERT_GE(candidates.size(), 4);
-
-  std::vector<cuda::KernelPointer> kernels(candidates.size());
-  scheduler::parallel_for(kernels.size(), [&](std::size_t i) {
-    const cuda::Context::Scope scope(context);
-    kernels[i] = candidates[i].build();
-  });
-  for (std::size_t i = 0; i < kernels.size(); ++i) {
-    SCOPED_TRACE(candidates[i].name + " on " + one.name);
-    if (kernels[i]) check(run_kernel(*kernels[i], one, workshop));
+/// NaN and infinities in each operand, under a relu and without, at sizes for which the libraries
+/// have their fused kernels.
+std::vector<Case> special_cases(DType t, bool allows_tf32) {
+  const Values special = with(not_a_number, {70}, with(infinity, {4000}, with(-infinity, {7003})));
+  const Values in_bias = with(not_a_number, {5}, with(-infinity, {9}));
+  Cases all;
+  for (const Attributes& activation : {Attributes{}, Attributes{{"activation", "relu"}}}) {
+    all.add("matmul",
+            {{t, {128, 128}, Dense, special},
+             Operand{t, {128, 64}, Transposed, special}.constant(),
+             Operand{t, {64}, Dense, in_bias}.to({128, 64}).constant(),
+             {t, {128, 64}, Dense, special}},
+            activation)
+        .allows_tf32 = allows_tf32;
+    for (const std::int64_t side : {1, 3}) {
+      Attributes attributes = activation;
+      attributes["before"] = attributes["after"] = Shape{side / 2, side / 2};
+      all.add("conv",
+              {{t, {2, 64, 8, 8}, ChannelsLast, special},
+               Operand{t, {64, 64, side, side}, ChannelsLast}.constant(),
+               Operand{t, {64}, Dense, in_bias}.constant()},
+              attributes, {ChannelsLast})
+          .allows_tf32 = allows_tf32;
+    }
   }
+  return all.take();
+}
+
+std::vector<Case> attention_cases() {
+  const Values first_row_masked = [](std::int64_t position, Number noise) {
+    return position < 137 ? -infinity : noise;
+  };
+  const Values one_nan = with(not_a_number, {64 * 100 + 3});
+  const Values one_infinity = with(infinity, {64 * 136 + 3});
+  Cases all;
+  for (const DType t : {f16, bf16, f32}) {
+    const Operand head = {t, {1, 1, 137, 64}, Columns};
+    const auto holding = [&](const Values& values) {
+      return Operand{t, head.shape, Dense, values};
+    };
+    const Operand mask = Operand{t, {137, 137}, Dense, first_row_masked}.to({1, 1, 137, 137});
+    all.add("attention", {holding(one_nan), head, holding(one_infinity)}, {{"scale", 0.5}});
+    all.add("attention", {head, holding(one_nan), head}, {{"scale", 0.125}, {"causal", 1}},
+            {Columns});
+    all.add("attention", {holding(one_nan), head, head, mask}, {{"masked_to_zero", 1}});
+    all.add("attention", {holding(one_nan), head, head, mask},
+            {{"scale", -0.25}, {"nan_to_zero", 1}});
+    all.add("attention",
+            {{t, {70, 48}, Unaligned}, {t, {300, 48}, Transposed}, {t, {300, 40}, Flipped}},
+            {{"scale", 0.25}, {"causal", 1}}, {Sliced});
+  }
+  return all.take();
 }
 
 class CudaCandidates : public ::testing::TestWithParam<int> {};
@@ -170,26 +172,67 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
   const TensorId output = one.program.instructions[0].outputs[0].tensor;
   // The reference is slow, so it judges the first. The others may differ from that by a rounding
   // here and there, while one wrong element would be an error of about 1e-2.
+  const bool is_strict = one.contents[output].dtype() == f32 && !one.allows_tf32;
   std::vector<Array> first;
-  run_candidates(one, [&](const std::vector<Array>& contents) {
+  run_candidates(one, [&](const std::string&, const std::vector<Array>& contents) {
     if (first.empty()) {
       first = contents;
       EXPECT_EQ(find_faults(one, first), "");
     }
-    EXPECT_LT(relative_error(contents[output], first[output]), 1e-3);
+    EXPECT_LT(relative_error(contents[output], first[output]), is_strict ? 2e-6 : 1e-3);
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 9));
+INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 11));
 
 TEST(CudaCandidatesForDepthwise, AreAllRight) {
   BRAID_NEEDS_GPU();
   for (const Case& one : depthwise_cases()) {
-    run_candidates(one, [&](const std::vector<Array>& contents) {
+    run_candidates(one, [&](const std::string&, const std::vector<Array>& contents) {
       EXPECT_EQ(find_faults(one, contents), "");
     });
   }
 }
+
+TEST(CudaCandidatesForAttention, AreAllRight) {
+  BRAID_NEEDS_GPU();
+  for (const Case& one : attention_cases()) {
+    run_candidates(one, [&](const std::string&, const std::vector<Array>& contents) {
+      EXPECT_EQ(find_faults(one, contents), "");
+    });
+  }
+}
+
+/// The same NaN and the same infinities, whatever the rest.
+Array with_finite_values_zeroed(const Array& array) {
+  std::vector<double> values = array.to_doubles();
+  std::ranges::replace_if(
+      values, [](double value) { return std::isfinite(value); }, 0);
+  return Array::from_doubles({f32, array.shape()}, values);
+}
+
+class CudaCandidatesIn : public ::testing::TestWithParam<std::pair<DType, bool>> {};
+
+TEST_P(CudaCandidatesIn, KeepNanAndInfinities) {
+  BRAID_NEEDS_GPU();
+  for (const Case& one : special_cases(GetParam().first, GetParam().second)) {
+    const TensorId output = one.program.instructions[0].outputs[0].tensor;
+    std::optional<Array> first;
+    const auto check = [&](const std::string&, const std::vector<Array>& contents) {
+      if (!first) {
+        first = with_finite_values_zeroed(contents[output]);
+        EXPECT_EQ(find_faults(one, contents), "");
+      }
+      EXPECT_EQ(relative_error(with_finite_values_zeroed(contents[output]), *first), 0);
+    };
+    run_candidates(one, check, 11);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudaCandidatesIn,
+                         ::testing::Values(std::pair(f32, false), std::pair(f32, true),
+                                           std::pair(f16, false), std::pair(bf16, false),
+                                           std::pair(f64, false)));
 
 }  // namespace
 }  // namespace braid::testing

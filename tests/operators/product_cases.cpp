@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "operators/case_writer.h"
 
 namespace braid::testing {
@@ -141,8 +143,9 @@ std::vector<Case> attention() {
   const Values first_row_masked = [](std::int64_t position, Number noise) {
     return position < 150 ? -infinity : noise;
   };
+  bool is_first_float32 = true;
   for (const DType t : {f16, bf16, f32, f32, f64}) {
-    const bool allows_tf32 = t == f32 && cases.size() % 2 == 0;
+    const bool allows_tf32 = t == f32 && std::exchange(is_first_float32, false);
     const auto add = [&](const std::vector<Operand>& inputs, const Attributes& attributes,
                          Layout result) {
       cases.add("attention", inputs, attributes, {result}).allows_tf32 = allows_tf32;
@@ -154,6 +157,7 @@ std::vector<Case> attention() {
         {{"scale", 0.25}}, Sliced);
     add({{t, {2, 2, 1, 128}, heads}, {t, {2, 2, 7, 128}}, {t, {2, 2, 7, 128}}}, {{"scale", 0.1}},
         Dense);
+    add({{t, {70, 200}}, {t, {67, 200}}, {t, {67, 256}}}, {{"scale", 0.1}}, Dense);
     for (const std::int64_t guard : {0, 1}) {
       add({{t, {20, 16}}, {t, {150, 16}}, {t, {150, 8}}, {t, {20, 150}, Dense, first_row_masked}},
           {{"nan_to_zero", guard}}, Dense);

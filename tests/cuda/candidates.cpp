@@ -1,0 +1,78 @@
+#include "cuda/candidates.h"
+
+#include <braid/cuda/gpu_workshop.h>
+#include <braid/cuda/runtime/memory.h>
+#include <braid/ir/view.h>
+#include <braid/scheduler/parallel_for.h>
+#include <braid/scheduler/weights.h>
+
+#include <gtest/gtest.h>
+
+#include "operators/case_writer.h"
+#include "operators/judge.h"
+
+namespace braid::testing {
+namespace {
+
+bool has_rounded_factor(const Case& one) {
+  const TensorId factor = one.program.instructions[0].inputs[1].tensor;
+  return one.allows_tf32 && one.program.tensors[factor].role == Role::Constant;
+}
+
+std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one,
+                              cuda::Workshop& workshop) {
+  std::vector<Array> contents = fresh_contents(one);
+  if (has_rounded_factor(one)) {
+    Array& factor = contents[one.program.instructions[0].inputs[1].tensor];
+    factor = factor.converted(f32);
+    for (float& value : factor.elements<float>()) value = scheduler::round_to_tf32(value);
+  }
+  workshop.with_lane([&](cuda::Lane& lane) {
+    std::vector<cuda::DeviceMemory> tensors;
+    for (const Array& array : contents) {
+      tensors.push_back(cuda::allocate_device(array.bytes().size()));
+      lane.stream().copy(tensors.back().get(), array.bytes().data(), array.bytes().size());
+    }
+    std::vector<std::byte*> operands;
+    for (const View& view : operands_of(one.program.instructions[0])) {
+      operands.push_back(tensors[view.tensor].get() + view.offset * size_of(view.dtype));
+    }
+    const cuda::DeviceMemory scratch = cuda::allocate_device(kernel.scratch_bytes + 1);
+    lane.stream().synchronize();
+    kernel.launch(lane, {operands, scratch.get()});
+    for (std::size_t id = 0; id < contents.size(); ++id) {
+      lane.stream().copy(contents[id].bytes().data(), tensors[id].get(),
+                         contents[id].bytes().size());
+    }
+    lane.stream().synchronize();
+  });
+  return contents;
+}
+
+}  // namespace
+
+void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of_tilings) {
+  const Instruction& instruction = one.program.instructions[0];
+  const cuda::Context context(0);
+  cuda::GpuWorkshop workshop(context);
+  const cuda::Lowering lowering{
+      workshop, instruction,
+      scheduler::options_for(
+          one.program, instruction,
+          {.allow_tf32 = one.allows_tf32, .is_factor_rounded = has_rounded_factor(one)})};
+  const auto candidates = cuda::candidates_for(lowering);
+  ASSERT_GE(candidates.size(), 4);
+
+  std::vector<cuda::KernelPointer> kernels(candidates.size());
+  scheduler::parallel_for(kernels.size(), [&](std::size_t i) {
+    const cuda::Context::Scope scope(context);
+    if (i % of_tilings == 0 || !candidates[i].name.starts_with("tiled:"))
+      kernels[i] = candidates[i].build();
+  });
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    SCOPED_TRACE(candidates[i].name + " on " + one.name);
+    if (kernels[i]) check(candidates[i].name, run_kernel(*kernels[i], one, workshop));
+  }
+}
+
+}  // namespace braid::testing
