@@ -1,4 +1,4 @@
-"""Times Braid and PyTorch on nine models, on one card in one run, and checks every result.
+"""Times Braid and PyTorch on twelve models, on one card in one run, and checks every result.
 
 Writes results.json, results.md and results.png. The exit status is 1 if anything failed.
 
@@ -10,6 +10,8 @@ cuDNN choose algorithms by timing, and takes part as these peers:
   streams  its kernels as a CUDA graph of many streams, by greedy chains
   compile  torch.compile with frozen weights, as a CUDA graph
   fused    mha12 rewritten by hand, as a CUDA graph; a yardstick that is never "the best peer"
+
+In float32, TF32 is off in both cuBLAS and cuDNN, and Braid has its default precision.
 
 Latency is the host's time from the call until the device is idle, with inputs already on the
 device: the median and p99 of --runs calls, after a tenth as many to warm up. That is Braid's bound
@@ -31,6 +33,7 @@ it holds besides, such as frozen copies of weights and library workspaces.
 The lower bound is one empty graph launch plus the largest of: the critical path of Braid's kernel
 times (estimates under --no-tune), its operations over the card's matrix rate, and its bytes over
 the card's bandwidth. Both rates are measured here. A model that fits in L2 can beat that bandwidth.
+The matrix rate for float32 on a GPU is a third of TF32's, as Braid takes three products for one.
 """
 
 import argparse
@@ -42,7 +45,7 @@ from pathlib import Path
 
 import report
 from braid_runs import Braid
-from cases import BRANCHY, CHAINS, PEERS, PRECISIONS, Case, Record
+from cases import PEERS, PRECISIONS, SUITE, Case, Record
 from workers import Worker, close_all
 
 
@@ -64,10 +67,9 @@ def parse_arguments() -> argparse.Namespace:
         "suite", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    suite = BRANCHY + CHAINS
-    add("names", metavar="MODEL", nargs="*", type=lambda text: listed(suite, text), help="(all)")
+    add("names", metavar="MODEL", nargs="*", type=lambda text: listed(SUITE, text), help="(all)")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu has only the eager peer")
-    add("--precision", type=lambda text: listed(PRECISIONS, text), help="a list (float16,tf32)")
+    add("--precision", type=lambda text: listed(PRECISIONS, text), help="a list (float16,float32)")
     add("--batch", type=positive, default=1, help="towers has 64 rows for each (1)")
     add("--peers", type=lambda text: listed(PEERS, text), help="a list (all); eager always runs")
     add("--peers-from", metavar="JSON", type=Path, help="reuse an earlier run's peers, and say so")
@@ -80,8 +82,8 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_intermixed_args()
 
     on_gpu = options.device == "cuda"
-    options.names = [name for name in suite if name in sum(options.names, [])] or suite
-    options.precision = options.precision or (["float16", "tf32"] if on_gpu else ["float32"])
+    options.names = [name for name in SUITE if name in sum(options.names, [])] or SUITE
+    options.precision = options.precision or (["float16", "float32"] if on_gpu else ["float32"])
     if not on_gpu and ("tf32" in options.precision or set(options.peers or []) - {"eager"}):
         parser.error("tf32, and every peer but eager, need a GPU")
     if options.peers is None:

@@ -1,9 +1,9 @@
-"""The nine models, with seeded weights and inputs."""
+"""The twelve models, with seeded weights and inputs."""
 
 from itertools import pairwise
 
 import torch
-from cases import Case
+from cases import BRANCHY, Case
 from torch import Tensor, nn
 
 TOKENS = 128
@@ -11,8 +11,16 @@ WIDTH = 768
 HEADS = 12
 CANDIDATES = 64
 FEATURES = 512
-IMAGE_SIDES = {"googlenet": 224, "inception_v3": 299, "nasnet": 331, "hrnet": 224, "resnet50": 224}
-TIMM_NAMES = {"nasnet": "nasnetalarge", "hrnet": "hrnet_w18"}
+IMAGE_SIDES = {
+    "googlenet": 224,
+    "inception_v3": 299,
+    "nasnet": 331,
+    "hrnet": 224,
+    "resnet50": 224,
+    "swin_t": 224,
+    "vit_b16": 224,
+}
+TIMM_NAMES = {"nasnet": "nasnetalarge", "hrnet": "hrnet_w18", "vit_b16": "vit_base_patch16_224"}
 
 
 class Head(nn.Module):
@@ -103,6 +111,24 @@ class TextEncoder(nn.Module):
         return self.body(input_ids=tokens).last_hidden_state
 
 
+class WhisperEncoder(nn.Module):
+    """That of Whisper base, for which 30 seconds of sound are 1,500 tokens."""
+
+    def __init__(self) -> None:
+        from transformers import WhisperConfig
+        from transformers.models.whisper import modeling_whisper
+
+        super().__init__()
+        self.body = modeling_whisper.WhisperEncoder(
+            WhisperConfig(
+                d_model=512, encoder_layers=6, encoder_ffn_dim=2048, encoder_attention_heads=8
+            )
+        )
+
+    def forward(self, spectrogram: Tensor) -> Tensor:
+        return self.body(spectrogram).last_hidden_state
+
+
 def image_classifier(name: str, side: int) -> nn.Module:
     # Each library takes seconds to import, so a process loads only the one it needs.
     if name in TIMM_NAMES:
@@ -112,7 +138,7 @@ def image_classifier(name: str, side: int) -> nn.Module:
     else:
         import torchvision
 
-        options = {} if name == "resnet50" else {"aux_logits": False, "init_weights": False}
+        options = {"aux_logits": False, "init_weights": False} if name in BRANCHY else {}
         model = torchvision.models.get_model(name, **options)
 
     # Untrained batch norm does not normalise, so it takes all its statistics from one random batch.
@@ -132,6 +158,8 @@ def build(case: Case) -> tuple[nn.Module, Tensor, Tensor]:
         model, x = HeadByHead(), torch.randn(case.batch, TOKENS, WIDTH)
     elif case.model == "towers":
         model, x = Ranker(), torch.randn(case.batch * CANDIDATES, FEATURES)
+    elif case.model == "whisper_encoder":
+        model, x = WhisperEncoder(), torch.randn(case.batch, 80, 3000)
     elif side := IMAGE_SIDES.get(case.model):
         model, x = image_classifier(case.model, side), torch.randn(case.batch, 3, side, side)
     else:

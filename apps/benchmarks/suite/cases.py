@@ -6,6 +6,8 @@ from typing import Any
 
 BRANCHY = ("mha12", "towers", "googlenet", "inception_v3", "nasnet", "hrnet")
 CHAINS = ("resnet50", "bert", "gpt2")
+ATTENTION = ("whisper_encoder", "swin_t", "vit_b16")
+SUITE = BRANCHY + CHAINS + ATTENTION
 PRECISIONS = ("float16", "tf32", "float32")
 PEERS = ("eager", "graph", "streams", "compile", "fused")
 

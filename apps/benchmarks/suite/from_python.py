@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 from braid_runs import Braid
-from cases import BRANCHY, CHAINS, PRECISIONS, Case, Record
+from cases import BRANCHY, PRECISIONS, SUITE, Case, Record
 from workers import Worker, close_all
 
 BACK_END_HEADINGS = (
@@ -30,9 +30,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    add, suite = parser.add_argument, BRANCHY + CHAINS
-    add_list = functools.partial(add, nargs="*", metavar="MODEL", choices=suite)
-    add_list("--models", default=suite, help="for the back end (all)")
+    add = parser.add_argument
+    add_list = functools.partial(add, nargs="*", metavar="MODEL", choices=SUITE)
+    add_list("--models", default=SUITE, help="for the back end (all)")
     add_list("--peer", default=BRANCHY, help="those that get a peer (the branchy ones)")
     add_list("--overhead", default=["mha12"], help="for the second table (mha12)")
     add("--precision", nargs="+", choices=PRECISIONS, default=["float16"], help="(float16)")

@@ -2,10 +2,11 @@
 
 import statistics
 
-from cases import BRANCHY, CHAINS, Record
+from cases import ATTENTION, BRANCHY, CHAINS, SUITE, Record
 from figures import Figures, by_precision, ratio
 
 MEBIBYTE = 2**20
+GROUPS = {"Branchy models": BRANCHY, "Chains": CHAINS, "Attention models": ATTENTION, "All": SUITE}
 Row = dict[str, str]
 
 
@@ -67,7 +68,7 @@ def table(cases: list[Figures], rows: list[Row]) -> str:
 
 def summary(cases: list[Figures]) -> str:
     lines = []
-    for title, names in ("Branchy models", BRANCHY), ("Chains", CHAINS):
+    for title, names in GROUPS.items():
         gains = [gain for case in cases if case.model in names and (gain := case.speed_up)]
         if gains:
             lines.append(
