@@ -1,7 +1,9 @@
 #include <braid/cpu/device.h>
 #include <braid/cpu/kernel.h>
 #include <braid/cpu/kernels/blas.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/limits.h>
+#include <braid/ir/operators/indexing.h>
 #include <braid/ir/require.h>
 
 #include <sched.h>
@@ -26,6 +28,12 @@ Buffer allocate_aligned(std::size_t bytes) {
       limits::fits_in_memory(bytes) ? ::operator new(bytes, alignment, std::nothrow) : nullptr;
   if (memory == nullptr) fail<RunError>("cannot allocate {} bytes of host memory", bytes);
   return {static_cast<std::byte*>(memory), [](std::byte* p) { ::operator delete(p, alignment); }};
+}
+
+void run_kernel(const Kernel& kernel, const Arguments& arguments) {
+  // The very shortest would feel the check, and a million of them are over in a second.
+  if (kernel.cost_us >= 1) check_interrupt();
+  kernel.run(arguments);
 }
 
 /// Work in the order of its submission, which satisfies every wait among the streams.
@@ -59,10 +67,10 @@ class Stream final : public scheduler::Stream {
  public:
   void launch(const scheduler::Kernel& lowered, const Arguments& arguments) override {
     const auto& kernel = static_cast<const Kernel&>(lowered);
-    if (Capture::current == nullptr) return kernel.run(arguments);
+    if (Capture::current == nullptr) return run_kernel(kernel, arguments);
     std::vector<std::byte*> operands(arguments.operands.begin(), arguments.operands.end());
     Capture::current->add([&kernel, arguments, operands = std::move(operands)] {
-      kernel.run({operands, arguments.scratch, arguments.fault});
+      run_kernel(kernel, {operands, arguments.scratch, arguments.fault});
     });
   }
 
@@ -159,11 +167,13 @@ class KernelEvaluator final : public Evaluator {
                 std::span<std::byte* const> operands) const override {
     const auto is_empty = [](const View& view) { return view.size() == 0; };
     if (std::ranges::all_of(instruction.outputs, is_empty)) return;
+    check_interrupt();
     const KernelPointer kernel = make_kernel(instruction);
     const Buffer scratch = allocate_aligned(kernel->scratch_bytes);
     scheduler::IndexFault fault;
     kernel->run({operands, scratch.get(), &fault});
-    BRAID_REQUIRE(fault.raised == 0, "index {} is out of range", fault.index);
+    BRAID_REQUIRE(fault.raised == 0, "{}",
+                  failure_of(instruction, fmt::format("index {} is out of range", fault.index)));
   }
 };
 

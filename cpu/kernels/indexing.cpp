@@ -28,7 +28,7 @@ class Pairs {
   /// `first_index` on. With `in_order`, the last axis of `plain` is walked from first to last.
   Pairs(const Instruction& instruction, std::size_t first_index, const View& indexed,
         const View& plain, bool in_order)
-      : first_index_(first_index) {
+      : first_index_(first_index), counts_from_end_(counts_from_end(instruction)) {
     const Axes shared = all_axes(plain.rank());
     chosen_ = in_bytes(select_axes(indexed, other_axes(shared, indexed.rank())));
     views_.assign(instruction.inputs.begin() + first_index, instruction.inputs.end());
@@ -61,7 +61,7 @@ class Pairs {
         const std::int64_t size = chosen_.shape[k];
         const std::int64_t index = read_index(
             arguments.operands[first_index_ + k] + offset_of(views_[k], i), views_[k].dtype);
-        if (index >= -size && index < size) {
+        if (index >= (counts_from_end_ ? -size : 0) && index < size) {
           offset += (index < 0 ? index + size : index) * chosen_.strides[k];
         } else if (arguments.fault->raised == 0) {
           *arguments.fault = {1, index};
@@ -73,6 +73,7 @@ class Pairs {
 
  private:
   std::size_t first_index_;
+  bool counts_from_end_;
   View chosen_;              ///< The axes that indices choose along.
   std::vector<View> views_;  ///< Where runs start: in each index, in `indexed` and in `plain`.
   View indexed_run_, plain_run_;

@@ -10,18 +10,21 @@ namespace braid::cpu {
 namespace {
 
 template <class T>
-BRAID_VECTORISED void softmax(const T* x, T* y, std::int64_t length, bool logarithm) {
-  // A NaN need not win here: it spoils the total.
+BRAID_VECTORISED void softmax(const T* x, T* y, std::int64_t length, bool logarithm,
+                              bool masked_to_zero) {
+  // A NaN need not win here: it spoils the total. Measured from the lowest finite number, a masked
+  // row's terms are zeros instead of NaN.
+  using Limits = std::numeric_limits<T>;
   const T largest = fold(
-      length, -std::numeric_limits<T>::infinity(), [&](std::int64_t i) { return x[i]; },
-      [](T a, T b) { return a > b ? a : b; });
+      length, masked_to_zero ? Limits::lowest() : -Limits::infinity(),
+      [&](std::int64_t i) { return x[i]; }, [](T a, T b) { return a > b ? a : b; });
   for (std::int64_t i = 0; i < length; ++i) y[i] = vector_math::exp(x[i] - largest);
   const auto total = static_cast<T>(sum<T>(length, [&](std::int64_t i) { return y[i]; }));
   if (logarithm) {
     const T shift = std::log(total);
     for (std::int64_t i = 0; i < length; ++i) y[i] = x[i] - largest - shift;
   } else {
-    const T factor = 1 / total;
+    const T factor = total == 0 ? 0 : 1 / total;
     for (std::int64_t i = 0; i < length; ++i) y[i] *= factor;
   }
 }
@@ -48,14 +51,17 @@ template <class T>
 class Softmax final : public RowKernel<T> {
  public:
   explicit Softmax(const Instruction& instruction)
-      : RowKernel<T>(instruction), logarithm_(instruction.opcode == "log_softmax") {}
+      : RowKernel<T>(instruction),
+        logarithm_(instruction.opcode == "log_softmax"),
+        masked_to_zero_(zeroes_masked_rows(instruction)) {}
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
-    softmax(row.input(0), row.output(), this->length(), logarithm_);
+    softmax(row.input(0), row.output(), this->length(), logarithm_, masked_to_zero_);
   }
 
   bool logarithm_;
+  bool masked_to_zero_;
 };
 
 template <class T>

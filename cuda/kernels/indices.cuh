@@ -1,13 +1,15 @@
 #pragma once
 
 // `Indices` is a List with a List<View of indices, Axis that they index> for each index operand.
+// Needs: counts_from_end.
 
 /// Adds one index's share to `offset`. If it is out of range, reports it and gives false.
 template <class Source, class Indexed>
 bool follow_index(const Operands& operands, Index position, Index& offset, List<Source, Indexed>) {
   const int64 index = Source::template get<int64>(operands, position);
   const bool is_huge = is_same<typename Source::Element, uint64> && index < 0;
-  if (is_huge || index < -int64(Indexed::size) || index >= Indexed::size) {
+  constexpr int64 first = counts_from_end ? -int64(Indexed::size) : 0;
+  if (is_huge || index < first || index >= Indexed::size) {
     *operands.fault = {1, index};
     return false;
   }

@@ -1,5 +1,5 @@
-// Needs: T, lanes, epsilon, Input, Scale, Bias and Output (Rows, or Absent), are_weights_constant
-// (Scale and Bias), BRAID_KIND, and what row_groups.cuh does.
+// Needs: T, lanes, epsilon, masked_to_zero, Input, Scale, Bias and Output (Rows, or Absent),
+// are_weights_constant (Scale and Bias), BRAID_KIND, and what row_groups.cuh does.
 
 #include <braid/cuda/kernels/row_groups.cuh>
 
@@ -81,9 +81,11 @@ BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
   T factor = 0;
   if constexpr (kind == softmax || kind == log_softmax) {
     centre = over_row(-infinity<T>(), itself, [](T a, T b) { return fmax(a, b); });
+    if (masked_to_zero && centre == -infinity<T>()) centre = 0;
     const T sum = over_row(
         0, [&](T value) { return exp(value - centre); }, add);
     factor = kind == softmax ? 1 / sum : log(sum);
+    if (masked_to_zero && sum == 0) factor = 0;
   } else {
     if constexpr (kind == layer_norm) centre = over_row(0, itself, add) / Input::size;
     const T squares = over_row(

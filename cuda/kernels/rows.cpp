@@ -93,6 +93,7 @@ KernelPointer make_normalize(const Lowering& lowering) {
   RowSource source(lowering, "normalize");
   source.define_kind();
   source.define_number("epsilon", epsilon_of(lowering.instruction));
+  source.define_flag("masked_to_zero", zeroes_masked_rows(lowering.instruction));
   std::size_t input = 1;
   bool are_weights_constant = true;
   for (const char* name : {"Scale", "Bias"}) {

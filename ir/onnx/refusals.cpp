@@ -52,7 +52,10 @@ void Refusals::check_node(const Node& node) {
       if (const auto* type = std::get_if<std::int64_t>(&value)) check_type(*type, where);
     } else if (!known->choices.empty()) {
       for (const std::string& word : words_of(value)) {
-        if (std::ranges::count(known->choices, word) > 0) continue;
+        const auto matches = [&](std::string_view choice) {
+          return known->ignores_case ? equal_but_for_case(choice, word) : choice == word;
+        };
+        if (std::ranges::any_of(known->choices, matches)) continue;
         add(fmt::format("attribute '{}' = {} of {}", name, word, op), where);
       }
     }

@@ -1,6 +1,7 @@
 #include <braid/ir/onnx/table.h>
 
 #include <algorithm>
+#include <cctype>
 
 namespace braid::onnx_import {
 namespace {
@@ -28,6 +29,16 @@ AttributeRule one_of(const char* name, std::vector<std::string_view> choices) {
 AttributeRule before_opset(std::int64_t opset, AttributeRule rule) {
   rule.removed_in = opset;
   return rule;
+}
+
+AttributeRule in_any_case(AttributeRule rule) {
+  rule.ignores_case = true;
+  return rule;
+}
+
+bool equal_but_for_case(std::string_view a, std::string_view b) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(a, b, {}, lower, lower);
 }
 
 AttributeRule element_type(const char* name) {

@@ -22,11 +22,15 @@ struct AttributeRule {
   std::vector<std::string_view> choices;  ///< The values that are understood; empty for all.
   std::int64_t removed_in = newest_opset + 1;
   bool is_element_type = false;
+  bool ignores_case = false;
 };
 
 [[nodiscard]] AttributeRule one_of(const char* name, std::vector<std::string_view> choices);
 [[nodiscard]] AttributeRule before_opset(std::int64_t opset, AttributeRule rule);
 [[nodiscard]] AttributeRule element_type(const char* name);
+[[nodiscard]] AttributeRule in_any_case(AttributeRule rule);
+
+[[nodiscard]] bool equal_but_for_case(std::string_view a, std::string_view b);
 
 using Lowering = std::function<Items(const Call&)>;
 

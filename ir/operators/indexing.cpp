@@ -26,6 +26,8 @@ void check_indices(const View& data, const Shape& shared, std::span<const View> 
 
 std::vector<TensorType> infer_gather(const Instruction& instruction) {
   const std::span inputs = instruction.inputs;
+  static_cast<void>(counts_from_end(instruction));
+  static_cast<void>(failure_of(instruction, {}));
   check_indices(inputs[0], inputs[1].shape, inputs.subspan(1), inputs[1].shape);
   return {{inputs[0].dtype, inputs[1].shape}};
 }
@@ -34,6 +36,7 @@ std::vector<TensorType> infer_scatter(const Instruction& instruction) {
   const std::span inputs = instruction.inputs;
   const View& updates = inputs[1];
   static_cast<void>(reduction_of(instruction));
+  static_cast<void>(counts_from_end(instruction));
   require_compatible(inputs[0].dtype, updates.dtype);
   BRAID_REQUIRE(updates.rank() > 0, "the updates need at least one axis");
   check_indices(inputs[0], Shape(updates.shape.begin(), updates.shape.end() - 1), inputs.subspan(2),
@@ -55,11 +58,31 @@ std::string reduction_of(const Instruction& instruction) {
   return name;
 }
 
+bool counts_from_end(const Instruction& instruction) {
+  return attribute<std::int64_t>(instruction.attributes, "from_end", 1) != 0;
+}
+
+std::string failure_of(const Instruction& instruction, std::string fallback) {
+  return attribute(instruction.attributes, "failure", std::move(fallback));
+}
+
 std::vector<Operator> indexing_operators() {
   constexpr std::size_t many = Operator::any_number;
-  return {
-      {"gather", Family::Gather, 2, many, {}, ResultOrder::RowMajor, infer_gather, count_gathered},
-      {"scatter", Family::Scatter, 3, many, {"reduction"}, ResultOrder::LikeInput, infer_scatter}};
+  return {{"gather",
+           Family::Gather,
+           2,
+           many,
+           {"from_end", "failure"},
+           ResultOrder::RowMajor,
+           infer_gather,
+           count_gathered},
+          {"scatter",
+           Family::Scatter,
+           3,
+           many,
+           {"from_end", "reduction"},
+           ResultOrder::LikeInput,
+           infer_scatter}};
 }
 
 }  // namespace braid

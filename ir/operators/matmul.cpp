@@ -55,7 +55,8 @@ std::vector<TensorType> infer_attention(const Instruction& instruction) {
                 "the mask must have the shape {}", to_string(matrices(queries, keys)));
   BRAID_REQUIRE(std::isfinite(attribute(instruction.attributes, "scale", 1.0)),
                 "the scale must be finite");
-  static_cast<void>(attribute<std::int64_t>(instruction.attributes, "nan_to_zero", 0));
+  for (const char* flag : {"causal", "masked_to_zero", "nan_to_zero"})
+    static_cast<void>(attribute<std::int64_t>(instruction.attributes, flag, 0));
   return {{inputs[0].dtype, matrices(queries, width)}};
 }
 
@@ -100,6 +101,10 @@ std::vector<View> matmul_operands(const Instruction& instruction) {
   return operands;
 }
 
+bool is_causal(const Instruction& attention) {
+  return attribute<std::int64_t>(attention.attributes, "causal", 0) != 0;
+}
+
 std::optional<BlasMatrix> as_blas_matrix(const View& view) {
   for (const bool row_major : {true, false}) {
     const std::int64_t inner = view.rank() - (row_major ? 1 : 2);
@@ -126,7 +131,7 @@ std::vector<Operator> matmul_operators() {
            Family::Attention,
            3,
            4,
-           {"scale", "nan_to_zero"},
+           {"scale", "causal", "masked_to_zero", "nan_to_zero"},
            ResultOrder::RowMajor,
            infer_attention,
            count_attention_operations}};

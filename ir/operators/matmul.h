@@ -3,9 +3,10 @@
 //   matmul(a[B..., M, K], b[B..., K, N][, bias[, residual]]) {activation} -> [B..., M, N]
 //       activation(a b + bias + residual), where both addends have the shape of the result.
 //   attention(q[B..., M, K], k[B..., N, K], v[B..., N, V][, mask[B..., M, N]]) -> [B..., M, V]
-//       {scale = 1, nan_to_zero = 0}
-//       softmax(scale q kᵀ + mask) v. With `nan_to_zero`, a row whose softmax is NaN, as a wholly
-//       masked one's is, has weights of zero.
+//       {scale = 1, causal = 0, masked_to_zero = 0, nan_to_zero = 0}
+//       softmax(scale q kᵀ + mask) v. With `causal`, the score of query i for a key after i is
+//       -inf, even where it would be NaN. A row has weights of zero if its scores are all -inf and
+//       `masked_to_zero` is set, or if its softmax is NaN for any reason and `nan_to_zero` is set.
 
 #include <braid/ir/program.h>
 
@@ -17,6 +18,8 @@ namespace braid {
 /// A matmul's operands, inputs then output, with as few batch axes as their strides allow. A batch
 /// that shares one `b` becomes more rows.
 [[nodiscard]] std::vector<View> matmul_operands(const Instruction& instruction);
+
+[[nodiscard]] bool is_causal(const Instruction& attention);
 
 /// The last two axes of a view, as BLAS wants them.
 struct BlasMatrix {

@@ -33,6 +33,7 @@ std::vector<TensorType> infer_normalize(const Instruction& instruction) {
   const View& x = instruction.inputs[0];
   static_cast<void>(row_axes(instruction));
   BRAID_REQUIRE(std::isfinite(epsilon_of(instruction)), "epsilon must be finite");
+  static_cast<void>(zeroes_masked_rows(instruction));
   for (const View& input : instruction.inputs) {
     BRAID_REQUIRE(is_floating(input.dtype), "it does not take {}", to_string(input.dtype));
     BRAID_REQUIRE(input.shape == x.shape, "its inputs have the shapes {} and {}",
@@ -90,6 +91,10 @@ double epsilon_of(const Instruction& instruction) {
   return attribute(instruction.attributes, "epsilon", 1e-5);
 }
 
+bool zeroes_masked_rows(const Instruction& instruction) {
+  return attribute<std::int64_t>(instruction.attributes, "masked_to_zero", 0) != 0;
+}
+
 std::vector<Operator> row_operators() {
   constexpr ResultOrder order = ResultOrder::LikeInput;
   return {
@@ -100,7 +105,7 @@ std::vector<Operator> row_operators() {
       {"reduce_min", Family::Reduce, 1, 1, {"axes"}, order, infer_extreme},
       {"arg_max", Family::Reduce, 1, 1, {"axes"}, order, infer_position},
       {"arg_min", Family::Reduce, 1, 1, {"axes"}, order, infer_position},
-      {"softmax", Family::Normalize, 1, 1, {"axes"}, order, infer_normalize},
+      {"softmax", Family::Normalize, 1, 1, {"axes", "masked_to_zero"}, order, infer_normalize},
       {"log_softmax", Family::Normalize, 1, 1, {"axes"}, order, infer_normalize},
       {"layer_norm", Family::Normalize, 1, 3, {"axes", "epsilon"}, order, infer_normalize},
       {"rms_norm", Family::Normalize, 1, 3, {"axes", "epsilon"}, order, infer_normalize},

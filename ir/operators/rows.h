@@ -7,7 +7,8 @@
 //       infinity, for max and min; NaN or 0 for the mean). NaN spreads.
 //   arg_max, arg_min (x) {axes}
 //       The int64 row-major position in the row of the first extreme element, or of the first NaN.
-//   softmax, log_softmax (x) {axes}
+//   softmax(x) {axes, masked_to_zero = 0}, log_softmax(x) {axes}
+//       A row that is all -inf gives NaN, or with `masked_to_zero` zeros.
 //   layer_norm, rms_norm (x[, scale[, bias]]) {axes, epsilon = 1e-5}
 //       The scale and bias are broadcast to the shape of x.
 //   cumsum(x) {axes}
@@ -40,5 +41,8 @@ struct Rows {
 [[nodiscard]] Rows rows_of(const Instruction& instruction);
 
 [[nodiscard]] double epsilon_of(const Instruction& instruction);
+
+/// The attribute `masked_to_zero` of a softmax or of attention.
+[[nodiscard]] bool zeroes_masked_rows(const Instruction& instruction);
 
 }  // namespace braid

@@ -1,11 +1,14 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/matmul.h>
+#include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace braid::passes {
@@ -15,9 +18,21 @@ View scalar_like(Rewrite& rewrite, double value, DType dtype, const Shape& shape
   return broadcast(rewrite.add_constant(Array::from_doubles({dtype, {}}, {value})), shape);
 }
 
+/// True where the key comes after the query. Each row is a window on one list of false, then true.
+View later_keys(Rewrite& rewrite, const Shape& scores) {
+  const std::int64_t queries = scores.end()[-2];
+  const Array list({DType::Bool, {queries + scores.back()}});
+  std::ranges::fill(list.elements<bool>().subspan(queries), true);
+  const TensorId tensor = rewrite.add_constant(list).tensor;
+  return broadcast({tensor, DType::Bool, {queries, scores.back()}, {-1, 1}, queries - 1}, scores);
+}
+
 void expand_attention(Rewrite& rewrite, InstructionId id) {
   Instruction last = rewrite[id];
   const std::vector<View> inputs = last.inputs;
+  const bool hides_later_keys = is_causal(last);
+  Attributes of_softmax = {{"axes", Axes{inputs[0].rank() - 1}}};
+  if (zeroes_masked_rows(last)) of_softmax["masked_to_zero"] = std::int64_t{1};
   const Attributes attributes = std::exchange(last.attributes, {});
   const DType wide = arithmetic_type(last);
   const auto compute = [&](const char* opcode, std::vector<View> operands, DType dtype,
@@ -30,8 +45,12 @@ void expand_attention(Rewrite& rewrite, InstructionId id) {
   if (scale != 1)
     scores = compute("mul", {scores, scalar_like(rewrite, scale, wide, scores.shape)}, wide);
   if (inputs.size() > 3) scores = compute("add", {scores, inputs[3]}, wide);
+  if (hides_later_keys && scores.size() > 0) {
+    const View hidden = scalar_like(rewrite, -HUGE_VAL, wide, scores.shape);
+    scores = compute("where", {later_keys(rewrite, scores.shape), hidden, scores}, wide);
+  }
   const DType narrow = inputs[2].dtype;
-  View weights = compute("softmax", {scores}, narrow, {{"axes", Axes{scores.rank() - 1}}});
+  View weights = compute("softmax", {scores}, narrow, of_softmax);
   if (attribute<std::int64_t>(attributes, "nan_to_zero", 0) != 0) {
     const View zero = scalar_like(rewrite, 0, narrow, weights.shape);
     weights = compute("where", {compute("is_nan", {weights}, DType::Bool), zero, weights}, narrow);

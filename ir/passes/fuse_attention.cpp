@@ -83,6 +83,7 @@ class AttentionMatch {
     if (!scores || !same_elements(select_axes(result, axes), select_axes(at_, {at_.rank() - 1})))
       return false;
     at_ = *scores;
+    if (zeroes_masked_rows(*softmax)) attention_.attributes["masked_to_zero"] = std::int64_t{1};
     return true;
   }
 

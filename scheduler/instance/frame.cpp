@@ -1,3 +1,5 @@
+#include <braid/ir/interrupt.h>
+#include <braid/ir/operators/indexing.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/capture_error.h>
@@ -47,6 +49,8 @@ void Frame::launch(InstructionId id, Stream& stream) const {
       const std::size_t inputs = instruction.inputs.size();
       (*instruction.host_task)(arrays.first(inputs), arrays.subspan(inputs));
     }
+  } catch (const Interrupted&) {
+    throw;
   } catch (const CaptureError& error) {
     fail<CaptureError>("{}: {}", describe_instruction(plan_.program, id), error.what());
   } catch (const std::exception& error) {
@@ -61,9 +65,12 @@ void Frame::check_indices() const {
     const IndexFault fault = *calls_[id].arguments.fault;
     if (fault.raised == 0) continue;
     clear_faults();
-    fail<RunError>("{}: the index {} is out of range for {}",
-                   describe_instruction(plan_.program, id), fault.index,
-                   describe_tensor(plan_.program, plan_.program.instructions[id].inputs[0].tensor));
+    const Instruction& instruction = plan_.program.instructions[id];
+    const std::string cause =
+        fmt::format("the index {} is out of range for {}", fault.index,
+                    describe_tensor(plan_.program, instruction.inputs[0].tensor));
+    fail<RunError>("{}: {}", describe_instruction(plan_.program, id),
+                   failure_of(instruction, cause));
   }
 }
 

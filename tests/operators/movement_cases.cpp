@@ -143,6 +143,12 @@ std::vector<Case> bad_indices() {
   }
   const Operand bad_row = Operand{i64, {70}, Dense, with(10, {41}, between(0, 10))}.to({4, 70});
   cases.add("scatter", {{f32, {4, 10}}, {f32, {4, 70}}, bad_row}).has_bad_index = true;
+  const Attributes strict = {{"from_end", std::int64_t{0}}};
+  const Operand last_row = Operand{i64, {70}, Dense, with(-1, {41}, between(0, 10))}.to({4, 70});
+  for (const Operand& negative : {index(i32, -1), last_row}) {
+    cases.add("gather", {{f32, {4, 70, 10}}, negative}, strict).has_bad_index = true;
+    cases.add("scatter", {{f32, {4, 10}}, {f32, {4, 70}}, negative}, strict).has_bad_index = true;
+  }
   // The offset as a whole is inside the data.
   cases.add("gather", {{f32, {4, 70, 10, 10}}, index(i64, 0), index(i64, 10)}).has_bad_index = true;
   return cases.take();

@@ -72,6 +72,10 @@ Results solve_attention(const Problem& problem) {
   const Number coarse = dtype == DType::BFloat16 ? 0x1p-8L : dtype == DType::Float16 ? 0x1p-11L : 0;
   const Number precision = 64 * roundoff(dtype) + (problem.allows_tf32 ? 0x1p-9L : coarse);
 
+  const auto flag = [&](const char* name) {
+    return attribute<std::int64_t>(attributes, name, 0) != 0;
+  };
+
   Results results;
   for (std::int64_t row = 0; row < problem.output().size() / width; ++row) {
     const std::int64_t first_key = row / queries * keys;
@@ -84,14 +88,15 @@ Results solve_attention(const Problem& problem) {
             problem.inputs[0][row * depth + k] * problem.inputs[1][(first_key + key) * depth + k];
       score *= attribute(attributes, "scale", 1.0);
       if (problem.inputs.size() > 3) score += problem.inputs[3][row * keys + key];
-      total += weights[key] = std::exp(score);
+      total += weights[key] = flag("causal") && key > row % queries ? 0 : std::exp(score);
     }
-    const bool is_zeroed = total == 0 && attribute<std::int64_t>(attributes, "nan_to_zero", 0) != 0;
+    const bool is_zeroed =
+        flag("nan_to_zero") ? !std::isnormal(total) : flag("masked_to_zero") && total == 0;
     for (std::int64_t column = 0; column < width; ++column) {
       Expected& result = results.emplace_back();
-      for (std::int64_t key = 0; key < keys && !is_zeroed; ++key) {
-        const Number term =
-            weights[key] / total * problem.inputs[2][(first_key + key) * width + column];
+      for (std::int64_t key = 0; key < keys; ++key) {
+        const Number term = (is_zeroed ? 0 : weights[key] / total) *
+                            problem.inputs[2][(first_key + key) * width + column];
         result.value += term;
         result.slack += total == 0 ? 0 : precision * std::fabs(term);
       }

@@ -132,6 +132,10 @@ std::vector<Results> solve_row(const Problem& problem, const std::vector<Element
   const DType dtype = problem.widest_input();
   if (opcode.starts_with("reduce_")) return {{reduce(opcode, row[0], dtype)}};
   if (opcode.starts_with("arg_")) return {{find_extreme(row[0], opcode == "arg_max")}};
+  if (attribute<std::int64_t>(problem.instruction.attributes, "masked_to_zero", 0) != 0 &&
+      std::ranges::count(row[0], -infinity) == std::ssize(row[0])) {
+    return {Results(row[0].size())};
+  }
   if (opcode.ends_with("softmax")) return {softmax(row[0], dtype, opcode == "log_softmax")};
   if (opcode.ends_with("_norm")) return {standardize(problem, row)};
   if (opcode == "cumsum") return {scan(row[0], dtype)};

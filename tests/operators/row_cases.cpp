@@ -117,6 +117,52 @@ std::vector<Case> softmaxes() {
   };
   cases.add("softmax", {{f32, {2, 5000}, Dense, masked}}, along({1}));
   cases.add("softmax", {{f32, {12, 64}}}, along({1}), {.dtype = f16});
+
+  // Rows that are masked whole, masked but for a NaN, masked but for one number, and not masked.
+  const Values hidden = [](std::int64_t position, Number uniform) {
+    return position == 99 ? not_a_number : position < 209 ? -infinity : uniform;
+  };
+  for (const DType t : floats) {
+    cases.add("softmax", {{t, {4, 70}, Dense, hidden}},
+              {{"axes", Axes{1}}, {"masked_to_zero", std::int64_t{1}}});
+  }
+  return cases.take();
+}
+
+/// What reaches a row of attention, and what does not. The keys fill their last tile in part.
+std::vector<Case> attention_specials() {
+  constexpr std::int64_t queries = 20;
+  constexpr std::int64_t keys = 37;
+  const Values first_row_masked = [](std::int64_t position, Number uniform) {
+    return position < keys ? -infinity : uniform;
+  };
+  const Values plain = between(-1, 1);
+  const auto in_row = [](Number special, std::int64_t row) {
+    return with(special, {16 * row + 5});
+  };
+  const std::vector<std::array<Values, 3>> contents = {
+      {in_row(not_a_number, 2), plain, in_row(infinity, keys - 1)},
+      {plain, in_row(not_a_number, 17), plain},
+      {plain, in_row(infinity, 3), in_row(not_a_number, 30)}};
+  Cases cases;
+  for (const char* flag : {"causal", "masked_to_zero", "nan_to_zero"}) {
+    for (const auto& [q, k, v] : contents) {
+      const DType t = in_turn(std::array{f16, f32, bf16, f32}, cases.size());
+      const bool allows_tf32 = cases.size() % 4 == 1;
+      // A kernel may or may not multiply the values of later keys by their zeros.
+      const Values& values = flag == std::string_view("causal") ? plain : v;
+      cases
+          .add("attention",
+               {{t, {queries, 16}, Dense, q},
+                {t, {keys, 16}, Dense, k},
+                {t, {keys, 16}, Dense, values},
+                {t, {queries, keys}, Dense, first_row_masked}},
+               {{"scale", 0.25}, {flag, std::int64_t{1}}})
+          .allows_tf32 = allows_tf32;
+    }
+  }
+  cases.add("attention", {{f16, {2, 70, 32}}, {f16, {2, 48, 32}}, {f16, {2, 48, 8}}},
+            {{"causal", std::int64_t{1}}, {"masked_to_zero", std::int64_t{1}}});
   return cases.take();
 }
 
@@ -183,9 +229,10 @@ std::vector<Case> selections() {
 }  // namespace
 
 std::vector<CaseGroup> row_groups() {
-  return {{"Totals", totals},     {"Extremes", extremes}, {"Positions", positions},
-          {"Softmax", softmaxes}, {"Norms", norms},       {"Cumsum", scans},
-          {"TopK", selections}};
+  return {{"Totals", totals},       {"Extremes", extremes},
+          {"Positions", positions}, {"Softmax", softmaxes},
+          {"Norms", norms},         {"Cumsum", scans},
+          {"TopK", selections},     {"AttentionSpecials", attention_specials}};
 }
 
 }  // namespace braid::testing

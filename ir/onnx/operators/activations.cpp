@@ -97,7 +97,8 @@ Items lower_gelu(const Call& call) {
 std::span<const GateActivation> gate_activations() { return activations; }
 
 const GateActivation& find_activation(std::string_view name) {
-  const auto* found = std::ranges::find(activations, name, &GateActivation::name);
+  const auto* found = std::ranges::find_if(
+      activations, [&](const GateActivation& gate) { return equal_but_for_case(gate.name, name); });
   BRAID_REQUIRE(found != activations.end(), "there is no activation '{}'", name);
   return *found;
 }

@@ -21,7 +21,7 @@ struct GateActivation {
 
 [[nodiscard]] std::span<const GateActivation> gate_activations();
 
-/// Throws InputError if there is none.
+/// In any case of letters, as ONNX Runtime reads them. Throws InputError if there is none.
 [[nodiscard]] const GateActivation& find_activation(std::string_view name);
 
 }  // namespace braid::onnx_import

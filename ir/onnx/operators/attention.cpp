@@ -116,6 +116,16 @@ Items lower_attention(const Call& call) {
   return results;
 }
 
+/// Unlike a Gather's indices, positions do not count from the end.
+Value rows_at(const Value& table, const Value& positions) {
+  require_rank(table, 2, "a table of sines or cosines");
+  const Shape shape = join({positions.shape(), {table.size(1)}});
+  return table.builder().call("gather",
+                              {table.transpose(0, 1).broadcast_to(join({shape, {table.size(0)}})),
+                               positions.unsqueeze(-1).broadcast_to(shape)},
+                              {{"from_end", std::int64_t{0}}})[0];
+}
+
 Items lower_rotary_embedding(const Call& call) {
   const Value x = split_heads(call, call.input(0), "num_heads");
   const std::int64_t stated = call.integer("rotary_embedding_dim", 0);
@@ -124,7 +134,7 @@ Items lower_rotary_embedding(const Call& call) {
                 "{} of a head's {} elements cannot be rotated in pairs", width, x.size(3));
   const auto table = [&](std::size_t index) {
     const Value& cache = call.input(index);
-    const Value rows = call.has_input(3) ? take(cache, call.input(3)) : cache;
+    const Value rows = call.has_input(3) ? rows_at(cache, call.input(3)) : cache;
     require_rank(rows, 3, "the sines and cosines of the positions");
     return widen(rows).unsqueeze(1).broadcast_to({x.size(0), 1, x.size(2), width / 2});
   };

@@ -82,6 +82,20 @@ Value power(const Value& x, double exponent) {
   return cast(elementwise("pow", {wide, scalar_like(wide, exponent)}), x.dtype());
 }
 
+Value checked(const Value& x, const Value& is_bad, std::string failure) {
+  return x.builder().call("gather", {x.unsqueeze(-1), cast(is_bad, DType::UInt8)},
+                          {{"failure", std::move(failure)}})[0];
+}
+
+Value checked_lengths(const Call& call, const Value& lengths, std::int64_t steps) {
+  const auto fits = [&](std::int64_t length) { return length >= 0 && length <= steps; };
+  const std::optional<Array> fixed = call.if_constant(lengths);
+  if (fixed && std::ranges::all_of(fixed->to_integers(), fits)) return lengths;
+  const Value nearest = clamp(lengths, 0, static_cast<double>(steps));
+  return checked(lengths, elementwise("logical_not", {elementwise("equal", {lengths, nearest})}),
+                 fmt::format("a sequence length is not from 0 to {}", steps));
+}
+
 Value insert_axes(const Value& x, std::int64_t axis, std::int64_t count) {
   return x.reshape(join({part(x.shape(), 0, axis), Shape(count, 1), part(x.shape(), axis)}));
 }

@@ -55,6 +55,12 @@ void require_shape(const Value& x, const Shape& shape, std::string_view what);
 /// `x` to a fixed power, by multiplication or a root where that is the same.
 [[nodiscard]] Value power(const Value& x, double exponent);
 
+/// `x`, but the run fails with the message `failure` if `is_bad`, of the same shape, is ever true.
+[[nodiscard]] Value checked(const Value& x, const Value& is_bad, std::string failure);
+
+/// `lengths`, but the run fails unless each is from 0 to `steps`.
+[[nodiscard]] Value checked_lengths(const Call& call, const Value& lengths, std::int64_t steps);
+
 // Views and copies.
 
 /// Adds `count` axes of size 1 at `axis`.

@@ -3,7 +3,9 @@
 #include <braid/ir/onnx/element_type.h>
 #include <braid/ir/onnx/operators/common.h>
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace braid::onnx_import {
 namespace {
@@ -41,8 +43,19 @@ Items lower_pow(const Call& call) {
   return {cast(elementwise("pow", {base, exponent}), base.dtype())};
 }
 
+/// ONNX leaves an integer division by zero open, and ONNX Runtime fails the run.
+Value divisor_of(const Call& call) {
+  const Value& divisor = call.input(1);
+  if (is_floating(divisor.dtype())) return divisor;
+  const std::optional<Array> fixed = call.if_constant(divisor);
+  if (fixed && std::ranges::count(fixed->to_doubles(), 0) == 0) return divisor;
+  return checked(divisor, elementwise("logical_not", {divisor}), "integer division by zero");
+}
+
+Items lower_div(const Call& call) { return {call.input(0) / divisor_of(call)}; }
+
 Items lower_mod(const Call& call) {
-  return {elementwise(call.flag("fmod") ? "fmod" : "mod", call.inputs())};
+  return {elementwise(call.flag("fmod") ? "fmod" : "mod", {call.input(0), divisor_of(call)})};
 }
 
 Items lower_bit_shift(const Call& call) {
@@ -72,15 +85,30 @@ Items lower_erf(const Call& call) {
       cast(elementwise("erf", {is_floating(x.dtype()) ? x : cast(x, DType::Float64)}), x.dtype())};
 }
 
+/// The size of a bound that is left out: the largest float32 while bounds were attributes, and then
+/// the largest finite number of the type. By leaving one out, PyTorch's exporters mean no bound.
+std::optional<double> default_bound(const Call& call) {
+  const DType dtype = call.input(0).dtype();
+  if (!is_floating(dtype) || (call.opset() >= 11 && call.is_from_pytorch())) return std::nullopt;
+  if (call.opset() < 11 || dtype == DType::Float32) return std::numeric_limits<float>::max();
+  if (dtype == DType::Float64) return std::numeric_limits<double>::max();
+  return dtype == DType::Float16 ? 0x1.ffcp15 : 0x1.fep127;
+}
+
 Items lower_clip(const Call& call) {
   Value x = call.input(0);
-  const auto bound = [&](std::string_view opcode, std::string_view attribute, std::size_t index) {
-    if (call.has(attribute))
-      x = elementwise(opcode, {x, scalar_like(x, call.get<double>(attribute))});
-    if (call.has_input(index)) x = elementwise(opcode, {x, call.input(index).reshape({})});
+  const std::optional<double> largest = default_bound(call);
+  const auto bound = [&](std::string_view opcode, std::string_view attribute, std::size_t index,
+                         double sign) {
+    if (call.has_input(index)) {
+      x = elementwise(opcode, {x, call.input(index).reshape({})});
+    } else if (call.has(attribute) || largest) {
+      x = elementwise(opcode,
+                      {x, scalar_like(x, call.number(attribute, sign * largest.value_or(0)))});
+    }
   };
-  bound("maximum", "min", 1);
-  bound("minimum", "max", 2);
+  bound("maximum", "min", 1, -1);
+  bound("minimum", "max", 2, 1);
   return {x};
 }
 
@@ -131,7 +159,7 @@ OperatorRules elementwise_rules() {
       {"Clip", 1, 3, lower_clip, {before_opset(11, "min"), before_opset(11, "max")}},
       {"Cos", 7, 1, direct("cos")},
       {"Cosh", 9, 1, direct("cosh")},
-      {"Div", 1, 2, direct("div"), {broadcast}},
+      {"Div", 1, 2, lower_div, {broadcast}},
       {"Dropout", 7, 3, lower_dropout, {before_opset(12, "ratio"), "seed"}},
       {"Equal", 1, 2, direct("equal"), {broadcast}},
       {"Erf", 9, 1, lower_erf},

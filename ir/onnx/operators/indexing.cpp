@@ -75,20 +75,22 @@ Items lower_gather_nd(const Call& call) {
   return {call.builder().call("gather", operands)[0]};
 }
 
-Value scatter(const Call& call, const std::vector<Value>& operands) {
+Value scatter(const Call& call, const std::vector<Value>& operands, Attributes attributes = {}) {
   std::string reduction = call.text("reduction", "none");
   if (reduction == "max" || reduction == "min") reduction += "imum";
   if (operands[0].dtype() == DType::Bool && reduction == "add") reduction = "maximum";
   if (operands[0].dtype() == DType::Bool && reduction == "mul") reduction = "minimum";
-  return call.builder().call("scatter", operands, {{"reduction", reduction}})[0];
+  attributes["reduction"] = reduction;
+  return call.builder().call("scatter", operands, std::move(attributes))[0];
 }
 
 Value scatter_elements(const Call& call, const Value& data, const Value& indices,
-                       const Value& updates, std::int64_t axis) {
+                       const Value& updates, std::int64_t axis, const Attributes& attributes = {}) {
   require_shape(updates, indices.shape(), "the updates");
   if (spanned_part(data, indices, axis).shape() == data.shape()) {
     const auto rows = [&](const Value& x) { return move_axis(x, axis, -1); };
-    return move_axis(scatter(call, {rows(data), rows(updates), rows(indices)}), -1, axis);
+    return move_axis(scatter(call, {rows(data), rows(updates), rows(indices)}, attributes), -1,
+                     axis);
   }
   // Some rows get no update, so each update names its place on every axis.
   const Shape flat = {indices.view().size()};
@@ -98,7 +100,7 @@ Value scatter_elements(const Call& call, const Value& data, const Value& indices
         i == axis ? indices : along_axis(iota(call.builder(), indices.size(i)), i, data.rank());
     operands.push_back(place.broadcast_to(indices.shape()).reshape(flat));
   }
-  return scatter(call, operands);
+  return scatter(call, operands, attributes);
 }
 
 Items lower_scatter_elements(const Call& call) {
@@ -142,9 +144,12 @@ Items lower_tensor_scatter(const Call& call) {
     places = places + along_axis(call.input(2), 0, cache.rank());
   }
   if (call.text("mode", "linear") == "circular") {
-    places = elementwise("mod", {places, integer_list(call.builder(), {cache.size(axis)})});
+    const Value wrapped =
+        elementwise("mod", {places, integer_list(call.builder(), {cache.size(axis)})});
+    places = elementwise("minimum", {places, wrapped});  // A negative place stays out of range.
   }
-  return {scatter_elements(call, cache, places.broadcast_to(updates.shape()), updates, axis)};
+  return {scatter_elements(call, cache, places.broadcast_to(updates.shape()), updates, axis,
+                           {{"from_end", std::int64_t{0}}})};
 }
 
 Items lower_reverse_sequence(const Call& call) {
@@ -154,7 +159,8 @@ Items lower_reverse_sequence(const Call& call) {
   BRAID_REQUIRE(time != batch, "the time axis and the batch axis must differ");
   require_shape(call.input(1), {x.size(batch)}, "the lengths");
   const Value steps = along_axis(iota(call.builder(), x.size(time)), time, x.rank());
-  const Value lengths = along_axis(call.input(1), batch, x.rank());
+  const Value lengths =
+      along_axis(checked_lengths(call, call.input(1), x.size(time)), batch, x.rank());
   const Value sources = where(elementwise("less", {steps, lengths}), lengths - steps + -1, steps);
   return {gather_elements(x, sources.broadcast_to(x.shape()), time)};
 }

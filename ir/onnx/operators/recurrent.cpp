@@ -124,7 +124,10 @@ class Layer {
     if (x_.size(0) > most_iterations)
       fail<UnsupportedError>("it is unrolled, and has more than {} steps", most_iterations);
     if (call.has_input(B)) require_shape(call.input(B), {directions_, 2 * all_gates}, "B");
-    if (call.has_input(Lengths)) require_shape(call.input(Lengths), {x_.size(1)}, "sequence_lens");
+    if (call.has_input(Lengths)) {
+      require_shape(call.input(Lengths), {x_.size(1)}, "sequence_lens");
+      lengths_ = checked_lengths(call, call.input(Lengths), x_.size(0));
+    }
     if (call.has_input(Peepholes))
       require_shape(call.input(Peepholes), {directions_, 3 * width_}, "P");
   }
@@ -215,9 +218,9 @@ class Layer {
       const Builder::Scope step_scope(call_.builder(), std::to_string(step));
       State next = cell_.step(call_, d, projected[step / chunk].select(0, step % chunk), state);
       Value output = next[0];
-      if (call_.has_input(Lengths)) {
+      if (lengths_) {
         // A sequence keeps its state outside its length, so in reverse it starts at its own end.
-        const Value lengths = call_.input(Lengths).unsqueeze(1);
+        const Value lengths = lengths_->unsqueeze(1);
         const Value is_live =
             elementwise("less", {scalar_like(lengths, static_cast<double>(step)), lengths});
         output = where(is_live, output, zeros());
@@ -234,16 +237,17 @@ class Layer {
   Value x_;  ///< [step, batch, features]
   std::int64_t directions_;
   std::int64_t width_;
+  std::optional<Value> lengths_;
 };
 
 OperatorRule recurrent(std::string_view name, std::size_t inputs, Cell cell,
                        std::vector<AttributeRule> attributes) {
   std::vector<std::string_view> activations;
   for (const GateActivation& gate : gate_activations()) activations.push_back(gate.name);
-  attributes.insert(attributes.end(),
-                    {"activation_alpha", "activation_beta", one_of("activations", activations),
-                     "clip", one_of("direction", {"forward", "reverse", "bidirectional"}),
-                     "hidden_size", one_of("layout", {"0", "1"})});
+  attributes.insert(attributes.end(), {"activation_alpha", "activation_beta",
+                                       in_any_case(one_of("activations", activations)), "clip",
+                                       one_of("direction", {"forward", "reverse", "bidirectional"}),
+                                       "hidden_size", one_of("layout", {"0", "1"})});
   return {name, 7, inputs,
           [cell = std::move(cell)](const Call& call) { return Layer(call, cell).lower(); },
           std::move(attributes)};

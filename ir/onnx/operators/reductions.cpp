@@ -16,6 +16,13 @@ Value reduce_rows(std::string_view opcode, const Value& x, const Axes& axes) {
 
 Value sum(const Value& x, const Axes& axes) { return reduce_rows("reduce_sum", x, axes); }
 
+/// ONNX leaves the mean of nothing open. ONNX Runtime gives zero, and exported embedding bags rely
+/// on that.
+Value mean(const Value& x, const Axes& axes) {
+  const bool is_empty = select_axes(x.view(), axes).size() == 0;
+  return reduce_rows(is_empty ? "reduce_sum" : "reduce_mean", x, axes);
+}
+
 Value sum_of_magnitudes(const Value& x, const Axes& axes) {
   return sum(elementwise("abs", {x}), axes);
 }
@@ -142,7 +149,7 @@ OperatorRules reduction_rules() {
       reduction("ReduceLogSum", log_sum),
       reduction("ReduceLogSumExp", log_sum_exp),
       reduction("ReduceMax", plain("reduce_max")),
-      reduction("ReduceMean", plain("reduce_mean")),
+      reduction("ReduceMean", mean),
       reduction("ReduceMin", plain("reduce_min")),
       reduction("ReduceProd", plain("reduce_prod")),
       reduction("ReduceSum", sum, 13),

@@ -209,7 +209,8 @@ Items lower_max_unpool(const Call& call) {
   const Value zeros = scalar_like(x, 0).broadcast_to({element_count(shape)});
   const Shape flat = {x.view().size()};
   return {call.builder()
-              .call("scatter", {zeros, x.reshape(flat), call.input(1).reshape(flat)})[0]
+              .call("scatter", {zeros, x.reshape(flat), call.input(1).reshape(flat)},
+                    {{"from_end", std::int64_t{0}}})[0]
               .reshape(shape)};
 }
 

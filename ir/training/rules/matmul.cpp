@@ -1,4 +1,6 @@
 #include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/matmul.h>
+#include <braid/ir/operators/rows.h>
 #include <braid/ir/training/rules/rules.h>
 #include <braid/ir/view.h>
 
@@ -62,9 +64,19 @@ Value attention_weights(const Backward& backward, double scale) {
   Term scores =
       Term(product(backward.input(0), turned(backward.input(1)), backward.wide())) * scale;
   if (attention.inputs.size() > 3) scores = scores + backward.input(3);
+  if (is_causal(attention)) {
+    const auto places = [&](std::size_t input) {
+      const std::int64_t count = backward.input(input).size(-2);
+      return backward.builder().constant(
+          Array::from_integers({DType::Int64, {count}}, all_axes(count)));
+    };
+    scores = where(Term(places(0).unsqueeze(1)) < places(1), -HUGE_VAL, scores);
+  }
   const Value logits = compute(scores, backward.wide());
   Value weights = buffer_like(logits, backward.input(2).dtype());
-  backward.builder().call_into("softmax", {logits}, {weights}, {{"axes", Axes{logits.rank() - 1}}});
+  backward.builder().call_into("softmax", {logits}, {weights},
+                               {{"axes", Axes{logits.rank() - 1}},
+                                {"masked_to_zero", std::int64_t{zeroes_masked_rows(attention)}}});
   if (attribute<std::int64_t>(attention.attributes, "nan_to_zero", 0) == 0) return weights;
   return compute(where(call("is_nan", weights), 0, weights), weights.dtype());
 }

@@ -228,6 +228,15 @@ const Pattern patterns[] = {
        const Value guarded = elementwise("where", {elementwise("is_nan", {p}), m.number(0), p});
        return m.linear(matmul(guarded, v).permute({0, 2, 1, 3}).reshape({2, 20, 64}), 64);
      }},
+    {"ASoftmaxThatZeroesMaskedRows", "attention",
+     [](Model& m) {
+       std::vector<double> mask(16, 0);
+       mask[3] = -INFINITY;
+       const Value scores = matmul(m.in({16, 16}), m.in({16, 16})) +
+                            m.constant(Array::from_doubles({DType::Float32, {16, 1}}, mask));
+       const Attributes attributes = {{"axes", Axes{1}}, {"masked_to_zero", std::int64_t{1}}};
+       return matmul(scores.builder().call("softmax", {scores}, attributes)[0], m.in({16, 16}));
+     }},
     {"SoftmaxOverTheQueries", "matmul softmax matmul",
      [](Model& m) {
        return matmul(softmax(matmul(m.in({16, 16}), m.in({16, 16})), 0), m.in({16, 16}));

@@ -159,61 +159,69 @@ Examples product_examples() {
     }
     return concat(results, -1);
   };
-  return {{"matmul",
-           [](Writer& p) {
-             return matmul(p({3, 4}), p({4, 2}));
-           }},
-          {"linear",
-           [](Writer& p) {
-             return relu(matmul(p({2, 3, 4}), p({5, 4}).transpose(0, 1), p({5})));
-           }},
-          {"both broadcast",
-           [](Writer& p) {
-             return matmul(p({2, 1, 4, 3}).transpose(2, 3), p({3, 4, 2}));
-           }},
-          {"batch innermost",
-           [](Writer& p) {
-             return matmul(p({3, 4, 2}).permute({2, 0, 1}), p({2, 4, 1}));
-           }},
-          {"vectors", [](Writer& p) { return matmul(p({4}), p({4})); }},
-          {"repeated rows",
-           [](Writer& p) {
-             return matmul(p({4}).broadcast_to({3, 4}), p({4, 1}).broadcast_to({4, 2}));
-           }},
-          {"epilogue",
-           [](Writer& p) {
-             return p.call("matmul", {p({3, 4}), p({4, 2}), p({2}).broadcast_to({3, 2}), p({3, 2})},
-                           {{"activation", "0.5; mul float64 0 1; tanh float64 2"}});
-           }},
-          {"siblings",
-           [](Writer& p) {
-             const Value x = p({3, 4});
-             return concat({relu(matmul(x, p({4, 2})) + p({2})),
-                            relu(matmul(x, p({4, 6})) + p({6})), x * p({4}), x * p({4})},
-                           1);
-           }},
-          {"tied siblings",
-           [](Writer& p) {
-             const Value x = p({4, 4});
-             const Value shared = p({4, 4});
-             return matmul(matmul(x, shared) * matmul(x, p({4, 4})) * matmul(x, p.fixed({4, 4})),
-                           shared);
-           }},
-          {"attention",
-           [](Writer& p) {
-             return p.call("attention",
-                           {p({2, 3, 4}), p({5, 4}).broadcast_to({2, 5, 4}), p({2, 5, 2}),
-                            p({3, 5}).broadcast_to({2, 3, 5})},
-                           {{"scale", 0.6}});
-           }},
-          {"a row that is all masked",
-           [](Writer& p) {
-             const Value mask = p.builder.constant(
-                 Array::from_doubles({f64, {2, 2}}, {0, 1, -INFINITY, -INFINITY}));
-             return p.call("attention", {p({2, 3}), p({2, 3}), p({2, 3}), mask},
-                           {{"nan_to_zero", std::int64_t{1}}});
-           }},
-          {"separate heads", heads}};
+  return {
+      {"matmul",
+       [](Writer& p) {
+         return matmul(p({3, 4}), p({4, 2}));
+       }},
+      {"linear",
+       [](Writer& p) {
+         return relu(matmul(p({2, 3, 4}), p({5, 4}).transpose(0, 1), p({5})));
+       }},
+      {"both broadcast",
+       [](Writer& p) {
+         return matmul(p({2, 1, 4, 3}).transpose(2, 3), p({3, 4, 2}));
+       }},
+      {"batch innermost",
+       [](Writer& p) {
+         return matmul(p({3, 4, 2}).permute({2, 0, 1}), p({2, 4, 1}));
+       }},
+      {"vectors", [](Writer& p) { return matmul(p({4}), p({4})); }},
+      {"repeated rows",
+       [](Writer& p) {
+         return matmul(p({4}).broadcast_to({3, 4}), p({4, 1}).broadcast_to({4, 2}));
+       }},
+      {"epilogue",
+       [](Writer& p) {
+         return p.call("matmul", {p({3, 4}), p({4, 2}), p({2}).broadcast_to({3, 2}), p({3, 2})},
+                       {{"activation", "0.5; mul float64 0 1; tanh float64 2"}});
+       }},
+      {"siblings",
+       [](Writer& p) {
+         const Value x = p({3, 4});
+         return concat({relu(matmul(x, p({4, 2})) + p({2})), relu(matmul(x, p({4, 6})) + p({6})),
+                        x * p({4}), x * p({4})},
+                       1);
+       }},
+      {"tied siblings",
+       [](Writer& p) {
+         const Value x = p({4, 4});
+         const Value shared = p({4, 4});
+         return matmul(matmul(x, shared) * matmul(x, p({4, 4})) * matmul(x, p.fixed({4, 4})),
+                       shared);
+       }},
+      {"attention",
+       [](Writer& p) {
+         return p.call("attention",
+                       {p({2, 3, 4}), p({5, 4}).broadcast_to({2, 5, 4}), p({2, 5, 2}),
+                        p({3, 5}).broadcast_to({2, 3, 5})},
+                       {{"scale", 0.6}});
+       }},
+      {"a row that is all masked",
+       [](Writer& p) {
+         const Value mask =
+             p.builder.constant(Array::from_doubles({f64, {2, 2}}, {0, 1, -INFINITY, -INFINITY}));
+         return p.call("attention", {p({2, 3}), p({2, 3}), p({2, 3}), mask},
+                       {{"nan_to_zero", std::int64_t{1}}});
+       }},
+      {"causal attention with a masked row",
+       [](Writer& p) {
+         const Value mask =
+             p.builder.constant(Array::from_doubles({f64, {3, 1}}, {0, 1, -INFINITY}));
+         return p.call("attention", {p({3, 2}), p({4, 2}), p({4, 3}), mask.broadcast_to({3, 4})},
+                       {{"causal", std::int64_t{1}}, {"masked_to_zero", std::int64_t{1}}});
+       }},
+      {"separate heads", heads}};
 }
 
 Examples row_examples() {
