@@ -8,7 +8,7 @@ from torch.fx.node import map_arg
 
 from braid._core import Value
 from braid._torch.tensors import dtype_name
-from braid._torch.translation import Op, Operand, require, rule, traced, widened
+from braid._torch.translation import Op, Operand, is_floating, require, rule, traced, widened
 
 
 def direct(opcode: str, *overloads: str) -> None:
@@ -18,19 +18,15 @@ def direct(opcode: str, *overloads: str) -> None:
 
 
 for name in (
-    *("abs", "neg", "reciprocal", "sqrt", "exp", "log", "erf", "relu", "sigmoid", "leaky_relu"),
+    *("abs", "neg", "reciprocal", "sqrt", "exp", "log", "erf", "relu", "sigmoid"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
     *("asinh", "acosh", "atanh", "maximum", "minimum"),
 ):
     direct(name)
-for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "fmod", "div"):
+for name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
     direct(name, f"{name}.Tensor", f"{name}.Scalar")
-direct("mod", "remainder.Tensor", "remainder.Scalar")
+rule("leaky_relu")(lambda op, x, slope: op.apply("leaky_relu", x, slope))
 direct("pow", "pow.Tensor_Tensor", "pow.Scalar")
-
-
-def is_floating(dtype: str) -> bool:
-    return "float" in dtype
 
 
 def wide(x: Value) -> Value:
@@ -47,36 +43,63 @@ rule("where.self")(where)
 
 @rule("masked_fill.Scalar", "masked_fill.Tensor")
 def masked_fill(op: Op, x: Value, mask: Value, value: Operand) -> Value:
-    return where(op, mask, value, x)
+    return where(op, mask, value if isinstance(value, Value) else op.fitting(value), x)
 
 
 @rule("mul.Tensor", "mul.Scalar")
 def multiply(op: Op, a: Operand, b: Operand) -> Value:
-    return op.apply("bitwise_and" if op.dtype == "bool" else "mul", op.operand(a), op.operand(b))
+    first = op.operand(a) if op.is_on_cpu else op.unrounded(0)
+    return op.apply("bitwise_and" if op.dtype == "bool" else "mul", first, op.unrounded(1))
 
 
 def scaled(op: Op, x: Operand, factor: float) -> Operand:
-    if not isinstance(x, Value):
-        return x * factor
-    return op.operand(x) if factor == 1 else op.apply("mul", wide(x.cast(op.dtype)), factor)
+    if factor == 1:
+        return x
+    return op.apply("mul", wide(x), factor) if isinstance(x, Value) else x * factor
+
+
+def terms(op: Op, a: Operand, b: Operand, alpha: float) -> tuple[Operand, Operand]:
+    """Of a sum or difference. PyTorch rounds its numbers to a half type on the CPU alone."""
+    if op.is_on_cpu:
+        return op.operand(a), scaled(op, op.operand(b), op.rounded(op.fitting(alpha)))
+    return op.unrounded(0), scaled(op, op.unrounded(1), alpha)
 
 
 @rule("add.Tensor", "add.Scalar")
 def add(op: Op, a: Operand, b: Operand, alpha: float) -> Value:
-    opcode = "bitwise_or" if op.dtype == "bool" else "add"
-    return op.apply(opcode, op.operand(a), scaled(op, b, alpha))
+    if op.dtype == "bool":
+        return op.apply("bitwise_or", op.operand(a), op.operand(b) if alpha else False)
+    return op.apply("add", *terms(op, a, b, alpha))
 
 
 @rule("sub.Tensor", "sub.Scalar")
 def subtract(op: Op, a: Operand, b: Operand, alpha: float) -> Value:
-    return op.apply("sub", op.operand(a), scaled(op, b, alpha))
+    return op.apply("sub", *terms(op, a, b, alpha))
 
 
-@rule("div.Tensor_mode", "div.Scalar_mode")
-def divide(op: Op, a: Operand, b: Operand, rounding: str | None) -> Value:
-    require(rounding is None or not is_floating(op.dtype), "it rounds a floating quotient")
-    a, b = op.operand(a), op.operand(b)
-    if rounding != "floor":
+def divisor(op: Op, x: Operand) -> Operand:
+    """Braid's integers give zero for a division by zero, so an assertion fails the run first."""
+    if is_floating(op.dtype):
+        return op.operand(x)
+    value = x.cast(op.dtype) if isinstance(x, Value) else op.scalar(x)
+    return op.checked(value, op.apply("logical_not", value), "integer division by zero")
+
+
+def remainder(opcode: str, *overloads: str) -> None:
+    rule(*overloads)(lambda op, a, b: op.apply(opcode, op.operand(a), divisor(op, b)))
+
+
+remainder("fmod", "fmod.Tensor", "fmod.Scalar")
+remainder("mod", "remainder.Tensor", "remainder.Scalar")
+
+
+@rule("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
+def divide(op: Op, a: Operand, b: Operand, rounding: str | None = None) -> Value:
+    if rounding is None:
+        return op.apply("div", op.operand(a), op.unrounded(1))
+    require(not is_floating(op.dtype), "it rounds a floating quotient")
+    a, b = op.operand(a), divisor(op, b)
+    if rounding == "trunc":
         return op.apply("div", a, b)
     was_rounded_up = op.apply(
         "logical_not", op.apply("equal", op.apply("mod", a, b), op.apply("fmod", a, b))
@@ -86,11 +109,14 @@ def divide(op: Op, a: Operand, b: Operand, rounding: str | None) -> Value:
 
 @rule("pow.Tensor_Scalar")
 def power(op: Op, base: Value, exponent: float) -> Value:
+    require(is_floating(op.dtype) or exponent >= 0, "an integer has no negative power")
     x = wide(base.cast(op.dtype))
     if exponent in (2, 3):
         square = op.apply("mul", x, x)
         return square if exponent == 2 else op.apply("mul", square, x)
-    return op.apply("sqrt", x) if exponent == 0.5 else op.apply("pow", x, exponent)
+    if abs(exponent) == 0.5:  # Unlike a power, the root of -inf is NaN.
+        return op.apply("sqrt", x) if exponent > 0 else inverse_root(op, x)
+    return op.apply("pow", x, op.rounded(op.fitting(exponent)))
 
 
 @rule("rsqrt")
@@ -142,6 +168,8 @@ def truncate(op: Op, x: Value) -> Value:
 def clamp(op: Op, x: Value, low: Operand | None, high: Operand | None) -> Value:
     x = x.cast(op.dtype)
     for opcode, bound in (("maximum", low), ("minimum", high)):
+        if isinstance(bound, int | float) and op.is_on_cpu:
+            op.fitting(bound)
         if bound is not None:
             x = op.apply(opcode, x, op.operand(bound))
     return x

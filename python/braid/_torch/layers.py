@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from braid import _core
 from braid._core import Value
-from braid._torch.elementwise import wide
+from braid._torch.elementwise import clamp, log_of_one_plus, wide
 from braid._torch.movement import pad
 from braid._torch.translation import Op, require, rule
 
@@ -36,19 +34,12 @@ def attention(op: Op, query: Value, key: Value, value: Value, *_: Any) -> list[V
     *batch, queries, width = query.shape
     keys = key.shape[-2]
     mask = named.get("attn_mask") or named.get("attn_bias")
-    has_own_mask = mask is not None
-    zero, hidden = op.scalar(0.0), op.scalar(-math.inf)
     if mask and mask.dtype == "bool":
-        mask = op.apply("where", mask, zero, hidden)
+        mask = op.apply("where", mask, op.scalar(0.0), op.scalar(-math.inf))
     if named["is_causal"]:
         # Flash attention on a GPU alone lines the last query up with the last key.
         is_flash = "return_debug_mask" in named and "attn_bias" not in named
         require(queries == keys or not is_flash, "it is causal but not square")
-        rows, columns = (
-            op.constant(torch.arange(count, device="cpu")) for count in (queries, keys)
-        )
-        seen = op.apply("less_equal", columns, rows.unsqueeze(1))
-        mask = op.apply("where", seen, mask or zero, hidden)
     masks = [mask.broadcast_to([*batch, queries, keys])] if mask else []
 
     if key.shape[-3] not in (1, batch[-1]):  # Neighbouring heads share their keys and values.
@@ -58,7 +49,9 @@ def attention(op: Op, query: Value, key: Value, value: Value, *_: Any) -> list[V
     key, value = (x.broadcast_to(batch + x.shape[-2:]) for x in (key, value))
     scale = float(width**-0.5 if named["scale"] is None else named["scale"])
     inputs = [query, key, value, *masks]
-    result = op.call("attention", *inputs, scale=scale, nan_to_zero=int(has_own_mask))
+    result = op.call(
+        "attention", *inputs, scale=scale, causal=int(named["is_causal"]), masked_to_zero=1
+    )
     return [result.reshape(op.shape)]
 
 
@@ -207,8 +200,7 @@ along_rows("cumsum", "cumsum")
 
 @rule("_safe_softmax")
 def safe_softmax(op: Op, x: Value, dim: int, dtype: object) -> Value:
-    weights = op.call("softmax", x.cast(op.dtype), axes=axes_of(x, dim))
-    return op.apply("where", op.apply("is_nan", weights), op.scalar(0), weights)
+    return op.call("softmax", x.cast(op.dtype), axes=axes_of(x, dim), masked_to_zero=1)
 
 
 def reduced(op: Op, opcode: str, x: Value) -> Value:
@@ -248,6 +240,21 @@ def variance(op: Op, x: Value, dims: list[int] | None, correction: float | None,
 @rule("var_mean.correction")
 def variance_and_mean(op: Op, x: Value, *rest: Any) -> list[Value]:
     return [variance(op, x, *rest), reduced(op, "reduce_mean", x)]
+
+
+@rule("binary_cross_entropy")
+def binary_cross_entropy(op: Op, p: Value, target: Value, weight: Value | None, how: int) -> Value:
+    def probability(x: Value) -> Value:
+        is_bad = op.apply("logical_not", op.apply("equal", x, clamp(op, x, 0, 1)))
+        return wide(op.checked(x, is_bad, "a probability is not between 0 and 1"))
+
+    p, target = probability(p), probability(target)
+    logs = op.apply("log", p), log_of_one_plus(op, op.apply("neg", p))
+    of_yes, of_no = (op.apply("maximum", log, -100) for log in logs)
+    of_no = op.apply("mul", op.apply("sub", target, 1), of_no)
+    losses = op.apply("sub", of_no, op.apply("mul", target, of_yes))
+    losses = op.apply("mul", losses, weight) if weight else losses
+    return reduced(op, "reduce_mean" if how == 1 else "reduce_sum", losses) if how else losses
 
 
 @rule("topk")

@@ -45,6 +45,10 @@ def traced(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def is_floating(dtype: str) -> bool:
+    return "float" in dtype
+
+
 def widened(dtype: str) -> str:
     return "float32" if dtype in ("float16", "bfloat16") else dtype
 
@@ -68,6 +72,7 @@ class Op:
         require(isinstance(first, Tensor), "its result is not a tensor")
         self.shape: list[int] = list(first.shape)
         self.dtype = dtype_name(first.dtype)
+        self.is_on_cpu = first.is_cpu
         self.arguments: dict[str, Any] = {}
 
     def constant(self, tensor: Tensor) -> Value:
@@ -79,14 +84,38 @@ class Op:
         tensor = torch.tensor(number, dtype=exact, device="cpu")
         return self.constant(tensor.to(getattr(torch, dtype or self.dtype)))
 
+    def fitting(self, number: float) -> float:
+        """Where PyTorch refuses a number that the type cannot hold, it is left to do so."""
+        try:
+            torch.full([2], number, dtype=getattr(torch, self.dtype), device="cpu")
+        except RuntimeError as error:
+            raise UnsupportedError(f"{self.dtype} cannot hold {number}") from error
+        return number
+
     def operand(self, x: Operand) -> Operand:
-        return x.cast(self.dtype) if isinstance(x, Value) else x
+        return x.cast(self.dtype) if isinstance(x, Value) else self.rounded(x)
+
+    def rounded(self, number: float) -> float:
+        if self.dtype == widened(self.dtype) or not isinstance(number, int | float):
+            return number
+        exact = torch.tensor(number, dtype=torch.float64, device="cpu")
+        return float(exact.to(getattr(torch, self.dtype)))
+
+    def unrounded(self, position: int) -> Operand:
+        """That argument, but a lone number in host memory is not rounded to a half type."""
+        x: Operand = [*self.arguments.values()][position]
+        if not isinstance(x, Value) or x.dtype == self.dtype:
+            return x
+        example = traced(self.node.args[position])
+        return x.cast(
+            widened(self.dtype) if example.is_cpu and example.numel() == 1 else self.dtype
+        )
 
     def apply(self, opcode: str, *operands: Operand) -> Value:
         """Elementwise, in the type of the first value.
 
-        As in PyTorch's kernels, a number is not rounded to a half type. The result is, in the same
-        instruction, because a cast after it would hide it from the passes that fuse.
+        A number is not rounded to a half type. The result is, in the same instruction, because a
+        cast after it would hide it from the passes that fuse.
         """
         first = next(x for x in operands if isinstance(x, Value))
         wide = widened(first.dtype)
@@ -103,6 +132,10 @@ class Op:
     def call(self, opcode: str, *inputs: Value, **attributes: Any) -> Value:
         return self.builder.call(opcode, inputs, attributes)[0]
 
+    def checked(self, x: Value, is_bad: Value, failure: str) -> Value:
+        """`x`, but the run fails with that message if `is_bad`, of the same shape, is ever true."""
+        return self.call("gather", x.unsqueeze(-1), is_bad.cast("uint8"), failure=failure)
+
 
 class Translation:
     def __init__(self) -> None:
@@ -117,9 +150,9 @@ class Translation:
     def add_constant(self, node: Node, tensor: Tensor) -> None:
         self.values[node] = self.builder.constant(snapshot(tensor), node.name)
 
-    def add_output(self, node: Node, layout: Layout) -> None:
+    def add_output(self, node: Node, layout: Layout, name: str | None = None) -> None:
         self.builder.name_what_follows(node.name)
-        self.builder.output(node.name, self.values[node].permute(layout.order))
+        self.builder.output(name or node.name, self.values[node].permute(layout.order))
 
     def add(self, node: Node) -> None:
         """The node has a rule. Raises InputError if that cannot give just what PyTorch would."""

@@ -1,0 +1,71 @@
+"""Operators in terms of others, where PyTorch's own decomposition and its kernel disagree."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp.decompositions import upsample_compute_output_size
+
+from braid._torch.resizing import cubic_taps
+
+BILINEAR, NEAREST, BICUBIC = range(3)
+ZEROS, BORDER, REFLECTION = range(3)
+
+
+def one_hot(indices: Tensor, count: int = -1) -> Tensor:
+    """Looking each class up fails the run for one that is out of range."""
+    classes = torch.arange(int(indices.max()) + 1 if count == -1 else count, device=indices.device)
+    checked = classes.index_select(0, indices.flatten()).view(*indices.shape, 1)
+    return (checked == classes).long()
+
+
+def resize(operator: Any, x: Tensor, sizes: list[int] | None, *rest: Any) -> Any:
+    """From the overload that takes either sizes or factors, to the one that has a rule."""
+    *flags, factors = rest
+    sizes = upsample_compute_output_size(x.shape, sizes, factors)
+    return operator(x, sizes, *flags, *(factors or ()))
+
+
+def brought_inside(places: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
+    if padding == ZEROS:
+        return places
+    if padding == REFLECTION:
+        edge, span = (0, size - 1) if align_corners else (-0.5, size)
+        phase = (places - edge).abs() % (2 * span)
+        places = torch.minimum(phase, 2 * span - phase) + edge
+    return torch.where(places > 0, places, 0).clamp(max=size - 1)  # NaN becomes zero.
+
+
+def grid_taps(
+    grid: Tensor, size: int, mode: int, padding: int, align_corners: bool
+) -> list[tuple[Tensor, Tensor | int]]:
+    """Along one axis, the place and weight of each term."""
+    places = (grid + 1) * ((size - 1) / 2) if align_corners else (grid + 1) * (size / 2) - 0.5
+    if mode == BICUBIC:
+        return [
+            (brought_inside(at, size, padding, align_corners), w) for at, w in cubic_taps(places)
+        ]
+    places = brought_inside(places, size, padding, align_corners)
+    if mode == NEAREST:
+        return [(places.round(), 1)]
+    if places.is_cuda:  # There, a place that is not finite lies outside. On the CPU it gives NaN.
+        places = torch.where(places.isfinite(), places, -2)
+    first = places.floor()
+    return [(first, first + 1 - places), (first + 1, places - first)]
+
+
+def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+    """What lies outside is zero. A weight of zero instead would spread a NaN from elsewhere."""
+    batch, channels, height, width = x.shape
+    wide = torch.promote_types(x.dtype, torch.float32)
+    across, down = grid.to(wide).flatten(1, 2).unsqueeze(1).unbind(-1)
+    columns = grid_taps(across, width, mode, padding, align_corners)
+    total: Any = 0
+    for row, of_row in grid_taps(down, height, mode, padding, align_corners):
+        for column, of_column in columns:
+            is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+            index = torch.where(is_inside, row.long() * width + column.long(), 0)
+            values = x.flatten(2).gather(2, index.expand(-1, channels, -1))
+            total = total + torch.where(is_inside, values.to(wide), 0) * (of_row * of_column)
+    result: Tensor = total.to(x.dtype).reshape(batch, channels, *grid.shape[1:3])
+    return result
