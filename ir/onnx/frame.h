@@ -3,6 +3,7 @@
 #include <braid/ir/builder.h>
 #include <braid/ir/onnx/graph.h>
 #include <braid/ir/onnx/known_values.h>
+#include <braid/ir/onnx/sequence.h>
 
 #include <string_view>
 #include <unordered_map>
@@ -10,8 +11,6 @@
 #include <vector>
 
 namespace braid::onnx_import {
-
-using Sequence = std::vector<Value>;
 
 /// What a name in a graph stands for: nothing (an omitted input), a tensor or a sequence.
 using Item = std::variant<std::monostate, Value, Sequence>;

@@ -32,7 +32,7 @@ Items lower_loop(const Call& call) {
   BRAID_REQUIRE(body.outputs.size() > carried.size(), "its body needs at least {} outputs",
                 carried.size() + 1);
   const std::size_t first_stacked = 1 + carried.size();
-  std::vector<Sequence> stacked(body.outputs.size() - first_stacked);
+  std::vector<std::vector<Value>> stacked(body.outputs.size() - first_stacked);
 
   const std::int64_t trips = call.has_input(0) ? call.known_integer(call.input(0)) : INT64_MAX;
   Value condition = call.has_input(1) ? call.input(1) : builder.scalar(1, DType::Bool);
@@ -72,7 +72,7 @@ std::int64_t position_in(const Call& call, std::size_t index, std::int64_t last)
 
 Items lower_sequence_empty(const Call& /*call*/) { return {Sequence{}}; }
 
-Items lower_sequence_construct(const Call& call) { return {call.inputs()}; }
+Items lower_sequence_construct(const Call& call) { return {Sequence(call.inputs())}; }
 
 Items lower_sequence_length(const Call& call) {
   return {integer_list(call.builder(), {std::ssize(call.sequence(0))}).reshape({})};
@@ -86,14 +86,20 @@ Items lower_sequence_at(const Call& call) {
 
 Items lower_sequence_insert(const Call& call) {
   Sequence sequence = call.sequence(0);
-  sequence.insert(sequence.begin() + position_in(call, 2, std::ssize(sequence)), call.input(1));
-  return {sequence};
+  const std::int64_t position = position_in(call, 2, std::ssize(sequence));
+  if (position == std::ssize(sequence)) {
+    sequence.push_back(call.input(1));
+    return {sequence};
+  }
+  std::vector<Value> values = sequence.values();
+  values.insert(values.begin() + position, call.input(1));
+  return {Sequence(std::move(values))};
 }
 
 Items lower_sequence_erase(const Call& call) {
-  Sequence sequence = call.sequence(0);
-  sequence.erase(sequence.begin() + position_in(call, 1, std::ssize(sequence) - 1));
-  return {sequence};
+  std::vector<Value> values = call.sequence(0).values();
+  values.erase(values.begin() + position_in(call, 1, std::ssize(values) - 1));
+  return {Sequence(std::move(values))};
 }
 
 Items lower_split_to_sequence(const Call& call) {
@@ -116,7 +122,8 @@ Items lower_split_to_sequence(const Call& call) {
 
 Items lower_concat_from_sequence(const Call& call) {
   const auto axis = call.get<std::int64_t>("axis");
-  return {call.flag("new_axis") ? stack(call.sequence(0), axis) : concat(call.sequence(0), axis)};
+  const std::vector<Value> parts = call.sequence(0).values();
+  return {call.flag("new_axis") ? stack(parts, axis) : concat(parts, axis)};
 }
 
 }  // namespace
