@@ -23,10 +23,16 @@ class Bounds {
   explicit Bounds(const Rewrite& rewrite) : rewrite_(rewrite) {}
 
   [[nodiscard]] double of(const View& fixed) const {
-    if (rewrite_.is_constant(fixed))
-      return magnitude_of(rewrite_.tensor(fixed.tensor).value).largest;
+    if (rewrite_.is_constant(fixed)) return magnitude(fixed).largest;
     const auto known = computed_.find(fixed.tensor);
     return known == computed_.end() ? HUGE_VAL : known->second;
+  }
+
+  /// Of a constant's whole tensor, which thousands of products may each read a part of.
+  [[nodiscard]] Magnitude magnitude(const View& constant) const {
+    const auto [known, is_new] = constants_.try_emplace(constant.tensor);
+    if (is_new) known->second = magnitude_of(rewrite_.tensor(constant.tensor).value);
+    return known->second;
   }
 
   void note(const View& computed, double bound) { computed_[computed.tensor] = bound; }
@@ -34,6 +40,7 @@ class Bounds {
  private:
   const Rewrite& rewrite_;
   std::map<TensorId, double> computed_;
+  mutable std::map<TensorId, Magnitude> constants_;
 };
 
 /// A matmul or conv, as it takes in the elementwise instruction that follows it.
@@ -150,14 +157,11 @@ class Epilogue {
   /// Infinite weights would sum to NaN, and float16 ones have little range to spare. Weights that
   /// are scaled beyond it in float32 are safe, because `narrow_precision` then leaves them.
   [[nodiscard]] bool survive_scaling(const View& weights, const View& factors) const {
-    const auto magnitude = [&](const View& view) {
-      return magnitude_of(rewrite_.tensor(view.tensor).value);
-    };
-    const Magnitude scale = magnitude(factors);
+    const Magnitude scale = bounds_.magnitude(factors);
     if (!scale.is_finite) return false;
     return weights.dtype != DType::Float16 ||
            (rewrite_.is_constant(weights) &&
-            fits_float16(magnitude(weights).largest * scale.largest));
+            fits_float16(bounds_.magnitude(weights).largest * scale.largest));
   }
 
   /// Scales fixed weights, and the bias, in place of the result.
