@@ -27,7 +27,7 @@ ACCIDENTS = [
     # Whether a weight is multiplied with padding, and whether a scale is folded into a bias.
     *((name, "*", "*n*@[12]") for name in ("*.conv*", "*.[glbi]*_norm")),
     # Each step is rounded to the half type, which loses the result.
-    *((name, "*float16", "*") for name in ("*grid_sample*", "*.soft_margin_loss")),
+    *((name, "*float16", "*") for name in ("*grid_sample*", "*.soft_margin_loss", "*xlog*")),
 ]
 
 # Too precise, too large and too small for float16; too large for a byte; and a bad divisor.
@@ -100,15 +100,15 @@ def copy_of(tensor: Tensor) -> Tensor:
     )
 
 
-def with_one(tensor: Tensor, number: float, chance: random.Random) -> Tensor:
+def with_some(tensor: Tensor, number: float, count: int, chance: random.Random) -> Tensor:
     changed = copy_of(tensor)
-    if changed.numel() > 0:
+    for _ in range(min(count, changed.numel())):
         changed[tuple(chance.randrange(size) for size in changed.shape)] = number
     return changed
 
 
 def calls_of(tensors: list[Tensor], chance: random.Random) -> dict[str, list[Tensor]]:
-    """Each special value goes into one element of one tensor, so that it shows where it spreads."""
+    """One special element shows where it spreads, and many show how they meet."""
     floats = [i for i, x in enumerate(tensors) if x.is_floating_point()]
     integers = [i for i, x in enumerate(tensors) if x.dtype in (torch.int32, torch.int64)]
     specials = [
@@ -117,8 +117,10 @@ def calls_of(tensors: list[Tensor], chance: random.Random) -> dict[str, list[Ten
     ]
     calls = {"plain": tensors}
     for i, number in specials:
-        changed = with_one(tensors[i], number, chance)
-        calls[f"{number}@{i}"] = [*tensors[:i], changed, *tensors[i + 1 :]]
+        counts = {"": 1, "many ": min(tensors[i].numel(), 50)} if i == 0 else {"": 1}
+        for word, count in counts.items():
+            changed = with_some(tensors[i], number, count, chance)
+            calls[f"{word}{number}@{i}"] = [*tensors[:i], changed, *tensors[i + 1 :]]
     return calls
 
 
@@ -153,7 +155,7 @@ def cases_of(name: str, dtype: torch.dtype, device: str, most: int, seed: int) -
         return
     chance = random.Random(f"{name} {dtype} {seed}")
     groups = {False: list(filter(is_plain, op.sample_inputs(device, dtype)))}
-    if isinstance(op, BinaryUfuncInfo):
+    if isinstance(op, BinaryUfuncInfo) and name != "heaviside":  # That takes one type alone.
         extra = groups[False][0].kwargs
         groups[True] = [
             SampleInput(x.input, args=x.args, kwargs=extra) for x in scalar_samples(dtype, device)

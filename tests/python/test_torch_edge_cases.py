@@ -100,6 +100,11 @@ def test_attention_neither_hides_nor_spreads_nan(route, dtype, device):
     assert_close(results, attend(*inputs), equal_nan=True, atol=tolerance, rtol=tolerance)
 
 
+def test_a_pool_names_the_last_nan_of_a_window(route, device):
+    x = torch.randn(1, 2, 5, 6, device=device)
+    check(route, lambda x: F.max_pool2d(x.log(), 3, 2, 1, return_indices=True), x)
+
+
 INDEXED = {
     "cross_entropy": lambda x, i: F.cross_entropy(x, i),
     "nll_loss": lambda x, i: F.nll_loss(x[..., None, None], i[:, None, None], x[0], ignore_index=1),
@@ -155,6 +160,14 @@ def test_a_probability_over_one_fails_the_run(route, device):
     assert_close(fast(p.to(device), target.to(device)).cpu(), F.binary_cross_entropy(p, target))
     with pytest.raises(braid.RunError, match="between 0 and 1"):
         run_to_the_end(fast, (p * 2, target), device)
+
+
+@pytest.mark.filterwarnings("ignore::braid.FallbackWarning")
+@pytest.mark.parametrize("function", [F.linear, lambda x, w: F.layer_norm(x, [3], w[0])])
+def test_weights_of_another_type_are_refused(route, function):
+    x, weights = torch.ones(3, 3), torch.ones(3, 3).half()
+    with pytest.raises(RuntimeError, match="dtype"):
+        compiled(route, function, x, weights)(x, weights)
 
 
 @pytest.mark.filterwarnings("ignore::braid.FallbackWarning")

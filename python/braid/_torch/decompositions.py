@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp.decompositions import upsample_compute_output_size
+from torch._prims_common import suggest_memory_format
 
 from braid._torch.resizing import cubic_taps
 
@@ -23,7 +24,8 @@ def resize(operator: Any, x: Tensor, sizes: list[int] | None, *rest: Any) -> Any
     """From the overload that takes either sizes or factors, to the one that has a rule."""
     *flags, factors = rest
     sizes = upsample_compute_output_size(x.shape, sizes, factors)
-    return operator(x, sizes, *flags, *(factors or ()))
+    result = operator(x, sizes, *flags, *(factors or ()))
+    return result.contiguous(memory_format=suggest_memory_format(x))  # As the kernels lay it out.
 
 
 def brought_inside(places: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:

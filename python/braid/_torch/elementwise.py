@@ -1,7 +1,7 @@
 """Rules for the operators that work on each element alone."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch.fx.node import map_arg
@@ -201,11 +201,16 @@ def softplus(op: Op, x: Value, beta: float, threshold: float) -> Value:
     )
 
 
+def promoted(op: Op, operands: Sequence[Operand]) -> list[Value]:
+    """In their common type, which is not that of the result."""
+    dtype = dtype_name(torch.result_type(*map_arg(op.node.args, traced)))
+    return [x.cast(dtype) if isinstance(x, Value) else op.scalar(x, dtype) for x in operands]
+
+
 def comparison(name: str, opcode: str, swapped: bool = False, negated: bool = False) -> None:
     @rule(f"{name}.Tensor", f"{name}.Scalar")
-    def translate(op: Op, *operands: Any) -> Value:
-        dtype = dtype_name(torch.result_type(*map_arg(op.node.args, traced)))
-        a, b = (x.cast(dtype) if isinstance(x, Value) else op.scalar(x, dtype) for x in operands)
+    def translate(op: Op, *operands: Operand) -> Value:
+        a, b = promoted(op, operands)
         result = op.apply(opcode, b, a) if swapped else op.apply(opcode, a, b)
         return op.apply("logical_not", result) if negated else result
 
@@ -216,8 +221,16 @@ comparison("lt", "less")
 comparison("le", "less_equal")
 comparison("gt", "less", swapped=True)
 comparison("ge", "less_equal", swapped=True)
+
+
+def connective(name: str) -> None:
+    @rule(f"logical_{name}")
+    def translate(op: Op, *operands: Value) -> Value:
+        return op.apply(f"bitwise_{name}", *map(op.operand, promoted(op, operands)))
+
+
 for name in ("and", "or", "xor"):
-    direct(f"bitwise_{name}", f"logical_{name}")
+    connective(name)
 direct("logical_not")
 
 

@@ -16,6 +16,9 @@ def moved_last(x: Value, axes: Sequence[int]) -> Value:
 
 def take(op: Op, x: Value, axes: list[int], lists: list[Value], from_end: bool = False) -> Value:
     """As in NumPy, the indices' axes take the place of those indexed if these are neighbours."""
+    require(
+        all(each.dtype in ("int32", "int64") for each in lists), "it has a mask or narrow indices"
+    )
     start = axes[0] if axes[-1] - axes[0] < len(axes) else 0
     count = len(op.shape) - len(x.shape) + len(axes)
     source = moved_last(x, axes)
@@ -40,7 +43,6 @@ def index_select(op: Op, x: Value, axis: int, indices: Value) -> Value:
 def index(op: Op, x: Value, optional_indices: list[Value | None]) -> Value:
     axes = [axis for axis, indices in enumerate(optional_indices) if indices is not None]
     lists = [indices for indices in optional_indices if indices is not None]
-    require(all(indices.dtype in ("int32", "int64") for indices in lists), "it selects by a mask")
     return take(op, x, axes, lists, from_end=True)
 
 

@@ -4,17 +4,29 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from braid import _core
 from braid._core import Value
 from braid._torch.elementwise import clamp, log_of_one_plus, wide
 from braid._torch.movement import pad
-from braid._torch.translation import Op, require, rule
+from braid._torch.translation import Op, is_floating, require, rule, widened
 
-rule("mm", "bmm")(lambda op, a, b: _core.matmul(a, b))
+
+def require_alike(*operands: Value | None) -> None:
+    """Tracing lets mixed types through, which PyTorch's kernels refuse."""
+    require(len({x.dtype for x in operands if x}) == 1, "its operands differ in type")
+
+
+@rule("mm", "bmm")
+def product(op: Op, a: Value, b: Value) -> Value:
+    require_alike(a, b)
+    return _core.matmul(a, b)
 
 
 @rule("addmm", "baddbmm")
 def product_with_bias(op: Op, bias: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
+    require_alike(bias, a, b)
     if alpha == 1 and beta == 1:
         return _core.matmul(a, b, bias)
     product = op.apply("mul", _core.matmul(wide(a), wide(b)), alpha)
@@ -73,6 +85,7 @@ def convolution(
     extra: list[int],
     groups: int,
 ) -> Value:
+    require_alike(x, weights, bias)
     window = weights.shape[2:]
     rank = len(window)
     strides, before, dilations = (each_axis(n, rank) for n in (strides, padding, dilations))
@@ -114,9 +127,22 @@ def pool(op: Op, opcode: str, x: Value, **attributes: int) -> Value:
     ).reshape(op.shape)
 
 
+def places_of_maxima(op: Op, x: Value) -> Value:
+    """Of several NaN in a window, PyTorch names the last, and Braid the first."""
+    first = pool(op, "arg_max_pool", x)
+    if not is_floating(x.dtype):
+        return first
+    plane = x.shape[-3 if "3d" in str(op.node.target) else -2 :]
+    places = op.constant(torch.arange(math.prod(plane), device="cpu")).reshape(plane)
+    last_nan = pool(
+        op, "max_pool", op.apply("where", op.apply("is_nan", x), places, op.scalar(0, "int64"))
+    )
+    return op.apply("maximum", first, last_nan)
+
+
 @rule("max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool(op: Op, x: Value, *_: Any) -> list[Any]:
-    return [pool(op, "max_pool", x), lambda: pool(op, "arg_max_pool", x)]
+    return [pool(op, "max_pool", x), lambda: places_of_maxima(op, x)]
 
 
 @rule("avg_pool2d", "avg_pool3d")
@@ -129,9 +155,15 @@ def along_channels(vector: Value, x: Value) -> Value:
     return vector.reshape([-1, *[1] * (len(x.shape) - 2)])
 
 
+def require_parameters(x: Value, *parameters: Value | None) -> None:
+    allowed = x.dtype, widened(x.dtype)
+    require(all(p.dtype in allowed for p in parameters if p), "its operands differ in type")
+
+
 def normalize(
     op: Op, opcode: str, x: Value, axes: range, scale: Value | None, bias: Value | None, eps: float
 ) -> Value:
+    require_parameters(x, scale, bias)
     affine = [scale or op.scalar(1), bias] if bias else [scale] if scale else []
     inputs = [value.broadcast_to(x.shape) for value in affine]
     return op.call(opcode, x, *inputs, axes=list(axes), epsilon=float(eps))
@@ -153,6 +185,7 @@ def batch_norm(op: Op, x: Value, scale: Value | None, bias: Value | None, *_: An
 
     # One product and one sum with a number for each channel, which a convolution can absorb.
     require(not named.get("training"), "it updates its statistics")
+    require_parameters(x, scale, bias, mean, variance)
     deviation = op.apply("sqrt", op.apply("add", wide(variance), eps))
     factor = op.apply("div", wide(scale) if scale else 1, deviation)
     shift = op.apply("sub", wide(bias) if bias else 0, op.apply("mul", wide(mean), factor))
