@@ -8,6 +8,14 @@ foreach(script IN ITEMS node_tests against_runtime)
   set_tests_properties(conformance.${script} PROPERTIES TIMEOUT 900)
 endforeach()
 
+# The operators that are hardest to match, and a seeded draw of the rest.
+add_test(NAME conformance.opinfo
+  COMMAND ${BRAID_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/opinfo.py --jobs 1 --alternate --samples 1
+          --types float32 float16 int64 --more 24 *.interpolate.* *.grid_sample *.nll_loss *.one_hot
+          *.scaled_dot_product_attention *.max_pool2d gather scatter add mul div.* remainder pow)
+set_tests_properties(conformance.opinfo PROPERTIES TIMEOUT 900 ENVIRONMENT
+  "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache")
+
 # For training_steps.py, which needs PyTorch and so is run by hand.
 add_executable(layer_programs layer_programs.cpp)
 target_link_libraries(layer_programs PRIVATE braid::braid)

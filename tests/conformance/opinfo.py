@@ -196,7 +196,7 @@ def parse(words: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--routes", nargs="+", default=[*ROUTES], choices=ROUTES)
     parser.add_argument("--alternate", action="store_true", help="one route for each sample")
     parser.add_argument("--samples", type=int, default=3, help="for each operator and type")
-    parser.add_argument("--most", type=int, help="operators, drawn by the seed")
+    parser.add_argument("--more", type=int, default=0, help="further operators, drawn by the seed")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=1e9, help="start no operator after this")
@@ -209,8 +209,9 @@ def main() -> int:
     matches = {pattern: fnmatch.filter(OPERATORS, pattern) for pattern in settings.operators}
     if unknown := [pattern for pattern, names in matches.items() if not names]:
         sys.exit(f"no operator is named {', '.join(unknown)}")
-    names = sorted(set().union(*matches.values()))
-    random.Random(settings.seed).shuffle(names)
+    chance = random.Random(settings.seed)
+    names = sorted(set(chance.sample([*OPERATORS], settings.more)).union(*matches.values()))
+    chance.shuffle(names)
     check, end = work if settings.jobs == 1 else Workers().work, time.monotonic() + settings.seconds
 
     def report(name: str) -> Counter[str]:
@@ -221,7 +222,7 @@ def main() -> int:
         return findings.counts + Counter(operators=1)
 
     with ThreadPoolExecutor(settings.jobs) as pool:
-        counts = sum(pool.map(report, names[: settings.most]), Counter())
+        counts = sum(pool.map(report, names), Counter())
     print(", ".join(f"{count} {what}" for what, count in sorted(counts.items())))
     return 1 if counts["disagreements"] or counts["crashes"] else 0
 
