@@ -6,5 +6,6 @@ target_link_libraries(controller_benchmark PRIVATE braid_scheduler TBB::tbb benc
 braid_enable_warnings(controller_benchmark)
 
 add_executable(planning_benchmark planning_benchmark.cpp)
-target_link_libraries(planning_benchmark PRIVATE braid::braid fmt::fmt)
+target_include_directories(planning_benchmark PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(planning_benchmark PRIVATE braid_engine braid_cpu)
 braid_enable_warnings(planning_benchmark)

@@ -16,9 +16,13 @@
 #include <ctime>
 #include <random>
 
+#include "support/gpu_like_target.h"
+#include "support/wide_programs.h"
+
 namespace {
 
 using namespace braid;
+using testing::WideProgram;
 
 // Products, which no pass can fuse with each other, so that the scheduler gets them all.
 const TensorType square{DType::Float32, {8, 8}};
@@ -81,9 +85,25 @@ void many_readers(Builder& builder, const Value& x, int count) {
   finish_with(builder, chains);
 }
 
+/// Gives a program of about so many instructions.
+using Maker = std::function<Program(int)>;
+
+Maker from_square(const std::function<void(Builder&, const Value&, int)>& build) {
+  return [=](int count) {
+    Builder builder;
+    build(builder, builder.input("x", square), count);
+    return builder.finish();
+  };
+}
+
+Maker wide(Program (WideProgram::*shape)(), int per_column) {
+  return [=](int count) { return (WideProgram(count / per_column).*shape)(); };
+}
+
 struct Graph {
   std::string_view name;
-  std::function<void(Builder&, const Value&, int)> build;
+  Maker make;
+  bool has_gpu_passes = false;  ///< They are run first.
 };
 
 struct Sample {
@@ -100,10 +120,9 @@ double peak_mebibytes() {
 /// Processor time, of all threads together, which other work on the machine disturbs least.
 Sample plan_once(const Graph& graph, int count, const Options& options) {
   const double idle = peak_mebibytes();
-  Builder builder;
-  graph.build(builder, builder.input("x", square), count);
-  Program program = builder.finish();
+  Program program = graph.make(count);
   const std::clock_t start = std::clock();
+  if (graph.has_gpu_passes) program = testing::optimized(program);
   const Plan plan = compile(std::move(program), options);
   return {static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC, peak_mebibytes() - idle};
 }
@@ -135,14 +154,23 @@ int main(int argc, char** argv) {
     chosen.erase(flag, flag + 2);
   }
   const std::vector<Graph> graphs = {
-      {"chain", chain},
-      {"fan_out", fan_out},
-      {"fusible", fusible_fan_out},
-      {"layered",
-       [](Builder& builder, const Value& x, int count) { layered(builder, x, count, 2); }},
-      {"far_reads",
-       [](Builder& builder, const Value& x, int count) { layered(builder, x, count, count); }},
-      {"many_readers", many_readers}};
+      {"chain", from_square(chain)},
+      {"fan_out", from_square(fan_out)},
+      {"fusible", from_square(fusible_fan_out)},
+      {"layered", from_square([](Builder& builder, const Value& x, int count) {
+         layered(builder, x, count, 2);
+       })},
+      {"far_reads", from_square([](Builder& builder, const Value& x, int count) {
+         layered(builder, x, count, count);
+       })},
+      {"many_readers", from_square(many_readers)},
+      {"split_concat", wide(&WideProgram::split_concat, 2)},
+      {"columns", wide(&WideProgram::interleaved_columns, 3)},
+      {"all_read_all", wide(&WideProgram::all_read_all, 2)},
+      {"overwritten", wide(&WideProgram::all_read_all_and_overwritten, 3)},
+      {"prefixes", wide(&WideProgram::growing_prefix, 2)},
+      {"free_blocks", wide(&WideProgram::many_free_blocks, 2)},
+      {"unlike", wide(&WideProgram::unlike_readers, 3), true}};
 
   fmt::print("{:14}{:>10}{:>10}{:>8}{:>12}{:>12}{:>8}\n", "shape", "10k, s", "100k, s", "growth",
              "10k, MiB", "100k, MiB", "growth");

@@ -18,6 +18,7 @@ class WideProgram {
   /// A concat, which the passes dissolve, whose pieces are read one by one.
   Program split_concat() {
     std::vector<Value> pieces;
+    pieces.reserve(width_);
     for (std::int64_t i = 0; i < width_; ++i) pieces.push_back(tanh(column(x_, i)));
     const Value joined = concat(pieces, 1);
     for (std::int64_t i = 0; i < width_; ++i) output(relu(column(joined, i)));
@@ -72,6 +73,7 @@ class WideProgram {
   /// Thousands of temporaries are freed at once, and thousands of another size then live together.
   Program many_free_blocks() {
     std::vector<Value> pieces;
+    pieces.reserve(width_);
     for (std::int64_t i = 0; i < width_; ++i) pieces.push_back(tanh(column(x_, i)));
     const Value joined = concat(pieces, 1);
     for (std::int64_t i = 0; i < width_; ++i)
