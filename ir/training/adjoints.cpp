@@ -1,4 +1,5 @@
 #include <braid/ir/element.h>
+#include <braid/ir/flag_set.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/region.h>
 #include <braid/ir/training/adjoints.h>
@@ -7,6 +8,8 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 #include <utility>
 
 namespace braid::training {
@@ -21,6 +24,14 @@ Value at(const Value& dense, View region) {
   region.tensor = dense.view().tensor;
   region.dtype = dense.dtype();
   return {dense.builder(), std::move(region)};
+}
+
+/// Equal for the views of one tensor that have the `same_elements`.
+std::tuple<std::int64_t, Shape, Strides> key_of(View view) {
+  for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] == 1) view.strides[axis] = 0;
+  }
+  return {view.offset, std::move(view.shape), std::move(view.strides)};
 }
 
 bool is_repeated(const View& view, std::int64_t axis) {
@@ -90,11 +101,12 @@ bool Adjoints::tile(const std::vector<Share>& parts, const View& whole) {
   std::int64_t covered = 0;
   for (const Share& part : parts) covered += part.region.size();
   if (covered != whole.size()) return false;
-  for (auto part = parts.begin(); part != parts.end(); ++part) {
-    const auto collides = [&](const Share& other) { return overlaps(part->region, other.region); };
-    if (std::any_of(parts.begin(), part, collides)) return false;
+  FlagSet named(whole.size());
+  for (const Share& part : parts) {
+    for_each_run(footprint(part.region),
+                 [&](std::int64_t offset, std::int64_t length) { named.set(offset, length); });
   }
-  return true;
+  return named.has_all(0, whole.size());
 }
 
 /// Adds the pending shares to the total.
@@ -110,16 +122,15 @@ void Adjoints::settle(Entry& entry) const {
     entry.total = share;
   };
   std::vector<Share> parts;
+  std::map<std::tuple<std::int64_t, Shape, Strides>, std::size_t> part_at;
   for (const Share& share : shares) {
-    const auto is_twin = [&](const Share& part) {
-      return same_elements(part.region, share.region);
-    };
     if (share.region.size() == whole.size()) {
       add_whole(share);
-    } else if (const auto twin = std::ranges::find_if(parts, is_twin); twin != parts.end()) {
-      merge(*twin, share);
-    } else {
+    } else if (const auto [twin, is_new] = part_at.try_emplace(key_of(share.region), parts.size());
+               is_new) {
       parts.push_back(share);
+    } else {
+      merge(parts[twin->second], share);
     }
   }
   if (parts.empty()) return;

@@ -17,6 +17,15 @@ struct Term::Node {
   const ScalarOperator* scalar = nullptr;
   std::vector<Term> arguments;
   DType operand_type = DType::Float32;  ///< That of the numbers among the arguments.
+
+  /// Takes apart what it alone holds, or a long formula would be destroyed by deep recursion.
+  ~Node() {
+    while (!arguments.empty()) {
+      const std::shared_ptr<const Node> last = std::move(arguments.back().node_);
+      arguments.pop_back();
+      if (last.use_count() == 1) std::ranges::copy(last->arguments, std::back_inserter(arguments));
+    }
+  }
 };
 
 namespace {
@@ -70,22 +79,32 @@ class Listing {
   }
 
  private:
-  void visit(const Node& node) {
-    if (!places_.emplace(&node, 0).second) return;
-    if (node.value) {
-      const auto known = std::ranges::find(inputs_, node.value->view(), &Value::view);
-      places_[&node] = known - inputs_.begin();
-      if (known == inputs_.end()) inputs_.push_back(*node.value);
-      return;
-    }
-    for (const Term& argument : node.arguments) {
-      if (argument.node().dtype) {
-        visit(argument.node());
+  /// Lists each step after its arguments. Without recursion, as a formula may be of any length.
+  void visit(const Node& result) {
+    std::vector<std::pair<const Node*, std::size_t>> path;  // With how many arguments are done.
+    const auto enter = [&](const Node& node) {
+      if (!places_.emplace(&node, 0).second) return;
+      if (node.value) return add_input(node);
+      path.emplace_back(&node, 0);
+    };
+    for (enter(result); !path.empty();) {
+      auto& [step, done] = path.back();
+      if (done == step->arguments.size()) {
+        steps_.push_back(step);
+        path.pop_back();
+      } else if (const Node& argument = step->arguments[done++].node(); argument.dtype) {
+        enter(argument);
       } else {
-        numbers_.try_emplace({node.operand_type, argument.node().number});
+        numbers_.try_emplace({step->operand_type, argument.number});
       }
     }
-    steps_.push_back(&node);
+  }
+
+  void add_input(const Node& node) {
+    const Value& value = node.value.value();
+    const auto known = std::ranges::find(inputs_, value.view(), &Value::view);
+    places_[&node] = known - inputs_.begin();
+    if (known == inputs_.end()) inputs_.push_back(value);
   }
 
   std::vector<Value> inputs_;

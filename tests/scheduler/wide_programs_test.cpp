@@ -5,6 +5,7 @@
 #include <braid/cpu/device.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/region.h>
+#include <braid/ir/training/step.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/instance.h>
 #include <braid/scheduler/verifier/verifier.h>
@@ -132,6 +133,39 @@ TEST(WidePrograms, ThousandsOfFreeBlocksAreUsedAgain) {
   // The joined tensor, and the second pieces, which take two units of alignment each.
   const std::size_t live_bytes = width * (48 + 2 * alignment);
   EXPECT_LT(plan.memory.arena_bytes, live_bytes + live_bytes / 100);
+}
+
+/// The gradient of a loss that is the sum of `compute(w)`, where w is all zeros.
+template <class Compute>
+std::vector<double> gradient_of(const Shape& shape, const Compute& compute) {
+  Builder builder;
+  const Value result = compute(builder.constant(Array({DType::Float32, shape}), "w"));
+  builder.output("loss", reduce("reduce_sum", result, all_axes(result.rank())));
+  const training::Step step(builder.finish(), {.until = Category::Gradient});
+  const Program& program = step.program();
+  Instance instance(std::make_shared<Plan>(testing::make_plan(program, cpu::make_device(), 1)),
+                    Submission::InOrder);
+  return instance.run({}).back().to_doubles();
+}
+
+TEST(WidePrograms, AreDifferentiatedColumnByColumn) {
+  constexpr std::int64_t width = 3000;
+  const auto by_columns = [](const Value& w) {
+    std::vector<Value> pieces;
+    pieces.reserve(width);
+    for (std::int64_t i = 0; i < width; ++i) pieces.push_back(tanh(w.select(1, i * 7 % width)));
+    return concat(pieces, 0);
+  };
+  EXPECT_EQ(gradient_of({2, width}, by_columns), std::vector<double>(2 * width, 1));
+}
+
+TEST(WidePrograms, AnExpressionOfAnyLengthIsDifferentiated) {
+  std::string expression = "neg float32 0";
+  for (int step = 1; step < 100'000; ++step) expression += "; neg float32 " + std::to_string(step);
+  const auto negated_often = [&](const Value& w) {
+    return w.builder().call("fused", {w}, {{"expression", expression}})[0];
+  };
+  EXPECT_THAT(gradient_of({2}, negated_often), ElementsAre(1, 1));
 }
 
 constexpr std::int64_t table_size = 360;
