@@ -1,4 +1,5 @@
 #include <braid/engine/checkpoint.h>
+#include <braid/engine/given_weights.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/parameters.h>
@@ -42,18 +43,22 @@ Checkpoint read_checkpoint(const std::filesystem::path& path) {
   return unpack(read_safetensors(path), path);
 }
 
-training::Snapshot read_weights(const std::filesystem::path& path) {
+WeightsFile read_weights_file(const std::filesystem::path& path) {
   TensorArchive archive = read_safetensors(path);
   training::Snapshot weights;
   if (!is_checkpoint(archive)) {
     for (const auto& [name, value] : archive.tensors)
-      weights[std::string(training::parameter_prefix) + name] = value;
-    return weights;
+      weights[training::parameter_key(name)] = value;
+    return {std::move(weights), training::SavedBy::Module};
   }
   for (const auto& [name, value] : unpack(std::move(archive), path).tensors) {
     if (name.starts_with(training::parameter_prefix)) weights[name] = value;
   }
-  return weights;
+  return {std::move(weights), training::SavedBy::Braid};
+}
+
+training::Snapshot read_weights(const std::filesystem::path& path) {
+  return read_weights_file(path).values;
 }
 
 }  // namespace braid

@@ -1,41 +1,41 @@
 #include <braid/engine/checkpoint.h>
 #include <braid/engine/given_weights.h>
 #include <braid/ir/require.h>
-#include <braid/ir/training/parameters.h>
 
-#include <algorithm>
 #include <utility>
 
 namespace braid {
 
 GivenWeights::GivenWeights(std::filesystem::path file,
                            std::function<void(std::string_view)> on_missing)
-    : file_(std::move(file)), values_(read_weights(file_)), on_missing_(std::move(on_missing)) {}
+    : file_(std::move(file)),
+      contents_(read_weights_file(file_)),
+      on_missing_(std::move(on_missing)) {}
 
-Program GivenWeights::put_into(const Program& program) {
-  Program result;
+training::Fitted GivenWeights::fit_to(const Program& program) {
+  training::Fitted fitted;
   try {
-    result = training::with_parameters(program, values_);
+    fitted = training::fit(program, contents_.values, contents_.saved_by);
   } catch (const InputError& error) {
     fail("{} does not fit the model: {}", file_.string(), error.what());
   }
-  if (!on_missing_) return result;
-  const auto missing =
-      std::ranges::count_if(training::weights_of(program), [&](const auto& weight) {
-        return !values_.contains(std::string(training::parameter_prefix) + weight.name);
-      });
-  if (missing > 0) {
+  if (on_missing_ && !fitted.missing.empty()) {
     std::exchange(on_missing_, nullptr)(
-        fmt::format("{} has no value for {} of the model's weights", file_.string(), missing));
+        fmt::format("{} has no value for {} of the model's weights, such as '{}'", file_.string(),
+                    fitted.missing.size(), fitted.missing[0]));
   }
-  return result;
+  return fitted;
+}
+
+Program GivenWeights::put_into(const Program& program) {
+  training::Fitted fitted = fit_to(program);
+  return training::with_values(std::move(fitted.program), fitted.snapshot);
 }
 
 training::Snapshot read_weights_for(const Program& model, const std::filesystem::path& path,
                                     std::function<void(std::string_view)> on_missing) {
-  GivenWeights weights(path, std::move(on_missing));
-  static_cast<void>(weights.put_into(model));
-  return weights.values();
+  validate(model);
+  return GivenWeights(path, std::move(on_missing)).fit_to(model).snapshot;
 }
 
 }  // namespace braid

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/ir/training/step.h>
+#include <braid/ir/training/fit.h>
 
 #include <filesystem>
 #include <functional>
@@ -8,19 +8,25 @@
 
 namespace braid {
 
+struct WeightsFile {
+  training::Snapshot values;
+  training::SavedBy saved_by;
+};
+
+[[nodiscard]] WeightsFile read_weights_file(const std::filesystem::path& path);
+
 /// The parameters of a file, which replace a model's own in its program for each shape.
 class GivenWeights {
  public:
   GivenWeights(std::filesystem::path file, std::function<void(std::string_view)> on_missing);
 
   /// Throws InputError, naming the file, if they do not fit.
+  [[nodiscard]] training::Fitted fit_to(const Program& program);
   [[nodiscard]] Program put_into(const Program& program);
-
-  [[nodiscard]] const training::Snapshot& values() const { return values_; }
 
  private:
   std::filesystem::path file_;
-  training::Snapshot values_;
+  WeightsFile contents_;
   std::function<void(std::string_view)> on_missing_;  ///< Empty once it has been told.
 };
 

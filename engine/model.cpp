@@ -9,6 +9,7 @@
 #include <braid/engine/signature.h>
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/reader.h>
+#include <braid/ir/onnx/restore.h>
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
 
@@ -27,6 +28,7 @@ namespace {
 
 using onnx_import::Graph;
 using onnx_import::InputTypes;
+using onnx_import::Restored;
 using plan_file::Shelf;
 using Source = std::variant<Graph, Program, Shelf>;
 
@@ -130,11 +132,14 @@ struct Model::Parts {
   }
 
   [[nodiscard]] onnx_import::Imported import_source(const InputTypes& types,
-                                                    const NamedArrays& inputs) const {
+                                                    const NamedArrays& inputs,
+                                                    std::optional<Restored> restored) const {
     if (const auto* shelf = std::get_if<Shelf>(&source)) return {shelf->find(inputs).program};
     if (const auto* program = std::get_if<Program>(&source)) return {*program};
     try {
-      return onnx_import::import_graph(std::get<Graph>(source), types, inputs, cpu::evaluator());
+      const auto& graph = std::get<Graph>(source);
+      if (!restored) return onnx_import::import_graph(graph, types, inputs, cpu::evaluator());
+      return onnx_import::import_graph(restore(graph, *restored), types, inputs, cpu::evaluator());
     } catch (const UnsupportedError&) {
       throw;
     } catch (const InputError& error) {
@@ -144,9 +149,10 @@ struct Model::Parts {
     }
   }
 
-  [[nodiscard]] onnx_import::Imported specialise(const InputTypes& types,
-                                                 const NamedArrays& inputs) {
-    onnx_import::Imported imported = import_source(types, inputs);
+  [[nodiscard]] onnx_import::Imported specialise(const InputTypes& types, const NamedArrays& inputs,
+                                                 std::optional<Restored> restored = {}) {
+    if (weights && !restored) restored = Restored::Weights;
+    onnx_import::Imported imported = import_source(types, inputs, restored);
     if (weights) imported.program = weights->put_into(imported.program);
     return imported;
   }
@@ -255,7 +261,7 @@ std::vector<std::string> Model::pinned_inputs(const NamedArrays& inputs) {
 
 Program Model::program(const NamedArrays& inputs) const {
   const std::scoped_lock lock(parts_->mutex);
-  return parts_->specialise(parts_->resolve(inputs), inputs).program;
+  return parts_->specialise(parts_->resolve(inputs), inputs, Restored::Gradients).program;
 }
 
 std::vector<Plan> Model::plans() {

@@ -2,6 +2,7 @@
 #include <braid/engine/trainer.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/parameters.h>
+#include <braid/ir/training/prepare.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,26 +10,27 @@
 namespace braid {
 namespace {
 
-bool is_finite(const Array& array) {
-  const auto finite = [](auto value) { return std::isfinite(value); };
-  if (array.dtype() == DType::Float32) return std::ranges::all_of(array.elements<float>(), finite);
-  return std::ranges::all_of(array.to_doubles(), finite);
+std::int64_t count_non_finite(const Array& array) {
+  const auto is_odd = [](auto value) { return !std::isfinite(value); };
+  if (array.dtype() == DType::Float32)
+    return std::ranges::count_if(array.elements<float>(), is_odd);
+  return std::ranges::count_if(array.to_doubles(), is_odd);
+}
+
+training::Snapshot first_snapshot(const training::Step& step) {
+  return step.snapshot([&](std::string_view name) {
+    return std::ranges::find_if(step.program().tensors,
+                                [&](const Tensor& tensor) {
+                                  return tensor.role == Role::State && tensor.name == name;
+                                })
+        ->value;
+  });
 }
 
 training::Replica replica_of(const std::optional<Ranks>& ranks,
                              const std::optional<AllReduce>& all_reduce) {
   if (!ranks) return {};
   return {ranks->rank(), [all_reduce](const Value& bucket) { return all_reduce->mean(bucket); }};
-}
-
-Trainer::Census census_of(const Program& forward, const std::vector<std::string>& trained) {
-  Trainer::Census census{.tensors = std::ssize(trained),
-                         .fixed_numbers = training::fixed_numbers(forward)};
-  for (const training::NamedConstant& constant : training::named_constants(forward)) {
-    if (std::ranges::find(trained, constant.name) != trained.end())
-      census.parameters += forward.tensors[constant.tensors.front()].value.size();
-  }
-  return census;
 }
 
 std::string findings_in(const training::Snapshot& snapshot) {
@@ -47,30 +49,40 @@ struct Trainer::Parts {
         step(forward, settings, start, replica_of(ranks, all_reduce)),
         plan(Plan::Parts::compile(step.program(), options, findings_in(start)).seal()),
         instance(plan),
-        census(census_of(forward, step.parameter_names())),
-        clips(settings.max_gradient_norm.has_value()) {
-    for (const auto& [name, value] : start) {
-      if (name.starts_with(training::parameter_prefix)) frozen[name] = value;
-    }
-    for (const std::string& name : step.parameter_names())
-      frozen.erase(std::string(training::parameter_prefix) + name);
-  }
+        clips(settings.max_gradient_norm.has_value()),
+        runs(count_runs()) {}
+
+  std::int64_t count_runs() { return instance.read_state(training::runs_state).to_integers()[0]; }
 
   void require_unspoilt() const {
     if (is_spoilt) fail<RunError>("an earlier step failed; start again from a snapshot");
   }
 
   std::vector<Array> run(const NamedArrays& inputs) {
-    return all_reduce ? all_reduce->await(instance.run_async(inputs)) : instance.run(inputs);
+    try {
+      return all_reduce ? all_reduce->await(instance.run_async(inputs)) : instance.run(inputs);
+    } catch (const RunError&) {
+      is_spoilt = true;
+      if (!all_reduce) is_spoilt = has_stepped();
+      throw;
+    }
+  }
+
+  /// Whether the last run went on to the updates. If the device is lost, it may have.
+  bool has_stepped() {
+    try {
+      return count_runs() != runs;
+    } catch (const RunError&) {
+      return true;
+    }
   }
 
   std::optional<AllReduce> all_reduce;
   training::Step step;
   Plan plan;
   Instance instance;
-  Census census;
-  training::Snapshot frozen;  ///< What `start` changed, and the step does not keep.
   bool clips;
+  std::int64_t runs;
   bool is_spoilt = false;
 };
 
@@ -102,26 +114,30 @@ Trainer::Result Trainer::step(NamedArrays batch, double learning_rate) {
                 "the learning rate cannot be {}", learning_rate);
   batch[std::string(training::learning_rate_input)] =
       Array::from_doubles({DType::Float32, {}}, {learning_rate});
-  try {
-    const std::vector<Array> outputs = parts_->run(batch);
-    Result result{.loss = outputs[0].to_doubles()[0]};
-    if (!std::isfinite(result.loss)) fail<RunError>("the loss is not finite ({})", result.loss);
-    if (parts_->clips) result.gradient_norm = outputs[1].to_doubles()[0];
-    return result;
-  } catch (const RunError&) {
-    parts_->is_spoilt = true;
-    throw;
+  const std::vector<Array> outputs = parts_->run(batch);
+  Result result{.loss = outputs[0].to_doubles()[0]};
+  if (!std::isfinite(result.loss)) fail<RunError>("the loss is not finite ({})", result.loss);
+  if (parts_->clips) {
+    const double norm = outputs[1].to_doubles()[0];
+    if (!std::isfinite(norm)) fail<RunError>("the gradients' norm is not finite ({})", norm);
+    result.gradient_norm = norm;
   }
+  ++parts_->runs;
+  return result;
 }
 
 training::Snapshot Trainer::snapshot() {
   parts_->require_unspoilt();
   training::Snapshot snapshot = parts_->step.snapshot(
       [&](std::string_view name) { return parts_->instance.read_state(name); });
+  std::optional<training::Snapshot> first;
   for (const auto& [name, value] : snapshot) {
-    if (!is_finite(value)) fail<RunError>("'{}' is not finite", name);
+    const std::int64_t count = count_non_finite(value);
+    if (count == 0) continue;
+    // A parameter may rule some choices out with infinities of its own.
+    if (!first) first = first_snapshot(parts_->step);
+    if (count > count_non_finite(first->at(name))) fail<RunError>("'{}' is not finite", name);
   }
-  snapshot.insert(parts_->frozen.begin(), parts_->frozen.end());
   if (const std::string& findings = Plan::Parts::of(parts_->plan).provenance.findings;
       !findings.empty()) {
     Array text({DType::UInt8, {std::ssize(findings)}});
@@ -133,6 +149,6 @@ training::Snapshot Trainer::snapshot() {
 
 const Plan& Trainer::plan() const { return parts_->plan; }
 
-const Trainer::Census& Trainer::census() const { return parts_->census; }
+const training::Census& Trainer::census() const { return parts_->step.census(); }
 
 }  // namespace braid

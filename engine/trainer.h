@@ -24,7 +24,7 @@ enum class Loss : std::uint8_t {
 constexpr std::string_view targets_input = "targets";
 
 /// `model` with one output, "loss", and a last input, "targets". `output` is the one to train, or
-/// the first if it is empty.
+/// the first if it is empty. For cross-entropy, it may be logits or their softmax.
 [[nodiscard]] Program with_loss(Program model, Loss loss, std::string_view output = {});
 
 /// A step of training on one device, with its parameters and the optimiser's state.
@@ -33,13 +33,6 @@ class Trainer {
   struct Result {
     double loss = 0;                      ///< Before the update, and the mean over all ranks.
     std::optional<double> gradient_norm;  ///< Before clipping, if there is any.
-  };
-
-  /// What is trained.
-  struct Census {
-    std::int64_t parameters = 0;  ///< Single numbers, in all the `tensors`.
-    std::int64_t tensors = 0;
-    std::vector<std::string> fixed_numbers;  ///< Named scalars, which are never trained.
   };
 
   /// `forward` computes the loss. Precision::BFloat16 sets `settings.compute`, and Float16 is
@@ -52,7 +45,8 @@ class Trainer {
   ~Trainer();
 
   /// One run on this rank's `batch`, which has each input of `forward`. Throws RunError if the run
-  /// fails or the loss is not finite; the parameters are then spoilt, and every later call throws.
+  /// fails or the loss is not finite. The step is then not taken, and training may go on, unless a
+  /// task, the device or another rank failed: after that, every call throws.
   Result step(NamedArrays batch, double learning_rate);
 
   /// Throws RunError, naming the tensor, if a value is not finite: a snapshot is always usable.
@@ -60,7 +54,7 @@ class Trainer {
   [[nodiscard]] training::Snapshot snapshot();
 
   [[nodiscard]] const Plan& plan() const;
-  [[nodiscard]] const Census& census() const;
+  [[nodiscard]] const training::Census& census() const;
 
  private:
   struct Parts;

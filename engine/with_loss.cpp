@@ -64,6 +64,7 @@ Program with_loss(Program model, Loss loss, std::string_view output) {
                   name, to_string(type));
     model.tensors[model.outputs.front()].name = "loss";
   } else {
+    if (loss == Loss::CrossEntropy) model = training::with_logits(std::move(model));
     append(model, loss_of(type, loss));
   }
   validate(model);

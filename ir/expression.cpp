@@ -80,7 +80,8 @@ Expression expression_of(const Instruction& instruction) {
   }
   std::optional<DType> wanted;
   if (!instruction.outputs.empty()) wanted = instruction.outputs.front().dtype;
-  const std::string opcode = instruction.opcode == "dropout" ? "copy" : instruction.opcode;
+  const bool is_marker = instruction.opcode == "dropout" || instruction.opcode == "detach";
+  const std::string opcode = is_marker ? "copy" : instruction.opcode;
   return {{make_step(opcode, std::move(arguments), types, wanted)}};
 }
 

@@ -113,7 +113,9 @@ Exit train_command(const Request& request) {
     // A step narrows its own products, so its plan may have another precision.
     report.update({{"precision", to_string(config.options.precision)},
                    {"ranks", ranks.count()},
-                   {"parameters", session.parameter_count()},
+                   {"parameters", session.census().parameters},
+                   {"trained", session.census().trained},
+                   {"not_trained", session.census().untrained},
                    {"first_step", first_step},
                    {"steps", session.progress().steps},
                    {"interrupted", signal != 0},

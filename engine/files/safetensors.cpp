@@ -94,7 +94,10 @@ TensorArchive read_archive(Reader& file) {
   try {
     json index = read_index(file);
     TensorArchive archive;
-    if (index.contains(metadata_key)) index[metadata_key].get_to(archive.metadata);
+    // Writers also put null there, or values that are not text. No tensor depends on them.
+    for (const auto& note : index[metadata_key].items()) {
+      if (note.value().is_string()) archive.metadata[note.key()] = note.value();
+    }
     index.erase(metadata_key);
     std::multimap<std::vector<std::int64_t>, std::string> in_file_order;
     for (const auto& entry : index.items()) {

@@ -26,8 +26,14 @@ target_sources(braid_ir PRIVATE
   operators/resize.cpp
   operators/shapes.cpp
   operators/windows.cpp
+  pytorch/dynamo_gradients.cpp
+  pytorch/dynamo_weights.cpp
+  pytorch/torchscript.cpp
+  pytorch/trace.cpp
   reader.cpp
   refusals.cpp
+  restoration.cpp
+  restore.cpp
   table.cpp
   tensor_proto.cpp
   weight.cpp)

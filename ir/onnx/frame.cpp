@@ -4,6 +4,7 @@
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/frame.h>
 #include <braid/ir/onnx/limits.h>
+#include <braid/ir/onnx/restoration.h>
 #include <braid/ir/onnx/table.h>
 
 #include <set>
@@ -70,6 +71,8 @@ void Frame::lower(const Node& node) {
     results = lower_custom(node, call);
   } else if (node.function) {
     results = Frame(builder_, known_).lower(*node.function, call.items());
+  } else if (node.op_type == marker_op_type) {
+    results = lower_marker(call);
   } else {
     const OperatorRule& rule = *find_rule(node.op_type);
     BRAID_REQUIRE(node.inputs.size() <= rule.most_inputs, "it takes at most {} inputs, not {}",

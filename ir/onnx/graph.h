@@ -24,6 +24,7 @@ using Integers = std::vector<std::int64_t>;
 using Numbers = std::vector<double>;
 using Strings = std::vector<std::string>;
 using Subgraph = std::shared_ptr<Graph>;
+using Metadata = std::map<std::string, std::string, std::less<>>;
 
 /// Empty for the kinds that no operator here takes.
 using NodeAttribute = std::variant<std::monostate, std::int64_t, double, std::string, Integers,
@@ -45,6 +46,7 @@ struct Node {
   std::map<std::string, NodeAttribute, std::less<>> attributes;
   Subgraph function;  ///< The model-local function that it calls, with the attributes filled in.
   std::shared_ptr<const CustomOperator> custom;  ///< Set if the user has registered its operator.
+  Metadata metadata;
 };
 
 /// The size of an axis as a model declares it.
@@ -66,6 +68,9 @@ struct Graph {
   std::map<std::string, Weight, std::less<>> initializers;
   std::vector<Node> nodes;
   std::vector<std::filesystem::path> data_files;  ///< The main graph lists all external data.
+  Metadata metadata;
+  std::map<std::string, Metadata, std::less<>> value_metadata;
+  std::shared_ptr<const training::Origins> origins;  ///< Set by `restore`.
 };
 
 /// For messages: "node 'layer1/conv' (Conv)".

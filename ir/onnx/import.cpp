@@ -3,6 +3,7 @@
 #include <braid/ir/onnx/frame.h>
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/table.h>
+#include <braid/ir/training/origins.h>
 #include <braid/ir/view.h>
 
 #include <set>
@@ -66,7 +67,7 @@ std::vector<std::string> output_names(const Graph& graph) {
 Imported import_graph(const Graph& graph, const InputTypes& types, const InputValues& values,
                       const Evaluator& evaluator) {
   Builder builder;
-  KnownValues known(builder.program(), values, evaluator);
+  KnownValues known(builder.program(), values, evaluator, graph.origins.get());
   Items inputs;
   for (const Port& port : graph.inputs) {
     const auto type = types.find(port.name);
@@ -78,7 +79,14 @@ Imported import_graph(const Graph& graph, const InputTypes& types, const InputVa
     if (pinned != known.pinned().end()) guard(tensor_of(inputs[i]), pinned->first, pinned->second);
   }
   add_outputs(builder, graph, outputs);
-  return {builder.finish(), known.pinned()};
+  std::shared_ptr<training::Origins> origins;
+  if (graph.origins) {
+    origins = std::make_shared<training::Origins>(*graph.origins);
+    for (const std::string& name : known.used_constants()) origins->compiled_in.insert(name);
+  }
+  Imported imported{builder.finish(), known.pinned()};
+  imported.program.origins = std::move(origins);
+  return imported;
 }
 
 std::vector<std::string> supported_operators() {

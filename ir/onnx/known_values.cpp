@@ -3,6 +3,7 @@
 #include <braid/ir/onnx/limits.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/require.h>
+#include <braid/ir/training/origins.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -42,10 +43,25 @@ Array KnownValues::evaluate(const Value& value) {
   return copy_of(values_.at(view.tensor), view);
 }
 
+std::vector<std::string> KnownValues::used_constants() const {
+  std::vector<std::string> names;
+  for (const auto& [id, value] : values_) {
+    if (program_.tensors[id].role == Role::Constant) names.push_back(program_.tensors[id].name);
+  }
+  return names;
+}
+
+bool KnownValues::may_change(const Tensor& tensor) const {
+  if (tensor.role == Role::Input || tensor.role == Role::State) return true;
+  if (tensor.role != Role::Constant || weights_ == nullptr) return false;
+  const auto weight = weights_->constants.find(tensor.name);
+  return weight != weights_->constants.end() &&
+         weight->second.kind != training::Origin::Kind::Fixed;
+}
+
 void KnownValues::catch_up() {
   for (TensorId id = origins_.size(); id < program_.tensors.size(); ++id) {
-    const Role role = program_.tensors[id].role;
-    origins_.push_back({.varies = role == Role::Input || role == Role::State});
+    origins_.push_back({.varies = may_change(program_.tensors[id])});
   }
   for (; instructions_seen_ < program_.instructions.size(); ++instructions_seen_) {
     const Instruction& instruction = program_.instructions[instructions_seen_];

@@ -20,10 +20,12 @@ class KnownValues {
   /// reused.
   static constexpr std::int64_t largest_pinned_input = 4096;
 
-  KnownValues(const Program& program, const InputValues& given, const Evaluator& evaluator)
-      : program_(program), given_(given), evaluator_(evaluator) {}
+  /// With `origins`, their parameters and buffers may yet be given other values.
+  KnownValues(const Program& program, const InputValues& given, const Evaluator& evaluator,
+              const training::Origins* origins = nullptr)
+      : program_(program), given_(given), evaluator_(evaluator), weights_(origins) {}
 
-  /// Whether `value` depends on no input, state or task.
+  /// Whether `value` depends on no input, state or task, and on no weight that may change.
   [[nodiscard]] bool is_constant(const Value& value);
 
   /// Pins every input that `value` depends on. Throws InputError if one of them was not given, and
@@ -33,12 +35,16 @@ class KnownValues {
   /// Copies of the inputs whose values have been used.
   [[nodiscard]] const InputValues& pinned() const { return pinned_; }
 
+  /// The names of the constants whose values have been used.
+  [[nodiscard]] std::vector<std::string> used_constants() const;
+
  private:
   struct Origin {
     std::vector<InstructionId> writers;
     bool varies = false;  ///< From one run to the next.
   };
 
+  [[nodiscard]] bool may_change(const Tensor& tensor) const;
   void catch_up();
   void pin(TensorId input);
 
@@ -48,6 +54,7 @@ class KnownValues {
   const Program& program_;
   const InputValues& given_;
   const Evaluator& evaluator_;
+  const training::Origins* weights_;
   std::vector<Origin> origins_;  ///< One for each tensor.
   std::size_t instructions_seen_ = 0;
   std::unordered_map<TensorId, Array> values_;

@@ -31,6 +31,12 @@ DeclaredSize read_size(const TensorShapeProto::Dimension& size) {
   return {std::nullopt, is_placeholder ? "" : name};
 }
 
+Metadata read_metadata(const Repeated<StringStringEntryProto>& entries) {
+  Metadata metadata;
+  for (const StringStringEntryProto& entry : entries) metadata[entry.key()] = entry.value();
+  return metadata;
+}
+
 /// What a node's meaning depends on, apart from the node.
 struct Surroundings {
   std::map<std::string, std::int64_t> opsets;
@@ -62,6 +68,13 @@ class Reader {
     for (const auto& output : proto.output()) require_tensor(output, "output");
     Graph graph = read_graph(proto, around, raw_places);
     refusals_.throw_if_any();
+    graph.metadata = read_metadata(proto.metadata_props());
+    for (const auto* values : {&proto.input(), &proto.output(), &proto.value_info()}) {
+      for (const ValueInfoProto& value : *values) {
+        if (value.metadata_props_size() > 0)
+          graph.value_metadata[value.name()].merge(read_metadata(value.metadata_props()));
+      }
+    }
     graph.data_files.assign(external_.paths().begin(), external_.paths().end());
     return graph;
   }
@@ -173,7 +186,8 @@ class Reader {
               .op_type = proto.op_type(),
               .is_from_pytorch = is_from_pytorch_,
               .inputs = {proto.input().begin(), proto.input().end()},
-              .outputs = {proto.output().begin(), proto.output().end()}};
+              .outputs = {proto.output().begin(), proto.output().end()},
+              .metadata = read_metadata(proto.metadata_props())};
     for (const std::string& output : node.outputs) {
       if (node.name.empty()) node.name = output;
     }

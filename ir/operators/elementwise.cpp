@@ -1,10 +1,13 @@
-// The operators of scalar.h, and three that are made of them. All operands have one shape.
+// The operators of scalar.h, and four that are made of them. All operands have one shape.
 //
 //   fused(x...) {expression}
 //   update(x...) {expression, results} -> one floating output for each value named in `results`
 //       Each element of every input is read before that element of any output is written.
 //   dropout(x) {rate}
 //       A copy. It marks the place where a training step drops elements.
+//   detach(x) {doubt}
+//       A copy, through which no gradient flows. With `doubt`, it is not known whether one should,
+//       and training that would need to know is refused with that text.
 
 #include <braid/ir/expression.h>
 #include <braid/ir/operators/definitions.h>
@@ -45,6 +48,11 @@ std::vector<TensorType> infer_dropout(const Instruction& instruction) {
   return {x.type()};
 }
 
+std::vector<TensorType> infer_detach(const Instruction& instruction) {
+  static_cast<void>(attribute<std::string>(instruction.attributes, "doubt", {}));
+  return {instruction.inputs[0].type()};
+}
+
 double count_operations(const Instruction& instruction) {
   return static_cast<double>(instruction.inputs[0].size()) *
          static_cast<double>(expression_of(instruction).steps.size());
@@ -70,7 +78,8 @@ std::vector<Operator> elementwise_operators() {
        ResultOrder::LikeInput,
        infer_update,
        count_operations},
-      {"dropout", Family::Elementwise, 1, 1, {"rate"}, ResultOrder::LikeInput, infer_dropout}};
+      {"dropout", Family::Elementwise, 1, 1, {"rate"}, ResultOrder::LikeInput, infer_dropout},
+      {"detach", Family::Elementwise, 1, 1, {"doubt"}, ResultOrder::LikeInput, infer_detach}};
   for (const ScalarOperator& scalar : scalar_operators()) {
     all.push_back({scalar.opcode,
                    Family::Elementwise,

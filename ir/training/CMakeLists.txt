@@ -4,6 +4,9 @@ target_sources(braid_ir PRIVATE
   differentiate.cpp
   dropout.cpp
   extension.cpp
+  fit.cpp
+  gradient_paths.cpp
+  logits.cpp
   losses.cpp
   only_outputs.cpp
   optimiser.cpp
@@ -15,6 +18,8 @@ target_sources(braid_ir PRIVATE
   rules/movement.cpp
   rules/rows.cpp
   rules/windows.cpp
+  soundness.cpp
+  start.cpp
   step.cpp
   term.cpp)
 

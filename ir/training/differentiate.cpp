@@ -1,5 +1,6 @@
 #include <braid/ir/require.h>
 #include <braid/ir/training/differentiate.h>
+#include <braid/ir/training/gradient_paths.h>
 #include <braid/ir/training/rules/rules.h>
 #include <braid/ir/view.h>
 
@@ -19,19 +20,6 @@ const std::map<std::string_view, Rule>& all_rules() {
     return rules;
   }();
   return all;
-}
-
-/// Which tensors a parameter's value reaches through floating values alone.
-std::vector<bool> find_varying(const Program& program, const std::vector<TensorId>& parameters) {
-  std::vector<bool> varies(program.tensors.size(), false);
-  for (const TensorId id : parameters) varies[id] = true;
-  for (const Instruction& instruction : program.instructions) {
-    if (std::ranges::none_of(instruction.inputs, [&](const View& x) { return varies[x.tensor]; }))
-      continue;
-    for (const View& output : instruction.outputs)
-      varies[output.tensor] = is_floating(output.dtype);
-  }
-  return varies;
 }
 
 /// Rules read an instruction's operands after the whole forward pass.
@@ -62,6 +50,7 @@ std::vector<Value> differentiate(Extension& program, const View& loss,
   for (InstructionId id = forward.instructions.size(); id-- > 0;) {
     const Instruction& instruction = forward.instructions[id];
     for (const View& output : instruction.outputs) is_written_from_here[output.tensor] = true;
+    if (stops_gradient(instruction)) continue;
     std::vector<bool> wanted;
     for (const View& input : instruction.inputs)
       wanted.push_back(varies[input.tensor] && input.size() > 0);

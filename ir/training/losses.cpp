@@ -36,12 +36,16 @@ Value cross_entropy(const Value& logits, const Value& targets) {
   return as_loss(builder, [&] {
     const Value logs =
         builder.call("log_softmax", {widened(logits)}, {{"axes", Axes{logits.rank() - 1}}})[0];
-    // A gather would count a negative index from the end. Past the end, it fails the run.
-    const Value index = cast(targets, DType::Int64);
-    const Value is_negative = elementwise("less", {index, builder.scalar(0, DType::Int64)});
-    const Value beyond = builder.scalar(static_cast<double>(logits.size(-1)), DType::Int64);
-    const Value checked = elementwise("where", {is_negative, beyond, index});
-    return mean(elementwise("neg", {builder.call("gather", {logs, checked})[0]}));
+    const auto number = [&](double value, DType dtype) { return builder.scalar(value, dtype); };
+    const Value given = cast(targets, DType::Int64);
+    const Value is_ignored = elementwise("equal", {given, number(ignored_target, DType::Int64)});
+    const Value index = elementwise("where", {is_ignored, number(0, DType::Int64), given});
+    const Value picked = builder.call("gather", {logs, index}, {{"from_end", std::int64_t{0}}})[0];
+    const Value zero = number(0, logs.dtype());
+    const Value terms = elementwise("where", {is_ignored, zero, elementwise("neg", {picked})});
+    const Value share = mean(elementwise("where", {is_ignored, zero, number(1, logs.dtype())}));
+    const Value least = number(1 / static_cast<double>(targets.view().size()), logs.dtype());
+    return mean(terms) / elementwise("maximum", {share, least});
   });
 }
 

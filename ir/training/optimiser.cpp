@@ -3,6 +3,7 @@
 #include <braid/ir/require.h>
 #include <braid/ir/training/optimiser.h>
 #include <braid/ir/training/results.h>
+#include <braid/ir/training/soundness.h>
 #include <braid/ir/training/term.h>
 
 #include <cmath>
@@ -22,12 +23,14 @@ Term gradient_of(const Settings& settings, const Trained& bucket) {
 /// Scalars that all elements share. They are worked out once, in float64.
 struct Coefficients {
   Coefficients(const Settings& settings, DType dtype, const Value& runs, const Value& learning_rate,
-               const std::optional<Value>& norm)
-      : rate(learning_rate) {
+               const Value& is_sound, const std::optional<Value>& norm)
+      : rate(learning_rate), is_due(is_sound) {
     const Term exact_rate = as(learning_rate, DType::Float64);
     const Term run = Term(runs) + 1;
     const auto period = static_cast<double>(settings.accumulation);
-    if (period > 1) is_due = compute(equal(call("mod", run, period), 0), DType::Bool);
+    if (period > 1)
+      is_due =
+          compute(call("bitwise_and", is_sound, equal(call("mod", run, period), 0)), DType::Bool);
     if (norm) {
       const Term ratio = *settings.max_gradient_norm / (as(*norm, DType::Float64) + 1e-6);
       clip = compute(call("minimum", ratio, 1), dtype);
@@ -39,8 +42,8 @@ struct Coefficients {
     decay = compute(1 - exact_rate * settings.weight_decay, dtype);
   }
 
-  Term rate;
-  std::optional<Term> is_due, clip, unbias, decay;
+  Term rate, is_due;
+  std::optional<Term> clip, unbias, decay;
 };
 
 /// The next value of each kind but "accumulated".
@@ -118,12 +121,15 @@ Value gradient_norm(const Settings& settings, const std::vector<Trained>& bucket
 }
 
 void optimise(const Settings& settings, const std::vector<Trained>& buckets, const Value& runs,
-              const Value& learning_rate, const std::optional<Value>& norm) {
+              const Value& learning_rate, const Value& loss, const std::optional<Value>& norm) {
   Builder& builder = runs.builder();
+  const Value is_sound = compute(
+      norm ? call("bitwise_and", is_finite(loss), is_finite(*norm)) : is_finite(loss), DType::Bool);
+  const Value increment = cast(is_sound, runs.dtype());
   std::map<DType, Coefficients> coefficients;
   for (const Trained& bucket : buckets) {
     const DType dtype = bucket.gradient->dtype();
-    coefficients.try_emplace(dtype, settings, dtype, runs, learning_rate, norm);
+    coefficients.try_emplace(dtype, settings, dtype, runs, learning_rate, is_sound, norm);
   }
   for (std::size_t i = 0; i < buckets.size(); ++i) {
     const Trained& bucket = buckets[i];
@@ -132,17 +138,19 @@ void optimise(const Settings& settings, const std::vector<Trained>& buckets, con
     std::vector<std::pair<Value, Term>> changes;
     for (const auto& [kind, next] : next_values(settings, shared, bucket, gradient)) {
       const Value& kept = bucket.kept.at(kind);
-      const Term value = shared.is_due ? where(*shared.is_due, next, kept) : next;
+      const Term value = where(shared.is_due, next, kept);
       changes.emplace_back(kept, value);
       if (kind == "parameters" && bucket.working.dtype() != kept.dtype())
         changes.emplace_back(bucket.working, value);
     }
-    if (shared.is_due)
-      changes.emplace_back(bucket.kept.at("accumulated"), where(*shared.is_due, 0, gradient));
+    if (settings.accumulation > 1) {
+      const Value& sum = bucket.kept.at("accumulated");
+      changes.emplace_back(sum, where(shared.is_due, 0, where(is_sound, gradient, sum)));
+    }
     const Builder::Scope scope(builder, fmt::format("bucket{}", i));
     update(changes);
   }
-  builder.call_into("add", {runs, builder.scalar(1, runs.dtype())}, {runs});
+  builder.call_into("add", {runs, increment}, {runs});
 }
 
 }  // namespace braid::training

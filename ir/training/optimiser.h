@@ -26,8 +26,9 @@ struct Trained {
 [[nodiscard]] Value gradient_norm(const Settings& settings, const std::vector<Trained>& buckets);
 
 /// Adds one instruction for each bucket, and then counts the run. Those end the step, so that
-/// passes may treat the state as fixed until then.
+/// passes may treat the state as fixed until then. They change nothing unless `loss` and `norm` are
+/// finite.
 void optimise(const Settings& settings, const std::vector<Trained>& buckets, const Value& runs,
-              const Value& learning_rate, const std::optional<Value>& norm);
+              const Value& learning_rate, const Value& loss, const std::optional<Value>& norm);
 
 }  // namespace braid::training

@@ -1,7 +1,8 @@
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/require.h>
+#include <braid/ir/training/gradient_paths.h>
+#include <braid/ir/training/origins.h>
 #include <braid/ir/training/parameters.h>
-#include <braid/ir/training/step.h>
 
 #include <algorithm>
 #include <map>
@@ -25,9 +26,52 @@ bool matches(std::string_view pattern, std::string_view name) {
   return name.ends_with(pattern);
 }
 
-bool is_weight(const Program& program, const NamedConstant& constant) {
-  return !is_literal(constant.name) &&
-         passes::magnitude_of(program.tensors[constant.tensors[0]].value).is_finite;
+/// Whether PyTorch's exporter gave the name, to a tensor that `forward` spells out.
+bool is_literal(std::string_view name) { return name.find("lifted_tensor_") != name.npos; }
+
+/// A constant that was computed from parameters is frozen when they all are.
+bool is_frozen(const Program& program, const NamedConstant& constant,
+               const std::vector<std::string>& patterns) {
+  const auto is_match = [&](const std::string& name) { return matches_any(patterns, name); };
+  const Origin* origin = find_origin(program, constant.tensors[0]);
+  if (origin != nullptr && !origin->transpose_of.empty() && is_match(origin->transpose_of))
+    return true;
+  if (origin != nullptr && !origin->sources.empty()) {
+    if (std::ranges::all_of(origin->sources, is_match)) return true;
+    if (std::ranges::count(origin->sources, constant.name) > 0) return false;
+  }
+  return is_match(constant.name);
+}
+
+/// A pattern may also name what the exporter has folded, or left out.
+void require_matches(const Program& program, const std::vector<NamedConstant>& constants,
+                     const std::vector<std::string>& patterns) {
+  std::vector<std::string_view> names;
+  names.reserve(constants.size());
+  for (const NamedConstant& constant : constants) names.emplace_back(constant.name);
+  for (const auto& [name, omission] : origins_of(program).omitted) names.emplace_back(name);
+  for (const auto& [name, origin] : origins_of(program).constants) {
+    if (!origin.transpose_of.empty()) names.insert(names.end(), {name, origin.transpose_of});
+  }
+  for (const std::string& pattern : patterns) {
+    BRAID_REQUIRE(std::ranges::any_of(names, [&](auto name) { return matches(pattern, name); }),
+                  "no parameter matches '{}', which is to be frozen{}", pattern,
+                  constants.empty() ? "" : fmt::format("; the first is '{}'", constants[0].name));
+  }
+}
+
+/// The patterns, and the names under which the program has the tensors that they match.
+std::vector<std::string> with_other_names(const Program& program,
+                                          const std::vector<std::string>& patterns) {
+  std::vector<std::string> all = patterns;
+  for (const auto& [name, omission] : origins_of(program).omitted) {
+    if (!omission.tied_to.empty() && matches_any(patterns, name)) all.push_back(omission.tied_to);
+  }
+  for (const auto& [name, origin] : origins_of(program).constants) {
+    if (!origin.transpose_of.empty() && matches_any(patterns, name))
+      all.push_back(origin.transpose_of);
+  }
+  return all;
 }
 
 }  // namespace
@@ -38,7 +82,8 @@ std::vector<NamedConstant> named_constants(const Program& program) {
     for (const View& input : instruction.inputs) {
       const Tensor& tensor = program.tensors[input.tensor];
       if (tensor.role == Role::Constant && !tensor.name.empty() && is_floating(input.dtype) &&
-          !tensor.type.shape.empty() && tensor.value.size() > 0) {
+          tensor.value.size() > 0 &&
+          (!tensor.type.shape.empty() || find_origin(program, input.tensor) != nullptr)) {
         scopes.try_emplace(input.tensor, instruction.name);
       }
     }
@@ -67,70 +112,55 @@ std::vector<NamedConstant> named_constants(const Program& program) {
   return constants;
 }
 
-bool is_literal(std::string_view name) { return name.find("lifted_tensor_") != name.npos; }
-
-std::vector<NamedConstant> weights_of(const Program& program) {
-  std::vector<NamedConstant> constants = named_constants(program);
-  std::erase_if(constants,
-                [&](const NamedConstant& constant) { return !is_weight(program, constant); });
-  return constants;
+bool is_weight(const Program& program, const NamedConstant& constant) {
+  if (const Origin* origin = find_origin(program, constant.tensors[0]))
+    return origin->kind != Origin::Kind::Fixed;
+  return !is_literal(constant.name) &&
+         passes::magnitude_of(program.tensors[constant.tensors[0]].value).is_finite;
 }
 
-std::vector<std::string> fixed_numbers(const Program& program) {
-  std::set<std::string> names;
-  for (const Tensor& tensor : program.tensors) {
-    if (tensor.role == Role::Constant && !tensor.name.empty() && is_floating(tensor.type.dtype) &&
-        tensor.type.shape.empty() && !is_literal(tensor.name)) {
-      names.insert(tensor.name);
-    }
-  }
-  return {names.begin(), names.end()};
+bool is_parameter(const Program& program, const NamedConstant& constant) {
+  if (const Origin* origin = find_origin(program, constant.tensors[0]))
+    return origin->kind == Origin::Kind::Parameter;
+  return !constant.name.ends_with("running_mean") && !constant.name.ends_with("running_var") &&
+         is_weight(program, constant);
+}
+
+bool matches_any(const std::vector<std::string>& patterns, std::string_view name) {
+  return std::ranges::any_of(patterns, [&](const auto& pattern) { return matches(pattern, name); });
 }
 
 std::vector<NamedConstant> trainable_constants(const Program& program,
                                                const std::vector<std::string>& frozen) {
   std::vector<NamedConstant> constants = named_constants(program);
-  for (const std::string& pattern : frozen) {
-    const auto is_match = [&](const NamedConstant& constant) {
-      return matches(pattern, constant.name);
-    };
-    BRAID_REQUIRE(std::ranges::any_of(constants, is_match),
-                  "no parameter matches '{}', which is to be frozen{}", pattern,
-                  constants.empty() ? "" : fmt::format("; the first is '{}'", constants[0].name));
-  }
+  require_matches(program, constants, frozen);
+  const std::vector<std::string> patterns = with_other_names(program, frozen);
+  const std::vector<bool> is_reached = find_reached(program);
   std::erase_if(constants, [&](const NamedConstant& constant) {
-    const auto is_match = [&](const std::string& pattern) {
-      return matches(pattern, constant.name);
-    };
-    return std::ranges::any_of(frozen, is_match) || constant.name.ends_with("running_mean") ||
-           constant.name.ends_with("running_var") || !is_weight(program, constant);
+    return std::ranges::none_of(constant.tensors, [&](TensorId id) { return is_reached[id]; }) ||
+           is_frozen(program, constant, patterns) || !is_parameter(program, constant);
   });
   return constants;
 }
 
-Program with_parameters(Program forward, const Snapshot& snapshot) {
-  validate(forward);
-  const std::vector<NamedConstant> constants = named_constants(forward);
-  for (const auto& [key, value] : snapshot) {
-    if (!key.starts_with(parameter_prefix)) continue;
-    const std::string name = key.substr(parameter_prefix.size());
-    const auto constant = std::ranges::find(constants, name, &NamedConstant::name);
-    BRAID_REQUIRE(constant != constants.end(), "the model has no parameter named '{}'", name);
-    const TensorType type = forward.tensors[constant->tensors[0]].type;
-    BRAID_REQUIRE(value.shape() == type.shape && is_floating(value.dtype()),
-                  "the parameter '{}' is {}, not {}", name, to_string(type),
-                  to_string(value.type()));
-    const Array copy = value.converted(type.dtype);
-    for (const TensorId id : constant->tensors) forward.tensors[id].value = copy;
+std::vector<std::string> untrained_names(const Program& program,
+                                         const std::vector<std::string>& trained) {
+  std::set<std::string> names;
+  for (const NamedConstant& constant : named_constants(program)) {
+    const bool is_recorded = find_origin(program, constant.tensors[0]) != nullptr;
+    if (is_recorded ? is_weight(program, constant) : !is_literal(constant.name))
+      names.insert(constant.name);
   }
-  for (Tensor& tensor : forward.tensors) {
-    const auto saved = snapshot.find(std::string(state_prefix) + tensor.name);
-    if (tensor.role != Role::State || saved == snapshot.end()) continue;
-    BRAID_REQUIRE(saved->second.type() == tensor.type, "the state '{}' is {}, not {}", tensor.name,
-                  to_string(tensor.type), to_string(saved->second.type()));
-    tensor.value = saved->second;
+  for (TensorId id = 0; id < program.tensors.size(); ++id) {
+    const Tensor& tensor = program.tensors[id];
+    if (tensor.role == Role::Constant && !tensor.name.empty() && is_floating(tensor.type.dtype) &&
+        tensor.type.shape.empty() && !is_literal(tensor.name) &&
+        find_origin(program, id) == nullptr) {
+      names.insert(tensor.name);
+    }
   }
-  return forward;
+  for (const std::string& name : trained) names.erase(name);
+  return {names.begin(), names.end()};
 }
 
 }  // namespace braid::training

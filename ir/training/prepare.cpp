@@ -8,18 +8,23 @@
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/dropout.h>
+#include <braid/ir/training/gradient_paths.h>
+#include <braid/ir/training/origins.h>
 #include <braid/ir/training/parameters.h>
 #include <braid/ir/training/prepare.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace braid::training {
 namespace {
 
 /// Saved costs are found by the step's digest, so a new edition must not change the step.
 constexpr passes::Edition edition = passes::Edition::Second;
+
+constexpr std::string_view held_back = "training/detached";
 
 /// Asks for no more than the gradient rules can take.
 struct RuleTarget final : passes::Target {
@@ -38,7 +43,8 @@ class Preparer {
 
   Prepared run(std::int64_t rank) {
     mark_parameters();
-    keep_only_loss();
+    apply(passes::remove_unused);
+    settle_detaches();
     const TensorId runs = program_.tensors.size();
     program_.tensors.push_back({.name = std::string(runs_state),
                                 .type = {DType::Int64, {}},
@@ -62,6 +68,7 @@ class Preparer {
     apply(passes::write_in_place, RuleTarget());
     apply(passes::remove_unused);
     if (settings_.compute != DType::Float32) apply(passes::narrow_precision, settings_.compute);
+    release_detaches();
     return finish();
   }
 
@@ -83,6 +90,10 @@ class Preparer {
            holders_.contains(tensor.name);
   }
 
+  void doubt(const std::string& cause) {
+    if (!cause.empty() && std::ranges::count(doubts_, cause) == 0) doubts_.push_back(cause);
+  }
+
   void mark_parameters() {
     const std::vector<NamedConstant> constants = trainable_constants(program_, settings_.frozen);
     for (Tensor& tensor : program_.tensors) {
@@ -92,8 +103,10 @@ class Preparer {
                     "state whose name starts with 'training/' is the step's own, so rename '{}'",
                     tensor.name);
     }
+    doubt(origins_of(program_).doubt);
     std::map<TensorId, TensorId> twins;
     for (const NamedConstant& constant : constants) {
+      if (const Origin* origin = find_origin(program_, constant.tensors[0])) doubt(origin->doubt);
       Tensor& tensor = program_.tensors[constant.tensors[0]];
       tensor.name = add_holder({parameters_.size()});
       parameters_.push_back({constant.name, tensor.value, whole_view(0, tensor.type)});
@@ -106,21 +119,35 @@ class Preparer {
     }
   }
 
-  void keep_only_loss() {
-    const auto name_of = [&](TensorId id) { return program_.tensors[id].name; };
-    const auto found = std::ranges::find(program_.outputs, settings_.loss, name_of);
-    BRAID_REQUIRE(found != program_.outputs.end(),
-                  "the program has no output named '{}' to use as the loss", settings_.loss);
-    const TensorId loss = *found;
-    const TensorType& type = program_.tensors[loss].type;
-    BRAID_REQUIRE(is_floating(type.dtype) && element_count(type.shape) == 1,
-                  "the loss '{}' must be one floating element, not {}", settings_.loss,
-                  to_string(type));
-    for (const TensorId id : program_.outputs) {
-      if (id != loss) program_.tensors[id].role = Role::Temporary;
+  /// To the passes a `detach` is a copy. One that stops a gradient gets a mutable result, so that
+  /// they leave it alone, and the others become copies.
+  void settle_detaches() {
+    std::vector<TensorId> holders;
+    for (TensorId id = 0; id < program_.tensors.size(); ++id) {
+      if (is_holder(program_.tensors[id])) holders.push_back(id);
     }
-    program_.outputs = {loss};
-    apply(passes::remove_unused);
+    const std::vector<bool> varies = find_varying(program_, holders);
+    const std::vector<bool> is_reached = find_reached(program_);
+    for (Instruction& instruction : program_.instructions) {
+      if (instruction.opcode != "detach") continue;
+      const TensorId result = instruction.outputs[0].tensor;
+      const bool matters = varies[instruction.inputs[0].tensor];
+      if (matters && stops_gradient(instruction)) {
+        Tensor& tensor = program_.tensors[result];
+        if (!std::exchange(tensor.is_mutable, true)) tensor.name = held_back;
+        continue;
+      }
+      if (matters && is_reached[result])
+        doubt(attribute<std::string>(instruction.attributes, "doubt"));
+      instruction.opcode = "copy";
+      instruction.attributes.clear();
+    }
+  }
+
+  void release_detaches() {
+    for (Tensor& tensor : program_.tensors) {
+      if (tensor.role == Role::Temporary && tensor.name == held_back) tensor.is_mutable = false;
+    }
   }
 
   /// Passes take a constant's single element for a fixed number, but leave that of state alone.
@@ -186,7 +213,7 @@ class Preparer {
   }
 
   Prepared finish() {
-    Prepared prepared;
+    Prepared prepared{.doubts = std::move(doubts_)};
     std::map<std::size_t, TensorId> homes;
     for (TensorId id = 0; id < program_.tensors.size(); ++id) {
       Tensor& tensor = program_.tensors[id];
@@ -200,7 +227,7 @@ class Preparer {
       parameter.place.dtype = program_.tensors[id].type.dtype;
     }
     BRAID_REQUIRE(!prepared.parameters.empty(),
-                  "there is nothing to train: the loss depends on no named floating constant that "
+                  "there is nothing to train: the gradient of the loss reaches no parameter that "
                   "is not frozen");
     Tensor& loss = program_.tensors[program_.outputs[0]];
     loss.role = Role::Temporary;
@@ -213,10 +240,27 @@ class Preparer {
   Program program_;
   const Settings& settings_;
   std::vector<Parameter> parameters_;
+  std::vector<std::string> doubts_;
   std::map<std::string, std::vector<std::size_t>> holders_;  ///< The parameters in each tensor.
 };
 
 }  // namespace
+
+Program with_only_loss(Program forward, const std::string& loss) {
+  const auto name_of = [&](TensorId id) { return forward.tensors[id].name; };
+  const auto found = std::ranges::find(forward.outputs, loss, name_of);
+  BRAID_REQUIRE(found != forward.outputs.end(),
+                "the program has no output named '{}' to use as the loss", loss);
+  const TensorId kept = *found;
+  const TensorType& type = forward.tensors[kept].type;
+  BRAID_REQUIRE(is_floating(type.dtype) && element_count(type.shape) == 1,
+                "the loss '{}' must be one floating element, not {}", loss, to_string(type));
+  for (const TensorId id : forward.outputs) {
+    if (id != kept) forward.tensors[id].role = Role::Temporary;
+  }
+  forward.outputs = {kept};
+  return forward;
+}
 
 Prepared prepare(Program forward, const Settings& settings, std::int64_t rank) {
   return Preparer(std::move(forward), settings).run(rank);

@@ -24,8 +24,13 @@ struct Prepared {
   View loss;
   TensorId runs = 0;
   std::vector<Parameter> parameters;
+  std::vector<std::string> doubts;  ///< Why the step may not be that of the exported module.
 };
 
+/// With no other output. Its constants stay, since their names depend on each other.
+[[nodiscard]] Program with_only_loss(Program forward, const std::string& loss);
+
+/// The only output of `forward` is the loss.
 [[nodiscard]] Prepared prepare(Program forward, const Settings& settings, std::int64_t rank);
 
 }  // namespace braid::training

@@ -4,9 +4,12 @@
 #include <braid/ir/require.h>
 #include <braid/ir/training/buckets.h>
 #include <braid/ir/training/differentiate.h>
+#include <braid/ir/training/fit.h>
 #include <braid/ir/training/optimiser.h>
 #include <braid/ir/training/parameters.h>
 #include <braid/ir/training/prepare.h>
+#include <braid/ir/training/soundness.h>
+#include <braid/ir/training/start.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -14,13 +17,6 @@
 
 namespace braid::training {
 namespace {
-
-/// Where one entry of a snapshot lies in the step's state.
-struct Slot {
-  std::string key;
-  std::string state;
-  View view;
-};
 
 /// Puts a step together, with the model's own weights and nothing learnt.
 class Assembler {
@@ -39,7 +35,8 @@ class Assembler {
     for (TensorId id = 0; id < step_.base().tensors.size(); ++id) {
       const Tensor& tensor = step_.base().tensors[id];
       if (tensor.role != Role::State) continue;
-      std::string key = id == prepared_.runs ? "runs" : std::string(state_prefix) + tensor.name;
+      std::string key =
+          id == prepared_.runs ? std::string(runs_key) : std::string(state_prefix) + tensor.name;
       slots_.push_back({std::move(key), tensor.name, whole_view(id, tensor.type)});
     }
   }
@@ -47,10 +44,10 @@ class Assembler {
   [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
 
   [[nodiscard]] Program assemble() {
-    add_loss();
+    const Value loss = add_loss();
     if (settings_.until != Category::Loss) add_gradients();
     if (settings_.until == Category::Gradient) add_gradient_outputs();
-    if (settings_.until == Category::Optimisation) add_optimiser();
+    if (settings_.until == Category::Optimisation) add_optimiser(loss);
     Program program = step_.finish();
     for (Instruction& instruction : program.instructions) {
       for (View& input : instruction.inputs) {
@@ -94,13 +91,17 @@ class Assembler {
     return mean;
   }
 
-  void add_loss() {
+  [[nodiscard]] Value add_loss() {
     const Builder::Scope scope(builder_, "loss");
     builder_.set_category(Category::Loss);
     const DType dtype = arithmetic_type(prepared_.loss.dtype);
     const Value own = builder_.buffer({dtype, {1}});
-    builder_.assign(own, step_.value(prepared_.loss));
-    step_.output(std::string(loss_output), averaged(own).select(0, 0), dtype);
+    const Value loss = step_.value(prepared_.loss);
+    const bool updates = settings_.until == Category::Optimisation;
+    builder_.assign(own, updates ? compute(unless_failing(step_, loss), dtype) : loss);
+    Value mean = averaged(own).select(0, 0);
+    step_.output(std::string(loss_output), mean, dtype);
+    return mean;
   }
 
   void add_gradients() {
@@ -126,7 +127,7 @@ class Assembler {
     }
   }
 
-  void add_optimiser() {
+  void add_optimiser(const Value& loss) {
     const Builder::Scope scope(builder_, "optimiser");
     builder_.set_category(Category::Optimisation);
     std::optional<Value> norm;
@@ -135,7 +136,7 @@ class Assembler {
       step_.output(std::string(gradient_norm_output), *norm, norm->dtype());
     }
     const Value rate = builder_.input(std::string(learning_rate_input), {DType::Float32, {}});
-    optimise(settings_, trained_, step_.whole(prepared_.runs), rate, norm);
+    optimise(settings_, trained_, step_.whole(prepared_.runs), rate, loss, norm);
   }
 
   Prepared prepared_;
@@ -150,64 +151,12 @@ class Assembler {
   std::vector<Slot> slots_;
 };
 
-void check_start(const Snapshot& start, const std::vector<Slot>& slots, const Settings& settings) {
-  const auto is_parameter = [](const std::string& key) {
-    return key.starts_with(parameter_prefix);
-  };
-  const bool is_whole = !std::ranges::all_of(start, is_parameter, &Snapshot::value_type::first);
-  std::set<std::string_view> known;
-  for (const Slot& slot : slots) {
-    known.insert(slot.key);
-    const auto entry = start.find(slot.key);
-    BRAID_REQUIRE(entry != start.end() || !is_whole,
-                  "the snapshot has no '{}'; was it made with other settings, or another model?",
-                  slot.key);
-    if (entry == start.end()) continue;
-    const TensorType& type = entry->second.type();
-    BRAID_REQUIRE(
-        type.shape == slot.view.shape && is_floating(type.dtype) == is_floating(slot.view.dtype),
-        "'{}' must be {}, but the snapshot has {}", slot.key, to_string(slot.view.type()),
-        to_string(type));
-  }
-  // A part of a step has no use for the optimiser's state, and frozen parameters have no slot.
-  if (settings.until != Category::Optimisation) return;
-  for (const auto& [key, value] : start) {
-    // Stored checkpoints may hold moments for literals.
-    BRAID_REQUIRE(known.contains(key) || is_parameter(key) || is_literal(key) || key == tuning_key,
-                  "this step has no use for '{}'; was the snapshot made with other settings?", key);
-  }
-}
-
-/// Gives the program's state its first values.
-void load(Program& program, const std::vector<Slot>& slots, const Snapshot& values) {
-  std::map<std::string, Array*> state;
-  for (Tensor& tensor : program.tensors) {
-    if (tensor.role == Role::State) state[tensor.name] = &tensor.value;
-  }
-  for (const Slot& slot : slots) {
-    const auto entry = values.find(slot.key);
-    if (entry == values.end()) continue;
-    const Array value = entry->second.converted(slot.view.dtype);
-    Array& target = *state.at(slot.state);
-    if (target.type() == value.type() && is_contiguous(slot.view)) {
-      target = value;  // The forward program's own state shares its elements with the caller's.
-    } else {
-      copy_elements(value, whole_view(0, value.type()), target, slot.view);
-    }
-  }
-  for (const auto& [name, value] : state) {
-    const auto half = state.find(name + "/half");
-    if (half != state.end() && name.starts_with("training/"))
-      *half->second = value->converted(half->second->dtype());
-  }
-}
-
 /// `forward` with the values that `start` has for parameters that this step does not train. The
 /// others stay, because passes look at values, and a resumed step must be the same program.
 Program with_frozen(const Program& forward, const Settings& settings, Snapshot start) {
   for (const NamedConstant& constant : trainable_constants(forward, settings.frozen))
-    start.erase(std::string(parameter_prefix) + constant.name);
-  return with_parameters(forward, start);
+    start.erase(parameter_key(constant.name));
+  return with_values(forward, start);
 }
 
 }  // namespace
@@ -215,23 +164,37 @@ Program with_frozen(const Program& forward, const Settings& settings, Snapshot s
 struct Step::Parts {
   Program program;
   std::vector<Slot> slots;
-  std::vector<std::string> names;
+  Census census;
+  Snapshot untrained;  ///< The parameters of the start that have no slot.
 };
 
 Step::Step(const Program& forward, const Settings& settings, const Snapshot& start,
            const Replica& replica) {
   check_settings(settings);
   validate(forward);
-  Prepared prepared = prepare(with_frozen(forward, settings, start), settings, replica.rank);
-  Parts parts;
-  Snapshot values = start;
-  for (const Parameter& parameter : prepared.parameters) {
-    parts.names.push_back(parameter.name);
-    values.try_emplace(std::string(parameter_prefix) + parameter.name, parameter.initial);
+  Fitted fitted = fit(forward, start, SavedBy::Braid);
+  const Program model = with_only_loss(std::move(fitted.program), settings.loss);
+  Prepared prepared =
+      prepare(with_frozen(model, settings, fitted.snapshot), settings, replica.rank);
+  // A run that has begun is never stranded.
+  if (!prepared.doubts.empty() && !is_whole(start) && settings.until != Category::Loss)
+    fail<UnsupportedError>("the model would not train as in PyTorch: {}", prepared.doubts[0]);
+
+  Parts parts{.census = {.doubts = prepared.doubts}};
+  Snapshot values = fitted.snapshot;
+  for (const auto& entry : values) {
+    if (entry.first.starts_with(parameter_prefix)) parts.untrained.insert(entry);
   }
+  for (const Parameter& parameter : prepared.parameters) {
+    parts.census.trained.push_back(parameter.name);
+    parts.census.parameters += parameter.initial.size();
+    parts.untrained.erase(parameter_key(parameter.name));
+    values.try_emplace(parameter_key(parameter.name), parameter.initial);
+  }
+  parts.census.untrained = untrained_names(model, parts.census.trained);
   Assembler assembler(std::move(prepared), settings, replica);
   parts.slots = assembler.slots();
-  check_start(start, parts.slots, settings);
+  check_start(fitted.snapshot, parts.slots, model, settings);
   parts.program = assembler.assemble();
   load(parts.program, parts.slots, values);
   validate(parts.program);
@@ -240,10 +203,12 @@ Step::Step(const Program& forward, const Settings& settings, const Snapshot& sta
 
 const Program& Step::program() const { return parts_->program; }
 
-std::vector<std::string> Step::parameter_names() const { return parts_->names; }
+std::vector<std::string> Step::parameter_names() const { return parts_->census.trained; }
+
+const Census& Step::census() const { return parts_->census; }
 
 Snapshot Step::snapshot(const std::function<Array(std::string_view)>& read_state) const {
-  Snapshot snapshot;
+  Snapshot snapshot = parts_->untrained;
   std::string name;
   Array state;
   for (const Slot& slot : parts_->slots) {

@@ -74,19 +74,29 @@ using Snapshot = std::map<std::string, Array, std::less<>>;
 /// A float32 scalar, and the last input of a step that optimises.
 constexpr std::string_view learning_rate_input = "learning_rate";
 
-/// A scalar, and the first output: the loss before the update, averaged over ranks. A run whose
-/// loss is not finite has probably spoilt the parameters, so take no snapshot after it.
+/// A scalar, and the first output: the loss before the update, averaged over ranks. A run changes
+/// no parameter, moment or count if that or the gradients' norm is not finite, or if an index is
+/// out of range.
 constexpr std::string_view loss_output = "loss";
 
 /// With `max_gradient_norm`, the second output: the norm before clipping.
 constexpr std::string_view gradient_norm_output = "gradient_norm";
 
+/// What a step trains.
+struct Census {
+  std::int64_t parameters = 0;       ///< Single numbers, in all that is `trained`.
+  std::vector<std::string> trained;  ///< In the order of their constants.
+  std::vector<std::string>
+      untrained;                    ///< Buffers, numbers, and what is frozen or gets no gradient.
+  std::vector<std::string> doubts;  ///< Why a new run would be refused.
+};
+
 class Step {
  public:
-  /// The parameters are the named floating constants of `forward` that have an axis and that the
-  /// loss depends on. A `start` that is not empty must be a whole snapshot of a step like this one,
-  /// or hold parameters alone. Throws InputError for bad settings or a snapshot that does not fit,
-  /// and UnsupportedError, naming the instruction, where there is no gradient.
+  /// docs/training.md says which constants of `forward` are parameters. A `start` that is not empty
+  /// must be a whole snapshot of a step like this one, or hold parameters alone. Throws InputError
+  /// for bad settings or a snapshot that does not fit. Throws UnsupportedError where there is no
+  /// gradient, or if a new run would train an exported module otherwise than PyTorch does.
   Step(const Program& forward, const Settings& settings, const Snapshot& start = {},
        const Replica& replica = {});
 
@@ -96,7 +106,10 @@ class Step {
   /// In the order of their constants.
   [[nodiscard]] std::vector<std::string> parameter_names() const;
 
-  /// `read_state` is `Instance::read_state` of an instance of the program.
+  [[nodiscard]] const Census& census() const;
+
+  /// `read_state` is `Instance::read_state` of an instance of the program. The snapshot keeps the
+  /// parameters of `start` that are not trained.
   [[nodiscard]] Snapshot snapshot(const std::function<Array(std::string_view)>& read_state) const;
 
  private:

@@ -276,6 +276,73 @@ TEST_F(Train, GoesOnFromACheckpointOfVersion1) {
               ::testing::Pointwise(::testing::DoubleNear(1e-5), expected));
 }
 
+TEST_F(Train, GoesOnFromACheckpointThatTrainedOtherConstants) {
+  const std::filesystem::path kept = in_repository("tests/apps/checkpoint-1-export");
+  const Outcome fresh = train(kept / "config.yaml", "c", 1);
+  EXPECT_EQ(fresh.status, 2);
+  EXPECT_THAT(fresh.err, HasSubstr("batch norm"));
+
+  copy_file(kept / "step-5.safetensors", folder / "c");
+  const training::Snapshot before = read_checkpoint(folder / "c").tensors;
+  const Outcome run = train(kept / "config.yaml", "c", 8);
+  ASSERT_EQ(run.status, 0) << run.err;
+  // What the release that wrote the file went on to give.
+  EXPECT_NEAR(run.json()["losses"][0], 0.8955182, 1e-5);
+  const training::Snapshot after = read_checkpoint(folder / "c").tensors;
+  for (const std::string name : {"parameters/mask", "parameters/teacher.weight"})
+    EXPECT_TRUE(after.at(name) == before.at(name)) << name;
+  EXPECT_FALSE(after.at("parameters/body.3.weight") == after.at("parameters/body.5.weight"));
+  EXPECT_NE(after.at("parameters/scale").to_doubles()[0], 2);
+  EXPECT_EQ(train(kept / "config.yaml", "c", 9).status, 0);
+}
+
+TEST_F(Train, RefusesDataThatTheInputsTypeCannotHold) {
+  const auto train_on = [&](DType stored, const std::string& taken, double value) {
+    write_npy(folder / "x.npy", Array::from_doubles({stored, {2, 1}}, {1, value}));
+    write_npy(folder / "y.npy", Array({DType::Float32, {2, 1}}));
+    folder.write("m.braid", "braid 1\ninput x: " + taken +
+                                "[2, 1]\n"
+                                "constant w: float32[2, 1] = random(1)\n"
+                                "real: float32[2, 1] = copy(x)\noutput y = mul(real, w)\n");
+    folder.write("t.yaml",
+                 "model: m.braid\ntrain: {data: {tensors: {x: x.npy, targets: y.npy}},"
+                 " steps: 1, loss: squared_error}");
+    return train("t.yaml", "c", 1, {"--restart"});
+  };
+  for (const auto& [stored, taken, value] : {std::tuple(DType::UInt8, "int8", 200.0),
+                                             {DType::Int64, "int32", 0x1p32},
+                                             {DType::Int8, "uint64", -1},
+                                             {DType::Int32, "bool", 2},
+                                             {DType::UInt16, "float16", 65535},
+                                             {DType::Float64, "float32", 1e300}}) {
+    const Outcome fits = train_on(stored, taken, 0);
+    EXPECT_EQ(fits.status, 0) << fits.err;
+    const Outcome run = train_on(stored, taken, value);
+    EXPECT_EQ(run.status, 2) << taken;
+    EXPECT_THAT(run.err, AllOf(HasSubstr("x.npy has the value"), HasSubstr(taken)));
+  }
+}
+
+TEST_F(Train, RefusesAModelOfTextThatSeesTheAnswer) {
+  write_config("t.yaml", 2, "0", "");
+  std::string config = folder.read("t.yaml");
+  folder.write("t.yaml", config.replace(config.find("causal: true"), 12, "causal: false"));
+  const Outcome run = train("t.yaml", "c", 1);
+  EXPECT_EQ(run.status, 2);
+  EXPECT_THAT(run.err, HasSubstr("not causal"));
+}
+
+TEST_F(Train, ALastSoftmaxChangesNeitherTheLossesNorTheSample) {
+  write_config("t.yaml", 4, "0", "  sample: {length: 30}\n");
+  const nlohmann::json logits = train("t.yaml", "a", 5).json();
+  std::string config = folder.read("t.yaml");
+  folder.write("t.yaml", config.insert(config.find("train:"), "  - softmax\n"));
+  const nlohmann::json odds = train("t.yaml", "b", 5).json();
+  for (int step = 0; step < 5; ++step)
+    EXPECT_NEAR(odds.at("losses").at(step), logits.at("losses").at(step), 1e-4);
+  EXPECT_EQ(odds.at("sample"), logits.at("sample"));
+}
+
 // A stored checkpoint is refused if these values change.
 TEST_F(Train, NamesItsDataAsVersion1Does) {
   const auto data_note = [&] {

@@ -2,6 +2,7 @@
 #include <braid/engine/config.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/engine/trainer.h>
+#include <braid/ir/functions.h>
 #include <braid/ir/layers.h>
 
 #include <gmock/gmock.h>
@@ -87,17 +88,41 @@ TEST(Trainer, GoesOnFromACheckpointBitForBit) {
               after_steps({forward, {}, on_cpu}, 16, 7));
 }
 
+void expect_bad_batches_to_take_no_step(const Options& options) {
+  Builder builder;
+  const Value rows = nn::Embedding(5, 3, 1)(builder.input("x", {DType::Int64, {2}}));
+  builder.output("y", rows * builder.input("gain", {DType::Float32, {}}));
+  const Program forward = with_loss(builder.finish(), Loss::CrossEntropy);
+  const auto batch = [](std::int64_t token, double gain, std::int64_t target) {
+    return NamedArrays{{"x", Array::from_integers({DType::Int64, {2}}, {0, token})},
+                       {"gain", Array::from_doubles({DType::Float32, {}}, {gain})},
+                       {"targets", Array::from_integers({DType::Int64, {2}}, {0, target})}};
+  };
+  for (const training::Settings& settings :
+       {training::Settings{.weight_decay = 0.1}, {.max_gradient_norm = 1, .accumulation = 2}}) {
+    Trainer trainer(forward, settings, options);
+    Trainer undisturbed(forward, settings, options);
+    for (const NamedArrays& bad :
+         {batch(1, NAN, 1), batch(5, 1, 1), batch(1, 1, 3), batch(1, 1, -1)}) {
+      EXPECT_THROW(trainer.step(bad, 0.1), RunError);
+      for (Trainer* each : {&trainer, &undisturbed}) each->step(batch(1, 1, 1), 0.1);
+      EXPECT_TRUE(trainer.snapshot() == undisturbed.snapshot());
+    }
+  }
+}
+
+TEST(Trainer, TakesNoStepOnABadBatch) { expect_bad_batches_to_take_no_step(on_cpu); }
+
+TEST(Trainer, TakesNoStepOnABadBatchOnCuda) {
+  BRAID_NEEDS_GPU();
+  expect_bad_batches_to_take_no_step({.device = "cuda"});
+}
+
 TEST(Trainer, GivesNoSnapshotOfSpoiltParameters) {
   const Program forward = with_loss(perceptron(4), Loss::SquaredError);
-  Trainer trainer(forward, {}, on_cpu);
-  NamedArrays batch = batch_for(4);
-  batch["x"].elements<float>()[0] = NAN;
-  EXPECT_THAT([&] { trainer.step(batch, 1); }, fails_with<RunError>("loss is not finite"));
-  EXPECT_THAT([&] { return trainer.snapshot(); }, fails_with<RunError>("earlier step failed"));
-
   // Here the loss is finite, and the update is not.
   Trainer reckless(forward, {.optimiser = training::Optimiser::Sgd}, on_cpu);
-  batch = batch_for(4);
+  NamedArrays batch = batch_for(4);
   batch["targets"].elements<float>()[0] = 1e10;
   reckless.step(batch, 1e38);
   EXPECT_THAT([&] { return reckless.snapshot(); },
@@ -129,6 +154,18 @@ TEST(Checkpoint, OfAnotherKindOrVersionIsRefused) {
   write_safetensors(folder / "later", archive);
   EXPECT_THAT([&] { return read_weights(folder / "later"); },
               fails_with<UnsupportedError>("later", "version '2'"));
+}
+
+TEST(Checkpoint, WeightsMayHaveAnyMetadata) {
+  const Folder folder;
+  for (const std::string metadata : {"null", "{}", R"({"epoch": 3, "format": null})"}) {
+    std::string header = R"({"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]},)"
+                         R"("__metadata__": )" +
+                         metadata + "}";
+    header.resize(120, ' ');
+    folder.write("w", std::string("\x78\0\0\0\0\0\0\0", 8) + header + "*");
+    EXPECT_THAT(read_weights(folder / "w").at("parameters/w").to_integers(), ElementsAre(42));
+  }
 }
 
 TEST(LearningRate, RisesAndThenFalls) {

@@ -192,6 +192,7 @@ std::vector<Case> updates_and_dropout() {
                {t, shape, Transposed, positive}},
               {{"expression", steps}, {"results", Shape{3, 5, 4}}});
     cases.add("dropout", {{t, shape, Sliced}}, {{"rate", 0.5}});
+    cases.add("detach", {{t, shape, Sliced}});
   }
   // The second result needs the first operand as it was.
   for (const std::int64_t size : {1031, 160000}) {

@@ -2,6 +2,7 @@
 
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/error.h>
+#include <braid/ir/training/losses.h>
 
 #include <fmt/core.h>
 
@@ -11,6 +12,7 @@
 #include <map>
 #include <numbers>
 #include <numeric>
+#include <optional>
 
 #include "cli/train/draws.h"
 #include "cli/train/fingerprint.h"
@@ -138,6 +140,40 @@ class Rows final : public Data {
   Draws draws_;
 };
 
+/// The first element that the conversion has wrapped, or made infinite. Rounding loses none.
+std::optional<double> first_lost(const Array& before, const Array& after) {
+  if (before.dtype() == after.dtype()) return std::nullopt;
+  // In pieces, since doubles may take eight times the data's memory.
+  constexpr std::int64_t piece = 1 << 16;
+  const auto doubles = [&](const Array& array, std::int64_t first) {
+    const Array part({array.dtype(), {std::min(piece, array.size() - first)}});
+    std::copy_n(array.bytes().data() + first * size_of(array.dtype()), part.bytes().size(),
+                part.bytes().data());
+    return part.to_doubles();
+  };
+  const auto is_kept = [is_rounded = is_floating(after.dtype())](double was, double is) {
+    return is_rounded ? std::isfinite(is) || !std::isfinite(was) : is == was;
+  };
+  for (std::int64_t first = 0; first < before.size(); first += piece) {
+    const std::vector<double> was = doubles(before, first);
+    const std::vector<double> is = doubles(after, first);
+    const auto lost = std::ranges::mismatch(was, is, is_kept).in1;
+    if (lost != was.end()) return *lost;
+  }
+  return std::nullopt;
+}
+
+void check_classes(const std::filesystem::path& path, const Array& targets, std::int64_t classes) {
+  const std::span all = targets.elements<const std::int64_t>();
+  for (const std::int64_t target : all) {
+    if ((target >= 0 && target < classes) || target == training::ignored_target) continue;
+    refuse("{} has the class {}, but the model's are 0 to {}, and {} leaves an example out",
+           path.string(), target, classes - 1, training::ignored_target);
+  }
+  if (std::ranges::count(all, training::ignored_target) == std::ssize(all))
+    refuse("{} has no class but {}, which is left out", path.string(), training::ignored_target);
+}
+
 Array read_examples(const std::filesystem::path& path, const std::string& name,
                     const TensorType& input, std::int64_t classes) {
   const Array examples = read_tensor(path, name).value;
@@ -151,14 +187,14 @@ Array read_examples(const std::filesystem::path& path, const std::string& name,
            holds_classes ? ". The classes must be the last axis of the model's output" : "");
   }
   if (shape[0] == 0) refuse("{} has no examples", path.string());
-  if (holds_classes) {
-    for (const std::int64_t target : examples.to_integers()) {
-      if (target >= 0 && target < classes) continue;
-      refuse("{} has the class {}, but the model's are 0 to {}", path.string(), target,
-             classes - 1);
-    }
+  Array converted = examples.dtype() == input.dtype ? examples : examples.converted(input.dtype);
+  if (const std::optional<double> lost = first_lost(examples, converted)) {
+    refuse("{} has the value {}, which '{}' cannot hold, since it is {}", path.string(),
+           fmt::format(fmt::runtime(is_floating(examples.dtype()) ? "{}" : "{:.0f}"), *lost), name,
+           to_string(input.dtype));
   }
-  return examples.dtype() == input.dtype ? examples : examples.converted(input.dtype);
+  if (holds_classes) check_classes(path, converted, classes);
+  return converted;
 }
 
 std::unique_ptr<Data> open_tensors(const TrainingConfig::Tensors& given, const InputTypes& types,

@@ -2,11 +2,13 @@
 
 #include <braid/engine/report.h>
 #include <braid/ir/error.h>
+#include <braid/ir/training/losses.h>
 
 #include <fmt/format.h>
 
 #include <array>
 #include <csignal>
+#include <map>
 #include <numeric>
 
 #include "cli/train/fingerprint.h"
@@ -23,6 +25,31 @@ const Tensor& trained_output(const Program& model, const TrainingConfig& config)
     if (model.tensors[id].name == config.output) return model.tensors[id];
   }
   return model.tensors[model.outputs.front()];
+}
+
+/// In a long list, names that differ only in their numbers are given once, as a pattern.
+std::string list_names(const std::vector<std::string>& names) {
+  constexpr std::size_t most_in_full = 20;
+  if (names.size() <= most_in_full) return fmt::format("{}", fmt::join(names, ", "));
+  std::map<std::string, std::vector<std::string_view>> groups;
+  for (const std::string& name : names) {
+    std::string pattern;
+    for (const char letter : name) {
+      const bool is_digit = letter >= '0' && letter <= '9';
+      if (!is_digit || !pattern.ends_with('*')) pattern += is_digit ? '*' : letter;
+    }
+    groups[pattern].emplace_back(name);
+  }
+  std::vector<std::string> parts;
+  parts.reserve(groups.size());
+  for (const auto& [pattern, group] : groups)
+    parts.push_back(group.size() == 1 ? std::string(group[0])
+                                      : fmt::format("{} ({})", pattern, group.size()));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+Program logits_of(const Program& model, const TrainingConfig& config) {
+  return training::with_logits(training::only_outputs(model, {trained_output(model, config).name}));
 }
 
 std::unique_ptr<Data> data_for(const Program& model, const TrainingConfig& config) {
@@ -61,6 +88,8 @@ Session::Session(const Config& config, Program model, const Ranks& ranks, const 
     }
   }
   require_agreement(start);
+  if (progress_.steps == 0 && std::holds_alternative<TrainingConfig::Text>(config_.data))
+    require_causal(logits_of(model_, config_), options_.device, data_->batch_at(0));
 
   const bool reduces = ranks_.count() > 1 || config_.all_reduce;
   trainer_.emplace(with_loss(model_, config_.loss, config_.output), config_.settings, options_,
@@ -111,8 +140,7 @@ int Session::train() {
 
 std::string Session::sample() {
   const training::Snapshot learnt = latest_ ? latest_->snapshot : trainer_->snapshot();
-  Program model = training::only_outputs(training::with_parameters(model_, learnt),
-                                         {trained_output(model_, config_).name});
+  Program model = logits_of(training::with_parameters(model_, learnt), config_);
   return sample_text(std::move(model), options_, config_.sample, config_.settings.seed);
 }
 
@@ -123,17 +151,12 @@ void Session::write_reports(const ReportFiles& files) const {
 }
 
 void Session::describe_parameters() const {
-  constexpr std::size_t most_named = 20;
-  const Trainer::Census& census = trainer_->census();
-  say(fmt::format("parameters to train: {}, in {} tensor{}", census.parameters, census.tensors,
-                  census.tensors == 1 ? "" : "s"));
-  std::vector<std::string> fixed = census.fixed_numbers;
-  if (fixed.empty()) return;
-  if (fixed.size() > most_named) {
-    fixed[most_named] = fmt::format("and {} more", fixed.size() - most_named);
-    fixed.resize(most_named + 1);
-  }
-  say(fmt::format("taken for fixed numbers, and not trained: {}", fmt::join(fixed, ", ")));
+  const training::Census& all = census();
+  say(fmt::format("parameters to train: {}, in {} tensor{}: {}", all.parameters, all.trained.size(),
+                  all.trained.size() == 1 ? "" : "s", list_names(all.trained)));
+  if (!all.untrained.empty()) say("not trained: " + list_names(all.untrained));
+  if (!all.doubts.empty())
+    say("this run goes on, but it does not train as PyTorch would: " + all.doubts[0]);
 }
 
 std::optional<RunRecord::Saved> Session::load_checkpoint() {

@@ -26,7 +26,7 @@ class Session {
   /// Of the step's plan. A trace runs on state of its own, and so takes no step of this run.
   void write_reports(const ReportFiles& files) const;
 
-  [[nodiscard]] std::int64_t parameter_count() const { return trainer_->census().parameters; }
+  [[nodiscard]] const training::Census& census() const { return trainer_->census(); }
   [[nodiscard]] const Plan& plan() const { return trainer_->plan(); }
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] const std::vector<double>& losses() const { return losses_; }

@@ -51,6 +51,36 @@ TextInputs::TextInputs(const Program& program) {
   }
 }
 
+void require_causal(Program model, const std::string& device, NamedArrays batch) {
+  const TextInputs inputs(model);
+  const std::int64_t length = inputs.type.shape[1];
+  const std::int64_t half = length / 2;
+  if (half == 0) return;
+  const std::vector<std::int64_t> targets = batch.at(std::string(targets_input)).to_integers();
+  batch.erase(std::string(targets_input));
+  Instance instance(compile(std::move(model), {.device = device}));
+  const auto first_halves = [&] {
+    const Array logits = instance.run(batch)[0].converted(DType::Float32);
+    const std::int64_t classes = logits.shape().back();
+    for (std::int64_t i = 0; i < logits.size(); ++i) {
+      if (i / classes % length >= half) logits.elements<float>()[i] = 0;
+    }
+    return logits;
+  };
+  const Array before = first_halves();
+  std::vector<std::int64_t> tokens = batch.at(inputs.name).to_integers();
+  for (std::int64_t i = 0; i < std::ssize(tokens); ++i) {
+    if (i % length >= half) tokens[i] = tokens[i] == targets[0] ? tokens[0] : targets[0];
+  }
+  batch[inputs.name] = Array::from_integers(inputs.type, tokens);
+  // Some kernels for convolutions mix all positions, and so differ by rounding.
+  constexpr double rounding = 1e-5;
+  if (relative_error(first_halves(), before) <= rounding) return;
+  throw InputError(
+      "the model is not causal: its output for a byte depends on later ones, so it would learn to "
+      "read the answer; give attention layers `causal: true`, or a mask");
+}
+
 std::string sample_text(Program model, const Options& options, const TrainingConfig::Sample& sample,
                         std::uint64_t seed) {
   const TextInputs inputs(model);

@@ -17,6 +17,9 @@ struct TextInputs {
   NamedArrays masks;  ///< Inputs whose names end in "attention_mask", which hide nothing.
 };
 
+/// Throws InputError if the logits, the only output of `model`, depend on later bytes of `batch`.
+void require_causal(Program model, const std::string& device, NamedArrays batch);
+
 /// The prompt, and the bytes that `model` then draws one by one. Its only output is the logits.
 [[nodiscard]] std::string sample_text(Program model, const Options& options,
                                       const TrainingConfig::Sample& sample, std::uint64_t seed);

@@ -144,6 +144,8 @@ TEST(GradientRules, CoverEveryOpcodeOrSayWhyNot) {
       "bitwise_and", "bitwise_or", "bitwise_xor", "shift_left", "shift_right",
       // A step spells it out before it differentiates.
       "dropout",
+      // It stops a gradient.
+      "detach",
       // They are refused.
       "host_task", "device_task", "update"};
   std::set<std::string, std::less<>> tested;

@@ -1,0 +1,71 @@
+#pragma once
+
+// An export is made for inference. Training it, or giving it the module's weights, needs back what
+// the exporter dropped: which constants are parameters, which of them were merged or folded, and
+// where gradients stop. docs/training.md says what each exporter records.
+
+#include <braid/ir/onnx/call.h>
+#include <braid/ir/training/origins.h>
+
+#include <cstddef>
+#include <list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid::onnx_import {
+
+/// One input of one node.
+struct Slot {
+  std::size_t node = 0;
+  std::size_t input = 0;
+};
+
+/// A copy of a graph under edit. It computes the same throughout, and nodes keep their indices.
+class Restoration {
+ public:
+  explicit Restoration(const Graph& exported);
+
+  [[nodiscard]] std::string& read_by(Slot slot) {
+    return graph.nodes[slot.node].inputs[slot.input];
+  }
+  [[nodiscard]] bool is_constant(std::string_view name) const;
+  [[nodiscard]] bool is_floating_constant(std::string_view name) const;
+  [[nodiscard]] Array value_of(const std::string& constant) const;
+
+  /// Makes the slot read the constant `name`. If that is new, it is a copy of what the slot read.
+  training::Origin& split(Slot slot, const std::string& name);
+
+  /// The same, with a name that is made up.
+  training::Origin& split(Slot slot);
+
+  void detach(Slot slot);
+
+  /// With a `doubt`, a gradient that comes this way is refused, and not stopped.
+  void detach_outputs(std::size_t node, const std::string& doubt = {});
+
+  /// The node is a Gather from a table, and one row of that gets no gradient.
+  void detach_row(std::size_t node, std::int64_t row);
+
+  /// The graph with the nodes that detach.
+  [[nodiscard]] Graph finish();
+
+  Graph graph;
+  training::Origins origins;
+
+ private:
+  /// Makes the node write a new name, and a marker after it the old one.
+  Node& mark_output(std::size_t node, std::size_t output);
+  [[nodiscard]] std::string new_name(std::string_view stem);
+
+  std::vector<std::list<Node>> before_, after_;  ///< The markers around each node.
+  std::map<std::string, int, std::less<>> name_counts_;
+};
+
+/// The operator of the nodes that detach. No file can use it, since the reader does not know it.
+constexpr std::string_view marker_op_type = "braid::Detach";
+
+[[nodiscard]] Items lower_marker(const Call& call);
+
+}  // namespace braid::onnx_import

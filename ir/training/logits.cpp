@@ -1,0 +1,66 @@
+#include <braid/ir/operators/rows.h>
+#include <braid/ir/require.h>
+#include <braid/ir/training/losses.h>
+#include <braid/ir/view.h>
+
+#include <algorithm>
+#include <optional>
+
+namespace braid::training {
+namespace {
+
+/// Null unless exactly one instruction writes the tensor.
+Instruction* sole_writer(Program& program, TensorId tensor) {
+  Instruction* writer = nullptr;
+  for (Instruction& instruction : program.instructions) {
+    if (std::ranges::count(instruction.outputs, tensor, &View::tensor) == 0) continue;
+    if (writer != nullptr) return nullptr;
+    writer = &instruction;
+  }
+  return writer;
+}
+
+std::ptrdiff_t count_readers(const Program& program, TensorId tensor) {
+  return std::ranges::count_if(program.instructions, [&](const Instruction& instruction) {
+    return std::ranges::count(instruction.inputs, tensor, &View::tensor) > 0;
+  });
+}
+
+/// The axis of `written` that runs through its tensor as `axis` of `read` does.
+std::optional<std::int64_t> same_axis(const View& read, std::int64_t axis, const View& written) {
+  for (const std::int64_t other : all_axes(written.rank())) {
+    if (written.shape[other] == read.shape[axis] && written.strides[other] == read.strides[axis])
+      return other;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Program with_logits(Program model) {
+  const Tensor& output = model.tensors[model.outputs.at(0)];
+  if (output.type.shape.empty()) return model;
+  View read = whole_view(model.outputs[0], output.type);
+  std::optional<std::int64_t> classes = read.rank() - 1;
+  bool is_plain = count_readers(model, read.tensor) == 0;
+  Instruction* writer = nullptr;
+  while ((writer = sole_writer(model, read.tensor)) != nullptr) {
+    if (classes) classes = same_axis(read, *classes, writer->outputs[0]);
+    if (writer->opcode != "copy" && writer->opcode != "dropout") break;
+    read = writer->inputs[0];
+    if (model.tensors[read.tensor].is_mutable) return model;
+    is_plain = is_plain && writer->opcode == "copy" && count_readers(model, read.tensor) == 1;
+  }
+  if (writer == nullptr || writer->opcode != "softmax") return model;
+  BRAID_REQUIRE(is_plain && classes && row_axes(*writer) == Axes{*classes},
+                "cross-entropy takes logits with the classes on the last axis, but the output '{}' "
+                "comes from a softmax that {}; end the model before the softmax",
+                output.name,
+                is_plain ? "runs along another axis" : "other work reads, such as dropout");
+  // The logarithms of probabilities are logits of the same probabilities.
+  writer->attributes = {{"axes", row_axes(*writer)}};
+  writer->opcode = "log_softmax";
+  return model;
+}
+
+}  // namespace braid::training
