@@ -1,4 +1,4 @@
-"""Ctrl-C, each case in a process of its own. The work would outlast the test, so nothing is timed."""
+"""Ctrl-C, each case in a process of its own. Nothing is timed: the work would outlast the test."""
 
 import signal
 import subprocess
