@@ -9,6 +9,7 @@
 #include <braid/cuda/runtime/memory.h>
 #include <braid/cuda/runtime/shared_library.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/precision.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/capture_error.h>
 
@@ -17,6 +18,12 @@
 
 namespace braid::cuda {
 namespace {
+
+scheduler::KernelOptions options_of(const Instruction& instruction,
+                                    scheduler::KernelOptions options) {
+  options.allow_tf32 = options.allow_tf32 && !has_full_precision(instruction);
+  return options;
+}
 
 struct GpuEvent final : scheduler::Event {
   cuda::Event event;
@@ -159,23 +166,23 @@ class Gpu final : public scheduler::Device {
 
   [[nodiscard]] bool runs_compound(const Instruction& instruction,
                                    const scheduler::KernelOptions& options) const override {
-    return cuda::runs_compound(workshop_.card(), instruction, options);
+    return cuda::runs_compound(workshop_.card(), instruction, options_of(instruction, options));
   }
 
   [[nodiscard]] bool takes_layout(const Instruction& product,
                                   const scheduler::KernelOptions& options) override {
-    return cuda::takes_layout({workshop_, product, options});
+    return cuda::takes_layout({workshop_, product, options_of(product, options)});
   }
 
   [[nodiscard]] bool rounds_factor(const Instruction& instruction,
                                    const scheduler::KernelOptions& options) override {
-    return cuda::rounds_factor({workshop_, instruction, options});
+    return cuda::rounds_factor({workshop_, instruction, options_of(instruction, options)});
   }
 
   std::shared_ptr<const scheduler::Kernel> lower(const Instruction& instruction,
                                                  const scheduler::KernelOptions& options) override {
     const Context::Scope scope(context_);
-    const Lowering lowering{workshop_, instruction, options};
+    const Lowering lowering{workshop_, instruction, options_of(instruction, options)};
     if (is_compound(instruction) && !runs_compound(instruction, options))
       fail<UnsupportedError>("{} has no kernel for it; compile the model for this GPU",
                              info_.description);
@@ -186,7 +193,8 @@ class Gpu final : public scheduler::Device {
 
   [[nodiscard]] std::vector<std::string> worth_timing(
       const Instruction& instruction, const scheduler::KernelOptions& options) override {
-    return cuda::worth_timing(candidates_for({workshop_, instruction, options}));
+    return cuda::worth_timing(
+        candidates_for({workshop_, instruction, options_of(instruction, options)}));
   }
 
   [[nodiscard]] double time_us(const scheduler::Kernel& kernel, const Instruction& instruction,

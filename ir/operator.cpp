@@ -3,6 +3,7 @@
 #include <braid/ir/operators/definitions.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/wrapping.h>
+#include <braid/ir/precision.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -46,9 +47,11 @@ std::vector<TensorType> infer_results(const Instruction& instruction) {
   BRAID_REQUIRE(count <= definition.most_inputs, "it takes at most {} inputs, not {}",
                 definition.most_inputs, count);
   for (const auto& [name, value] : instruction.attributes) {
-    BRAID_REQUIRE(std::ranges::count(definition.attributes, name) > 0,
-                  "it has no attribute named '{}'", name);
+    BRAID_REQUIRE(
+        name == full_precision_attribute || std::ranges::count(definition.attributes, name) > 0,
+        "it has no attribute named '{}'", name);
   }
+  static_cast<void>(has_full_precision(instruction));
   return definition.infer(instruction);
 }
 

@@ -5,6 +5,7 @@
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
+#include <braid/ir/precision.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -33,14 +34,16 @@ void expand_attention(Rewrite& rewrite, InstructionId id) {
   const bool hides_later_keys = is_causal(last);
   Attributes of_softmax = {{"axes", Axes{inputs[0].rank() - 1}}};
   if (zeroes_masked_rows(last)) of_softmax["masked_to_zero"] = std::int64_t{1};
+  const bool is_spared = has_full_precision(last);
   const Attributes attributes = std::exchange(last.attributes, {});
+  if (is_spared) give_full_precision(last);
   const DType wide = arithmetic_type(last);
   const auto compute = [&](const char* opcode, std::vector<View> operands, DType dtype,
                            Attributes own = {}) {
     return rewrite.compute_before(id, opcode, std::move(operands), dtype, std::move(own));
   };
 
-  View scores = compute("matmul", {inputs[0], transposed(inputs[1])}, wide);
+  View scores = compute("matmul", {inputs[0], transposed(inputs[1])}, wide, last.attributes);
   const double scale = attribute(attributes, "scale", 1.0);
   if (scale != 1)
     scores = compute("mul", {scores, scalar_like(rewrite, scale, wide, scores.shape)}, wide);

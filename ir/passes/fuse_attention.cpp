@@ -3,6 +3,7 @@
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
+#include <braid/ir/precision.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -25,7 +26,7 @@ class AttentionMatch {
     pass_scales(at_);
 
     const Instruction* scores = source_of(at_, "matmul");
-    if (scores == nullptr || scores->inputs.size() != 2 ||
+    if (scores == nullptr || scores->inputs.size() != 2 || has_full_precision(*scores) ||
         activation_of(*scores) != Activation::None || !same_elements(at_, scores->outputs[0])) {
       return std::nullopt;
     }

@@ -1,5 +1,6 @@
 // Only what pays is narrowed: the factors of products, their results, and what leads to a factor
-// through operators that rounding does not upset. Of those, whatever may not fit stays as it is.
+// through operators that rounding does not upset. Of those, whatever may not fit stays as it is,
+// and so do the operands of an instruction that asks for full precision.
 //
 // Nothing is known of the caller's values, so there is a limit: an input that reaches a product as
 // a factor, and the sums of a product of ordinary factors, must lie within the narrow type's range.
@@ -10,6 +11,7 @@
 #include <braid/ir/passes/products.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/rewrite.h>
+#include <braid/ir/precision.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
@@ -41,6 +43,7 @@ bool is_tolerant(const Expression& expression) {
 
 /// Of a product, this concerns the addends or the mask.
 bool is_tolerant(const Instruction& instruction) {
+  if (has_full_precision(instruction)) return false;
   if (instruction.opcode == "attention") return true;
   if (!factors_of(instruction).empty()) return is_tolerant(activation_expression(instruction));
   return family_of(instruction) == Family::Elementwise ? is_tolerant(expression_of(instruction))
@@ -86,7 +89,7 @@ class Narrower {
 
   [[nodiscard]] bool is_narrow_product(InstructionId id) const {
     const std::span factors = factors_of(rewrite_[id]);
-    return !factors.empty() && rewrite_.is_pure(id) &&
+    return !factors.empty() && rewrite_.is_pure(id) && !has_full_precision(rewrite_[id]) &&
            std::ranges::all_of(factors, [&](const View& factor) { return fits(factor.tensor); });
   }
 
@@ -95,7 +98,7 @@ class Narrower {
     const Instruction& instruction = rewrite_[id];
     const std::span factors = factors_of(instruction);
     for (const View& output : instruction.outputs) {
-      if (is_opaque(instruction)) want(output, Use::Exact);
+      if (is_opaque(instruction) || has_full_precision(instruction)) want(output, Use::Exact);
     }
     const Use of_factors = is_narrow_product(id) ? Use::Narrow : Use::Exact;
     for (const View& factor : factors) {

@@ -2,6 +2,7 @@
 
 #include <braid/ir/builder.h>
 #include <braid/ir/functions.h>
+#include <braid/ir/precision.h>
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -24,6 +25,12 @@ Value restride(const Value& value, Shape shape, Strides strides, std::int64_t of
   const View& view = value.view();
   return {value.builder(),
           {view.tensor, view.dtype, std::move(shape), std::move(strides), view.offset + offset}};
+}
+
+Program finish(NamingBuilder& builder, const std::vector<InstructionId>& in_full_precision) {
+  Program program = builder.finish();
+  for (const InstructionId id : in_full_precision) give_full_precision(program.instructions.at(id));
+  return program;
 }
 
 }  // namespace
@@ -63,7 +70,10 @@ void bind_builder(nb::module_& module) {
       .def("call_into", &Builder::call_into)
       .def("output", &Builder::output)
       .def("call", &Builder::call)
-      .def("finish", &Builder::finish);
+      .def_prop_ro(
+          "instruction_count",
+          [](const NamingBuilder& builder) { return builder.program().instructions.size(); })
+      .def("finish", finish, nb::arg("in_full_precision") = std::vector<InstructionId>());
 
   module.def("elementwise", elementwise);
   module.def("matmul", matmul, nb::arg("a"), nb::arg("b"), nb::arg("bias") = nb::none());

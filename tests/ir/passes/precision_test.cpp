@@ -113,6 +113,17 @@ const Hazard hazards[] = {
       inverse = reciprocal(root)
       normal = mul(p,inverse{shape=[16,16],strides=[1,0]})
       output y = matmul(normal,v))"},
+    {"ProductInFullPrecision", 0, 1e-6, R"(
+      p = matmul(x,w,full_precision=1)
+      output y = cos(p))"},
+    {"SumInFullPrecisionBetweenProducts", 2, 1e-3, R"(
+      constant up: float32[] = 500
+      constant down: float32[] = -500
+      p = matmul(x,w)
+      t = tanh(p)
+      high = add(t,up{N},full_precision=1)
+      low = add(high,down{N},full_precision=1)
+      output y = matmul(low,v))"},
     {"MixtureOfExperts", 2, 1e-3, R"(
       p = matmul(x,w)
       mixed = reduce_sum(p, axes=[0])
