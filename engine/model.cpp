@@ -93,20 +93,22 @@ Array random_input(const std::string& name, const TensorType& type, std::uint64_
   }
 }
 
-struct Compiled {
+/// The inputs that a plan is for.
+struct PlanKey {
   InputTypes types;
-  Plan plan;
-  std::optional<Instance> instance;
+  NamedArrays pinned;
 
-  [[nodiscard]] const NamedArrays& pinned() const {
-    return Plan::Parts::of(plan).specialisation.pinned;
-  }
-
-  [[nodiscard]] bool serves(const InputTypes& wanted, const NamedArrays& inputs) const {
-    return types == wanted && std::ranges::all_of(pinned(), [&](const auto& pin) {
+  [[nodiscard]] bool admits(const InputTypes& wanted, const NamedArrays& inputs) const {
+    return types == wanted && std::ranges::all_of(pinned, [&](const auto& pin) {
              return inputs.contains(pin.first) && inputs.at(pin.first) == pin.second;
            });
   }
+};
+
+struct Compiled {
+  PlanKey key;
+  Plan plan;
+  std::optional<Instance> instance;
 };
 
 }  // namespace
@@ -160,16 +162,36 @@ struct Model::Parts {
   Compiled& compiled_for(const NamedArrays& inputs) {
     InputTypes types = resolve(inputs);
     const auto found = std::ranges::find_if(
-        cache, [&](const Compiled& compiled) { return compiled.serves(types, inputs); });
+        cache, [&](const Compiled& compiled) { return compiled.key.admits(types, inputs); });
     if (found != cache.end()) {
       cache.splice(cache.begin(), cache, found);
       return cache.front();
     }
     // The oldest plan goes first, so that its device memory can serve the new one.
-    if (cache.size() == most_plans) cache.pop_back();
-    Plan plan = make_plan(types, inputs);
-    cache.push_front({std::move(types), std::move(plan)});
+    if (cache.size() == most_plans) drop_oldest();
+    const Plan plan = make_plan(types, inputs);
+    std::erase_if(dropped, [&](const PlanKey& key) { return key.admits(types, inputs); });
+    cache.push_front({{std::move(types), Plan::Parts::of(plan).specialisation.pinned}, plan});
     return cache.front();
+  }
+
+  void drop_oldest() {
+    dropped.push_back(std::move(cache.back().key));
+    cache.pop_back();
+  }
+
+  /// Those of its file, or else all that it has compiled. With none, it compiles one.
+  [[nodiscard]] std::size_t count_plans() {
+    if (const auto* shelf = std::get_if<Shelf>(&source)) return shelf->plans().size();
+    if (cache.empty() && dropped.empty()) compiled_for({});
+    return dropped.size() + cache.size();
+  }
+
+  [[nodiscard]] Plan plan_at(std::size_t index) {
+    if (const auto* shelf = std::get_if<Shelf>(&source))
+      return ready(shelf->plans()[index], options);
+    if (index < dropped.size()) return make_plan(dropped[index].types, dropped[index].pinned);
+    return std::next(cache.rbegin(), static_cast<std::ptrdiff_t>(index - dropped.size()))->plan;
   }
 
   [[nodiscard]] Plan make_plan(const InputTypes& types, const NamedArrays& inputs) {
@@ -186,7 +208,8 @@ struct Model::Parts {
   InterruptibleMutex mutex;
   std::optional<GivenWeights> weights;
   std::vector<std::filesystem::path> files;
-  std::list<Compiled> cache;  ///< The most recently used first.
+  std::list<Compiled> cache;     ///< The most recently used first.
+  std::vector<PlanKey> dropped;  ///< What has left the cache, and is compiled again for `save`.
 };
 
 Model::Model(const std::filesystem::path& path, Options options, const Dims& dims) {
@@ -214,7 +237,7 @@ void Model::use_weights(const std::filesystem::path& file,
   const std::scoped_lock lock(parts_->mutex);
   parts_->weights = GivenWeights(file, std::move(on_missing));
   parts_->note_read(FileRole::Weights, file);
-  parts_->cache.clear();
+  while (!parts_->cache.empty()) parts_->drop_oldest();
 }
 
 bool Model::is_compiled() const { return std::holds_alternative<Shelf>(parts_->source); }
@@ -255,7 +278,7 @@ Plan Model::plan(const NamedArrays& inputs) {
 std::vector<std::string> Model::pinned_inputs(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->mutex);
   std::vector<std::string> names;
-  for (const auto& pin : parts_->compiled_for(inputs).pinned()) names.push_back(pin.first);
+  for (const auto& pin : parts_->compiled_for(inputs).key.pinned) names.push_back(pin.first);
   return names;
 }
 
@@ -266,18 +289,18 @@ Program Model::program(const NamedArrays& inputs) const {
 
 std::vector<Plan> Model::plans() {
   const std::scoped_lock lock(parts_->mutex);
+  const std::size_t count = parts_->count_plans();
   std::vector<Plan> plans;
-  if (const auto* shelf = std::get_if<Shelf>(&parts_->source)) {
-    for (const plan_file::SavedPlan& saved : shelf->plans())
-      plans.push_back(ready(saved, parts_->options));
-    return plans;
-  }
-  if (parts_->cache.empty()) parts_->compiled_for({});
-  for (const Compiled& compiled : parts_->cache) plans.insert(plans.begin(), compiled.plan);
+  plans.reserve(count);
+  for (std::size_t index = 0; index < count; ++index) plans.push_back(parts_->plan_at(index));
   return plans;
 }
 
-void Model::save(const std::filesystem::path& path) { save_plans(path, plans()); }
+void Model::save(const std::filesystem::path& path) {
+  const std::scoped_lock lock(parts_->mutex);
+  save_plans(path, parts_->count_plans(),
+             [&](std::size_t index) { return parts_->plan_at(index); });
+}
 
 std::vector<Array> Model::run(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->mutex);

@@ -69,8 +69,8 @@ class Model {
   /// weights.
   [[nodiscard]] Program program(const NamedArrays& inputs = {}) const;
 
-  /// Every plan of its file that `dims` admits, if it `is_compiled`. Otherwise those that it holds
-  /// now, or with none, that for the sizes which the model and `dims` fix.
+  /// Every plan of its file that `dims` admits, if it `is_compiled`. Otherwise one for each set of
+  /// inputs that it has met, or with none, that for the sizes which the model and `dims` fix.
   [[nodiscard]] std::vector<Plan> plans();
 
   /// Writes `plans()` to one file, as `save_plans` does. Saved plans may replace their own

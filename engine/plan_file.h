@@ -6,7 +6,9 @@
 #include <braid/engine/instance.h>
 #include <braid/engine/plan.h>
 
+#include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <vector>
 
 namespace braid {
@@ -15,6 +17,10 @@ namespace braid {
 /// any earlier file and its weights whole. Throws UnsupportedError for a host or device task, and
 /// InputError if the file is a plan's model, weights or costs, or is otherwise in Options::files.
 void save_plans(const std::filesystem::path& path, const std::vector<Plan>& plans);
+
+/// The same for plans that are made in turn, so that only one need be in memory at a time.
+void save_plans(const std::filesystem::path& path, std::size_t count,
+                const std::function<Plan(std::size_t index)>& make_plan);
 
 /// Verifies the plans and readies their kernels, with no planning or tuning. Each keeps its
 /// schedule unless `options` ask for streams, a policy or a budget. Throws InputError with the

@@ -118,14 +118,20 @@ bool is_named_beside(const std::filesystem::path& plan, const std::string& diges
 }  // namespace braid::plan_file
 
 void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan>& plans) {
+  save_plans(path, plans.size(), [&](std::size_t index) { return plans[index]; });
+}
+
+void braid::save_plans(const std::filesystem::path& path, std::size_t count,
+                       const std::function<Plan(std::size_t)>& make_plan) {
   using namespace plan_file;
-  BRAID_REQUIRE(!plans.empty(), "there is no plan to save");
+  BRAID_REQUIRE(count > 0, "there is no plan to save");
   WeightStore weights;
   std::set<std::string> served;
   std::string body;
   FileRecord record;
   record.write(FileRole::Plan, path);
-  for (const Plan& plan : plans) {
+  for (std::size_t index = 0; index < count; ++index) {
+    const Plan plan = make_plan(index);
     record.merge(plan.options().files);
     record.keep(FileRole::Costs, plan.options().costs);
     const std::string inputs = describe_inputs(Plan::Parts::of(plan));
