@@ -158,15 +158,14 @@ void bind_plans(nb::module_& module) {
         return Held(compile(program, options));
       },
       Call());
-  module.def(
-      "save_plans",
-      [](const Path& path, const std::vector<const Held*>& held) {
-        std::vector<Plan> plans;
-        plans.reserve(held.size());
-        for (const Held* plan : held) plans.push_back(**plan);
-        save_plans(path, plans);
-      },
-      Call());
+  module.def("save_plans", [](const Path& path, std::size_t count, const nb::callable& make_plan) {
+    const EngineCall call;
+    save_plans(path, count, [&](std::size_t index) -> Plan {
+      const InterruptScopeGuard no_scope(nullptr);  // Its check would take the lock again.
+      const nb::gil_scoped_acquire lock;
+      return *nb::cast<const Held&>(make_plan(index));
+    });
+  });
 
   nb::class_<Runner>(module, "Runner")
       .def("__init__",

@@ -85,9 +85,12 @@ class CuPy(Library):
         types = [(tuple(port.shape), numpy_dtype(port.dtype)) for port in plan.outputs]
 
         def call(arrays: Sequence[Any]) -> list[Any]:
-            if cupy.cuda.get_device_id() != index:
-                with cupy.cuda.Device(index):
-                    return call(arrays)
+            if cupy.cuda.get_device_id() == index:
+                return call_here(arrays)
+            with cupy.cuda.Device(index):
+                return call_here(arrays)
+
+        def call_here(arrays: Sequence[Any]) -> list[Any]:
             dense = [array if array.flags.c_contiguous else array.copy() for array in arrays]
             results = [cupy.empty(shape, dtype) for shape, dtype in types]
             addresses = [array.data.ptr for array in dense + results]

@@ -1,8 +1,10 @@
 import functools
+import gc
 import os
 import subprocess
 import sys
 import textwrap
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -81,3 +83,37 @@ def run_python(tmp_path):
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture
+def fresh_torch():
+    import torch
+
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Those compiled so far for PyTorch."""
+    made, real = [], braid._core.compile
+    monkeypatch.setattr(braid._core, "compile", lambda *a: made.append(real(*a)) or made[-1])
+    return made
+
+
+@pytest.fixture
+def live_plans(monkeypatch):
+    """Counts the plans that can still be run, with Python's collector turned off."""
+    runners = weakref.WeakSet()
+
+    class Counted(braid._core.Runner):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            runners.add(self)
+
+    monkeypatch.setattr(braid._core, "Runner", Counted)
+    gc.disable()
+    yield runners.__len__
+    gc.enable()

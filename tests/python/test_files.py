@@ -146,6 +146,28 @@ def test_a_saved_model_gives_the_same_bits(layer, tmp_path, device):
         assert_array_equal(again(rows(len(y))), y)
 
 
+def test_save_keeps_the_shapes_whose_plans_were_dropped(layer, tmp_path, device, live_plans):
+    model, inputs = braid.compile(layer, device=device), [rows(n) for n in (*range(1, 12), 1)]
+    expected = [model(x) for x in inputs]
+    assert live_plans() == 8
+    model.save(tmp_path / "layer.plan")
+    del model
+    assert live_plans() == 0
+    again = braid.compile(tmp_path / "layer.plan", device=device)
+    for x, y in zip(inputs, expected, strict=True):
+        assert_array_equal(again(x), y)
+
+
+def test_save_keeps_each_value_of_an_input_that_decides_a_shape(write_onnx, tmp_path):
+    path = write_onnx("g (float[1] x, int64[1] s) => (y) { y = Expand(x, s) }")
+    model, x, sizes = braid.compile(path), np.ones(1, np.float32), range(1, 11)
+    for size in sizes:
+        model(x, [size])
+    model.save(tmp_path / "expand.plan")
+    again = braid.compile(tmp_path / "expand.plan")
+    assert [len(again(x, [size])) for size in sizes] == [*sizes]
+
+
 def test_explains_itself_and_keeps_names_as_text_in_a_notebook(layer, write_text):
     unsized = braid.compile(layer)
     assert unsized._repr_html_() is None

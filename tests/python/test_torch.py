@@ -15,19 +15,9 @@ FROZEN = {"freeze": True}
 
 
 @pytest.fixture(autouse=True)
-def inference():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+def inference(fresh_torch):
+    with torch.no_grad():
         yield
-
-
-@pytest.fixture
-def plans(monkeypatch):
-    """Those compiled so far."""
-    made, real = [], braid._core.compile
-    monkeypatch.setattr(braid._core, "compile", lambda *a: made.append(real(*a)) or made[-1])
-    return made
 
 
 def network(device):
@@ -198,7 +188,7 @@ def test_a_module_is_a_snapshot_for_any_shape(device, tmp_path):
     assert_close([again(x) for x in inputs], expected)
 
 
-def test_a_module_keeps_its_structures_and_its_results_are_new(device):
+def test_a_module_keeps_its_structures(device):
     class Structured(nn.Module):
         def forward(self, pair, *, scale):
             return {"sum": (pair[0] - pair[1]) * scale, "same": [pair[0], None, 3]}
@@ -208,7 +198,7 @@ def test_a_module_keeps_its_structures_and_its_results_are_new(device):
     for scale in (2, 3):
         result = fast(pair=(x, y), scale=scale)
         assert_close(result, Structured()((x, y), scale=scale))
-        assert result["same"][0].data_ptr() != x.data_ptr()
+        assert result["same"][0] is x
 
 
 class Branching(nn.Module):

@@ -1,11 +1,18 @@
 """A module's arguments in one form, however a call spells them."""
 
+import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
+
+LITERALS = (int, float, str, type(None))
+
+is_tensor = functools.partial(type.__instancecheck__, Tensor)
 
 
 class Parameters:
@@ -17,6 +24,9 @@ class Parameters:
         except ValueError:  # Compiled code may have no signature.
             every = []
         self.positional = [p for p in every if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        # For each way of naming tensors alone: where each leaf is among them, and the structure.
+        self.orders: dict[tuple[object, ...], tuple[list[int], Any]] = {}
+        self.rest = next((p.name for p in every if p.kind == p.VAR_POSITIONAL), "args")
         self.keywords = {
             p.name: p.default for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
         }
@@ -45,23 +55,43 @@ class Parameters:
 
     def flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Any]:
         """The arguments' leaves, and their structure unless they are just a row of tensors."""
-        if not kwargs and all(isinstance(x, Tensor) for x in args):
+        given = (*args, *kwargs.values()) if kwargs else args
+        if not all(map(is_tensor, given)):
+            return self.flatten_any(args, kwargs)
+        if not kwargs:
             return args, None
+        spelling = len(args), *kwargs
+        if spelling not in self.orders:
+            marks = [torch.empty(0, device="meta") for _ in given]
+            named = dict(zip(kwargs, marks[len(args) :], strict=True))
+            leaves, structure = self.flatten_any(marks[: len(args)], named)
+            self.orders[spelling] = [[*map(id, marks)].index(id(x)) for x in leaves], structure
+        order, structure = self.orders[spelling]
+        return [given[i] for i in order], structure
+
+    def flatten_any(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Any]:
         if kwargs or self.ends_in_default(args):
             args, kwargs = self.bind(args, kwargs)
-            if not kwargs and all(isinstance(x, Tensor) for x in args):
+            if not kwargs and all(map(is_tensor, args)):
                 return args, None
         leaves, structure = pytree.tree_flatten((tuple(args), kwargs))
-        for leaf in leaves:
-            if not isinstance(leaf, Tensor | int | float | str | None):
-                raise TypeError(f"a module takes tensors, numbers and strings, not {type(leaf)}")
         return leaves, structure
 
-    def names_of(self, leaves: Sequence[Any], structure: Any) -> dict[int, str]:
-        """For the index of each leaf that is a whole argument."""
-        args, kwargs = unflatten(range(len(leaves)), structure)
-        named = {p.name: x for p, x in zip(self.positional, args, strict=False)} | kwargs
-        return {index: name for name, index in named.items() if isinstance(index, int)}
+    def names_of(self, count: int, structure: Any) -> list[str]:
+        """For each leaf: "mask" if it is a whole argument, and else as in "pair_0"."""
+        args, kwargs = unflatten(range(count), structure)
+        named = {p.name: x for p, x in zip(self.positional, args, strict=False)}
+        named |= {self.rest: args[len(named) :]} | kwargs
+        names = [""] * count
+        for (argument, *steps), index in pytree.tree_leaves_with_path(named):
+            keys = (re.sub(r"\W", "_", str(step).strip("[]'.")).lower() for step in steps)
+            names[index] = "_".join([argument.key, *keys])
+        return names
+
+
+def is_same_literal(a: object, b: object) -> bool:
+    """Unlike equality, it tells 0.0 from -0.0 and 1 from True, and takes NaN for NaN."""
+    return type(a) is type(b) and repr(a) == repr(b)
 
 
 def is_default(value: object, default: object) -> bool:

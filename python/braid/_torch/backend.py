@@ -12,15 +12,28 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.convert_frame import compile_lock
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from braid import _core
 from braid._compiled import MOST_PLANS
+from braid._torch import operators
+from braid._torch.amendments import amend
 from braid._torch.engine import Engine, options_for, picker, warn
-from braid._torch.operators import decompositions
+from braid._torch.lowering import lower
+from braid._torch.precision import mark_float32
+from braid._torch.signatures import is_plain
 from braid._torch.translation import traced
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
+
+NEEDS_GRADIENTS = "it needs gradients. For inference, call it under torch.no_grad()"
+
+# PyTorch's tracing raises a flag for the whole process. Without this setting, a compiled function
+# that another thread calls meanwhile takes itself to be traced, and raises.
+SPARE_OTHER_THREADS = (
+    {"force_compile_during_fx_trace": True}
+    if hasattr(torch._dynamo.config, "force_compile_during_fx_trace")
+    else {"error_on_nested_fx_trace": False}
+)
 
 FREEZING = torch._inductor.config._config["freezing"]
 
@@ -33,6 +46,7 @@ def is_freezing_on() -> bool:
 class Variant(NamedTuple):
     signature: list[object]
     run: Run
+    engine: Engine | None
 
 
 class Family(NamedTuple):
@@ -42,12 +56,33 @@ class Family(NamedTuple):
     watchers: list[weakref.ref[Tensor]]
 
 
+class Families(dict[bytes, Family]):
+    """By the identities of the frozen weights."""
+
+    def add(self, key: bytes, weights: Sequence[Tensor]) -> None:
+        owner = weakref.ref(self)  # A cycle would keep the plans until Python's collector ran.
+
+        def forget(_: object) -> None:
+            if (families := owner()) is not None:
+                families.pop(key, None)
+
+        self[key] = Family([], [weakref.ref(weight, forget) for weight in weights])
+
+
 def signature_of(values: Sequence[Any]) -> list[object]:
     """All that an Engine assumes of its arguments. Dynamo misses a change of a weight's `data`."""
     return [
         (x.shape, x.stride(), x.dtype, x.device) if isinstance(x, Tensor) else repr(x)
         for x in values
     ]
+
+
+def signature_with_offsets(values: Sequence[Any]) -> list[object]:
+    return [*signature_of(values), *(x.storage_offset() for x in values if isinstance(x, Tensor))]
+
+
+def addresses_memory(module: GraphModule) -> bool:
+    return any("as_strided" in str(node.target) for node in module.graph.nodes)
 
 
 class Specialiser:
@@ -68,6 +103,8 @@ class Specialiser:
         facts = torch._guards.TracingContext.get().fw_metadata
         self.weights = list(facts.static_input_indices)
         self.freezable = [i for i in self.weights if not facts.input_info[i].mutates_data]
+        self.writes_inputs = any(each.mutates_data for each in facts.input_info)
+        self.signature_of = signature_with_offsets if addresses_memory(module) else signature_of
         self.follows_pytorch = freeze is None and is_freezing_on()
         self.lock = threading.RLock()
         self.start_anew(bool(freeze or self.follows_pytorch))
@@ -82,7 +119,7 @@ class Specialiser:
     def freeze(self, indices: list[int]) -> None:
         self.frozen = indices
         live = sorted(set(range(len(self.placeholders))).difference(indices))
-        self.state = picker(indices), picker(live), dict[bytes, Family]()
+        self.state = picker(indices), picker(live), Families()
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
         if self.follows_pytorch and is_freezing_on() != self.freezes:
@@ -90,7 +127,7 @@ class Specialiser:
         pick_frozen, pick_live, families = self.state
         family = families.get(_core.identities(pick_frozen(arguments)))
         if family is not None:
-            signature = signature_of(pick_live(arguments))
+            signature = self.signature_of(pick_live(arguments))
             for variant in family.variants:
                 if variant.signature == signature:
                     return variant.run(arguments)
@@ -107,31 +144,33 @@ class Specialiser:
         self.last_frozen = {i: weakref.ref(arguments[i]) for i in self.frozen}
 
         pick_frozen, pick_live, families = self.state
-        run = self.compile(arguments)
+        run, engine = self.compile(arguments)
         key = _core.identities(pick_frozen(arguments))
         if key not in families:
-            forget = lambda _: families.pop(key, None)  # noqa: E731
-            families[key] = Family([], [weakref.ref(w, forget) for w in pick_frozen(arguments)])
+            families.add(key, pick_frozen(arguments))
         variants = families[key].variants
-        variants[:] = Variant(signature_of(pick_live(arguments)), run), *variants[: MOST_PLANS - 1]
+        variants.insert(0, Variant(self.signature_of(pick_live(arguments)), run, engine))
+        if len(variants) > MOST_PLANS and (dropped := variants.pop().engine):
+            dropped.synchronize()  # Or the failure of its last call would be lost.
         return run
 
-    def compile(self, arguments: list[Any]) -> Run:
-        module = self.module
+    def compile(self, arguments: list[Any]) -> tuple[Run, Engine | None]:
+        module = general = self.module
         try:
             if not self.was_traced_for(arguments):
-                module = retrace(module, arguments)
+                with compile_lock, torch._C._DisableAutocast():
+                    module = lower(module, arguments, is_functional=True)
             placeholders = module.graph.find_nodes(op="placeholder")
             frozen = {placeholders[i]: arguments[i] for i in self.frozen}
             steady = [placeholders[i] for i in self.weights]
             engine = Engine(module, frozen, steady, self.settings)
         except _core.UnsupportedError as error:
             self.warn_once("The graph", str(error))
-            return lambda arguments: self.module(*arguments)
+            return lambda arguments: general(*arguments), None
         if engine.problem:
             self.warn_once("Part of the graph", engine.problem)
         forward, pick = engine.forward, picker(engine.used)
-        return lambda arguments: forward(*pick(arguments))
+        return lambda arguments: forward(*pick(arguments)), engine
 
     def was_traced_for(self, arguments: list[Any]) -> bool:
         examples = [traced(node) for node in self.placeholders]
@@ -139,7 +178,7 @@ class Specialiser:
             isinstance(x, Tensor) and all(type(n) is int for n in (*x.shape, *x.stride()))
             for x in examples
         )
-        return is_fixed and signature_of(examples) == signature_of(arguments)
+        return is_fixed and self.signature_of(examples) == self.signature_of(arguments)
 
     def warn_once(self, what: str, why: str) -> None:
         if not self.has_warned:
@@ -147,16 +186,37 @@ class Specialiser:
             self.has_warned = True
 
 
-def retrace(module: GraphModule, arguments: list[Any]) -> GraphModule:
-    """The graph with every size a plain number."""
-    trace = make_fx(module, decompositions(), tracing_mode="fake", _allow_non_fake_inputs=True)
-    try:
-        with compile_lock:  # Tracing patches PyTorch for the whole process.
-            fixed = trace(*arguments)
-    except RuntimeError as error:
-        raise _core.UnsupportedError(f"its sizes cannot be fixed: {error}") from error
-    fixed.graph.eliminate_dead_code()
-    return fixed
+def sharing_of(tensors: Sequence[Tensor]) -> list[tuple[int, int]]:
+    """For each that shares its memory with another, the first of those and its own offset."""
+    memories = [*map(torch._C._storage_address, tensors)]
+    if len(set(memories)) == len(memories):
+        return []
+    return [
+        (memories.index(memory), x.storage_offset() if memories.count(memory) > 1 else 0)
+        for memory, x in zip(memories, tensors, strict=True)
+    ]
+
+
+def minding_overlaps(
+    compiled: Callable[..., Any], module: GraphModule, examples: Sequence[Any]
+) -> Callable[..., Any]:
+    """A graph that writes to its inputs is traced for the way in which the examples overlap, and
+    Dynamo has no guard for that."""
+    pick = picker([i for i, x in enumerate(examples) if isinstance(x, Tensor) and is_plain(x)])
+    held = [*module.parameters(), *module.buffers()]
+    expected = sharing_of([*held, *pick(examples)])
+    has_warned = False
+
+    def call(*arguments: Any) -> Any:
+        nonlocal has_warned
+        if sharing_of([*held, *pick(arguments)]) == expected:
+            return compiled(*arguments)
+        if not has_warned:
+            warn("The graph", "it writes to an input, and its inputs share memory in a new way")
+            has_warned = True
+        return module.forward(*arguments)
+
+    return call
 
 
 def needs_gradients(module: GraphModule) -> bool:
@@ -181,18 +241,31 @@ def backend(
         settings.setdefault("tune", True)
     options_for(settings)  # A wrong setting is an error even if nothing is compiled.
 
-    def leave_to_pytorch(graph: GraphModule) -> Callable[..., Any]:
-        warn("The graph", "it needs gradients. For inference, call it under torch.no_grad()")
+    def leave_to_pytorch(graph: GraphModule, why: str = NEEDS_GRADIENTS) -> Callable[..., Any]:
+        warn("The graph", why)
         forward: Callable[..., Any] = graph.forward
         return forward
 
     if needs_gradients(module):
         return leave_to_pytorch(module)
+    mark_float32(module.graph)
+    amend(module)
+    if module.graph.find_nodes(op="call_function", target=Tensor.set_):
+        return leave_to_pytorch(module, "it gives a tensor other memory, as `x.data = y` does")
+    writes_inputs = False
+
+    def specialise(graph: GraphModule, _: object) -> Specialiser:
+        nonlocal writes_inputs
+        specialiser = Specialiser(graph, settings, freeze)
+        writes_inputs = specialiser.writes_inputs
+        return specialiser
+
     compiler = aot_autograd(
-        inference_compiler=lambda graph, _: Specialiser(graph, settings, freeze),
+        inference_compiler=specialise,
         fw_compiler=lambda graph, _: make_boxed_func(leave_to_pytorch(graph)),
         bw_compiler=lambda graph, _: make_boxed_func(graph.forward),
-        decompositions=decompositions(),
+        decompositions=operators.decompositions(),
     )
-    compiled: Callable[..., Any] = compiler(module, example_inputs)
-    return compiled
+    with operators.tracing(), torch._dynamo.config.patch(SPARE_OTHER_THREADS):
+        compiled: Callable[..., Any] = compiler(module, example_inputs)
+    return minding_overlaps(compiled, module, example_inputs) if writes_inputs else compiled

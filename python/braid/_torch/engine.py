@@ -1,5 +1,6 @@
 """An ATen graph of fixed shapes, compiled: Braid's parts, and PyTorch's work between them."""
 
+import functools
 import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,8 @@ from torch.fx import Graph, GraphModule, Node
 
 from braid import _core, _cuda_libraries, _settings
 from braid._compiled import FallbackWarning
-from braid._torch.partition import Part, Partition
+from braid._torch.partition import Part, Partition, base_of
+from braid._torch.precision import is_lowered, kept_in_float32
 from braid._torch.tensors import Layout, direct_call
 from braid._torch.translation import Translation, traced
 
@@ -52,16 +54,20 @@ class Engine:
         settings: Mapping[str, object],
         interface: Mapping[Node, str] | None = None,
     ) -> None:
-        self.interface = interface or {}
+        self.interface = dict(interface or {})
         self.plans: list[_core.Plan] = []
         self.runners: list[_core.Runner] = []
+        drop_idle_copies(module.graph)
         partition = Partition(module.graph, frozen)
         partition.keep_inputs(self.interface)
+        if interface is not None:
+            self.interface |= names_of_results(module.graph)
         options = options_for(settings, partition.device)
         attributes = module.graph.find_nodes(op="get_attr")
         constants = {n: operator.attrgetter(n.target)(module) for n in attributes} | dict(frozen)
+        spared = kept_in_float32(module.graph) if is_lowered(settings) else set()
         calls = {
-            stage: self.compile(part, constants, set(steady), options)
+            stage: self.compile(part, constants, set(steady), spared, options)
             for stage, part in sorted(partition.parts.items())
         }
         self.problem = "; ".join(
@@ -69,28 +75,39 @@ class Engine:
             for problem, count in partition.problems.items()
         )
         self.forward, self.used = join(module, partition, calls)
+        self.is_just_a_plan = not self.problem and is_just_a_plan(module.graph, partition)
+
+    def synchronize(self) -> None:
+        for runner in self.runners:
+            runner.synchronize()
 
     def compile(
         self,
         part: Part,
         constants: Mapping[Node, Tensor],
         steady: set[Node],
+        spared: set[Node],
         options: _core.Options,
     ) -> Callable[..., list[Tensor]]:
         translation = Translation()
         inputs = [Layout.like(traced(node)) for node in part.inputs]
         for node, layout in zip(part.inputs, inputs, strict=True):
             translation.add_input(node, layout, self.interface.get(node))
+        builder = translation.builder
+        in_full_precision: list[int] = []
         for node in part.nodes:
+            first = builder.instruction_count
             if node in constants:
                 translation.add_constant(node, constants[node])
             else:
                 translation.add(node)
+            if node in spared:
+                in_full_precision += range(first, builder.instruction_count)
         outputs = [Layout.like(traced(node)) for node in part.outputs]
         for node, layout in zip(part.outputs, outputs, strict=True):
-            translation.add_output(node, layout)
+            translation.add_output(node, layout, self.interface.get(node))
 
-        plan = _core.compile(translation.builder.finish(), options)
+        plan = _core.compile(builder.finish(in_full_precision), options)
         runner = _core.Runner(plan, [i for i, node in enumerate(part.inputs) if node in steady])
         self.plans.append(plan)
         self.runners.append(runner)
@@ -115,6 +132,37 @@ class Engine:
         return braid_part
 
 
+def names_of_results(graph: Graph) -> dict[Node, str]:
+    results = (node for node in graph.output_node().all_input_nodes if node.op == "call_function")
+    return {node: f"result_{i}" if i else "result" for i, node in enumerate(results)}
+
+
+def drop_idle_copies(graph: Graph) -> None:
+    """Those that give a result the layout that it has already."""
+    aten, output = torch.ops.aten, graph.output_node()
+    for copy in output.all_input_nodes:
+        if copy.target is not aten.copy.default or len(copy.users) > 1:
+            continue
+        blank, source = copy.args[:2]
+        looks = [(x.shape, x.stride(), x.dtype, x.device) for x in map(traced, (copy, source))]
+        is_own = source.op == "call_function" and base_of(source) is source
+        if is_own and output not in source.users and looks[0] == looks[1]:
+            output.replace_input_with(copy, source)
+            graph.erase_node(copy)
+            if not blank.users and blank.op == "call_function":
+                graph.erase_node(blank)
+
+
+def is_just_a_plan(graph: Graph, partition: Partition) -> bool:
+    """Whether one plan takes row-major tensors, and gives each result in turn as another."""
+    if list(partition.parts) != [0]:
+        return False
+    part = partition.parts[0]
+    return part.outputs == list(graph.output_node().args[0]) and all(
+        traced(node).is_contiguous() for node in (*part.inputs, *part.outputs)
+    )
+
+
 def join(
     module: GraphModule, partition: Partition, calls: Mapping[int, Callable[..., list[Tensor]]]
 ) -> tuple[Callable[..., Sequence[Any]], list[int]]:
@@ -122,6 +170,8 @@ def join(
     graph = Graph()
     copies: dict[Node, Node] = {}
     used = []
+    # A GraphModule is a cycle of references, which would keep the plans if it held them.
+    parts = {stage: graph.placeholder(f"braid_part_{stage}") for stage in calls}
     read_by_parts = {node for part in partition.parts.values() for node in part.inputs}
     for index, node in enumerate(module.graph.find_nodes(op="placeholder")):
         if node in read_by_parts or not partition.outside.isdisjoint(node.users):
@@ -131,7 +181,7 @@ def join(
     output = module.graph.output_node()
     for stage in range(max(partition.stage.values()) + 1):
         if part := partition.parts.get(stage):
-            results = graph.call_function(calls[stage], tuple(copies[n] for n in part.inputs))
+            results = graph.call_method("__call__", (parts[stage], *map(copies.get, part.inputs)))
             for index, node in enumerate(part.outputs):
                 if node not in partition.outside:
                     copies[node] = graph.call_function(operator.getitem, (results, index))
@@ -140,4 +190,4 @@ def join(
             if is_due and node.op not in ("placeholder", "output"):
                 copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.node_copy(output, copies.__getitem__)
-    return GraphModule(module, graph).forward, used
+    return functools.partial(GraphModule(module, graph).forward, *calls.values()), used

@@ -2,73 +2,48 @@
 
 import os
 import threading
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._dynamo.convert_frame import compile_lock
-from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Graph, Node
-from torch.fx.node import map_arg
 
 from braid import _core, _settings
 from braid._compiled import MOST_PLANS, Compiled
 from braid._torch.arguments import Parameters, unflatten
-from braid._torch.engine import Engine, options_for, picker, warn
-from braid._torch.operators import decompositions
-from braid._torch.state import carried_over, copy_of, note_changes
-from braid._torch.tensors import row_major
-from braid._torch.translation import RULES, traced
+from braid._torch.capture import CallFails
+from braid._torch.copying import Copy
+from braid._torch.engine import options_for, warn
+from braid._torch.signatures import Signature, Test, foreign_argument, interference, quick_test
+from braid._torch.state import Attribute, carried_over
+from braid._torch.variants import Run, Trace, Variant
+
+Skipped = dict[frozenset[Attribute], tuple[list[Any], Signature]]
 
 
-class Variant(NamedTuple):
-    signature: list[object]
-    run: Callable[[Sequence[Any]], Any]  # From the flattened arguments to the module's result.
-    engine: Engine | None
-    problem: str
+class Served(NamedTuple):
+    """Enough to compile a plan again, for `save`."""
+
+    signature: Signature
+    literals: list[Any]  # The leaves, with None for each tensor.
 
 
-def export(module: torch.nn.Module, args: Any, kwargs: Any) -> torch.export.ExportedProgram:
-    table = {**torch.export.default_decompositions(), **decompositions()}
-    table = {target: how for target, how in table.items() if str(target) not in RULES}
-    stand_in = copy_of(module, shared=(*module.parameters(), *module.buffers()))
-    changed = note_changes(stand_in)
-    try:
-        with torch.no_grad(), torch._C._DisableAutocast(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*LeafSpec")  # PyTorch 2.11 warns of its own code.
-            warnings.filterwarnings("ignore", ".* assigned during export")  # Judged below.
-            program = torch.export.export(stand_in, args, kwargs).run_decompositions(table)
-    except Exception as error:
-        first_line = str(error).partition("\n")[0]
-        raise _core.UnsupportedError(f"torch.export failed ({first_line})") from error
-    if any(spec.kind != OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs):
-        raise _core.UnsupportedError("it changes its buffers or its inputs")
-    if state := carried_over(module, changed, args, kwargs):
-        raise _core.UnsupportedError(f"it keeps state in {', '.join(state)}")
-    for check in program.graph.find_nodes(
-        op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
-    ):
-        program.graph.erase_node(check)
-    return program
+def copies_of(leaves: Sequence[Any]) -> list[Any]:
+    return [x.detach().clone() if isinstance(x, Tensor) else x for x in leaves]
 
 
-def make_results_fresh(graph: Graph) -> None:
-    """Each becomes a row-major tensor of its own, and so is no input, weight or other result."""
-    output = graph.output_node()
-    layout = {"memory_format": torch.contiguous_format}
+def noting_calls(
+    variant: Variant, run: Run, written: frozenset[Attribute], skipped: Skipped
+) -> Run:
+    """A plan leaves out the writes to attributes that no trace reads. A later trace may."""
 
-    def fresh(node: Node) -> Node:
-        if not isinstance(example := traced(node), Tensor):
-            return node
-        with graph.inserting_before(output):
-            clone = torch.ops.aten.clone.default
-            result = graph.create_node("call_function", clone, (node,), layout, "result")
-        result.meta["val"] = example.new_empty(example.shape)
+    def noting(leaves: Sequence[Any]) -> Any:
+        result = run(leaves)
+        skipped.pop(written, None)
+        skipped[written] = copies_of(leaves), variant.signature
         return result
 
-    output.args = map_arg(output.args, fresh)
+    return noting
 
 
 class ModuleSnapshot(Compiled):
@@ -76,41 +51,59 @@ class ModuleSnapshot(Compiled):
         self._settings = dict(settings)
         self._device = str(self._settings.pop("device", "auto")).lower()
         options_for(self._settings)
-        self._module = copy_of(module)
-        for parameter in self._module.parameters():
-            parameter.requires_grad_(False)
+        self._copy = Copy(module)
         self._parameters = Parameters(module.forward)
         self._lock = threading.RLock()
-        self._variants: tuple[Variant, ...] = ()
-        self._latest: Variant
+        self._variants: tuple[Variant, ...] = ()  # The newest first.
+        self._shortcuts: tuple[tuple[Test, Variant], ...] = ()
+        self._latest: Variant | None = None
+        self._served: list[Served] = []
+        self._read: set[Attribute] = set()
+        self._written: dict[Attribute, str] = {}
+        self._skipped: Skipped = {}  # The oldest call first.
+        self._outdated_traces = 0
+        self._problem = ""  # Why PyTorch runs every call from now on.
         self._has_warned = False
 
     def __repr__(self) -> str:
-        return f"<braid.Compiled snapshot of {type(self._module).__name__}>"
+        return f"<braid.Compiled snapshot of {type(self._copy.module).__name__}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = self._parameters.flatten(args, kwargs)
-        return self._variant_for(leaves, structure).run(leaves)
+        variant: Variant | None
+        for fits, variant in self._shortcuts:
+            if fits(leaves, structure) and variant.holds(leaves):
+                break
+        else:
+            try:
+                variant = self._variant_for(leaves, structure)
+            except CallFails as error:
+                result = self._in_pytorch(args, kwargs)  # A wrong call changes nothing.
+                self._give_up(str(error))
+                return result
+        self._latest = variant
+        return variant.run(leaves) if variant and variant.run else self._in_pytorch(args, kwargs)
 
     def explain(self, instruction: str | None = None) -> str:
         note = "A snapshot: later changes to the module's weights are not seen.\n"
-        if self._latest.problem:
-            note += f"Left in PyTorch: {self._latest.problem}\n"
+        if problem := self._problem or (self._latest and self._latest.problem):
+            note += f"Left in PyTorch: {problem}\n"
         return note + super().explain(instruction)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        plans = []
-        for variant in self._variants:
-            if variant.problem or not variant.engine or not variant.engine.plans:
-                why = variant.problem or "it has no result to compute"
-                raise _core.UnsupportedError(f"a plan file cannot hold what PyTorch does: {why}")
-            plans += variant.engine.plans
-        _core.save_plans(path, plans)
+        with self._lock:
+            try:
+                if self._problem or not self._served:
+                    raise _core.UnsupportedError(self._problem or "it has run every call")
+                _core.save_plans(path, len(self._served), self._portable_plan)
+            except _core.UnsupportedError as error:
+                message = f"a plan file cannot hold what PyTorch does: {error}"
+                raise _core.UnsupportedError(message) from error
 
     def synchronize(self) -> None:
         for variant in self._variants:
-            for runner in variant.engine.runners if variant.engine else []:
-                runner.synchronize()
+            if variant.engine:
+                variant.engine.synchronize()
 
     def _prepare(self, args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> None:
         leaves, structure = self._parameters.flatten(args or (), kwargs)
@@ -119,80 +112,110 @@ class ModuleSnapshot(Compiled):
                 raise _core.InputError(
                     f"a module runs where its tensors are, on {device}; move them to {self._device}"
                 )
-        self._variant_for(leaves, structure)
+        try:
+            self._latest = self._variant_for(leaves, structure)
+        except CallFails as error:  # Inputs that the module itself refuses are an error.
+            examples, named = unflatten(copies_of(leaves), structure)
+            Copy(self._copy.module).module(*examples, **named)
+            self._give_up(str(error))
 
     def _latest_plans(self) -> Sequence[_core.Plan]:
-        return self._latest.engine.plans if self._latest.engine else []
+        return self._latest.engine.plans if self._latest and self._latest.engine else []
 
-    def _variant_for(self, leaves: Sequence[Any], structure: Any) -> Variant:
-        # Unlike equality, repr tells 0.0 from -0.0 and 1 from True, and takes NaN for NaN.
-        signature = [
-            (x.shape, x.dtype, x.device) if isinstance(x, Tensor) else repr(x) for x in leaves
-        ] + [structure]
-        for variant in self._variants:
-            if variant.signature == signature:
-                break
-        else:
-            _core.refuse_after_fork()
-            with self._lock:
-                variant = self._compile(signature, leaves, structure)
-                self._variants = (variant, *self._variants[: MOST_PLANS - 1])
-        self._latest = variant
+    def _in_pytorch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self._skipped:
+            self._catch_up()
+        return self._copy.module(*args, **kwargs)
+
+    def _catch_up(self) -> None:
+        """Makes the writes that plans have left out."""
+        with self._lock, torch.no_grad():
+            for written, (leaves, signature) in list(self._skipped.items()):
+                self._skipped.pop(written, None)
+                args, kwargs = unflatten(leaves, signature.structure)
+                with signature.modes.autocast_as_then():
+                    self._copy.module(*args, **kwargs)
+
+    def _variant_for(self, leaves: Sequence[Any], structure: Any) -> Variant | None:
+        if self._problem:
+            return None
+        if why := foreign_argument(leaves):
+            self._give_up(why)
+            return None
+        if why := interference(leaves):
+            self._warn_once("The module", why)
+            return None
+        _core.refuse_after_fork()
+        signature = Signature.of(leaves, structure)
+        with self._lock:
+            alike = [variant for variant in self._variants if variant.signature == signature]
+            variant = next((each for each in alike if each.holds(leaves)), None)
+            if variant is None and not self._problem:
+                self._outdated_traces += bool(alike)
+                try:
+                    variant = self._add_variant(signature, leaves)
+                except CallFails:
+                    raise
+                except _core.UnsupportedError as error:
+                    self._give_up(str(error))
+            if variant is not None:
+                shortcut = quick_test(leaves, structure, signature), variant
+                self._shortcuts = (shortcut, *self._shortcuts[: 4 * MOST_PLANS])
+                if variant.problem:
+                    what = "Part of the module" if variant.engine else "The module"
+                    self._warn_once(what, variant.problem)
+            return variant
+
+    def _add_variant(self, signature: Signature, leaves: Sequence[Any]) -> Variant:
+        if self._outdated_traces > 2 * MOST_PLANS:
+            raise _core.UnsupportedError("it reads values outside the module that keep changing")
+        trace = Trace(self._copy, signature, leaves)
+        self._read |= trace.read
+        self._written |= trace.written
+        if state := carried_over(self._written, self._read):
+            raise _core.UnsupportedError(f"it keeps state in {', '.join(state)}")
+        variant = trace.compile(self._settings, self._names_for(signature))
+        if variant.run and trace.written:
+            run = noting_calls(variant, variant.run, frozenset(trace.written), self._skipped)
+            variant = variant._replace(run=run)
+        portable = signature.portable()
+        if all(served.signature != portable for served in self._served):
+            literals = [None if isinstance(x, Tensor) else x for x in leaves]
+            self._served.append(Served(portable, literals))
+        self._keep((variant, *self._variants[: MOST_PLANS - 1]))
         return variant
 
-    def _compile(self, signature: list[object], leaves: Sequence[Any], structure: Any) -> Variant:
-        module = self._module
+    def _keep(self, variants: tuple[Variant, ...]) -> None:
+        """A call of a dropped plan that has failed on the GPU raises here."""
+        dropped = [v for v in self._variants if all(v is not kept for kept in variants)]
+        self._variants = variants
+        if dropped:
+            self._shortcuts, self._latest = (), None
+        for variant in dropped:
+            if variant.engine:
+                variant.engine.synchronize()
 
-        def in_pytorch(leaves: Sequence[Any]) -> Any:
-            args, kwargs = unflatten(leaves, structure)
-            with torch.no_grad():
-                return module(*args, **kwargs)
+    def _give_up(self, why: str) -> None:
+        """PyTorch's calls may change the copy, of which the plans hold constants. So they go."""
+        with self._lock:
+            self._problem = self._problem or why
+            self._keep(())
+            self._warn_once("The module", why)
 
-        # Tracing would take one tensor that is given twice for the same input ever after.
-        examples = [row_major(x).detach().clone() if isinstance(x, Tensor) else x for x in leaves]
-        try:
-            with compile_lock:  # Tracing patches PyTorch for the whole process.
-                program = export(module, *unflatten(examples, structure))
-            names = self._parameters.names_of(leaves, structure)
-            variant = self._translate(signature, program, names)
-        except _core.UnsupportedError as error:
-            unflattened = unflatten(examples, structure)
-            with (
-                compile_lock,
-                torch.no_grad(),
-            ):  # Inputs that the module itself refuses are an error.
-                copy_of(module)(*unflattened[0], **unflattened[1])
-            variant = Variant(signature, in_pytorch, None, str(error))
-        if variant.problem and not self._has_warned:
-            warn("Part of the module" if variant.engine else "The module", variant.problem)
+    def _warn_once(self, what: str, why: str) -> None:
+        if not self._has_warned:
+            warn(what, why)
             self._has_warned = True
-        return variant
 
-    def _translate(
-        self, signature: list[object], program: torch.export.ExportedProgram, names: dict[int, str]
-    ) -> Variant:
-        state = {**program.state_dict, **program.constants}
-        placeholders = program.graph.find_nodes(op="placeholder")
-        frozen = {
-            node: state[spec.target]
-            for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True)
-            if spec.kind != InputKind.USER_INPUT
-        }
-        interface = {
-            node: names.get(index, node.name)
-            for index, node in enumerate(placeholders[len(frozen) :])
-            if isinstance(traced(node), Tensor)
-        }
-        make_results_fresh(program.graph)
-        engine = Engine(program.graph_module, frozen, [], self._settings, interface)
-        weights = [frozen[placeholders[i]] for i in engine.used if i < len(frozen)]
-        pick = picker([i - len(frozen) for i in engine.used if i >= len(frozen)])
-        forward = torch.no_grad()(engine.forward) if engine.problem else engine.forward
-        structure = program.call_spec.out_spec
-        is_single = structure.is_leaf()
+    def _names_for(self, signature: Signature) -> list[str]:
+        return self._parameters.names_of(len(signature.leaves), signature.structure)
 
-        def run(leaves: Sequence[Any]) -> Any:
-            results = forward(*weights, *map(row_major, pick(leaves)))
-            return results[0] if is_single else structure.unflatten(results)
-
-        return Variant(signature, run, engine, engine.problem)
+    def _portable_plan(self, index: int) -> _core.Plan:
+        signature, literals = self._served[index]
+        for variant in self._variants:
+            is_it = variant.is_portable and variant.signature == signature
+            if is_it and variant.engine and variant.holds(()):
+                return variant.engine.plans[0]
+        with torch.no_grad(), signature.modes.autocast_as_then():
+            trace = Trace(self._copy, signature, literals)
+        return trace.portable_plan(self._settings, self._names_for(signature))

@@ -33,6 +33,13 @@ def is_view(node: Node) -> bool:
     return bool(getattr(source.target, "is_view", False))
 
 
+def base_of(node: Node) -> Node:
+    """The node whose memory it has."""
+    while is_view(node):
+        node = node.args[0]
+    return node
+
+
 def choose_device(graph: Graph) -> str:
     devices = (tensor.device for node in graph.nodes for tensor in tensors_of(node))
     return next((str(device) for device in devices if device.type == "cuda"), "cpu")
@@ -102,8 +109,11 @@ class Partition:
                 )
         translation.add(node)
 
-    def can_hand_over(self, node: Node) -> bool:
-        """Whether a new tensor from Braid can stand for the node. If not, PyTorch repeats it."""
+    def can_hand_over(self, node: Node, earlier: Collection[Node]) -> bool:
+        """Whether a new tensor from Braid can stand for the node. If not, PyTorch repeats it.
+
+        `earlier` holds those of Braid's earlier nodes for which one can.
+        """
         result = traced(node)
         if not isinstance(result, Tensor) or str(result.device) != self.device:
             return False
@@ -111,7 +121,7 @@ class Partition:
             return True
         base = node.args[0]
         is_whole = node.target is not operator.getitem and result.numel() == traced(base).numel()
-        is_alone = base in self.ours and len(base.users) == 1 and self.can_hand_over(base)
+        is_alone = base in earlier and len(base.users) == 1
         return is_whole and is_alone and is_dense(result)
 
     def keep_inputs(self, placeholders: Collection[Node]) -> None:
@@ -131,10 +141,14 @@ class Partition:
         return str(tensor.device) == self.device and tensor.layout == torch.strided
 
     def gather_parts(self) -> dict[int, Part]:
+        replaceable: set[Node] = set()
+        for node in self.nodes:
+            if node in self.ours and self.can_hand_over(node, replaceable):
+                replaceable.add(node)
         handed_over: set[Node] = set()
         for node in reversed(self.nodes):
             if node in self.ours and not self.outside.isdisjoint(node.users):
-                (handed_over if self.can_hand_over(node) else self.outside).add(node)
+                (handed_over if node in replaceable else self.outside).add(node)
 
         parts = {}
         for stage in sorted({self.stage[node] for node in self.ours}, reverse=True):

@@ -1,91 +1,88 @@
-"""Copies of a module, and the state that it keeps in plain attributes, which tracing misses."""
+"""What a trace of a module's copy writes, as Dynamo saw it, and whether a later call could tell."""
 
-import copy
-from collections.abc import Collection, Iterable
+import functools
+import inspect
+from collections.abc import Iterable
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.nn import Module
-from torch.utils import _pytree as pytree
+from torch._dynamo.source import AttrSource
+from torch._dynamo.variables.base import AttributeMutationExisting, ValueMutationExisting
+from torch._guards import ChainedSource, Guard, Source
 
-from braid import _core
+from braid._torch.arguments import LITERALS, is_same_literal
+from braid._torch.sources import ABSENT, Owner, Scope, describe, name_in
 
-Attribute = tuple[str, str]  # The path of a module, and a name in it.
+Attribute = tuple[int, object]  # The identity of an object, and a name in it.
 
-
-def copy_of(module: Module, shared: Iterable[Tensor] = ()) -> Module:
-    # PyTorch does not copy a computed tensor, as `weight_norm` and pruning leave in a module.
-    memo = {
-        id(x): x.detach().clone()
-        for leaves in attributes_of(module).values()
-        for x in leaves
-        if isinstance(x, Tensor) and not x.is_leaf
-    }
-    try:
-        with torch.no_grad():  # Or TorchScript's copies of weights would have a history.
-            return copy.deepcopy(module, memo | {id(x): x for x in shared})
-    except (TypeError, RuntimeError) as error:
-        raise _core.InputError(
-            f"the module cannot be copied for a snapshot ({error}); "
-            'torch.compile(module, backend="braid") needs no copy'
-        ) from error
+EVERY_NAME = object()
+EXISTING = (AttributeMutationExisting, ValueMutationExisting)
 
 
-def attributes_of(module: Module) -> dict[Attribute, list[Any]]:
-    return {
-        (path, name): pytree.tree_leaves(value)
-        for path, each in module.named_modules()
-        for name, value in vars(each).items()
-        if not name.startswith("_flat_weight")  # An RNN's list of its weights, which tracing swaps.
-    }
+class Effects:
+    """Dynamo's side effects, sorted by who could tell if they were left out."""
+
+    def __init__(self, scope: Scope, side_effects: Any) -> None:
+        self.scope = scope
+        self.outside: list[str] = []  # On what the caller can see.
+        self.containers: list[str] = []  # On the snapshot's lists, dicts and iterators.
+        self.attributes: dict[Attribute, str] = {}  # On the attributes of its objects.
+        for variable in side_effects._get_modified_vars():
+            if isinstance(variable.mutation_type, EXISTING):
+                self.add(variable, side_effects)
+        if side_effects.tensor_hooks:
+            self.outside.append("the hooks of a tensor")
+
+    def add(self, variable: Any, side_effects: Any) -> None:
+        link = variable.source
+        holder = self.scope.place(link)
+        lasting = self.containers if holder.owner is Owner.SNAPSHOT else self.outside
+        assigned = side_effects.store_attr_mutations.get(variable, {})
+        contents_change = getattr(variable, "is_underlying_vt_modified", lambda _: False)
+        if not assigned or contents_change(side_effects):
+            lasting.append(describe(link))
+        for name, value in assigned.items():
+            if self.scope.copy.owns(holder.value):
+                self.attributes[id(holder.value), name] = describe(link, name)
+            elif holder.owner is Owner.PROGRAM and is_unchanged(holder.value, name, value):
+                self.scope.place(AttrSource(link, name))  # So the trace depends on that value.
+            else:
+                lasting.append(describe(link, name))
 
 
-def note_changes(module: Module) -> set[Attribute]:
-    """The set grows as `module` is called. Hooks see changes that `torch.export` then undoes."""
-    changed: set[Attribute] = set()
-    before: dict[Attribute, list[Any]] = {}
-
-    def compare(*_: object) -> None:
-        for attribute, leaves in attributes_of(module).items():
-            if attribute not in before or [*map(id, leaves)] != [*map(id, before[attribute])]:
-                changed.add(attribute)
-
-    if not isinstance(module, torch.jit.ScriptModule):  # It takes no hooks, and does not export.
-        module.register_forward_pre_hook(
-            lambda *_: before.update(attributes_of(module)), prepend=True
-        )
-        module.register_forward_hook(compare)
-    return changed
+def is_unchanged(holder: object, name: str, variable: Any) -> bool:
+    """As a flag is that a call raises and lowers again."""
+    if not variable.is_python_constant():
+        return False
+    new, old = variable.as_python_constant(), inspect.getattr_static(holder, name, ABSENT)
+    return isinstance(new, LITERALS) and is_same_literal(new, old)
 
 
-def carried_over(
-    module: Module, changed: Collection[Attribute], args: Any, kwargs: Any
-) -> list[str]:
-    """Those that a call reads before it sets them. The others cannot affect a later result."""
-    if not changed:
-        return []
-    probe = copy_of(module)
-    first_uses: dict[Attribute, str] = {}
+def attributes_read(scope: Scope, guards: Iterable[Guard]) -> set[Attribute]:
+    """Each that was looked at before it was set, even if only to see whether it is there."""
+    read: set[Attribute] = set()
 
-    def watch(path: str, each: Any) -> None:
-        plain: Any = type(each)
+    def note(holder: Source, name: object) -> None:
+        is_table = isinstance(holder, ChainedSource) and name_in(holder) == "__dict__"
+        if isinstance(name, str) or (is_table and name is EVERY_NAME):
+            read.add((id(scope.place(holder.base if is_table else holder).value), name))
 
-        def get(self: Module, name: str) -> Any:
-            first_uses.setdefault((path, name), "read")
-            return plain.__getattribute__(self, name)
+    for guard in guards:
+        scope.place(guard.originating_source)
+        if isinstance(guard.create_fn, functools.partial):
+            for name in guard.create_fn.keywords.values():
+                note(guard.originating_source, name)
+        if guard.create_fn_name() in ("DICT_KEYS_MATCH", "SEQUENCE_LENGTH"):
+            note(guard.originating_source, EVERY_NAME)
+    for link in list(scope.places):
+        if isinstance(link, ChainedSource):
+            note(link.base, name_in(link))
+    return read
 
-        def put(self: Module, name: str, value: Any) -> None:
-            first_uses.setdefault((path, name), "set")
-            plain.__setattr__(self, name, value)
 
-        watchers = {"__getattribute__": get, "__setattr__": put}
-        each.__class__ = type(plain.__name__, (plain,), watchers)
-
-    for path in {path for path, _ in changed}:
-        watch(path, probe.get_submodule(path))
-    with torch.no_grad():
-        probe(*args, **kwargs)
+def carried_over(written: dict[Attribute, str], read: set[Attribute]) -> list[str]:
+    """The names of what one call would hand on to the next."""
     return sorted(
-        ".".join(filter(None, each)) for each in changed if first_uses.get(each) == "read"
+        text
+        for (holder, name), text in written.items()
+        if (holder, name) in read or (holder, EVERY_NAME) in read
     )

@@ -29,10 +29,18 @@ def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
+def is_dense_layout(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether the elements fill a block of memory, in any order of the axes."""
+    filled = 1
+    for axis in reversed(storage_order(strides)):
+        if shape[axis] != 1 and strides[axis] != filled:
+            return 0 in shape
+        filled *= shape[axis]
+    return True
+
+
 def is_dense(tensor: Tensor) -> bool:
-    """Whether its elements fill a block of memory, in any order of the axes."""
-    stored = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
-    return bool(stored.permute(storage_order(tensor.stride())).is_contiguous())
+    return is_dense_layout(tensor.shape, tensor.stride())
 
 
 class Layout(NamedTuple):

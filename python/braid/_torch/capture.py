@@ -1,0 +1,163 @@
+"""One call of a module's copy, as Dynamo sees it: a graph, and all else that the call does."""
+
+import builtins
+import contextlib
+import types
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch import Tensor
+from torch._dynamo import convert_frame, exc, pgo, utils
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables.lazy import LazyVariableTracker
+from torch._guards import CompileContext, Source, compile_context
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from braid import _core
+from braid._torch.arguments import LITERALS
+from braid._torch.copying import Copy
+from braid._torch.sources import Scope
+from braid._torch.state import EVERY_NAME, Effects, attributes_read
+
+DYNAMO_SETTINGS = {
+    "specialize_int": True,
+    "specialize_float": True,
+    "capture_scalar_outputs": True,
+    "capture_dynamic_output_shape_ops": True,
+    "allow_rnn": True,
+    "use_numpy_random_stream": True,  # Or PyTorch's random numbers would stand in for NumPy's.
+    "replay_side_effects": False,
+}
+
+
+class CallFails(_core.UnsupportedError):
+    """The call would probably raise in PyTorch too."""
+
+
+def call(self: Any, args: Any, kwargs: Any) -> Any:
+    # Dynamo shows its findings only together with a graph, so there must be one.
+    return self(*args, **kwargs), torch.empty(0, device="cpu")
+
+
+@contextlib.contextmanager
+def dynamo_session() -> Iterator[None]:
+    is_fused = torch.backends.mha.get_fastpath_enabled()
+    with (
+        torch._dynamo.config.patch(DYNAMO_SETTINGS),
+        torch._inductor.config.patch(freezing=False),  # It would hide modules from the tracking.
+        utils.get_metrics_context(),
+        utils.dynamo_timed("braid"),
+        compile_context(CompileContext(convert_frame.get_compile_id({}))),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Dynamo detected a call to a `functools.lru_cache`")
+        torch.backends.mha.set_fastpath_enabled(False)  # Braid takes attention in its parts.
+        try:
+            yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(is_fused)
+
+
+class Capture:
+    """Raises UnsupportedError if Dynamo cannot follow the whole call. Needs Dynamo's lock."""
+
+    module: GraphModule
+    inputs: list[Tensor]
+    sources: dict[int, Source]  # By the identity of each input.
+    effects: Effects
+
+    def __init__(self, copy: Copy, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.locals = {"self": copy.module, "args": args, "kwargs": kwargs}
+        self.globals = {"__name__": __name__, "__builtins__": builtins, "torch": torch}
+        self.scope = Scope(copy, self.locals, self.globals)
+        try:
+            with dynamo_session():
+                frame = self.trace()
+        except Exception as error:
+            raise refusal(error) from error
+        self.bytecode = frame.bytecode
+        self.output = frame.tracer_output.output_graph
+        if self.output.random_calls:
+            self.effects.outside.append("the state of Python's random numbers")
+        self.read = attributes_read(self.scope, (each for each in self.output.guards if each.name))
+        if self.mentions("vars", "__dict__"):  # Dynamo does not note all that is read that way.
+            self.read |= {(holder, EVERY_NAME) for holder, _ in self.effects.attributes}
+
+    def trace(self) -> Any:
+        # Dynamo would leave open each size that differs from an earlier trace's. The settings for
+        # that are no help, since every call of a compiled function sets them for all threads.
+        pgo.get_code_state().pop(pgo.CodeId.make(call.__code__), None)
+        return convert_frame.compile_frame(
+            call.__code__,
+            self.globals,
+            self.locals,
+            vars(builtins),
+            (),
+            compiler_fn=self.receive,
+            one_graph=True,
+            restart_reasons=set(),
+        )
+
+    def receive(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        self.module, self.inputs, self.sources = module, [], {}
+        for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
+            if isinstance(x, Tensor):
+                self.inputs.append(x)
+                self.sources[id(x)] = node.meta["grapharg"].source
+            else:
+                fix_size(node, x)
+        translator = InstructionTranslator.current_tx()
+        LazyVariableTracker.realize_all(translator.stack)  # Or a number passed on counts as unread.
+        self.effects = Effects(self.scope, translator.output.side_effects)
+        tokens = [torch.empty(0, device="cpu") for _ in module.graph.output_node().args[0]]
+        self.tokens = tokens
+        return lambda *_: tokens
+
+    def source_of(self, tensor: Tensor) -> Source:
+        """Of an input of the graph, or of a result that the call only passes on."""
+        if id(tensor) in self.sources:
+            return self.sources[id(tensor)]
+        for link, place in self.scope.places.items():
+            if place.value is tensor:
+                return link
+        raise _core.UnsupportedError("it gives a tensor whose origin is not known")
+
+    def mentions(self, *names: str) -> bool:
+        """Whether the model's code has one of the names."""
+        codes = (
+            c for c in self.output.traced_code if not c.co_filename.startswith(torch.__path__[0])
+        )
+        return any(name in code.co_names for code in codes for name in names)
+
+    def result(self) -> tuple[list[Any], pytree.TreeSpec]:
+        """Its leaves, among which `tokens` stand for the graph's outputs, and its structure."""
+        result, _ = types.FunctionType(self.bytecode, self.globals)(**self.locals)
+        leaves, structure = pytree.tree_flatten(result)
+        for leaf in leaves:
+            if not isinstance(leaf, (Tensor, *LITERALS)):
+                raise _core.UnsupportedError(f"its result holds a {type(leaf).__name__}")
+        return leaves, structure
+
+
+def fix_size(placeholder: Node, size: Any) -> None:
+    """For one that Dynamo has left open after all."""
+    number = size if isinstance(size, int) else int(size.node.hint)
+    for user in list(placeholder.users):
+        user.args, user.kwargs = map_arg(
+            (user.args, user.kwargs), lambda node: number if node is placeholder else node
+        )
+    placeholder.graph.erase_node(placeholder)
+
+
+def refusal(error: Exception) -> _core.UnsupportedError:
+    first_line = str(error).strip().partition("\n")[0]
+    is_the_calls = isinstance(error, exc.TorchRuntimeError) or first_line.startswith(
+        ("Observed exception", "failed to bind arguments")
+    )
+    kind = CallFails if is_the_calls else _core.UnsupportedError
+    return kind(f"Dynamo cannot export it as one graph ({first_line})")

@@ -1,0 +1,120 @@
+"""Traces a graph to ATen operators of fixed shapes, and leaves other threads alone.
+
+`make_fx` and `torch.export` do the same, but patch `nn.Module` and set flags for the whole process.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp.decompositions import one_layer_lstm
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from braid import _core
+from braid._torch import operators
+
+INHERITED = ("nn_module_stack", "custom")
+
+
+class Recorder(proxy_tensor.PythonKeyTracer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.root = torch.nn.Module()
+        self.graph = Graph()
+        self.tensor_attrs: dict[Tensor, str] = {}
+        self.origin: dict[str, Any] = {}
+
+    def create_node(self, *args: Any, **kwargs: Any) -> Node:
+        node = super().create_node(*args, **kwargs)
+        node.meta.update(self.origin)
+        return node
+
+    def node_of(self, value: Any) -> Any:
+        found = self.unwrap_proxy(value)
+        return self.create_arg(found)
+
+
+class Player(Interpreter):
+    def __init__(self, module: GraphModule, recorder: Recorder) -> None:
+        super().__init__(module)
+        self.recorder = recorder
+        self.extra_traceback = False
+
+    def run_node(self, node: Node) -> Any:
+        self.recorder.origin = {key: node.meta[key] for key in INHERITED if key in node.meta}
+        return super().run_node(node)
+
+
+def lstm_layer(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """On the CPU, PyTorch leaves a whole layer to oneDNN."""
+    *weights, hidden, cell, is_reversed = rest[:7]
+    has_biases = rest[11]
+    y, last = one_layer_lstm(
+        x, (hidden[0], cell[0]), weights[: 4 if has_biases else 2], has_biases, is_reversed
+    )
+    return y, *(each.view(hidden.shape) for each in last), x.new_empty(0, dtype=torch.uint8)
+
+
+def is_written(tensor: FunctionalTensor) -> bool:
+    return bool(
+        torch._functionalize_has_data_mutation(tensor.elem)
+        or torch._functionalize_has_metadata_mutation(tensor.elem)
+        or torch._functionalize_was_storage_changed(tensor.elem)
+    )
+
+
+def play_without_writes(player: Player, inputs: Sequence[Any]) -> list[Any]:
+    """Each write to an intermediate tensor becomes a new value."""
+    above = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
+    with torch._C._ExcludeDispatchKeyGuard(above), FunctionalTensorMode():
+        wrapped = [FunctionalTensor.to_functional(x) for x in inputs]
+        results = player.run(*wrapped)
+        player.recorder.origin = {}
+        if any(map(is_written, wrapped)):
+            raise _core.UnsupportedError("it changes its buffers or its inputs")
+        return [x.from_functional() if isinstance(x, FunctionalTensor) else x for x in results]
+
+
+def lower(module: GraphModule, inputs: Sequence[Any], is_functional: bool) -> GraphModule:
+    """Raises UnsupportedError. Needs Dynamo's lock, since all tracers share some tables."""
+    recorder, fake_mode = (
+        Recorder(),
+        FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True),
+    )
+    fakes = [
+        fake_mode.from_tensor(x.detach(), static_shapes=True) if isinstance(x, Tensor) else x
+        for x in inputs
+    ]
+    for node, fake in zip(module.graph.find_nodes(op="placeholder"), fakes, strict=True):
+        proxy = recorder.create_proxy("placeholder", node.name, (), {})
+        proxy_tensor.track_tensor_tree(fake, proxy, constant=None, tracer=recorder)
+    player = Player(module, recorder)
+    table = {**operators.decompositions(), torch.ops.aten.mkldnn_rnn_layer.default: lstm_layer}
+    try:
+        with (
+            operators.tracing(),
+            proxy_tensor.decompose(table),
+            proxy_tensor.disable_autocast_cache(),
+            torch._C._PreserveDispatchKeyGuard(),
+            torch.no_grad(),
+            fake_mode,
+            enable_python_dispatcher(),
+            proxy_tensor.ProxyTorchDispatchMode(
+                recorder, "fake", _error_on_data_dependent_ops=False
+            ),
+        ):
+            results = player.run(*fakes) if is_functional else play_without_writes(player, fakes)
+            recorder.graph.output(tuple(map(recorder.node_of, results)))
+    except _core.Error:
+        raise
+    except Exception as error:
+        first_line = str(error).partition("\n")[0]
+        raise _core.UnsupportedError(f"it cannot be traced to ATen ({first_line})") from error
+    recorder.graph.eliminate_dead_code()
+    return GraphModule(recorder.root, recorder.graph)

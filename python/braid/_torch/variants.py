@@ -1,0 +1,215 @@
+"""A module's copy, traced and compiled for the calls of one signature."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._dynamo.convert_frame import compile_lock
+from torch.fx import Graph, Node
+
+from braid import _core
+from braid._torch.amendments import amend, example
+from braid._torch.arguments import unflatten
+from braid._torch.capture import Capture
+from braid._torch.copying import Copy
+from braid._torch.engine import Engine, picker
+from braid._torch.lowering import lower
+from braid._torch.outside import Outside
+from braid._torch.partition import base_of
+from braid._torch.precision import mark_float32
+from braid._torch.signatures import Signature
+from braid._torch.sources import Owner
+from braid._torch.translation import traced
+
+Run = Callable[[Sequence[Any]], Any]  # From the flattened arguments to the module's result.
+
+
+class Variant(NamedTuple):
+    signature: Signature
+    holds: Callable[[Sequence[Any]], bool]  # Whether all else that the trace relied on is so.
+    run: Run | None  # None if PyTorch is to run the module.
+    engine: Engine | None
+    problem: str
+    is_portable: bool = False  # Whether a plan file can take its plan as it is.
+
+
+def offsets_of(leaves: Sequence[Any]) -> list[int]:
+    return [x.storage_offset() for x in leaves if isinstance(x, Tensor)]
+
+
+class Trace:
+    """Raises UnsupportedError unless a graph does all that the caller could notice of the call,
+    apart from the attributes of the copy that are `written`.
+
+    The graph takes the tensor arguments, then the `weights`, then what is `live`.
+    """
+
+    def __init__(self, copy: Copy, signature: Signature, leaves: Sequence[Any]) -> None:
+        self.signature = signature
+        stand_ins = signature.stand_ins(leaves)
+        with compile_lock:
+            capture = Capture(copy, *unflatten(stand_ins, signature.structure))
+            if changed := capture.effects.outside:
+                raise _core.UnsupportedError(f"it changes {', '.join(changed)}")
+            if changed := capture.effects.containers:
+                raise _core.UnsupportedError(f"it keeps state in {', '.join(changed)}")
+            self.read, self.written = capture.read, capture.effects.attributes
+            self.results, self.structure = capture.result()
+            outside = Outside(capture.scope)
+            inputs = self.arrange(capture, outside, stand_ins)
+            graph = capture.module.graph
+            self.needs_gradients = torch.is_grad_enabled() and any(
+                getattr(example(node), "requires_grad", False)
+                for node in graph.output_node().all_input_nodes
+            )
+            self.has_gradients = any(x.requires_grad for x in inputs)
+            self.holds = conditions(capture, outside, self.has_gradients, stand_ins)
+            mark_float32(graph)
+            amend(capture.module)
+            self.module = lower(capture.module, inputs, is_functional=False)
+
+    def arrange(self, capture: Capture, outside: Outside, stand_ins: Sequence[Any]) -> list[Tensor]:
+        """Gives the graph every tensor of the arguments and of the result, and gives its inputs."""
+        graph = capture.module.graph
+        output = graph.output_node()
+        nodes = dict(zip(map(id, capture.tokens), output.args[0], strict=True))
+        nodes |= zip(map(id, capture.inputs), graph.find_nodes(op="placeholder"), strict=True)
+        results = [x for x in self.results if isinstance(x, Tensor)]
+        passed_on = [x for x in results if id(x) not in nodes]
+
+        arguments = {id(x): x for x in stand_ins if isinstance(x, Tensor)}
+        self.positions = [[*map(id, stand_ins)].index(key) for key in arguments]
+        self.weights: list[Tensor] = []
+        self.live: list[Callable[[], Tensor]] = []
+        present = []
+        for x in {
+            id(x): x for x in (*capture.inputs, *passed_on) if id(x) not in arguments
+        }.values():
+            source = capture.source_of(x)
+            if capture.scope.place(source).owner is Owner.SNAPSHOT:
+                self.weights.append(x)
+            else:
+                self.live.append(outside.getter(source))
+                present.append(x)
+
+        inputs = [*arguments.values(), *self.weights, *present]
+        for x in reversed(inputs):
+            if id(x) not in nodes:
+                nodes[id(x)] = graph.placeholder("passed_on")
+            if (first := next(iter(graph.nodes))) is not nodes[id(x)]:
+                first.prepend(nodes[id(x)])
+        output.args = (tuple(nodes[id(x)] for x in results),)
+        return inputs
+
+    def compile(self, settings: Mapping[str, object], names: Sequence[str]) -> Variant:
+        if self.needs_gradients:
+            return Variant(self.signature, self.holds, None, None, "a result needs gradients")
+        placeholders = self.module.graph.find_nodes(op="placeholder")
+        weights = placeholders[len(self.positions) :][: len(self.weights)]
+        make_results_fresh(
+            self.module.graph, {*weights, *self.module.graph.find_nodes(op="get_attr")}
+        )
+        engine = self.engine(settings, names, self.weights)
+        is_portable = (
+            engine.is_just_a_plan and not self.live and self.signature == self.signature.portable()
+        )
+        return Variant(
+            self.signature, self.holds, self.runner(engine), engine, engine.problem, is_portable
+        )
+
+    def portable_plan(self, settings: Mapping[str, object], names: Sequence[str]) -> _core.Plan:
+        """For a portable signature. What is live is taken as it is now."""
+        make_results_fresh(self.module.graph, None)
+        engine = self.engine(settings, names, [*self.weights, *(get() for get in self.live)])
+        if not engine.is_just_a_plan:
+            raise _core.UnsupportedError(engine.problem or "it has no result to compute")
+        return engine.plans[0]
+
+    def engine(
+        self, settings: Mapping[str, object], names: Sequence[str], constants: Sequence[Tensor]
+    ) -> Engine:
+        placeholders = self.module.graph.find_nodes(op="placeholder")
+        interface = {node: names[i] for node, i in zip(placeholders, self.positions, strict=False)}
+        frozen = dict(zip(placeholders[len(interface) :], constants, strict=False))
+        return Engine(self.module, frozen, [], settings, interface)
+
+    def runner(self, engine: Engine) -> Run:
+        def used(items: Sequence[Any], start: int) -> list[Any]:
+            return [x for index, x in enumerate(items, start) if index in engine.used]
+
+        pick = picker(used(self.positions, 0))
+        weights = used(self.weights, len(self.positions))
+        live = used(self.live, len(self.positions) + len(self.weights))
+        forward = engine.forward
+        if self.has_gradients:
+            forward = torch.no_grad()(forward)
+        if self.signature.modes.autocast and not engine.is_just_a_plan:
+            forward = functools.partial(without_autocast, forward)
+        assemble = assembler(self.results, self.structure)
+        if live:
+            return lambda leaves: assemble(
+                forward(*pick(leaves), *weights, *(get() for get in live))
+            )
+        return lambda leaves: assemble(forward(*pick(leaves), *weights))
+
+
+def without_autocast(forward: Callable[..., Any], *inputs: Tensor) -> Any:
+    """The graph has its casts already."""
+    with torch._C._DisableAutocast():
+        return forward(*inputs)
+
+
+def conditions(
+    capture: Capture, outside: Outside, has_gradients: bool, stand_ins: Sequence[Any]
+) -> Callable[[Sequence[Any]], bool]:
+    """The grad mode and offsets differ too often between calls to count unless they matter."""
+    guard = outside.guard()
+    probes: list[Callable[[Sequence[Any]], object]] = []
+    if has_gradients or capture.mentions("is_grad_enabled"):
+        probes.append(lambda _: torch.is_grad_enabled())
+    if capture.mentions("storage_offset", "as_strided"):
+        probes.append(offsets_of)
+    if not probes:
+        return guard
+    answers = [probe(stand_ins) for probe in probes]
+    return lambda leaves: guard(leaves) and [probe(leaves) for probe in probes] == answers
+
+
+def assembler(leaves: Sequence[Any], structure: Any) -> Callable[[Sequence[Any]], Any]:
+    """From the graph's outputs to a result with these leaves."""
+    places = [i for i, x in enumerate(leaves) if isinstance(x, Tensor)]
+    if len(places) == len(leaves):
+        whole: Callable[[Sequence[Any]], Any] = structure.unflatten
+        return operator.itemgetter(0) if structure.is_leaf() else whole
+    template = [None if isinstance(x, Tensor) else x for x in leaves]
+
+    def assemble(outputs: Sequence[Any]) -> Any:
+        filled = template.copy()
+        for place, output in zip(places, outputs, strict=True):
+            filled[place] = output
+        return structure.unflatten(filled)
+
+    return assemble
+
+
+def make_results_fresh(graph: Graph, constants: set[Node] | None) -> None:
+    """Copies the results that are views of `constants`, which a caller must not be able to change.
+
+    With None, each result becomes a row-major tensor of its own.
+    """
+    output = graph.output_node()
+
+    def fresh(node: Any) -> Any:
+        if not isinstance(node, Node) or not isinstance(value := traced(node), Tensor):
+            return node
+        if constants is None or base_of(node) in constants:
+            layout = torch.contiguous_format if constants is None else torch.preserve_format
+            with graph.inserting_before(output):
+                node = graph.call_function(torch.ops.aten.clone.default, (node,))
+            node.meta["val"] = torch.empty_like(value, memory_format=layout)
+        return node
+
+    output.args = (tuple(map(fresh, output.args[0])),)

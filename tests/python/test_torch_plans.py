@@ -1,0 +1,109 @@
+"""How long plans live, what `save` keeps of them, and what other threads see of tracing."""
+
+import gc
+import os
+import sys
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from modules import Net, backend, check_calls, either_route, snapshot
+from torch import nn
+from torch.testing import assert_close
+
+import braid
+
+pytestmark = pytest.mark.usefixtures("fresh_torch")
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_a_snapshot_frees_each_plan_that_it_drops(live_plans):
+    module = Net(lambda self, rows: self.table[rows], table=nn.Buffer(torch.ones(4096, 3072)))
+    fast, resident = snapshot(module, torch.arange(1)), []
+    for count in range(1, 13):
+        fast(torch.arange(count))
+        resident.append(resident_bytes())
+    assert live_plans() == 8
+    assert resident[-1] - resident[7] < 2 * module.table.nbytes
+    del fast
+    assert live_plans() == 0
+
+
+def test_the_back_end_frees_each_plan_that_it_drops(device, live_plans):
+    module = nn.Linear(3, 2).to(device)
+    fast = torch.compile(module, backend="braid", dynamic=True, options={"freeze": True})
+    with torch.no_grad():
+        for batch in range(2, 12):
+            fast(torch.ones(batch, 3, device=device))
+    assert live_plans() == 8
+
+
+def test_a_snapshot_keeps_neither_its_source_nor_its_inputs_nor_its_copy():
+    module, x = nn.Linear(3, 2), torch.ones(3)
+    fast = snapshot(module, x)
+    fast(x)
+    given, own = [weakref.ref(module.weight), weakref.ref(x)], weakref.ref(fast._copy.module.weight)
+    del module, x
+    assert [each() for each in given] == [None, None]
+    del fast
+    gc.collect()
+    assert own() is None
+
+
+def test_save_keeps_every_shape(device, tmp_path):
+    module = nn.Linear(3, 2).to(device)
+    inputs = [torch.randn(batch, 3, device=device) for batch in range(1, 11)]
+    fast = snapshot(module, inputs[0])
+    expected = [fast(x) for x in inputs]
+    fast.save(tmp_path / "model.plan")
+    again = braid.compile(tmp_path / "model.plan", device=device)
+    assert_close([again(x) for x in inputs], expected, atol=0, rtol=0)
+
+
+def test_save_refuses_plans_that_a_file_could_not_tell_apart(tmp_path):
+    fast = snapshot(Net(lambda _, x, k: x * k), torch.ones(2), 2)
+    fast(torch.ones(2), 3)
+    with pytest.raises(braid.InputError, match="same inputs"):
+        fast.save(tmp_path / "model.plan")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_snapshot_has_fixed_sizes_whatever_dynamos_settings():
+    with torch._dynamo.config.patch(assume_static_by_default=False):
+        check_calls(
+            Net(lambda _, x: (x.view(len(x), -1) / x.shape[1], len(x))), torch.ones(2, 3, 4)
+        )
+
+
+@pytest.fixture
+def frequent_switches():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    yield
+    sys.setswitchinterval(interval)
+
+
+@either_route
+def test_other_threads_are_served_while_one_traces(route, frequent_switches):
+    x = torch.ones(64, 64)
+    plain = Net(lambda self, x: self.layer(x @ x).softmax(0), layer=nn.Linear(64, 64))
+    served = [backend(plain), snapshot(plain, x), plain]
+    expected = [each(x) for each in served]
+    traced = route(nn.Sequential(nn.Linear(64, 4), nn.Linear(4, 4)), x)
+
+    def serve(tracing, function, result):
+        while not tracing.done():
+            assert torch.equal(function(x), result)
+            time.sleep(1e-3)
+
+    for batch in range(2, 8):
+        with ThreadPoolExecutor(4) as pool:
+            tracing = pool.submit(traced, torch.ones(batch, 64))
+            list(pool.map(serve, [tracing] * 3, served, expected))
+        assert tracing.result().shape == (batch, 4)
