@@ -22,6 +22,8 @@ ACCIDENTS = [
     # C++ does not define the integer for NaN or an infinity.
     *((name, "*", "*n*@0") for name in ("byte", "char", "short", "int", "long")),
     ("l??space.tensor_overload", "*", "*@*"),
+    # LAPACK trusts its pivots, and writes wherever they point.
+    *((name, "*", "*@[12]") for name in ("*ldl_solve", "*lu_solve", "lu_unpack")),
     # A running mean or product depends on where in the row an infinity lies.
     *((name, "*", "*inf@0") for name in ("var_mean*", "std_mean*", "prod")),
     # Whether a weight is multiplied with padding, and whether a scale is folded into a bias.
