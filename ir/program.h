@@ -84,12 +84,19 @@ struct Instruction {
   std::shared_ptr<const DeviceTask> device_task;  ///< Set for the opcode "device_task" alone.
 };
 
+namespace training {
+struct Origins;
+}
+
 /// A list of instructions. Its meaning is that of running them one by one, in order.
 struct Program {
   std::vector<Tensor> tensors;
   std::vector<Instruction> instructions;
   std::vector<TensorId> inputs;   ///< The tensors of Role::Input, in the caller's order.
   std::vector<TensorId> outputs;  ///< The tensors of Role::Output, in the caller's order.
+
+  /// What the model's file says of its named constants, if anything. A run does not depend on it.
+  std::shared_ptr<const training::Origins> origins;
 };
 
 /// Throws InputError, naming the instruction or tensor, unless `program` has a defined meaning:
