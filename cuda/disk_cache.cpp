@@ -1,11 +1,12 @@
 #include <braid/cuda/disk_cache.h>
 #include <braid/ir/digest.h>
+#include <braid/ir/error.h>
+#include <braid/ir/replace_file.h>
 
 #include <fmt/core.h>
 
 #include <cstdlib>
 #include <fstream>
-#include <random>
 #include <sstream>
 
 namespace braid::cuda {
@@ -48,13 +49,13 @@ void DiskCache::store(std::string_view key, std::string_view value) const {
   if (folder_.empty()) return;
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
-  std::filesystem::path draft = path_of(key);
-  draft += fmt::format(".{:08x}.part", std::random_device()());
-  std::ofstream file(draft, std::ios::binary);
-  file << opening(key) << value << digest(value);
-  file.close();
-  if (file) std::filesystem::rename(draft, path_of(key), ignored);
-  std::filesystem::remove(draft, ignored);
+  const std::string entry = fmt::format("{}{}{}", opening(key), value, digest(value));
+  try {
+    // A torn entry fails its digest, so the disk need not be waited for.
+    files::replace_file(path_of(key), {std::as_bytes(std::span(entry))}, {.reaches_disk = false});
+  } catch (const RunError&) {
+    return;  // A cache that cannot be written only costs time.
+  }
 }
 
 std::filesystem::path DiskCache::path_of(std::string_view key) const {

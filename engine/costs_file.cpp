@@ -4,6 +4,7 @@
 #include <braid/engine/plan_file.h>
 #include <braid/engine/plan_parts.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 #include <nlohmann/json.hpp>

@@ -1,5 +1,5 @@
 #include <braid/engine/file_record.h>
-#include <braid/engine/files/file.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>

@@ -4,6 +4,7 @@
 #include <braid/engine/names.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/onnx/tensor_proto.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 namespace braid {

@@ -25,6 +25,7 @@ braid_add_layer(braid_ir
   operators/wrapping.cpp
   program.cpp
   region.cpp
+  replace_file.cpp
   shape.cpp
   text/literals.cpp
   text/parser.cpp

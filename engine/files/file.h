@@ -7,9 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <new>
-#include <span>
 #include <string>
-#include <vector>
 
 namespace braid::files {
 
@@ -35,17 +33,6 @@ class Reader {
   std::ifstream stream_;
   std::uint64_t remaining_ = 0;
 };
-
-/// A pipe, a device, or a link to an open file, as /dev/stdout is. A rename would destroy it.
-[[nodiscard]] bool is_stream(const std::filesystem::path& path);
-
-/// Writes `parts` beside `path`, and renames the result over it once it is safe on the disk. Throws
-/// RunError, and then leaves nothing behind. A pipe or a device is simply written to.
-/// The result has the owners and permissions of the file that it replaces, or else of
-/// `predecessor`.
-void replace_file(const std::filesystem::path& path,
-                  const std::vector<std::span<const std::byte>>& parts,
-                  const std::filesystem::path& predecessor = {});
 
 /// The result of `action`. An InputError from it is given the file's name.
 template <class Action>

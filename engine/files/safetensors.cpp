@@ -1,4 +1,5 @@
 #include <braid/engine/files/safetensors.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 #include <nlohmann/json.hpp>
@@ -141,7 +142,7 @@ void write_archive(const std::filesystem::path& path, const TensorArchive& archi
   BRAID_REQUIRE(length <= most_header_bytes, "its header would be over 16 MiB");
   parts[0] = std::as_bytes(std::span(&length, 1));
   parts[1] = std::as_bytes(std::span(header));
-  replace_file(path, parts, predecessor);
+  replace_file(path, parts, {predecessor});
 }
 
 }  // namespace braid::files

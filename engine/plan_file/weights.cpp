@@ -1,6 +1,7 @@
 #include <braid/engine/files/safetensors.h>
 #include <braid/engine/plan_file/weights.h>
 #include <braid/ir/digest.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 #include <optional>

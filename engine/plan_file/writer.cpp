@@ -1,9 +1,9 @@
 #include <braid/engine/files/costs_fields.h>
-#include <braid/engine/files/file.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/plan_file/format.h>
 #include <braid/engine/plan_file/weights.h>
 #include <braid/engine/plan_parts.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/text/embedding.h>
 #include <braid/ir/text/literals.h>
 

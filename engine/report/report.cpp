@@ -1,7 +1,7 @@
-#include <braid/engine/files/file.h>
 #include <braid/engine/report.h>
 #include <braid/engine/report/forms.h>
 #include <braid/engine/report/waits.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 namespace braid {

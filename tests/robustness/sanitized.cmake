@@ -54,6 +54,7 @@ braid_add_sanitized(address_sanitized_tests
   SOURCES
     ${running_sources}
     engine/files/file.cpp
+    ir/replace_file.cpp
     engine/files/npy.cpp
     engine/plan_file/reader.cpp
     ir/onnx/tensor_proto.cpp
