@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from braid import _core
-from braid._libraries import Call, Library
+from braid._library import Call, Library
 
 MOST_SPARE_BYTES = 4 << 20
 
