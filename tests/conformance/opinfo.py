@@ -6,13 +6,14 @@ that is not contiguous.
 """
 
 import argparse
+import faulthandler
 import fnmatch
 import logging
 import multiprocessing
 import os
+import queue
 import random
 import sys
-import threading
 import time
 import warnings
 from collections import Counter, defaultdict
@@ -163,6 +164,7 @@ def work(name: str, settings: argparse.Namespace) -> Findings:
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
+    faulthandler.dump_traceback_later(settings.limit, exit=True)
     try:
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             findings = check_operator(name, settings)
@@ -170,22 +172,33 @@ def work(name: str, settings: argparse.Namespace) -> Findings:
         findings = crash(name, error)
     if settings.device != "cpu":
         torch.cuda.synchronize()  # Raises if the device is lost, and the process is then replaced.
+    faulthandler.cancel_dump_traceback_later()
     return findings
 
 
-class Workers(threading.local):
-    """A process for each thread, because PyTorch itself may crash on a bad index."""
+class Workers:
+    """Processes that fail one at a time, because PyTorch itself may crash or hang on bad input."""
 
-    process: ProcessPoolExecutor | None = None
+    def __init__(self, count: int) -> None:
+        self.idle: queue.SimpleQueue[ProcessPoolExecutor | None] = queue.SimpleQueue()
+        for _ in range(count):
+            self.idle.put(None)
 
     def work(self, name: str, settings: argparse.Namespace) -> Findings:
-        self.process = self.process or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        process = self.idle.get() or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         try:
-            return self.process.submit(work, name, settings).result()
+            findings = process.submit(work, name, settings).result()
         except Exception as error:
-            self.process.shutdown()
-            self.process = None
+            process.shutdown()
+            self.idle.put(None)
             return crash(name, error)
+        self.idle.put(process)
+        return findings
+
+    def stop(self) -> None:
+        while not self.idle.empty():
+            if process := self.idle.get():
+                process.shutdown()
 
 
 def parse(words: list[str] | None = None) -> argparse.Namespace:
@@ -200,6 +213,7 @@ def parse(words: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=1e9, help="start no operator after this")
+    parser.add_argument("--limit", type=float, default=120, help="seconds for one operator")
     parser.add_argument("--verbose", action="store_true", help="list every sample that disagrees")
     return parser.parse_args(words)
 
@@ -212,7 +226,8 @@ def main() -> int:
     chance = random.Random(settings.seed)
     names = sorted(set(chance.sample([*OPERATORS], settings.more)).union(*matches.values()))
     chance.shuffle(names)
-    check, end = work if settings.jobs == 1 else Workers().work, time.monotonic() + settings.seconds
+    workers, end = Workers(settings.jobs), time.monotonic() + settings.seconds
+    check = work if settings.jobs == 1 else workers.work
 
     def report(name: str) -> Counter[str]:
         if time.monotonic() > end:
@@ -223,7 +238,8 @@ def main() -> int:
 
     with ThreadPoolExecutor(settings.jobs) as pool:
         counts = sum(pool.map(report, names), Counter())
-    print(", ".join(f"{count} {what}" for what, count in sorted(counts.items())))
+    print(", ".join(f"{count} {what}" for what, count in sorted(counts.items())), flush=True)
+    workers.stop()
     return 1 if counts["disagreements"] or counts["crashes"] else 0
 
 

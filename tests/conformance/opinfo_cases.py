@@ -22,12 +22,17 @@ ACCIDENTS = [
     # C++ does not define the integer for NaN or an infinity.
     *((name, "*", "*n*@0") for name in ("byte", "char", "short", "int", "long")),
     ("l??space.tensor_overload", "*", "*@*"),
-    # LAPACK trusts its pivots, and writes wherever they point.
+    # These crash, hang or give what was in memory, on a pivot or a number that they do not expect.
+    *((name, "*", "*n*@*") for name in ("linalg.*", "norm.nuc", "*svd*", "*_polynomial_*")),
+    *((name, "*", "*@*") for name in ("bernoulli", "multinomial")),
     *((name, "*", "*@[12]") for name in ("*ldl_solve", "*lu_solve", "lu_unpack")),
     # A running mean or product depends on where in the row an infinity lies.
     *((name, "*", "*inf@0") for name in ("var_mean*", "std_mean*", "prod")),
     # Whether a weight is multiplied with padding, and whether a scale is folded into a bias.
     *((name, "*", "*n*@[12]") for name in ("*.conv*", "*.[glbi]*_norm")),
+    # Some of its kernels make NaN of an infinity, or spread a NaN further, and some do not.
+    *((name, "*", "*inf@*") for name in ("*.gelu", "*.rms_norm")),
+    *((name, "*bfloat16", "*n*@*") for name in ("*.conv*", "*.cross_entropy")),
     # Each step is rounded to the half type, which loses the result.
     *((name, "*float16", "*") for name in ("*grid_sample*", "*.soft_margin_loss", "*xlog*")),
 ]

@@ -171,6 +171,15 @@ def test_weights_of_another_type_are_refused(route, function):
 
 
 @pytest.mark.filterwarnings("ignore::braid.FallbackWarning")
+def test_a_singular_matrix_has_no_inverse(route, device):
+    x = torch.eye(2, device=device)
+    fast = compiled(route, lambda x: torch.linalg.inv(x) + 1, x, device=device)
+    assert_close(fast(x), x + 1)
+    with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+        fast(x * 0)
+
+
+@pytest.mark.filterwarnings("ignore::braid.FallbackWarning")
 def test_a_fallback_keeps_pytorchs_errors(route):
     x, i = torch.ones(3), torch.tensor([0])
     fast = compiled(route, lambda x, i: x.index_copy(0, i, x[:1]), x, i)

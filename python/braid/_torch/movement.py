@@ -87,7 +87,7 @@ def arange(op: Op, start: float, stop: float, step: float, *_: Any) -> Value:
 
 @rule("linspace", "logspace")
 def spaced(op: Op, *_: Any) -> Value:
-    settings = {"dtype": getattr(torch, op.dtype), "device": "cpu"}
+    settings = {"dtype": getattr(torch, op.dtype), "device": traced(op.node).device}
     return op.constant(op.node.target(*op.node.args, **settings))
 
 

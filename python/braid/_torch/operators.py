@@ -29,6 +29,9 @@ LEFT_WHOLE = (
     *("multi_margin_loss", "multilabel_margin_loss_forward", "bernoulli", "rrelu_with_noise"),
 )
 
+# They have no result, and PyTorch would drop them as dead code.
+CHECKS = {aten._linalg_check_errors.default}
+
 RESIZES = (*resizing.NEAREST, *resizing.SMOOTH)
 
 COMPOSITES: Decompositions = {
@@ -55,7 +58,10 @@ def stays_whole(target: Any) -> bool:
 
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
-    """Keeps the dispatcher from getting ahead of `decompositions`. Hold Dynamo's lock meanwhile."""
+    """Keeps the dispatcher from getting ahead of `decompositions`, and CHECKS in the graph.
+
+    Hold Dynamo's lock meanwhile.
+    """
     keys = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
     packets = [getattr(aten, name) for name in (*RESIZES, *LEFT_WHOLE)]
     whole = [packet.default for packet in packets if "default" in packet.overloads()]
@@ -65,9 +71,13 @@ def tracing() -> Iterator[None]:
         if op in COMPOSITES:
             op.py_kernels |= dict.fromkeys(keys, COMPOSITES[op])
         op._dispatch_cache.clear()
+    effects = torch.fx.node._side_effectful_functions
+    added = CHECKS - effects
+    effects |= added
     try:
         yield
     finally:
+        effects -= added
         for op, kernels in saved.items():
             op.py_kernels = kernels
             op._dispatch_cache.clear()
