@@ -194,6 +194,31 @@ def test_pytorchs_random_numbers_come_in_order(device):
     assert_close(*results)
 
 
+def test_unused_random_numbers_are_drawn_only_beside_used_ones():
+    check_calls(Net(lambda _, x: (torch.rand([]), x + 1)[1]), torch.ones(2))
+    module, results = Net(lambda _, x: (torch.rand([]), x + torch.rand(2))[1]), []
+    with falls_back("Part of the module"):
+        fast = snapshot(module, torch.ones(2))
+    for function in (fast, module):
+        torch.manual_seed(1)
+        results.append(function(torch.ones(2)))
+    assert_close(*results)
+
+
+def test_a_custom_operator_with_no_result_runs_in_every_call():
+    seen = []
+
+    @torch.library.custom_op("braid_tests::note", mutates_args=())
+    def note(x: torch.Tensor) -> None:
+        seen.append(x.tolist())
+
+    note.register_fake(lambda x: None)
+    with falls_back("note"):
+        fast = snapshot(Net(lambda _, x: (note(x * 2), x + 1)[1]), torch.zeros(1))
+    fast(torch.ones(1))
+    assert seen == [[2]]
+
+
 def test_the_time_is_read_in_every_call():
     x = torch.zeros((), dtype=torch.float64)
     with falls_back("stays in PyTorch"):
@@ -359,6 +384,39 @@ def test_values_outside_the_module_are_followed(device, monkeypatch):
     assert_close(fast(x), module(x))
     act = torch.tanh
     assert_close(fast(x), module(x))
+
+
+def test_constants_of_classes_and_the_environment_are_followed(monkeypatch):
+    class Base(nn.Module):
+        gain = 1
+
+    class Derived(Base):
+        def forward(self, x):
+            return x * self.gain + Clock.ticks + int(os.getenv("BRAID_TEST_SHIFT", "0"))
+
+    x = torch.ones(())
+    fast = snapshot(Derived(), x)
+    Derived.gain = 2
+    assert fast(x) == 2
+    monkeypatch.setattr(Clock, "ticks", 3)
+    assert fast(x) == 5
+    monkeypatch.setenv("BRAID_TEST_SHIFT", "4")
+    assert fast(x) == 9
+
+
+def test_numbers_from_numpy_and_from_weights_are_compiled_in(device):
+    def step(self, x):
+        side = int(np.sqrt(np.prod(x.shape[1:])))
+        return x.view(-1, side, self.side) * self.gain.item()
+
+    module = Net(step, side=np.int64(2), gain=nn.Buffer(torch.tensor(3.0))).to(device)
+    check_calls(module, torch.randn(3, 4, device=device))
+
+
+def test_a_number_in_the_result_is_that_of_each_call():
+    with falls_back("depends on data"):
+        fast = snapshot(Net(lambda _, x: (x + 1, x.sum().item())), torch.zeros(2))
+    assert fast(torch.ones(2))[1] == 2
 
 
 def test_tensors_outside_the_module_are_read_in_every_call(tmp_path):

@@ -69,6 +69,7 @@ def written_in_parts(_, x):
         pytest.param(lambda _, x: (x.roll(0, 0), x.repeat(1, 1, 1, 1), x * 1), id="idle_copies"),
         pytest.param(lambda _, x: (functional.dropout(x, training=False),), id="idle_dropout"),
         pytest.param(lambda _, x: (y := x + 1, functional.dropout(y, 0.0)), id="idle_dropout_too"),
+        pytest.param(lambda _, x: (x.mT, x.data, x.mT.mT), id="attributes_of_an_input"),
         views_of_a_result,
         written_after_viewing,
         written_in_parts,
@@ -122,7 +123,9 @@ def test_code_that_asks_whether_two_arguments_are_one_sees_each_call():
 
 
 def test_a_snapshots_weights_cannot_be_changed_through_a_result(device):
-    module = Net(lambda self, x: (self.w, self.w[1:], self.w + x), w=nn.Buffer(torch.ones(3)))
+    module = Net(
+        lambda self, x: (self.w, self.w.T, self.w[1:], self.w + x), w=nn.Buffer(torch.rand(2, 3))
+    )
     x = torch.ones(3, device=device)
     fast = snapshot(module.to(device), x)
     for result in fast(x):

@@ -2,6 +2,8 @@
 
 import builtins
 import contextlib
+import operator
+import os
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,15 +16,17 @@ from torch._dynamo import convert_frame, exc, pgo, utils
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.lazy import LazyVariableTracker
 from torch._guards import CompileContext, Source, compile_context
-from torch.fx import GraphModule, Node
-from torch.fx.node import map_arg
+from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
 
 from braid import _core
 from braid._torch.arguments import LITERALS
 from braid._torch.copying import Copy
+from braid._torch.lowering import replace_by_number
 from braid._torch.sources import Scope
 from braid._torch.state import EVERY_NAME, Effects, attributes_read
+
+TORCH_FOLDER = os.path.join(torch.__path__[0], "")
 
 DYNAMO_SETTINGS = {
     "specialize_int": True,
@@ -68,8 +72,9 @@ class Capture:
 
     module: GraphModule
     inputs: list[Tensor]
-    sources: dict[int, Source]  # By the identity of each input.
+    sources: dict[int, Source]  # By the identity of a tensor.
     effects: Effects
+    names: set[str]  # The globals and attributes that the traced code mentions, but for PyTorch's.
 
     def __init__(self, copy: Copy, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.locals = {"self": copy.module, "args": args, "kwargs": kwargs}
@@ -85,7 +90,9 @@ class Capture:
         if self.output.random_calls:
             self.effects.outside.append("the state of Python's random numbers")
         self.read = attributes_read(self.scope, (each for each in self.output.guards if each.name))
-        if self.mentions("vars", "__dict__"):  # Dynamo does not note all that is read that way.
+        codes = [c for c in self.output.traced_code if not c.co_filename.startswith(TORCH_FOLDER)]
+        self.names = {name for code in codes for name in code.co_names}
+        if self.names & {"vars", "__dict__"}:  # Dynamo does not note all that is read that way.
             self.read |= {(holder, EVERY_NAME) for holder, _ in self.effects.attributes}
 
     def trace(self) -> Any:
@@ -109,8 +116,8 @@ class Capture:
             if isinstance(x, Tensor):
                 self.inputs.append(x)
                 self.sources[id(x)] = node.meta["grapharg"].source
-            else:
-                fix_size(node, x)
+            else:  # A size that Dynamo has left open after all.
+                replace_by_number(node, x if isinstance(x, int) else int(x.node.hint))
         translator = InstructionTranslator.current_tx()
         LazyVariableTracker.realize_all(translator.stack)  # Or a number passed on counts as unread.
         self.effects = Effects(self.scope, translator.output.side_effects)
@@ -118,25 +125,28 @@ class Capture:
         self.tokens = tokens
         return lambda *_: tokens
 
-    def source_of(self, tensor: Tensor) -> Source:
-        """Of an input of the graph, or of a result that the call only passes on."""
-        if id(tensor) in self.sources:
-            return self.sources[id(tensor)]
-        for link, place in self.scope.places.items():
-            if place.value is tensor:
-                return link
+    def origin_of(self, result: Tensor) -> Tensor:
+        """Of one that the graph does not give: itself, or else `x` for `x.T` or `x.data`."""
+        given = [x for x in pytree.tree_leaves(self.locals) if isinstance(x, Tensor)]
+        reached = [(link, place.value) for link, place in self.scope.places.items()]
+        for link, x in reached:
+            if isinstance(x, Tensor) and id(x) not in self.sources:
+                self.sources[id(x)] = link
+        known = [*given, *(x for _, x in reached if isinstance(x, Tensor))]
+        for is_origin in (operator.is_, has_same_axes):
+            for x in known:
+                if is_origin(x, result):
+                    return x
         raise _core.UnsupportedError("it gives a tensor whose origin is not known")
-
-    def mentions(self, *names: str) -> bool:
-        """Whether the model's code has one of the names."""
-        codes = (
-            c for c in self.output.traced_code if not c.co_filename.startswith(torch.__path__[0])
-        )
-        return any(name in code.co_names for code in codes for name in names)
 
     def result(self) -> tuple[list[Any], pytree.TreeSpec]:
         """Its leaves, among which `tokens` stand for the graph's outputs, and its structure."""
-        result, _ = types.FunctionType(self.bytecode, self.globals)(**self.locals)
+        try:
+            result, _ = types.FunctionType(self.bytecode, self.globals)(**self.locals)
+        except RuntimeError as error:  # A token is empty, so that no number can be made of it.
+            raise _core.UnsupportedError(
+                "its result holds a number that depends on data"
+            ) from error
         leaves, structure = pytree.tree_flatten(result)
         for leaf in leaves:
             if not isinstance(leaf, (Tensor, *LITERALS)):
@@ -144,14 +154,12 @@ class Capture:
         return leaves, structure
 
 
-def fix_size(placeholder: Node, size: Any) -> None:
-    """For one that Dynamo has left open after all."""
-    number = size if isinstance(size, int) else int(size.node.hint)
-    for user in list(placeholder.users):
-        user.args, user.kwargs = map_arg(
-            (user.args, user.kwargs), lambda node: number if node is placeholder else node
-        )
-    placeholder.graph.erase_node(placeholder)
+def has_same_axes(a: Tensor, b: Tensor) -> bool:
+    looks = [
+        (x.dtype, x.storage_offset(), x.is_conj(), sorted(zip(x.shape, x.stride(), strict=True)))
+        for x in (a, b)
+    ]
+    return bool(torch._C._is_alias_of(a, b)) and looks[0] == looks[1]
 
 
 def refusal(error: Exception) -> _core.UnsupportedError:

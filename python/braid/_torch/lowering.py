@@ -3,7 +3,7 @@
 `make_fx` and `torch.export` do the same, but patch `nn.Module` and set flags for the whole process.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,9 +15,11 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.node import map_arg
 
 from braid import _core
 from braid._torch import operators
+from braid._torch.translation import RULES
 
 INHERITED = ("nn_module_stack", "custom")
 
@@ -116,5 +118,71 @@ def lower(module: GraphModule, inputs: Sequence[Any], is_functional: bool) -> Gr
     except Exception as error:
         first_line = str(error).partition("\n")[0]
         raise _core.UnsupportedError(f"it cannot be traced to ATen ({first_line})") from error
-    recorder.graph.eliminate_dead_code()
+    with operators.tracing():
+        remove_unused(recorder.graph)
     return GraphModule(recorder.root, recorder.graph)
+
+
+def is_draw(node: Node) -> bool:
+    """Attention is tagged as random too, for the sake of its dropout."""
+    is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_seeded and str(node.target) not in RULES
+
+
+def has_effect(node: Node) -> bool:
+    if node.target is torch.ops.aten._assert_scalar.default:
+        return node.args[0] is not True
+    is_custom = getattr(node.target, "namespace", "aten") not in ("aten", "prims")
+    return is_custom or bool(node.is_impure(impure_random=False))
+
+
+def remove_unused(graph: Graph) -> None:
+    """Unused random numbers, such as a layer drop's, are drawn only if others are used."""
+    live: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if has_effect(node) or not live.isdisjoint(node.users):
+            live.add(node)
+    keeps_draws = any(map(is_draw, live))
+    graph.eliminate_dead_code(lambda node: has_effect(node) or (keeps_draws and is_draw(node)))
+
+
+def replace_by_number(node: Node, number: float) -> None:
+    for user in list(node.users):
+        user.args, user.kwargs = map_arg(
+            (user.args, user.kwargs), lambda source: number if source is node else source
+        )
+    node.graph.erase_node(node)
+
+
+def fold_numbers(module: GraphModule, inputs: Sequence[Tensor], fixed: range) -> GraphModule:
+    """Works out each `item()` that depends only on the inputs whose indices are `fixed`.
+
+    Dynamo makes such a call of `int(np.sqrt(n))` too.
+    """
+    graph = module.graph
+    items = graph.find_nodes(op="call_function", target=torch.ops.aten._local_scalar_dense.default)
+    placeholders = graph.find_nodes(op="placeholder")
+    constants: Mapping[Node, Tensor] = {placeholders[i]: inputs[i] for i in fixed}
+    known = set(constants)
+    for node in graph.nodes:
+        is_pure = node.op == "get_attr" or (
+            node.op == "call_function" and not has_effect(node) and not is_draw(node)
+        )
+        if is_pure and known.issuperset(node.all_input_nodes):
+            known.add(node)
+    needed = known.intersection(items)
+    if not needed:
+        return module
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+
+    evaluator = Interpreter(module)
+    evaluator.env = dict(constants)
+    with torch._C._DisableAutocast():
+        for node in graph.nodes:
+            if node in needed and node not in constants:
+                evaluator.env[node] = evaluator.run_node(node)
+        for node in needed.intersection(items):
+            replace_by_number(node, evaluator.env[node])
+        return lower(module, inputs, is_functional=True)

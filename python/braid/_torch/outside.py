@@ -1,8 +1,10 @@
 """What a trace read outside the snapshot and its arguments: globals, closures and classes."""
 
 import collections
+import inspect
+import os
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from torch._dynamo.source import AttrSource
 from torch._guards import ChainedSource, Source
 
 from braid._torch.arguments import LITERALS, is_same_literal
-from braid._torch.sources import ABSENT, CODE, Owner, Place, Scope, name_in, step_of
+from braid._torch.sources import ABSENT, CODE, Owner, Place, Scope, is_installed, name_in, step_of
 
 # The way from a function or a class to its variables, which itself stays as it is.
 FIXED_NAMES = ("__closure__", "__code__", "__mro__", "__dict__")
@@ -29,7 +31,7 @@ class Outside:
     Installed libraries are trusted to keep their functions and their private tables.
     """
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, mentioned: Set[str]) -> None:
         self.scope = scope
         self.names: dict[str, Any] = {
             **scope.names,
@@ -42,6 +44,16 @@ class Outside:
         for link, place in list(scope.places.items()):
             if place.owner is Owner.PROGRAM and isinstance(link, ChainedSource):
                 self.watch(link, place)
+        # Dynamo notes neither a constant that is read from its class, nor who read the environment.
+        values = (place.value for place in scope.places.values())
+        for kind in {x if isinstance(x, type) else type(x) for x in values}:
+            if not is_installed(kind):
+                self.watch_class(kind, mentioned)
+        if "getenv" in mentioned:
+            environment = vars(os.environ)["_data"]
+            self.tests[f"{self.constant(environment)} == {self.constant(environment.copy())}"] = (
+                None
+            )
 
     def guard(self) -> Callable[[object], bool]:
         """Whether all is as it was. It takes an argument, and ignores it."""
@@ -95,13 +107,21 @@ class Outside:
         if is_watched:
             self.tests |= dict.fromkeys([*self.identity(link, value), *self.contents(value)])
 
+    def watch_class(self, kind: type, mentioned: Set[str]) -> None:
+        for name in mentioned.intersection(dir(kind)):
+            if isinstance(value := inspect.getattr_static(kind, name, ABSENT), LITERALS):
+                self.tests[self.equality(f"{self.constant(kind)}.{name}", value)] = None
+
+    def equality(self, here: str, literal: object) -> str:
+        return f"({here} is {self.constant(literal)} or same({here}, {self.constant(literal)}))"
+
     def identity(self, link: ChainedSource, value: object) -> list[str]:
         here, name = self.expression(link), name_in(link)
         if value is ABSENT:
             holder = self.constant(self.scope.place(link.base).value)
             return [f"not hasattr({holder}, {name!r})"] if isinstance(link, AttrSource) else []
         if isinstance(value, LITERALS):
-            return [f"({here} is {self.constant(value)} or same({here}, {self.constant(value)}))"]
+            return [self.equality(here, value)]
         return [] if self.is_made_anew(link) else [f"{here} is {self.constant(value)}"]
 
     def contents(self, value: Any) -> list[str]:

@@ -47,6 +47,7 @@ class Modes(NamedTuple):
     default_dtype: torch.dtype
     default_device: torch.device
     matmul_precision: str
+    is_deterministic: bool
     has_global_hooks: bool
 
     @classmethod
@@ -57,6 +58,7 @@ class Modes(NamedTuple):
             torch.get_default_dtype(),
             torch.get_default_device(),
             torch.backends.cuda.matmul.fp32_precision,
+            torch.are_deterministic_algorithms_enabled(),
             bool(_global_forward_hooks or _global_forward_pre_hooks),
         )
 

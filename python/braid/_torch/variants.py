@@ -16,12 +16,12 @@ from braid._torch.arguments import unflatten
 from braid._torch.capture import Capture
 from braid._torch.copying import Copy
 from braid._torch.engine import Engine, picker
-from braid._torch.lowering import lower
+from braid._torch.lowering import fold_numbers, lower
 from braid._torch.outside import Outside
 from braid._torch.partition import base_of
 from braid._torch.precision import mark_float32
 from braid._torch.signatures import Signature
-from braid._torch.sources import Owner
+from braid._torch.sources import Owner, describe
 from braid._torch.translation import traced
 
 Run = Callable[[Sequence[Any]], Any]  # From the flattened arguments to the module's result.
@@ -58,7 +58,7 @@ class Trace:
                 raise _core.UnsupportedError(f"it keeps state in {', '.join(changed)}")
             self.read, self.written = capture.read, capture.effects.attributes
             self.results, self.structure = capture.result()
-            outside = Outside(capture.scope)
+            outside = Outside(capture.scope, capture.names)
             inputs = self.arrange(capture, outside, stand_ins)
             graph = capture.module.graph
             self.needs_gradients = torch.is_grad_enabled() and any(
@@ -69,7 +69,9 @@ class Trace:
             self.holds = conditions(capture, outside, self.has_gradients, stand_ins)
             mark_float32(graph)
             amend(capture.module)
-            self.module = lower(capture.module, inputs, is_functional=False)
+            weights = range(len(self.positions), len(self.positions) + len(self.weights))
+            lowered = lower(capture.module, inputs, is_functional=False)
+            self.module = fold_numbers(lowered, inputs, weights)
 
     def arrange(self, capture: Capture, outside: Outside, stand_ins: Sequence[Any]) -> list[Tensor]:
         """Gives the graph every tensor of the arguments and of the result, and gives its inputs."""
@@ -78,18 +80,20 @@ class Trace:
         nodes = dict(zip(map(id, capture.tokens), output.args[0], strict=True))
         nodes |= zip(map(id, capture.inputs), graph.find_nodes(op="placeholder"), strict=True)
         results = [x for x in self.results if isinstance(x, Tensor)]
-        passed_on = [x for x in results if id(x) not in nodes]
-
         arguments = {id(x): x for x in stand_ins if isinstance(x, Tensor)}
         self.positions = [[*map(id, stand_ins)].index(key) for key in arguments]
+        origins = {id(x): capture.origin_of(x) for x in results if id(x) not in nodes}
+        others = {id(x): x for x in (*capture.inputs, *origins.values()) if id(x) not in arguments}
+
         self.weights: list[Tensor] = []
         self.live: list[Callable[[], Tensor]] = []
         present = []
-        for x in {
-            id(x): x for x in (*capture.inputs, *passed_on) if id(x) not in arguments
-        }.values():
-            source = capture.source_of(x)
-            if capture.scope.place(source).owner is Owner.SNAPSHOT:
+        for x in others.values():
+            source = capture.sources[id(x)]
+            owner = capture.scope.place(source).owner
+            if owner is Owner.CALL:
+                raise _core.UnsupportedError(f"it reads {describe(source)}")
+            if owner is Owner.SNAPSHOT:
                 self.weights.append(x)
             else:
                 self.live.append(outside.getter(source))
@@ -101,6 +105,10 @@ class Trace:
                 nodes[id(x)] = graph.placeholder("passed_on")
             if (first := next(iter(graph.nodes))) is not nodes[id(x)]:
                 first.prepend(nodes[id(x)])
+        with graph.inserting_before(output):
+            for x in results:
+                if id(x) not in nodes:
+                    nodes[id(x)] = view_like(x, origins[id(x)], nodes[id(origins[id(x)])])
         output.args = (tuple(nodes[id(x)] for x in results),)
         return inputs
 
@@ -156,6 +164,17 @@ class Trace:
         return lambda leaves: assemble(forward(*pick(leaves), *weights))
 
 
+def view_like(view: Tensor, origin: Tensor, node: Node) -> Node:
+    """The same axes as the node's, in the view's order."""
+    axes = list(enumerate(zip(origin.shape, origin.stride(), strict=True)))
+    order: list[int] = []
+    for wanted in zip(view.shape, view.stride(), strict=True):
+        order.append(next(axis for axis, has in axes if has == wanted and axis not in order))
+    permuted = node.graph.call_function(torch.permute, (node, order))
+    permuted.meta["example_value"] = view
+    return permuted
+
+
 def without_autocast(forward: Callable[..., Any], *inputs: Tensor) -> Any:
     """The graph has its casts already."""
     with torch._C._DisableAutocast():
@@ -168,9 +187,9 @@ def conditions(
     """The grad mode and offsets differ too often between calls to count unless they matter."""
     guard = outside.guard()
     probes: list[Callable[[Sequence[Any]], object]] = []
-    if has_gradients or capture.mentions("is_grad_enabled"):
+    if has_gradients or "is_grad_enabled" in capture.names:
         probes.append(lambda _: torch.is_grad_enabled())
-    if capture.mentions("storage_offset", "as_strided"):
+    if capture.names & {"storage_offset", "as_strided"}:
         probes.append(offsets_of)
     if not probes:
         return guard
