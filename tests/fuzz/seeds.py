@@ -64,7 +64,7 @@ def plans_of(braid, models, scratch):
 
 
 def examples(language):
-    for page in sorted(ROOT.glob("docs/*.md")):
+    for page in sorted(ROOT.glob("docs/**/*.md")):
         yield from re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 

@@ -3,7 +3,8 @@ if(NOT BRAID_PYTHON)
 endif()
 
 file(GLOB examples_and_pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md
-     ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/apps/examples/*)
+     ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/docs/guides/*.md
+     ${PROJECT_SOURCE_DIR}/apps/examples/*)
 add_custom_command(OUTPUT examples.cpp
   COMMAND ${BRAID_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/write_cpp.py examples.cpp
   DEPENDS pages.py write_cpp.py ${examples_and_pages}

@@ -37,7 +37,16 @@ def build():
 
 
 @pytest.fixture
-def checkout(build, tmp_path, monkeypatch):
+def two_cores():
+    """The CPU's plans, and so the output that the guides show, depend on the number of cores."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+@pytest.fixture
+def checkout(build, two_cores, tmp_path, monkeypatch):
     """It is the current folder, and the home folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import pytest
 from pages import PAGES, blocks_of
@@ -21,8 +22,8 @@ TWO_RANKS_ANYWHERE = {
 
 def run(block, *command):
     environment = os.environ | TWO_RANKS_ANYWHERE
-    done = subprocess.run(command, env=environment, capture_output=True, errors="replace")
-    assert done.returncode == 0, f"{block.place}:\n{done.stdout}{done.stderr}"
+    done = subprocess.run(command, env=environment, stdout=PIPE, stderr=STDOUT, errors="replace")
+    assert done.returncode == 0, f"{block.place}:\n{done.stdout}"
     return done.stdout
 
 
@@ -54,7 +55,8 @@ def run_program_or_plan(block):
 
 
 def run_cpp(block):
-    return "" if block.is_quoted or block.needs_cuda else run(block, "manual_examples", block.place)
+    can_call = block.is_function_body and not block.needs_cuda
+    return run(block, "manual_examples", block.place) if can_call else ""
 
 
 def save_only(block):
@@ -71,14 +73,32 @@ RUNNERS = {
 }
 
 
+def without_numbers(line):
+    return re.sub(r"-?\d[\d.]*( [um]s\b)?", "N", line).split()
+
+
 def check_output(block, output):
     for promise in block.promised_output:
         assert promise in output.splitlines(), block.place
+    remaining = map(without_numbers, output.splitlines())
+    for line in block.shown_output.splitlines():
+        if line.strip("."):
+            assert without_numbers(line) in remaining, f"{block.place}: no {line!r} in:\n{output}"
 
 
-def each_page_with(*languages):
-    examples = {p.stem: [b for b in blocks_of(p) if b.language in languages] for p in PAGES}
-    cases = [pytest.param(blocks, id=name) for name, blocks in examples.items() if blocks]
+def run_page(blocks, runners):
+    for block in blocks:
+        if block.file_name:
+            Path(block.file_name).write_text(block.text)
+        check_output(block, runners[block.language](block))
+
+
+def each_page(with_python):
+    cases = []
+    for page in PAGES:
+        blocks = [block for block in blocks_of(page) if block.language != "text"]
+        if blocks and any(block.language == "python" for block in blocks) == with_python:
+            cases.append(pytest.param(blocks, id=page.stem))
     return pytest.mark.parametrize("blocks", cases)
 
 
@@ -87,17 +107,18 @@ def test_every_block_is_of_a_known_language():
     assert not [b.place for page in PAGES for b in blocks_of(page) if b.language not in known]
 
 
-@each_page_with(*RUNNERS)
+@each_page(with_python=False)
 def test_commands(checkout, blocks):
-    for block in blocks:
-        if block.file_name:
-            Path(block.file_name).write_text(block.text)
-        check_output(block, RUNNERS[block.language](block))
+    run_page(blocks, RUNNERS)
 
 
-@each_page_with("python")
+@each_page(with_python=True)
 @pytest.mark.filterwarnings("error:.*stays in PyTorch")
 def test_the_package(checkout, blocks, capsys):
-    for block in blocks:
-        exec(compile("\n" * (block.line - 1) + block.text, block.page, "exec"), {})
-        check_output(block, capsys.readouterr().out)
+    variables = {"__name__": "__main__"}
+
+    def run_python(block):
+        exec(compile("\n" * (block.line - 1) + block.text, block.page, "exec"), variables)
+        return capsys.readouterr().out
+
+    run_page(blocks, RUNNERS | {"python": run_python})

@@ -44,7 +44,7 @@ def test_paths_exist(page):
 
 def test_the_code_names_only_pages_that_exist():
     for file in filter(Path.is_file, (x for name in FOLDERS for x in (ROOT / name).rglob("*"))):
-        for page in re.findall(r"docs/[\w-]+\.md", file.read_text(errors="replace")):
+        for page in re.findall(r"docs/[\w/-]+\.md", file.read_text(errors="replace")):
             assert (ROOT / page).exists(), file
 
 

@@ -40,5 +40,5 @@ int main(int, char** arguments) {{
 
 
 if __name__ == "__main__":
-    examples = [b for page in PAGES for b in blocks_of(page) if b.language == "cpp"]
-    Path(sys.argv[1]).write_text(program([b for b in examples if not b.is_quoted]))
+    examples = [b for page in PAGES for b in blocks_of(page) if b.is_function_body]
+    Path(sys.argv[1]).write_text(program(examples))
