@@ -22,12 +22,33 @@ constexpr int coarser_bits = 2;
 constexpr std::uint32_t most_coarse_draws = 32;
 constexpr std::size_t elements_per_outlier = 100;
 
-/// ONNX's rule for its own tests.
-bool is_close(double actual, double expected) {
-  if (std::isnan(expected)) return std::isnan(actual);
-  if (std::isinf(expected)) return actual == expected;
-  return std::fabs(actual - expected) <= 1e-7 + 1e-3 * std::fabs(expected);
-}
+// A reference is only noise if float32's rounding moves it by this many times its own size. A model
+// that merely amplifies rounding gives another output of the same size.
+constexpr double noise_ratio = 4;
+constexpr std::uint32_t noise_draws = 4;
+
+/// ONNX's rule for its own tests. Its absolute term would pass any output that is tiny throughout,
+/// so there it shrinks with the output.
+class IsClose {
+ public:
+  explicit IsClose(const std::vector<double>& expected) {
+    double largest = 0;
+    for (const double value : expected) {
+      if (std::isfinite(value)) largest = std::max(largest, std::fabs(value));
+    }
+    if (largest > 0) absolute_ = std::min(absolute_, relative * largest);
+  }
+
+  bool operator()(double actual, double expected) const {
+    if (std::isnan(expected)) return std::isnan(actual);
+    if (std::isinf(expected)) return actual == expected;
+    return std::fabs(actual - expected) <= absolute_ + relative * std::fabs(expected);
+  }
+
+ private:
+  static constexpr double relative = 1e-3;
+  double absolute_ = 1e-7;
+};
 
 double norm_of(const std::vector<double>& values) {
   double norm = 0;
@@ -52,6 +73,7 @@ class Allowance {
         expected_(expected.to_doubles()),
         usual_(actual_.size()),
         utmost_(actual_.size()) {
+    const IsClose is_close(expected_);
     for (std::size_t i = 0; i < actual_.size(); ++i)
       errors_.push_back(is_close(actual_[i], expected_[i]) ? 0
                                                            : std::fabs(actual_[i] - expected_[i]));
@@ -78,7 +100,8 @@ class Allowance {
   /// On the relative L2 error.
   [[nodiscard]] double bound() const {
     const double norm = norm_of(expected_);
-    return std::min(norm > 0 ? whole_ / norm : whole_, 1.0);
+    const double allowed = norm > 0 ? whole_ / norm : whole_;
+    return norm_of(errors_) < norm ? std::min(allowed, 1.0) : allowed;
   }
 
   /// Names the element that is furthest beyond its allowance. Empty if the output passes.
@@ -130,6 +153,15 @@ void widen_as_needed(std::map<std::size_t, Allowance>& allowances, const Sensiti
   }
 }
 
+/// Whether the true output is zero, as the mean of centred values is, and `expected` its rounding.
+bool is_noise(const Array& expected, std::size_t output, const Sensitivity& in_float32) {
+  const double size = norm_of(expected.to_doubles());
+  for (std::uint32_t draw = 0; draw < noise_draws; ++draw) {
+    if (norm_of(in_float32.deviations(draw)[output]) >= noise_ratio * size) return true;
+  }
+  return false;
+}
+
 /// By the rules that need nothing of the model.
 Comparison compare(std::string name, const Array& got, const Array& wanted,
                    std::optional<double> tolerance) {
@@ -146,9 +178,10 @@ Comparison compare(std::string name, const Array& got, const Array& wanted,
     if (result.relative_error > *tolerance)
       result.fault = fmt::format("its error is over {}", *tolerance);
   } else {
-    result.fault = first_difference(got.to_doubles(), wanted.to_doubles(), is_close);
-    // No sensitivity excuses a result that is no better than zeros, or a misplaced NaN.
-    if (!result.fault.empty() && result.relative_error < 1) result.bound = 0;
+    const std::vector<double> expected = wanted.to_doubles();
+    result.fault = first_difference(got.to_doubles(), expected, IsClose(expected));
+    // No sensitivity excuses a misplaced NaN.
+    if (!result.fault.empty() && std::isfinite(result.relative_error)) result.bound = 0;
   }
   return result;
 }
@@ -163,10 +196,17 @@ std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
   const Program& program = plan.program();
   std::vector<Comparison> comparisons;
   std::map<std::size_t, Allowance> allowances;
+  std::optional<Sensitivity> in_float32;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const std::string& name = program.tensors[program.outputs[i]].name;
     comparisons.push_back(compare(name, actual[i], expected[i], tolerance));
-    if (!tolerance && comparisons[i].bound) allowances.try_emplace(i, actual[i], expected[i]);
+    if (tolerance || !comparisons[i].bound) continue;
+    // Nothing excuses a result that is no better than zeros, unless zeros are right.
+    if (comparisons[i].relative_error >= 1) {
+      if (!in_float32) in_float32.emplace(model.program(inputs), inputs, Precision::Float32);
+      if (!is_noise(expected[i], i, *in_float32)) comparisons[i].bound.reset();
+    }
+    if (comparisons[i].bound) allowances.try_emplace(i, actual[i], expected[i]);
   }
   if (allowances.empty()) return comparisons;
 

@@ -128,3 +128,29 @@ def test_masked_and_missing_values_hide_nothing():
     assert status(x, y, "float16") == 0
     assert status(x, changed(y, np.s_[:, 10:], 1.02), "float16") == 1
     assert status(x, changed(y, (0, 20), np.nan), "float16") == 1
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e-12, 1e-30])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_output_that_is_tiny_throughout_is_judged_like_any_other(precision, scale):
+    x, w = normal(8, 32), normal(32, 64, seed=1) * np.float32(scale)
+    write_product("model.onnx", w)
+    assert status(x, x @ w, precision) == 0
+    for factor in (-1, 1.09):
+        assert status(x, x @ w * factor, precision) == 1
+
+
+def test_an_output_that_float16_flushes_to_zero_fails():
+    x, w = normal(8, 32) * np.float32(1e-10), normal(32, 64, seed=1)
+    write_product("model.onnx", w)
+    assert status(x, x @ w, "float16") == 1
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 100])
+def test_an_output_whose_true_value_is_zero_passes_with_other_noise(scale):
+    body = "m = ReduceMean<axes=[1]>(x) c = Sub(x, m) y = ReduceMean<axes=[1]>(c)"
+    write_onnx("model.onnx", f"(float[8, 64] x) => (y) {{ {body} }}")
+    x = normal(8, 64) * np.float32(scale)
+    y = (x - x.mean(1, keepdims=True)).mean(1, keepdims=True)
+    assert status(x, y) == 0
+    assert status(x, y + np.float32(scale / 1000)) == 1
