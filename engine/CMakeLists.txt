@@ -9,6 +9,7 @@ braid_add_layer(braid_engine
   config/setting.cpp
   config/training.cpp
   costs_file.cpp
+  costs_lookup.cpp
   devices.cpp
   file_record.cpp
   files/costs_fields.cpp
@@ -21,6 +22,7 @@ braid_add_layer(braid_engine
   measure_costs.cpp
   model.cpp
   names.cpp
+  noted_target.cpp
   options.cpp
   plan.cpp
   plan_file/loading.cpp

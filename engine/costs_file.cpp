@@ -69,32 +69,17 @@ auto blaming(const std::filesystem::path& path, Action action) {
   });
 }
 
-passes::Edition edition_of(const json& entry) {
-  using passes::Edition;
-  if (!entry.contains("edition")) return Edition::First;
-  return static_cast<Edition>(files::count_from(as_fields(entry), "edition",
-                                                static_cast<int>(Edition::First),
-                                                static_cast<int>(Edition::Latest)));
-}
-
-SavedCosts read_program(const json& root, const std::string& source) {
-  BRAID_REQUIRE(root.at("programs").contains(source),
-                "it has no costs for this model with these sizes, precision and passes; add them "
-                "with `braid bench --save-costs`");
-  const json& entry = root["programs"][source];
-  SavedCosts saved{files::device_from(as_fields(root.at("device"))), {source}};
-  Provenance& provenance = saved.provenance;
-  entry.at("accepted").get_to(provenance.accepted);
-  provenance.edition = edition_of(entry);
-  entry.at("merges").get_to(provenance.merges);
-  entry.at("measured").get_to(provenance.costs_measured);
-  provenance.tuned_streams =
+SavedProgram read_program(const json& entry) {
+  SavedProgram saved{.precision = entry.value("precision", "")};
+  entry.at("accepted").get_to(saved.accepted);
+  entry.at("merges").get_to(saved.merges);
+  entry.at("measured").get_to(saved.costs_measured);
+  saved.tuned_streams =
       files::count_from(as_fields(entry), "tuned_streams", 0, Options::most_streams);
   for (const json& kernel : entry.at("kernels")) {
     const Attributes fields = as_fields(kernel);
-    saved.signatures.push_back(attribute<std::string>(fields, "instruction"));
-    saved.costs.push_back(files::cost_from(fields));
-    provenance.choices.push_back(files::choice_from(fields));
+    saved.kernels.push_back({attribute<std::string>(fields, "instruction"),
+                             files::cost_from(fields), files::choice_from(fields)});
   }
   return saved;
 }
@@ -107,7 +92,7 @@ json describe_program(const Plan::Parts& parts) {
     kernels.back()["instruction"] = signature_of(parts.plan.program.instructions[id]);
   }
   return {{"accepted", provenance.accepted},
-          {"edition", static_cast<int>(provenance.edition)},
+          {"precision", to_string(parts.options.precision)},
           {"merges", provenance.merges},
           {"measured", provenance.costs_measured},
           {"tuned_streams", provenance.tuned_streams},
@@ -116,8 +101,14 @@ json describe_program(const Plan::Parts& parts) {
 
 }  // namespace
 
-SavedCosts read_costs(const std::filesystem::path& path, const std::string& source) {
-  return blaming(path, [&] { return read_program(parse_file(path), source); });
+SavedCosts read_costs(const std::filesystem::path& path) {
+  return blaming(path, [&] {
+    const json root = parse_file(path);
+    SavedCosts saved{files::device_from(as_fields(root.at("device")))};
+    for (const auto& [source, entry] : root.at("programs").get_ref<const json::object_t&>())
+      saved.programs[source] = read_program(entry);
+    return saved;
+  });
 }
 
 void save_costs(const std::filesystem::path& path, const Plan& plan) {

@@ -49,6 +49,7 @@ Plan measure_costs(const Plan& plan, const NamedArrays& inputs) {
   }
   parts.plan.target = device;
   parts.provenance.costs_measured = true;
+  parts.provenance.costs_lacking = 0;
   parts.provenance.tuned_assignments.clear();  // So that the costs alone give the schedule.
   parts.is_from_file = false;
   parts.arrange(Options(parts.asked));

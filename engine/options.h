@@ -90,6 +90,9 @@ struct Options {
   /// with its kernels' costs, whichever device runs it.
   std::filesystem::path costs;
 
+  /// Told if that file lacks some of the kernels, which then get estimates.
+  std::function<void(std::string_view message)> on_warning;
+
   /// What saving a plan must not replace. `read_config` and a Model add the files that they name.
   FileRecord files;
 };

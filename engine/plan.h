@@ -49,6 +49,7 @@ struct PlanSummary {
 
   std::string costs_description;  ///< The device that the costs and predictions are for.
   bool costs_measured = false;    ///< Otherwise they come from a model.
+  std::size_t costs_lacking = 0;  ///< The kernels that Options::costs has no figure for.
   double predicted_us = 0;        ///< A run in the plan's mode, in the simulator.
   double serial_us = 0;           ///< The same on one stream.
   double capacity_us = 0;         ///< The sum of each estimate times its share.

@@ -1,5 +1,7 @@
 #include <braid/cpu/device.h>
 #include <braid/engine/costs_file.h>
+#include <braid/engine/costs_lookup.h>
+#include <braid/engine/noted_target.h>
 #include <braid/engine/plan_search.h>
 #include <braid/engine/tuning/findings.h>
 #include <braid/engine/tuning/tune.h>
@@ -16,6 +18,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 namespace braid {
@@ -51,37 +54,18 @@ std::string digest_of(const Program& program, const Options& options) {
   return digest(text);
 }
 
-/// Notes what a device accepts, or with no device answers from such notes.
-class NotedTarget final : public passes::Target {
- public:
-  NotedTarget(const passes::Target* device, bool is_gpu, std::set<std::string>& accepted)
-      : device_(device), is_gpu_(is_gpu), accepted_(accepted) {}
-
-  [[nodiscard]] bool is_gpu() const override { return is_gpu_; }
-
-  [[nodiscard]] bool runs_compound(const Instruction& instruction) const override {
-    return ask("compound ", &passes::Target::runs_compound, instruction);
+/// Leaves out what is known to be for another precision, since TF32 has float32's signatures.
+void keep_same_precision(SavedCosts& file, const Program& program, Options options) {
+  const std::string_view wanted = to_string(options.precision);
+  std::erase_if(file.programs, [&](const auto& entry) {
+    return !entry.second.precision.empty() && entry.second.precision != wanted;
+  });
+  for (const Precision other :
+       {Precision::Float32, Precision::Tf32, Precision::Float16, Precision::BFloat16}) {
+    options.precision = other;
+    if (to_string(other) != wanted) file.programs.erase(digest_of(program, options));
   }
-
-  [[nodiscard]] bool takes_layout(const Instruction& product) const override {
-    return ask("layout ", &passes::Target::takes_layout, product);
-  }
-
- private:
-  using Question = bool (passes::Target::*)(const Instruction&) const;
-
-  bool ask(const char* topic, Question question, const Instruction& instruction) const {
-    const auto note = [&] { return digest(topic + signature_of(instruction)); };
-    if (device_ == nullptr) return accepted_.contains(note());
-    const bool accepts = (device_->*question)(instruction);
-    if (accepts) accepted_.insert(note());
-    return accepts;
-  }
-
-  const passes::Target* device_;
-  bool is_gpu_;
-  std::set<std::string>& accepted_;
-};
+}
 
 /// A plan, and what was settled on the way to it.
 struct Outcome {
@@ -120,17 +104,38 @@ class Planner {
     return std::move(outcome.plan);
   }
 
-  [[nodiscard]] scheduler::Plan follow(Program program, SavedCosts saved) {
-    provenance_ = std::move(saved.provenance);
-    const NotedTarget target(nullptr, !saved.device.is_host, provenance_.accepted);
-    Program optimized = optimize(std::move(program), provenance_.merges, target);
-    BRAID_REQUIRE(std::ranges::equal(optimized.instructions, saved.signatures, {}, signature_of),
-                  "{}: its costs are for other kernels than this program now has; save them again",
-                  options_.costs.string());
+  [[nodiscard]] scheduler::Plan follow(Program program, SavedCosts file) {
+    const bool is_same = file.programs.contains(provenance_.source);
+    if (!is_same) keep_same_precision(file, program, options_);
+    const SavedProgram& saved =
+        is_same ? file.programs.at(provenance_.source) : find_closest(program, file);
+
+    const scheduler::DeviceTarget runner(*device_, kernel_options());
+    SavedTarget target(file.device, runner);
+    target.add_answers(saved);
+    if (!is_same) target.add_kernels(saved);
+    Program optimized =
+        optimize(std::move(program), saved.merges, NotedTarget(target, provenance_.accepted));
+    const CostsLookup lookup(saved, optimized);
     scheduler::Plan plan =
-        scheduler::lower(std::move(optimized), device_, kernel_options(), provenance_.choices);
-    plan.target = std::move(saved.device);
-    plan.costs = std::move(saved.costs);
+        scheduler::lower(std::move(optimized), device_, kernel_options(), lookup.choices());
+    plan.costs = lookup.costs(plan, file.device);
+    plan.target = file.device;
+
+    const std::size_t lacking = plan.costs.size() - lookup.found();
+    provenance_.findings.clear();
+    provenance_.merges = saved.merges;
+    // The limit may have been tuned for another model, which only shares a few kernels.
+    provenance_.tuned_streams = is_same || lacking < lookup.found() ? saved.tuned_streams : 0;
+    provenance_.choices = lookup.choices();
+    provenance_.costs_measured = saved.costs_measured && lacking == 0;
+    provenance_.costs_lacking = lacking;
+    if (lacking > 0 && options_.on_warning) {
+      options_.on_warning(fmt::format(
+          "{} lacks {} of the {} kernels, so their costs are estimates; to measure them, run "
+          "`braid bench --save-costs` on its device",
+          options_.costs.string(), lacking, plan.costs.size()));
+    }
     return plan;
   }
 
@@ -141,7 +146,6 @@ class Planner {
 
   [[nodiscard]] Program optimize(Program program, bool merges, const passes::Target& target) const {
     passes::Settings settings = settings_;
-    settings.edition = provenance_.edition;
     if (!merges) settings.fusions.erase(passes::Fusion::Siblings);
     return passes::optimize(std::move(program), settings, target, cpu::evaluator());
   }
@@ -150,9 +154,45 @@ class Planner {
   [[nodiscard]] Outcome optimize(Program program, bool merges) const {
     Outcome outcome{.merges = merges};
     const scheduler::DeviceTarget target(*device_, kernel_options());
-    outcome.plan.program = optimize(std::move(program), merges,
-                                    NotedTarget(&target, target.is_gpu(), outcome.accepted));
+    outcome.plan.program =
+        optimize(std::move(program), merges, NotedTarget(target, outcome.accepted));
     return outcome;
+  }
+
+  /// The saved program that has the most of this one's kernels.
+  [[nodiscard]] const SavedProgram& find_closest(const Program& program,
+                                                 const SavedCosts& file) const {
+    // With the answers of all, the passes need not run once for each.
+    const scheduler::DeviceTarget runner(*device_, kernel_options());
+    SavedTarget target(file.device, runner);
+    for (const auto& [source, saved] : file.programs) {
+      target.add_answers(saved);
+      target.add_kernels(saved);
+    }
+    const SavedProgram* closest = nullptr;
+    std::tuple<std::size_t, std::size_t, std::ptrdiff_t, double> best;
+    for (const bool merges : {true, false}) {
+      std::optional<Program> optimized;
+      for (const auto& [source, saved] : file.programs) {
+        if (saved.merges != merges) continue;
+        if (!optimized) optimized = optimize(program, merges, target);
+        const CostsLookup lookup(saved, *optimized);
+        if (lookup.found() == 0 && 2 * lookup.alike() < optimized->instructions.size()) continue;
+        // Of two with the same kernels that do not record their precision, TF32's is the faster.
+        double total_us = 0;
+        for (const SavedKernel& kernel : saved.kernels) total_us += kernel.cost.us;
+        const std::tuple rank{lookup.found(), lookup.alike(), -std::ssize(saved.kernels),
+                              options_.precision == Precision::Tf32 ? -total_us : total_us};
+        if (closest != nullptr && rank <= best) continue;
+        closest = &saved;
+        best = rank;
+      }
+    }
+    BRAID_REQUIRE(closest != nullptr,
+                  "{}: it has no costs for this model with these sizes, precision and passes; add "
+                  "them with `braid bench --save-costs`",
+                  options_.costs.string());
+    return *closest;
   }
 
   void lower(Outcome& outcome, std::span<const std::string> choices = {}) const {
@@ -253,7 +293,7 @@ scheduler::Plan search_for_plan(Program program, const std::shared_ptr<scheduler
   provenance.source = digest_of(program, options);
   Planner planner(device, options, provenance);
   if (options.costs.empty()) return planner.ask_device(std::move(program));
-  return planner.follow(std::move(program), read_costs(options.costs, provenance.source));
+  return planner.follow(std::move(program), read_costs(options.costs));
 }
 
 }  // namespace braid

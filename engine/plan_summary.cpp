@@ -103,6 +103,7 @@ PlanSummary summarise(const Plan::Parts& parts) {
                       .arena_bytes = plan.memory.arena_bytes,
                       .costs_description = plan.target.description,
                       .costs_measured = parts.provenance.costs_measured,
+                      .costs_lacking = parts.provenance.costs_lacking,
                       .budget_us = parts.budget_us};
   add_sizes(plan.program, summary);
   add_placements(plan, summary);

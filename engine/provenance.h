@@ -1,7 +1,6 @@
 #pragma once
 
 #include <braid/engine/model.h>
-#include <braid/ir/passes/edition.h>
 
 #include <set>
 #include <string>
@@ -14,14 +13,14 @@ namespace braid {
 struct Provenance {
   std::string source;  ///< A digest of the program and settings that went in.
   std::set<std::string>
-      accepted;  ///< Digests of the passes' questions that the device said yes to.
-  passes::Edition edition = passes::Edition::Latest;
-  bool merges = true;                ///< Otherwise siblings are left to overlap.
-  std::size_t tuned_streams = 0;     ///< The limit that tuning found best in a graph; 0 if none.
-  Assignments tuned_assignments;     ///< The best under that limit; not in a costs file.
+      accepted;                   ///< Digests of the passes' questions that the device said yes to.
+  bool merges = true;             ///< Otherwise siblings are left to overlap.
+  std::size_t tuned_streams = 0;  ///< The limit that tuning found best in a graph; 0 if none.
+  Assignments tuned_assignments;  ///< The best under that limit; not in a costs file.
   std::vector<std::string> choices;  ///< Of each instruction's kernel.
   std::string findings;              ///< All that tuning found, as text.
   bool costs_measured = false;
+  std::size_t costs_lacking = 0;  ///< See PlanSummary.
 };
 
 /// The inputs of a model that a plan is for, besides their types.

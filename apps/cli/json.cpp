@@ -40,6 +40,7 @@ Json describe_plan(const Plan& plan) {
           {"total_work_us", summary.total_work_us},
           {"critical_path_us", summary.critical_path_us},
           {"costs_description", summary.costs_description},
+          {"costs_lacking", summary.costs_lacking},
           {"predicted_us", summary.predicted_us}};
 }
 

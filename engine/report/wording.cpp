@@ -58,6 +58,10 @@ std::string settings_of(const Analysis& analysis) {
 std::string costs_of(const PlanSummary& summary) {
   std::string text = summary.costs_measured ? "measured costs" : "estimated costs";
   if (has_foreign_costs(summary)) text += " for " + abridged(summary.costs_description);
+  if (summary.costs_lacking > 0) {
+    text += fmt::format(" (the file lacks {} of {} kernels)", summary.costs_lacking,
+                        summary.placements.size());
+  }
   return text;
 }
 

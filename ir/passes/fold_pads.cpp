@@ -73,16 +73,13 @@ void fold_into(Rewrite& rewrite, InstructionId id, const Instruction& pad) {
 
 }  // namespace
 
-Program fold_pads(Program program, Edition edition) {
+Program fold_pads(Program program) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Family family = family_of(rewrite[id]);
     if ((family != Family::Conv && family != Family::Pool) || !rewrite.is_pure(id)) continue;
     const auto source = rewrite.producer(rewrite[id].inputs[0].tensor);
-    if (!source || rewrite[*source].opcode != "pad") continue;
-    if (edition >= Edition::Second ||
-        same_elements(rewrite[id].inputs[0], rewrite[*source].outputs[0]))
-      fold_into(rewrite, id, rewrite[*source]);
+    if (source && rewrite[*source].opcode == "pad") fold_into(rewrite, id, rewrite[*source]);
   }
   return remove_unused(rewrite.finish());
 }

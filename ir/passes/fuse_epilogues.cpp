@@ -226,15 +226,15 @@ bool addends_fit(const Rewrite& rewrite, const Bounds& bounds, const Instruction
 
 /// Gives the product's new place, if it could take in what follows it.
 std::optional<InstructionId> absorb(Rewrite& rewrite, Bounds& bounds, const Target& target,
-                                    Edition edition, InstructionId id) {
+                                    InstructionId id) {
   const std::vector<InstructionId> followers = followers_of(rewrite, id);
-  if (followers.empty() || (followers.size() > 1 && edition < Edition::Second)) return std::nullopt;
+  if (followers.empty()) return std::nullopt;
   std::optional<Instruction> fused = rewrite[id];
   for (const InstructionId follower : followers) {
     fused = Epilogue(rewrite, bounds, target, std::move(*fused), follower).fuse();
     if (!fused) return std::nullopt;
   }
-  if (edition >= Edition::Second && !addends_fit(rewrite, bounds, *fused)) return std::nullopt;
+  if (!addends_fit(rewrite, bounds, *fused)) return std::nullopt;
   for (const InstructionId follower : followers) rewrite.erase(std::exchange(id, follower));
   rewrite.replace(id, std::move(*fused));
   return id;
@@ -242,7 +242,7 @@ std::optional<InstructionId> absorb(Rewrite& rewrite, Bounds& bounds, const Targ
 
 }  // namespace
 
-Program fuse_epilogues(Program program, const Target& target, Edition edition) {
+Program fuse_epilogues(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
   Bounds bounds(rewrite);
   // From the end, so that of two products that are added, the later one takes the sum: the earlier
@@ -251,7 +251,7 @@ Program fuse_epilogues(Program program, const Target& target, Edition edition) {
   std::ranges::reverse(ids);
   for (const InstructionId id : ids) {
     if (!is_product(rewrite[id])) continue;
-    for (std::optional place = id; place;) place = absorb(rewrite, bounds, target, edition, *place);
+    for (std::optional place = id; place;) place = absorb(rewrite, bounds, target, *place);
   }
   return rewrite.finish();
 }

@@ -6,7 +6,6 @@
 // only the program's last instructions write is, until then, read like any input.
 
 #include <braid/ir/evaluator.h>
-#include <braid/ir/passes/edition.h>
 #include <braid/ir/passes/target.h>
 #include <braid/ir/program.h>
 
@@ -26,13 +25,13 @@ namespace braid::passes {
 
 /// Takes the scale, bias, residual and activation that follow a product or convolution into it.
 /// This is what folds a batch norm.
-[[nodiscard]] Program fuse_epilogues(Program program, const Target& target, Edition edition);
+[[nodiscard]] Program fuse_epilogues(Program program, const Target& target);
 
 /// Moves a relu from behind a concat onto its parts, if their producers can take it in.
 [[nodiscard]] Program split_relus(Program program);
 
 /// Turns a pad into the padding of the convolution or pool that reads it, where the two agree.
-[[nodiscard]] Program fold_pads(Program program, Edition edition);
+[[nodiscard]] Program fold_pads(Program program);
 
 /// Makes one instruction of softmax(scale q kᵀ + mask) v.
 [[nodiscard]] Program fuse_attention(Program program);

@@ -22,18 +22,17 @@ Program optimize(Program program, const Settings& settings, const Target& target
   tidy();
   apply_if_on(Fusion::Copies, forward_copies);
   apply_if_on(Fusion::Duplicates, share_duplicates);
-  apply_if_on(Fusion::Pads, fold_pads, settings.edition);
-  if (target.is_gpu() && settings.edition >= Edition::Second)
-    apply_if_on(Fusion::Epilogues, split_relus);
+  apply_if_on(Fusion::Pads, fold_pads);
+  if (target.is_gpu()) apply_if_on(Fusion::Epilogues, split_relus);
   if (target.is_gpu()) apply_if_on(Fusion::Attention, fuse_attention);
-  apply_if_on(Fusion::Epilogues, fuse_epilogues, target, settings.edition);
+  apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
   tidy();  // Weights are scaled before they are narrowed, so that they are rounded only once.
 
   if (settings.narrow_to) apply(narrow_precision, *settings.narrow_to);
   apply(expand_compound, target);
   apply_if_on(Fusion::Elementwise, fuse_elementwise);
   // Again, now that each activation is a single instruction.
-  apply_if_on(Fusion::Epilogues, fuse_epilogues, target, settings.edition);
+  apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
   tidy();
 
   if (target.is_gpu()) apply_if_on(Fusion::Siblings, merge_siblings);

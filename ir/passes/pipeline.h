@@ -1,7 +1,6 @@
 #pragma once
 
 #include <braid/ir/evaluator.h>
-#include <braid/ir/passes/edition.h>
 #include <braid/ir/passes/target.h>
 #include <braid/ir/program.h>
 
@@ -34,7 +33,6 @@ constexpr std::array<std::string_view, 9> fusion_names = {"copies",    "duplicat
 struct Settings {
   std::set<Fusion> fusions;
   std::optional<DType> narrow_to;  ///< The half type to do float32 work in.
-  Edition edition = Edition::Latest;
 };
 
 /// All the passes that `settings` ask for, in order. The result suits `target`.

@@ -21,9 +21,6 @@
 namespace braid::training {
 namespace {
 
-/// Saved costs are found by the step's digest, so a new edition must not change the step.
-constexpr passes::Edition edition = passes::Edition::Second;
-
 constexpr std::string_view held_back = "training/detached";
 
 /// Asks for no more than the gradient rules can take.
@@ -56,9 +53,9 @@ class Preparer {
     apply(passes::forward_copies);
     hide_numbers();
     apply(passes::share_duplicates);
-    apply(passes::fold_pads, edition);
+    apply(passes::fold_pads);
     apply(passes::fuse_attention);
-    apply(passes::fuse_epilogues, RuleTarget(), edition);
+    apply(passes::fuse_epilogues, RuleTarget());
     apply(passes::expand_compound, RuleTarget());
     for (Tensor& tensor : program_.tensors) {
       if (is_holder(tensor)) tensor.role = Role::Constant;  // No later pass looks for numbers.

@@ -1,6 +1,7 @@
 braid_add_tests(engine_tests
   SOURCES
     config_test.cpp
+    costs_file_test.cpp
     instance_test.cpp
     layers_test.cpp
     plan_file_test.cpp

@@ -302,24 +302,6 @@ TEST_F(PlanFile, CostsDecideTheSchedule) {
   EXPECT_EQ(folder.read("costs.json").size(), 100);
 }
 
-TEST_F(PlanFile, CostsAreFollowedWithThePassesOfTheirEdition) {
-  const std::filesystem::path stored = BRAID_SOURCE_DIR "/tests/engine/stored/costs";
-  const auto plan_with = [&](const std::filesystem::path& costs) {
-    return Model(stored / "program.braid", {.device = "cpu", .costs = costs}).plan();
-  };
-  const Plan today = plan_with({});
-  const Plan first = plan_with(stored / "edition_1.json");
-  EXPECT_GT(first.program().instructions.size(), today.program().instructions.size());
-  EXPECT_TRUE(first.summary().costs_measured);
-
-  for (const Plan& plan : {today, first}) {
-    const std::filesystem::path saved = folder / "costs.json";
-    save_costs(saved, plan);
-    EXPECT_EQ(plan_with(saved).program().instructions.size(), plan.program().instructions.size());
-    std::filesystem::remove(saved);  // The stored costs are another machine's.
-  }
-}
-
 TEST_F(PlanFile, APolicyFromOutsideIsChosenByName) {
   Options options{.device = "cpu", .streams = 2, .policy = "alternate"};
   options.custom_policies["alternate"] = [](const Workload& workload) {

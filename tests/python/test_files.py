@@ -240,3 +240,11 @@ def test_a_plan_replaces_no_file_that_it_came_from(layer, weights, tmp_path):
         with pytest.raises(braid.InputError, match="its own source"):
             model.save(original)
         assert original.read_bytes() == before
+
+
+def test_a_costs_file_that_lacks_kernels_gives_a_warning():
+    stored = ROOT / "tests/engine/stored/costs"
+    program, x = stored / "program.braid", np.ones((1, 2, 4, 4), np.float16)
+    with pytest.warns(UserWarning, match=r"version_1.json lacks \d+ of the \d+ kernels"):
+        y = braid.compile(program, device="cpu", costs=stored / "version_1.json")(x)
+    assert_array_equal(y, braid.compile(program, device="cpu")(x))

@@ -258,7 +258,7 @@ TEST(Detours, OverflowOnlyIfTheirResultDoes) {
   EXPECT_GT(folded, 100);
 }
 
-TEST(Editions, TheFirstStillScalesABiasThatMightNotFit) {
+TEST(Detours, LeaveUnscaledABiasThatMightNotFit) {
   const Program program = program_of(R"(
     constant rows: float16[16,16] = random(1)
     constant bias: float16[] = 1000
@@ -266,16 +266,10 @@ TEST(Editions, TheFirstStillScalesABiasThatMightNotFit) {
     h: float16[16,16] = copy(x)
     p = matmul(h,rows,bias{N})
     output y = mul(p,c{N}))");
-  const auto scalings_in = [&](Edition edition) {
-    Settings settings = testing::all_fusions();
-    settings.edition = edition;
-    const Program fused = testing::optimized(program, settings);
-    return std::ranges::count_if(fused.instructions, [](const Instruction& instruction) {
-      return instruction.opcode == "mul" || instruction.attributes.contains("activation");
-    });
+  const auto scales = [](const Instruction& instruction) {
+    return instruction.opcode == "mul" || instruction.attributes.contains("activation");
   };
-  EXPECT_EQ(scalings_in(Edition::First), 0);
-  EXPECT_EQ(scalings_in(Edition::Latest), 1);
+  EXPECT_EQ(std::ranges::count_if(testing::optimized(program).instructions, scales), 1);
 }
 
 TEST(Narrowing, LeavesProductsOfOneInputSiblings) {
