@@ -46,6 +46,10 @@ braid_add_layer(braid_engine
   report/waits.cpp
   report/wording.cpp
   sensitivity.cpp
+  settings/apply.cpp
+  settings/fields.cpp
+  settings/saved.cpp
+  settings/table.cpp
   signature.cpp
   tensor_file.cpp
   trainer.cpp
@@ -82,7 +86,7 @@ set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp
              PROPERTY COMPILE_OPTIONS -Wno-overlength-strings)
 
 braid_public_headers(config.h devices.h file_record.h instance.h model.h options.h plan.h
-  plan_file.h printable.h report.h sensitivity.h tensor_file.h)
+  plan_file.h printable.h report.h sensitivity.h settings.h tensor_file.h)
 braid_public_headers(checkpoint.h ranks.h trainer.h training_config.h)
 add_subdirectory(ranks)
 braid_add_public_target(braid braid_engine)

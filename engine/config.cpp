@@ -2,16 +2,15 @@
 #include <braid/engine/config/layers.h>
 #include <braid/engine/config/setting.h>
 #include <braid/engine/config/training.h>
-#include <braid/engine/names.h>
-#include <braid/ir/passes/pipeline.h>
+#include <braid/engine/settings.h>
 #include <braid/ir/require.h>
-
-#include <array>
 
 namespace braid {
 namespace {
 
 using config::Setting;
+using settings::Form;
+using settings::Row;
 
 void check_config_version(const Setting& version) {
   if (version.integer(1, INT32_MAX) == 1) return;
@@ -19,58 +18,41 @@ void check_config_version(const Setting& version) {
                          version.place(), version.text());
 }
 
-std::string read_device(const Setting& setting) {
-  constexpr std::array<std::string_view, 4> names = {"auto", "cpu", "cuda", "cuda:0"};
-  std::string name = lower_case(setting.text());
-  const bool is_numbered = name.starts_with("cuda:") && name.size() > 5 &&
-                           name.find_first_not_of("0123456789", 5) == std::string::npos;
-  if (is_numbered) return name;
-  return std::string(names.at(setting.blame([&] { return choose_name("device", name, names); })));
+/// A single value counts as a list of one.
+std::vector<Setting> items_of(const Setting& list) {
+  return list.is_list() ? list.items() : std::vector{list};
 }
 
-int read_count(const Setting& setting, int most) {
-  if (setting.is_text() && lower_case(setting.text()) == "auto") return 0;
-  return static_cast<int>(setting.integer(1, most));
+std::vector<Setting> some_items_of(const Setting& list) {
+  if (list.is_list() && list.items().empty()) list.reject("the list is empty");
+  return items_of(list);
 }
 
-template <class Choice>
-Choice read_choice(const Setting& setting, Choice (*parse)(std::string_view)) {
-  const std::string& name = setting.text();
-  return setting.blame([&] { return parse(name); });
+/// Checked here, where an error can give the line.
+std::vector<std::string> texts_of(const Row& row, const std::vector<Setting>& values) {
+  const Form form = row.field.form;
+  std::vector<std::string> texts;
+  for (const Setting& value : values) {
+    std::string text = form == Form::Path ? value.path().string() : value.text();
+    if (form == Form::Sizes) text.insert(0, value.key() + '=');
+    value.blame([&] { row.check({fmt::format("'{}'", row.key), text}); });
+    if (form == Form::Number || form == Form::Sizes) value.refuse_octal();
+    texts.push_back(std::move(text));
+  }
+  return texts;
 }
 
-std::string read_pass(const Setting& setting) {
-  using passes::fusion_names;
-  const std::string& name = setting.text();
-  return std::string(
-      fusion_names.at(setting.blame([&] { return choose_name("pass", name, fusion_names); })));
-}
-
-Options read_options(const Setting& root) {
-  Options options;
-  if (const Setting* device = root.find("device")) options.device = read_device(*device);
-  if (const Setting* mode = root.find("mode")) options.mode = read_choice(*mode, parse_mode);
-  if (const Setting* streams = root.find("streams")) {
-    options.streams = read_count(*streams, Options::most_streams);
+GivenSettings read_settings(const Setting& root) {
+  GivenSettings given;
+  for (const Row& row : settings::table()) {
+    const Setting* entry = root.find(row.key);
+    if (entry == nullptr) continue;
+    std::vector values{*entry};
+    if (row.field.form == Form::Names) values = items_of(*entry);
+    if (row.field.form == Form::Sizes) values = entry->entries();
+    given.emplace(row.key, texts_of(row, values));
   }
-  if (const Setting* threads = root.find("threads")) {
-    options.threads = read_count(*threads, Options::most_threads);
-  }
-  if (const Setting* precision = root.find("precision")) {
-    options.precision = read_choice(*precision, parse_precision);
-  }
-  if (const Setting* fuse = root.find("fuse")) options.fuse = fuse->boolean();
-  if (const Setting* passes = root.find("skip_passes")) {
-    for (const Setting& pass : passes->is_list() ? passes->items() : std::vector{*passes})
-      options.skip_passes.push_back(read_pass(pass));
-  }
-  if (const Setting* tune = root.find("tune")) options.tune = tune->boolean();
-  if (const Setting* policy = root.find("policy")) options.policy = policy->text();
-  if (const Setting* costs = root.find("costs")) options.costs = costs->path();
-  if (const Setting* budget = root.find("memory_budget")) {
-    options.memory_budget = budget->integer(0, INT64_MAX);
-  }
-  return options;
+  return given;
 }
 
 std::variant<std::filesystem::path, Program> read_model(const Setting& model) {
@@ -78,34 +60,23 @@ std::variant<std::filesystem::path, Program> read_model(const Setting& model) {
   return config::build_layers(model);
 }
 
-/// A single value counts as a list of one.
-template <class Read>
-auto read_list(const Setting* list, Read read) {
-  std::vector<decltype(read(*list))> values;
-  if (list != nullptr && !list->is_list()) values.push_back(read(*list));
-  if (list == nullptr || !list->is_list()) return values;
-  if (list->items().empty()) list->reject("the list is empty");
-  for (const Setting& item : list->items()) values.push_back(read(item));
-  return values;
-}
-
 Sweep read_sweep(const Setting& sweep) {
-  sweep.allow_only({"models", "policies", "modes", "streams", "threads"});
-  const auto counts = [&](std::string_view key, int most) {
-    return read_list(sweep.find(key), [&](const Setting& one) { return read_count(one, most); });
-  };
-  Sweep result{
-      .policies = read_list(sweep.find("policies"), [](const Setting& one) { return one.text(); }),
-      .modes = read_list(sweep.find("modes"),
-                         [](const Setting& one) { return read_choice(one, parse_mode); }),
-      .streams = counts("streams", Options::most_streams),
-      .threads = counts("threads", Options::most_threads)};
+  Sweep result;
+  std::vector<std::string_view> keys = {"models"};
+  for (const Row& row : settings::table()) {
+    if (row.sweep_key.empty()) continue;
+    keys.push_back(row.sweep_key);
+    if (const Setting* list = sweep.find(row.sweep_key))
+      result.lists.emplace(row.key, texts_of(row, some_items_of(*list)));
+  }
+  sweep.allow_only(keys);
   const Setting* models = sweep.find("models");
-  if (models == nullptr || models->is_list() || models->is_text()) {
-    result.models = read_list(models, [](const Setting& one) {
+  if (models == nullptr) return result;
+  if (models->is_list() || models->is_text()) {
+    for (const Setting& one : some_items_of(*models)) {
       if (!one.is_text()) one.reject("a list holds files; for layers, write models as NAME: MODEL");
-      return Sweep::Subject{one.text(), one.path()};
-    });
+      result.models.push_back({one.text(), one.path()});
+    }
   } else {
     for (const Setting& named : models->entries())
       result.models.push_back({named.key(), read_model(named)});
@@ -153,19 +124,16 @@ Config read_config(const std::filesystem::path& path) {
   const Setting root = Setting::load(path);
   // First, because a later version may have keys that this one does not.
   if (const Setting* version = root.find("version")) check_config_version(*version);
-  root.allow_only({"version", "model", "weights", "train", "inputs", "dims", "device", "mode",
-                   "streams", "threads", "precision", "fuse", "skip_passes", "tune", "policy",
-                   "costs", "memory_budget", "sweep", "output_dir"});
+  std::vector<std::string_view> keys = {"version", "model", "train",
+                                        "inputs",  "sweep", "output_dir"};
+  for (const Row& row : settings::table()) keys.push_back(row.key);
+  root.allow_only(keys);
   Config result;
-  result.options = read_options(root);
+  settings::apply(read_settings(root), result);
   if (const Setting* inputs = root.find("inputs")) {
     for (const Setting& input : inputs->entries()) result.inputs[input.key()] = input.path();
   }
-  if (const Setting* dims = root.find("dims")) {
-    for (const Setting& dim : dims->entries()) result.dims[dim.key()] = dim.integer(0, INT32_MAX);
-  }
   if (const Setting* folder = root.find("output_dir")) result.output_dir = folder->path();
-  if (const Setting* weights = root.find("weights")) result.weights = weights->path();
   if (const Setting* train = root.find("train")) result.train = config::read_training(*train);
   if (const Setting* sweep = root.find("sweep")) result.sweep = read_sweep(*sweep);
   if (result.sweep && !result.sweep->models.empty()) {

@@ -10,13 +10,17 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
 namespace braid {
 
-/// What `braid bench` tries every combination of. An empty list leaves the setting as it is.
+/// The values of settings as text, by their keys. A setting that was not given has no entry.
+using GivenSettings = std::map<std::string, std::vector<std::string>, std::less<>>;
+
+/// What `braid bench` tries every combination of.
 struct Sweep {
   struct Subject {
     std::string name;
@@ -24,10 +28,7 @@ struct Sweep {
   };
 
   std::vector<Subject> models;
-  std::vector<std::string> policies;
-  std::vector<Mode> modes;
-  std::vector<int> streams;
-  std::vector<int> threads;
+  GivenSettings lists;
 };
 
 /// Paths are ready to open: those in the file are taken from the file's own folder.
@@ -40,6 +41,7 @@ struct Config {
   std::filesystem::path weights;     ///< For `read_weights`; empty if the file names none.
   std::optional<TrainingConfig> train;
   std::optional<Sweep> sweep;  ///< If it has models and the file no `model`, that is the first.
+  std::set<std::string, std::less<>> given;  ///< The keys of the settings that were given.
 };
 
 /// Opens no other file, but `options.files` keeps each that it names. Throws InputError with the

@@ -18,31 +18,34 @@
 namespace braid::apps {
 namespace {
 
-/// The flags' list, or else the sweep's, or else the one setting.
-template <class T>
-std::vector<T> values(const std::vector<T>& flags, const std::vector<T>& swept, T setting) {
-  if (!flags.empty()) return flags;
-  return swept.empty() ? std::vector{setting} : swept;
-}
-
-/// Every combination that was asked for, less those that differ only in what is ignored.
-std::vector<Variant> variants_of(const Request& request, const Sweep& sweep, const Options& base) {
-  std::vector<Variant> variants;
-  std::set<std::tuple<Mode, int, int, std::string>> seen;
-  for (const Mode mode : values(request.modes, sweep.modes, base.mode)) {
-    for (const int streams : values(request.streams, sweep.streams, base.streams)) {
-      for (const int threads : values(request.threads, sweep.threads, base.threads)) {
-        for (const std::string& policy : values(request.policies, sweep.policies, base.policy)) {
-          Options options = base;
-          options.mode = mode;
-          options.policy = mode == Mode::Serial ? "serial" : policy;
-          options.streams = options.policy == "serial" ? 1 : streams;
-          options.threads = options.policy == "serial" || mode == Mode::Graph ? 1 : threads;
-          if (seen.emplace(mode, options.streams, options.threads, options.policy).second)
-            variants.push_back({options});
-        }
+/// `base` with every combination of the flags' lists, or else the sweep's.
+std::vector<Options> combine(GivenSettings lists, GivenSettings swept, const Options& base) {
+  lists.merge(swept);
+  std::vector all{base};
+  for (const settings::Row& row : settings::table()) {
+    const auto list = lists.find(row.key);
+    if (row.sweep_key.empty() || list == lists.end()) continue;
+    for (const Options& earlier : std::exchange(all, {})) {
+      for (const std::string& value : list->second) {
+        Config config{.options = earlier};
+        settings::apply({{list->first, {value}}}, config);
+        all.push_back(config.options);
       }
     }
+  }
+  return all;
+}
+
+/// Leaves out the combinations that differ only in what is ignored.
+std::vector<Variant> variants_of(std::vector<Options> combinations) {
+  std::vector<Variant> variants;
+  std::set<std::tuple<Mode, int, int, std::string>> seen;
+  for (Options& options : combinations) {
+    if (options.mode == Mode::Serial) options.policy = "serial";
+    if (options.policy == "serial") options.streams = options.threads = 1;
+    if (options.mode == Mode::Graph) options.threads = 1;
+    if (seen.emplace(options.mode, options.streams, options.threads, options.policy).second)
+      variants.push_back({options});
   }
   return variants;
 }
@@ -151,7 +154,8 @@ class Bench {
     try {
       Config config = configure(path, request_);
       Options& options = config.options;
-      if (request_.save_costs && !request_.tune && options.costs.empty()) options.tune = true;
+      if (request_.save_costs && !config.given.contains("tune") && options.costs.empty())
+        options.tune = true;
       if (config.sweep) config.output_dir = or_default_folder(config.output_dir);
       if (!config.output_dir.empty())
         output_dirs_.emplace(real_path(config.output_dir), config.output_dir);
@@ -159,7 +163,8 @@ class Bench {
       if (sweep.models.empty()) sweep.models.push_back({path, config.model});
       for (Sweep::Subject& subject : sweep.models) {
         config.model = std::move(subject.model);
-        jobs_.push_back({subject.name, config, variants_of(request_, sweep, options)});
+        jobs_.push_back(
+            {subject.name, config, variants_of(combine(request_.settings, sweep.lists, options))});
       }
     } catch (const std::exception&) {
       Job& job = jobs_.emplace_back(Job{.name = path, .failure = current_failure()});

@@ -55,7 +55,9 @@ Verdict check_folder(const std::filesystem::path& folder, const Request& request
     verdict.message = failure.message;
   };
   try {
-    Model model(folder / "model.onnx", request.applied_to({}), request.dims);
+    const Config config = request.applied_to({});
+    Model model(folder / "model.onnx", config.options, config.dims);
+    if (!config.weights.empty()) model.use_weights(config.weights, note);
     for (const auto& set : data_sets_in(folder)) check_data_set(model, set, request, verdict);
   } catch (const UnsupportedError&) {
     stop("UNSUPPORTED", current_failure());
@@ -80,7 +82,7 @@ void print_verdict(const std::string& folder, const Verdict& verdict) {
 }  // namespace
 
 Exit check_command(const Request& request) {
-  announce_device(request.applied_to({}));
+  announce_device(request.applied_to({}).options);
   Exit exit = Exit::Done;
   std::map<std::string, int> counts;
   Json results = Json::array();

@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <map>
+#include <utility>
+
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/source.h"
@@ -10,15 +13,15 @@
 namespace braid::apps {
 namespace {
 
-/// Every combination of the sizes that were listed.
-std::vector<Dims> combine_dims(const Request& request) {
-  std::vector<Dims> all = {{}};
-  for (const auto& [name, sizes] : request.dim_lists) {
-    std::vector<Dims> wider;
-    for (const Dims& dims : all) {
-      for (const std::int64_t size : sizes) wider.emplace_back(dims)[name] = size;
+/// Every combination of one NAME=N for each name.
+std::vector<std::vector<std::string>> combine_sizes(const std::vector<std::string>& sizes) {
+  std::map<std::string, std::vector<std::string>> by_name;
+  for (const std::string& size : sizes) by_name[size.substr(0, size.rfind('='))].push_back(size);
+  std::vector<std::vector<std::string>> all = {{}};
+  for (const auto& [name, choices] : by_name) {
+    for (const auto& earlier : std::exchange(all, {})) {
+      for (const std::string& size : choices) all.emplace_back(earlier).push_back(size);
     }
-    all = std::move(wider);
   }
   return all;
 }
@@ -28,8 +31,8 @@ std::vector<Dims> combine_dims(const Request& request) {
 Exit compile_command(const Request& request) {
   std::vector<Plan> plans;
   Json described = Json::array();
-  for (Request one = request; const Dims& dims : combine_dims(request)) {
-    one.dims = dims;
+  for (Request one = request; const auto& sizes : combine_sizes(one.settings["dims"])) {
+    one.settings["dims"] = sizes;
     Source source = open_source(request.sources.front(), one);
     const std::vector<Plan> found = source.inputs.empty()
                                         ? source.model.plans()

@@ -28,23 +28,33 @@ Number parse_number(std::string_view flag, std::string_view text, Number lowest,
                                std::is_integral_v<Number> ? "whole " : "", lowest, highest, text));
 }
 
-int parse_count(std::string_view flag, std::string_view text, int most) {
-  return text == "auto" ? 0 : parse_number(flag, text, 1, most);
+using settings::Form;
+
+/// The flags that take a list in this command, and one value in others.
+enum class Lists : std::uint8_t { None, Sizes, Sweeps };
+
+/// NAME=N, or with `several` NAME=N,N,... as one NAME=N each.
+std::vector<std::string> split_sizes(const std::string& text, bool several) {
+  const std::size_t equals = text.rfind('=');
+  if (!several || equals == std::string::npos) return {text};
+  std::vector<std::string> sizes(1, text.substr(0, equals + 1));
+  for (const char c : text.substr(equals + 1)) {
+    if (c == ',') sizes.push_back(text.substr(0, equals + 1));
+    if (c != ',') sizes.back() += c;
+  }
+  return sizes;
 }
 
-/// NAME=N, or with `several` NAME=N,N,...
-void add_dim(Request& request, const std::string& text, bool several) {
-  const std::size_t equals = text.rfind('=');
-  if (equals == std::string::npos) throw InputError("--dim takes NAME=N, not '" + text + "'");
-  const std::string name = text.substr(0, equals);
-  std::vector<std::int64_t>& sizes = request.dim_lists[name];
-  if (!sizes.empty()) throw InputError("--dim gives '" + name + "' twice");
-  for (std::size_t end = equals; end != std::string::npos;) {
-    const std::size_t start = end + 1;
-    end = several ? text.find(',', start) : std::string::npos;
-    sizes.push_back(parse_number("--dim", text.substr(start, end - start), 0, INT32_MAX));
+void take_setting(const settings::Row& row, const std::string& flag, const std::string& text,
+                  Lists lists, std::vector<std::string>& values) {
+  const bool is_size = row.field.form == Form::Sizes;
+  const auto name_of = [](const std::string& size) { return size.substr(0, size.rfind('=')); };
+  if (is_size && std::ranges::count(values, name_of(text), name_of) > 0)
+    throw InputError(fmt::format("{} gives '{}' twice", flag, name_of(text)));
+  for (std::string& value : split_sizes(text, is_size && lists == Lists::Sizes)) {
+    row.check({flag, value});
+    values.push_back(std::move(value));
   }
-  request.dims[name] = sizes.front();
 }
 
 /// Declares a command's flags, which fill in a Request as they are parsed.
@@ -57,18 +67,6 @@ class Command {
 
   void flag(const std::string& name, bool& value, const std::string& help) {
     command_.add_flag(name, value, help);
-  }
-
-  /// --NAME and --no-NAME. The last one holds.
-  void toggle(const std::string& name, std::optional<bool>& value, const std::string& help) {
-    command_
-        .add_flag_function(
-            fmt::format("--{0},!--no-{0}", name), [&value](std::int64_t sum) { value = sum > 0; },
-            help)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
-        ->check(
-            CLI::IsMember({"true", "false", "yes", "no", "on", "off", "1", "0"}, CLI::ignore_case)
-                .description(""));
   }
 
   CLI::Option* option(const std::string& name, const std::string& value, const std::string& help,
@@ -90,13 +88,7 @@ class Command {
         ->allow_extra_args(several);
   }
 
-  void weights() {
-    option("--weights", "FILE", "A checkpoint whose parameters replace the model's",
-           [this](const auto& text) { request_.weights = text; });
-  }
-
   void inputs() {
-    weights();
     option("--input", "NAME=FILE",
            "A .npy, .safetensors or .pb file; random inputs if there is none",
            [this](const auto& text) { request_.inputs.push_back(text); })
@@ -120,55 +112,62 @@ class Command {
            });
   }
 
-  /// With `sweep`, the mode, the counts and the policy may be lists.
-  void settings(bool sweep) {
-    Request& request = request_;
-    option("--device", "D", "auto, cpu, cuda or cuda:N",
-           [&](const auto& text) { request.device = text; });
-    const std::string more = sweep ? ",..." : "";
-    const std::array lists = {
-        option("--mode", "M" + more, "auto, serial, threads or graph",
-               [&](const auto& text) { request.modes.push_back(parse_mode(text)); }),
-        option("--streams", "N" + more, "The most physical streams",
-               [&](const auto& text) {
-                 request.streams.push_back(parse_count("--streams", text, Options::most_streams));
-               }),
-        option("--threads", "N" + more, "The most execution units in the mode threads",
-               [&](const auto& text) {
-                 request.threads.push_back(parse_count("--threads", text, Options::most_threads));
-               }),
-        option("--policy", "P" + more, "default, serial, round_robin, greedy or matching",
-               [&](const auto& text) { request.policies.push_back(text); })};
-    for (CLI::Option* list : lists) {
-      if (sweep) list->delimiter(',')->take_all();
+  void settings(Lists lists = Lists::None) {
+    for (const settings::Row& row : settings::table()) {
+      std::string name(row.flag.empty() ? row.key : row.flag);
+      std::ranges::replace(name, '_', '-');
+      if (row.field.form == Form::Switch) {
+        toggle(row, name);
+      } else {
+        setting(row, name, lists);
+      }
     }
     option("--policy-library", "FILE", "A shared library with policies of your own",
-           [&](const auto& text) {
-             load_policies(request.policy_libraries.emplace_back(text), request.custom_policies);
+           [this](const auto& text) {
+             load_policies(request_.policy_libraries.emplace_back(text), request_.custom_policies);
            })
         ->take_all();
-    option("--costs", "FILE", "Plan for the device and with the costs that `bench` saved",
-           [&](const auto& text) { request.costs = text; });
-    option("--precision", "P", "float32, tf32, float16 or bfloat16",
-           [&](const auto& text) { request.precision = parse_precision(text); });
-    const bool several = command_.get_name() == "compile";
-    option("--dim", several ? "NAME=N,..." : "NAME=N", "A size that the model leaves open",
-           [&request, several](const auto& text) { add_dim(request, text, several); })
-        ->take_all();
-    toggle("fuse", request.fuse, "Use the passes that fuse kernels, as by default, or do not");
-    option("--skip-pass", "NAME", "Leave out one of the passes that fuse",
-           [&](const auto& text) { request.skip_passes.push_back(text); })
-        ->delimiter(',')
-        ->take_all();
-    option("--memory-budget", "BYTES", "The most for the arena; overlap is given up to fit",
-           [&](const auto& text) {
-             request.memory_budget =
-                 parse_number<std::int64_t>("--memory-budget", text, 0, INT64_MAX);
-           });
-    toggle("tune", request.tune, "Choose GPU kernels by timing them, and remember the choices");
   }
 
  private:
+  std::vector<std::string>& values_of(const settings::Row& row) {
+    return request_.settings[std::string(row.key)];
+  }
+
+  /// --NAME and --no-NAME. The last one holds.
+  void toggle(const settings::Row& row, const std::string& name) {
+    const auto take = [this, &row](std::int64_t sum) {
+      values_of(row) = {sum > 0 ? "true" : "false"};
+    };
+    command_.add_flag_function(fmt::format("--{0},!--no-{0}", name), take, std::string(row.help))
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+        ->check(
+            CLI::IsMember({"true", "false", "yes", "no", "on", "off", "1", "0"}, CLI::ignore_case)
+                .description(""));
+  }
+
+  /// --NAME VALUE, and --no-NAME if the setting may be absent.
+  void setting(const settings::Row& row, const std::string& name, Lists lists) {
+    const Form form = row.field.form;
+    const std::string flag = "--" + name;
+    const bool is_list = form == Form::Names || (lists == Lists::Sweeps && !row.sweep_key.empty());
+    std::string value = form == Form::Number ? "N" : form == Form::Path ? "FILE" : "NAME";
+    if (form == Form::Sizes) value += "=N";
+    if (is_list || (form == Form::Sizes && lists == Lists::Sizes)) value += ",...";
+    CLI::Option* added =
+        option(flag, value, std::string(row.help), [this, &row, flag, lists](const auto& text) {
+          take_setting(row, flag, text, lists, values_of(row));
+        });
+    if (is_list) added->delimiter(',');
+    if (is_list || form == Form::Sizes) added->take_all();
+    if (!row.field.is_optional) return;
+    command_
+        .add_flag_callback(
+            "--no-" + name, [this, &row] { values_of(row) = {""}; },
+            fmt::format("Undo a config's '{}'", row.key))
+        ->excludes(added);
+  }
+
   CLI::App& command_;
   Request& request_;
 };
@@ -182,7 +181,7 @@ void declare_run(Command& run, Request& request) {
   run.option("--output-dir", "DIR", "Where the outputs go (out)",
              [&](const auto& text) { request.output_dir = text; });
   run.file("--trace", request.report_files.trace, trace_help);
-  run.settings(false);
+  run.settings();
 }
 
 void declare_compile(Command& compile, Request& request) {
@@ -192,7 +191,7 @@ void declare_compile(Command& compile, Request& request) {
               [&](const auto& text) { request.plan_file = text; })
       ->required();
   compile.inputs();
-  compile.settings(false);
+  compile.settings(Lists::Sizes);
 }
 
 void declare_verify(Command& verify, Request& /*request*/) {
@@ -202,7 +201,7 @@ void declare_verify(Command& verify, Request& /*request*/) {
 void declare_check(Command& check, Request& /*request*/) {
   check.sources("DIR", "A folder with model.onnx and test_data_set_N", true);
   check.tolerance();
-  check.settings(false);
+  check.settings();
 }
 
 void declare_bench(Command& bench, Request& request) {
@@ -218,7 +217,7 @@ void declare_bench(Command& bench, Request& request) {
   bench.option("--save-costs", "FILE", "Measure the kernels, and add their costs to this file",
                [&](const auto& text) { request.save_costs = text; });
   bench.tolerance();
-  bench.settings(true);
+  bench.settings(Lists::Sweeps);
 }
 
 void declare_explain(Command& explain, Request& request) {
@@ -230,7 +229,7 @@ void declare_explain(Command& explain, Request& request) {
                  "Say what this one waits for, and why; or give its number",
                  [&](const auto& text) { request.instruction = text; });
   explain.reports();
-  explain.settings(false);
+  explain.settings();
 }
 
 void declare_train(Command& train, Request& request) {
@@ -243,14 +242,13 @@ void declare_train(Command& train, Request& request) {
   train.option("--output-dir", "DIR", "The folder of a checkpoint that has no name (out)",
                [&](const auto& text) { request.output_dir = text; });
   train.flag("--restart", request.restart, "Start at step 0, and replace the checkpoint");
-  train.weights();
   train.option("--sample", "N", "Bytes of text to draw at the end", [&](const auto& text) {
     request.sample_length = parse_number("--sample", text, 0, 1 << 20);
   });
   train.option("--prompt", "TEXT", "What the sample goes on from",
                [&](const auto& text) { request.prompt = text; });
   train.reports();
-  train.settings(false);
+  train.settings();
 }
 
 void declare_nothing(Command& /*command*/, Request& /*request*/) {}

@@ -40,11 +40,9 @@ void Source::fill_inputs() {
 
 Config configure(const std::filesystem::path& path, const Request& request) {
   Config config = is_config(path) && !is_folder(path) ? read_config(path) : Config{.model = path};
-  config.options = request.applied_to(config.options);
+  config = request.applied_to(std::move(config));
   config.options.on_progress = occasional_notes();
-  for (const auto& [name, size] : request.dims) config.dims[name] = size;
-  if (!request.output_dir.empty()) config.output_dir = request.output_dir;
-  if (!request.weights.empty()) config.weights = request.weights;
+  config.options.on_warning = note;
   record_named_files(config, path, request);
   return config;
 }
@@ -64,6 +62,11 @@ Source open_source(const std::filesystem::path& path, const Request& request) {
   Config config = configure(path, request);
   if (config.sweep && config.sweep->models.size() > 1)
     note("only `bench` takes all the models of a sweep; this is " + config.sweep->models[0].name);
+  if (std::error_code unreadable;
+      config.train && config.weights.empty() && exists(checkpoint_of(config, path), unreadable)) {
+    note("these are the untrained weights; for the trained ones, add --weights " +
+         checkpoint_of(config, path).string());
+  }
   return open_source(std::move(config), request);
 }
 

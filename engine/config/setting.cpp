@@ -1,5 +1,6 @@
 #include <braid/engine/config/setting.h>
 #include <braid/engine/names.h>
+#include <braid/engine/settings/fields.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -72,10 +73,9 @@ double Setting::number() const {
 }
 
 bool Setting::boolean() const {
-  const std::string word = lower_case(text_);
-  if (word == "true" || word == "yes" || word == "on") return true;
-  if (word != "false" && word != "no" && word != "off") reject_type("true or false");
-  return false;
+  const std::string name = fmt::format("'{}'", key_);
+  const std::string& word = text();
+  return blame([&] { return settings::parse_switch({name, word}); });
 }
 
 std::filesystem::path Setting::path() const {

@@ -40,6 +40,7 @@ class Setting {
   [[nodiscard]] std::int64_t integer(std::int64_t lowest, std::int64_t highest) const;
   [[nodiscard]] double number() const;
   [[nodiscard]] bool boolean() const;
+  void refuse_octal() const;
 
   /// From the file's folder, or from the home folder if it starts with "~/".
   [[nodiscard]] std::filesystem::path path() const;
@@ -61,7 +62,6 @@ class Setting {
   friend class Loader;
   enum class Kind : std::uint8_t { Nothing, Text, List, Map };
 
-  void refuse_octal() const;
   [[noreturn]] void reject_type(std::string_view wanted) const;
 
   std::shared_ptr<const std::filesystem::path> file_;

@@ -34,8 +34,8 @@ struct SavedPlan {
 /// The digest of the weights that a plan file names; empty if it names none or cannot be read.
 [[nodiscard]] std::string weights_named_by(const std::filesystem::path& path);
 
-/// Lowers a plan from `read` on the device of `options`. Throws InputError if they would change
-/// its kernels.
-[[nodiscard]] Plan ready(const SavedPlan& saved, Options options);
+/// Lowers a plan from `read` on the device that is wanted. Throws InputError if the options would
+/// change its kernels.
+[[nodiscard]] Plan ready(const SavedPlan& saved, const Options& wanted);
 
 }  // namespace braid::plan_file

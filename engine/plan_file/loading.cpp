@@ -2,33 +2,15 @@
 #include <braid/engine/plan_file.h>
 #include <braid/engine/plan_file/format.h>
 #include <braid/engine/plan_parts.h>
-#include <braid/ir/require.h>
+#include <braid/engine/settings/saved.h>
 #include <braid/scheduler/verifier/verifier.h>
 
 #include <algorithm>
 
 namespace braid {
-namespace {
 
-void refuse_other_kernels(const Options& saved, const Options& wanted) {
-  const auto require = [&](bool holds, std::string_view what) {
-    BRAID_REQUIRE(
-        holds, "a saved plan's kernels are fixed, here {} and {}; for {}, compile the model again",
-        to_string(saved.precision), saved.fuse ? "fused" : "not fused", what);
-  };
-  require(!wanted.precision.is_given() || wanted.precision == saved.precision, "another precision");
-  require((!wanted.fuse.is_given() || wanted.fuse == saved.fuse) && wanted.skip_passes.empty(),
-          "other passes");
-  require(!wanted.tune, "tuning");
-  require(wanted.costs.empty(), "other costs");
-}
-
-}  // namespace
-
-Plan plan_file::ready(const SavedPlan& saved, Options options) {
-  refuse_other_kernels(saved.options, options);
-  options.precision = saved.options.precision;
-  options.fuse = saved.options.fuse;
+Plan plan_file::ready(const SavedPlan& saved, const Options& wanted) {
+  const Options options = settings::with_kernels_of(saved.options, wanted);
   check_options(options, saved.program);
 
   Plan::Parts parts{.options = saved.options,

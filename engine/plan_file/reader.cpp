@@ -2,6 +2,7 @@
 #include <braid/engine/files/file.h>
 #include <braid/engine/plan_file/format.h>
 #include <braid/engine/plan_file/weights.h>
+#include <braid/engine/settings/saved.h>
 #include <braid/ir/text/embedding.h>
 #include <braid/ir/text/literals.h>
 #include <braid/scheduler/verifier/verifier.h>
@@ -144,17 +145,10 @@ class PlanReader {
     return names_.labels[label];
   }
 
-  void apply_settings(const Attributes& fields) {
-    Options& options = saved_.options;
-    options.precision = parse_precision(attribute<std::string>(fields, "precision"));
-    options.mode = parse_mode(attribute<std::string>(fields, "mode"));
-    options.policy = attribute<std::string>(fields, "policy");
-    options.fuse = files::count_from(fields, "fuse", 0, 1) == 1;
-    options.streams =
-        static_cast<int>(files::count_from(fields, "streams", 1, Options::most_streams));
-    options.threads =
-        static_cast<int>(files::count_from(fields, "threads", 0, Options::most_threads));
+  void apply_settings(Attributes fields) {
     saved_.provenance.costs_measured = files::count_from(fields, "measured", 0, 1) == 1;
+    fields.erase("measured");
+    saved_.options = settings::options_from(fields);
   }
 
   void read_specialisation() {

@@ -3,6 +3,7 @@
 #include <braid/engine/plan_file/format.h>
 #include <braid/engine/plan_file/weights.h>
 #include <braid/engine/plan_parts.h>
+#include <braid/engine/settings/saved.h>
 #include <braid/ir/replace_file.h>
 #include <braid/ir/text/embedding.h>
 #include <braid/ir/text/literals.h>
@@ -22,15 +23,14 @@ std::string print_fields(const Attributes& fields) {
 }
 
 std::string print_settings(const Plan::Parts& parts) {
-  const Options& options = parts.options;
+  // These two are settled anew on each device.
+  Options options = parts.options;
+  options.mode = parts.asked.mode;
+  options.threads = parts.asked.threads;
+  Attributes fields = settings::fields_of(options);
+  fields["measured"] = parts.provenance.costs_measured ? 1 : 0;
   std::string text = "device" + print_fields(files::fields_of(parts.plan.target));
-  text += "\nsettings" + print_fields({{"precision", std::string(to_string(options.precision))},
-                                       {"fuse", options.fuse ? 1 : 0},
-                                       {"measured", parts.provenance.costs_measured ? 1 : 0},
-                                       {"policy", options.policy},
-                                       {"streams", options.streams},
-                                       {"mode", std::string(to_string(parts.asked.mode))},
-                                       {"threads", parts.asked.threads}});
+  text += "\nsettings" + print_fields(fields);
   for (const auto& [name, size] : parts.specialisation.dims) {
     text += fmt::format("\ndim {} = {}", text::quote(name), size);
   }

@@ -3,6 +3,7 @@
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/report.h>
+#include <braid/engine/settings.h>
 #include <braid/ir/error.h>
 
 #include <nanobind/stl/filesystem.h>
@@ -90,30 +91,40 @@ void warn(std::string_view message) {
     throw nb::python_error();
 }
 
-void bind_options(nb::module_& module) {
-  nb::class_<Options>(module, "Options")
-      .def(nb::init<>())
-      .def_rw("device", &Options::device)
-      .def_prop_rw(
-          "mode", [](const Options& options) { return to_string(options.mode); },
-          [](Options& options, std::string_view name) { options.mode = parse_mode(name); })
-      .def_rw("streams", &Options::streams)
-      .def_rw("threads", &Options::threads)
-      .def_rw("policy", &Options::policy)
-      .def_prop_rw(
-          "precision", [](const Options& options) { return to_string(options.precision); },
-          [](Options& options, std::string_view name) {
-            options.precision = parse_precision(name);
-          })
-      .def_prop_rw(
-          "fuse", [](const Options& options) -> bool { return options.fuse; },
-          [](Options& options, bool fuse) { options.fuse = fuse; })
-      .def_rw("skip_passes", &Options::skip_passes)
-      .def_rw("tune", &Options::tune)
-      .def_rw("memory_budget", &Options::memory_budget, nb::for_setter(nb::arg("bytes").none()))
-      .def_rw("costs", &Options::costs);
+Options with_warnings(Options options) {
+  options.on_warning = warn;
+  return options;
+}
 
+void bind_options(nb::module_& module) {
+  using settings::Form;
+  nb::enum_<Form>(module, "Form")
+      .value("Switch", Form::Switch)
+      .value("Name", Form::Name)
+      .value("Number", Form::Number)
+      .value("Path", Form::Path)
+      .value("Names", Form::Names)
+      .value("Sizes", Form::Sizes);
+  module.def("settings", [] {
+    nb::dict rows;
+    for (const settings::Row& row : settings::table())
+      rows[nb::cast(row.key)] = nb::make_tuple(row.field.form, row.field.is_optional, row.help);
+    return rows;
+  });
+
+  nb::class_<Options>(module, "Options").def_ro("device", &Options::device);
   nb::class_<Config>(module, "Config")
+      .def(nb::init<>())
+      // Bytes, since a path need not be UTF-8.
+      .def("apply",
+           [](Config& config, const std::map<std::string, std::vector<nb::bytes>>& values) {
+             GivenSettings given;
+             for (const auto& [key, texts] : values) {
+               std::vector<std::string>& own = given[key];
+               for (const nb::bytes& text : texts) own.emplace_back(text.c_str(), text.size());
+             }
+             settings::apply(given, config);
+           })
       .def_ro("model", &Config::model)
       .def_ro("dims", &Config::dims)
       .def_prop_ro("weights",
@@ -155,7 +166,7 @@ void bind_plans(nb::module_& module) {
   module.def(
       "compile",
       [](const Program& program, const Options& options) {
-        return Held(compile(program, options));
+        return Held(compile(program, with_warnings(options)));
       },
       Call());
   module.def("save_plans", [](const Path& path, std::size_t count, const nb::callable& make_plan) {
@@ -189,7 +200,7 @@ void bind_model(nb::module_& module) {
       .def("__init__",
            [](Held* self, const Path& path, const Options& options, const Dims& dims) {
              const EngineCall call;
-             new (self) Held(Model(path, options, dims));
+             new (self) Held(Model(path, with_warnings(options), dims));
            })
       .def(
           "use_weights", [](Held& model, const Path& file) { model->use_weights(file, warn); },

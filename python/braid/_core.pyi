@@ -1,3 +1,4 @@
+import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -78,20 +79,22 @@ def reduce(opcode: str, x: Value, axes: Sequence[int], keep_axes: bool, /) -> Va
 def concat(parts: Sequence[Value], axis: int, /) -> Value: ...
 def take(data: Value, indices: Value, axis: int, /) -> Value: ...
 
+class Form(enum.Enum):
+    Switch = 0
+    Name = 1
+    Number = 2
+    Path = 3
+    Names = 4
+    Sizes = 5
+
+def settings() -> dict[str, tuple[Form, bool, str]]: ...
+
 class Options:
-    device: str
-    mode: str
-    streams: int
-    threads: int
-    policy: str
-    precision: str
-    fuse: bool
-    skip_passes: list[str]
-    tune: bool
-    memory_budget: int | None
-    costs: Path
+    @property
+    def device(self) -> str: ...
 
 class Config:
+    def apply(self, given: Mapping[str, Sequence[bytes]], /) -> None: ...
     @property
     def model(self) -> Path | Program: ...
     @property

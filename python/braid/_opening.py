@@ -11,14 +11,12 @@ def is_config(path: Path) -> bool:
 
 
 def open_model(path: Path, settings: _settings.Settings) -> _core.Model:
-    source: Path | _core.Program = path
-    options, dims, weights = _core.Options(), {}, None
-    if is_config(path):
-        config = _core.read_config(path)
-        source, options, dims, weights = config.model, config.options, config.dims, config.weights
-    dims = dims | _settings.dims_in(settings)
-    _settings.apply(settings, options)
-    if options.device.lower() != "cpu":
+    config = _settings.apply(
+        settings, _core.read_config(path) if is_config(path) else _core.Config()
+    )
+    source = config.model if is_config(path) else path
+    options, dims = config.options, config.dims
+    if options.device != "cpu":
         _cuda_libraries.preload()
     _core.check_device(options.device)
     if isinstance(source, Path):
@@ -27,7 +25,7 @@ def open_model(path: Path, settings: _settings.Settings) -> _core.Model:
         raise _core.InputError(f"a model of layers has no size named '{next(iter(dims))}'")
     else:
         model = _core.Model(source, options)
-    if file := _settings.weights_in(settings) or weights:
+    if file := config.weights:
         is_fixed = not may_need_inputs(model)
         model.use_weights(file)
         if is_fixed:

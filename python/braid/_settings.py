@@ -1,67 +1,65 @@
 """The command line's settings, as keyword arguments."""
 
-import contextlib
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Literal, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
 from braid import _core
 
+TABLE = _core.settings()
+
 
 class Settings(TypedDict, total=False):
-    """Each means what the flag of the same name does."""
-
-    device: object  # "auto", "cpu", "cuda", "cuda:N", or a torch.device.
+    # For type checkers alone: the engine's table decides what is accepted.
+    device: object  # A string or a torch.device.
     mode: str
     streams: int | Literal["auto"]
     threads: int | Literal["auto"]
     policy: str
-    precision: str
-    dims: Mapping[str, int]
-    fuse: bool
-    skip_passes: Sequence[str]
-    tune: bool
     memory_budget: int | None
-    costs: str | os.PathLike[str]
-    weights: str | os.PathLike[str]
+    precision: str
+    fuse: bool
+    skip_passes: Sequence[str] | None
+    tune: bool
+    costs: str | os.PathLike[str] | None
+    dims: Mapping[str, int] | None
+    weights: str | os.PathLike[str] | None
 
 
-OF_THE_MODEL = ("dims", "weights")
+Settings.__doc__ = "\n".join(f"{key}: {help}" for key, (_, _, help) in TABLE.items())
 
 
-@contextlib.contextmanager
-def reading(name: str, value: object) -> Iterator[None]:
-    """A value of the wrong type is reported by its setting, and not in the bindings' terms."""
-    try:
-        yield
-    except TypeError:
-        raise TypeError(f"the setting '{name}' cannot be {value!r}") from None
+def texts_of(value: Any, form: _core.Form, is_optional: bool) -> list[str]:
+    """Raises TypeError for a value of the wrong type."""
+    match form, value:
+        case _, None if is_optional:
+            return [""]
+        case (_core.Form.Name | _core.Form.Names, str()) | (_core.Form.Number, "auto"):
+            return [value]
+        case (_core.Form.Switch, bool()) | (_core.Form.Name, _) if value is not None:
+            return [str(value)]
+        case _core.Form.Number, _:
+            return [str(operator.index(value))]
+        case _core.Form.Path, _:
+            return [os.fsdecode(value)]
+        case _core.Form.Names, _:
+            return [str(name) for name in value]
+        case _core.Form.Sizes, _:
+            return [f"{name}={operator.index(size)}" for name, size in {**value}.items()]
+    raise TypeError
 
 
-def dims_in(settings: Settings) -> dict[str, int]:
-    dims = settings.get("dims", {})
-    with reading("dims", dims):
-        return {str(name): operator.index(size) for name, size in {**dims}.items()}
-
-
-def weights_in(settings: Settings) -> Path | None:
-    file = settings.get("weights")
-    with reading("weights", file):
-        return Path(file) if file else None
-
-
-def apply(settings: Mapping[str, object], options: _core.Options) -> _core.Options:
-    """Changes and returns `options`. Those `OF_THE_MODEL` are not among them."""
-    known = Settings.__annotations__
-    for name, value in settings.items():
-        if name not in known:
-            raise TypeError(f"there is no setting '{name}', only {', '.join(known)}")
-        if name in OF_THE_MODEL:
-            continue
-        if name in ("streams", "threads") and value == "auto":
-            value = 0
-        with reading(name, value):
-            setattr(options, name, str(value) if name == "device" else value)
-    return options
+def apply(settings: Mapping[str, object], config: _core.Config) -> _core.Config:
+    """Changes and returns `config`."""
+    given = {}
+    for key, value in settings.items():
+        if key not in TABLE:
+            raise TypeError(f"there is no setting '{key}', only {', '.join(TABLE)}")
+        form, is_optional, _ = TABLE[key]
+        try:
+            given[key] = [os.fsencode(text) for text in texts_of(value, form, is_optional)]
+        except TypeError:
+            raise TypeError(f"the setting '{key}' cannot be {value!r}") from None
+    config.apply(given)
+    return config

@@ -1,20 +1,24 @@
 """Each setting is obeyed, or refused with the cause."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 from command_line import (
+    braid,
     first_output,
     give,
     normal,
     refusal,
     report,
     write_config,
+    write_data_set,
     write_onnx,
     write_product,
     write_training,
+    write_weights,
 )
 from numpy.testing import assert_allclose
 
@@ -66,6 +70,67 @@ def test_a_flag_undoes_a_config(name):
     assert name in refusal("explain", config, f"--{name}=perhaps")
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "flag"),
+    [
+        ("mode", "serial", "--mode=auto"),
+        ("streams", 1, "--streams=auto"),
+        ("threads", 7, "--threads=auto"),
+        ("policy", "serial", "--policy=default"),
+        ("precision", "float16", "--precision=float32"),
+        ("skip_passes", ["epilogues"], "--no-skip-pass"),
+        ("memory_budget", 1, "--no-memory-budget"),
+        ("costs", "absent", "--no-costs"),
+        ("weights", "absent", "--no-weights"),
+        ("dims", {"absent": 1}, "--no-dim"),
+    ],
+)
+def test_a_flag_restores_the_default_over_a_config(key, value, flag):
+    plain, config = (
+        report("explain", write_config("a.yaml")),
+        write_config("b.yaml", **{key: value}),
+    )
+    assert json.loads(braid("explain", config).stdout) != plain
+    assert report("explain", config, flag) == plain
+
+
+@pytest.mark.parametrize(
+    ("flag", "key", "value", "cause"),
+    [
+        ("--streams", "streams", 0, "must be a whole number from 1 to 128, but is '0'"),
+        ("--memory-budget", "memory_budget", "1GB", "must be a whole number from 0 to"),
+        ("--skip-pass", "skip_passes", "pad", "unknown pass 'pad'; did you mean 'pads'?"),
+        ("--mode", "mode", "grpah", "did you mean 'graph'?"),
+    ],
+)
+def test_a_flag_and_a_key_refuse_alike(flag, key, value, cause):
+    assert cause in refusal("explain", write_config("c.yaml"), flag, value)
+    assert cause in refusal("explain", write_config("c.yaml", **{key: value}))
+
+
+def test_a_setting_is_not_both_given_and_undone():
+    config = write_config("c.yaml")
+    assert "--no-costs" in refusal("explain", config, "--no-costs", "--costs", "costs")
+    assert "'n' twice" in refusal("explain", config, "--dim", "n=1", "--dim", "n=2")
+
+
+def test_a_plan_may_lack_a_setting_but_not_misspell_one():
+    report("compile", write_config("c.yaml"), "-o", "p.plan", "--precision", "tf32")
+    text = Path("p.plan").read_text()
+    Path("p.plan").write_text(text.replace('precision="tf32", ', ""))
+    assert report("explain", "p.plan")["precision"] == "float32"
+    Path("p.plan").write_text(text.replace("precision=", "precison="))
+    assert "no setting 'precison'" in refusal("explain", "p.plan")
+
+
+def test_check_takes_weights():
+    x, w = normal(8, 4), normal(4, 3, seed=1)
+    write_product("model.onnx", normal(4, 3))
+    write_data_set(".", x, x @ w)
+    assert braid("check", ".").returncode == 1
+    assert report("check", ".", "--weights", write_weights("w.safetensors", w))["passed"] == 1
+
+
 def test_a_config_can_skip_passes():
     def instructions(*flags, **keys):
         return report("explain", write_config("c.yaml", **keys), *flags)["instructions"]
@@ -85,6 +150,8 @@ def test_tuning_and_saved_costs_exclude_each_other():
     for flags, tunes in (([], True), (["--no-tune"], False)):
         bench = report("bench", write_config("c.yaml"), "--save-costs", "costs", *flags)
         assert bench["results"][0]["tune"] is tunes
+    bench = report("bench", write_config("c.yaml", tune=False), "--save-costs", "costs")
+    assert bench["results"][0]["tune"] is False
     assert report("explain", tuning, "--costs", "costs")["tune"] is False
     assert report("explain", write_config("c.yaml", costs="absent"), "--tune")["tune"] is True
     assert "give tune or costs" in refusal("explain", tuning, "--costs", "costs", "--tune")

@@ -23,16 +23,15 @@ def warn(what: str, why: str) -> None:
 
 
 def options_for(settings: Mapping[str, object], device: str = "cpu") -> _core.Options:
-    for name in ("device", *_settings.OF_THE_MODEL):
+    for name in ("device", "dims", "weights"):
         if name in settings:
             raise TypeError(f"the setting '{name}' does not apply: PyTorch's tensors decide it")
-    options = _core.Options()
-    options.device = device
+    defaults = {"device": device}
     if device != "cpu":
         _cuda_libraries.preload()
         if torch.backends.cuda.matmul.fp32_precision == "tf32":
-            options.precision = "tf32"
-    return _settings.apply(settings, options)
+            defaults["precision"] = "tf32"
+    return _settings.apply({**defaults, **settings}, _core.Config()).options
 
 
 def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:

@@ -1,0 +1,61 @@
+#include <braid/engine/names.h>
+#include <braid/engine/settings/fields.h>
+#include <braid/ir/require.h>
+
+#include <charconv>
+
+namespace braid::settings {
+namespace {
+
+[[noreturn]] void reject(Text text, std::string_view wanted) {
+  fail("{} must be {}, but is '{}'", text.name, wanted, text.value.substr(0, 100));
+}
+
+std::int64_t parse_number(Text text, std::int64_t lowest, std::int64_t highest) {
+  const std::string_view digits = text.value.substr(text.value.starts_with('+') ? 1 : 0);
+  std::int64_t number = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc{} || end != digits.end() || number < lowest || number > highest)
+    reject(text, fmt::format("a whole number from {} to {}", lowest, highest));
+  return number;
+}
+
+}  // namespace
+
+bool parse_switch(Text text) {
+  const std::string word = lower_case(text.value);
+  if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
+  reject(text, "true or false");
+}
+
+Field count(int Options::*member, int most) {
+  const auto read = [most](Text text, int& value) {
+    value = lower_case(text.value) == "auto" ? 0 : static_cast<int>(parse_number(text, 1, most));
+  };
+  return make_field(Form::Number, false, member, read, [](std::int64_t value) { return value; });
+}
+
+Field bytes(std::optional<std::size_t> Options::*member) {
+  return make_field(Form::Number, true, member,
+                    [](Text text, auto& value) { value = parse_number(text, 0, INT64_MAX); });
+}
+
+Field names(std::vector<std::string> Options::*member, std::string_view what,
+            std::span<const std::string_view> valid) {
+  return make_field(Form::Names, true, member, [=](Text text, auto& all) {
+    all.emplace_back(valid[choose_name(what, text.value, valid)]);
+  });
+}
+
+Field sizes(Dims Config::*member) {
+  return make_field(Form::Sizes, true, member, [](Text text, Dims& all) {
+    const std::size_t equals = text.value.rfind('=');
+    if (equals == std::string_view::npos) reject(text, "NAME=N");
+    const std::string name(text.value.substr(0, equals));
+    const std::string subject = fmt::format("the size '{}'", name);
+    all[name] = parse_number({subject, text.value.substr(equals + 1)}, 0, INT32_MAX);
+  });
+}
+
+}  // namespace braid::settings
