@@ -42,6 +42,18 @@ def test_the_back_end_frees_each_plan_that_it_drops(device, live_plans):
         for batch in range(2, 12):
             fast(torch.ones(batch, 3, device=device))
     assert live_plans() == 8
+    torch.compiler.reset()
+    assert live_plans() == 0
+
+
+def test_a_fallback_that_is_forbidden_stays_forbidden():
+    for step in (lambda _, x: x.lgamma(), lambda _, x: print(x)):
+        fast = snapshot(
+            Net(lambda _, x, step=step: x + 1 if x.dim() else step(_, x)), torch.ones(2)
+        )
+        for _ in range(2):
+            with pytest.raises(braid.FallbackWarning):
+                fast(torch.ones(()))
 
 
 def test_a_snapshot_keeps_neither_its_source_nor_its_inputs_nor_its_copy():

@@ -34,7 +34,9 @@ def amend(module: GraphModule) -> None:
             node.target = torch.detach  # The same memory, in a way that tracing follows.
         elif is_idle_dropout(node):
             fresh.difference_update(replace(node, node.all_input_nodes[0]))
-        elif node.target is Tensor.set_ and is_same_view(node.args[1], node.args[0]):
+        elif (
+            assigns_data(node) and len(node.args) == 2 and is_same_view(node.args[1], node.args[0])
+        ):
             replace(node, node.args[0])
     output = graph.output_node()
     with graph.inserting_before(output):
@@ -67,6 +69,11 @@ def is_idle_dropout(node: Node) -> bool:
     return node.target is getattr(torch, name, None) and (
         given["train"] is False or given["p"] == 0
     )
+
+
+def assigns_data(node: Node) -> bool:
+    """Whether it is `x.data = y`, which PyTorch's releases write in two ways."""
+    return node.target is Tensor.set_ or str(node.target) == "aten.shallow_copy_data_"
 
 
 def is_same_view(value: Any, tensor: Any) -> bool:

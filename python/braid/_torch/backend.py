@@ -16,7 +16,7 @@ from torch.fx import GraphModule
 from braid import _core
 from braid._compiled import MOST_PLANS
 from braid._torch import operators
-from braid._torch.amendments import amend
+from braid._torch.amendments import amend, assigns_data
 from braid._torch.engine import Engine, options_for, picker, warn
 from braid._torch.lowering import lower
 from braid._torch.precision import mark_float32
@@ -250,7 +250,7 @@ def backend(
         return leave_to_pytorch(module)
     mark_float32(module.graph)
     amend(module)
-    if module.graph.find_nodes(op="call_function", target=Tensor.set_):
+    if any(map(assigns_data, module.graph.nodes)):
         return leave_to_pytorch(module, "it gives a tensor other memory, as `x.data = y` does")
     writes_inputs = False
 

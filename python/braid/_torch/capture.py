@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import operator
 import os
+import random
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -80,6 +81,7 @@ class Capture:
         self.locals = {"self": copy.module, "args": args, "kwargs": kwargs}
         self.globals = {"__name__": __name__, "__builtins__": builtins, "torch": torch}
         self.scope = Scope(copy, self.locals, self.globals)
+        random_state = random.getstate()
         try:
             with dynamo_session():
                 frame = self.trace()
@@ -88,6 +90,7 @@ class Capture:
         self.bytecode = frame.bytecode
         self.output = frame.tracer_output.output_graph
         if self.output.random_calls:
+            random.setstate(random_state)  # Dynamo has drawn some as examples.
             self.effects.outside.append("the state of Python's random numbers")
         self.read = attributes_read(self.scope, (each for each in self.output.guards if each.name))
         codes = [c for c in self.output.traced_code if not c.co_filename.startswith(TORCH_FOLDER)]

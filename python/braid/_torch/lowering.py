@@ -101,7 +101,6 @@ def lower(module: GraphModule, inputs: Sequence[Any], is_functional: bool) -> Gr
     try:
         with (
             operators.tracing(),
-            proxy_tensor.decompose(table),
             proxy_tensor.disable_autocast_cache(),
             torch._C._PreserveDispatchKeyGuard(),
             torch.no_grad(),
@@ -110,6 +109,7 @@ def lower(module: GraphModule, inputs: Sequence[Any], is_functional: bool) -> Gr
             proxy_tensor.ProxyTorchDispatchMode(
                 recorder, "fake", _error_on_data_dependent_ops=False
             ),
+            proxy_tensor.decompose(table),
         ):
             results = player.run(*fakes) if is_functional else play_without_writes(player, fakes)
             recorder.graph.output(tuple(map(recorder.node_of, results)))

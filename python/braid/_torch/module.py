@@ -137,12 +137,9 @@ class ModuleSnapshot(Compiled):
                     self._copy.module(*args, **kwargs)
 
     def _variant_for(self, leaves: Sequence[Any], structure: Any) -> Variant | None:
-        if self._problem:
-            return None
-        if why := foreign_argument(leaves):
+        if not self._problem and (why := foreign_argument(leaves)):
             self._give_up(why)
-            return None
-        if why := interference(leaves):
+        if why := self._problem or interference(leaves):
             self._warn_once("The module", why)
             return None
         _core.refuse_after_fork()
@@ -159,11 +156,11 @@ class ModuleSnapshot(Compiled):
                 except _core.UnsupportedError as error:
                     self._give_up(str(error))
             if variant is not None:
-                shortcut = quick_test(leaves, structure, signature), variant
-                self._shortcuts = (shortcut, *self._shortcuts[: 4 * MOST_PLANS])
-                if variant.problem:
+                if variant.problem:  # First, so that a warning made an error stops every call.
                     what = "Part of the module" if variant.engine else "The module"
                     self._warn_once(what, variant.problem)
+                shortcut = quick_test(leaves, structure, signature), variant
+                self._shortcuts = (shortcut, *self._shortcuts[: 4 * MOST_PLANS])
             return variant
 
     def _add_variant(self, signature: Signature, leaves: Sequence[Any]) -> Variant:
