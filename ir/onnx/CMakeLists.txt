@@ -28,6 +28,7 @@ target_sources(braid_ir PRIVATE
   operators/windows.cpp
   pytorch/dynamo_gradients.cpp
   pytorch/dynamo_weights.cpp
+  pytorch/kinks.cpp
   pytorch/torchscript.cpp
   pytorch/trace.cpp
   reader.cpp

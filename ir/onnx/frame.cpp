@@ -4,6 +4,7 @@
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/frame.h>
 #include <braid/ir/onnx/limits.h>
+#include <braid/ir/onnx/pytorch/kinks.h>
 #include <braid/ir/onnx/restoration.h>
 #include <braid/ir/onnx/table.h>
 
@@ -73,6 +74,8 @@ void Frame::lower(const Node& node) {
     results = Frame(builder_, known_).lower(*node.function, call.items());
   } else if (node.op_type == marker_op_type) {
     results = lower_marker(call);
+  } else if (node.op_type == kink_op_type) {
+    results = lower_kink(call);
   } else {
     const OperatorRule& rule = *find_rule(node.op_type);
     BRAID_REQUIRE(node.inputs.size() <= rule.most_inputs, "it takes at most {} inputs, not {}",

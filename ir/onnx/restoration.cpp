@@ -46,9 +46,9 @@ training::Origin& Restoration::split(Slot slot, const std::string& name) {
 
 training::Origin& Restoration::split(Slot slot) { return split(slot, new_name(read_by(slot))); }
 
-void Restoration::detach(Slot slot) {
+Node& Restoration::mark_input(Slot slot) {
   const std::string name = new_name(read_by(slot) + "#detached");
-  before_[slot.node].push_back(
+  return before_[slot.node].emplace_back(
       marker(graph.nodes[slot.node], std::exchange(read_by(slot), name), name));
 }
 

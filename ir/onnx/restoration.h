@@ -40,7 +40,7 @@ class Restoration {
   /// The same, with a name that is made up.
   training::Origin& split(Slot slot);
 
-  void detach(Slot slot);
+  void detach(Slot slot) { mark_input(slot); }
 
   /// With a `doubt`, a gradient that comes this way is refused, and not stopped.
   void detach_outputs(std::size_t node, const std::string& doubt = {});
@@ -48,15 +48,19 @@ class Restoration {
   /// The node is a Gather from a table, and one row of that gets no gradient.
   void detach_row(std::size_t node, std::int64_t row);
 
-  /// The graph with the nodes that detach.
+  /// Puts a marker between the slot and what it reads.
+  Node& mark_input(Slot slot);
+
+  /// Makes the node write a new name, and a marker after it the old one.
+  Node& mark_output(std::size_t node, std::size_t output);
+
+  /// The graph with its markers.
   [[nodiscard]] Graph finish();
 
   Graph graph;
   training::Origins origins;
 
  private:
-  /// Makes the node write a new name, and a marker after it the old one.
-  Node& mark_output(std::size_t node, std::size_t output);
   [[nodiscard]] std::string new_name(std::string_view stem);
 
   std::vector<std::list<Node>> before_, after_;  ///< The markers around each node.

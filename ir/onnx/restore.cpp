@@ -1,4 +1,5 @@
 #include <braid/ir/onnx/pytorch/exporters.h>
+#include <braid/ir/onnx/pytorch/kinks.h>
 #include <braid/ir/onnx/restore.h>
 
 namespace braid::onnx_import {
@@ -24,7 +25,10 @@ Graph restore(const Graph& exported, Restored what) {
   restore_dynamo_weights(model);
   restore_torchscript_weights(model);
   mark_statistics(model);
-  if (what == Restored::Gradients) restore_dynamo_gradients(model);
+  if (what == Restored::Gradients) {
+    restore_dynamo_gradients(model);
+    mark_kinks(model);
+  }
   return model.finish();
 }
 

@@ -1,3 +1,4 @@
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/losses.h>
@@ -36,6 +37,35 @@ std::optional<std::int64_t> same_axis(const View& read, std::int64_t axis, const
 }
 
 }  // namespace
+
+void require_classes_last(Program model) {
+  const Tensor& output = model.tensors[model.outputs.at(0)];
+  const Shape& shape = output.type.shape;
+  if (shape.size() < 3 || shape[1] == 1 || shape[1] != shape.back()) return;
+  View read = whole_view(model.outputs[0], output.type);
+  std::optional<std::int64_t> axis = 1;
+  while (const Instruction* writer = sole_writer(model, read.tensor)) {
+    const View& written = writer->outputs[0];
+    axis = same_axis(read, *axis, written);
+    if (!axis || model.tensors[read.tensor].is_mutable) return;
+    const Family family = family_of(*writer);
+    if (family == Family::Conv || family == Family::Matmul) {
+      BRAID_REQUIRE(axis != (family == Family::Conv ? 1 : written.rank() - 1),
+                    "cross-entropy takes the classes on the last axis, but the output '{}', which "
+                    "is {}, has its last layer's features on axis 1; permute it",
+                    output.name, to_string(output.type));
+      return;
+    }
+    if (family != Family::Elementwise && family != Family::Normalize && family != Family::Pool)
+      return;
+    const auto source = std::ranges::find_if(writer->inputs, [&](const View& input) {
+      return model.tensors[input.tensor].role == Role::Temporary &&
+             input.rank() == written.rank() && input.strides[*axis] != 0;
+    });
+    if (source == writer->inputs.end()) return;
+    read = *source;
+  }
+}
 
 Program with_logits(Program model) {
   const Tensor& output = model.tensors[model.outputs.at(0)];

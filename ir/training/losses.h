@@ -20,6 +20,10 @@ Value cross_entropy(const Value& logits, const Value& targets);
 /// in a softmax that is not one over the classes.
 [[nodiscard]] Program with_logits(Program model);
 
+/// Throws InputError if the last product of `model` puts the classes on axis 1 of its first output,
+/// as PyTorch's loss wants them. No shape shows that when the last axis happens to be as long.
+void require_classes_last(Program model);
+
 /// The two must have one shape.
 Value squared_error(const Value& predictions, const Value& targets);
 

@@ -91,6 +91,81 @@ class CopiedTeacher(Case):
         return self.student(x) + self.teacher(x).detach()
 
 
+class DetachedInPlace(DetachedCopy):
+    def forward(self, x):
+        return self.head(x) + self.head(x.sin()).detach_()
+
+
+class Kinks(Case):
+    """Each function meets its kinks exactly in the first step."""
+
+    def __init__(self):
+        super().__init__()
+        self.head, self.bounded = nn.Linear(4, 3), nn.Hardtanh(0, 3)
+        self.points = nn.Parameter(torch.tensor([[-3.0, 3, 0, 6], [-3, 3, 0, 1], [0, 0, 0, 0]]))
+
+    def forward(self, x):
+        functional = nn.functional
+        p = self.points + x[:, None] * 0  # So that the exporter folds nothing.
+        y = p.clamp(-3, 3) + 2 * p.clamp(min=0) + 3 * functional.relu6(p) + 4 * self.bounded(p)
+        y = y + functional.hardswish(p) + functional.hardsigmoid(p) + p.norm(dim=2, keepdim=True)
+        return self.head(x + (y.mean(1) + p.max(1).values - 2 * p.min(1).values) / 8)
+
+
+class RecordedKinks(Kinks):
+    """Those that only the default exporter tells from others."""
+
+    def forward(self, x):
+        p = self.points + x[:, None] * 0
+        return self.head(x + (p.amax(1) + p[:, 0].clamp(p[:, 1], p[:, 2] + 3)) / 2)
+
+
+class Literals(Case):
+    def __init__(self):
+        super().__init__()
+        self.head, self.gain = nn.Linear(4, 3), torch.tensor(1.5)
+
+    def forward(self, x):
+        return (self.head(x) * self.gain + 0.25).tanh() * 3
+
+
+class CopiedLayers(Sequences):
+    """As in `nn.TransformerEncoder`, whose layers start equal."""
+
+    def __init__(self):
+        super().__init__()
+        layer = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4, bias=False))
+        self.layers = nn.Sequential(*(copy.deepcopy(layer) for _ in range(3)))
+
+    def forward(self, x):
+        return self.layers(x)[:, 0, :3]
+
+
+class ClassesLast(Case):
+    """Its sequences are as long as it has classes."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(4, 3)
+
+    def example(self):
+        return torch.randn(ROWS, 3, 4)
+
+    def forward(self, x):
+        return self.head(x)
+
+
+class ClassesTransposed(ClassesLast):
+    def forward(self, x):
+        return self.head(x).transpose(1, 2)
+
+
+class ClassesAsChannels(ClassesLast):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Sequential(nn.Conv1d(3, 3, 2), nn.Tanh())
+
+
 class NoGrad(Detached):
     def forward(self, x):
         with torch.no_grad():

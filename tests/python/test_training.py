@@ -9,6 +9,7 @@ from pathlib import Path
 
 import exported_modules as modules
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import torch
@@ -98,6 +99,11 @@ OUTCOMES = {
     modules.DetachedCopy: {OPTIMISED: "removed a detach", PLAIN: None},
     modules.Probe: {OPTIMISED: "removed a detach", PLAIN: None},
     modules.CopiedTeacher: {OPTIMISED: "merged or removed 'teacher.", PLAIN: None},
+    modules.DetachedInPlace: {OPTIMISED: "use detach()", PLAIN: "use detach()"},
+    modules.Kinks: dict.fromkeys(FORMS),
+    modules.RecordedKinks: {OPTIMISED: None, PLAIN: None},
+    modules.Literals: {OLD_FOLDED: None, OLD_PLAIN: None},
+    modules.CopiedLayers: {OLD_FOLDED: None, OLD_PLAIN: None},
     modules.NoGrad: {PLAIN: "torch.no_grad"},
     modules.TiedAndPadded: {OPTIMISED: None, PLAIN: None},
     modules.Tied: {OLD_FOLDED: "one tied weight", OLD_PLAIN: None},
@@ -164,6 +170,44 @@ def test_a_run_says_what_it_trains(export, train):
     assert run["not_trained"] == ["mask", "norm.bias", "ones"]
     assert ", ".join(run["trained"]) in run["said"]
     assert "not trained: mask, norm.bias, ones\n" in run["said"]
+
+
+@pytest.mark.parametrize("name", ["/Constant_output_{}", "ortshared_1_0_1_{}", "_v_{}"])
+def test_a_number_that_a_tool_made_an_initializer_is_not_trained(export, train, tmp_path, name):
+    module, x, path = export(modules.Literals, OLD_FOLDED)
+    model, names = onnx.load(path), {}
+    for node in [node for node in model.graph.node if node.op_type == "Constant"]:
+        value = node.attribute[0].t
+        value.name = names[node.output[0]] = name.format(len(names))
+        model.graph.initializer.append(value)
+        model.graph.node.remove(node)
+    for node in model.graph.node:
+        node.input[:] = [names.get(value, value) for value in node.input]
+    onnx.save(model, tmp_path / "simplified.onnx")
+    assert names
+    assert train(tmp_path / "simplified.onnx", x)["losses"] == train_in_pytorch(module, x)
+
+
+def test_classes_on_axis_1_are_refused_though_the_sizes_fit(export, train):
+    targets = torch.arange(3 * ROWS).reshape(ROWS, 3) // 2 % 3
+    for case in (modules.ClassesAsChannels, modules.ClassesTransposed):
+        _, x, path = export(case, OLD_PLAIN)
+        assert "features on axis 1" in train(path, x, targets=targets)["error"]
+    module, x, path = export(modules.ClassesLast, OLD_PLAIN)
+    expected = train_in_pytorch(module, x.flatten(0, 1), targets.flatten())
+    assert train(path, x, targets=targets)["losses"] == expected
+
+
+def test_run_says_when_it_leaves_the_checkpoint_unused(export, train, tmp_path):
+    def said(*flags):
+        command = [PROGRAM, "run", tmp_path / "run.yaml", "--device", "cpu", *flags]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        return done.stderr
+
+    _, x, path = export(modules.Literals, OLD_PLAIN)
+    train(path, x)
+    assert f"add --weights {tmp_path / 'learnt'}" in said()
+    assert "untrained" not in said("--weights", tmp_path / "learnt")
 
 
 def test_targets_of_minus_100_are_left_out(export, train):

@@ -88,8 +88,12 @@ Session::Session(const Config& config, Program model, const Ranks& ranks, const 
     }
   }
   require_agreement(start);
-  if (progress_.steps == 0 && std::holds_alternative<TrainingConfig::Text>(config_.data))
-    require_causal(logits_of(model_, config_), options_.device, data_->batch_at(0));
+  if (progress_.steps == 0 && config_.loss == Loss::CrossEntropy) {
+    const Program logits = logits_of(model_, config_);
+    training::require_classes_last(logits);
+    if (std::holds_alternative<TrainingConfig::Text>(config_.data))
+      require_causal(logits, options_.device, data_->batch_at(0));
+  }
 
   const bool reduces = ranks_.count() > 1 || config_.all_reduce;
   trainer_.emplace(with_loss(model_, config_.loss, config_.output), config_.settings, options_,

@@ -137,6 +137,13 @@ class Marker {
           "detach() in place of the first, and export without the second",
           call.name);
     }
+    const auto detaches_in_place = [](const std::string& frame) {
+      return frame.find(".detach_(") != frame.npos;
+    };
+    if (std::ranges::any_of(call.stack, detaches_in_place)) {
+      doubts_[&call] =
+          fmt::format("the exporter has dropped a detach_() near '{}'; use detach()", call.name);
+    }
     if (!doubts_.contains(&call)) return;
     for (const std::size_t node : call.nodes) model_.detach_outputs(node, doubts_[&call]);
   }

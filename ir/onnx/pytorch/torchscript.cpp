@@ -3,11 +3,14 @@
 
 #include <braid/ir/array_view.h>
 #include <braid/ir/onnx/pytorch/exporters.h>
+#include <braid/ir/onnx/pytorch/trace.h>
 #include <braid/ir/view.h>
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
+#include <set>
 #include <sstream>
 #include <utility>
 
@@ -20,8 +23,12 @@ constexpr std::string_view advice = "export with do_constant_folding=False";
 
 bool is_folded(std::string_view name) { return name.starts_with("onnx::"); }
 
-/// "/encoder/layer.0/" for the node "/encoder/layer.0/MatMul".
-std::string scope_of(const Node& node) { return node.name.substr(0, node.name.rfind('/') + 1); }
+/// Literals are nodes, unless another tool has made initializers of them. Those have their nodes'
+/// names, or ones that ONNX Runtime or onnxslim made up.
+bool is_literal(std::string_view name) {
+  return name.starts_with('/') || name.starts_with("Constant_") || name.starts_with("ortshared_") ||
+         name.starts_with("_v_");
+}
 
 /// "blocks.0.query." for "/blocks/blocks.0/query/": a part of a Sequential repeats its parent.
 std::string module_of(const std::string& scope) {
@@ -50,9 +57,36 @@ void split_merged(Restoration& model) {
   }
 }
 
+/// Whether it is a weight of a recurrent layer or a PReLU, and not their input or first state.
+bool is_weight_of(const Node& layer, const std::string& name) {
+  const std::string& type = layer.op_type;
+  const auto input = std::ranges::find(layer.inputs, name) - layer.inputs.begin();
+  return (type == "LSTM" || type == "GRU" || type == "RNN" || type == "PRelu") && input >= 1 &&
+         input <= 3;
+}
+
+/// The modules that began as copies of each other, as the layers of `nn.TransformerEncoder` do.
+/// They have merged weights that are not just a fill. A tied weight has one name, and is not
+/// merged.
+std::set<std::string> find_copies(const Restoration& model) {
+  std::set<std::string> modules;
+  for (const auto& [name, origin] : model.origins.constants) {
+    const std::string& twin = origin.merged_into;
+    if (twin.empty() || is_folded(name) || is_folded(twin)) continue;
+    const std::vector<double> values = model.value_of(name).to_doubles();
+    if (std::ranges::adjacent_find(values, std::not_equal_to()) == values.end()) continue;
+    const auto differs = std::mismatch(name.rbegin(), name.rend(), twin.rbegin(), twin.rend());
+    const std::size_t dot = name.find('.', name.rend() - differs.first);
+    if (dot == name.npos) continue;
+    const std::size_t shared = name.size() - dot - 1;
+    modules.insert({name.substr(0, name.size() - shared), twin.substr(0, twin.size() - shared)});
+  }
+  return modules;
+}
+
 class Folds {
  public:
-  explicit Folds(Restoration& model) : model_(model) {
+  explicit Folds(Restoration& model) : model_(model), copies_(find_copies(model)) {
     for (const Node& node : model.graph.nodes) {
       scopes_[scope_of(node)].push_back(&node);
       if (node.outputs == Strings{""}) continue;
@@ -86,8 +120,7 @@ class Folds {
       origin.doubt = fmt::format(
           "the exporter folded a batch norm, or other work, into '{}' of the node '{}'; {}", name,
           reader.name, advice);
-    } else if (!is_group_norm && op_type != "LSTM" && op_type != "GRU" && op_type != "RNN" &&
-               op_type != "PRelu") {
+    } else if (!is_group_norm && !is_weight_of(reader, name)) {
       origin.doubt =
           fmt::format("the exporter computed '{}' of the node '{}' from parameters or buffers; {}",
                       name, reader.name, advice);
@@ -128,13 +161,23 @@ class Folds {
       const bool is_equal =
           is_folded(other) ? weight.value() == value : is_transpose(weight.value(), value);
       if (has_its_name && !is_equal) origin.transpose_of.clear();
-      if (has_its_name || !is_equal) continue;
+      if (has_its_name || !is_equal || are_in_copies(name, other)) continue;
       origin.doubt = fmt::format(
           "the exporter stored '{}' and '{}' with equal values, and they may be one tied weight or "
           "two merged ones; {}",
           name, other, advice);
       if (!is_folded(other)) model_.origins.constants[other].doubt = origin.doubt;
     }
+  }
+
+  [[nodiscard]] bool are_in_copies(const std::string& a, const std::string& b) const {
+    const auto copy_with = [&](const std::string& name) {
+      const std::string path = module_of(scope_of(*readers_.at(name)));
+      return std::ranges::find_if(copies_,
+                                  [&](const auto& copy) { return path.starts_with(copy); });
+    };
+    return is_folded(b) && copy_with(a) != copies_.end() && copy_with(b) != copies_.end() &&
+           copy_with(a) != copy_with(b);
   }
 
   [[nodiscard]] static bool is_transpose(const Array& a, const Array& b) {
@@ -147,6 +190,7 @@ class Folds {
   }
 
   Restoration& model_;
+  std::set<std::string> copies_;
   std::map<std::string, const Node*> readers_;  ///< The first of each value.
   std::map<std::string, std::vector<const Node*>> scopes_;
 };
@@ -161,8 +205,7 @@ void restore_torchscript_weights(Restoration& restoration) {
   if (std::ranges::none_of(restoration.graph.nodes, is_its_node)) return;
   Folds(restoration).run();
   for (const auto& [name, weight] : restoration.graph.initializers) {
-    // Literals are nodes, unless another tool has made initializers of them, with the nodes' names.
-    if (name.starts_with('/')) {
+    if (is_literal(name)) {
       restoration.origins.constants[name].kind = Origin::Kind::Fixed;
     } else if (name.find_first_not_of("0123456789") == std::string::npos) {
       continue;

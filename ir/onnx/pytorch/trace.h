@@ -49,6 +49,11 @@ struct Trace {
 /// The operator that a traced value is named after: "view" for "view_3".
 [[nodiscard]] std::string_view stem_of(std::string_view value);
 
+/// With the older exporter, "/encoder/layer.0/" for the node "/encoder/layer.0/MatMul".
+[[nodiscard]] inline std::string scope_of(const Node& node) {
+  return node.name.substr(0, node.name.rfind('/') + 1);
+}
+
 constexpr std::string_view unoptimised_advice = "export with optimize=False";
 
 }  // namespace braid::onnx_import
