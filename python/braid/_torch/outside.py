@@ -108,7 +108,7 @@ class Outside:
             self.tests |= dict.fromkeys([*self.identity(link, value), *self.contents(value)])
 
     def watch_class(self, kind: type, mentioned: Set[str]) -> None:
-        for name in mentioned.intersection(dir(kind)):
+        for name in mentioned & set(dir(kind)):
             if isinstance(value := inspect.getattr_static(kind, name, ABSENT), LITERALS):
                 self.tests[self.equality(f"{self.constant(kind)}.{name}", value)] = None
 
