@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from braid import _core, _settings
 from braid._compiled import MOST_PLANS, Compiled
-from braid._libraries import Call, adopt, connect, library_of, snapshot
+from braid._libraries import adopt, connect, library_of, snapshot
+from braid._library import Call
 from braid._opening import may_need_inputs, open_model
 
 
