@@ -63,6 +63,7 @@ braid_add_layer(braid_cuda
   kernels/elementwise.cpp
   kernels/generated.cpp
   kernels/indexing.cpp
+  kernels/library_trial.cpp
   kernels/products.cpp
   kernels/rows.cpp
   kernels/tiled_product.cpp

@@ -1,12 +1,10 @@
 #include <braid/cuda/runtime/check.h>
 #include <braid/cuda/trial_operands.h>
-#include <braid/ir/array.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/memory_plan.h>
 
 #include <algorithm>
-#include <cmath>
 
 namespace braid::cuda {
 
@@ -30,20 +28,6 @@ TrialOperands::TrialOperands(const Instruction& instruction, std::size_t scratch
 Arguments TrialOperands::arguments() const {
   return {operands_, memory_.get() + scheduler::alignment,
           reinterpret_cast<scheduler::IndexFault*>(memory_.get())};
-}
-
-bool keeps_nan(const Kernel& kernel, const Lowering& lowering) {
-  const View& output = lowering.instruction.outputs[0];
-  const Array result({output.dtype, {1}});
-  lowering.workshop.with_lane([&](Lane& lane) {
-    const TrialOperands operands(lowering.instruction, kernel.scratch_bytes, lane.stream(),
-                                 TrialOperands::Fill::Nan);
-    const Arguments arguments = operands.arguments();
-    kernel.launch(lane, arguments);
-    lane.stream().copy(result.bytes().data(), arguments.operands.back(), result.bytes().size());
-    lane.stream().synchronize();
-  });
-  return std::isnan(result.converted(DType::Float32).elements<float>()[0]);
 }
 
 }  // namespace braid::cuda

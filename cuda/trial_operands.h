@@ -11,8 +11,8 @@ namespace braid::cuda {
 class TrialOperands {
  public:
   enum class Fill : std::uint8_t {
-    Zeros = 0,  ///< Valid as indices too.
-    Nan = 0xff  ///< In every floating type.
+    Zeros = 0,           ///< Valid as indices too.
+    SmallNumbers = 0x2c  ///< Positive in every floating type.
   };
 
   /// They live in the order of `stream`.
@@ -25,9 +25,5 @@ class TrialOperands {
   StreamOrderedMemory memory_;
   std::vector<std::byte*> operands_;
 };
-
-/// Whether a product's kernel gives NaN for operands of NaN. A library's relu may be a maximum that
-/// gives zero instead, and that differs from one of its kernels to the next.
-[[nodiscard]] bool keeps_nan(const Kernel& kernel, const Lowering& lowering);
 
 }  // namespace braid::cuda

@@ -1,7 +1,6 @@
 #include <braid/cuda/kernels/blas_errata.h>
 #include <braid/cuda/kernels/products.h>
 #include <braid/cuda/runtime/shared_library.h>
-#include <braid/cuda/trial_operands.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/region.h>
@@ -278,9 +277,11 @@ KernelPointer make_blas_matmul(const Lowering& lowering, int choice) {
     if (epilogue == LibraryEpilogue::AddendsAndRelu && !has_relu) continue;
     auto kernel = std::make_unique<BlasMatmul>(lowering, operands, epilogue);
     bool is_found = false;
-    lowering.workshop.with_lane(
-        [&](Lane& lane) { is_found = kernel->choose_algorithm(lane, lowering.card(), choice); });
-    if (!is_found || (kernel->has_relu() && !keeps_nan(*kernel, lowering))) continue;
+    lowering.workshop.with_lane([&](Lane& lane) {
+      is_found = kernel->choose_algorithm(lane, lowering.card(), choice) &&
+                 (!kernel->has_relu() || keeps_special_values(*kernel, lowering.instruction, lane));
+    });
+    if (!is_found) continue;
     if (kernel->has_relu()) return kernel;
     const std::size_t first_addend = kernel->first_addend_left();
     // A half result must not be rounded before its addends are in.

@@ -1,6 +1,5 @@
 #include <braid/cuda/kernels/dnn_descriptor.h>
 #include <braid/cuda/kernels/products.h>
-#include <braid/cuda/trial_operands.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
@@ -170,34 +169,6 @@ std::int64_t workspace_of(const DnnDescriptor& plan) {
       .at(0);
 }
 
-std::optional<DnnDescriptor> find_plan(const Lowering& lowering, Lane& lane,
-                                       std::vector<DnnDescriptor> operations, int choice,
-                                       bool may_compile) {
-  if (!std::ranges::all_of(operations, &DnnDescriptor::try_finalize)) return std::nullopt;
-  cudnnHandle_t handle = dnn_handle_of(lane);
-  DnnDescriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
-      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
-  if (!graph.try_finalize()) return std::nullopt;
-
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    DnnDescriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
-        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
-    if (!heuristics.try_finalize()) continue;
-    for (const DnnDescriptor& configuration : heuristics.get_descriptors(
-             CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 64)) {
-      if (!is_acceptable(configuration, lowering, may_compile)) continue;
-      DnnDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
-          .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configuration});
-      if (plan.try_finalize() && workspace_of(plan) <= most_workspace_bytes && choice-- == 0)
-        return plan;
-    }
-  }
-  return std::nullopt;
-}
-
 class DnnConv final : public Kernel {
  public:
   DnnConv(const Lowering& lowering, DnnDescriptor plan, std::vector<std::int64_t> operands)
@@ -240,6 +211,41 @@ class DnnConv final : public Kernel {
   mutable std::mutex executing_;  ///< Instances share the plan, which cuDNN does not say is safe.
 };
 
+/// The `choice`th of cuDNN's suggestions that is acceptable and passes its trial.
+KernelPointer find_kernel(const Lowering& lowering, Lane& lane, LibraryEpilogue epilogue,
+                          int choice, bool may_compile) {
+  ConvGraph conv(lowering.instruction, epilogue);
+  if (!std::ranges::all_of(conv.operations, &DnnDescriptor::try_finalize)) return nullptr;
+  cudnnHandle_t handle = dnn_handle_of(lane);
+  DnnDescriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, conv.operations)
+      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
+  if (!graph.try_finalize()) return nullptr;
+
+  int failures_left = 8;  // Each trial loads a kernel, and suggestions that follow are much alike.
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    DnnDescriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+    heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
+        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+    if (!heuristics.try_finalize()) continue;
+    for (const DnnDescriptor& configuration : heuristics.get_descriptors(
+             CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 64)) {
+      if (!is_acceptable(configuration, lowering, may_compile)) continue;
+      DnnDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+      plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
+          .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configuration});
+      if (!plan.try_finalize() || workspace_of(plan) > most_workspace_bytes) continue;
+      auto kernel = std::make_unique<DnnConv>(lowering, std::move(plan), conv.used_operands);
+      if (keeps_special_values(*kernel, lowering.instruction, lane)) {
+        if (choice-- == 0) return kernel;
+      } else if (--failures_left == 0) {
+        return nullptr;
+      }
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
@@ -254,19 +260,14 @@ KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
   }
   const auto build = [&](LibraryEpilogue epilogue, bool may_compile = false) {
     KernelPointer kernel;
-    lowering.workshop.with_lane([&](Lane& lane) {
-      const ConvGraph graph(conv, epilogue);
-      if (auto plan = find_plan(lowering, lane, graph.operations, choice, may_compile)) {
-        kernel = std::make_unique<DnnConv>(lowering, std::move(*plan), graph.used_operands);
-      }
-    });
+    lowering.workshop.with_lane(
+        [&](Lane& lane) { kernel = find_kernel(lowering, lane, epilogue, choice, may_compile); });
     return kernel;
   };
   const auto build_fused = [&](bool may_compile) -> KernelPointer {
     if (activation_of(conv) == Activation::Other) return nullptr;
     if (activation_of(conv) == Activation::Relu) {
-      KernelPointer whole = build(LibraryEpilogue::AddendsAndRelu, may_compile);
-      if (!whole || keeps_nan(*whole, lowering)) return whole;
+      if (KernelPointer whole = build(LibraryEpilogue::AddendsAndRelu, may_compile)) return whole;
     }
     KernelPointer sum = build(LibraryEpilogue::Addends, may_compile);
     return sum ? with_rest_of_epilogue(lowering, std::move(sum), conv.inputs.size()) : nullptr;

@@ -56,9 +56,13 @@ void lay_out(Tiling& tiling, const ProductSize& size, const Card& card) {
 bool keeps_float32(const Tiling& tiling, const ProductSize& size) {
   const std::int64_t depth = size.depth_bytes / 4;
   const std::int64_t narrower = std::min(size.rows, size.columns);
-  if (depth < 16 || narrower == 1 || (narrower <= 16 && tiling.steps > 16)) return false;
-  // Warp groups truncate four times in a step before a sum leaves them, and a warp once.
-  return !tiling.tile.is_grouped || size.batch * size.rows * size.columns * depth >= 50'000'000;
+  if (depth < 16 || narrower == 1) return false;
+  const std::int64_t terms_in_a_row =
+      narrower <= 16 ? 0 : size.batch * size.rows * size.columns * depth / 500'000;
+  // A warp's sums leave the tensor cores four times in a step. A group's leave once, and so are
+  // truncated more.
+  if (tiling.tile.is_grouped) return terms_in_a_row >= std::max(100, tiling.steps);
+  return 4 * tiling.steps <= std::max<std::int64_t>(64, terms_in_a_row);
 }
 
 constexpr int registers_per_multiprocessor = 65536;

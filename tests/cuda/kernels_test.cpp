@@ -124,6 +124,25 @@ std::vector<Case> special_cases(DType t, bool allows_tf32) {
              {t, {128, 64}, Dense, special}},
             activation)
         .allows_tf32 = allows_tf32;
+    Attributes of_volume = activation;
+    of_volume["before"] = of_volume["after"] = Shape{2, 2, 2};
+    all.add("conv",
+            {{t, {1, 4, 5, 5, 5}, ChannelsLast, with(infinity, {70})},
+             {t, {8, 4, 3, 3, 3}, ChannelsLast}},
+            of_volume, {ChannelsLast})
+        .allows_tf32 = allows_tf32;
+    for (const std::int64_t width : {1, 4}) {
+      Attributes in_groups = activation;
+      in_groups["groups"] = std::int64_t{8};
+      all.add("conv",
+              {{t,
+                {2, 8 * width, 9, 9},
+                ChannelsLast,
+                with(not_a_number, {40}, with(infinity, {360}))},
+               {t, {32, width, 3, 3}, ChannelsLast}},
+              in_groups, {ChannelsLast})
+          .allows_tf32 = allows_tf32;
+    }
     for (const std::int64_t side : {1, 3}) {
       Attributes attributes = activation;
       attributes["before"] = attributes["after"] = Shape{side / 2, side / 2};

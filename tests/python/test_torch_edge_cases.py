@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from modules import Net, check_calls, either_route
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import braid
@@ -94,8 +95,10 @@ def test_attention_neither_hides_nor_spreads_nan(route, dtype, device):
     bad_q, bad_k, mask = q.clone(), k.clone(), torch.ones(8, 8).bool().tril()
     bad_q[0, 0, 1], bad_k[0, 1, 5], mask[2] = math.nan, math.nan, False
     inputs = q, k, v, bad_q, bad_k, mask
-    fast = compiled(route, attend, *inputs, device=device)
-    results = [y.cpu() for y in fast(*(x.to(device) for x in inputs))]
+    # With cuDNN's attention, PyTorch masks by a finite number, and so has no row of zeros.
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        fast = compiled(route, attend, *inputs, device=device)
+        results = [y.cpu() for y in fast(*(x.to(device) for x in inputs))]
     tolerance = 1e-5 if dtype == torch.float32 else 5e-3
     assert_close(results, attend(*inputs), equal_nan=True, atol=tolerance, rtol=tolerance)
 
