@@ -34,7 +34,7 @@ ACCIDENTS = [
     *((name, "*", "*inf@*") for name in ("*.gelu", "*.rms_norm")),
     *((name, "*bfloat16", "*n*@*") for name in ("*.conv*", "*.cross_entropy")),
     # Each step is rounded to the half type, which loses the result.
-    *((name, "*float16", "*") for name in ("*grid_sample*", "*.soft_margin_loss", "*xlog*")),
+    *((name, "*float16", "*") for name in ("*grid_sample*", "*.soft_margin_loss")),
 ]
 
 # Too precise, too large and too small for float16; too large for a byte; and a bad divisor.
@@ -162,7 +162,7 @@ def cases_of(name: str, dtype: torch.dtype, device: str, most: int, seed: int) -
         return
     chance = random.Random(f"{name} {dtype} {seed}")
     groups = {False: list(filter(is_plain, op.sample_inputs(device, dtype)))}
-    if isinstance(op, BinaryUfuncInfo) and name != "heaviside":  # That takes one type alone.
+    if isinstance(op, BinaryUfuncInfo):
         extra = groups[False][0].kwargs
         groups[True] = [
             SampleInput(x.input, args=x.args, kwargs=extra) for x in scalar_samples(dtype, device)

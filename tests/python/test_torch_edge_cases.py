@@ -188,3 +188,22 @@ def test_a_fallback_keeps_pytorchs_errors(route):
     fast = compiled(route, lambda x, i: x.index_copy(0, i, x[:1]), x, i)
     with pytest.raises(IndexError):
         fast(x, i - 1)
+
+
+@pytest.mark.filterwarnings("ignore::braid.FallbackWarning")
+@pytest.mark.parametrize("function", [F.cross_entropy, torch.heaviside, torch.mv])
+def test_mixed_types_that_a_kernel_refuses_are_refused(route, function):
+    x, integers = torch.ones(2, 2), torch.tensor([0, 1], dtype=torch.int32)
+    with pytest.raises(RuntimeError, match="type"):
+        compiled(route, function, x, integers)(x, integers)
+
+
+def test_xlogy_rounds_a_number_to_half_precision(route):
+    def function(x):
+        return torch.xlogy(x, 1e5), torch.xlogy(1e5, x), torch.special.xlog1py(x, 1e5)
+
+    check(route, function, torch.tensor([0, 0.1, 1, math.nan]).half())
+
+
+def test_an_integer_beyond_int64_scales_a_float(route):
+    check(route, lambda x: x * 2**63, torch.ones(2))

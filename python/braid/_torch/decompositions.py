@@ -20,6 +20,16 @@ def one_hot(indices: Tensor, count: int = -1) -> Tensor:
     return (checked == classes).long()
 
 
+def times_logarithm(logarithm: Any, x: Any, y: Any) -> Tensor:
+    """`xlogy` and its kin round a number to the type of the result, as they do a tensor."""
+    dtype = torch.result_type(x, y)
+    dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+    wide, like = torch.promote_types(dtype, torch.float32), x if isinstance(x, Tensor) else y
+    x, y = (a if isinstance(a, Tensor) else like.new_full((), a, dtype=wide) for a in (x, y))
+    x, y = x.to(dtype).to(wide), y.to(dtype).to(wide)
+    return torch.where((x == 0) & ~y.isnan(), 0, x * logarithm(y)).to(dtype)
+
+
 def resize(operator: Any, x: Tensor, sizes: list[int] | None, *rest: Any) -> Any:
     """From the overload that takes either sizes or factors, to the one that has a rule."""
     *flags, factors = rest

@@ -6,11 +6,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
 from braid._torch import elementwise, indexing, layers, movement, resizing  # noqa: F401 (the rules)
-from braid._torch.decompositions import grid_sample, one_hot, resize
+from braid._torch.amendments import hints
+from braid._torch.decompositions import grid_sample, one_hot, resize, times_logarithm
 from braid._torch.translation import RULES
 
 aten = torch.ops.aten
@@ -48,8 +53,53 @@ COMPOSITES: Decompositions = {
 def decompositions() -> Decompositions:
     further = get_decompositions([getattr(aten, name) for name in ALSO_DECOMPOSED])
     ours = {**COMPOSITES, aten.grid_sampler_2d.default: grid_sample}
+    xlog1py = aten.special_xlog1py
+    for overloads, logarithm in (
+        ((aten.xlogy.Tensor, aten.xlogy.Scalar_Self, aten.xlogy.Scalar_Other), torch.log),
+        ((xlog1py.default, xlog1py.self_scalar, xlog1py.other_scalar), torch.log1p),
+    ):
+        ours |= dict.fromkeys(overloads, functools.partial(times_logarithm, logarithm))
     table = {**core_aten_decompositions(), **further, **ours}
-    return {target: how for target, how in table.items() if not stays_whole(target)}
+    return {
+        target: functools.partial(decompose_unless_refused, target, how)
+        for target, how in table.items()
+        if not stays_whole(target)
+    }
+
+
+def decompose_unless_refused(
+    target: Any, how: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Decompositions promote mixed types that their kernels refuse. PyTorch is left to raise."""
+    leaves = pytree.tree_leaves((args, kwargs))
+    is_mixed = len({x.dtype for x in leaves if isinstance(x, Tensor)}) > 1
+    can_try = is_mixed and torch.Tag.nondeterministic_seeded not in target.tags
+    # Zeros are no divisors, and ones may be no indices.
+    if can_try and all(is_refused(target, (args, kwargs), fill) for fill in (0, 1)):
+        return NotImplemented
+    return how(*args, **kwargs)
+
+
+def is_refused(target: Any, arguments: Any, fill: int) -> bool:
+    """By the CPU's kernel, for tensors of these types and shapes that hold only `fill`."""
+    leaves = pytree.tree_leaves(arguments)
+    symbols = (torch.SymInt, torch.SymFloat, torch.SymBool)
+    if any(
+        isinstance(x, symbols) or (isinstance(x, Tensor) and has_free_unbacked_symbols(x))
+        for x in leaves
+    ):
+        return False
+    types = [(hints(x.shape), x.dtype) for x in leaves if isinstance(x, Tensor)]
+    with _disable_current_modes(), torch._C._DisableAutocast():
+        filled = (torch.full(shape, fill, dtype=dtype, device="cpu") for shape, dtype in types)
+        args, kwargs = pytree.tree_map_only(Tensor, lambda _: next(filled), arguments)
+        try:
+            target(*args, **kwargs)
+        except NotImplementedError:  # Only the GPU has it.
+            return False
+        except (RuntimeError, IndexError, ValueError):
+            return True
+    return False
 
 
 def stays_whole(target: Any) -> bool:

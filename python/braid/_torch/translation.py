@@ -80,7 +80,14 @@ class Op:
 
     def scalar(self, number: float, dtype: str | None = None) -> Value:
         require(isinstance(number, int | float), f"it is given {number!r}")
-        exact = torch.float64 if isinstance(number, float) else torch.int64
+        is_large = isinstance(number, int) and number >= 2**63
+        exact = (
+            torch.float64
+            if isinstance(number, float)
+            else torch.uint64
+            if is_large
+            else torch.int64
+        )
         tensor = torch.tensor(number, dtype=exact, device="cpu")
         return self.constant(tensor.to(getattr(torch, dtype or self.dtype)))
 
