@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from braid import _core, _settings
 from braid._compiled import MOST_PLANS, Compiled
 from braid._libraries import adopt, connect, library_of, snapshot
-from braid._library import Call
+from braid._library import Call, new_runner
 from braid._opening import may_need_inputs, open_model
 
 
-class Engine(NamedTuple):
-    plan: _core.Plan
-    runner: _core.Runner
+class Engine:
+    def __init__(self, plan: _core.Plan) -> None:
+        self.plan = plan
+        self.runner = new_runner(self, plan)
 
 
 class Shortcut(NamedTuple):
@@ -111,7 +112,7 @@ class FileModel(Compiled):
             if len(self._engines) == MOST_PLANS:
                 self._shortcuts = ()
                 self._engines.pop(next(iter(self._engines))).runner.synchronize()
-            return self._engines.setdefault(key(), Engine(plan, _core.Runner(plan, [])))
+            return self._engines.setdefault(key(), Engine(plan))
 
     def _find_way(
         self, args: Sequence[Any], kwargs: dict[str, Any], looks: list[object]

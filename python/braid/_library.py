@@ -1,6 +1,8 @@
 """What Braid needs of an array library: to lend its memory, name its stream, and make arrays."""
 
 import importlib
+import os
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +24,20 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         except ImportError:
             raise _core.UnsupportedError("NumPy needs the package ml_dtypes for bfloat16") from None
     return np.dtype(name)
+
+
+def new_runner(owner: object, plan: _core.Plan, steady: Sequence[int] = ()) -> _core.Runner:
+    """On a GPU, only a later call hears of a run that has failed. If none comes, the failure is
+    printed when `owner` goes or the interpreter exits."""
+    runner, process = _core.Runner(plan, list(steady)), os.getpid()
+
+    def report_last_runs() -> None:
+        if os.getpid() == process:  # A forked child has no GPU.
+            runner.synchronize()
+
+    if plan.device != "cpu":
+        weakref.finalize(owner, report_last_runs)
+    return runner
 
 
 class Library:

@@ -158,3 +158,55 @@ def test_a_plan_file_takes_and_gives_row_major_arrays_whatever_the_calls_had(dev
     assert_close(again(inputs_1=y, inputs_0=x), module(x, y))
     ports = again._latest.outputs
     assert [port.name for port in ports] == ["result", "result_1", "result_2"]
+
+
+def updating(write):
+    def step(_, x):
+        y = x + 1
+        write(y)
+        return y
+
+    return Net(step)
+
+
+@either_route
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: y[0].expand(2, 3).fill_(2),
+        lambda y: y[:, 1:].add_(y[:, :-1]),
+        lambda y: y[0].unfold(0, 2, 1)[0].mul_(2),
+    ],
+    ids=["expanded", "shifted", "unfolded"],
+)
+def test_a_write_to_overlapping_elements_is_pytorchs(route, write):
+    with falls_back("overlap|cannot be traced"):
+        check_calls(updating(write), torch.arange(6.0).view(2, 3), route=route)
+
+
+@either_route
+def test_a_copy_over_its_own_source_is_refused(route):
+    def write(y):
+        y[1:] = y[:-1]
+
+    with falls_back("overlap"), pytest.raises(RuntimeError, match="single memory location"):
+        route(updating(write), torch.ones(3))(torch.ones(3))
+
+
+@either_route
+def test_writes_between_separate_parts_of_a_tensor_are_compiled(route):
+    def write(y):
+        y[:, :2] += y[:, 2:]
+        y[..., 1] = y[..., 0]
+        y[0] = y[1]
+        y.mul_(y)
+
+    check_calls(updating(write), torch.arange(8.0).view(2, 4), route=route)
+
+
+def test_the_back_end_masks_a_weight_by_a_method_of_its_data():
+    def step(self, x):
+        self.weight.data = self.weight.data.mul_(x)
+        return self.weight + 1
+
+    check_calls(Net(step, weight=nn.Parameter(torch.ones(3))), torch.arange(3.0), route=backend)

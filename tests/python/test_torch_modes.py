@@ -157,3 +157,51 @@ def test_a_model_with_half_precision_products_has_chosen_all_its_types():
     module = Net(step, half_layer=nn.Linear(4, 4).half(), first=first, second=second)
     x = torch.randn(2, 4).half()
     assert_close(snapshot(module, x, precision="bfloat16")(x), module(x), atol=0.02, rtol=0)
+
+
+@either_route
+def test_a_gradient_that_forward_takes_itself_is_compiled(route):
+    step = torch.func.grad(lambda x: (x * x).sum())
+    check_calls(Net(lambda _, x: step(x)), torch.arange(3.0), route=route)
+
+
+@either_route
+def test_forward_can_turn_gradients_back_on(route):
+    def step(_, x):
+        with torch.enable_grad():
+            return x * 2
+
+    x = torch.ones(3, requires_grad=True)
+    with torch.no_grad(), falls_back("gradients"):
+        y = route(Net(step), x)(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], torch.full((3,), 2.0))
+
+
+def test_a_grad_mode_that_forward_sets_lasts():
+    def step(_, x):
+        torch.set_grad_enabled(False)
+        return x + 1
+
+    with torch.no_grad():
+        fast = snapshot(Net(step), torch.ones(3))
+    with torch.enable_grad(), falls_back("grad mode"):
+        fast(torch.ones(3))
+        assert not torch.is_grad_enabled()
+
+
+def test_the_back_end_sees_that_weights_now_require_gradients():
+    module, x = nn.Sequential(nn.Linear(3, 1)).requires_grad_(False), torch.ones(3)
+    fast = torch.compile(module, backend="braid")
+    fast(x)
+    module.requires_grad_()
+    with falls_back("gradients"):
+        fast(x).backward()
+    assert_close(module[0].weight.grad, x[None])
+
+
+def test_the_back_end_keeps_the_tangent_of_a_later_call():
+    fast, x = torch.compile(lambda x: x * x, backend="braid"), torch.arange(3.0)
+    fast(x)
+    with forward_ad.dual_level(), falls_back("forward differentiation"):
+        y = fast(forward_ad.make_dual(x, torch.ones(3)))
+        assert_close(forward_ad.unpack_dual(y).tangent, 2 * x)

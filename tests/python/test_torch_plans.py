@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 import sys
 import time
 import weakref
@@ -119,3 +120,35 @@ def test_other_threads_are_served_while_one_traces(route, frequent_switches):
             tracing = pool.submit(traced, torch.ones(batch, 64))
             list(pool.map(serve, [tracing] * 3, served, expected))
         assert tracing.result().shape == (batch, 4)
+
+
+def test_tracing_does_not_rewind_another_threads_random_numbers():
+    fast, drawn = snapshot(nn.Linear(4, 4), torch.ones(4)), []
+    with ThreadPoolExecutor(1) as pool:
+        tracing = pool.submit(fast, torch.ones(2, 4))
+        while not tracing.done():
+            drawn += torch.rand((), dtype=torch.float64).item(), random.random()
+            time.sleep(1e-3)
+    drawn += torch.rand((), dtype=torch.float64).item(), random.random()
+    assert tracing.result().shape == (2, 4)
+    assert len(set(drawn)) == len(drawn)
+
+
+def test_the_failure_of_a_last_call_is_printed(cuda, run_python):
+    printed = run_python("""
+        import sys, braid, torch
+        sys.stderr = sys.stdout
+        table = torch.nn.Embedding(3, 2).cuda().requires_grad_(False)
+        i = torch.tensor([1], device="cuda")
+        snapshot = braid.compile(table, i)
+        snapshot.save("table.plan")
+        opened = braid.compile("table.plan", device="cuda")
+        follower = torch.compile(table, backend="braid")
+        snapshot(i + 4), opened(i + 5), follower(i + 6)
+        del snapshot
+        print("EXIT")
+    """)
+    before, _, after = printed.partition("EXIT")
+    assert "index 5" in before
+    assert "index 6" in after
+    assert "index 7" in after

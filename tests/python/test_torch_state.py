@@ -1,10 +1,13 @@
 """`braid.compile(module)` on modules that hold more than weights. A fallback is an error here."""
 
+import collections
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from modules import Net, backend, check_calls, falls_back
 from torch import nn
 from torch.nn.utils import prune
 from torch.testing import assert_close
@@ -100,3 +103,50 @@ def test_threads_take_turns_to_trace():
         results = list(pool.map(lambda snapshot: snapshot(x), snapshots))
     assert_close(results, [model(x) for model in models])
     assert not torch.compiler.is_exporting()
+
+
+def test_methods_of_the_users_classes_are_followed():
+    class Layer(nn.Module):
+        scale = property(lambda _: 2)
+
+        def forward(self, x):
+            return x * self.scale
+
+    module, x = nn.Sequential(Layer()), torch.ones(3)
+    fast = braid.compile(module, x)
+    Layer.scale = property(lambda _: 3)
+    assert fast(x).tolist() == [3, 3, 3]
+    Layer.forward = lambda _, x: -x
+    assert fast(x).tolist() == [-1, -1, -1]
+
+
+def test_one_hook_for_all_modules_can_replace_another():
+    x = torch.ones(1)
+    fast = braid.compile(nn.ReLU(), x)
+    for factor in (2, 3):
+        with nn.modules.module.register_module_forward_hook(lambda m, i, y, k=factor: y * k):
+            assert fast(x) == factor
+
+
+def test_a_lazy_module_is_completed_in_the_snapshot():
+    x = torch.ones(4, 3)
+    with torch.no_grad():
+        assert braid.compile(nn.LazyLinear(2), x)(x).shape == (4, 2)
+
+
+def remember(self, x):
+    self.state.append(x)
+    return sum(self.state)
+
+
+@pytest.mark.parametrize(
+    ("step", "state"),
+    [
+        (remember, collections.deque(maxlen=2)),
+        (lambda self, x: x + self.state.random(), random.Random(0)),
+    ],
+    ids=["deque", "Random"],
+)
+def test_the_back_end_leaves_state_that_dynamo_gets_wrong_to_pytorch(fresh_torch, step, state):
+    with falls_back("keeps state"):
+        check_calls(Net(step, state=state), torch.ones(2), route=backend, calls=4)

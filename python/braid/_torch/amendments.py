@@ -90,8 +90,8 @@ def is_same_view(value: Any, tensor: Any) -> bool:
 
 def is_inplace_view(name: str) -> bool:
     packet = getattr(torch.ops.aten, name, None)
-    overloads = packet.op_overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []
-    return any(torch.Tag.inplace_view in overload.tags for overload in overloads)
+    overloads = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []
+    return any(torch.Tag.inplace_view in getattr(packet, each).tags for each in overloads)
 
 
 def hints(sizes: Sequence[Any]) -> list[int]:

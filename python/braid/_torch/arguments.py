@@ -1,16 +1,17 @@
 """A module's arguments in one form, however a call spells them."""
 
+import enum
 import functools
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-LITERALS = (int, float, str, type(None))
+LITERALS = (int, float, str, type(None), enum.Enum, torch.dtype, torch.device, torch.Size)
 
 is_tensor = functools.partial(type.__instancecheck__, Tensor)
 
@@ -18,7 +19,15 @@ is_tensor = functools.partial(type.__instancecheck__, Tensor)
 class Parameters:
     """Those of a module's `forward`. Binding leaves wrong calls for `forward` itself to refuse."""
 
-    def __init__(self, forward: Callable[..., Any]) -> None:
+    def __init__(self, module: torch.nn.Module) -> None:
+        forward = module.forward
+        # Whatever stands before `forward` can tell how a call spells its arguments.
+        self.keeps_spelling = bool(
+            hasattr(forward, "__wrapped__")
+            or module._forward_pre_hooks
+            or module._forward_hooks
+            or type(module).__call__ is not torch.nn.Module.__call__
+        )
         try:
             every = list(inspect.signature(forward).parameters.values())
         except ValueError:  # Compiled code may have no signature.
@@ -33,6 +42,10 @@ class Parameters:
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """As many as can be by position, the rest in their declared order, and no defaults."""
+        if self.keeps_spelling:
+            return list(args), {
+                name: kwargs[name] for name in self.keywords if name in kwargs
+            } | kwargs
         row, rest = list(args), dict(kwargs)
         for parameter in self.positional[len(row) :]:
             if parameter.name not in rest or parameter.name not in self.keywords:
@@ -74,8 +87,7 @@ class Parameters:
             args, kwargs = self.bind(args, kwargs)
             if not kwargs and all(map(is_tensor, args)):
                 return args, None
-        leaves, structure = pytree.tree_flatten((tuple(args), kwargs))
-        return leaves, structure
+        return leaves_of((tuple(args), kwargs))
 
     def names_of(self, count: int, structure: Any) -> list[str]:
         """For each leaf: "mask" if it is a whole argument, and else as in "pair_0"."""
@@ -87,6 +99,12 @@ class Parameters:
             keys = (re.sub(r"\W", "_", str(step).strip("[]'.")).lower() for step in steps)
             names[index] = "_".join([argument.key, *keys])
         return names
+
+
+def leaves_of(tree: object) -> tuple[list[Any], pytree.TreeSpec]:
+    """A Size stays whole, since it would come back as a plain tuple."""
+    leaves, structure = pytree.tree_flatten(tree, torch.Size.__instancecheck__)
+    return leaves, structure
 
 
 def is_same_literal(a: object, b: object) -> bool:

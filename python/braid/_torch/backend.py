@@ -1,5 +1,6 @@
 """The back end of `torch.compile(model, backend="braid")`."""
 
+import copy
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,9 @@ import torch._inductor.config
 from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.convert_frame import compile_lock
+from torch._dynamo.exc import SkipFrame, TorchDynamoException
 from torch._functorch.aot_autograd import make_boxed_func
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 
 from braid import _core
@@ -18,12 +21,20 @@ from braid._compiled import MOST_PLANS
 from braid._torch import operators
 from braid._torch.amendments import amend, assigns_data
 from braid._torch.engine import Engine, options_for, picker, warn
-from braid._torch.lowering import lower
+from braid._torch.guards import add_guards, unguarded_state
+from braid._torch.lowering import lower, untraceable
+from braid._torch.obstacles import (
+    OVERLAPPING_WRITE,
+    grad_modes,
+    needs_gradients,
+    writes_over_itself,
+)
 from braid._torch.precision import mark_float32
 from braid._torch.signatures import is_plain
 from braid._torch.translation import traced
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
+Forward = Callable[..., Any]
 
 NEEDS_GRADIENTS = "it needs gradients. For inference, call it under torch.no_grad()"
 
@@ -197,35 +208,38 @@ def sharing_of(tensors: Sequence[Tensor]) -> list[tuple[int, int]]:
     ]
 
 
-def minding_overlaps(
-    compiled: Callable[..., Any], module: GraphModule, examples: Sequence[Any]
-) -> Callable[..., Any]:
-    """A graph that writes to its inputs is traced for the way in which the examples overlap, and
-    Dynamo has no guard for that."""
-    pick = picker([i for i, x in enumerate(examples) if isinstance(x, Tensor) and is_plain(x)])
-    held = [*module.parameters(), *module.buffers()]
-    expected = sharing_of([*held, *pick(examples)])
+def unless(
+    is_unfit: Callable[[Sequence[Any]], bool], why: str, compiled: Forward, module: GraphModule
+) -> Forward:
+    """Leaves to PyTorch the calls that Dynamo's guards should have stopped."""
     has_warned = False
 
     def call(*arguments: Any) -> Any:
         nonlocal has_warned
-        if sharing_of([*held, *pick(arguments)]) == expected:
+        if not is_unfit(arguments):
             return compiled(*arguments)
         if not has_warned:
-            warn("The graph", "it writes to an input, and its inputs share memory in a new way")
+            warn("The graph", why)
             has_warned = True
         return module.forward(*arguments)
 
     return call
 
 
-def needs_gradients(module: GraphModule) -> bool:
-    results = (
-        node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes
-    )
-    return torch.is_grad_enabled() and any(
-        isinstance(x, Tensor) and x.requires_grad for x in results
-    )
+def minding_overlaps(compiled: Forward, module: GraphModule, examples: Sequence[Any]) -> Forward:
+    """A graph that writes to its inputs is traced for the way in which the examples overlap."""
+    pick = picker([i for i, x in enumerate(examples) if isinstance(x, Tensor) and is_plain(x)])
+    held = [*module.parameters(), *module.buffers()]
+    expected = sharing_of([*held, *pick(examples)])
+    why = "it writes to an input, and its inputs share memory in a new way"
+    return unless(lambda now: sharing_of([*held, *pick(now)]) != expected, why, compiled, module)
+
+
+def minding_gradients(compiled: Forward, module: GraphModule, examples: Sequence[Any]) -> Forward:
+    """Dynamo misses `requires_grad_()` on a weight."""
+    pick = picker([i for i, x in enumerate(examples) if not getattr(x, "requires_grad", True)])
+    requires_grad = torch._C._any_requires_grad
+    return unless(lambda now: requires_grad(*pick(now)), NEEDS_GRADIENTS, compiled, module)
 
 
 def backend(
@@ -233,7 +247,7 @@ def backend(
     example_inputs: list[Any],
     mode: str | None = None,
     options: Mapping[str, object] | None = None,
-) -> Callable[..., Any]:
+) -> Forward:
     """`options` are the settings of `braid.compile`, and `freeze`."""
     settings = dict(options or {})
     freeze = bool(settings.pop("freeze")) if "freeze" in settings else None
@@ -241,17 +255,26 @@ def backend(
         settings.setdefault("tune", True)
     options_for(settings)  # A wrong setting is an error even if nothing is compiled.
 
-    def leave_to_pytorch(graph: GraphModule, why: str = NEEDS_GRADIENTS) -> Callable[..., Any]:
+    def leave_to_pytorch(graph: GraphModule, why: str = NEEDS_GRADIENTS) -> Forward:
         warn("The graph", why)
-        forward: Callable[..., Any] = graph.forward
+        forward: Forward = graph.forward
         return forward
 
-    if needs_gradients(module):
+    if kind := unguarded_state():
+        warn("The function", f"it keeps state in a {kind}, which Dynamo does not follow")
+        raise SkipFrame(kind)
+    add_guards()
+    if needs_gradients(module.graph):
         return leave_to_pytorch(module)
+    if forward_ad._current_level >= 0:
+        return leave_to_pytorch(module, "it is called under forward differentiation")
+    if any(map(writes_over_itself, module.graph.nodes)):
+        return leave_to_pytorch(module, OVERLAPPING_WRITE)
+    original = GraphModule(module, copy.deepcopy(module.graph))  # For the calls that PyTorch runs.
     mark_float32(module.graph)
     amend(module)
     if any(map(assigns_data, module.graph.nodes)):
-        return leave_to_pytorch(module, "it gives a tensor other memory, as `x.data = y` does")
+        return leave_to_pytorch(original, "it gives a tensor other memory, as `x.data = y` does")
     writes_inputs = False
 
     def specialise(graph: GraphModule, _: object) -> Specialiser:
@@ -266,6 +289,13 @@ def backend(
         bw_compiler=lambda graph, _: make_boxed_func(graph.forward),
         decompositions=operators.decompositions(),
     )
-    with operators.tracing(), torch._dynamo.config.patch(SPARE_OTHER_THREADS):
-        compiled: Callable[..., Any] = compiler(module, example_inputs)
-    return minding_overlaps(compiled, module, example_inputs) if writes_inputs else compiled
+    try:
+        with operators.tracing(), torch._dynamo.config.patch(SPARE_OTHER_THREADS):
+            compiled: Forward = compiler(module, example_inputs)
+    except TorchDynamoException:  # Such as its request to trace again.
+        raise
+    except RuntimeError as error:
+        return leave_to_pytorch(original, str(untraceable(error)))
+    if any(grad_modes(original.graph)):
+        compiled = minding_gradients(compiled, original, example_inputs)
+    return minding_overlaps(compiled, original, example_inputs) if writes_inputs else compiled

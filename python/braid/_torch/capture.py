@@ -5,10 +5,12 @@ import contextlib
 import operator
 import os
 import random
+import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._inductor.config
@@ -21,7 +23,7 @@ from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
 
 from braid import _core
-from braid._torch.arguments import LITERALS
+from braid._torch.arguments import LITERALS, leaves_of
 from braid._torch.copying import Copy
 from braid._torch.lowering import replace_by_number
 from braid._torch.sources import Scope
@@ -49,6 +51,17 @@ def call(self: Any, args: Any, kwargs: Any) -> Any:
     return self(*args, **kwargs), torch.empty(0, device="cpu")
 
 
+def ignored_here(holder: object, name: str) -> contextlib.AbstractContextManager[object]:
+    """Makes that function do nothing in this thread."""
+    function, thread = getattr(holder, name), threading.get_ident()
+
+    def elsewhere(*args: Any, **kwargs: Any) -> None:
+        if threading.get_ident() != thread:
+            function(*args, **kwargs)
+
+    return mock.patch.object(holder, name, elsewhere)
+
+
 @contextlib.contextmanager
 def dynamo_session() -> Iterator[None]:
     is_fused = torch.backends.mha.get_fastpath_enabled()
@@ -59,6 +72,10 @@ def dynamo_session() -> Iterator[None]:
         utils.dynamo_timed("braid"),
         compile_context(CompileContext(convert_frame.get_compile_id({}))),
         warnings.catch_warnings(),
+        # Dynamo ends by rewinding the generators, so that other threads would draw numbers twice.
+        ignored_here(random, "setstate"),
+        ignored_here(torch.random, "set_rng_state"),
+        ignored_here(torch.cuda, "set_rng_state"),
     ):
         warnings.filterwarnings("ignore", "Dynamo detected a call to a `functools.lru_cache`")
         torch.backends.mha.set_fastpath_enabled(False)  # Braid takes attention in its parts.
@@ -86,11 +103,12 @@ class Capture:
             with dynamo_session():
                 frame = self.trace()
         except Exception as error:
+            random.setstate(random_state)  # Dynamo may have drawn some as examples.
             raise refusal(error) from error
         self.bytecode = frame.bytecode
         self.output = frame.tracer_output.output_graph
         if self.output.random_calls:
-            random.setstate(random_state)  # Dynamo has drawn some as examples.
+            random.setstate(random_state)
             self.effects.outside.append("the state of Python's random numbers")
         self.read = attributes_read(self.scope, (each for each in self.output.guards if each.name))
         codes = [c for c in self.output.traced_code if not c.co_filename.startswith(TORCH_FOLDER)]
@@ -150,7 +168,7 @@ class Capture:
             raise _core.UnsupportedError(
                 "its result holds a number that depends on data"
             ) from error
-        leaves, structure = pytree.tree_flatten(result)
+        leaves, structure = leaves_of(result)
         for leaf in leaves:
             if not isinstance(leaf, (Tensor, *LITERALS)):
                 raise _core.UnsupportedError(f"its result holds a {type(leaf).__name__}")

@@ -37,7 +37,7 @@ class Copy:
         self._owned = {id(x): x for x in copies.values()}
         for x in (*copies.values(), *self.module.parameters()):
             if isinstance(x, Tensor) and x.is_leaf:
-                x.requires_grad_(False)
+                x.requires_grad = False  # A lazy module's weights refuse the method.
         for holder in filter(lambda x: isinstance(x, dict), attribute_tables(self.module)):
             for name, value in holder.items():
                 if isinstance(value, types.FunctionType):

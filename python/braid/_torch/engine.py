@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from braid import _core, _cuda_libraries, _settings
 from braid._compiled import FallbackWarning
+from braid._library import new_runner
 from braid._torch.partition import Part, Partition, base_of
 from braid._torch.precision import is_lowered, kept_in_float32
 from braid._torch.tensors import Layout, direct_call
@@ -107,7 +108,7 @@ class Engine:
             translation.add_output(node, layout, self.interface.get(node))
 
         plan = _core.compile(builder.finish(in_full_precision), options)
-        runner = _core.Runner(plan, [i for i, node in enumerate(part.inputs) if node in steady])
+        runner = new_runner(self, plan, [i for i, node in enumerate(part.inputs) if node in steady])
         self.plans.append(plan)
         self.runners.append(runner)
         call = direct_call(runner, plan.device, outputs)

@@ -83,6 +83,11 @@ def play_without_writes(player: Player, inputs: Sequence[Any]) -> list[Any]:
         return [x.from_functional() if isinstance(x, FunctionalTensor) else x for x in results]
 
 
+def untraceable(error: Exception) -> _core.UnsupportedError:
+    first_line = str(error).partition("\n")[0]
+    return _core.UnsupportedError(f"it cannot be traced to ATen ({first_line})")
+
+
 def lower(module: GraphModule, inputs: Sequence[Any], is_functional: bool) -> GraphModule:
     """Raises UnsupportedError. Needs Dynamo's lock, since all tracers share some tables."""
     recorder, fake_mode = (
@@ -103,7 +108,7 @@ def lower(module: GraphModule, inputs: Sequence[Any], is_functional: bool) -> Gr
             operators.tracing(),
             proxy_tensor.disable_autocast_cache(),
             torch._C._PreserveDispatchKeyGuard(),
-            torch.no_grad(),
+            torch.set_grad_enabled(torch.is_grad_enabled()),  # Whatever the graph leaves it at.
             fake_mode,
             enable_python_dispatcher(),
             proxy_tensor.ProxyTorchDispatchMode(
@@ -116,8 +121,7 @@ def lower(module: GraphModule, inputs: Sequence[Any], is_functional: bool) -> Gr
     except _core.Error:
         raise
     except Exception as error:
-        first_line = str(error).partition("\n")[0]
-        raise _core.UnsupportedError(f"it cannot be traced to ATen ({first_line})") from error
+        raise untraceable(error) from error
     with operators.tracing():
         remove_unused(recorder.graph)
     return GraphModule(recorder.root, recorder.graph)

@@ -26,6 +26,7 @@ class Served(NamedTuple):
 
     signature: Signature
     literals: list[Any]  # The leaves, with None for each tensor.
+    identity: object  # The same however a call spells its arguments.
 
 
 def copies_of(leaves: Sequence[Any]) -> list[Any]:
@@ -52,7 +53,7 @@ class ModuleSnapshot(Compiled):
         self._device = str(self._settings.pop("device", "auto")).lower()
         options_for(self._settings)
         self._copy = Copy(module)
-        self._parameters = Parameters(module.forward)
+        self._parameters = Parameters(module)
         self._lock = threading.RLock()
         self._variants: tuple[Variant, ...] = ()  # The newest first.
         self._shortcuts: tuple[tuple[Test, Variant], ...] = ()
@@ -175,12 +176,16 @@ class ModuleSnapshot(Compiled):
         if variant.run and trace.written:
             run = noting_calls(variant, variant.run, frozenset(trace.written), self._skipped)
             variant = variant._replace(run=run)
-        portable = signature.portable()
-        if all(served.signature != portable for served in self._served):
-            literals = [None if isinstance(x, Tensor) else x for x in leaves]
-            self._served.append(Served(portable, literals))
+        self._note_for_saving(signature.portable(), leaves)
         self._keep((variant, *self._variants[: MOST_PLANS - 1]))
         return variant
+
+    def _note_for_saving(self, portable: Signature, leaves: Sequence[Any]) -> None:
+        named = zip(self._names_for(portable), portable.leaves, leaves, strict=True)
+        identity = [(name, kind) for name, kind, x in named if x is not None], portable.modes
+        if all(served.identity != identity for served in self._served):
+            literals = [None if isinstance(x, Tensor) else x for x in leaves]
+            self._served.append(Served(portable, literals, identity))
 
     def _keep(self, variants: tuple[Variant, ...]) -> None:
         """A call of a dropped plan that has failed on the GPU raises here."""
@@ -208,7 +213,7 @@ class ModuleSnapshot(Compiled):
         return self._parameters.names_of(len(signature.leaves), signature.structure)
 
     def _portable_plan(self, index: int) -> _core.Plan:
-        signature, literals = self._served[index]
+        signature, literals, _ = self._served[index]
         for variant in self._variants:
             is_it = variant.is_portable and variant.signature == signature
             if is_it and variant.engine and variant.holds(()):

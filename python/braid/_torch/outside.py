@@ -44,16 +44,14 @@ class Outside:
         for link, place in list(scope.places.items()):
             if place.owner is Owner.PROGRAM and isinstance(link, ChainedSource):
                 self.watch(link, place)
-        # Dynamo notes neither a constant that is read from its class, nor who read the environment.
+        # Dynamo notes neither what is read from a class, nor who read the environment.
         values = (place.value for place in scope.places.values())
         for kind in {x if isinstance(x, type) else type(x) for x in values}:
             if not is_installed(kind):
-                self.watch_class(kind, mentioned)
+                self.watch_class(kind, {"forward", "__call__", *mentioned})
         if "getenv" in mentioned:
-            environment = vars(os.environ)["_data"]
-            self.tests[f"{self.constant(environment)} == {self.constant(environment.copy())}"] = (
-                None
-            )
+            table = vars(os.environ)["_data"]
+            self.tests[f"{self.constant(table)} == {self.constant(table.copy())}"] = None
 
     def guard(self) -> Callable[[object], bool]:
         """Whether all is as it was. It takes an argument, and ignores it."""
@@ -109,8 +107,15 @@ class Outside:
 
     def watch_class(self, kind: type, mentioned: Set[str]) -> None:
         for name in mentioned & set(dir(kind)):
-            if isinstance(value := inspect.getattr_static(kind, name, ABSENT), LITERALS):
-                self.tests[self.equality(f"{self.constant(kind)}.{name}", value)] = None
+            here, value = (
+                f"{self.constant(kind)}.{name}",
+                inspect.getattr_static(kind, name, ABSENT),
+            )
+            function = value.fget if isinstance(value, property) else value
+            if isinstance(value, LITERALS):
+                self.tests[self.equality(here, value)] = None
+            elif isinstance(function, types.FunctionType) and not is_installed(function):
+                self.tests[f"{here} is {self.constant(value)}"] = None
 
     def equality(self, here: str, literal: object) -> str:
         return f"({here} is {self.constant(literal)} or same({here}, {self.constant(literal)}))"

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch._C._dynamo.guards import GlobalStateGuard, TensorGuards
 from torch.autograd import forward_ad
+from torch.nn import Parameter
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 from torch.utils._device import DeviceContext
 
@@ -24,11 +25,14 @@ class TensorType(NamedTuple):
     dtype: torch.dtype
     device: torch.device
     requires_grad: bool
+    is_parameter: bool
 
     def blank(self, offset: int) -> Tensor:
         span = sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True) if n)
         memory = torch.empty(offset + span + 1, dtype=self.dtype, device=self.device)
         tensor = memory.as_strided(self.shape, self.strides, offset).detach()
+        if self.is_parameter:
+            return Parameter(tensor, self.requires_grad)
         return tensor.requires_grad_(self.requires_grad)
 
 
@@ -42,13 +46,17 @@ class Literal(NamedTuple):
     text: str  # Unlike equality, repr tells 0.0 from -0.0 and 1 from True, and takes NaN for NaN.
 
 
+def global_hooks() -> tuple[int, ...]:
+    return *_global_forward_hooks, *_global_forward_pre_hooks
+
+
 class Modes(NamedTuple):
     autocast: tuple[tuple[str, torch.dtype], ...]
     default_dtype: torch.dtype
     default_device: torch.device
     matmul_precision: str
     is_deterministic: bool
-    has_global_hooks: bool
+    global_hooks: tuple[int, ...]  # The numbers of their handles.
 
     @classmethod
     def now(cls) -> "Modes":
@@ -59,7 +67,7 @@ class Modes(NamedTuple):
             torch.get_default_device(),
             torch.backends.cuda.matmul.fp32_precision,
             torch.are_deterministic_algorithms_enabled(),
-            bool(_global_forward_hooks or _global_forward_pre_hooks),
+            global_hooks(),
         )
 
     @contextlib.contextmanager
@@ -86,7 +94,8 @@ class Signature(NamedTuple):
                 return Literal(repr(x))
             if firsts.setdefault(id(x), index) != index:
                 return Repeated(firsts[id(x)])
-            return TensorType(tuple(x.shape), x.stride(), x.dtype, x.device, x.requires_grad)
+            looks = tuple(x.shape), x.stride(), x.dtype, x.device
+            return TensorType(*looks, x.requires_grad, isinstance(x, Parameter))
 
         return cls([describe(*each) for each in enumerate(leaves)], structure, Modes.now())
 
@@ -96,7 +105,7 @@ class Signature(NamedTuple):
         def plain(leaf: Any) -> TensorType | Literal:
             if isinstance(leaf, TensorType):
                 strides = torch.empty(leaf.shape, device="meta").stride()
-                return leaf._replace(strides=strides, requires_grad=False)
+                return leaf._replace(strides=strides, requires_grad=False, is_parameter=False)
             return leaf if isinstance(leaf, Literal) else plain(self.leaves[leaf.of])
 
         return self._replace(leaves=[*map(plain, self.leaves)])
@@ -107,8 +116,10 @@ class Signature(NamedTuple):
         for leaf, given in zip(self.leaves, leaves, strict=True):
             if isinstance(leaf, TensorType):
                 made.append(leaf.blank(0 if given is None else given.storage_offset()))
-            else:
-                made.append(made[leaf.of] if isinstance(leaf, Repeated) else given)
+            elif isinstance(leaf, Repeated):
+                made.append(made[leaf.of])
+            else:  # Dynamo would take NumPy's float for an array.
+                made.append(float(given) if isinstance(given, np.float64) else given)
         return made
 
 
@@ -124,7 +135,7 @@ def foreign_argument(leaves: Sequence[Any]) -> str:
 
 def is_plain(x: Tensor) -> bool:
     return (
-        type(x) in (Tensor, torch.nn.Parameter)
+        type(x) in (Tensor, Parameter)
         and x.layout == torch.strided
         and (x.is_cpu or x.is_cuda)
         and not (x.is_nested or x.is_quantized or x.is_neg() or x.is_conj())
@@ -162,7 +173,7 @@ def quick_test(leaves: Sequence[Any], structure: Any, signature: Signature) -> T
     ).check
     same_state = GlobalStateGuard().check
     function_modes = torch.overrides._get_current_function_mode_stack()
-    count_modes, has_hooks = torch._C._len_torch_function_stack, signature.modes.has_global_hooks
+    count_modes, hooks = torch._C._len_torch_function_stack, signature.modes.global_hooks
 
     def test(leaves: Sequence[Any], given: Any) -> bool:
         return (
@@ -172,7 +183,8 @@ def quick_test(leaves: Sequence[Any], structure: Any, signature: Signature) -> T
             and same_state()
             and (same_function_modes() if function_modes else not count_modes())
             and forward_ad._current_level < 0
-            and bool(_global_forward_hooks or _global_forward_pre_hooks) == has_hooks
+            and (global_hooks() if _global_forward_hooks or _global_forward_pre_hooks else ())
+            == hooks
         )
 
     def same_leaves(leaves: Sequence[Any]) -> bool:

@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from torch import Tensor
 from torch._dynamo.guards import _get_closure_vars
 from torch._dynamo.source import LocalSource, TypeDictSource
 from torch._guards import ChainedSource, Source
@@ -76,6 +77,15 @@ class Scope:
         if link not in self.places:
             self.places[link] = self.follow(link)
         return self.places[link]
+
+    def missing_from_arguments(self) -> list[str]:
+        """The attributes that were looked for in vain in a tensor that the call was given."""
+        return [
+            str(name_in(link))
+            for link, (value, owner, *_) in self.places.items()
+            if value is ABSENT and owner is Owner.CALL
+            if isinstance(self.places[link.base].value, Tensor)
+        ]
 
     def take_step(self, link: ChainedSource) -> Any:
         step = step_of(link, "base")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from torch._dynamo.source import AttrSource
+from torch._dynamo.variables import TensorVariable
 from torch._dynamo.variables.base import AttributeMutationExisting, ValueMutationExisting
 from torch._guards import ChainedSource, Guard, Source
 
@@ -29,6 +30,9 @@ class Effects:
         for variable in side_effects._get_modified_vars():
             if isinstance(variable.mutation_type, EXISTING):
                 self.add(variable, side_effects)
+            elif isinstance(variable, TensorVariable):  # Dynamo lists only those that live on.
+                names = side_effects.store_attr_mutations.get(variable, ())
+                self.outside += (f"the attribute {name} of a result" for name in names)
         if side_effects.tensor_hooks:
             self.outside.append("the hooks of a tensor")
 

@@ -11,20 +11,29 @@ from torch._dynamo.convert_frame import compile_lock
 from torch.fx import Graph, Node
 
 from braid import _core
-from braid._torch.amendments import amend, example
+from braid._torch.amendments import amend
 from braid._torch.arguments import unflatten
 from braid._torch.capture import Capture
 from braid._torch.copying import Copy
 from braid._torch.engine import Engine, picker
 from braid._torch.lowering import fold_numbers, lower
+from braid._torch.obstacles import (
+    OVERLAPPING_WRITE,
+    grad_modes,
+    needs_gradients,
+    writes_over_itself,
+)
 from braid._torch.outside import Outside
 from braid._torch.partition import base_of
 from braid._torch.precision import mark_float32
 from braid._torch.signatures import Signature
-from braid._torch.sources import Owner, describe
+from braid._torch.sources import ABSENT, Owner, describe
 from braid._torch.translation import traced
 
 Run = Callable[[Sequence[Any]], Any]  # From the flattened arguments to the module's result.
+
+# What a stand-in answers, where a call's own tensor with the same signature may not.
+OF_STAND_INS: dict[str, object] = {"grad": None, "grad_fn": None, "_base": None, "is_leaf": True}
 
 
 class Variant(NamedTuple):
@@ -38,6 +47,15 @@ class Variant(NamedTuple):
 
 def offsets_of(leaves: Sequence[Any]) -> list[int]:
     return [x.storage_offset() for x in leaves if isinstance(x, Tensor)]
+
+
+def surprises(expected: Mapping[str, object], leaves: Sequence[Any]) -> list[str]:
+    """The attributes in which some tensor is not as expected."""
+    return [
+        name
+        for name, value in expected.items()
+        if any(isinstance(x, Tensor) and getattr(x, name, ABSENT) is not value for x in leaves)
+    ]
 
 
 class Trace:
@@ -61,12 +79,13 @@ class Trace:
             outside = Outside(capture.scope, capture.names)
             inputs = self.arrange(capture, outside, stand_ins)
             graph = capture.module.graph
-            self.needs_gradients = torch.is_grad_enabled() and any(
-                getattr(example(node), "requires_grad", False)
-                for node in graph.output_node().all_input_nodes
-            )
+            if grad_modes(graph)[-1] != torch.is_grad_enabled():
+                raise _core.UnsupportedError("it changes the grad mode")
+            if any(map(writes_over_itself, graph.nodes)):
+                raise _core.UnsupportedError(OVERLAPPING_WRITE)
+            self.needs_gradients = needs_gradients(graph)
             self.has_gradients = any(x.requires_grad for x in inputs)
-            self.holds = conditions(capture, outside, self.has_gradients, stand_ins)
+            self.holds = conditions(capture, outside, self.has_gradients, stand_ins, leaves)
             mark_float32(graph)
             amend(capture.module)
             weights = range(len(self.positions), len(self.positions) + len(self.weights))
@@ -182,15 +201,24 @@ def without_autocast(forward: Callable[..., Any], *inputs: Tensor) -> Any:
 
 
 def conditions(
-    capture: Capture, outside: Outside, has_gradients: bool, stand_ins: Sequence[Any]
+    capture: Capture,
+    outside: Outside,
+    has_gradients: bool,
+    stand_ins: Sequence[Any],
+    given: Sequence[Any],
 ) -> Callable[[Sequence[Any]], bool]:
     """The grad mode and offsets differ too often between calls to count unless they matter."""
     guard = outside.guard()
     probes: list[Callable[[Sequence[Any]], object]] = []
-    if has_gradients or "is_grad_enabled" in capture.names:
+    if has_gradients or capture.names & {"is_grad_enabled", "set_grad_enabled"}:
         probes.append(lambda _: torch.is_grad_enabled())
     if capture.names & {"storage_offset", "as_strided"}:
         probes.append(offsets_of)
+    asked = {name: x for name, x in OF_STAND_INS.items() if name in capture.names}
+    if asked := asked | dict.fromkeys(capture.scope.missing_from_arguments(), ABSENT):
+        if names := surprises(asked, given):
+            raise _core.UnsupportedError(f"it asks an argument for its {', '.join(names)}")
+        probes.append(functools.partial(surprises, asked))
     if not probes:
         return guard
     answers = [probe(stand_ins) for probe in probes]
