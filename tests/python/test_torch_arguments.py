@@ -114,3 +114,9 @@ def test_one_plan_is_saved_for_all_spellings(tmp_path):
     fast(x=x)
     fast.save(tmp_path / "model.plan")
     assert_close(braid.compile(tmp_path / "model.plan")(x=x), module(x))
+
+
+def test_keys_that_give_the_same_name_stay_apart():
+    module = Net(lambda _, batch: batch["A"] - batch["a"])
+    batch = {"A": torch.ones(2), "a": torch.zeros(2)}
+    assert_close(snapshot(module, batch)(batch), module(batch))

@@ -152,3 +152,14 @@ def test_the_failure_of_a_last_call_is_printed(cuda, run_python):
     assert "index 5" in before
     assert "index 6" in after
     assert "index 7" in after
+
+
+def test_save_does_not_compile_a_call_again_under_other_settings(tmp_path):
+    fast = snapshot(Net(lambda _, x: x / 2), torch.arange(6).view(2, 3).t())
+    torch.set_default_dtype(torch.float64)
+    try:
+        with pytest.raises(braid.InputError, match="default type"):
+            fast.save(tmp_path / "model.plan")
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert not list(tmp_path.iterdir())

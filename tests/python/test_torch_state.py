@@ -150,3 +150,30 @@ def remember(self, x):
 def test_the_back_end_leaves_state_that_dynamo_gets_wrong_to_pytorch(fresh_torch, step, state):
     with falls_back("keeps state"):
         check_calls(Net(step, state=state), torch.ones(2), route=backend, calls=4)
+
+
+def test_state_in_a_default_argument_carries_over():
+    def step(_, x, calls=[]):  # noqa: B006
+        calls.append(None)
+        return x * len(calls)
+
+    with falls_back("changes"):
+        fast = braid.compile(Net(step), torch.ones(1))
+    assert [fast(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_call_that_raises_outdates_the_plans_only_if_it_changes_the_module(plans):
+    def step(self, x):
+        if x.dim() > 1:
+            self.errors += 1
+            raise ValueError("too many axes")
+        return self.layer(x) * 0 + self.errors
+
+    x = torch.ones(3)
+    fast = braid.compile(Net(step, layer=nn.Linear(3, 1), errors=0), x)
+    with pytest.raises(RuntimeError, match="shapes"):
+        fast(torch.ones(2))
+    assert (fast(x), len(plans)) == (0, 1)
+    with pytest.raises(ValueError, match="axes"):
+        fast(x[None])
+    assert fast(x) == 1

@@ -97,7 +97,10 @@ class Parameters:
         names = [""] * count
         for (argument, *steps), index in pytree.tree_leaves_with_path(named):
             keys = (re.sub(r"\W", "_", str(step).strip("[]'.")).lower() for step in steps)
-            names[index] = "_".join([argument.key, *keys])
+            name = "_".join([argument.key, *keys])
+            while name in names:  # As for the keys "A" and "a".
+                name += "_"
+            names[index] = name
         return names
 
 

@@ -39,6 +39,7 @@ DYNAMO_SETTINGS = {
     "allow_rnn": True,
     "use_numpy_random_stream": True,  # Or PyTorch's random numbers would stand in for NumPy's.
     "replay_side_effects": False,
+    "skip_guards_on_constant_func_defaults": False,  # Or a write to a default of `[]` is lost.
 }
 
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import types
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,8 +48,20 @@ class Copy:
         """Whether copying made it, so that the caller cannot reach it."""
         return id(value) in self._owned
 
+    def state(self) -> list[object]:
+        """A record that differs if anything in the copy has been set or written since."""
+        return [contents_of(x) for x in self._owned.values()]
+
     def shares(self, value: object) -> bool:
         return id(value) in self._shared
+
+
+def contents_of(x: Any) -> object:
+    if isinstance(x, Tensor):
+        return None if x.is_inference() else x._version
+    items = x.values() if isinstance(x, dict) else x if isinstance(x, list | set | deque) else ()
+    # Each is held, or another could take its identity.
+    return [(id(each), each) for each in (*items, *getattr(x, "__dict__", {}).values())]
 
 
 def attribute_tables(module: Module) -> Iterator[Any]:

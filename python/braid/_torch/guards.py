@@ -15,10 +15,8 @@ def sign_of_zero(builder: Any, guard: Guard) -> None:
     """Dynamo compares numbers for equality, which takes -0.0 for 0.0."""
     value = builder.get(guard)
     if any(type(x) is float and x == 0 for x in pytree.tree_leaves(value)):
-        text = repr(value)
-        builder.get_guard_manager(guard).add_lambda_guard(
-            lambda x: repr(x) == text, [f"repr({guard.name}) == {text!r}"], guard.user_stack
-        )
+        test = [f"repr({builder.arg_ref(guard)}) == {repr(value)!r}"]
+        builder.add_python_lambda_leaf_guard_to_root(test, test)
 
 
 def unguarded_state() -> str:

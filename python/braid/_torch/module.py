@@ -14,7 +14,14 @@ from braid._torch.arguments import Parameters, unflatten
 from braid._torch.capture import CallFails
 from braid._torch.copying import Copy
 from braid._torch.engine import options_for, warn
-from braid._torch.signatures import Signature, Test, foreign_argument, interference, quick_test
+from braid._torch.signatures import (
+    Modes,
+    Signature,
+    Test,
+    foreign_argument,
+    interference,
+    quick_test,
+)
 from braid._torch.state import Attribute, carried_over
 from braid._torch.variants import Run, Trace, Variant
 
@@ -79,9 +86,7 @@ class ModuleSnapshot(Compiled):
             try:
                 variant = self._variant_for(leaves, structure)
             except CallFails as error:
-                result = self._in_pytorch(args, kwargs)  # A wrong call changes nothing.
-                self._give_up(str(error))
-                return result
+                return self._try_in_pytorch(args, kwargs, str(error))
         self._latest = variant
         return variant.run(leaves) if variant and variant.run else self._in_pytorch(args, kwargs)
 
@@ -127,6 +132,20 @@ class ModuleSnapshot(Compiled):
         if self._skipped:
             self._catch_up()
         return self._copy.module(*args, **kwargs)
+
+    def _try_in_pytorch(self, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
+        """A wrong call leaves the plans in use, unless it changed the copy before it raised."""
+        self._catch_up()
+        before = self._copy.state()
+        try:
+            result = self._copy.module(*args, **kwargs)
+        except Exception:
+            if self._copy.state() != before:
+                with self._lock:
+                    self._keep(())
+            raise
+        self._give_up(why)
+        return result
 
     def _catch_up(self) -> None:
         """Makes the writes that plans have left out."""
@@ -218,6 +237,11 @@ class ModuleSnapshot(Compiled):
             is_it = variant.is_portable and variant.signature == signature
             if is_it and variant.engine and variant.holds(()):
                 return variant.engine.plans[0]
+        if signature.modes != Modes.now()._replace(autocast=signature.modes.autocast):
+            raise _core.InputError(
+                "a plan must be compiled again, so save it under the default type and device, "
+                "the TF32 setting and the global hooks of its call"
+            )
         with torch.no_grad(), signature.modes.autocast_as_then():
             trace = Trace(self._copy, signature, literals)
         return trace.portable_plan(self._settings, self._names_for(signature))
