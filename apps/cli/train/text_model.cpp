@@ -60,7 +60,7 @@ void require_causal(Program model, const std::string& device, NamedArrays batch)
   batch.erase(std::string(targets_input));
   Instance instance(compile(std::move(model), {.device = device}));
   const auto first_halves = [&] {
-    const Array logits = instance.run(batch)[0].converted(DType::Float32);
+    Array logits = instance.run(batch)[0].converted(DType::Float32);
     const std::int64_t classes = logits.shape().back();
     for (std::int64_t i = 0; i < logits.size(); ++i) {
       if (i / classes % length >= half) logits.elements<float>()[i] = 0;
