@@ -1,7 +1,7 @@
 #pragma once
 
 #include <braid/ir/evaluator.h>
-#include <braid/scheduler/device.h>
+#include <braid/scheduler/device/device.h>
 
 #include <memory>
 

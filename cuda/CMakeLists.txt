@@ -3,44 +3,44 @@ braid_add_public_target(cuda_runtime braid_cuda_runtime)
 
 # What NVRTC may include, relative to the repository root.
 set(device_sources
-  cuda/kernels/attention.cuh
-  cuda/kernels/attention_softmax.cuh
-  cuda/kernels/attention_tiled.cuh
-  cuda/kernels/concat.cuh
-  cuda/kernels/depthwise.cuh
-  cuda/kernels/depthwise_mma.cuh
-  cuda/kernels/depthwise_patch.cuh
-  cuda/kernels/direct_conv.cuh
-  cuda/kernels/direct_matmul.cuh
-  cuda/kernels/elementwise.cuh
-  cuda/kernels/epilogue.cuh
-  cuda/kernels/gather.cuh
-  cuda/kernels/indices.cuh
-  cuda/kernels/latency.cuh
-  cuda/kernels/mma.cuh
-  cuda/kernels/normalize.cuh
-  cuda/kernels/pad.cuh
-  cuda/kernels/patch.cuh
-  cuda/kernels/pool.cuh
-  cuda/kernels/prelude.cuh
-  cuda/kernels/reduce.cuh
-  cuda/kernels/row_groups.cuh
-  cuda/kernels/scan.cuh
-  cuda/kernels/scatter.cuh
-  cuda/kernels/scatter_rows.cuh
-  cuda/kernels/tiled_3xtf32.cuh
-  cuda/kernels/tiled_epilogue.cuh
-  cuda/kernels/tiled_loader.cuh
-  cuda/kernels/tiled_multiplier.cuh
-  cuda/kernels/tiled_problem.h
-  cuda/kernels/tiled_product.cuh
-  cuda/kernels/tiled_sums.cuh
-  cuda/kernels/top_k.cuh
-  cuda/kernels/update.cuh
-  cuda/kernels/wgmma.cuh
-  cuda/kernels/window_input.cuh
-  cuda/kernels/windows.cuh
-  cuda/kernels/wrapping.cuh
+  cuda/kernels/assembly/concat.cuh
+  cuda/kernels/assembly/pad.cuh
+  cuda/kernels/attention/attention.cuh
+  cuda/kernels/attention/attention_softmax.cuh
+  cuda/kernels/attention/attention_tiled.cuh
+  cuda/kernels/common/latency.cuh
+  cuda/kernels/common/mma.cuh
+  cuda/kernels/common/prelude.cuh
+  cuda/kernels/common/wgmma.cuh
+  cuda/kernels/common/wrapping.cuh
+  cuda/kernels/depthwise/depthwise.cuh
+  cuda/kernels/depthwise/depthwise_mma.cuh
+  cuda/kernels/depthwise/depthwise_patch.cuh
+  cuda/kernels/depthwise/patch.cuh
+  cuda/kernels/elementwise/elementwise.cuh
+  cuda/kernels/elementwise/update.cuh
+  cuda/kernels/indexing/gather.cuh
+  cuda/kernels/indexing/indices.cuh
+  cuda/kernels/indexing/scatter.cuh
+  cuda/kernels/indexing/scatter_rows.cuh
+  cuda/kernels/products/direct_matmul.cuh
+  cuda/kernels/products/epilogue.cuh
+  cuda/kernels/rows/normalize.cuh
+  cuda/kernels/rows/reduce.cuh
+  cuda/kernels/rows/row_groups.cuh
+  cuda/kernels/rows/scan.cuh
+  cuda/kernels/rows/top_k.cuh
+  cuda/kernels/tiled/tiled_3xtf32.cuh
+  cuda/kernels/tiled/tiled_epilogue.cuh
+  cuda/kernels/tiled/tiled_loader.cuh
+  cuda/kernels/tiled/tiled_multiplier.cuh
+  cuda/kernels/tiled/tiled_problem.h
+  cuda/kernels/tiled/tiled_product.cuh
+  cuda/kernels/tiled/tiled_sums.cuh
+  cuda/kernels/windows/direct_conv.cuh
+  cuda/kernels/windows/pool.cuh
+  cuda/kernels/windows/window_input.cuh
+  cuda/kernels/windows/windows.cuh
   ir/operators/scalar.h)
 list(TRANSFORM device_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE device_source_paths)
 add_custom_command(OUTPUT embedded_sources.cpp
@@ -53,22 +53,22 @@ braid_add_layer(braid_cuda
   compiler.cpp
   device.cpp
   disk_cache.cpp
-  gpu_workshop.cpp
+  gpu_jit_context.cpp
   kernel.cpp
   kernel_timing.cpp
-  kernels/assembly.cpp
-  kernels/attention.cpp
-  kernels/blas_matmul.cpp
-  kernels/depthwise.cpp
-  kernels/elementwise.cpp
-  kernels/generated.cpp
-  kernels/indexing.cpp
-  kernels/library_trial.cpp
-  kernels/products.cpp
-  kernels/rows.cpp
-  kernels/tiled_product.cpp
-  kernels/tiling.cpp
-  kernels/windows.cpp
+  kernels/assembly/assembly.cpp
+  kernels/attention/attention.cpp
+  kernels/common/generated.cpp
+  kernels/depthwise/depthwise.cpp
+  kernels/elementwise/elementwise.cpp
+  kernels/indexing/indexing.cpp
+  kernels/libraries/blas_matmul.cpp
+  kernels/libraries/library_trial.cpp
+  kernels/products/products.cpp
+  kernels/rows/rows.cpp
+  kernels/tiled/tiled_product.cpp
+  kernels/tiled/tiling.cpp
+  kernels/windows/windows.cpp
   lowering.cpp
   tracing/cupti_profiler.cpp
   tracing/nvtx_ranges.cpp
@@ -83,9 +83,9 @@ if(BRAID_CUDNN)
   find_path(BRAID_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 if(BRAID_CUDNN AND BRAID_CUDNN_INCLUDE_DIR)
-  target_sources(braid_cuda PRIVATE kernels/dnn_conv.cpp kernels/dnn_descriptor.cpp)
+  target_sources(braid_cuda PRIVATE kernels/libraries/dnn_conv.cpp kernels/libraries/dnn_descriptor.cpp)
   target_include_directories(braid_cuda SYSTEM PRIVATE ${BRAID_CUDNN_INCLUDE_DIR})
-  set_property(SOURCE kernels/products.cpp PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDNN)
+  set_property(SOURCE kernels/products/products.cpp PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDNN)
 else()
   message(STATUS "Building without cuDNN 9: float32 convolutions on the GPU will be slow")
 endif()

@@ -1,17 +1,17 @@
 #include <braid/cuda/device.h>
-#include <braid/cuda/gpu_workshop.h>
+#include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/kernel_timing.h>
-#include <braid/cuda/kernels/products.h>
-#include <braid/cuda/lane_pool.h>
+#include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/runtime/check.h>
 #include <braid/cuda/runtime/completion.h>
 #include <braid/cuda/runtime/graph.h>
 #include <braid/cuda/runtime/memory.h>
 #include <braid/cuda/runtime/shared_library.h>
+#include <braid/cuda/stream_context_pool.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/precision.h>
 #include <braid/ir/require.h>
-#include <braid/scheduler/capture_error.h>
+#include <braid/scheduler/device/capture_error.h>
 
 #include <map>
 #include <mutex>

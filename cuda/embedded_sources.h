@@ -5,7 +5,7 @@
 namespace braid::cuda {
 
 struct EmbeddedSource {
-  const char* name;  ///< As it is included: "braid/cuda/kernels/prelude.cuh".
+  const char* name;  ///< As it is included: "braid/cuda/kernels/common/prelude.cuh".
   const char* text;
 };
 

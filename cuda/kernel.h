@@ -1,7 +1,7 @@
 #pragma once
 
 #include <braid/cuda/runtime/stream.h>
-#include <braid/scheduler/device.h>
+#include <braid/scheduler/device/device.h>
 
 #include <array>
 #include <memory>

@@ -2,7 +2,7 @@
 #include <braid/cuda/trial_operands.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
-#include <braid/scheduler/memory_plan.h>
+#include <braid/scheduler/planning/memory_plan.h>
 
 #include <algorithm>
 

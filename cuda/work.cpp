@@ -1,4 +1,4 @@
-#include <braid/cuda/kernels/products.h>
+#include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/runtime/check.h>
 #include <braid/cuda/runtime/memory.h>
 #include <braid/cuda/runtime/shared_library.h>
@@ -6,7 +6,7 @@
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
-#include <braid/scheduler/capture_error.h>
+#include <braid/scheduler/device/capture_error.h>
 
 #include <cublas_v2.h>
 

@@ -2,38 +2,30 @@ find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 braid_add_layer(braid_engine
-  checkpoint.cpp
-  config.cpp
-  config/layers.cpp
-  config/loader.cpp
-  config/setting.cpp
-  config/training.cpp
-  costs_file.cpp
-  costs_lookup.cpp
-  devices.cpp
-  file_record.cpp
-  files/costs_fields.cpp
-  files/file.cpp
-  files/npy.cpp
-  files/safetensors.cpp
-  given_weights.cpp
-  instance.cpp
-  learning_rate.cpp
-  measure_costs.cpp
-  model.cpp
-  names.cpp
-  noted_target.cpp
-  options.cpp
-  plan.cpp
-  plan_file/loading.cpp
-  plan_file/reader.cpp
-  plan_file/shelf.cpp
-  plan_file/weights.cpp
-  plan_file/writer.cpp
-  plan_search.cpp
-  plan_summary.cpp
-  printable.cpp
-  ranks.cpp
+  compile/costs_lookup.cpp
+  compile/measure_costs.cpp
+  compile/plan.cpp
+  compile/plan_search.cpp
+  compile/plan_summary.cpp
+  compile/recording_target.cpp
+  compile/tuning/descent.cpp
+  compile/tuning/findings.cpp
+  compile/tuning/shortlist.cpp
+  compile/tuning/timed_schedule.cpp
+  compile/tuning/tune.cpp
+  formats/checkpoint.cpp
+  formats/costs_fields.cpp
+  formats/costs_file.cpp
+  formats/file.cpp
+  formats/file_record.cpp
+  formats/npy.cpp
+  formats/plan_file/loading.cpp
+  formats/plan_file/reader.cpp
+  formats/plan_file/saved_plans.cpp
+  formats/plan_file/weights.cpp
+  formats/plan_file/writer.cpp
+  formats/safetensors.cpp
+  formats/tensor_file.cpp
   report/analysis.cpp
   report/chrome_trace.cpp
   report/dot.cpp
@@ -41,24 +33,32 @@ braid_add_layer(braid_engine
   report/instruments.cpp
   report/json.cpp
   report/measure.cpp
+  report/printable.cpp
   report/report.cpp
+  report/sensitivity.cpp
   report/text.cpp
   report/waits.cpp
   report/wording.cpp
-  sensitivity.cpp
+  runtime/devices.cpp
+  runtime/given_weights.cpp
+  runtime/instance.cpp
+  runtime/model.cpp
+  runtime/signature.cpp
   settings/apply.cpp
+  settings/config/config.cpp
+  settings/config/layers.cpp
+  settings/config/loader.cpp
+  settings/config/setting.cpp
+  settings/config/training.cpp
   settings/fields.cpp
+  settings/names.cpp
+  settings/options.cpp
   settings/saved.cpp
   settings/table.cpp
-  signature.cpp
-  tensor_file.cpp
-  trainer.cpp
-  tuning/descent.cpp
-  tuning/findings.cpp
-  tuning/pace.cpp
-  tuning/shortlist.cpp
-  tuning/tune.cpp
-  with_loss.cpp)
+  training/learning_rate.cpp
+  training/ranks/ranks.cpp
+  training/trainer.cpp
+  training/with_loss.cpp)
 
 target_link_libraries(braid_engine PUBLIC braid_scheduler PRIVATE braid_cpu)
 target_link_libraries(braid_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
@@ -70,7 +70,7 @@ else()
 endif()
 if(TARGET braid_cuda)
   target_link_libraries(braid_engine PRIVATE braid_cuda)
-  set_property(SOURCE devices.cpp report/instruments.cpp
+  set_property(SOURCE runtime/devices.cpp report/instruments.cpp
                PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDA)
 endif()
 
@@ -88,5 +88,5 @@ set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp
 braid_public_headers(config.h devices.h file_record.h instance.h model.h options.h plan.h
   plan_file.h printable.h report.h sensitivity.h settings.h tensor_file.h)
 braid_public_headers(checkpoint.h ranks.h trainer.h training_config.h)
-add_subdirectory(ranks)
+add_subdirectory(training/ranks)
 braid_add_public_target(braid braid_engine)

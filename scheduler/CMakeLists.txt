@@ -1,37 +1,37 @@
 braid_add_layer(braid_scheduler
-  access_index.cpp
-  buffers.cpp
-  dependencies.cpp
-  instance.cpp
-  instance/controller.cpp
-  instance/flight.cpp
-  instance/frame.cpp
-  instance/interruption.cpp
-  instance/routes.cpp
-  instance/scalars.cpp
-  instance/side_thread.cpp
-  instance/staging.cpp
-  instance/stream_set.cpp
-  instance/submitter.cpp
-  instance/write_check.cpp
-  logical_streams.cpp
-  memory_plan.cpp
-  plan.cpp
-  policies/cost_aware.cpp
-  policies/greedy.cpp
-  policies/matching.cpp
-  policies/policies.cpp
-  policies/round_robin.cpp
-  rationing.cpp
-  schedule.cpp
-  simulator.cpp
-  tbb_executor.cpp
+  execution/async_slot.cpp
+  execution/binding_cache.cpp
+  execution/controller.cpp
+  execution/frame.cpp
+  execution/interruption.cpp
+  execution/plan_runner.cpp
+  execution/scalars.cpp
+  execution/side_thread.cpp
+  execution/staging.cpp
+  execution/stream_set.cpp
+  execution/submitter.cpp
+  execution/tbb_executor.cpp
+  execution/write_check.cpp
+  planning/access_index.cpp
+  planning/buffers.cpp
+  planning/dependencies.cpp
+  planning/live_memory.cpp
+  planning/logical_streams.cpp
+  planning/lowered_plan.cpp
+  planning/memory_plan.cpp
+  planning/policies/cost_aware.cpp
+  planning/policies/greedy.cpp
+  planning/policies/matching.cpp
+  planning/policies/policies.cpp
+  planning/policies/round_robin.cpp
+  planning/schedule.cpp
+  planning/simulator.cpp
+  planning/weights.cpp
   verifier/arena_sharing.cpp
   verifier/elements.cpp
   verifier/races.cpp
   verifier/timeline.cpp
-  verifier/verifier.cpp
-  weights.cpp)
+  verifier/verifier.cpp)
 
 target_link_libraries(braid_scheduler PUBLIC braid_ir Threads::Threads PRIVATE TBB::tbb)
 braid_public_headers(policy.h)

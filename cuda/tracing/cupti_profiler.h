@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/scheduler/observer.h>
+#include <braid/scheduler/device/observer.h>
 
 #include <memory>
 

@@ -2,7 +2,7 @@
 
 // CUDA's tools, where the build has them.
 
-#include <braid/scheduler/observer.h>
+#include <braid/scheduler/device/observer.h>
 
 #include <memory>
 

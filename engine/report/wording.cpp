@@ -1,4 +1,4 @@
-#include <braid/engine/plan_parts.h>
+#include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/report/wording.h>
 
 #include <fmt/core.h>

@@ -1,5 +1,5 @@
-#include <braid/engine/names.h>
 #include <braid/engine/settings/fields.h>
+#include <braid/engine/settings/names.h>
 #include <braid/ir/passes/pipeline.h>
 
 #include <array>

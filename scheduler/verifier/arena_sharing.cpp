@@ -1,7 +1,7 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
-#include <braid/scheduler/device.h>
+#include <braid/scheduler/device/device.h>
 #include <braid/scheduler/verifier/checks.h>
 
 #include <iterator>

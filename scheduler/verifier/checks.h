@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/scheduler/memory_plan.h>
+#include <braid/scheduler/planning/memory_plan.h>
 #include <braid/scheduler/verifier/timeline.h>
 
 #include <span>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <braid/ir/program.h>
-#include <braid/scheduler/schedule.h>
+#include <braid/scheduler/planning/schedule.h>
 
 #include <cstdint>
 #include <vector>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <braid/ir/program.h>
-#include <braid/scheduler/memory_plan.h>
-#include <braid/scheduler/schedule.h>
+#include <braid/scheduler/planning/memory_plan.h>
+#include <braid/scheduler/planning/schedule.h>
 
 #include <cstddef>
 #include <span>

@@ -2,7 +2,7 @@
 // edges and threads. Only runs are timed: both sides build their graph beforehand.
 
 #include <braid/ir/builder.h>
-#include <braid/scheduler/instance.h>
+#include <braid/scheduler/execution/plan_runner.h>
 
 #include <benchmark/benchmark.h>
 #include <tbb/flow_graph.h>

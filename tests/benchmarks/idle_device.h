@@ -3,7 +3,7 @@
 // A device on which all work is done at once, so that only the cost of issuing it is left.
 
 #include <braid/ir/error.h>
-#include <braid/scheduler/device.h>
+#include <braid/scheduler/device/device.h>
 
 #include <memory>
 

@@ -1,10 +1,10 @@
 #include "cuda/candidates.h"
 
-#include <braid/cuda/gpu_workshop.h>
+#include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/runtime/memory.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/parallel_for.h>
-#include <braid/scheduler/weights.h>
+#include <braid/scheduler/planning/weights.h>
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,9 @@
 // All of this runs without a GPU.
 
 #include <braid/cuda/compiler.h>
-#include <braid/cuda/kernels/blas_errata.h>
-#include <braid/cuda/kernels/tiled_problem.h>
-#include <braid/cuda/kernels/tiling.h>
+#include <braid/cuda/kernels/libraries/blas_errata.h>
+#include <braid/cuda/kernels/tiled/tiled_problem.h>
+#include <braid/cuda/kernels/tiled/tiling.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/text.h>
 
@@ -13,7 +13,7 @@
 #include <map>
 #include <random>
 
-#include "cuda/offline_workshop.h"
+#include "cuda/offline_jit_context.h"
 #include "operators/case_writer.h"
 #include "support/errors.h"
 #include "support/folder.h"

@@ -1,5 +1,5 @@
 // A profile for maintainers: times every candidate kernel of each distinct instruction in some
-// models. The constants in cuda/kernels/tiling.cpp are fitted to what it prints.
+// models. The constants in cuda/kernels/tiled/tiling.cpp are fitted to what it prints.
 //
 //   kernel_survey float16|tf32 MODEL...
 //
@@ -7,10 +7,10 @@
 // CANDIDATE=ALONE/CROWDED/ESTIMATED in microseconds, in the order in which Braid ranks them. The
 // second figure is for three copies at once.
 
-#include <braid/cuda/gpu_workshop.h>
+#include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/kernel_timing.h>
+#include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/model.h>
-#include <braid/engine/plan_parts.h>
 #include <braid/ir/operator.h>
 
 #include <fmt/core.h>

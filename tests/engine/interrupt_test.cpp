@@ -1,8 +1,8 @@
 #include <braid/cpu/device.h>
+#include <braid/engine/compile/tuning/tune.h>
 #include <braid/engine/instance.h>
-#include <braid/engine/interruptible_mutex.h>
 #include <braid/engine/report.h>
-#include <braid/engine/tuning/tune.h>
+#include <braid/engine/runtime/interruptible_mutex.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/text.h>

@@ -1,12 +1,12 @@
 // Tuning and the device's copies of weights, on a made-up device.
 
 #include <braid/cpu/device.h>
-#include <braid/engine/plan_search.h>
-#include <braid/engine/tuning/descent.h>
-#include <braid/engine/tuning/findings.h>
-#include <braid/engine/tuning/tune.h>
+#include <braid/engine/compile/plan_search.h>
+#include <braid/engine/compile/tuning/descent.h>
+#include <braid/engine/compile/tuning/findings.h>
+#include <braid/engine/compile/tuning/tune.h>
 #include <braid/ir/functions.h>
-#include <braid/scheduler/weights.h>
+#include <braid/scheduler/planning/weights.h>
 
 #include <gmock/gmock.h>
 

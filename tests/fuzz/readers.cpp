@@ -1,15 +1,15 @@
 #include "fuzz/readers.h"
 
 #include <braid/engine/checkpoint.h>
+#include <braid/engine/compile/plan_parts.h>
+#include <braid/engine/compile/plan_search.h>
+#include <braid/engine/compile/tuning/findings.h>
 #include <braid/engine/config.h>
-#include <braid/engine/files/file.h>
+#include <braid/engine/formats/file.h>
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
-#include <braid/engine/plan_parts.h>
-#include <braid/engine/plan_search.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/engine/trainer.h>
-#include <braid/engine/tuning/findings.h>
 #include <braid/ir/error.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/text.h>

@@ -1,8 +1,8 @@
 #include <braid/cpu/device.h>
 #include <braid/ir/error.h>
 #include <braid/ir/functions.h>
-#include <braid/scheduler/buffers.h>
-#include <braid/scheduler/instance.h>
+#include <braid/scheduler/execution/plan_runner.h>
+#include <braid/scheduler/planning/buffers.h>
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
-// Takes the place of scheduler/tbb_executor.cpp when linked, because ThreadSanitizer cannot see the
-// order that an uninstrumented oneTBB gives its tasks.
+// Takes the place of scheduler/execution/tbb_executor.cpp when linked, because ThreadSanitizer
+// cannot see the order that an uninstrumented oneTBB gives its tasks.
 
-#include <braid/scheduler/executor.h>
+#include <braid/scheduler/execution/executor.h>
 #include <braid/scheduler/parallel_for.h>
 
 #include <condition_variable>

@@ -20,15 +20,15 @@ function(braid_add_sanitized name)
 endfunction()
 
 set(running_sources
-  scheduler/instance.cpp
-  scheduler/instance/controller.cpp
-  scheduler/instance/flight.cpp
-  scheduler/instance/frame.cpp
-  scheduler/instance/routes.cpp
-  scheduler/instance/side_thread.cpp
-  scheduler/instance/staging.cpp
-  scheduler/instance/stream_set.cpp
-  scheduler/instance/submitter.cpp
+  scheduler/execution/async_slot.cpp
+  scheduler/execution/binding_cache.cpp
+  scheduler/execution/controller.cpp
+  scheduler/execution/frame.cpp
+  scheduler/execution/plan_runner.cpp
+  scheduler/execution/side_thread.cpp
+  scheduler/execution/staging.cpp
+  scheduler/execution/stream_set.cpp
+  scheduler/execution/submitter.cpp
   tests/support/hostile_device.cpp)
 
 # Whatever synchronises by atomics must be here, or its order would be missed.
@@ -37,10 +37,10 @@ braid_add_sanitized(thread_sanitized_tests
   SOURCES
     ${running_sources}
     cuda/disk_cache.cpp
-    engine/instance.cpp
-    engine/model.cpp
-    engine/plan_summary.cpp
-    scheduler/plan.cpp
+    engine/compile/plan_summary.cpp
+    engine/runtime/instance.cpp
+    engine/runtime/model.cpp
+    scheduler/planning/lowered_plan.cpp
     tests/robustness/device_faults_test.cpp
     tests/robustness/faulty_device.cpp
     tests/robustness/plain_threads.cpp
@@ -53,11 +53,11 @@ braid_add_sanitized(address_sanitized_tests
   FLAGS -fsanitize=address,undefined -fno-sanitize-recover=all
   SOURCES
     ${running_sources}
-    engine/files/file.cpp
-    ir/replace_file.cpp
-    engine/files/npy.cpp
-    engine/plan_file/reader.cpp
+    engine/formats/file.cpp
+    engine/formats/npy.cpp
+    engine/formats/plan_file/reader.cpp
     ir/onnx/tensor_proto.cpp
+    ir/replace_file.cpp
     ir/text/literals.cpp
     ir/text/scanner.cpp
     ir/validate.cpp

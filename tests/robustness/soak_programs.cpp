@@ -3,7 +3,7 @@
 
 #include <braid/cpu/device.h>
 #include <braid/ir/require.h>
-#include <braid/scheduler/policies/policies.h>
+#include <braid/scheduler/planning/policies/policies.h>
 
 #include <tbb/global_control.h>
 #include <unistd.h>

@@ -3,8 +3,8 @@
 #include <braid/cpu/device.h>
 #include <braid/ir/error.h>
 #include <braid/ir/functions.h>
-#include <braid/scheduler/policies/policies.h>
-#include <braid/scheduler/rationing.h>
+#include <braid/scheduler/planning/live_memory.h>
+#include <braid/scheduler/planning/policies/policies.h>
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>

@@ -2,7 +2,7 @@
 #include <braid/ir/functions.h>
 #include <braid/ir/layers.h>
 #include <braid/ir/region.h>
-#include <braid/scheduler/plan.h>
+#include <braid/scheduler/planning/lowered_plan.h>
 
 #include <gmock/gmock.h>
 

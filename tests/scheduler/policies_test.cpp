@@ -1,6 +1,6 @@
 #include <braid/cpu/device.h>
-#include <braid/scheduler/plan.h>
-#include <braid/scheduler/policies/policies.h>
+#include <braid/scheduler/planning/lowered_plan.h>
+#include <braid/scheduler/planning/policies/policies.h>
 #include <braid/scheduler/verifier/verifier.h>
 
 #include <gmock/gmock.h>

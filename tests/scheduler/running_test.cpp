@@ -1,7 +1,7 @@
 #include <braid/cpu/device.h>
 #include <braid/ir/functions.h>
-#include <braid/scheduler/buffers.h>
-#include <braid/scheduler/instance.h>
+#include <braid/scheduler/execution/plan_runner.h>
+#include <braid/scheduler/planning/buffers.h>
 
 #include <gmock/gmock.h>
 #include <sched.h>

@@ -1,6 +1,6 @@
 #include <braid/cpu/device.h>
 #include <braid/ir/functions.h>
-#include <braid/scheduler/instance.h>
+#include <braid/scheduler/execution/plan_runner.h>
 #include <braid/scheduler/verifier/verifier.h>
 
 #include <gmock/gmock.h>

@@ -7,7 +7,7 @@
 #include <braid/ir/region.h>
 #include <braid/ir/training/step.h>
 #include <braid/ir/view.h>
-#include <braid/scheduler/instance.h>
+#include <braid/scheduler/execution/plan_runner.h>
 #include <braid/scheduler/verifier/verifier.h>
 
 #include <gmock/gmock.h>

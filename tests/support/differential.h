@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/scheduler/instance.h>
+#include <braid/scheduler/execution/plan_runner.h>
 
 #include <cstdint>
 #include <functional>

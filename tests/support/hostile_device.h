@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/scheduler/device.h>
+#include <braid/scheduler/device/device.h>
 
 #include <cstdint>
 #include <memory>

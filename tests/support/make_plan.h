@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/scheduler/plan.h>
+#include <braid/scheduler/planning/lowered_plan.h>
 
 #include <memory>
 #include <utility>

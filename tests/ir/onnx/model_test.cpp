@@ -3,7 +3,7 @@
 #include <braid/engine/model.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/text.h>
-#include <braid/scheduler/dependencies.h>
+#include <braid/scheduler/planning/dependencies.h>
 
 #include <algorithm>
 #include <numeric>

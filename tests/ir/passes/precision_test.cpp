@@ -3,7 +3,7 @@
 #include <braid/ir/passes/products.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/text.h>
-#include <braid/scheduler/device_target.h>
+#include <braid/scheduler/device/device_target.h>
 
 #include <gmock/gmock.h>
 

@@ -6,7 +6,7 @@
 #include <braid/ir/training/dropout.h>
 #include <braid/ir/training/losses.h>
 #include <braid/ir/training/step.h>
-#include <braid/scheduler/instance.h>
+#include <braid/scheduler/execution/plan_runner.h>
 
 #include <gmock/gmock.h>
 

@@ -1,0 +1,150 @@
+#include <braid/cuda/kernels/products/products.h>
+#include <braid/ir/operators/matmul.h>
+#include <braid/ir/operators/rows.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace braid::cuda {
+namespace {
+
+std::int64_t count_blocks(const View& output, std::int64_t queries_in_a_block) {
+  const std::int64_t queries = output.shape.end()[-2];
+  return output.size() / (queries * output.shape.back()) * divide_up(queries, queries_in_a_block);
+}
+
+/// With what attention_softmax.cuh needs.
+KernelSource begin_source(const Lowering& lowering, std::string path) {
+  const Instruction& instruction = lowering.instruction;
+  const std::span inputs = instruction.inputs;
+  KernelSource source(lowering, std::move(path));
+  source.define_type("T", "float");
+  source.define_number("scale", attribute(instruction.attributes, "scale", 1.0));
+  source.define_flag("is_causal", is_causal(instruction));
+  source.define_flag("masked_to_zero", zeroes_masked_rows(instruction));
+  source.define_flag("nan_to_zero",
+                     attribute<std::int64_t>(instruction.attributes, "nan_to_zero", 0) != 0);
+  source.define_index("query_count", inputs[0].shape.end()[-2]);
+  source.define_index("key_count", inputs[1].shape.end()[-2]);
+  source.define_type("Queries", source.rows(0, inputs[0], -1));
+  source.define_type("Keys", source.rows(1, inputs[1], -1));
+  source.define_type("Values", source.rows(2, inputs[2], -1));
+  source.define_type("Mask", inputs.size() > 3 ? source.rows(3, inputs[3], -1) : "Absent");
+  source.define_type("Output", source.rows(inputs.size(), instruction.outputs[0], -1));
+  return source;
+}
+
+/// Whether queries, keys and values are alike, with widths that are multiples of these.
+bool has_heads(const Instruction& attention, std::int64_t of_keys, std::int64_t of_values,
+               std::int64_t widest) {
+  const auto fits = [&](const View& view, std::int64_t multiple) {
+    return view.dtype == attention.inputs[0].dtype && view.size() > 0 &&
+           view.shape.back() % multiple == 0 && view.shape.back() <= widest;
+  };
+  return fits(attention.inputs[0], of_keys) && fits(attention.inputs[1], of_keys) &&
+         fits(attention.inputs[2], of_values);
+}
+
+bool fits_warps(const Card& card, const Instruction& attention,
+                const scheduler::KernelOptions& options) {
+  const DType dtype = attention.inputs[0].dtype;
+  const bool is_3xtf32 = dtype == DType::Float32 && !options.allow_tf32;
+  const std::int64_t widest = is_3xtf32 ? 64 : 128;  // What fits in registers.
+  return card.has_tensor_cores() && dtype != DType::Float64 && has_heads(attention, 16, 8, widest);
+}
+
+bool fits_tiles(const Card& card, const Instruction& attention) {
+  return card.has_warp_groups() && size_of(attention.inputs[0].dtype) == 2 &&
+         has_heads(attention, 8, 8, 256);
+}
+
+KernelPointer make_for_warps(const Lowering& lowering, std::int64_t warps, bool starts_early) {
+  const bool is_3xtf32 = factors_of(lowering) == Factors::ThreeTf32;
+  KernelSource source = begin_source(lowering, "attention/attention");
+  source.define_flag("is_3xtf32", is_3xtf32);
+  if (!starts_early) source.start_late();
+  return source.build(
+      {.blocks = static_cast<unsigned>(count_blocks(lowering.instruction.outputs[0], 16)),
+       .threads = static_cast<unsigned>(32 * warps)},
+      estimate_us(lowering, kernel_start_us + 1, is_3xtf32 ? 2.5e5 : 1e6));
+}
+
+KernelPointer make_tiled(const Lowering& lowering, std::int64_t tile_keys) {
+  constexpr std::int64_t tile_queries = 64;
+  const std::span inputs = lowering.instruction.inputs;
+  const auto row_bytes = [&](std::size_t input) {
+    return divide_up(inputs[input].shape.back(), 64) * 128;
+  };
+  KernelSource source = begin_source(lowering, "attention/attention_tiled");
+  source.define_index("tile_keys", tile_keys);
+  source.define_index("query_stride", inputs[0].strides.end()[-2]);
+  source.define_index("key_stride", inputs[1].strides.end()[-2]);
+  source.define_index("value_stride", inputs[2].strides.end()[-2]);
+  return source.build(
+      {.blocks = static_cast<unsigned>(count_blocks(lowering.instruction.outputs[0], tile_queries)),
+       .threads = 128,
+       .shared_bytes = static_cast<unsigned>(tile_queries * row_bytes(0) +
+                                             2 * tile_keys * (row_bytes(1) + row_bytes(2)))},
+      estimate_us(lowering, kernel_start_us + 1, 2.5e6));
+}
+
+std::vector<Candidate> candidates_for_warps(const Lowering& lowering) {
+  if (!fits_warps(lowering.card(), lowering.instruction, lowering.options)) return {};
+  const View& output = lowering.instruction.outputs[0];
+  const std::int64_t keys = lowering.instruction.inputs[1].shape.end()[-2];
+  // More warps finish a block sooner, but each costs shared memory and work at the end.
+  const bool is_card_full = count_blocks(output, 16) > 4 * lowering.card().multiprocessors;
+  const std::int64_t most_warps = is_card_full ? 2 : output.shape.back() > 64 ? 4 : 8;
+  const std::int64_t warps = std::min(divide_up(keys, 16), most_warps);
+
+  // Blocks that start early crowd onto the few multiprocessors that the kernel before left empty.
+  std::vector<Candidate> candidates;
+  for (const bool starts_early : {is_card_full, !is_card_full}) {
+    if (starts_early && !lowering.card().has_early_launch()) continue;
+    for (std::int64_t count = warps; count > 0 && count >= warps / 2; count /= 2) {
+      candidates.push_back({fmt::format("attention:{}:{}", count, starts_early ? "early" : "late"),
+                            [&lowering, count, starts_early] {
+                              return make_for_warps(lowering, count, starts_early);
+                            }});
+    }
+  }
+  return candidates;
+}
+
+std::vector<Candidate> candidates_for_tiles(const Lowering& lowering) {
+  if (!fits_tiles(lowering.card(), lowering.instruction)) return {};
+  const std::span inputs = lowering.instruction.inputs;
+  const std::int64_t width = std::max(inputs[1].shape.back(), inputs[2].shape.back());
+  std::vector<std::int64_t> tiles = {64};
+  if (width <= 128 && inputs[1].shape.end()[-2] > 64)
+    tiles.insert(width <= 64 ? tiles.begin() : tiles.end(), 128);
+  std::vector<Candidate> candidates;
+  candidates.reserve(tiles.size());
+  for (const std::int64_t keys : tiles) {
+    candidates.push_back({fmt::format("attention_tiled:{}", keys),
+                          [&lowering, keys] { return make_tiled(lowering, keys); }});
+  }
+  return candidates;
+}
+
+}  // namespace
+
+bool can_run_attention(const Card& card, const Instruction& instruction,
+                       const scheduler::KernelOptions& options) {
+  return fits_warps(card, instruction, options) || fits_tiles(card, instruction);
+}
+
+std::vector<Candidate> attention_candidates(const Lowering& lowering) {
+  // Tiles do less work in all, but share it among a quarter as many blocks.
+  const View& output = lowering.instruction.outputs[0];
+  const bool prefers_tiles =
+      output.shape.end()[-2] > 32 && count_blocks(output, 16) > lowering.card().multiprocessors;
+  std::vector<Candidate> candidates = candidates_for_warps(lowering);
+  const std::vector<Candidate> tiled = candidates_for_tiles(lowering);
+  candidates.insert(prefers_tiles ? candidates.begin() : candidates.end(), tiled.begin(),
+                    tiled.end());
+  return candidates;
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,98 @@
+// What the attention kernels share: the mask, and a softmax that takes its scores a few at a time.
+//
+// Needs: T (float), scale, is_causal, masked_to_zero, nan_to_zero, query_count, key_count, and
+// Queries, Keys, Values, Mask (or Absent) and Output (Rows, each numbered through the whole batch).
+
+#include <braid/cuda/kernels/common/mma.cuh>
+
+using Element = Queries::Element;
+
+/// Where that keeps their order, scores stay as the product gives them, and `weight_of` scales.
+constexpr bool scales_late = is_same<Mask, Absent> && scale > 0;
+
+template <class Stored>
+float scaled(float product, Stored mask) {
+  return scales_late ? product : product * scale + convert<float>(mask);
+}
+
+inline bool is_seen(Index query, Index key) {
+  return key < key_count && !(is_causal && key > query);
+}
+
+/// What is too small for a normal float is zero, which spares three instructions.
+inline float weight_of(float score, float peak) {
+  const float base = peak == -infinity<float>() ? 0 : peak;  // Every key so far may be masked.
+  float weight;
+  asm("ex2.approx.ftz.f32 %0, %1;"
+      : "=f"(weight)
+      : "f"((score - base) * (1.44269504F * (scales_late ? scale : 1))));
+  return weight;
+}
+
+/// A weight as it multiplies values. With `nan_to_zero` only the total learns of a NaN, so that in
+/// the end a row's sums times zero are NaN just where a value is not finite.
+inline float guarded(float weight) { return nan_to_zero ? fmax(weight, 0.F) : weight; }
+
+/// What a row's sums are multiplied by in the end.
+inline float share_of(float total) {
+  const bool is_zeroed = nan_to_zero ? !(total > 0) : masked_to_zero && total == 0;
+  return is_zeroed ? 0 : __fdividef(1, total);
+}
+
+/// For `key`, which is even, and the next.
+template <class Source>
+auto mask_pair(const Operands& operands, Index row, Index key) {
+  if constexpr (is_same<Source, Absent>) {
+    return Pack<float, 2>{};
+  } else if constexpr (key_count % 2 == 0) {
+    return Source::template load<2>(operands, min(key, key_count - 2), Source::shift(row));
+  } else {
+    return Pack<typename Source::Element, 2>{
+        *Source::address(operands, min(key, key_count - 1), Source::shift(row)),
+        *Source::address(operands, min(key + 1, key_count - 1), Source::shift(row))};
+  }
+}
+
+using MaskPair = decltype(mask_pair<Mask>(Operands(), 0, 0));
+
+/// For a thread's two queries, rows g and g + 8 of a warp's 16.
+struct RunningSoftmax {
+  float peak[2] = {-infinity<float>(), -infinity<float>()};
+  float own_total[2] = {};  ///< Of this thread's keys.
+  float shrink[2];
+
+  /// Turns scores into weights.
+  template <int Count>
+  void admit(float (&scores)[Count][4]) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float top = peak[row];
+#pragma unroll
+      for (const auto& four : scores) top = fmax(top, fmax(four[2 * row], four[2 * row + 1]));
+      top = fmax(top, __shfl_xor_sync(~0U, top, 1));
+      top = fmax(top, __shfl_xor_sync(~0U, top, 2));
+      shrink[row] = weight_of(peak[row], top);
+      peak[row] = top;
+      own_total[row] *= shrink[row];
+#pragma unroll
+      for (int i = 0; i < 2 * Count; ++i) {
+        float& score = scores[i / 2][2 * row + i % 2];
+        score = weight_of(score, top);
+        own_total[row] += score;
+        score = guarded(score);
+      }
+    }
+  }
+
+  /// Brings sums over earlier keys to the peak of the last `admit`.
+  template <int Count>
+  void rescale(float (&sums)[Count][4]) const {
+#pragma unroll
+    for (int i = 0; i < 4 * Count; ++i) sums[i / 4][i % 4] *= guarded(shrink[i % 4 / 2]);
+  }
+
+  float total(int row) const {
+    const float pair = own_total[row] + __shfl_xor_sync(~0U, own_total[row], 1);
+    return pair + __shfl_xor_sync(~0U, pair, 2);
+  }
+};

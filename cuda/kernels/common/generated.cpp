@@ -1,0 +1,216 @@
+#include <braid/cuda/kernels/common/generated.h>
+#include <braid/ir/element.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/windows.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+
+namespace braid::cuda {
+namespace {
+
+constexpr std::size_t most_slots = 255;
+
+class GeneratedKernel final : public Kernel {
+ public:
+  GeneratedKernel(std::shared_ptr<const Function> function, LaunchShape shape,
+                  std::vector<std::size_t> slots, std::span<const std::byte> extra)
+      : function_(std::move(function)),
+        shape_(shape),
+        slots_(std::move(slots)),
+        extra_(extra.begin(), extra.end()) {}
+
+  void launch(Lane& lane, const Arguments& arguments) const override {
+    std::array<void*, 1 + most_slots> operands;  // Laid out as the kernel's `Operands`.
+    operands[0] = arguments.fault;
+    for (std::size_t i = 0; i < slots_.size(); ++i) operands[1 + i] = arguments.operands[slots_[i]];
+    std::array<void*, 2> parameters = {operands.data(), const_cast<std::byte*>(extra_.data())};
+    function_->launch(lane.stream(), shape_, parameters.data());
+  }
+
+ private:
+  std::shared_ptr<const Function> function_;
+  LaunchShape shape_;
+  std::vector<std::size_t> slots_;
+  std::vector<std::byte> extra_;
+};
+
+std::string layout_of(const View& view) {
+  std::vector<std::string> axes;
+  for (std::int64_t axis = view.rank() - 1; axis >= 0; --axis) {
+    if (view.shape[axis] != 1)
+      axes.push_back(fmt::format("Axis<{}, {}>", view.shape[axis], view.strides[axis]));
+  }
+  return fmt::format("Layout<{}>", fmt::join(axes, ", "));
+}
+
+Strides moving_strides(const View& view) {
+  Strides strides;
+  for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] != 1) strides.push_back(view.strides[axis]);
+  }
+  return strides;
+}
+
+}  // namespace
+
+KernelSource::KernelSource(const Lowering& lowering, std::string path)
+    : lowering_(lowering), path_(std::move(path)), operands_(operands_of(lowering.instruction)) {}
+
+std::size_t KernelSource::add_slot(std::size_t operand) {
+  if (slots_.size() == most_slots)
+    fail<UnsupportedError>("a CUDA kernel takes at most {} operands", most_slots);
+  slots_.push_back(operand);
+  return slots_.size() - 1;
+}
+
+std::string KernelSource::view(std::size_t operand, const View& view, const Strides& shifts) {
+  View simple = view;
+  coalesce({&simple, 1});
+  Strides outer = moving_strides(simple);
+  std::int64_t alignment = 1;
+  if (!outer.empty() && outer.back() == 1) {
+    outer.back() = operands_[operand].offset;
+    alignment = 16 / static_cast<std::int64_t>(size_of(view.dtype));
+    for (const Strides* steps : {static_cast<const Strides*>(&outer), &shifts}) {
+      for (const std::int64_t step : *steps) alignment = std::gcd(alignment, step);
+    }
+  }
+  return fmt::format("View<{}, {}, {}, {}>", add_slot(operand), to_string(view.dtype), alignment,
+                     layout_of(simple));
+}
+
+std::string KernelSource::rows(std::size_t operand, const View& across, const View& along) {
+  View simple = across;
+  coalesce({&simple, 1});
+  return fmt::format("Rows<{}, {}>", layout_of(simple),
+                     view(operand, along, moving_strides(simple)));
+}
+
+std::string KernelSource::rows(std::size_t operand, const View& whole, std::int64_t axis) {
+  axis = normalize_axis(axis, whole.rank());
+  return rows(operand, select_axes(whole, other_axes({axis}, whole.rank())),
+              select_axes(whole, {axis}));
+}
+
+void KernelSource::define_type(std::string_view name, std::string_view type) {
+  add_code(fmt::format("using {} = {};", name, type));
+}
+
+void KernelSource::define_index(std::string_view name, std::int64_t value) {
+  add_code(fmt::format("constexpr Index {} = {};", name, value));
+}
+
+void KernelSource::define_flag(std::string_view name, bool value) {
+  add_code(fmt::format("constexpr bool {} = {};", name, value));
+}
+
+void KernelSource::define_number(std::string_view name, double value) {
+  add_code(fmt::format("constexpr T {} = T({:a});", name, value));
+}
+
+void KernelSource::define_kind() {
+  add_code(fmt::format("#define BRAID_KIND {}", lowering_.instruction.opcode));
+}
+
+void KernelSource::define_function(std::string_view name, const Expression& expression,
+                                   std::size_t inputs, const std::string& result) {
+  std::vector<std::string> parameters;
+  std::size_t values = 0;
+  while (values < inputs) parameters.push_back(fmt::format("auto v{}", values++));
+  add_code(fmt::format("auto {}({}) {{", name, fmt::join(parameters, ", ")));
+  for (const float literal : expression.literals) {
+    add_code(fmt::format("  const float v{} = __uint_as_float({:#x});", values++,
+                         std::bit_cast<std::uint32_t>(literal)));
+  }
+  for (const Expression::Step& step : expression.steps) {
+    std::vector<std::string> arguments;
+    for (const std::size_t value : step.arguments) {
+      arguments.push_back(fmt::format("convert<{}>(v{})", to_string(step.arithmetic), value));
+    }
+    add_code(fmt::format("  const auto v{} = convert<{}>(apply_{}({}));", values++,
+                         to_string(step.kept_type()), step.scalar->opcode,
+                         fmt::join(arguments, ", ")));
+  }
+  add_code(
+      fmt::format("  return {};\n}}", result.empty() ? fmt::format("v{}", values - 1) : result));
+}
+
+std::string KernelSource::wrapped(const std::string& part, const Wrapper& wrapper, std::string main,
+                                  const std::function<std::string(std::size_t)>& type_of) {
+  if (wrapper.expression.steps.empty()) return main;
+  for (const std::size_t extra : wrapper.extras) main += ", " + type_of(extra);
+  add_code(fmt::format("#include <braid/cuda/kernels/common/wrapping.cuh>\nstruct {} {{", part));
+  define_function("operator()", wrapper.expression, 1 + wrapper.extras.size());
+  add_code("};");
+  return fmt::format("With{0}<{0}, {1}>", part, main);
+}
+
+void KernelSource::add_code(std::string_view code) { (definitions_ += code) += '\n'; }
+
+KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
+                                  std::span<const std::byte> extra) const {
+  const std::string source = fmt::format(
+      "using Index = {};\n"
+      "constexpr int operand_count = {};\n"
+      "constexpr int block_threads = {};\n"
+      "#include <braid/cuda/kernels/common/prelude.cuh>\n"
+      "{}"
+      "#include <braid/cuda/kernels/{}.cuh>\n",
+      needs_wide_index(lowering_.instruction) ? "long long" : "int", slots_.size(), shape.threads,
+      definitions_, path_);
+  const std::string name = path_.substr(path_.find('/') + 1);
+  shape.starts_early = lowering_.card().has_early_launch() && starts_early_;
+  auto kernel = std::make_unique<GeneratedKernel>(lowering_.workshop.load(source, name), shape,
+                                                  slots_, extra);
+  kernel->name = name;
+  kernel->cost_us = cost_us;
+  kernel->share =
+      std::min(1.0, 1.0 * shape.blocks * shape.layers / lowering_.card().multiprocessors);
+  return kernel;
+}
+
+bool is_padded_far(const Instruction& instruction) {
+  const Family family = family_of(instruction);
+  if (family != Family::Conv && family != Family::Pool) return false;
+  const Strides& strides = instruction.inputs[0].strides;
+  double reach = 0;
+  std::size_t axis = 2;
+  for (const WindowAxis& window : window_of(instruction)) {
+    reach += static_cast<double>(window.before + window.after + window.stride) *
+             static_cast<double>(std::max<std::int64_t>(std::abs(strides[axis++]), 1));
+  }
+  return reach >= 1 << 26;
+}
+
+bool needs_wide_index(const Instruction& instruction) {
+  const auto is_large = [](const View& view) {
+    std::int64_t reach = 0;
+    for (std::int64_t axis = 0; axis < view.rank(); ++axis)
+      reach += view.shape[axis] * std::abs(view.strides[axis]);
+    return std::max(reach, view.size()) >= 1 << 30;
+  };
+  return std::ranges::any_of(operands_of(instruction), is_large) || is_padded_far(instruction);
+}
+
+LaunchShape spread(std::int64_t threads) {
+  constexpr unsigned block = 128;
+  const std::int64_t blocks = std::max<std::int64_t>(divide_up(threads, block), 1);
+  if (blocks > INT32_MAX) fail<UnsupportedError>("it is too large for one CUDA kernel");
+  return {.blocks = static_cast<unsigned>(blocks), .threads = block};
+}
+
+int choose_lanes(const Card& card, std::int64_t length, std::int64_t total, DType dtype) {
+  auto lanes = std::gcd(length, 16 / static_cast<std::int64_t>(size_of(dtype)));
+  while (lanes * size_of(dtype) > 4 && lanes > 1 && total / lanes < 256 * card.multiprocessors)
+    lanes /= 2;
+  return static_cast<int>(lanes);
+}
+
+}  // namespace braid::cuda

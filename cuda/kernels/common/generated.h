@@ -1,0 +1,103 @@
+#pragma once
+
+// The host's half of prelude.cuh.
+
+#include <braid/cuda/lowering.h>
+#include <braid/ir/expression.h>
+#include <braid/ir/operators/wrapping.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace braid::cuda {
+
+/// Specialises a kernel by writing the definitions that it needs. The path "rows/scan" stands for
+/// the kernel `scan` in kernels/rows/scan.cuh. All the text comes from numbers and from Braid's own
+/// tables, never from a user's names.
+class KernelSource {
+ public:
+  KernelSource(const Lowering& lowering, std::string path);
+
+  /// Gives the kernel the next place in `Operands` for the instruction's operand, and returns that.
+  std::size_t add_slot(std::size_t operand);
+
+  /// The type `View<...>` that moves through `operand` as `view` does. The kernel may add any sum
+  /// of multiples of `shifts` to its addresses.
+  std::string view(std::size_t operand, const View& view, const Strides& shifts = {});
+
+  /// The type `Rows<...>`.
+  std::string rows(std::size_t operand, const View& across, const View& along);
+
+  /// `whole` as rows along `axis`.
+  std::string rows(std::size_t operand, const View& whole, std::int64_t axis);
+
+  void define_type(std::string_view name, std::string_view type);
+  void define_index(std::string_view name, std::int64_t value);
+  void define_flag(std::string_view name, bool value);
+  void define_number(std::string_view name, double value);
+
+  /// Defines BRAID_KIND as the opcode.
+  void define_kind();
+
+  /// A function with an argument for each of the expression's `inputs`. It returns the last
+  /// value, or else the C++ expression `result`, in which value N is called vN.
+  void define_function(std::string_view name, const Expression& expression, std::size_t inputs,
+                       const std::string& result = {});
+
+  /// The type `main`, inside "Prologue" or "Epilogue" if `wrapper` has any steps. `type_of` gives
+  /// the type for each of its extra inputs.
+  std::string wrapped(const std::string& part, const Wrapper& wrapper, std::string main,
+                      const std::function<std::string(std::size_t)>& type_of);
+
+  void add_code(std::string_view code);
+
+  /// Keeps the kernel off the card until the one before it has ended.
+  void start_late() { starts_early_ = false; }
+
+  /// `extra` is the kernel's second parameter, if it has one.
+  [[nodiscard]] KernelPointer build(LaunchShape shape, double cost_us,
+                                    std::span<const std::byte> extra = {}) const;
+
+ private:
+  const Lowering& lowering_;
+  std::string path_;
+  std::vector<View> operands_;
+  std::vector<std::size_t> slots_;
+  std::string definitions_;
+  bool starts_early_ = true;
+};
+
+/// Whether a window's corner, from which addresses are counted, can lie very far outside the input.
+[[nodiscard]] bool is_padded_far(const Instruction& instruction);
+
+/// 32-bit arithmetic is much faster. This leaves a margin for threads past the end, and padding.
+[[nodiscard]] bool needs_wide_index(const Instruction& instruction);
+
+/// Enough blocks for `threads` threads.
+[[nodiscard]] LaunchShape spread(std::int64_t threads);
+
+/// How many neighbouring elements a thread should take: a power of two that divides `length`, up to
+/// 16 bytes of `dtype`, but fewer if `total` elements would then leave the card short of threads.
+[[nodiscard]] int choose_lanes(const Card& card, std::int64_t length, std::int64_t total,
+                               DType dtype);
+
+[[nodiscard]] constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) {
+  return (a + b - 1) / b;
+}
+
+/// Elementwise work on some of an instruction's operands, with the output last.
+struct Operand {
+  std::size_t index;
+  View view;
+};
+
+[[nodiscard]] KernelPointer make_elementwise(const Lowering& lowering, const Expression& expression,
+                                             const std::vector<Operand>& operands);
+
+/// What Braid's simple kernels cost before they move a byte, and how fast they then compute.
+constexpr double kernel_start_us = 1.8;
+constexpr double scalar_operations_per_us = 5e4;
+
+}  // namespace braid::cuda

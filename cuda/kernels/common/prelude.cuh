@@ -1,0 +1,238 @@
+#pragma once
+
+// What every generated kernel starts from. The host writes a few lines that define `Index`,
+// `operand_count`, and whichever names the kernel's own file lists, and then includes that file.
+
+#include <braid/ir/operators/scalar.h>
+
+using namespace braid::scalar;
+
+// Named as Braid names its types.
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+
+struct float16 {
+  uint16 bits;
+};
+
+struct bfloat16 {
+  uint16 bits;
+};
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
+
+template <class... Members>
+struct List {};
+
+template <int64... Values>
+struct Numbers {};
+
+/// The same results as the host's `convert`.
+template <class To, class From>
+To convert(From value) {
+  if constexpr (is_same<To, From>) {
+    return value;
+  } else if constexpr (is_same<From, float16>) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return convert<To>(wide);
+  } else if constexpr (is_same<From, bfloat16>) {
+    return convert<To>(__uint_as_float(uint32(value.bits) << 16));
+  } else if constexpr (is_same<To, float16>) {
+    float16 narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(float(value)));
+    return narrow;
+  } else if constexpr (is_same<To, bfloat16>) {
+    const uint32 wide = __float_as_uint(float(value));
+    return {uint16(is_nan(value) ? 0x7fc0 : (wide + 0x7fff + ((wide >> 16) & 1)) >> 16)};
+  } else if constexpr (!is_same<To, bool> && is_integer<To> && !is_integer<From> &&
+                       !is_same<From, bool>) {
+    if (is_nan(value)) return 0;
+    return is_same<To, uint64> ? To(__double2ull_rz(value)) : To(__double2ll_rz(value));
+  } else {
+    return To(value);
+  }
+}
+
+template <class T>
+T infinity() {
+  return __int_as_float(0x7f800000);
+}
+
+/// The extremes of a stored type, as an arithmetic type.
+template <class Stored, class T>
+T highest() {
+  if constexpr (!is_integer<T>) {
+    return infinity<T>();
+  } else if constexpr (is_same<Stored, bool>) {
+    return 1;
+  } else {
+    return T(~0ULL >> (64 - 8 * sizeof(Stored) + (Stored(-1) < Stored(1) ? 1 : 0)));
+  }
+}
+
+template <class Stored, class T>
+T lowest() {
+  if constexpr (!is_integer<T>) {
+    return -infinity<T>();
+  } else {
+    return !is_same<Stored, bool> && Stored(-1) < Stored(1) ? T(~uint64(highest<Stored, T>())) : 0;
+  }
+}
+
+/// As `apply_maximum`, but for the sign of a zero, and in one instruction where there is one.
+template <class T>
+T quick_maximum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (is_same<T, float>) {
+    asm volatile("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  return apply_maximum(a, b);
+}
+
+struct IndexFault {
+  int64 raised;
+  int64 index;
+};
+
+struct Operands {
+  IndexFault* fault;
+  void* at[operand_count];
+};
+
+/// Neighbouring elements that move in as few instructions as they can.
+template <class T, int Lanes>
+struct alignas(sizeof(T) * Lanes % 16 == 0 ? 16 : (Lanes & -Lanes) * sizeof(T)) Pack {
+  T lane[Lanes];
+};
+
+template <class To, class From, int Lanes>
+Pack<To, Lanes> convert_pack(const Pack<From, Lanes>& from) {
+  Pack<To, Lanes> to;
+#pragma unroll
+  for (int i = 0; i < Lanes; ++i) to.lane[i] = convert<To>(from.lane[i]);
+  return to;
+}
+
+template <int64 Size, int64 Stride>
+struct Axis {
+  static constexpr Index size = Size;
+  static constexpr Index stride = Stride;
+};
+
+/// Takes a row-major position to an offset. Its axes are listed innermost first.
+template <class... Axes>
+struct Layout {
+  using Inner = Axis<1, 0>;
+  static constexpr Index size = 1;
+  static Index offset(Index) { return 0; }
+};
+
+template <class First, class... Rest>
+struct Layout<First, Rest...> {
+  using Inner = First;
+  static constexpr Index size = First::size * Layout<Rest...>::size;
+
+  static Index offset(Index position) {
+    if constexpr (sizeof...(Rest) == 0 || size == 0) {
+      return position * First::stride;
+    } else {
+      __builtin_assume(position >= 0);
+      return position % First::size * First::stride +
+             Layout<Rest...>::offset(position / First::size);
+    }
+  }
+};
+
+/// Operand `Slot`. The address of the start of each innermost run, `shift` included, is a multiple
+/// of `Alignment` elements.
+template <int Slot, class T, int Alignment, class Shape>
+struct View {
+  using Element = T;
+  using Inner = typename Shape::Inner;
+  static constexpr Index size = Shape::size;
+
+  template <int Lanes>
+  static constexpr bool is_packed = Inner::stride == 1 && Inner::size % Lanes == 0 &&
+                                    Alignment * sizeof(T) % alignof(Pack<T, Lanes>) == 0;
+
+  static Index shift(Index elements) { return elements; }
+
+  static T* address(const Operands& operands, Index position, Index shift = 0) {
+    T* first = static_cast<T*>(operands.at[Slot]);
+    __builtin_assume(__isGlobal(first));
+    return first + (Shape::offset(position) + shift);
+  }
+
+  /// The elements from `position`, which is a multiple of `Lanes`.
+  template <int Lanes>
+  static Pack<T, Lanes> load(const Operands& operands, Index position, Index shift = 0) {
+    if constexpr (is_packed<Lanes>) {
+      return *reinterpret_cast<const Pack<T, Lanes>*>(address(operands, position, shift));
+    } else {
+      Pack<T, Lanes> pack;
+#pragma unroll
+      for (int i = 0; i < Lanes; ++i)
+        pack.lane[i] = *lane_address<Lanes>(operands, position, shift, i);
+      return pack;
+    }
+  }
+
+  template <class From, int Lanes>
+  static void store(const Operands& operands, const Pack<From, Lanes>& values, Index position,
+                    Index shift = 0) {
+    const Pack<T, Lanes> pack = convert_pack<T>(values);
+    if constexpr (is_packed<Lanes>) {
+      *reinterpret_cast<Pack<T, Lanes>*>(address(operands, position, shift)) = pack;
+    } else {
+#pragma unroll
+      for (int i = 0; i < Lanes; ++i)
+        *lane_address<Lanes>(operands, position, shift, i) = pack.lane[i];
+    }
+  }
+
+  template <class To>
+  static To get(const Operands& operands, Index position, Index shift = 0) {
+    return convert<To>(*address(operands, position, shift));
+  }
+
+  template <class From>
+  static void set(const Operands& operands, From value, Index position, Index shift = 0) {
+    *address(operands, position, shift) = convert<T>(value);
+  }
+
+ private:
+  template <int Lanes>
+  static T* lane_address(const Operands& operands, Index position, Index shift, int lane) {
+    return Inner::size % Lanes == 0 ? address(operands, position, shift) + lane * Inner::stride
+                                    : address(operands, position + lane, shift);
+  }
+};
+
+/// An operand seen as rows: `Across` finds a row, and the view moves along it.
+template <class Across, class Along>
+struct Rows : Along {
+  static Index shift(Index row) { return Across::offset(row); }
+};
+
+/// Stands for an optional operand that is not there.
+struct Absent {};
+
+inline Index thread_index() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+#include <braid/cuda/kernels/common/latency.cuh>
+
+#define BRAID_KERNEL extern "C" __global__ void __launch_bounds__(block_threads)

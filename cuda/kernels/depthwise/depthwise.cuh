@@ -1,0 +1,80 @@
+// A 2-D convolution in which each channel is its own group. A thread takes `lanes` channels of
+// `span` neighbouring pixels, whose windows overlap, so each value is loaded and widened once for
+// all of them.
+//
+// Needs: span, line_count (images times output height), Weights (Rows: a row is a tap), `height`,
+// `width` and `strides` as in windows.cuh, and what the two includes do.
+
+#include <braid/cuda/kernels/products/epilogue.cuh>
+#include <braid/cuda/kernels/windows/window_input.cuh>
+
+constexpr Index spans = (width.output + span - 1) / span;
+constexpr Index reach = reach_of(width, span);
+constexpr Index row_bytes = reach * lanes * sizeof(Stored);
+constexpr Index rows_per_trip = row_bytes > 256 ? 1 : 256 / row_bytes;  // As registers allow.
+
+BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
+  constexpr Index packs = Output::size / lanes;
+  const Index channel = thread_index() % packs * lanes;
+  const Index first = thread_index() / packs % spans * span;
+  const Index line = thread_index() / (packs * spans);
+  const Index image = line / height.output * strides.image;
+  const Index top = line % height.output * height.stride - height.before;
+  const Index left = first * width.stride - width.before;
+  Index shift =
+      image + top * strides.height + left * strides.width + channel * Input::Inner::stride;
+  pin(shift);
+  const Stored* corner = Input::address(operands, 0, shift);
+  const auto pixel = [&](int i) { return line * width.output + min(first + i, width.output - 1); };
+
+  // Weights that never change are on their way while the kernel before this one is still running.
+  if (!are_weights_constant) await_turn();
+  Pack<Weights::Element, lanes> weights[height.window][width.window];
+#pragma unroll
+  for (Index tap = 0; tap < height.window * width.window; ++tap) {
+    weights[tap / width.window][tap % width.window] =
+        Weights::load<lanes>(operands, channel, Weights::shift(tap));
+  }
+  if (are_weights_constant) await_turn();
+  if (line >= line_count) return;
+
+  Pack<T, lanes> sums[span];
+#pragma unroll
+  for (int i = 0; i < span; ++i) sums[i] = addends<lanes>(operands, pixel(i), channel);
+  const auto is_inside = [&](Index j, Index at) {
+    const Index y = top + j * height.dilation;
+    return y >= 0 && y < height.input && left + at >= 0 && left + at < width.input;
+  };
+  Pack<Stored, lanes> loaded[height.window][reach];
+#pragma unroll
+  for (Index j = 0; j < height.window; ++j) {
+    if (j % rows_per_trip == 0) {
+#pragma unroll
+      for (Index place = j * reach; place < min(j + rows_per_trip, height.window) * reach;
+           ++place) {
+        const Index row = place / reach;
+        const Index at = place % reach;
+        const Index step = row * height.dilation * strides.height + at * strides.width;
+        loaded[row][at] = load_channels<lanes>(corner + step, is_inside(row, at));
+      }
+      keep_order(j);
+    }
+    Pack<T, lanes> values[reach];
+#pragma unroll
+    for (Index at = 0; at < reach; ++at)
+      values[at] = convert_pack<T>(after_prologue(loaded[j][at]));
+#pragma unroll
+    for (Index k = 0; k < width.window; ++k) {
+      const auto weight = convert_pack<T>(weights[j][k]);
+#pragma unroll
+      for (int i = 0; i < span * lanes; ++i) {
+        const T value = values[i / lanes * width.stride + k * width.dilation].lane[i % lanes];
+        sums[i / lanes].lane[i % lanes] += value * weight.lane[i % lanes];
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < span; ++i) {
+    if (first + i < width.output) finish(operands, sums[i], pixel(i), channel);
+  }
+}

@@ -1,0 +1,136 @@
+#pragma once
+
+// What the depthwise kernels that work from shared memory have in common. A block makes a tile of
+// the result, in strips of `span` neighbouring pixels. It fetches the patch of the image that the
+// tile needs in one trip to memory.
+//
+// Needs: what depthwise.cuh does; fetch_lanes; and a block's tile_channels, tile_spans and
+// tile_height.
+
+#include <braid/cuda/kernels/products/epilogue.cuh>
+#include <braid/cuda/kernels/windows/window_input.cuh>
+
+constexpr Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
+
+constexpr Index channels = Output::size;
+constexpr Index tile_width = tile_spans * span;
+constexpr Index patch_height = reach_of(height, tile_height);
+constexpr Index patch_width = reach_of(width, tile_width);
+constexpr Index reach = reach_of(width, span);
+constexpr Index fetches_per_pixel = tile_channels / fetch_lanes;
+
+struct Tile {
+  static constexpr uint32 deep = divide_up(channels, tile_channels);
+  static constexpr uint32 across = divide_up(width.output, tile_width);
+  static constexpr uint32 down = divide_up(height.output, tile_height);
+
+  Index channel = Index(blockIdx.x % deep) * tile_channels;
+  Index x = Index(blockIdx.x / deep % across) * tile_width;
+  Index y = Index(blockIdx.x / (deep * across) % down) * tile_height;
+  Index image = blockIdx.x / (deep * across * down);
+
+  /// Channels past the end repeat the last ones, and their results are dropped.
+  Index channel_at(Index offset, Index count) const {
+    return min(channel + offset, channels - count);
+  }
+};
+
+/// `Lanes` channels, from `offset` in the tile, of its `number`th strip. Strips go down the tile
+/// first. One that lies outside the tile reads another's part of the patch, and stores nothing.
+template <int Lanes>
+class Strip {
+ public:
+  Strip(const Tile& tile, uint32 number, Index offset)
+      : channel(tile.channel_at(offset, Lanes)),
+        row_(number % uint32(tile_height)),
+        column_(min(number / uint32(tile_height), uint32(tile_spans - 1)) * span),
+        offset_(offset),
+        first_((tile.image * height.output + tile.y + row_) * width.output + tile.x + column_) {
+    const bool is_real = number < tile_height * tile_spans && tile.y + row_ < height.output &&
+                         tile.channel + offset < channels;
+    length_ = is_real ? width.output - tile.x - column_ : 0;
+  }
+
+  /// Where its first window starts, in a patch whose rows are `pitch` elements apart.
+  Index corner(Index pitch) const {
+    return row_ * height.stride * pitch + column_ * width.stride * tile_channels + offset_;
+  }
+
+  Pack<T, Lanes> start(const Operands& operands, int pixel) const {
+    return addends<Lanes>(operands, pixel < length_ ? first_ + pixel : 0, channel);
+  }
+
+  void store(const Operands& operands, const Pack<T, Lanes>& sums, int pixel) const {
+    if (pixel < length_) finish(operands, sums, first_ + pixel, channel);
+  }
+
+  const Index channel;
+
+ private:
+  Index row_, column_, offset_;
+  Index first_;  ///< Pixel of the result.
+  Index length_;
+};
+
+/// A thread's part in fetching the patch. It keeps to its columns, so that a fetch takes next to no
+/// arithmetic, and the rest is done before the kernel's turn.
+class PatchFetcher {
+ public:
+  PatchFetcher(const Operands& operands, const Tile& tile) {
+    const Index top = tile.y * height.stride - height.before;
+    const Index bottom = max(min(top + patch_height, height.input), Index{0});
+    row_ = threadIdx.x < across * down ? threadIdx.x / across : patch_height;
+    y_ = top + row_;
+#pragma unroll
+    for (Index part = 0; part < parts; ++part) {
+      const uint32 place = place_of(part);
+      const Index x = tile.x * width.stride - width.before + Index(place / fetches_per_pixel);
+      const Index channel = tile.channel_at(place % fetches_per_pixel * fetch_lanes, fetch_lanes);
+      const Index shift = tile.image * strides.image + y_ * strides.height + x * strides.width;
+      sources_[part] = Input::address(operands, 0, held(shift + channel * Input::Inner::stride));
+      bottoms_[part] = held(place < row_fetches && x >= 0 && x < width.input ? bottom : 0);
+    }
+  }
+
+  void start() {
+#pragma unroll
+    for (Index i = 0; i < parts * turns; ++i) {
+      const Index rows = i % turns * down;
+      fetched_[i] = load_channels<fetch_lanes>(sources_[i / turns] + rows * strides.height,
+                                               is_within(y_ + rows, bottoms_[i / turns]));
+    }
+    keep_order(1);
+  }
+
+  /// Rows of `patch` start `pitch` elements apart. The whole block must call it.
+  void finish(Stored* patch, Index pitch) const {
+#pragma unroll
+    for (Index i = 0; i < parts * turns; ++i) {
+      const Index row = row_ + i % turns * down;
+      const uint32 place = place_of(i / turns);
+      if (row < patch_height && place < row_fetches)
+        reinterpret_cast<Fetched*>(patch + row * pitch)[place] = after_prologue(fetched_[i]);
+    }
+    __syncthreads();
+  }
+
+ private:
+  using Fetched = Pack<Stored, fetch_lanes>;
+
+  static constexpr uint32 row_fetches = patch_width * fetches_per_pixel;
+  static constexpr Index parts = divide_up(row_fetches, block_threads);
+  static constexpr uint32 across = divide_up(row_fetches, parts);
+  static constexpr Index down = block_threads / across;
+  static constexpr Index turns = divide_up(patch_height, down);
+
+  static uint32 place_of(Index part) { return part * across + threadIdx.x % across; }
+
+  /// In one comparison.
+  static bool is_within(int32 y, int32 end) { return uint32(y) < uint32(end); }
+  static bool is_within(int64 y, int64 end) { return uint64(y) < uint64(end); }
+
+  Index row_, y_;
+  const Stored* sources_[parts];
+  Index bottoms_[parts];
+  Fetched fetched_[parts * turns];
+};

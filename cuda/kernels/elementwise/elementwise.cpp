@@ -1,0 +1,77 @@
+#include <braid/cuda/kernels/common/generated.h>
+#include <braid/ir/element.h>
+#include <braid/ir/view.h>
+
+#include <fmt/format.h>
+
+namespace braid::cuda {
+namespace {
+
+KernelPointer make_update(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const Expression expression = expression_of(instruction);
+  const std::size_t inputs = instruction.inputs.size();
+  std::vector<View> views = operands_of(instruction);
+  coalesce_unordered(views);
+  const std::int64_t size = views[0].size();
+  const int lanes = choose_lanes(lowering.card(), size, size, views[inputs].dtype);
+
+  KernelSource source(lowering, "elementwise/update");
+  std::vector<std::string> types;
+  for (std::size_t i = 0; i < views.size(); ++i) types.push_back(source.view(i, views[i]));
+  DType widest = DType::Float32;
+  std::vector<std::string> results;
+  for (const std::int64_t value : attribute<Shape>(instruction.attributes, "results")) {
+    widest = arithmetic_type(widest, expression.steps[value - inputs].dtype);
+    results.push_back(fmt::format("convert<T>(v{})", value));
+  }
+  const auto list = [](std::span<const std::string> members) {
+    return fmt::format("List<{}>", fmt::join(members, ", "));
+  };
+  source.define_index("lanes", lanes);
+  source.define_index("element_count", size);
+  source.define_type("T", to_string(widest));
+  source.define_type("Results", fmt::format("Pack<T, {}>", results.size()));
+  source.define_type("Inputs", list(std::span(types).first(inputs)));
+  source.define_type("Outputs", list(std::span(types).subspan(inputs)));
+  source.define_function("compute", expression, inputs,
+                         fmt::format("Results{{{{{}}}}}", fmt::join(results, ", ")));
+  return source.build(spread(size / lanes),
+                      estimate_us(lowering, kernel_start_us, 4 * scalar_operations_per_us));
+}
+
+}  // namespace
+
+KernelPointer make_elementwise(const Lowering& lowering, const Expression& expression,
+                               const std::vector<Operand>& operands) {
+  std::vector<View> views;
+  views.reserve(operands.size());
+  for (const Operand& operand : operands) views.push_back(operand.view);
+  coalesce_unordered(views);
+  const View& output = views.back();
+  const int lanes = choose_lanes(lowering.card(), output.size(), output.size(), output.dtype);
+
+  KernelSource source(lowering, "elementwise/elementwise");
+  std::vector<std::string> inputs;
+  for (std::size_t i = 0; i + 1 < views.size(); ++i)
+    inputs.push_back(source.view(operands[i].index, views[i]));
+  source.define_index("lanes", lanes);
+  source.define_type("Inputs", fmt::format("List<{}>", fmt::join(inputs, ", ")));
+  source.define_type("Output", source.view(operands.back().index, output));
+  source.define_function("compute", expression, inputs.size());
+
+  double bytes = 0;
+  for (const View& view : views) bytes += static_cast<double>(view.type().bytes());
+  return source.build(spread(output.size() / lanes),
+                      kernel_start_us + bytes / lowering.card().bytes_per_us);
+}
+
+KernelPointer make_elementwise(const Lowering& lowering) {
+  if (lowering.instruction.opcode == "update") return make_update(lowering);
+  std::vector<Operand> operands;
+  for (View& view : operands_of(lowering.instruction))
+    operands.push_back({operands.size(), std::move(view)});
+  return make_elementwise(lowering, expression_of(lowering.instruction), operands);
+}
+
+}  // namespace braid::cuda

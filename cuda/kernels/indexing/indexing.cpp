@@ -1,0 +1,130 @@
+#include <braid/cuda/kernels/common/generated.h>
+#include <braid/ir/element.h>
+#include <braid/ir/operators/indexing.h>
+#include <braid/ir/view.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace braid::cuda {
+namespace {
+
+/// The inputs from `first_index` on pick along the last axes of `indexed`, one each.
+void define_indices(KernelSource& source, const Instruction& instruction, std::size_t first_index,
+                    const View& indexed) {
+  std::vector<std::string> entries;
+  for (std::size_t input = first_index; input < instruction.inputs.size(); ++input) {
+    const std::size_t axis = indexed.shape.size() - (instruction.inputs.size() - input);
+    entries.push_back(fmt::format("List<{}, Axis<{}, {}>>",
+                                  source.view(input, instruction.inputs[input]),
+                                  indexed.shape[axis], indexed.strides[axis]));
+  }
+  source.define_type("Indices", fmt::format("List<{}>", fmt::join(entries, ", ")));
+  source.define_flag("counts_from_end", counts_from_end(instruction));
+}
+
+constexpr double update_us = 0.5;  // A round trip to memory, which the next update waits for.
+
+void define_combine(KernelSource& source, const Instruction& scatter) {
+  const std::string reduction = reduction_of(scatter);
+  source.define_type("T",
+                     to_string(arithmetic_type(scatter.inputs[0].dtype, scatter.inputs[1].dtype)));
+  source.add_code(
+      fmt::format("T combine(T old, T update) {{ return {}; }}",
+                  reduction == "none" ? "update" : "apply_" + reduction + "(old, update)"));
+}
+
+/// For a scatter of whole rows into a table, such as an embedding's gradient. Null if it is not
+/// one, or if the table is so tall that searching the indices for each of its rows would be slower.
+KernelPointer make_scatter_rows(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const std::span inputs = instruction.inputs;
+  const View& output = instruction.outputs[0];
+  // The other kernel rounds after each update, which is the same only for these types.
+  if (inputs.size() != 3 || output.rank() != 2 || inputs[2].strides[0] != 0 ||
+      inputs[1].size() == 0 || !is_floating(output.dtype) ||
+      output.dtype != arithmetic_type(inputs[0].dtype, inputs[1].dtype)) {
+    return nullptr;
+  }
+  const std::int64_t width = output.shape[0];
+  const std::int64_t targets = output.shape[1];
+  const std::int64_t count = inputs[1].shape[1];
+  const int lanes = choose_lanes(lowering.card(), width, output.size(), output.dtype);
+  const std::int64_t warps = divide_up(width / lanes, 32);
+  constexpr double votes_per_us = 200;  // On each multiprocessor.
+  const double search_us = static_cast<double>(targets * warps * divide_up(count, 32)) /
+                           (votes_per_us * lowering.card().multiprocessors);
+  if (search_us > update_us * static_cast<double>(count) || targets * warps >= 1 << 25)
+    return nullptr;
+
+  KernelSource source(lowering, "indexing/scatter_rows");
+  define_combine(source, instruction);
+  source.define_index("lanes", lanes);
+  source.define_index("target_count", targets);
+  source.define_index("update_count", count);
+  source.define_index("warps_per_target", warps);
+  source.define_type("Data", source.rows(0, inputs[0], 0));
+  source.define_type("Updates", source.rows(1, inputs[1], 0));
+  source.define_type("Indices", fmt::format("List<List<{}, Axis<{}, 1>>>",
+                                            source.view(2, select_axes(inputs[2], {1})), targets));
+  source.define_flag("counts_from_end", counts_from_end(instruction));
+  source.define_type("Output", source.rows(3, output, 0));
+  KernelPointer kernel =
+      source.build(spread(targets * warps * 32),
+                   estimate_us(lowering, kernel_start_us + search_us, scalar_operations_per_us));
+  kernel->checks_indices = true;
+  return kernel;
+}
+
+}  // namespace
+
+KernelPointer make_gather(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& data = instruction.inputs[0];
+  const View& output = instruction.outputs[0];
+  const auto is_steady = [](const View& index) { return index.strides.back() == 0; };
+  const bool copies_rows = output.rank() > 0 && std::all_of(instruction.inputs.begin() + 1,
+                                                            instruction.inputs.end(), is_steady);
+  const int lanes =
+      copies_rows ? choose_lanes(lowering.card(), output.shape.back(), output.size(), output.dtype)
+                  : 1;
+
+  KernelSource source(lowering, "indexing/gather");
+  source.define_index("lanes", lanes);
+  source.define_type(
+      "Data", source.view(0, select_axes(data, all_axes(output.rank())),
+                          Strides(data.strides.begin() + output.rank(), data.strides.end())));
+  define_indices(source, instruction, 1, data);
+  source.define_type("Output", source.view(instruction.inputs.size(), output));
+
+  KernelPointer kernel =
+      source.build(spread(output.size() / lanes),
+                   estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
+  kernel->checks_indices = true;
+  return kernel;
+}
+
+KernelPointer make_scatter(const Lowering& lowering) {
+  if (KernelPointer by_rows = make_scatter_rows(lowering)) return by_rows;
+  const Instruction& instruction = lowering.instruction;
+  const View& data = instruction.inputs[0];
+  const View& updates = instruction.inputs[1];
+  const View& output = instruction.outputs[0];
+  const std::size_t result = instruction.inputs.size();
+  KernelPointer copy = make_elementwise(lowering, {}, {{0, data}, {result, output}});
+  if (updates.size() == 0) return copy;
+
+  const View rows = select_axes(output, all_axes(updates.rank() - 1));
+  KernelSource source(lowering, "indexing/scatter");
+  define_combine(source, instruction);
+  source.define_type("Updates", source.view(1, updates));
+  define_indices(source, instruction, 2, output);
+  source.define_type("Output", source.view(result, rows));
+  KernelPointer update = source.build(
+      spread(rows.size()), kernel_start_us + update_us * static_cast<double>(updates.shape.back()));
+  update->checks_indices = true;
+  return in_sequence(std::move(copy), std::move(update));
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,154 @@
+#include <braid/cuda/kernels/products/products.h>
+#include <braid/ir/error.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/windows.h>
+#include <braid/ir/view.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace braid::cuda {
+namespace {
+
+KernelPointer make_direct_matmul(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& output = instruction.outputs[0];
+  KernelSource source(lowering, "products/direct_matmul");
+  define_epilogue(source, instruction, -1);
+  source.define_index("row_count", output.size() / output.shape.back());
+  source.define_index("rows_per_matrix", output.shape.end()[-2]);
+  source.define_type("Left", source.rows(0, instruction.inputs[0], -1));
+  source.define_type("Right", source.rows(1, instruction.inputs[1], -2));
+  return source.build(spread(output.size()),
+                      estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
+}
+
+/// Braid's own kernel has the lower latency and the libraries the higher peak. This is 1 where they
+/// draw level, as tests/cuda/kernel_survey measures on an H100.
+double relative_size(const Lowering& lowering) {
+  const Instruction& product = lowering.instruction;
+  const auto is_pointwise = [](const WindowAxis& axis) {
+    return axis.window == 1 && axis.stride == 1;
+  };
+  const bool is_plain =
+      product.opcode == "matmul" || std::ranges::all_of(window_of(product), is_pointwise);
+  // The libraries' float32 has no tensor cores. It takes over twice as long as warp groups at any
+  // size, but on many other cards TF32 is no faster than float32, and only latency is to be won.
+  if (factors_of(lowering) == Factors::ThreeTf32) {
+    if (lowering.card().has_warp_groups()) return 0;
+    return work_of(product).operations / (2e6 * lowering.card().multiprocessors);
+  }
+  double level = is_plain ? 6e6 : 1.4e7;
+  if (lowering.card().has_warp_groups()) {
+    if (size_of(product.inputs[0].dtype) == 2) level = 2.5e7;
+    if (lowering.options.is_factor_rounded) level = 1.4e7;
+  }
+  if (activation_of(product) == Activation::Other) level *= 4;  // A library needs a second kernel.
+  return work_of(product).operations / (level * lowering.card().multiprocessors);
+}
+
+std::vector<Candidate> with_library(const Lowering& lowering, std::string_view library,
+                                    KernelPointer (*make)(const Lowering&, int)) {
+  constexpr int suggestions = 3;
+  std::vector<Candidate> candidates = tiled_candidates(lowering);
+  const double size = candidates.empty() ? 1 : relative_size(lowering);
+  const bool is_hopeless = size < 0.4 && work_of(lowering.instruction).bytes < 16e6;
+  for (int choice = 0; choice < suggestions; ++choice) {
+    const auto build = [&lowering, make, choice] {
+      KernelPointer kernel = make(lowering, choice);
+      if (kernel && lowering.card().has_early_launch()) kernel->hold_up_us = 1.3;
+      return kernel;
+    };
+    candidates.insert(size >= 1 ? candidates.begin() + choice : candidates.end(),
+                      {fmt::format("{}:{}", library, choice), build, is_hopeless});
+  }
+  return candidates;
+}
+
+}  // namespace
+
+#ifndef BRAID_WITH_CUDNN
+KernelPointer make_dnn_conv(const Lowering& /*lowering*/, int /*choice*/) { return nullptr; }
+std::string dnn_version() { return {}; }
+cudnnContext* dnn_handle_of(Lane& /*lane*/) { throw RunError("this build of Braid has no cuDNN"); }
+#endif
+
+bool takes_layout(const Lowering& lowering) {
+  const Instruction& product = lowering.instruction;
+  if (product.opcode != "conv" || !is_depthwise(product)) return can_tile(lowering);
+  const auto has_adjacent_channels = [](const View& image) {
+    return image.shape[1] == 1 || image.strides[1] == 1;
+  };
+  return has_adjacent_channels(product.inputs[0]) && has_adjacent_channels(product.outputs[0]);
+}
+
+bool rounds_factor(const Lowering& lowering) {
+  const Instruction& product = lowering.instruction;
+  const bool is_dense =
+      product.opcode == "matmul" || (product.opcode == "conv" && !is_depthwise(product));
+  return is_dense && lowering.options.allow_tf32 && product.inputs[1].dtype == DType::Float32 &&
+         can_tile(lowering);
+}
+
+std::vector<Candidate> matmul_candidates(const Lowering& lowering) {
+  std::vector<Candidate> candidates = with_library(lowering, "cublasLt", make_blas_matmul);
+  candidates.push_back({"direct", [&lowering] { return make_direct_matmul(lowering); }, true});
+  return candidates;
+}
+
+std::vector<Candidate> conv_candidates(const Lowering& lowering) {
+  const bool by_channel = is_depthwise(lowering.instruction);
+  std::vector<Candidate> candidates =
+      by_channel ? depthwise_candidates(lowering) : with_library(lowering, "cudnn", make_dnn_conv);
+  candidates.push_back({"direct", [&lowering] { return make_direct_conv(lowering); }, !by_channel});
+  return candidates;
+}
+
+void define_epilogue(KernelSource& source, const Instruction& product, std::int64_t axis) {
+  source.define_type("T", to_string(arithmetic_type(product)));
+  source.define_function("activate", activation_expression(product), 1);
+  const auto addend = [&](std::size_t input) {
+    return input < product.inputs.size() ? source.rows(input, addend_of(product, input), axis)
+                                         : "Absent";
+  };
+  source.define_type("Bias", addend(bias_input));
+  source.define_type("Residual", addend(residual_input));
+  source.define_type("Output", source.rows(product.inputs.size(), product.outputs[0], axis));
+}
+
+KernelPointer with_rest_of_epilogue(const Lowering& lowering, KernelPointer product,
+                                    std::size_t first_addend) {
+  const Instruction& instruction = lowering.instruction;
+  const Expression rest = rest_of_epilogue(instruction, first_addend);
+  if (rest.steps.empty()) return product;
+  const Operand result{instruction.inputs.size(), instruction.outputs[0]};
+  std::vector<Operand> operands = {result};
+  for (std::size_t input = first_addend; input < instruction.inputs.size(); ++input) {
+    operands.push_back({input, addend_of(instruction, input)});
+  }
+  operands.push_back(result);
+  return in_sequence(std::move(product), make_elementwise(lowering, rest, operands));
+}
+
+double estimate_library_us(const Lowering& lowering) {
+  constexpr double start_us = 4;
+  const DType dtype = lowering.instruction.inputs[0].dtype;
+  if (size_of(dtype) == 2) return estimate_us(lowering, start_us, 3e6);
+  return estimate_us(lowering, start_us,
+                     dtype == DType::Float32 && lowering.options.allow_tf32 ? 1.5e6 : 1.5e5);
+}
+
+std::size_t byte_alignment(const View& view) {
+  const auto width = static_cast<std::int64_t>(size_of(view.dtype));
+  std::int64_t bytes = std::gcd<std::int64_t>(scheduler::alignment, view.offset * width);
+  for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] != 1)
+      bytes = std::gcd(bytes, view.strides[axis] * width);
+  }
+  return bytes;
+}
+
+}  // namespace braid::cuda

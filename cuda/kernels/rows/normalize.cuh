@@ -1,0 +1,110 @@
+// Needs: T, lanes, epsilon, masked_to_zero, Input, Scale, Bias and Output (Rows, or Absent),
+// are_weights_constant (Scale and Bias), BRAID_KIND, and what row_groups.cuh does.
+
+#include <braid/cuda/kernels/rows/row_groups.cuh>
+
+enum Kind { softmax, log_softmax, layer_norm, rms_norm };
+constexpr Kind kind = BRAID_KIND;
+
+constexpr Index turns = (Input::size + group_size * lanes - 1) / (group_size * lanes);
+constexpr bool fits_in_registers = turns * lanes <= 32;
+
+/// Calls `visit(turn, position)` for each pack of the row that is this thread's.
+template <class Visit>
+void for_each_turn(const Group& group, Visit visit) {
+#pragma unroll(fits_in_registers ? turns : 4)
+  for (Index turn = 0; turn < turns; ++turn) {
+    const Index position = (turn * group_size + group.member) * lanes;
+    if (position < Input::size) visit(turn, position);
+  }
+}
+
+/// This thread's share of a row: read once if it fits in registers, and otherwise on each pass.
+template <class Source>
+class Share {
+ public:
+  Share(const Operands& operands, const Group& group, T)
+      : operands_(operands), shift_(Source::shift(group.row)) {
+    if constexpr (fits_in_registers) {
+      for_each_turn(group, [&](Index turn, Index position) { kept_[turn] = read(position); });
+    }
+  }
+
+  Pack<T, lanes> operator()(Index turn, Index position) const {
+    return convert_pack<T>(fits_in_registers ? kept_[turn] : read(position));
+  }
+
+ private:
+  auto read(Index position) const {
+    return Source::template load<lanes>(operands_, position, shift_);
+  }
+
+  const Operands& operands_;
+  Index shift_;
+  Pack<typename Source::Element, lanes> kept_[fits_in_registers ? turns : 1];
+};
+
+template <>
+class Share<Absent> {
+ public:
+  Share(const Operands&, const Group&, T fallback) {
+    for (T& lane : same_.lane) lane = fallback;
+  }
+
+  Pack<T, lanes> operator()(Index, Index) const { return same_; }
+
+ private:
+  Pack<T, lanes> same_;
+};
+
+BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
+  const Group group;
+  if (!are_weights_constant) await_turn();
+  const Share<Scale> scale(operands, group, 1);
+  const Share<Bias> bias(operands, group, 0);
+  if (are_weights_constant) await_turn();
+  const Share<Input> input(operands, group, 0);
+  keep_order();
+
+  const auto over_row = [&](T total, auto map, auto combine) {
+    for_each_turn(group, [&](Index turn, Index position) {
+      const Pack<T, lanes> values = input(turn, position);
+#pragma unroll
+      for (const T value : values.lane) total = combine(total, map(value));
+    });
+    return group.all_reduce(total, combine);
+  };
+  const auto itself = [](T value) { return value; };
+  const auto add = [](T a, T b) { return a + b; };
+
+  T centre = 0;
+  T factor = 0;
+  if constexpr (kind == softmax || kind == log_softmax) {
+    centre = over_row(-infinity<T>(), itself, [](T a, T b) { return fmax(a, b); });
+    if (masked_to_zero && centre == -infinity<T>()) centre = 0;
+    const T sum = over_row(
+        0, [&](T value) { return exp(value - centre); }, add);
+    factor = kind == softmax ? 1 / sum : log(sum);
+    if (masked_to_zero && sum == 0) factor = 0;
+  } else {
+    if constexpr (kind == layer_norm) centre = over_row(0, itself, add) / Input::size;
+    const T squares = over_row(
+        0, [&](T value) { return (value - centre) * (value - centre); }, add);
+    factor = 1 / sqrt(squares / Input::size + epsilon);
+  }
+
+  if (!group.is_real) return;
+  for_each_turn(group, [&](Index turn, Index position) {
+    Pack<T, lanes> values = input(turn, position);
+    const Pack<T, lanes> scales = scale(turn, position);
+    const Pack<T, lanes> biases = bias(turn, position);
+#pragma unroll
+    for (int i = 0; i < lanes; ++i) {
+      const T centred = values.lane[i] - centre;
+      values.lane[i] = kind == softmax       ? exp(centred) * factor
+                       : kind == log_softmax ? centred - factor
+                                             : centred * factor * scales.lane[i] + biases.lane[i];
+    }
+    Output::store(operands, values, position, Output::shift(group.row));
+  });
+}

@@ -1,0 +1,61 @@
+// Needs: T, lanes, Input and Output (Rows), `kind`, and what row_groups.cuh does.
+
+#include <braid/cuda/kernels/rows/row_groups.cuh>
+
+enum Kind { reduce_sum, reduce_mean, reduce_prod, reduce_max, reduce_min, arg_max, arg_min };
+constexpr Kind kind = BRAID_KIND;
+constexpr bool finds_position = kind == arg_max || kind == arg_min;
+
+struct Partial {
+  T value;
+  Index position;  ///< Used by arg_max and arg_min alone.
+};
+
+inline T identity() {
+  if (kind == reduce_max || kind == arg_max) return lowest<Input::Element, T>();
+  if (kind == reduce_min || kind == arg_min) return highest<Input::Element, T>();
+  return kind == reduce_prod ? 1 : 0;
+}
+
+inline Partial combine(Partial a, Partial b) {
+  if constexpr (finds_position) {
+    const bool is_tie = a.value == b.value || (is_nan(a.value) && is_nan(b.value));
+    const bool a_wins =
+        is_nan(a.value) || (kind == arg_max ? a.value > b.value : a.value < b.value);
+    return (is_tie ? a.position < b.position : a_wins) ? a : b;
+  }
+  if (kind == reduce_max) return {apply_maximum(a.value, b.value)};
+  if (kind == reduce_min) return {apply_minimum(a.value, b.value)};
+  return {kind == reduce_prod ? apply_mul(a.value, b.value) : apply_add(a.value, b.value)};
+}
+
+BRAID_KERNEL reduce(const __grid_constant__ Operands operands) {
+  // Long rows are summed in stretches, so that rounding errors do not pile up.
+  constexpr Index step = group_size * lanes;
+  constexpr Index stretch = 64 * step;
+  const Group group;
+  const Index shift = Input::shift(group.row);
+  const Partial nothing{identity(), finds_position ? Input::size : 0};
+  await_turn();
+
+  Partial total = nothing;
+  for (Index start = group.member * lanes; start < Input::size; start += stretch) {
+    Partial part = nothing;
+#pragma unroll 16
+    for (Index at = start; at < min(start + stretch, Input::size); at += step) {
+      const auto values = convert_pack<T>(Input::load<lanes>(operands, at, shift));
+#pragma unroll
+      for (int i = 0; i < lanes; ++i) part = combine(part, {values.lane[i], at + i});
+    }
+    total = combine(total, part);
+  }
+  total = group.all_reduce(total, [](Partial a, Partial b) { return combine(a, b); });
+
+  if (!group.is_real || group.member != 0) return;
+  if (kind == reduce_mean) total.value = quotient(total.value, T(Input::size));
+  if constexpr (finds_position) {
+    Output::set(operands, total.position, 0, Output::shift(group.row));
+  } else {
+    Output::set(operands, total.value, 0, Output::shift(group.row));
+  }
+}

@@ -1,0 +1,43 @@
+// A convolution as its definition reads. It is a fair way for a depthwise one, where each channel
+// is its own group, and the last resort for the rest.
+//
+// Needs: pixel_count, group_inputs, group_outputs, Weights (Rows: a row has one weight for each
+// output channel, and rows go by input channel and then tap), and what the two includes do.
+
+#include <braid/cuda/kernels/products/epilogue.cuh>
+#include <braid/cuda/kernels/windows/windows.cuh>
+
+constexpr bool is_depthwise = group_inputs == 1 && group_outputs == 1;
+
+inline Pack<T, lanes> read_input(const Stored* first, bool is_inside) {
+  if constexpr (is_depthwise) {
+    return convert_pack<T>(after_prologue(load_channels<lanes>(first, is_inside)));
+  } else {
+    Pack<T, lanes> same;
+    const T value = convert<T>(load_channels<1>(first, is_inside).lane[0]);
+    for (T& lane : same.lane) lane = value;
+    return same;
+  }
+}
+
+BRAID_KERNEL direct_conv(const __grid_constant__ Operands operands) {
+  constexpr Index taps = depth.window * height.window * width.window;
+  const Pixel pixel;
+  await_turn();
+  if (pixel.row >= pixel_count) return;
+
+  Pack<T, lanes> sums = addends<lanes>(operands, pixel.row, pixel.channel);
+#pragma unroll 1
+  for (Index input = 0; input < group_inputs; ++input) {
+    const Stored* corner = Input::address(
+        operands, pixel.channel / group_outputs * group_inputs + input, pixel.corner);
+    for_each_tap(pixel, [&](const Tap& tap) {
+      const auto values = read_input(corner + tap.step, tap.is_inside);
+      const auto weights = convert_pack<T>(
+          Weights::load<lanes>(operands, pixel.channel, Weights::shift(input * taps + tap.number)));
+#pragma unroll
+      for (int i = 0; i < lanes; ++i) sums.lane[i] += values.lane[i] * weights.lane[i];
+    });
+  }
+  finish(operands, sums, pixel.row, pixel.channel);
+}

@@ -1,0 +1,83 @@
+// Needs: T, pixel_count, counts_padding, BRAID_KIND, and what windows.cuh does.
+
+#include <braid/cuda/kernels/windows/windows.cuh>
+
+enum Kind { max_pool, arg_max_pool, avg_pool };
+constexpr Kind kind = BRAID_KIND;
+
+using Loaded = Pack<Stored, lanes>;
+constexpr int64 taps = int64{depth.window} * height.window * width.window;
+constexpr bool fits_in_registers = taps <= 25 && taps * sizeof(Loaded) <= 300;
+
+/// The taps that an average counts. Those beyond the stated padding never do.
+inline Index count_along(WindowAxis axis, Index start) {
+  Index count = 0;
+  for (Index tap = 0; tap < axis.window; ++tap) {
+    const Index at = start + tap * axis.dilation;
+    count += counts_padding ? at < axis.input + axis.after : at >= 0 && at < axis.input;
+  }
+  return count;
+}
+
+BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
+  const Pixel pixel;
+  const Stored* corner =
+      Input::address(operands, 0, held(pixel.corner + pixel.channel * Input::Inner::stride));
+  T share = 0;
+  if constexpr (kind == avg_pool) {
+    share = held(1 / T(count_along(depth, pixel.z) * count_along(height, pixel.y) *
+                       count_along(width, pixel.x)));
+  }
+  uint32 insides = 0;  // A bit for each tap.
+  if constexpr (fits_in_registers) {
+    for_each_tap(pixel, [&](const Tap& tap) { insides |= uint32(tap.is_inside) << tap.number; });
+    insides = held(insides);
+  }
+  keep_order();
+  await_turn();
+  if (pixel.row >= pixel_count) return;
+
+  const auto is_inside = [&](const Tap& tap) {
+    return fits_in_registers ? (insides >> tap.number & 1) != 0 : tap.is_inside;
+  };
+  const auto load = [&](const Tap& tap) {
+    return load_channels<lanes>(corner + tap.step, is_inside(tap));
+  };
+  Loaded kept[fits_in_registers ? taps : 1];
+  if constexpr (fits_in_registers) {
+    for_each_tap(pixel, [&](const Tap& tap) { kept[tap.number] = load(tap); });
+    keep_order(1);
+  }
+
+  Pack<T, lanes> result;
+  Pack<Index, lanes> positions;
+  for (Index& lane : positions.lane) lane = -1;
+  for (T& lane : result.lane) lane = kind == avg_pool ? 0 : lowest<Stored, T>();
+  for_each_tap(pixel, [&](const Tap& tap) {
+    const auto values =
+        convert_pack<T>(after_prologue(fits_in_registers ? kept[tap.number] : load(tap)));
+#pragma unroll
+    for (int i = 0; i < lanes; ++i) {
+      T& best = result.lane[i];
+      const T value = values.lane[i];
+      if constexpr (kind == avg_pool) {
+        best += value;
+      } else if constexpr (kind == max_pool) {
+        best = quick_maximum(best, is_inside(tap) ? value : best);
+      } else if (is_inside(tap) &&
+                 (positions.lane[i] < 0 || value > best || (is_nan(value) && !is_nan(best)))) {
+        best = value;
+        positions.lane[i] = tap.position;
+      }
+    }
+  });
+
+  if constexpr (kind == avg_pool) {
+    for (T& lane : result.lane) lane *= share;
+  }
+  if constexpr (kind == arg_max_pool) {
+    Output::store(operands, positions, pixel.channel, Output::shift(pixel.row));
+  } else {
+    Output::store(operands, result, pixel.channel, Output::shift(pixel.row));
+  }
+}

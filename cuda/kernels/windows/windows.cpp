@@ -1,0 +1,89 @@
+#include <braid/cuda/kernels/products/products.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/windows.h>
+#include <braid/ir/view.h>
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace braid::cuda {
+
+void define_window(KernelSource& source, const Lowering& lowering, int lanes) {
+  const View& input = lowering.instruction.inputs[0];
+  const View& output = lowering.instruction.outputs[0];
+  std::vector<WindowAxis> axes = window_of(lowering.instruction);
+  const std::size_t missing = 3 - axes.size();
+  axes.insert(axes.begin(), missing, WindowAxis{});
+  Strides strides = input.strides;
+  for (std::int64_t axis = 0; axis < input.rank(); ++axis) {
+    if (input.shape[axis] == 1) strides[axis] = 0;
+  }
+  strides.erase(strides.begin() + 1);
+  strides.insert(strides.begin() + 1, missing, 0);
+
+  source.add_code(
+      "struct WindowAxis { Index input, output, window, stride, dilation, before, after; };");
+  const std::array names = {"depth", "height", "width"};
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const WindowAxis& axis = axes[i];
+    source.add_code(fmt::format("constexpr WindowAxis {} = {{{}, {}, {}, {}, {}, {}, {}}};",
+                                names[i], axis.input, axis.output, axis.window, axis.stride,
+                                axis.dilation, axis.before, axis.after));
+  }
+  source.add_code(fmt::format(
+      "constexpr struct {{ Index image, depth, height, width; }} strides = {{{}, {}, {}, {}}};",
+      strides[0], strides[1], strides[2], strides[3]));
+  source.define_type("Input", source.view(0, select_axes(input, {1}), strides));
+  // `runs_compound` allows no other prologue.
+  source.define_flag("rectifies", !unwrap(lowering.instruction).prologue.expression.steps.empty());
+  source.define_index("lanes", lanes);
+  source.define_index("pixel_count", output.size() / output.shape[1]);
+}
+
+namespace {
+
+/// With a thread for `lanes` channels of a pixel.
+KernelPointer build_windowed(KernelSource& source, const Lowering& lowering, int lanes) {
+  define_window(source, lowering, lanes);
+  return source.build(spread(lowering.instruction.outputs[0].size() / lanes),
+                      estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
+}
+
+}  // namespace
+
+KernelPointer make_pool(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& output = instruction.outputs[0];
+  const Wrapping parts = unwrap(instruction);
+  KernelSource source(lowering, "windows/pool");
+  source.define_kind();
+  source.define_type("T", to_string(arithmetic_type(parts.core)));
+  source.define_flag("counts_padding", counts_padding(instruction));
+  const auto like_output = [&](std::size_t input) {
+    return source.rows(input, instruction.inputs[input], 1);
+  };
+  source.define_type(
+      "Output", source.wrapped("Epilogue", parts.epilogue,
+                               source.rows(instruction.inputs.size(), output, 1), like_output));
+  return build_windowed(
+      source, lowering,
+      choose_lanes(lowering.card(), output.shape[1], output.size(), output.dtype));
+}
+
+KernelPointer make_direct_conv(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& weights = instruction.inputs[1];
+  KernelSource source(lowering, "windows/direct_conv");
+  define_epilogue(source, instruction, 1);
+  source.define_index("group_inputs", weights.shape[1]);
+  source.define_index("group_outputs", weights.shape[0] / groups_of(instruction));
+  source.define_type("Weights", source.rows(1, weights, 0));
+  const View& output = instruction.outputs[0];
+  const std::int64_t alike =
+      output.shape[1] / (is_depthwise(instruction) ? 1 : groups_of(instruction));
+  return build_windowed(source, lowering,
+                        choose_lanes(lowering.card(), alike, output.size(), output.dtype));
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,299 @@
+#include <braid/cpu/device.h>
+#include <braid/engine/compile/costs_lookup.h>
+#include <braid/engine/compile/plan_search.h>
+#include <braid/engine/compile/recording_target.h>
+#include <braid/engine/compile/tuning/findings.h>
+#include <braid/engine/compile/tuning/tune.h>
+#include <braid/engine/formats/costs_file.h>
+#include <braid/ir/digest.h>
+#include <braid/ir/interrupt.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/passes/pipeline.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+#include <braid/scheduler/device/device_target.h>
+#include <braid/scheduler/planning/weights.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+namespace braid {
+namespace {
+
+passes::Settings pass_settings(const Options& options) {
+  using passes::fusion_names;
+  for (const std::string& name : options.skip_passes) {
+    BRAID_REQUIRE(std::ranges::count(fusion_names, name) > 0,
+                  "there is no pass '{}'; the passes are {}", name, fmt::join(fusion_names, ", "));
+  }
+  passes::Settings settings;
+  for (std::size_t i = 0; options.fuse && i < fusion_names.size(); ++i) {
+    if (std::ranges::count(options.skip_passes, fusion_names[i]) == 0) {
+      settings.fusions.insert(static_cast<passes::Fusion>(i));
+    }
+  }
+  if (options.precision == Precision::Float16) settings.narrow_to = DType::Float16;
+  if (options.precision == Precision::BFloat16) settings.narrow_to = DType::BFloat16;
+  return settings;
+}
+
+/// All of a program and its settings that the passes and the kernels' speeds can depend on.
+std::string digest_of(const Program& program, const Options& options) {
+  std::string text = fmt::format("{} {} {}", to_string(options.precision), bool{options.fuse},
+                                 fmt::join(options.skip_passes, ","));
+  for (const Instruction& instruction : program.instructions) {
+    check_interrupt();
+    text += "\n" + signature_of(instruction);
+    for (const View& view : operands_of(instruction))
+      text += fmt::format(" {} {}", to_string(program.tensors[view.tensor].role), view.tensor);
+  }
+  return digest(text);
+}
+
+/// Leaves out what is known to be for another precision, since TF32 has float32's signatures.
+void keep_same_precision(SavedCosts& file, const Program& program, Options options) {
+  const std::string_view wanted = to_string(options.precision);
+  std::erase_if(file.programs, [&](const auto& entry) {
+    return !entry.second.precision.empty() && entry.second.precision != wanted;
+  });
+  for (const Precision other :
+       {Precision::Float32, Precision::Tf32, Precision::Float16, Precision::BFloat16}) {
+    options.precision = other;
+    if (to_string(other) != wanted) file.programs.erase(digest_of(program, options));
+  }
+}
+
+/// A plan, and what was settled on the way to it.
+struct Outcome {
+  bool merges = true;
+  tuning::Pace pace;
+  scheduler::Plan plan;
+  std::set<std::string> accepted;
+};
+
+std::vector<std::string> choices_of(const scheduler::Plan& plan) {
+  std::vector<std::string> choices;
+  choices.reserve(plan.kernels.size());
+  for (const auto& kernel : plan.kernels) choices.push_back(kernel ? kernel->choice : "");
+  return choices;
+}
+
+class Planner {
+ public:
+  Planner(const std::shared_ptr<scheduler::Device>& device, const Options& options,
+          Provenance& provenance)
+      : device_(device),
+        options_(options),
+        settings_(pass_settings(options)),
+        provenance_(provenance) {}
+
+  [[nodiscard]] scheduler::Plan ask_device(Program program) {
+    const bool tunes = options_.tune && !device_->info().is_host;
+    Outcome outcome = tunes ? tuned(program) : untuned(std::move(program));
+    if (!tunes) provenance_.findings.clear();
+    provenance_.accepted = std::move(outcome.accepted);
+    provenance_.merges = outcome.merges;
+    provenance_.tuned_streams = outcome.pace.stream_limit;
+    provenance_.tuned_assignments = std::move(outcome.pace.assignments);
+    provenance_.choices = choices_of(outcome.plan);
+    provenance_.costs_measured = tunes;
+    return std::move(outcome.plan);
+  }
+
+  [[nodiscard]] scheduler::Plan follow(Program program, SavedCosts file) {
+    const bool is_same = file.programs.contains(provenance_.source);
+    if (!is_same) keep_same_precision(file, program, options_);
+    const SavedProgram& saved =
+        is_same ? file.programs.at(provenance_.source) : find_closest(program, file);
+
+    const scheduler::DeviceTarget runner(*device_, kernel_options());
+    SavedTarget target(file.device, runner);
+    target.add_answers(saved);
+    if (!is_same) target.add_kernels(saved);
+    Program optimized =
+        optimize(std::move(program), saved.merges, NotedTarget(target, provenance_.accepted));
+    const CostsLookup lookup(saved, optimized);
+    scheduler::Plan plan =
+        scheduler::lower(std::move(optimized), device_, kernel_options(), lookup.choices());
+    plan.costs = lookup.costs(plan, file.device);
+    plan.target = file.device;
+
+    const std::size_t lacking = plan.costs.size() - lookup.found();
+    provenance_.findings.clear();
+    provenance_.merges = saved.merges;
+    // The limit may have been tuned for another model, which only shares a few kernels.
+    provenance_.tuned_streams = is_same || lacking < lookup.found() ? saved.tuned_streams : 0;
+    provenance_.choices = lookup.choices();
+    provenance_.costs_measured = saved.costs_measured && lacking == 0;
+    provenance_.costs_lacking = lacking;
+    if (lacking > 0 && options_.on_warning) {
+      options_.on_warning(fmt::format(
+          "{} lacks {} of the {} kernels, so their costs are estimates; to measure them, run "
+          "`braid bench --save-costs` on its device",
+          options_.costs.string(), lacking, plan.costs.size()));
+    }
+    return plan;
+  }
+
+ private:
+  [[nodiscard]] scheduler::KernelOptions kernel_options() const {
+    return {.allow_tf32 = options_.precision == Precision::Tf32};
+  }
+
+  [[nodiscard]] Program optimize(Program program, bool merges, const passes::Target& target) const {
+    passes::Settings settings = settings_;
+    if (!merges) settings.fusions.erase(passes::Fusion::Siblings);
+    return passes::optimize(std::move(program), settings, target, cpu::evaluator());
+  }
+
+  /// Only its program is set.
+  [[nodiscard]] Outcome optimize(Program program, bool merges) const {
+    Outcome outcome{.merges = merges};
+    const scheduler::DeviceTarget target(*device_, kernel_options());
+    outcome.plan.program =
+        optimize(std::move(program), merges, NotedTarget(target, outcome.accepted));
+    return outcome;
+  }
+
+  /// The saved program that has the most of this one's kernels.
+  [[nodiscard]] const SavedProgram& find_closest(const Program& program,
+                                                 const SavedCosts& file) const {
+    // With the answers of all, the passes need not run once for each.
+    const scheduler::DeviceTarget runner(*device_, kernel_options());
+    SavedTarget target(file.device, runner);
+    for (const auto& [source, saved] : file.programs) {
+      target.add_answers(saved);
+      target.add_kernels(saved);
+    }
+    const SavedProgram* closest = nullptr;
+    std::tuple<std::size_t, std::size_t, std::ptrdiff_t, double> best;
+    for (const bool merges : {true, false}) {
+      std::optional<Program> optimized;
+      for (const auto& [source, saved] : file.programs) {
+        if (saved.merges != merges) continue;
+        if (!optimized) optimized = optimize(program, merges, target);
+        const CostsLookup lookup(saved, *optimized);
+        if (lookup.found() == 0 && 2 * lookup.alike() < optimized->instructions.size()) continue;
+        // Of two with the same kernels that do not record their precision, TF32's is the faster.
+        double total_us = 0;
+        for (const SavedKernel& kernel : saved.kernels) total_us += kernel.cost.us;
+        const std::tuple rank{lookup.found(), lookup.alike(), -std::ssize(saved.kernels),
+                              options_.precision == Precision::Tf32 ? -total_us : total_us};
+        if (closest != nullptr && rank <= best) continue;
+        closest = &saved;
+        best = rank;
+      }
+    }
+    BRAID_REQUIRE(closest != nullptr,
+                  "{}: it has no costs for this model with these sizes, precision and passes; add "
+                  "them with `braid bench --save-costs`",
+                  options_.costs.string());
+    return *closest;
+  }
+
+  void lower(Outcome& outcome, std::span<const std::string> choices = {}) const {
+    outcome.plan =
+        scheduler::lower(std::move(outcome.plan.program), device_, kernel_options(), choices);
+  }
+
+  [[nodiscard]] Outcome untuned(Program program) const {
+    Outcome outcome = optimize(std::move(program), true);
+    lower(outcome);
+    return outcome;
+  }
+
+  [[nodiscard]] Outcome tuned(const Program& program) {
+    const std::string question = "tuned " + provenance_.source;
+    std::string& findings = provenance_.findings;
+    if (std::optional<Outcome> outcome = remake(program, findings)) return std::move(*outcome);
+    findings = device_->recall(question);
+    if (std::optional<Outcome> outcome = remake(program, findings)) return std::move(*outcome);
+
+    Outcome outcome = search(program);
+    const scheduler::Plan& plan = outcome.plan;
+    findings = to_text(tuning::Findings{outcome.merges, identify(plan.program), outcome.pace,
+                                        choices_of(plan), plan.costs});
+    device_->remember(question, findings);
+    return outcome;
+  }
+
+  [[nodiscard]] std::string identify(const Program& optimized) const {
+    return digest(device_->info().description + digest_of(optimized, options_));
+  }
+
+  /// Nothing unless `text` has findings for what the passes now give, on this kind of device.
+  [[nodiscard]] std::optional<Outcome> remake(const Program& program,
+                                              const std::string& text) const {
+    const std::optional<tuning::Findings> findings = tuning::parse_findings(text);
+    if (!findings) return std::nullopt;
+    Outcome outcome = optimize(program, findings->merges);
+    scheduler::Plan& plan = outcome.plan;
+    if (identify(plan.program) != findings->program ||
+        plan.program.instructions.size() != findings->choices.size())
+      return std::nullopt;
+    lower(outcome, findings->choices);
+    for (InstructionId id = 0; id < plan.costs.size(); ++id) {
+      // A user's own work has the cost that they give it now.
+      if (!is_opaque(plan.program.instructions[id])) plan.costs[id] = findings->costs[id];
+    }
+    outcome.pace = findings->pace;
+    try {
+      static_cast<void>(scheduler::add_events(outcome.pace.assignments, plan.dependencies,
+                                              outcome.pace.stream_limit));
+    } catch (const InputError&) {
+      // Programs that differ only in their offsets or explicit edges share their findings.
+      outcome.pace.assignments.clear();
+    }
+    return outcome;
+  }
+
+  /// Tunes the program with its siblings merged, and with them left to overlap, unless that is the
+  /// same or starts far behind. The device holds the weights of one at a time.
+  [[nodiscard]] Outcome search(const Program& program) const {
+    const tuning::Report report = [&](std::string_view step) {
+      if (options_.on_progress) options_.on_progress(step);
+    };
+    const auto tune = [&](Outcome& outcome) {
+      outcome.pace = tuning::tune(outcome.plan, kernel_options(), report);
+    };
+    Outcome merged = untuned(program);
+    Outcome separate = optimize(program, false);
+    if (separate.plan.program.instructions.size() == merged.plan.program.instructions.size() ||
+        std::ranges::any_of(program.instructions, is_opaque)) {
+      tune(merged);
+      return merged;
+    }
+    const double untuned_us = tuning::try_stream_limits(merged.plan, report).us;
+    tune(merged);
+    merged.plan.weights.clear();
+    lower(separate);
+    if (tuning::try_stream_limits(separate.plan, report).us < 1.1 * untuned_us) {
+      tune(separate);
+      if (separate.pace.us < 0.99 * merged.pace.us) return separate;
+    }
+    separate.plan.weights.clear();
+    merged.plan.weights = scheduler::place_weights(merged.plan.program, *device_, kernel_options());
+    return merged;
+  }
+
+  const std::shared_ptr<scheduler::Device>& device_;
+  const Options& options_;
+  passes::Settings settings_;
+  Provenance& provenance_;
+};
+
+}  // namespace
+
+scheduler::Plan search_for_plan(Program program, const std::shared_ptr<scheduler::Device>& device,
+                                const Options& options, Provenance& provenance) {
+  provenance.source = digest_of(program, options);
+  Planner planner(device, options, provenance);
+  if (options.costs.empty()) return planner.ask_device(std::move(program));
+  return planner.follow(std::move(program), read_costs(options.costs));
+}
+
+}  // namespace braid

@@ -1,0 +1,51 @@
+#include <braid/engine/compile/costs_lookup.h>
+#include <braid/engine/compile/recording_target.h>
+#include <braid/ir/digest.h>
+#include <braid/ir/operator.h>
+
+namespace braid {
+namespace {
+
+std::string compound_question(const Instruction& instruction) {
+  return digest("compound " + signature_of(instruction));
+}
+
+std::string layout_question(const Instruction& product) {
+  return digest("layout " + signature_of(product));
+}
+
+}  // namespace
+
+bool NotedTarget::runs_compound(const Instruction& instruction) const {
+  const bool accepts = target_.runs_compound(instruction);
+  if (accepts) accepted_.insert(compound_question(instruction));
+  return accepts;
+}
+
+bool NotedTarget::takes_layout(const Instruction& product) const {
+  const bool accepts = target_.takes_layout(product);
+  if (accepts) accepted_.insert(layout_question(product));
+  return accepts;
+}
+
+void SavedTarget::add_answers(const SavedProgram& saved) {
+  accepted_.insert(saved.accepted.begin(), saved.accepted.end());
+}
+
+void SavedTarget::add_kernels(const SavedProgram& saved) {
+  for (const SavedKernel& kernel : saved.kernels)
+    kernels_.insert(without_attributes(kernel.signature));
+}
+
+bool SavedTarget::runs_compound(const Instruction& instruction) const {
+  if (accepted_.contains(compound_question(instruction))) return true;
+  // The CPU asks for no compound instruction, but can run any. A GPU must have the kernel.
+  return is_gpu_ && kernels_.contains(without_attributes(signature_of(instruction))) &&
+         (!runner_.is_gpu() || runner_.runs_compound(instruction));
+}
+
+bool SavedTarget::takes_layout(const Instruction& product) const {
+  return accepted_.contains(layout_question(product));
+}
+
+}  // namespace braid

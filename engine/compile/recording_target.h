@@ -1,0 +1,54 @@
+#pragma once
+
+// The passes ask a device what it can run. Its answers are kept in a costs file, so that the same
+// kernels can be made without it.
+
+#include <braid/engine/formats/costs_file.h>
+#include <braid/ir/passes/target.h>
+
+#include <set>
+#include <string>
+#include <string_view>
+
+namespace braid {
+
+/// Adds to `accepted` a digest of each question that `target` says yes to.
+class NotedTarget final : public passes::Target {
+ public:
+  NotedTarget(const passes::Target& target, std::set<std::string>& accepted)
+      : target_(target), accepted_(accepted) {}
+
+  [[nodiscard]] bool is_gpu() const override { return target_.is_gpu(); }
+  [[nodiscard]] bool runs_compound(const Instruction& instruction) const override;
+  [[nodiscard]] bool takes_layout(const Instruction& product) const override;
+
+ private:
+  const passes::Target& target_;
+  std::set<std::string>& accepted_;
+};
+
+/// Answers from such notes. What it is given must outlive it.
+class SavedTarget final : public passes::Target {
+ public:
+  /// `runner` is the device that will run the plan.
+  SavedTarget(const scheduler::DeviceInfo& device, const passes::Target& runner)
+      : is_gpu_(!device.is_host), runner_(runner) {}
+
+  void add_answers(const SavedProgram& saved);
+
+  /// For a program that has changed, and so asks new questions: what differs from a saved kernel
+  /// only in its attributes is taken to have a kernel too.
+  void add_kernels(const SavedProgram& saved);
+
+  [[nodiscard]] bool is_gpu() const override { return is_gpu_; }
+  [[nodiscard]] bool runs_compound(const Instruction& instruction) const override;
+  [[nodiscard]] bool takes_layout(const Instruction& product) const override;
+
+ private:
+  bool is_gpu_;
+  const passes::Target& runner_;
+  std::set<std::string_view> accepted_;
+  std::set<std::string_view> kernels_;
+};
+
+}  // namespace braid

@@ -1,0 +1,34 @@
+#include <braid/engine/compile/tuning/descent.h>
+
+namespace braid::tuning {
+
+void descend(scheduler::Plan& plan, std::span<const Shortlist> lists,
+             const std::function<double()>& time_plan_us,
+             const std::function<bool(std::size_t)>& may_go_on) {
+  constexpr double least_gain_us = 0.1;
+  for (std::size_t done = 0; done < lists.size() && may_go_on(done); ++done) {
+    const Shortlist& list = lists[done];
+    const InstructionId first = list.instructions.front();
+    const auto time_with = [&](const Contender& contender) {
+      adopt(plan, list, contender);
+      return time_plan_us();
+    };
+    Contender best{plan.kernels[first], plan.costs[first].us};
+    const Contender holder = best;
+    double best_us = 0;
+    for (const Contender& contender : list.contenders) {
+      if (contender.kernel == holder.kernel || !may_go_on(done)) continue;
+      if (best_us == 0) best_us = time_with(best);
+      if (time_with(contender) > best_us - least_gain_us) continue;
+      // Both again, since the clocks drift, and the least of many times is a lucky one.
+      best_us = time_with(best);
+      if (const double time_us = time_with(contender); time_us <= best_us - least_gain_us) {
+        best = contender;
+        best_us = time_us;
+      }
+    }
+    adopt(plan, list, best);
+  }
+}
+
+}  // namespace braid::tuning

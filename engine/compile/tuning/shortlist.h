@@ -1,0 +1,32 @@
+#pragma once
+
+#include <braid/engine/compile/tuning/timed_schedule.h>
+#include <braid/scheduler/planning/lowered_plan.h>
+
+#include <memory>
+#include <vector>
+
+namespace braid::tuning {
+
+struct Contender {
+  std::shared_ptr<const scheduler::Kernel> kernel;
+  double alone_us = 0;
+};
+
+/// Instructions that can all have the same kernel, and the kernels that might be best for them.
+struct Shortlist {
+  std::vector<InstructionId> instructions;
+  Contender favourite;                ///< Of the device's cost model.
+  std::vector<Contender> contenders;  ///< The best by itself first, and then those not far behind.
+};
+
+/// Builds the kernels that the device thinks worth timing, and times each by itself. Every
+/// instruction with a kernel that may be run for that is on one list. The longest work comes first.
+[[nodiscard]] std::vector<Shortlist> draw_up_shortlists(const scheduler::Plan& plan,
+                                                        const scheduler::KernelOptions& options,
+                                                        const Report& report);
+
+/// Gives the list's instructions that kernel and its cost. The plan then needs a new schedule.
+void adopt(scheduler::Plan& plan, const Shortlist& list, const Contender& contender);
+
+}  // namespace braid::tuning

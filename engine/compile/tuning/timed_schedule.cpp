@@ -1,0 +1,106 @@
+#include <braid/engine/compile/tuning/timed_schedule.h>
+#include <braid/scheduler/planning/policies/policies.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <utility>
+
+namespace braid::tuning {
+namespace {
+
+using scheduler::Plan;
+
+/// Schedules the plan as if its costs were multiplied by `factors`. It has not been timed yet.
+Pace schedule_with(Plan& plan, std::size_t stream_limit, const std::vector<double>& factors) {
+  Pace pace{stream_limit};
+  const auto policy = [&](Workload workload) {
+    for (std::size_t id = 0; id < factors.size(); ++id) workload.tasks[id].cost_us *= factors[id];
+    return pace.assignments = scheduler::cost_aware_policy(workload);
+  };
+  schedule(plan, {stream_limit, policy});
+  return pace;
+}
+
+double time_us(const Plan& plan) {
+  scheduler::Instance instance = replaying(plan);
+  return median_run_us(instance, std::chrono::milliseconds(4));
+}
+
+/// Noise aside.
+bool is_faster(double us, double than_us) { return us < 0.997 * than_us; }
+
+}  // namespace
+
+scheduler::Instance replaying(const Plan& plan) {
+  return {std::shared_ptr<const Plan>(std::shared_ptr<void>(), &plan),
+          scheduler::Submission::Replay};
+}
+
+double median_run_us(scheduler::Instance& instance, Time::duration span) {
+  instance.rehearse();  // This one captures.
+  std::vector<double> times;
+  const Time::time_point end = Time::now() + span;
+  while (times.size() < 5 || (times.size() < 61 && Time::now() < end)) {
+    const Time::time_point start = Time::now();
+    instance.rehearse();
+    times.push_back(std::chrono::duration<double, std::micro>(Time::now() - start).count());
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+void follow(Plan& plan, const Pace& pace) {
+  schedule(plan, {pace.stream_limit, [&](const Workload&) { return pace.assignments; }});
+}
+
+Pace time_pace(Plan& plan, Pace pace) {
+  follow(plan, pace);
+  pace.us = time_us(plan);
+  return pace;
+}
+
+Pace try_stream_limits(Plan& plan, const Report& report) {
+  Pace best{.us = INFINITY};
+  std::size_t streams = 0;
+  for (const std::size_t limit : {1, 2, 3, 4, 6, 8, 12, 16}) {
+    if (std::cmp_greater(limit, plan.target.default_streams)) break;
+    report(fmt::format("timing a plan with up to {} streams", limit));
+    Pace pace = schedule_with(plan, limit, {});
+    if (plan.schedule.streams == std::exchange(streams, plan.schedule.streams)) break;
+    pace.us = time_us(plan);
+    if (is_faster(pace.us, best.us)) best = std::move(pace);
+  }
+  return best;
+}
+
+Pace try_variations(Plan& plan, Pace pace) {
+  if (pace.stream_limit == 1) return pace;
+  pace = time_pace(plan, std::move(pace));
+  Plan best = plan;
+  std::vector<double> best_factors(plan.costs.size(), 1);
+  std::mt19937 random;
+  const Time::time_point deadline = Time::now() + std::chrono::milliseconds(700);
+  for (int round = 0; round < 100 && Time::now() < deadline; ++round) {
+    std::vector<double> factors = best_factors;
+    for (double& factor : factors) {
+      if (random() % 4 == 0) factor = std::uniform_real_distribution(0.6, 1.6)(random);
+    }
+    Pace other = schedule_with(plan, pace.stream_limit, factors);
+    if (plan.schedule.commands == best.schedule.commands ||
+        plan.memory.arena_bytes > best.memory.arena_bytes || !is_faster(time_us(plan), pace.us))
+      continue;
+    // Both again, since the clocks drift, and the least of many times is a lucky one.
+    pace.us = time_us(best);
+    other.us = time_us(plan);
+    if (!is_faster(other.us, pace.us)) continue;
+    pace = std::move(other);
+    best = plan;
+    best_factors = std::move(factors);
+  }
+  return pace;
+}
+
+}  // namespace braid::tuning

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <braid/scheduler/execution/plan_runner.h>
+#include <braid/scheduler/planning/lowered_plan.h>
+
+#include <chrono>
+#include <functional>
+#include <string_view>
+
+namespace braid::tuning {
+
+using Time = std::chrono::steady_clock;
+using Report = std::function<void(std::string_view step)>;
+
+/// A schedule, and how long a plan takes to replay with it.
+struct Pace {
+  std::size_t stream_limit = 0;
+  Assignments assignments;
+  double us = 0;
+};
+
+/// `plan` must outlive it.
+[[nodiscard]] scheduler::Instance replaying(const scheduler::Plan& plan);
+
+/// Of as many runs as fit in `span`, within limits.
+[[nodiscard]] double median_run_us(scheduler::Instance& instance, Time::duration span);
+
+/// Gives the plan that schedule.
+void follow(scheduler::Plan& plan, const Pace& pace);
+
+/// The same, and times it anew.
+[[nodiscard]] Pace time_pace(scheduler::Plan& plan, Pace pace);
+
+/// The best of the default policy's schedules, from one stream up.
+[[nodiscard]] Pace try_stream_limits(scheduler::Plan& plan, const Report& report);
+
+/// Which of two branches ends last is often decided by less than the costs can tell. So this asks
+/// the policy again with costs that are slightly off, and keeps what is faster and no larger.
+[[nodiscard]] Pace try_variations(scheduler::Plan& plan, Pace pace);
+
+}  // namespace braid::tuning

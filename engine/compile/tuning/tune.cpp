@@ -1,0 +1,101 @@
+#include <braid/engine/compile/tuning/descent.h>
+#include <braid/engine/compile/tuning/tune.h>
+#include <braid/ir/interrupt.h>
+#include <braid/ir/operator.h>
+#include <braid/scheduler/verifier/verifier.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+
+namespace braid::tuning {
+namespace {
+
+using scheduler::Plan;
+
+/// So that one instance can try them all.
+void make_room_for_contenders(Plan& plan, const std::vector<Shortlist>& lists) {
+  std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
+  for (const Shortlist& list : lists) {
+    for (const Contender& contender : list.contenders) {
+      for (const InstructionId id : list.instructions)
+        scratch_bytes[id] = std::max(scratch_bytes[id], contender.kernel->scratch_bytes);
+    }
+  }
+  plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
+  verify_memory(plan.program, scratch_bytes, plan.schedule, plan.memory);
+}
+
+void choose_among_neighbours(Plan& plan, const std::vector<Shortlist>& lists,
+                             Time::time_point deadline, const Report& report) {
+  make_room_for_contenders(plan, lists);
+  scheduler::Instance instance = replaying(plan);
+  descend(
+      plan, lists,
+      [&] {
+        instance.notice_new_kernels();
+        return median_run_us(instance, std::chrono::microseconds(1500));
+      },
+      [&](std::size_t done) {
+        report(fmt::format("trying kernels in the plan: {} of {} kinds done", done, lists.size()));
+        return Time::now() < deadline;
+      });
+}
+
+/// A kernel's share is how much each further copy of it slows the others.
+void measure_shares(Plan& plan, const std::vector<Shortlist>& lists, const Report& report) {
+  for (const Shortlist& list : lists) {
+    report("timing kernels side by side");
+    check_interrupt();
+    const InstructionId first = list.instructions.front();
+    const double alone_us = plan.costs[first].us;
+    // A long kernel needs only a small crowd, which spares memory.
+    const std::size_t copies = alone_us < 50 ? scheduler::Device::most_copies : 3;
+    const double crowded_us = time_one(plan, first, *plan.kernels[first], copies);
+    const double share = (crowded_us / alone_us - 1) / static_cast<double>(copies - 1);
+    for (const InstructionId id : list.instructions)
+      plan.costs[id] = scheduler::Cost{alone_us, std::clamp(share, 0.0, 1.0)}.rounded();
+  }
+}
+
+void adopt_best_alone(Plan& plan, const std::vector<Shortlist>& lists) {
+  for (const Shortlist& list : lists) adopt(plan, list, list.contenders.front());
+}
+
+Pace tune_as_a_whole(Plan& plan, const std::vector<Shortlist>& lists, const Report& report) {
+  const Pace best_alone = try_stream_limits(plan, report);
+  for (const Shortlist& list : lists) adopt(plan, list, list.favourite);
+  Pace pace = try_stream_limits(plan, report);
+  if (best_alone.us < pace.us) {
+    adopt_best_alone(plan, lists);
+    pace = best_alone;
+  }
+
+  // The best kernels depend on the schedule, and the best schedule on the kernels.
+  const Time::time_point deadline = Time::now() + std::chrono::seconds(7);
+  const auto choose_kernels = [&] {
+    follow(plan, pace);
+    choose_among_neighbours(plan, lists, deadline, report);
+    pace = time_pace(plan, std::move(pace));
+  };
+  choose_kernels();
+  if (Time::now() > deadline) return pace;
+  if (Pace other = try_stream_limits(plan, report); other.us < pace.us) pace = std::move(other);
+  pace = try_variations(plan, std::move(pace));
+  choose_kernels();
+  return pace;
+}
+
+}  // namespace
+
+Pace tune(Plan& plan, const scheduler::KernelOptions& options, const Report& report) {
+  const std::vector<Shortlist> lists = draw_up_shortlists(plan, options, report);
+  adopt_best_alone(plan, lists);
+  const bool may_run = std::ranges::none_of(plan.program.instructions, is_opaque);
+  Pace pace = may_run ? tune_as_a_whole(plan, lists, report) : Pace();
+  measure_shares(plan, lists, report);
+  return pace;
+}
+
+}  // namespace braid::tuning

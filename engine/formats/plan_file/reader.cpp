@@ -1,0 +1,277 @@
+#include <braid/engine/formats/costs_fields.h>
+#include <braid/engine/formats/file.h>
+#include <braid/engine/formats/plan_file/format.h>
+#include <braid/engine/formats/plan_file/weights.h>
+#include <braid/engine/settings/saved.h>
+#include <braid/ir/text/embedding.h>
+#include <braid/ir/text/literals.h>
+#include <braid/scheduler/verifier/verifier.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace braid::plan_file {
+namespace {
+
+using scheduler::Command;
+using text::Scanner;
+
+constexpr std::int64_t most_bytes = std::int64_t{1} << 56;
+
+/// Gives the weights' digest.
+std::string read_heading(Scanner& scanner, std::size_t& line) {
+  scanner.find_statement();
+  line = scanner.line();
+  BRAID_REQUIRE(scanner.accept_word("braid") && scanner.accept_word("plan"),
+                "it is not a plan, which starts with 'braid plan {}'; `braid compile` writes one",
+                format_version);
+  if (const std::int64_t version = text::read_integer(scanner); version != format_version) {
+    fail<UnsupportedError>("this is version {} of the plan file, and this Braid reads version {}",
+                           version, format_version);
+  }
+  scanner.end_statement();
+  scanner.find_statement();
+  line = scanner.line();
+  if (!scanner.accept_word("weights")) return {};
+  std::string digest(scanner.word("a digest"));
+  BRAID_REQUIRE(
+      digest.size() == 16 && digest.find_first_not_of("0123456789abcdef") == std::string::npos,
+      "a digest is 16 hexadecimal digits");
+  scanner.end_statement();
+  return digest;
+}
+
+/// Reads the sections of one plan.
+class PlanReader {
+ public:
+  PlanReader(Scanner& scanner, std::size_t& line, const TensorArchive& weights, std::size_t length)
+      : scanner_(scanner),
+        line_(line),
+        weights_(weights),
+        most_events_(std::min<std::size_t>(length, 1 << 24)) {}
+
+  SavedPlan read() && {
+    expect_section("plan");
+    saved_.target = files::device_from(read_named_fields("device"));
+    apply_settings(read_named_fields("settings"));
+    each_statement([&] { read_specialisation(); });
+
+    expect_section("program");
+    names_ = text::parse_embedded(scanner_, line_, [&](const std::string& key) {
+      BRAID_REQUIRE(weights_.tensors.contains(key), "the weights have no {}", text::quote(key));
+      return weights_.tensors.at(key);
+    });
+    saved_.program = std::move(names_.program);
+    const std::size_t count = saved_.program.instructions.size();
+    saved_.costs.resize(count);
+    saved_.scratch_bytes.resize(count);
+    saved_.provenance.choices.resize(count);
+
+    expect_section("kernels");
+    each_statement([&] { read_kernel(); });
+    expect_section("schedule");
+    each_statement([&] { read_command(); });
+    if (accept_section("memory")) {
+      saved_.memory.tensors.resize(saved_.program.tensors.size());
+      saved_.memory.scratch.resize(count);
+      each_statement([&] { read_place(); });
+    }
+    return std::move(saved_);
+  }
+
+ private:
+  bool next_statement() {
+    const bool found = scanner_.find_statement();
+    line_ = scanner_.line();
+    return found;
+  }
+
+  bool accept_section(std::string_view name) {
+    next_statement();
+    Scanner ahead = scanner_;
+    if (!ahead.accept('[') || !ahead.accept_word(name) || !ahead.accept(']')) return false;
+    scanner_ = ahead;
+    scanner_.end_statement();
+    return true;
+  }
+
+  void expect_section(std::string_view name) {
+    if (!accept_section(name)) scanner_.unexpected(fmt::format("[{}]", name));
+  }
+
+  void expect_word(std::string_view word) {
+    if (!scanner_.accept_word(word)) scanner_.unexpected(fmt::format("'{}'", word));
+  }
+
+  void each_statement(const std::function<void()>& read_one) {
+    while (next_statement() && scanner_.peek() != '[') {
+      read_one();
+      scanner_.end_statement();
+    }
+  }
+
+  std::size_t read_below(std::size_t end, std::string_view what) {
+    const std::int64_t number = text::read_integer(scanner_);
+    BRAID_REQUIRE(number >= 0 && std::cmp_less(number, end), "{} must be from 0 to {}, not {}",
+                  what, end - 1, number);
+    return number;
+  }
+
+  Attributes read_fields() {
+    Attributes fields;
+    scanner_.expect('(');
+    scanner_.items_until(')', [&] {
+      const std::string_view name = scanner_.word("a name");
+      scanner_.expect('=');
+      BRAID_REQUIRE(fields.emplace(name, text::read_attribute(scanner_)).second,
+                    "{} is given twice", name);
+    });
+    return fields;
+  }
+
+  Attributes read_named_fields(std::string_view name) {
+    next_statement();
+    expect_word(name);
+    Attributes fields = read_fields();
+    scanner_.end_statement();
+    return fields;
+  }
+
+  InstructionId read_label() {
+    scanner_.expect('@');
+    const std::string_view label = scanner_.word("a label");
+    BRAID_REQUIRE(names_.labels.contains(label), "no instruction has the label @{}", label);
+    return names_.labels[label];
+  }
+
+  void apply_settings(Attributes fields) {
+    saved_.provenance.costs_measured = files::count_from(fields, "measured", 0, 1) == 1;
+    fields.erase("measured");
+    saved_.options = settings::options_from(fields);
+  }
+
+  void read_specialisation() {
+    const bool is_dim = scanner_.accept_word("dim");
+    if (!is_dim && !scanner_.accept_word("pinned")) scanner_.unexpected("'dim' or 'pinned'");
+    const std::string name = scanner_.string();
+    if (is_dim) {
+      scanner_.expect('=');
+      saved_.specialisation.dims[name] = text::read_integer(scanner_);
+      return;
+    }
+    scanner_.expect(':');
+    const TensorType type = text::read_type(scanner_);
+    scanner_.expect('=');
+    saved_.specialisation.pinned[name] = text::read_array(scanner_, type);
+  }
+
+  void read_kernel() {
+    const InstructionId id = read_label();
+    const Attributes fields = read_fields();
+    saved_.costs[id] = files::cost_from(fields);
+    saved_.provenance.choices[id] = files::choice_from(fields);
+    if (fields.contains("scratch"))
+      saved_.scratch_bytes[id] = files::count_from(fields, "scratch", 0, most_bytes);
+  }
+
+  void read_command() {
+    scheduler::Schedule& schedule = saved_.schedule;
+    expect_word("stream");
+    const std::size_t stream = read_below(Options::most_streams, "a stream");
+    schedule.streams = std::max(schedule.streams, stream + 1);
+    scanner_.expect(':');
+    if (scanner_.accept_word("launch")) {
+      schedule.commands.push_back({Command::Kind::Launch, stream, read_label()});
+      return;
+    }
+    const bool records = scanner_.accept_word("record");
+    if (!records && !scanner_.accept_word("wait")) scanner_.unexpected("launch, record or wait");
+    const std::size_t event = read_below(most_events_, "an event");
+    schedule.events = std::max(schedule.events, event + 1);
+    schedule.commands.push_back(
+        {records ? Command::Kind::Record : Command::Kind::Wait, stream, event});
+  }
+
+  void read_place() {
+    scheduler::MemoryPlan& memory = saved_.memory;
+    if (scanner_.accept_word("arena")) {
+      memory.arena_bytes = read_below(most_bytes, "the arena's size");
+      return;
+    }
+    const bool is_scratch = scanner_.accept_word("scratch");
+    if (!is_scratch && !scanner_.accept_word("tensor"))
+      scanner_.unexpected("arena, tensor or scratch");
+    auto& offset = is_scratch ? memory.scratch[read_label()] : memory.tensors[read_temporary()];
+    expect_word("at");
+    offset = read_below(most_bytes, "an offset");
+  }
+
+  TensorId read_temporary() {
+    const text::Handle handle = scanner_.handle();
+    const auto found = names_.tensors.find(handle);
+    const auto is_in_arena = [](const Tensor& tensor) {
+      return tensor.role == Role::Temporary && !tensor.on_host;
+    };
+    BRAID_REQUIRE(
+        found != names_.tensors.end() && is_in_arena(saved_.program.tensors[found->second]),
+        "the program has no temporary {} on the device", to_string(handle));
+    return found->second;
+  }
+
+  Scanner& scanner_;
+  std::size_t& line_;
+  const TensorArchive& weights_;
+  std::size_t most_events_;  ///< Each number up to the highest costs memory.
+  text::Embedded names_;
+  SavedPlan saved_;
+};
+
+/// Places the memory too, if the file does not.
+void prove(SavedPlan& saved) {
+  scheduler::verify_order(saved.program, saved.schedule);
+  if (saved.memory.tensors.empty()) {
+    saved.memory = plan_memory(saved.program, saved.scratch_bytes, saved.schedule);
+  }
+  try {
+    verify_memory(saved.program, saved.scratch_bytes, saved.schedule, saved.memory);
+  } catch (const VerificationError& error) {
+    fail<VerificationError>("{}; without its [memory] section, the plan gets new places",
+                            error.what());
+  }
+}
+
+}  // namespace
+
+std::vector<SavedPlan> read(const std::filesystem::path& path) {
+  const std::string text = files::naming(path, [&] {
+    files::Reader file(path);
+    return file.text(file.remaining());
+  });
+  return text::reading(text, path.string(), [&](Scanner& scanner, std::size_t& line) {
+    const std::string digest = read_heading(scanner, line);
+    const TensorArchive weights = digest.empty() ? TensorArchive{} : read_weights(path, digest);
+    std::vector<SavedPlan> plans;
+    do {
+      plans.push_back(PlanReader(scanner, line, weights, text.size()).read());
+      try {
+        prove(plans.back());
+      } catch (const VerificationError& error) {
+        fail<VerificationError>("{}, plan {}: {}", path.string(), plans.size(), error.what());
+      }
+    } while (scanner.find_statement());
+    return plans;
+  });
+}
+
+std::string weights_named_by(const std::filesystem::path& path) {
+  try {
+    files::Reader file(path);
+    const std::string start = file.text(std::min<std::uint64_t>(file.remaining(), 1 << 16));
+    return text::reading(start, {}, read_heading);
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+}  // namespace braid::plan_file

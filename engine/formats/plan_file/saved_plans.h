@@ -1,0 +1,30 @@
+#pragma once
+
+#include <braid/engine/formats/plan_file/format.h>
+
+#include <filesystem>
+#include <vector>
+
+namespace braid::plan_file {
+
+/// The plans of a file, for a Model to choose from.
+class Shelf {
+ public:
+  /// Keeps those whose sizes agree with `dims`. Throws InputError if none does.
+  Shelf(const std::filesystem::path& path, const Dims& dims);
+
+  /// The first that takes `inputs`, which may be only some of its own, or none. If there is just
+  /// one plan it is that, since its signature gives the better message. Throws InputError.
+  [[nodiscard]] const SavedPlan& find(const NamedArrays& inputs) const;
+
+  [[nodiscard]] const std::vector<SavedPlan>& plans() const { return plans_; }
+
+  /// Whether it has all the plans of its file.
+  [[nodiscard]] bool is_whole() const { return is_whole_; }
+
+ private:
+  std::vector<SavedPlan> plans_;
+  bool is_whole_ = true;
+};
+
+}  // namespace braid::plan_file

@@ -1,0 +1,76 @@
+#include <braid/ir/error.h>
+#include <braid/scheduler/device/drain.h>
+#include <braid/scheduler/execution/async_slot.h>
+
+namespace braid::scheduler {
+
+Flight::Flight(const Plan& plan, const std::vector<Buffer>& buffers, std::unique_ptr<Frame> frame,
+               int urgency)
+    : binding{std::move(frame)},
+      program_(plan.program),
+      staging_(plan, buffers),
+      copies_(plan.device->create_stream(urgency)),
+      uploaded_(plan.device->create_event()),
+      computed_(plan.device->create_event()) {}
+
+std::future<std::vector<Array>> Flight::start(std::span<const Array> inputs, Submitter& submitter) {
+  wait();
+  inputs_.assign(inputs.size(), {});
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (program_.tensors[program_.inputs[i]].is_mutable) inputs_[i] = inputs[i];
+  }
+  promise_ = {};
+  std::future<std::vector<Array>> future = promise_.get_future();
+  is_airborne_ = true;
+  Stream& origin = submitter.streams().origin();
+  try {
+    staging_.upload(inputs, *copies_);
+    copies_->record(*uploaded_);
+    origin.wait(*uploaded_);
+    submitter.submit(binding);
+    origin.record(*computed_);
+    copies_->wait(*computed_);
+    staging_.download(*copies_);
+    copies_->when_done([this](std::exception_ptr error) { land(std::move(error)); });
+  } catch (...) {
+    submitter.streams().drain();
+    // Copies that were issued must not outlive the run: the next one refills their buffers.
+    drain(*copies_);
+    binding.frame->clear_faults();
+    land(std::current_exception());
+  }
+  return future;
+}
+
+void Flight::wait() {
+  std::unique_lock lock(mutex_);
+  has_landed_.wait(lock, [this] { return !is_airborne_; });
+}
+
+void Flight::wait_if_it_updates(std::span<const Array> arrays) {
+  for (const Array& updated : inputs_) {
+    const std::span ours = updated.bytes();
+    for (const Array& array : arrays) {
+      const std::span theirs = array.bytes();
+      if (std::less()(ours.data(), theirs.data() + theirs.size()) &&
+          std::less()(theirs.data(), ours.data() + ours.size()))
+        return wait();
+    }
+  }
+}
+
+void Flight::land(std::exception_ptr error) {
+  try {
+    if (error) std::rethrow_exception(std::move(error));
+    binding.frame->check_indices();
+    promise_.set_value(staging_.collect(inputs_));
+  } catch (...) {
+    promise_.set_exception(std::current_exception());
+  }
+  // Under the lock, because the flight may be destroyed as soon as that is released.
+  const std::scoped_lock lock(mutex_);
+  is_airborne_ = false;
+  has_landed_.notify_all();
+}
+
+}  // namespace braid::scheduler

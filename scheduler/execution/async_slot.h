@@ -1,0 +1,49 @@
+#pragma once
+
+#include <braid/scheduler/execution/staging.h>
+#include <braid/scheduler/execution/submitter.h>
+
+#include <condition_variable>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+namespace braid::scheduler {
+
+/// Room for one asynchronous run: input and output buffers, and a stream for their copies, which so
+/// overlap the work of other runs. The arena and the state are the instance's.
+class Flight {
+ public:
+  /// `buffers` has the flight's own inputs and outputs, and `frame` refers to them.
+  Flight(const Plan& plan, const std::vector<Buffer>& buffers, std::unique_ptr<Frame> frame,
+         int urgency);
+  ~Flight() { wait(); }
+
+  /// Waits for the flight's last run, and starts another. Any failure goes to the future.
+  std::future<std::vector<Array>> start(std::span<const Array> inputs, Submitter& submitter);
+
+  void wait();
+
+  /// Waits only if the flight's last run has yet to update one of `arrays`.
+  void wait_if_it_updates(std::span<const Array> arrays);
+
+  Binding binding;
+
+ private:
+  void land(std::exception_ptr error);
+
+  const Program& program_;
+  Staging staging_;
+  std::unique_ptr<Stream> copies_;
+  std::unique_ptr<Event> uploaded_;
+  std::unique_ptr<Event> computed_;
+  std::vector<Array> inputs_;  ///< Empty, but for the mutable ones.
+  std::promise<std::vector<Array>> promise_;
+  std::mutex mutex_;
+  std::condition_variable has_landed_;
+  bool is_airborne_ = false;
+};
+
+}  // namespace braid::scheduler

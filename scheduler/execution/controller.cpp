@@ -1,0 +1,129 @@
+#include <braid/scheduler/execution/controller.h>
+
+#include <limits>
+
+namespace braid::scheduler {
+namespace {
+
+constexpr std::size_t no_command = std::numeric_limits<std::size_t>::max();
+
+/// Whether the other side is at the gate already. Only the first to arrive has to write.
+bool arrives_second(std::atomic<int>& arrivals) { return arrivals > 0 || arrivals++ > 0; }
+
+}  // namespace
+
+Controller::Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
+                       std::unique_ptr<Executor> executor)
+    : commands_(schedule.commands),
+      streams_(streams),
+      first_(schedule.streams, no_command),
+      next_(commands_.size()),
+      waiters_(schedule.events),
+      units_(units),
+      arrivals_(commands_.size()),
+      executor_(std::move(executor)),
+      side_thread_(schedule.streams, [this](std::size_t command) { issue_on_the_side(command); }) {
+  for (std::size_t at = commands_.size(); at-- > 0;) {
+    next_[at] = std::exchange(first_[commands_[at].stream], at);
+  }
+  for (std::size_t at = 0; at < commands_.size(); ++at) {
+    if (commands_[at].kind == Command::Kind::Wait) waiters_[commands_[at].subject].push_back(at);
+  }
+  for (ExecutionUnit& unit : units_) unit.reserve(schedule.streams);
+}
+
+void Controller::issue_all(const Frame& frame) {
+  frame_ = &frame;
+  has_failed_ = false;
+  for (auto& count : arrivals_) count.store(0, std::memory_order_relaxed);
+
+  executor_->run([this] {
+    // A stream that opens with a wait is at its gate already, and needs no task to get there.
+    const auto opens_with_wait = [&](auto at) { return commands_[at].kind == Command::Kind::Wait; };
+    for (const std::size_t at : first_) {
+      if (at != no_command && opens_with_wait(at)) arrivals_[at] = 1;
+    }
+    for (const std::size_t at : first_) {
+      if (at != no_command && !opens_with_wait(at)) post(at);
+    }
+  });
+  if (has_failed_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void Controller::post(std::size_t command) {
+  ExecutionUnit& unit = units_[unit_of_stream(commands_[command].stream, units_.size())];
+  if (unit.post(command)) executor_->spawn([this, &unit] { drive(unit); });
+}
+
+void Controller::drive(ExecutionUnit& unit) {
+  while (const auto command = unit.take()) {
+    try {
+      advance(*command);
+    } catch (...) {
+      note_failure(std::current_exception());
+    }
+  }
+}
+
+void Controller::advance(std::size_t command) {
+  for (; command != no_command && !has_failed_ && pass_gate(command); command = next_[command]) {
+    const Command& current = commands_[command];
+    if (streams_.may_block(current)) return hand_over(command);
+    streams_.issue(current, *frame_);
+    if (current.kind != Command::Kind::Record) continue;
+    for (const std::size_t waiter : waiters_[current.subject]) {
+      if (arrives_second(arrivals_[waiter])) post(waiter);
+    }
+  }
+}
+
+/// A stream that was stopped here comes back as a later arrival, and passes.
+bool Controller::pass_gate(std::size_t command) {
+  const bool is_wait = commands_[command].kind == Command::Kind::Wait;
+  if (!is_wait && !streams_.needs_completion(commands_[command])) return true;
+  if (arrives_second(arrivals_[command])) return true;
+  if (!is_wait) await_completion(command);
+  return false;
+}
+
+void Controller::await_completion(std::size_t command) {
+  const std::size_t stream = commands_[command].stream;
+  executor_->park(stream, [this, command] { post(command); });
+  const auto on_done = [this, stream](std::exception_ptr error) {
+    if (error) note_failure(std::move(error));
+    executor_->resume(stream);
+  };
+  try {
+    streams_[stream].when_done(on_done);
+  } catch (...) {
+    on_done(std::current_exception());
+  }
+}
+
+void Controller::hand_over(std::size_t command) {
+  const std::size_t stream = commands_[command].stream;
+  executor_->park(stream, [this, next = next_[command]] {
+    if (next != no_command) post(next);
+  });
+  try {
+    side_thread_.post(command);
+  } catch (...) {
+    note_failure(std::current_exception());
+    executor_->resume(stream);
+  }
+}
+
+void Controller::issue_on_the_side(std::size_t command) {
+  try {
+    streams_.issue(commands_[command], *frame_);
+  } catch (...) {
+    note_failure(std::current_exception());
+  }
+  executor_->resume(commands_[command].stream);
+}
+
+void Controller::note_failure(std::exception_ptr error) {
+  if (!has_failed_.exchange(true)) failure_ = std::move(error);
+}
+
+}  // namespace braid::scheduler

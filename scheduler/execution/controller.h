@@ -1,0 +1,58 @@
+#pragma once
+
+#include <braid/scheduler/execution/execution_unit.h>
+#include <braid/scheduler/execution/executor.h>
+#include <braid/scheduler/execution/side_thread.h>
+#include <braid/scheduler/execution/stream_set.h>
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <vector>
+
+namespace braid::scheduler {
+
+/// Issues a schedule from several threads, through execution units that each own some streams.
+///
+/// A stream stops at a gate before each wait, until that event has been recorded on the host, and
+/// before each host task, until the device reports that the stream has drained. Both the stream and
+/// what it needs arrive at the gate, and the second to arrive carries the stream on. So no task
+/// ever blocks, and any schedule finishes on one thread. A BlockingTask goes to a side thread,
+/// and its stream stops until that is done.
+class Controller {
+ public:
+  Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
+             std::unique_ptr<Executor> executor);
+
+  /// Returns when all is issued, not when it has run. After a failure, it stops issuing and throws
+  /// the first error.
+  void issue_all(const Frame& frame);
+
+ private:
+  void post(std::size_t command);
+  void drive(ExecutionUnit& unit);
+  void advance(std::size_t command);
+  [[nodiscard]] bool pass_gate(std::size_t command);
+  void await_completion(std::size_t command);
+  void hand_over(std::size_t command);
+  void issue_on_the_side(std::size_t command);
+  void note_failure(std::exception_ptr error);
+
+  const std::vector<Command>& commands_;
+  StreamSet& streams_;
+  std::vector<std::size_t> first_;                 ///< Each stream's first command.
+  std::vector<std::size_t> next_;                  ///< The next command on the same stream.
+  std::vector<std::vector<std::size_t>> waiters_;  ///< Each event's wait commands.
+  std::vector<ExecutionUnit> units_;
+
+  // The state of one run.
+  const Frame* frame_ = nullptr;
+  std::vector<std::atomic<int>> arrivals_;  ///< At each command's gate.
+  std::atomic<bool> has_failed_ = false;
+  std::exception_ptr failure_;
+
+  std::unique_ptr<Executor> executor_;
+  SideThread side_thread_;
+};
+
+}  // namespace braid::scheduler

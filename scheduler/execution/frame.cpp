@@ -1,0 +1,86 @@
+#include <braid/ir/interrupt.h>
+#include <braid/ir/operators/indexing.h>
+#include <braid/ir/require.h>
+#include <braid/ir/view.h>
+#include <braid/scheduler/device/capture_error.h>
+#include <braid/scheduler/execution/frame.h>
+
+#include <algorithm>
+
+namespace braid::scheduler {
+
+Frame::Frame(const Plan& plan, const std::vector<Buffer>& buffers, std::byte* arena, Buffer faults,
+             const Scalars& scalars)
+    : plan_(plan), arena_(arena), faults_(std::move(faults)), calls_(plan.kernels.size()) {
+  for (TensorId id = 0; id < buffers.size(); ++id) {
+    const auto offset = plan.memory.tensors[id];
+    tensors_.push_back(offset ? arena + *offset : buffers[id].get());
+    is_borrowed_.push_back(!offset && buffers[id].use_count() == 0);
+  }
+  for (InstructionId id = 0; id < calls_.size(); ++id) {
+    const Instruction& instruction = plan.program.instructions[id];
+    Call& call = calls_[id];
+    for (const View& view : operands_of(instruction)) {
+      std::byte* first = tensors_[view.tensor];
+      if (view.size() > 0) first += view.offset * size_of(view.dtype);
+      call.operands.push_back(first);
+      if (instruction.host_task) call.arrays.emplace_back(view.type(), Buffer(Buffer(), first));
+    }
+    if (instruction.device_task) {
+      for (const Scalar& scalar : instruction.device_task->scalars)
+        call.scalars.push_back(scalars.address_of(scalar.name));
+    }
+    call.arguments.operands = call.operands;
+    call.arguments.scalars = call.scalars;
+    if (const auto offset = plan.memory.scratch[id]) call.arguments.scratch = arena + *offset;
+    if (plan.kernels[id] && plan.kernels[id]->checks_indices) {
+      call.arguments.fault = reinterpret_cast<IndexFault*>(faults_.get()) + index_checkers_.size();
+      index_checkers_.push_back(id);
+    }
+  }
+}
+
+void Frame::launch(InstructionId id, Stream& stream) const {
+  const Instruction& instruction = plan_.program.instructions[id];
+  try {
+    if (plan_.kernels[id]) stream.launch(*plan_.kernels[id], calls_[id].arguments);
+    if (instruction.host_task) {
+      const std::span arrays = calls_[id].arrays;
+      const std::size_t inputs = instruction.inputs.size();
+      (*instruction.host_task)(arrays.first(inputs), arrays.subspan(inputs));
+    }
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const CaptureError& error) {
+    fail<CaptureError>("{}: {}", describe_instruction(plan_.program, id), error.what());
+  } catch (const std::exception& error) {
+    fail<RunError>("{}: {}", describe_instruction(plan_.program, id), error.what());
+  } catch (...) {
+    fail<RunError>("{} threw an unknown exception", describe_instruction(plan_.program, id));
+  }
+}
+
+void Frame::check_indices() const {
+  for (const InstructionId id : index_checkers_) {
+    const IndexFault fault = *calls_[id].arguments.fault;
+    if (fault.raised == 0) continue;
+    clear_faults();
+    const Instruction& instruction = plan_.program.instructions[id];
+    const std::string cause =
+        fmt::format("the index {} is out of range for {}", fault.index,
+                    describe_tensor(plan_.program, instruction.inputs[0].tensor));
+    fail<RunError>("{}: {}", describe_instruction(plan_.program, id),
+                   failure_of(instruction, cause));
+  }
+}
+
+bool Frame::has_faults() const {
+  return std::ranges::any_of(
+      index_checkers_, [&](InstructionId id) { return calls_[id].arguments.fault->raised != 0; });
+}
+
+void Frame::clear_faults() const {
+  for (const InstructionId id : index_checkers_) *calls_[id].arguments.fault = {};
+}
+
+}  // namespace braid::scheduler

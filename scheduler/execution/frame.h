@@ -1,0 +1,56 @@
+#pragma once
+
+#include <braid/scheduler/execution/scalars.h>
+#include <braid/scheduler/planning/lowered_plan.h>
+
+#include <cstddef>
+#include <vector>
+
+namespace braid::scheduler {
+
+/// A plan's instructions with every address worked out, so that a run only has to launch them.
+class Frame {
+ public:
+  /// `buffers` has an entry for each tensor, set for those outside the arena. `faults` has an
+  /// IndexFault for each kernel that checks indices.
+  Frame(const Plan& plan, const std::vector<Buffer>& buffers, std::byte* arena, Buffer faults,
+        const Scalars& scalars);
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+
+  /// Whether the tensor is in the caller's memory, which has no padding that Braid may look at.
+  [[nodiscard]] bool is_borrowed(TensorId id) const { return is_borrowed_[id]; }
+  [[nodiscard]] const std::byte* arena() const { return arena_; }
+  [[nodiscard]] std::byte* address_of(TensorId id) const { return tensors_[id]; }
+
+  /// Launches a kernel on `stream`. A host task runs here and now, so its stream must have drained.
+  /// Throws RunError, naming the instruction.
+  void launch(InstructionId id, Stream& stream) const;
+
+  /// After a run has finished: throws RunError for the first index that was out of range, and
+  /// forgets all such.
+  void check_indices() const;
+
+  /// Whether a run, finished or not, has met an index out of range.
+  [[nodiscard]] bool has_faults() const;
+
+  void clear_faults() const;
+
+ private:
+  struct Call {
+    std::vector<std::byte*> operands;
+    std::vector<const std::byte*> scalars;
+    Arguments arguments;
+    std::vector<Array> arrays;  ///< The operands again, for a host task.
+  };
+
+  const Plan& plan_;
+  std::byte* arena_;
+  Buffer faults_;
+  std::vector<std::byte*> tensors_;
+  std::vector<bool> is_borrowed_;
+  std::vector<Call> calls_;
+  std::vector<InstructionId> index_checkers_;
+};
+
+}  // namespace braid::scheduler

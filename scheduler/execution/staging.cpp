@@ -1,0 +1,46 @@
+#include <braid/scheduler/execution/staging.h>
+#include <braid/scheduler/planning/buffers.h>
+
+#include <algorithm>
+
+namespace braid::scheduler {
+
+Staging::Staging(const Plan& plan, const std::vector<Buffer>& buffers)
+    : program_(plan.program), on_device_(buffers), on_host_(buffers) {
+  if (!plan.device->info().is_host)
+    allocate_together(*plan.device, Memory::Host, program_, is_input_or_output, on_host_);
+}
+
+void Staging::upload(std::span<const Array> inputs, Stream& stream) const {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    std::ranges::copy(inputs[i].bytes(), on_host_[program_.inputs[i]].get());
+    copy(program_.inputs[i], on_device_, on_host_, stream);
+  }
+}
+
+void Staging::download(Stream& stream) const {
+  for (const TensorId id : program_.outputs) copy(id, on_host_, on_device_, stream);
+  for (const TensorId id : program_.inputs) {
+    if (program_.tensors[id].is_mutable) copy(id, on_host_, on_device_, stream);
+  }
+}
+
+std::vector<Array> Staging::collect(std::span<const Array> inputs) const {
+  const auto fill = [&](const Array& array, TensorId id) {
+    std::copy_n(on_host_[id].get(), array.bytes().size(), array.bytes().begin());
+  };
+  std::vector<Array> outputs;
+  for (const TensorId id : program_.outputs)
+    fill(outputs.emplace_back(program_.tensors[id].type), id);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (program_.tensors[program_.inputs[i]].is_mutable) fill(inputs[i], program_.inputs[i]);
+  }
+  return outputs;
+}
+
+void Staging::copy(TensorId id, const std::vector<Buffer>& to, const std::vector<Buffer>& from,
+                   Stream& stream) const {
+  if (to[id] != from[id]) copy_tensor(stream, program_, id, to[id].get(), from[id].get());
+}
+
+}  // namespace braid::scheduler

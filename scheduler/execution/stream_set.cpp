@@ -1,0 +1,77 @@
+#include <braid/ir/require.h>
+#include <braid/scheduler/device/drain.h>
+#include <braid/scheduler/execution/stream_set.h>
+
+#include <algorithm>
+
+namespace braid::scheduler {
+namespace {
+
+/// A record by the instruction that it follows on its stream, and a wait by the one that it holds.
+std::string describe_place(const Plan& plan, const Command& event_command) {
+  const std::vector<Command>& commands = plan.schedule.commands;
+  const auto is_neighbour = [&](const Command& other) {
+    return other.kind == Command::Kind::Launch && other.stream == event_command.stream;
+  };
+  const auto at = std::ranges::find(commands, event_command);
+  if (event_command.kind == Command::Kind::Wait) {
+    const auto next = std::find_if(at, commands.end(), is_neighbour);
+    if (next == commands.end()) return "at the end of the run";
+    return "before " + describe_instruction(plan.program, next->subject);
+  }
+  const auto last = std::find_if(std::reverse_iterator(at), commands.rend(), is_neighbour);
+  if (last == commands.rend()) return "at the start of the run";
+  return "after " + describe_instruction(plan.program, last->subject);
+}
+
+}  // namespace
+
+StreamSet::StreamSet(const Plan& plan, int urgency)
+    : plan_(plan),
+      streams_(plan.schedule.streams),
+      events_(plan.schedule.events),
+      submitters_(plan.program.instructions.size()) {
+  // The critical path is mapped first, and so mostly onto stream 0.
+  for (auto& stream : streams_) {
+    const bool is_critical = streams_.size() > 1 && &stream == streams_.data();
+    stream = plan.device->create_stream(is_critical ? urgency + 1 : urgency);
+  }
+  for (auto& event : events_) event = plan.device->create_event();
+}
+
+void StreamSet::issue(const Command& command, const Frame& frame) {
+  Stream& stream = *streams_[command.stream];
+  if (command.kind == Command::Kind::Launch) {
+    const ObservedLaunch observed(observer(), command.subject);
+    submitters_[command.subject] = std::this_thread::get_id();
+    return frame.launch(command.subject, stream);
+  }
+  try {
+    Event& event = *events_[command.subject];
+    command.kind == Command::Kind::Record ? stream.record(event) : stream.wait(event);
+  } catch (const RunError& error) {
+    fail<RunError>("{}: {}", describe_place(plan_, command), error.what());
+  }
+}
+
+void StreamSet::issue_all(const Frame& frame) {
+  for (const Command& command : plan_.schedule.commands) {
+    if (needs_completion(command)) streams_[command.stream]->synchronize();
+    issue(command, frame);
+  }
+}
+
+void StreamSet::capture_all(const Frame& frame) {
+  const std::vector<Command>& commands = plan_.schedule.commands;
+  if (fresh_starts_.empty()) fresh_starts_ = find_fresh_starts(plan_.schedule);
+  for (std::size_t at = 0; at < commands.size(); ++at) {
+    if (fresh_starts_[at]) streams_[commands[at].stream]->start_afresh();
+    issue(commands[at], frame);
+  }
+}
+
+void StreamSet::drain() const noexcept {
+  for (const auto& stream : streams_) scheduler::drain(*stream);
+}
+
+}  // namespace braid::scheduler

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <braid/scheduler/device/blocking_task.h>
+#include <braid/scheduler/device/observer.h>
+#include <braid/scheduler/execution/frame.h>
+#include <braid/scheduler/planning/lowered_plan.h>
+
+#include <memory>
+#include <thread>
+#include <vector>
+
+namespace braid::scheduler {
+
+/// The physical streams and events that a schedule names.
+class StreamSet {
+ public:
+  StreamSet(const Plan& plan, int urgency);
+
+  /// Where a run starts and ends.
+  [[nodiscard]] Stream& origin() const { return *streams_[0]; }
+  [[nodiscard]] Stream& operator[](std::size_t stream) const { return *streams_[stream]; }
+
+  /// Threads may issue commands at once if they are for different streams.
+  void issue(const Command& command, const Frame& frame);
+
+  /// Issues the whole schedule from this thread, which blocks before each host task.
+  void issue_all(const Frame& frame);
+
+  /// The same inside a capture, where there are no host tasks.
+  void capture_all(const Frame& frame);
+
+  /// Waits for what a failed run left behind, which may never have joined the origin.
+  void drain() const noexcept;
+
+  /// Whether the stream's earlier work must have completed, not just been issued, before this.
+  [[nodiscard]] bool needs_completion(const Command& command) const {
+    return command.kind == Command::Kind::Launch &&
+           plan_.program.instructions[command.subject].host_task != nullptr;
+  }
+
+  [[nodiscard]] bool may_block(const Command& command) const {
+    return command.kind == Command::Kind::Launch &&
+           blocking_task_of(plan_.program.instructions[command.subject]) != nullptr;
+  }
+
+  /// The thread that last launched each instruction.
+  [[nodiscard]] const std::vector<std::thread::id>& submitters() const { return submitters_; }
+
+  /// Null for none. No run may be under way.
+  void observe(std::shared_ptr<LaunchObserver> observer) { observer_ = std::move(observer); }
+  [[nodiscard]] LaunchObserver* observer() const { return observer_.get(); }
+
+ private:
+  const Plan& plan_;
+  std::vector<std::unique_ptr<Stream>> streams_;
+  std::vector<std::unique_ptr<Event>> events_;
+  std::vector<bool> fresh_starts_;  ///< Found by the first capture.
+  std::vector<std::thread::id> submitters_;
+  std::shared_ptr<LaunchObserver> observer_;
+};
+
+}  // namespace braid::scheduler

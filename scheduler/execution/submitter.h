@@ -1,0 +1,68 @@
+#pragma once
+
+#include <braid/scheduler/execution/controller.h>
+#include <braid/scheduler/execution/frame.h>
+#include <braid/scheduler/execution/interruption.h>
+#include <braid/scheduler/execution/stream_set.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+namespace braid::scheduler {
+
+/// How a plan's commands reach the device.
+enum class Submission : std::uint8_t {
+  InOrder,         ///< From the calling thread.
+  CheckingWrites,  ///< The same, but failing if a device task writes what it did not declare.
+  Units,           ///< Through the controller.
+  Replay,          ///< As a captured graph. The plan must have no host task.
+  ReplayIfItCan,   ///< The same, until a capture fails; from then on, through the controller.
+};
+
+/// One set of addresses for a plan. A graph freezes addresses and scalars, so each has its own.
+struct Binding {
+  std::unique_ptr<Frame> frame;
+  std::unique_ptr<Graph> graph;
+  bool is_graph_current = false;
+};
+
+/// Puts runs on an instance's streams, one after another, without waiting for them.
+class Submitter {
+ public:
+  Submitter(const Plan& plan, Submission submission, std::size_t units, int urgency);
+
+  [[nodiscard]] StreamSet& streams() { return streams_; }
+  [[nodiscard]] const StreamSet& streams() const { return streams_; }
+
+  /// Libraries finish setting up on first use, which a capture would forbid. This runs the plan if
+  /// it is going to be captured.
+  void warm_up(const Frame& frame);
+
+  void submit(Binding& binding);
+
+  /// What `submit` would launch, for launching elsewhere. Null if it does not replay.
+  [[nodiscard]] Graph* graph_for(Binding& binding);
+  void launch(Graph& graph, Stream& stream);
+
+  /// Empty unless Submission::ReplayIfItCan has given up.
+  [[nodiscard]] const std::string& why_not_captured() const { return why_not_captured_; }
+
+ private:
+  [[nodiscard]] bool replays() const {
+    return submission_ == Submission::Replay || submission_ == Submission::ReplayIfItCan;
+  }
+
+  void issue(Binding& binding);
+  void issue_through_units(const Frame& frame);
+
+  const Plan& plan_;
+  Submission submission_;
+  std::size_t units_;
+  std::string why_not_captured_;
+  Interruption interruption_;
+  StreamSet streams_;
+  std::optional<Controller> controller_;
+};
+
+}  // namespace braid::scheduler

@@ -1,0 +1,174 @@
+#include <braid/ir/interrupt.h>
+#include <braid/ir/require.h>
+#include <braid/scheduler/device/blocking_task.h>
+#include <braid/scheduler/device/error_context.h>
+#include <braid/scheduler/parallel_for.h>
+#include <braid/scheduler/planning/live_memory.h>
+#include <braid/scheduler/planning/lowered_plan.h>
+#include <braid/scheduler/planning/policies/policies.h>
+#include <braid/scheduler/planning/weights.h>
+#include <braid/scheduler/verifier/verifier.h>
+
+#include <algorithm>
+
+namespace braid::scheduler {
+namespace {
+
+/// Orders each task that runs alone after all before it and before all after it. These are explicit
+/// edges, so that the verifier checks them.
+void isolate_lone_tasks(Program& program) {
+  std::optional<InstructionId> last_lone;
+  for (InstructionId id = 0; id < program.instructions.size(); ++id) {
+    Instruction& instruction = program.instructions[id];
+    if (instruction.device_task && instruction.device_task->runs_alone) {
+      for (InstructionId earlier = last_lone.value_or(0); earlier < id; ++earlier)
+        instruction.after.push_back(earlier);
+      last_lone = id;
+    } else if (last_lone) {
+      instruction.after.push_back(*last_lone);
+    }
+  }
+}
+
+/// For each instruction, how many others lie at the same depth of the graph.
+std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
+  std::vector<std::size_t> depths(dependencies.size(), 0);
+  std::vector<std::size_t> widths(dependencies.size(), 0);
+  for (InstructionId id = 0; id < dependencies.size(); ++id) {
+    for (const InstructionId source : dependencies[id])
+      depths[id] = std::max(depths[id], depths[source] + 1);
+    ++widths[depths[id]];
+  }
+  for (std::size_t& depth : depths) depth = widths[depth] - 1;
+  return depths;
+}
+
+/// In parallel, because a device may compile each kernel.
+void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std::string> choices) {
+  const Program& program = plan.program;
+  std::vector<KernelOptions> each = options_for_each(plan, options);
+  plan.kernels.resize(program.instructions.size());
+  parallel_for(plan.kernels.size(), [&](InstructionId id) {
+    check_interrupt();
+    const Instruction& instruction = program.instructions[id];
+    const auto is_empty = [](const View& view) { return view.size() == 0; };
+    if (instruction.host_task ||
+        (!instruction.device_task && std::ranges::all_of(instruction.outputs, is_empty)))
+      return;
+    if (instruction.device_task && plan.device->info().is_host) {
+      fail<UnsupportedError>("{} needs a GPU, but the device is {}",
+                             describe_instruction(program, id), plan.device->info().name);
+    }
+    if (!choices.empty()) each[id].choice = choices[id];
+    plan.kernels[id] = lower_one(plan, id, each[id]);
+  });
+}
+
+Cost cost_of(const Instruction& instruction, const Kernel* kernel) {
+  // Nothing is known of a host task, but the round trip to the host alone takes about this long.
+  constexpr double host_task_us = 20;
+  if (kernel != nullptr) return Cost{kernel->cost_us, kernel->share}.rounded();
+  if (const BlockingTask* task = blocking_task_of(instruction))
+    return Cost{task->cost_us, 0}.rounded();
+  return {instruction.host_task ? host_task_us : 0, 0};
+}
+
+}  // namespace
+
+std::vector<std::size_t> Plan::scratch_bytes() const {
+  std::vector<std::size_t> bytes(kernels.size());
+  std::ranges::transform(kernels, bytes.begin(),
+                         [](const auto& kernel) { return kernel ? kernel->scratch_bytes : 0; });
+  return bytes;
+}
+
+std::vector<KernelOptions> options_for_each(const Plan& plan, const KernelOptions& options) {
+  const Program& program = plan.program;
+  const std::vector<std::size_t> rivals = count_rivals(plan.dependencies);
+  const std::vector<bool> is_rounded = find_rounded_weights(program, *plan.device, options);
+  std::vector<KernelOptions> each;
+  each.reserve(program.instructions.size());
+  for (const Instruction& instruction : program.instructions) {
+    KernelOptions& own = each.emplace_back(options_for(program, instruction, options));
+    own.rivals = rivals[each.size() - 1];
+    own.is_factor_rounded =
+        instruction.inputs.size() > 1 && is_rounded[instruction.inputs[1].tensor];
+  }
+  return each;
+}
+
+std::shared_ptr<const Kernel> lower_one(const Plan& plan, InstructionId id,
+                                        const KernelOptions& options) {
+  return naming([&] { return describe_instruction(plan.program, id); },
+                [&] { return plan.device->lower(plan.program.instructions[id], options); });
+}
+
+double time_one(const Plan& plan, InstructionId id, const Kernel& kernel, std::size_t copies) {
+  return naming(
+      [&] { return describe_instruction(plan.program, id); },
+      [&] { return plan.device->time_us(kernel, plan.program.instructions[id], copies); });
+}
+
+Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions& options,
+           std::span<const std::string> choices) {
+  Plan plan{std::move(device), std::move(program)};
+  isolate_lone_tasks(plan.program);
+  plan.dependencies = find_dependencies(plan.program);
+  plan.logical_streams = find_logical_streams(plan.dependencies);
+  find_kernels(plan, options, choices);
+  plan.weights = place_weights(plan.program, *plan.device, options);
+  plan.target = plan.device->info();
+  for (InstructionId id = 0; id < plan.kernels.size(); ++id) {
+    plan.costs.push_back(cost_of(plan.program.instructions[id], plan.kernels[id].get()));
+  }
+  return plan;
+}
+
+void schedule(Plan& plan, const Scheduling& scheduling) {
+  const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
+  Dependencies dependencies = plan.dependencies;
+  if (scheduling.ration)
+    ration_memory(plan.program, scratch_bytes, *scheduling.ration, dependencies);
+
+  const auto complete = [&](Assignments assignments) {
+    return add_events(std::move(assignments), dependencies, scheduling.stream_limit);
+  };
+  Workload workload{plan.program, {}, scheduling.stream_limit, plan.target.overheads.wait_us};
+  for (InstructionId id = 0; id < plan.costs.size(); ++id) {
+    workload.tasks.push_back({dependencies[id], plan.costs[id].us, plan.costs[id].share});
+  }
+  workload.predict_us = [&](const Assignments& assignments) {
+    return simulate(complete(assignments), plan.costs, plan.target, scheduling.issuer).total_us;
+  };
+  plan.schedule =
+      complete(scheduling.policy ? scheduling.policy(workload) : cost_aware_policy(workload));
+
+  plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
+  verify(plan.program, scratch_bytes, plan.schedule, plan.memory);
+}
+
+void fit_in_budget(Plan& plan, Scheduling scheduling, std::size_t budget) {
+  const auto fits = [&] { return plan.memory.arena_bytes <= budget; };
+  // Packing leaves gaps, so the ration may have to be well below the budget.
+  for (std::size_t percent = 100; percent >= 50 && !fits(); percent -= 5) {
+    scheduling.ration = budget * percent / 100;
+    schedule(plan, scheduling);
+  }
+  while (!fits() && plan.schedule.streams > 1) {
+    scheduling.stream_limit = plan.schedule.streams * 3 / 4;
+    schedule(plan, scheduling);
+  }
+  // These do not depend on the budget, so the figure in the error is sure to fit.
+  std::size_t least = SIZE_MAX;
+  for (const Scheduling& last_resort : {Scheduling{1, scheduling.policy, scheduling.issuer, 0},
+                                        Scheduling{1, scheduling.policy, scheduling.issuer},
+                                        Scheduling{1, serial_policy, scheduling.issuer}}) {
+    if (fits()) return;
+    schedule(plan, last_resort);
+    least = std::min(least, plan.memory.arena_bytes);
+  }
+  BRAID_REQUIRE(fits(), "the memory budget is {} bytes, but even one stream needs {}", budget,
+                least);
+}
+
+}  // namespace braid::scheduler

@@ -1,0 +1,222 @@
+#include <braid/ir/interrupt.h>
+#include <braid/ir/view.h>
+#include <braid/scheduler/device/device.h>
+#include <braid/scheduler/planning/clock.h>
+#include <braid/scheduler/planning/memory_plan.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+namespace braid::scheduler {
+namespace {
+
+/// A temporary or an instruction's scratch.
+struct Block {
+  std::size_t bytes;
+  std::optional<std::size_t>* offset;  ///< In the plan.
+  std::size_t first_command;
+  std::size_t last_command;
+  Clock before;  ///< What has finished before any of its accesses starts.
+  Clock uses;    ///< Its last access on each stream.
+};
+
+/// The blocks in order of first use.
+std::vector<Block> find_blocks(const Program& program, std::span<const std::size_t> scratch_bytes,
+                               const Schedule& schedule, MemoryPlan& plan) {
+  std::vector<Block> blocks;
+  std::vector<std::optional<std::size_t>> block_of(program.tensors.size());
+  std::vector<Clock> streams(schedule.streams, Clock(schedule.streams));
+  std::vector<Clock> events(schedule.events);
+
+  for (std::size_t at = 0; at < schedule.commands.size(); ++at) {
+    const Command& command = schedule.commands[at];
+    Clock& now = streams[command.stream];
+    if (command.kind == Command::Kind::Record) events[command.subject] = now;
+    if (command.kind == Command::Kind::Wait) now.unite(events[command.subject]);
+    if (command.kind != Command::Kind::Launch) continue;
+    check_interrupt();
+
+    const auto open = [&](std::size_t bytes, std::optional<std::size_t>& offset) {
+      blocks.push_back({aligned(bytes), &offset, at, at, now, Clock(schedule.streams)});
+      return blocks.size() - 1;
+    };
+    const auto use = [&](std::size_t index) {
+      Block& block = blocks[index];
+      block.last_command = at;
+      block.before.intersect(now);
+      block.uses[command.stream] = now[command.stream] + 1;
+    };
+    for (const View& view : operands_of(program.instructions[command.subject])) {
+      if (!is_in_arena(program, view)) continue;
+      auto& block = block_of[view.tensor];
+      if (!block)
+        block = open(program.tensors[view.tensor].type.bytes(), plan.tensors[view.tensor]);
+      use(*block);
+    }
+    if (const std::size_t bytes = scratch_bytes[command.subject]; bytes > 0) {
+      use(open(bytes, plan.scratch[command.subject]));
+    }
+    ++now[command.stream];
+  }
+  return blocks;
+}
+
+/// An allocator whose free ranges remember who used them last. That user followed all earlier ones,
+/// so it is the only one that a new owner must follow.
+class Arena {
+ public:
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  std::size_t allocate(const Block& block) {
+    const std::size_t begin = find_place(block);
+    const std::size_t end = begin + block.bytes;
+    for (auto range = free_.lower_bound(begin); range != free_.end() && range->first < end;) {
+      if (range->second.end > end) free_.emplace(end, range->second);
+      range = free_.erase(range);
+    }
+    size_ = std::max(size_, end);
+    return begin;
+  }
+
+  void release(const Block& block, std::size_t offset) {
+    free_.emplace(offset, Range{offset + block.bytes, &block.uses});
+  }
+
+ private:
+  struct Range {
+    std::size_t end;
+    const Clock* last_uses;
+  };
+
+  using Ranges = std::map<std::size_t, Range>;
+
+  /// The tightest run of usable ranges that fits; failing that, the end of the arena. When there
+  /// are too many ranges to try them all for each block, it tries the top few, and a window that
+  /// moves round the rest.
+  [[nodiscard]] std::size_t find_place(const Block& block) {
+    constexpr std::int64_t window = 64;
+    steps_ += 2 * window;
+    const std::int64_t ranges = std::ssize(free_);
+    if (steps_ >= ranges) return best_fit(block, free_.begin(), ranges);
+
+    const std::int64_t few = std::min(window / 2, ranges);
+    const std::size_t at_top = best_fit(block, std::prev(free_.end(), few), few);
+    if (at_top + block.bytes <= size_) return at_top;
+    auto start = free_.lower_bound(window_start_);
+    if (start == free_.end()) start = free_.begin();
+    const std::size_t in_window = best_fit(block, start, window);
+    const auto after = std::ranges::next(start, window, free_.end());
+    if (in_window + block.bytes > size_) window_start_ = after == free_.end() ? 0 : after->first;
+    return std::min(in_window, at_top);
+  }
+
+  /// Among at most `count` ranges, from `range` on.
+  [[nodiscard]] std::size_t best_fit(const Block& block, Ranges::const_iterator range,
+                                     std::int64_t count) {
+    const std::int64_t last_step = steps_ - count;
+    const auto has_more = [&] { return range != free_.end() && steps_ > last_step; };
+    const auto take = [&] {
+      --steps_;
+      return range++->second.end;
+    };
+    std::optional<std::size_t> best;
+    std::size_t best_bytes = 0;
+    std::size_t at_end = size_;
+    while (has_more()) {
+      const std::size_t begin = range->first;
+      std::size_t end = begin;
+      while (has_more() && range->first == end && block.before.includes(*range->second.last_uses))
+        end = take();
+      if (end == begin) take();
+      if (end == size_) at_end = begin;
+      if (end - begin == block.bytes) return begin;
+      if (end - begin > block.bytes && (!best || end - begin < best_bytes)) {
+        best = begin;
+        best_bytes = end - begin;
+      }
+    }
+    return best.value_or(at_end);
+  }
+
+  Ranges free_;
+  std::size_t size_ = 0;
+  std::int64_t steps_ = 1 << 22;  ///< How many more ranges may be tried.
+  std::size_t window_start_ = 0;
+};
+
+struct Packing {
+  std::vector<std::size_t> offsets;  ///< Of each block.
+  std::size_t bytes = 0;
+};
+
+Packing pack_in_order(const std::vector<Block>& blocks) {
+  std::vector<std::size_t> offsets;
+  Arena arena;
+  std::multimap<std::size_t, std::size_t> live;  // By last command.
+  for (const Block& block : blocks) {
+    check_interrupt();
+    while (!live.empty() && live.begin()->first < block.first_command) {
+      const std::size_t done = live.extract(live.begin()).mapped();
+      arena.release(blocks[done], offsets[done]);
+    }
+    live.emplace(block.last_command, offsets.size());
+    offsets.push_back(arena.allocate(block));
+  }
+  return {std::move(offsets), arena.size()};
+}
+
+/// Each block goes to the lowest place that is clear of those it may be in use with. Small blocks
+/// then fill the gaps between large ones, instead of pushing them apart.
+Packing pack_largest_first(const std::vector<Block>& blocks) {
+  std::vector<std::size_t> order(blocks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return blocks[i].bytes; });
+
+  Packing packing{std::vector<std::size_t>(blocks.size())};
+  std::vector<std::size_t> placed;  // From the lowest offset up.
+  const auto offset_of = [&](std::size_t i) { return packing.offsets[i]; };
+  for (const std::size_t i : order) {
+    std::size_t& offset = packing.offsets[i];
+    for (const std::size_t other : placed) {
+      if (offset_of(other) >= offset + blocks[i].bytes) break;
+      const bool take_turns =
+          blocks[std::max(i, other)].before.includes(blocks[std::min(i, other)].uses);
+      if (!take_turns) offset = std::max(offset, offset_of(other) + blocks[other].bytes);
+    }
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, offset_of), i);
+    packing.bytes = std::max(packing.bytes, offset + blocks[i].bytes);
+  }
+  return packing;
+}
+
+Packing pack(const std::vector<Block>& blocks) {
+  constexpr std::size_t most_for_quadratic_time = 4000;
+  Packing in_order = pack_in_order(blocks);
+  if (blocks.size() > most_for_quadratic_time) return in_order;
+  return std::ranges::min(in_order, pack_largest_first(blocks), {}, &Packing::bytes);
+}
+
+}  // namespace
+
+std::size_t aligned(std::size_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
+
+bool is_in_arena(const Program& program, const View& view) {
+  const Tensor& tensor = program.tensors[view.tensor];
+  return tensor.role == Role::Temporary && !tensor.on_host && view.size() > 0;
+}
+
+MemoryPlan plan_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
+                       const Schedule& schedule) {
+  MemoryPlan plan;
+  plan.tensors.resize(program.tensors.size());
+  plan.scratch.resize(program.instructions.size());
+  const std::vector<Block> blocks = find_blocks(program, scratch_bytes, schedule, plan);
+
+  const Packing packing = pack(blocks);
+  for (std::size_t i = 0; i < blocks.size(); ++i) *blocks[i].offset = packing.offsets[i];
+  plan.arena_bytes = packing.bytes;
+  return plan;
+}
+
+}  // namespace braid::scheduler

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <braid/cuda/compiler.h>
+#include <braid/cuda/kernels/products/products.h>
+#include <braid/ir/passes/target.h>
+
+#include <mutex>
+#include <set>
+
+namespace braid::testing {
+
+/// A GPU, by default an H100, that is not there: it compiles Braid's own kernels, and has no
+/// libraries.
+class OfflineWorkshop final : public cuda::Workshop, public passes::Target {
+ public:
+  explicit OfflineWorkshop(const cuda::Card& card = {}) : card_(card) {}
+
+  [[nodiscard]] const cuda::Card& card() const override { return card_; }
+
+  std::shared_ptr<const cuda::Function> load(const std::string& source,
+                                             const std::string& /*name*/) override {
+    sources.insert(source);
+    return nullptr;
+  }
+
+  void with_lanes(const std::function<void(std::span<cuda::Lane>)>& /*use*/) override {}
+
+  [[nodiscard]] bool is_gpu() const override { return true; }
+
+  [[nodiscard]] bool runs_compound(const Instruction& instruction) const override {
+    return cuda::runs_compound(card_, instruction, options);
+  }
+
+  [[nodiscard]] bool takes_layout(const Instruction& product) const override {
+    OfflineWorkshop spare(card_);
+    return cuda::takes_layout({spare, product, options});
+  }
+
+  cuda::KernelPointer lower(const Instruction& instruction) {
+    const cuda::Lowering lowering{*this, instruction, options};
+    return cuda::build_first(cuda::candidates_for(lowering));
+  }
+
+  scheduler::KernelOptions options;
+  std::set<std::string> sources;
+
+ private:
+  cuda::Card card_;
+};
+
+}  // namespace braid::testing
