@@ -31,6 +31,7 @@ braid_add_layer(braid_scheduler
   verifier/elements.cpp
   verifier/races.cpp
   verifier/timeline.cpp
+  verifier/verified_plan.cpp
   verifier/verifier.cpp)
 
 target_link_libraries(braid_scheduler PUBLIC braid_ir Threads::Threads PRIVATE TBB::tbb)

@@ -92,7 +92,7 @@ CostsLookup::CostsLookup(const SavedProgram& saved, const Program& program) {
   }
 }
 
-std::vector<Cost> CostsLookup::costs(const scheduler::Plan& plan,
+std::vector<Cost> CostsLookup::costs(const scheduler::LoweredPlan& plan,
                                      const scheduler::DeviceInfo& device) const {
   const std::vector<Instruction>& instructions = plan.program.instructions;
   const auto is_ours = [&](InstructionId id) {

@@ -31,7 +31,7 @@ class CostsLookup {
   [[nodiscard]] const std::vector<std::string>& choices() const { return choices_; }
 
   /// The costs on `device`, the file's, of the program that `plan` has lowered.
-  [[nodiscard]] std::vector<scheduler::Cost> costs(const scheduler::Plan& plan,
+  [[nodiscard]] std::vector<scheduler::Cost> costs(const scheduler::LoweredPlan& plan,
                                                    const scheduler::DeviceInfo& device) const;
 
  private:

@@ -26,33 +26,34 @@ std::vector<double> costs_in(const Measurement& run, std::size_t count, bool is_
 
 Plan measure_costs(const Plan& plan, const NamedArrays& inputs) {
   Plan::Parts parts = Plan::Parts::of(plan);
-  const scheduler::DeviceInfo& device = parts.plan.device->info();
+  scheduler::LoweredPlan lowered = *parts.plan;
+  const scheduler::DeviceInfo& device = lowered.device->info();
   const bool replays = !device.is_host && !first_uncapturable(plan.program());
   const Measurement run =
       trace(reschedule(plan, {.mode = replays ? Mode::Graph : Mode::Serial, .streams = 1}), inputs);
-  const std::vector<double> costs_us = costs_in(run, parts.plan.costs.size(), replays);
+  const std::vector<double> costs_us = costs_in(run, lowered.costs.size(), replays);
 
   // The profiler slows a run, so the sum is taken from the runs that it did not watch.
   const double traced_us = std::accumulate(costs_us.begin(), costs_us.end(), 0.0);
   const double untraced_us = run.median_us - device.overheads.run_us;
   const double scale = replays && traced_us > 0 && untraced_us > 0 ? untraced_us / traced_us : 1;
-  const bool has_own_costs = parts.plan.target.description == device.description;
+  const bool has_own_costs = lowered.target.description == device.description;
   for (InstructionId id = 0; id < costs_us.size(); ++id) {
     const double us = scale * costs_us[id];
-    const auto& kernel = parts.plan.kernels[id];
+    const auto& kernel = lowered.kernels[id];
     const scheduler::Cost alone = !kernel         ? scheduler::Cost{}
-                                  : has_own_costs ? parts.plan.costs[id]
+                                  : has_own_costs ? lowered.costs[id]
                                                   : scheduler::Cost{kernel->cost_us, kernel->share};
     // Time lost to a cold cache is spent waiting, and fills no more of a GPU.
     const double share = alone.share * (!device.is_host && us > alone.us ? alone.us / us : 1);
-    parts.plan.costs[id] = scheduler::Cost{us, share}.rounded();
+    lowered.costs[id] = scheduler::Cost{us, share}.rounded();
   }
-  parts.plan.target = device;
+  lowered.target = device;
   parts.provenance.costs_measured = true;
   parts.provenance.costs_lacking = 0;
   parts.provenance.tuned_assignments.clear();  // So that the costs alone give the schedule.
   parts.is_from_file = false;
-  parts.arrange(Options(parts.asked));
+  parts.arrange(std::move(lowered), parts.asked);
   return std::move(parts).seal();
 }
 

@@ -58,13 +58,13 @@ Plan::Parts Plan::Parts::compile(Program program, const Options& options, std::s
 
   Parts parts;
   parts.provenance.findings = std::move(findings);
-  parts.plan =
+  scheduler::LoweredPlan lowered =
       search_for_plan(std::move(program), open_device(options.device), options, parts.provenance);
-  parts.arrange(options);
+  parts.arrange(std::move(lowered), options);
   return parts;
 }
 
-void Plan::Parts::arrange(Options wanted) {
+void Plan::Parts::arrange(scheduler::LoweredPlan lowered, Options wanted) {
   // The mode serial forced a saved plan's stream and policy, and would override new ones too.
   const bool leaves_serial = saved_mode == Mode::Serial &&
                              (wanted.streams > 1 || wanted.threads > 1 || !wanted.policy.empty());
@@ -72,23 +72,24 @@ void Plan::Parts::arrange(Options wanted) {
   if (wanted.mode == Mode::Auto && !leaves_serial) wanted.mode = saved_mode;
   if (wanted.threads == 0) wanted.threads = saved_threads;
 
-  const scheduler::DeviceInfo& device = plan.device->info();
+  const scheduler::DeviceInfo& device = lowered.device->info();
   const Options earlier = std::exchange(options, wanted);
   asked = wanted;
   if (is_from_file && options.streams == 0) options.streams = earlier.streams;
   if (is_from_file && options.policy.empty()) options.policy = earlier.policy;
   options.device = device.name;
-  options.mode = resolve_mode(wanted, plan.program, !device.is_host || !plan.target.is_host);
-  if (options.streams == 0) options.streams = plan.target.default_streams;
-  if (options.threads == 0) options.threads = plan.target.default_threads;
+  options.mode = resolve_mode(wanted, lowered.program, !device.is_host || !lowered.target.is_host);
+  if (options.streams == 0) options.streams = lowered.target.default_streams;
+  if (options.threads == 0) options.threads = lowered.target.default_threads;
   fallback_threads = wanted.mode == Mode::Auto && options.mode == Mode::Graph ? options.threads : 0;
   if (options.mode != Mode::Threads) options.threads = 1;
   is_from_file = is_from_file && wanted.streams == 0 && wanted.policy.empty() &&
                  !wanted.memory_budget && options.mode != Mode::Serial;
-  if (!is_from_file) assign_streams();
+  if (!is_from_file) assign_streams(lowered);
+  plan = verify(std::move(lowered));
 }
 
-void Plan::Parts::assign_streams() {
+void Plan::Parts::assign_streams(scheduler::LoweredPlan& lowered) {
   Policy policy;
   std::tie(options.policy, policy) = find_policy(options);
   if (options.mode == Mode::Serial) {
@@ -104,15 +105,15 @@ void Plan::Parts::assign_streams() {
       !provenance.tuned_assignments.empty()) {
     first = [&](const Workload&) { return provenance.tuned_assignments; };
   }
-  schedule(plan, {limit, first, issuer()});
+  schedule(lowered, {limit, first, issuer()});
 
   budget_us = 0;
   if (!options.memory_budget) return;
   const auto predict_us = [&] {
-    return simulate(plan.schedule, plan.costs, plan.target, issuer()).total_us;
+    return simulate(lowered.schedule, lowered.costs, lowered.target, issuer()).total_us;
   };
   const double unconstrained_us = predict_us();
-  fit_in_budget(plan, {limit, policy, issuer()}, *options.memory_budget);
+  fit_in_budget(lowered, {limit, policy, issuer()}, *options.memory_budget);
   budget_us = predict_us() - unconstrained_us;
 }
 
@@ -136,11 +137,11 @@ Plan reschedule(const Plan& plan, const Options& options) {
   wanted.memory_budget = options.memory_budget;
   wanted.priority = options.priority;
   check_options(wanted, plan.program());
-  parts.arrange(wanted);
+  parts.arrange(*parts.plan, wanted);
   return std::move(parts).seal();
 }
 
-const Program& Plan::program() const { return parts_->plan.program; }
+const Program& Plan::program() const { return parts_->plan->program; }
 
 const Options& Plan::options() const { return parts_->options; }
 

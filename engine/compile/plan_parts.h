@@ -2,7 +2,7 @@
 
 #include <braid/engine/compile/provenance.h>
 #include <braid/engine/plan.h>
-#include <braid/scheduler/planning/lowered_plan.h>
+#include <braid/scheduler/verifier/verified_plan.h>
 
 #include <algorithm>
 #include <memory>
@@ -24,7 +24,7 @@ struct LazySummary {
 struct Plan::Parts {
   Options asked;
   Options options;  ///< Those, resolved.
-  scheduler::Plan plan;
+  std::shared_ptr<const scheduler::VerifiedPlan> plan;
   Provenance provenance;
   Specialisation specialisation;
   int fallback_threads = 0;  ///< Set if Braid chose Mode::Graph, and so may change its mind.
@@ -41,14 +41,15 @@ struct Plan::Parts {
   [[nodiscard]] static Parts compile(Program program, const Options& options,
                                      std::string findings = {});
 
-  /// Resolves options that have passed `check_options`, and schedules the kernels accordingly.
-  void arrange(Options wanted);
+  /// Resolves options that have passed `check_options`, schedules `lowered` accordingly, and
+  /// verifies it. The result is `plan`.
+  void arrange(scheduler::LoweredPlan lowered, Options wanted);
 
   [[nodiscard]] static const Parts& of(const Plan& whole) { return *whole.parts_; }
   [[nodiscard]] Plan seal() &&;
 
   [[nodiscard]] std::size_t units() const {
-    return std::min<std::size_t>(options.threads, plan.schedule.streams);
+    return std::min<std::size_t>(options.threads, plan->schedule.streams);
   }
 
   [[nodiscard]] scheduler::Issuer issuer() const {
@@ -56,7 +57,7 @@ struct Plan::Parts {
   }
 
  private:
-  void assign_streams();
+  void assign_streams(scheduler::LoweredPlan& lowered);
 };
 
 }  // namespace braid

@@ -71,11 +71,11 @@ void keep_same_precision(SavedCosts& file, const Program& program, Options optio
 struct Outcome {
   bool merges = true;
   tuning::Pace pace;
-  scheduler::Plan plan;
+  scheduler::LoweredPlan plan;
   std::set<std::string> accepted;
 };
 
-std::vector<std::string> choices_of(const scheduler::Plan& plan) {
+std::vector<std::string> choices_of(const scheduler::LoweredPlan& plan) {
   std::vector<std::string> choices;
   choices.reserve(plan.kernels.size());
   for (const auto& kernel : plan.kernels) choices.push_back(kernel ? kernel->choice : "");
@@ -91,7 +91,7 @@ class Planner {
         settings_(pass_settings(options)),
         provenance_(provenance) {}
 
-  [[nodiscard]] scheduler::Plan ask_device(Program program) {
+  [[nodiscard]] scheduler::LoweredPlan ask_device(Program program) {
     const bool tunes = options_.tune && !device_->info().is_host;
     Outcome outcome = tunes ? tuned(program) : untuned(std::move(program));
     if (!tunes) provenance_.findings.clear();
@@ -104,7 +104,7 @@ class Planner {
     return std::move(outcome.plan);
   }
 
-  [[nodiscard]] scheduler::Plan follow(Program program, SavedCosts file) {
+  [[nodiscard]] scheduler::LoweredPlan follow(Program program, SavedCosts file) {
     const bool is_same = file.programs.contains(provenance_.source);
     if (!is_same) keep_same_precision(file, program, options_);
     const SavedProgram& saved =
@@ -117,7 +117,7 @@ class Planner {
     Program optimized =
         optimize(std::move(program), saved.merges, NotedTarget(target, provenance_.accepted));
     const CostsLookup lookup(saved, optimized);
-    scheduler::Plan plan =
+    scheduler::LoweredPlan plan =
         scheduler::lower(std::move(optimized), device_, kernel_options(), lookup.choices());
     plan.costs = lookup.costs(plan, file.device);
     plan.target = file.device;
@@ -214,7 +214,7 @@ class Planner {
     if (std::optional<Outcome> outcome = remake(program, findings)) return std::move(*outcome);
 
     Outcome outcome = search(program);
-    const scheduler::Plan& plan = outcome.plan;
+    const scheduler::LoweredPlan& plan = outcome.plan;
     findings = to_text(tuning::Findings{outcome.merges, identify(plan.program), outcome.pace,
                                         choices_of(plan), plan.costs});
     device_->remember(question, findings);
@@ -231,7 +231,7 @@ class Planner {
     const std::optional<tuning::Findings> findings = tuning::parse_findings(text);
     if (!findings) return std::nullopt;
     Outcome outcome = optimize(program, findings->merges);
-    scheduler::Plan& plan = outcome.plan;
+    scheduler::LoweredPlan& plan = outcome.plan;
     if (identify(plan.program) != findings->program ||
         plan.program.instructions.size() != findings->choices.size())
       return std::nullopt;
@@ -288,8 +288,9 @@ class Planner {
 
 }  // namespace
 
-scheduler::Plan search_for_plan(Program program, const std::shared_ptr<scheduler::Device>& device,
-                                const Options& options, Provenance& provenance) {
+scheduler::LoweredPlan search_for_plan(Program program,
+                                       const std::shared_ptr<scheduler::Device>& device,
+                                       const Options& options, Provenance& provenance) {
   provenance.source = digest_of(program, options);
   Planner planner(device, options, provenance);
   if (options.costs.empty()) return planner.ask_device(std::move(program));

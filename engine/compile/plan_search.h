@@ -12,8 +12,8 @@ namespace braid {
 /// Runs the passes and lowers the result, which still needs a schedule. With tuning, it keeps the
 /// kernels with which the whole plan is fastest. They do not depend on the mode, streams,
 /// threads or policy, so all of those give the same bits.
-[[nodiscard]] scheduler::Plan search_for_plan(Program program,
-                                              const std::shared_ptr<scheduler::Device>& device,
-                                              const Options& options, Provenance& provenance);
+[[nodiscard]] scheduler::LoweredPlan search_for_plan(
+    Program program, const std::shared_ptr<scheduler::Device>& device, const Options& options,
+    Provenance& provenance);
 
 }  // namespace braid

@@ -20,7 +20,7 @@ void add_sizes(const Program& program, PlanSummary& summary) {
   }
 }
 
-void add_placements(const scheduler::Plan& plan, PlanSummary& summary) {
+void add_placements(const scheduler::LoweredPlan& plan, PlanSummary& summary) {
   summary.placements.resize(plan.costs.size());
   std::vector<double> costs_us(plan.costs.size());
   for (std::size_t chain = 0; chain < plan.logical_streams.size(); ++chain) {
@@ -63,7 +63,7 @@ void add_streams_and_waits(const scheduler::Schedule& schedule, PlanSummary& sum
   }
 }
 
-void add_memory(const scheduler::Plan& plan, PlanSummary& summary) {
+void add_memory(const scheduler::LoweredPlan& plan, PlanSummary& summary) {
   const auto block = [](std::optional<std::size_t> offset, std::size_t bytes) {
     return offset ? std::optional(ArenaBlock{*offset, bytes}) : std::nullopt;
   };
@@ -79,7 +79,7 @@ void add_memory(const scheduler::Plan& plan, PlanSummary& summary) {
           .arena_bytes;
 }
 
-void add_predictions(const scheduler::Plan& plan, const scheduler::Issuer& issuer,
+void add_predictions(const scheduler::LoweredPlan& plan, const scheduler::Issuer& issuer,
                      PlanSummary& summary) {
   const scheduler::Prediction prediction = simulate(plan.schedule, plan.costs, plan.target, issuer);
   summary.predicted_us = prediction.total_us;
@@ -94,7 +94,7 @@ void add_predictions(const scheduler::Plan& plan, const scheduler::Issuer& issue
 }
 
 PlanSummary summarise(const Plan::Parts& parts) {
-  const scheduler::Plan& plan = parts.plan;
+  const scheduler::LoweredPlan& plan = *parts.plan;
   PlanSummary summary{.device_description = plan.device->info().description,
                       .logical_streams = plan.logical_streams.size(),
                       .physical_streams = plan.schedule.streams,

@@ -87,9 +87,9 @@ SavedProgram read_program(const json& entry) {
 json describe_program(const Plan::Parts& parts) {
   const Provenance& provenance = parts.provenance;
   json kernels = json::array();
-  for (InstructionId id = 0; id < parts.plan.costs.size(); ++id) {
-    kernels.push_back(as_json(files::fields_of(parts.plan.costs[id], provenance.choices[id])));
-    kernels.back()["instruction"] = signature_of(parts.plan.program.instructions[id]);
+  for (InstructionId id = 0; id < parts.plan->costs.size(); ++id) {
+    kernels.push_back(as_json(files::fields_of(parts.plan->costs[id], provenance.choices[id])));
+    kernels.back()["instruction"] = signature_of(parts.plan->program.instructions[id]);
   }
   return {{"accepted", provenance.accepted},
           {"precision", to_string(parts.options.precision)},
@@ -120,10 +120,10 @@ void save_costs(const std::filesystem::path& path, const Plan& plan) {
     if (std::error_code unreadable; exists(path, unreadable)) {
       root = parse_file(path);
       const auto earlier = root.at("device").at("description").get<std::string>();
-      BRAID_REQUIRE(earlier == parts.plan.target.description,
+      BRAID_REQUIRE(earlier == parts.plan->target.description,
                     "it holds the costs of another device, {}; name a new file", earlier);
     }
-    root["device"] = as_json(files::fields_of(parts.plan.target));
+    root["device"] = as_json(files::fields_of(parts.plan->target));
     root["programs"][parts.provenance.source] = describe_program(parts);
     return root.dump(1) + "\n";
   });

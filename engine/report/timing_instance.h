@@ -19,7 +19,7 @@ class Rehearsal {
   }
 
  private:
-  [[nodiscard]] scheduler::Instance& core() const;
+  [[nodiscard]] scheduler::PlanRunner& core() const;
 
   Instance instance_;
 };

@@ -23,7 +23,7 @@ scheduler::Submission submission_for(const Options& options, bool was_mode_chose
 
 /// Each leaves the next level for the critical path.
 int urgency_of(Priority priority) {
-  return static_cast<int>(priority) * scheduler::Instance::normal_urgency;
+  return static_cast<int>(priority) * scheduler::PlanRunner::normal_urgency;
 }
 
 void check_type(const Tensor& input, const Array& value) {
@@ -34,14 +34,13 @@ void check_type(const Tensor& input, const Array& value) {
 }  // namespace
 
 struct Instance::Parts {
-  Parts(const Plan& source, const std::shared_ptr<const Plan::Parts>& shared)
+  Parts(const Plan& source, const Plan::Parts& parts)
       : plan(source),
-        instance({shared, &shared->plan},
-                 submission_for(shared->options, shared->fallback_threads > 0),
-                 std::max<std::size_t>(shared->units(), shared->fallback_threads),
-                 urgency_of(shared->options.priority)) {
+        runner(parts.plan, submission_for(parts.options, parts.fallback_threads > 0),
+               std::max<std::size_t>(parts.units(), parts.fallback_threads),
+               urgency_of(parts.options.priority)) {
     const Program& program = plan.program();
-    instance.observe(ranges_for_attached_tool(program));
+    runner.observe(ranges_for_attached_tool(program));
     for (TensorId id = 0; id < program.tensors.size(); ++id) {
       const Tensor& tensor = program.tensors[id];
       if (tensor.role != Role::Constant && tensor.role != Role::Temporary) {
@@ -77,15 +76,15 @@ struct Instance::Parts {
   }
 
   Plan plan;
-  scheduler::Instance instance;
+  scheduler::PlanRunner runner;
   std::map<Role, std::map<std::string_view, TensorId>> ids;
   std::vector<scheduler::Loan> loans;  ///< Kept, so that a steady call allocates nothing.
   InterruptibleMutex turn;
 };
 
-scheduler::Instance& Rehearsal::core() const { return instance_.parts_->instance; }
+scheduler::PlanRunner& Rehearsal::core() const { return instance_.parts_->runner; }
 
-Instance::Instance(const Plan& plan) : parts_(std::make_unique<Parts>(plan, plan.parts_)) {}
+Instance::Instance(const Plan& plan) : parts_(std::make_unique<Parts>(plan, *plan.parts_)) {}
 
 Instance::Instance(Instance&& other) noexcept = default;
 Instance& Instance::operator=(Instance&& other) noexcept = default;
@@ -93,17 +92,17 @@ Instance::~Instance() = default;
 
 std::vector<Array> Instance::run(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->turn);
-  return parts_->instance.run(parts_->in_order(inputs));
+  return parts_->runner.run(parts_->in_order(inputs));
 }
 
 std::future<std::vector<Array>> Instance::run_async(const NamedArrays& inputs) {
   const std::scoped_lock lock(parts_->turn);
-  return parts_->instance.run_async(parts_->in_order(inputs));
+  return parts_->runner.run_async(parts_->in_order(inputs));
 }
 
 void Instance::enqueue(CUstream_st* stream) {
   const std::scoped_lock lock(parts_->turn);
-  parts_->instance.enqueue(stream);
+  parts_->runner.enqueue(stream);
 }
 
 void Instance::run_on(std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
@@ -118,61 +117,61 @@ void Instance::run_on(std::span<const CallerBuffer> inputs, std::span<const Call
     for (const auto& [memory, bytes, is_steady] : buffers)
       parts_->loans.push_back({static_cast<std::byte*>(memory), bytes, is_steady});
   }
-  parts_->instance.run_on(parts_->loans, stream);
+  parts_->runner.run_on(parts_->loans, stream);
 }
 
 void Instance::synchronize() {
   const std::scoped_lock lock(parts_->turn);
-  parts_->instance.synchronize();
+  parts_->runner.synchronize();
 }
 
 void Instance::set_scalar(std::string_view name, double value) {
   const std::scoped_lock lock(parts_->turn);
-  parts_->instance.set_scalar(name, value);
+  parts_->runner.set_scalar(name, value);
 }
 
 void Instance::run_bound() {
   const std::scoped_lock lock(parts_->turn);
-  parts_->instance.run_bound();
+  parts_->runner.run_bound();
 }
 
 void Instance::bind_input(std::string_view name, void* memory, std::size_t bytes) {
   const std::scoped_lock lock(parts_->turn);
-  parts_->instance.bind(parts_->find(Role::Input, name), static_cast<std::byte*>(memory), bytes);
+  parts_->runner.bind(parts_->find(Role::Input, name), static_cast<std::byte*>(memory), bytes);
 }
 
 void Instance::bind_output(std::string_view name, void* memory, std::size_t bytes) {
   const std::scoped_lock lock(parts_->turn);
-  parts_->instance.bind(parts_->find(Role::Output, name), static_cast<std::byte*>(memory), bytes);
+  parts_->runner.bind(parts_->find(Role::Output, name), static_cast<std::byte*>(memory), bytes);
 }
 
 void Instance::write_input(std::string_view name, const Array& value) {
   const std::scoped_lock lock(parts_->turn);
   const TensorId id = parts_->find(Role::Input, name);
   check_type(parts_->plan.program().tensors[id], value);
-  parts_->instance.write(id, value);
+  parts_->runner.write(id, value);
 }
 
 Array Instance::read_output(std::string_view name) {
   const std::scoped_lock lock(parts_->turn);
-  return parts_->instance.read(parts_->find(Role::Output, name));
+  return parts_->runner.read(parts_->find(Role::Output, name));
 }
 
 Array Instance::read_state(std::string_view name) {
   const std::scoped_lock lock(parts_->turn);
-  return parts_->instance.read(parts_->find(Role::State, name));
+  return parts_->runner.read(parts_->find(Role::State, name));
 }
 
 std::string Instance::why_not_captured() const {
   const std::scoped_lock lock(parts_->turn);
-  return parts_->instance.why_not_captured();
+  return parts_->runner.why_not_captured();
 }
 
 std::vector<std::thread::id> Instance::submitters() const {
   const std::scoped_lock lock(parts_->turn);
-  if (parts_->plan.options().mode == Mode::Graph && parts_->instance.why_not_captured().empty())
+  if (parts_->plan.options().mode == Mode::Graph && parts_->runner.why_not_captured().empty())
     return {};
-  return parts_->instance.submitters();
+  return parts_->runner.submitters();
 }
 
 }  // namespace braid

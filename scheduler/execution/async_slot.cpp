@@ -4,8 +4,8 @@
 
 namespace braid::scheduler {
 
-Flight::Flight(const Plan& plan, const std::vector<Buffer>& buffers, std::unique_ptr<Frame> frame,
-               int urgency)
+Flight::Flight(const VerifiedPlan& plan, const std::vector<Buffer>& buffers,
+               std::unique_ptr<Frame> frame, int urgency)
     : binding{std::move(frame)},
       program_(plan.program),
       staging_(plan, buffers),

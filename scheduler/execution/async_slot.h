@@ -17,7 +17,7 @@ namespace braid::scheduler {
 class Flight {
  public:
   /// `buffers` has the flight's own inputs and outputs, and `frame` refers to them.
-  Flight(const Plan& plan, const std::vector<Buffer>& buffers, std::unique_ptr<Frame> frame,
+  Flight(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::unique_ptr<Frame> frame,
          int urgency);
   ~Flight() { wait(); }
 

@@ -21,7 +21,8 @@ Route* bring_to_front(std::list<Route>& routes, const std::vector<std::byte*>& k
 
 }  // namespace
 
-Routes::Routes(const Plan& plan, std::vector<Buffer> own, Stream& origin, FrameMaker make_frame)
+Routes::Routes(const VerifiedPlan& plan, std::vector<Buffer> own, Stream& origin,
+               FrameMaker make_frame)
     : plan_(plan), own_(std::move(own)), origin_(origin), make_frame_(std::move(make_frame)) {
   for (const TensorId id : inputs_and_outputs(plan.program)) {
     const Tensor& tensor = plan.program.tensors[id];

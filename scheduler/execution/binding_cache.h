@@ -34,7 +34,7 @@ class Routes {
   using FrameMaker = std::function<std::unique_ptr<Frame>(const std::vector<Buffer>&)>;
 
   /// `own` has the instance's buffer for each tensor, and all runs pass through `origin`.
-  Routes(const Plan& plan, std::vector<Buffer> own, Stream& origin, FrameMaker make_frame);
+  Routes(const VerifiedPlan& plan, std::vector<Buffer> own, Stream& origin, FrameMaker make_frame);
 
   /// Throws InputError if a loan is too small, out of the device's reach, or overlaps one that the
   /// program writes.
@@ -60,7 +60,7 @@ class Routes {
   /// Returns whether the route that had to go had been prepared.
   bool make_room(std::list<Route>& routes, std::size_t most) const;
 
-  const Plan& plan_;
+  const VerifiedPlan& plan_;
   std::vector<Buffer> own_;
   Stream& origin_;
   FrameMaker make_frame_;

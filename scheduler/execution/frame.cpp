@@ -9,8 +9,8 @@
 
 namespace braid::scheduler {
 
-Frame::Frame(const Plan& plan, const std::vector<Buffer>& buffers, std::byte* arena, Buffer faults,
-             const Scalars& scalars)
+Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
+             Buffer faults, const Scalars& scalars)
     : plan_(plan), arena_(arena), faults_(std::move(faults)), calls_(plan.kernels.size()) {
   for (TensorId id = 0; id < buffers.size(); ++id) {
     const auto offset = plan.memory.tensors[id];

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <braid/scheduler/execution/scalars.h>
-#include <braid/scheduler/planning/lowered_plan.h>
+#include <braid/scheduler/verifier/verified_plan.h>
 
 #include <cstddef>
 #include <vector>
@@ -13,8 +13,8 @@ class Frame {
  public:
   /// `buffers` has an entry for each tensor, set for those outside the arena. `faults` has an
   /// IndexFault for each kernel that checks indices.
-  Frame(const Plan& plan, const std::vector<Buffer>& buffers, std::byte* arena, Buffer faults,
-        const Scalars& scalars);
+  Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
+        Buffer faults, const Scalars& scalars);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
@@ -44,7 +44,7 @@ class Frame {
     std::vector<Array> arrays;  ///< The operands again, for a host task.
   };
 
-  const Plan& plan_;
+  const VerifiedPlan& plan_;
   std::byte* arena_;
   Buffer faults_;
   std::vector<std::byte*> tensors_;

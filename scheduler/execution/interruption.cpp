@@ -25,7 +25,7 @@ void run_on_another_thread(const std::function<void()>& run) {
 
 }  // namespace
 
-Interruption::Interruption(const Plan& plan) : program_(plan.program) {
+Interruption::Interruption(const VerifiedPlan& plan) : program_(plan.program) {
   if (!plan.device->info().is_host) return;
   double work_us = 0;
   for (const auto& kernel : plan.kernels) work_us += kernel ? kernel->cost_us : 0;

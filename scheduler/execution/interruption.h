@@ -11,7 +11,7 @@ namespace braid::scheduler {
 /// Lets a run on the host be interrupted, without leaving state or a mutable input half updated.
 class Interruption {
  public:
-  explicit Interruption(const Plan& plan);
+  explicit Interruption(const VerifiedPlan& plan);
 
   /// If not, kernels can simply check for an interrupt as they go.
   [[nodiscard]] bool needs_care() const { return is_long_ || !updated_.empty(); }

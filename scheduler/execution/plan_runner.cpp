@@ -15,7 +15,7 @@ bool belongs_to_caller(const Tensor& tensor) {
   return is_input_or_output(tensor) || tensor.role == Role::State;
 }
 
-Buffer allocate_faults(const Plan& plan) {
+Buffer allocate_faults(const VerifiedPlan& plan) {
   const auto count = std::ranges::count_if(
       plan.kernels, [](const auto& kernel) { return kernel && kernel->checks_indices; });
   if (count == 0) return nullptr;
@@ -27,7 +27,7 @@ Buffer allocate_faults(const Plan& plan) {
 }  // namespace
 
 template <class Work>
-void Instance::guarded(Work&& work) {
+void PlanRunner::guarded(Work&& work) {
   try {
     work();
   } catch (...) {
@@ -38,7 +38,7 @@ void Instance::guarded(Work&& work) {
 }
 
 template <class Work>
-void Instance::complete(Work&& work) {
+void PlanRunner::complete(Work&& work) {
   guarded([&] {
     work();
     origin().synchronize();
@@ -46,7 +46,7 @@ void Instance::complete(Work&& work) {
 }
 
 template <class Work>
-void Instance::amid(Stream& guest, Work&& work) {
+void PlanRunner::amid(Stream& guest, Work&& work) {
   guest.record(*guest_.handover);
   has_enqueued_ = true;
   guarded([&] {
@@ -58,7 +58,7 @@ void Instance::amid(Stream& guest, Work&& work) {
 }
 
 template <class Work>
-void Instance::upon(Stream& guest, Work&& work) {
+void PlanRunner::upon(Stream& guest, Work&& work) {
   if (flights_started_ > 0) origin().record(*guest_.handover);
   guest.wait(*guest_.handover);
   has_enqueued_ = true;
@@ -70,8 +70,8 @@ void Instance::upon(Stream& guest, Work&& work) {
   });
 }
 
-Instance::Instance(std::shared_ptr<const Plan> plan, Submission submission, std::size_t units,
-                   int urgency)
+PlanRunner::PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission,
+                       std::size_t units, int urgency)
     : plan_(std::move(plan)),
       urgency_(urgency),
       arena_(allocate_arena(*plan_->device, plan_->program, plan_->scratch_bytes(), plan_->memory)),
@@ -99,7 +99,7 @@ Instance::Instance(std::shared_ptr<const Plan> plan, Submission submission, std:
   plain_.frame->clear_faults();
 }
 
-std::vector<Array> Instance::run(std::span<const Array> inputs) {
+std::vector<Array> PlanRunner::run(std::span<const Array> inputs) {
   check_enqueued_runs();
   await_updates_of(inputs);
   if (!staging_) staging_.emplace(*plan_, buffers_);
@@ -112,7 +112,7 @@ std::vector<Array> Instance::run(std::span<const Array> inputs) {
   return staging_->collect(inputs);
 }
 
-std::future<std::vector<Array>> Instance::run_async(std::span<const Array> inputs) {
+std::future<std::vector<Array>> PlanRunner::run_async(std::span<const Array> inputs) {
   await_updates_of(inputs);
   std::unique_ptr<Flight>& flight = flights_[flights_started_++ % flights_.size()];
   if (!flight) {
@@ -124,20 +124,20 @@ std::future<std::vector<Array>> Instance::run_async(std::span<const Array> input
   return flight->start(inputs, submitter_);
 }
 
-void Instance::run_bound() {
+void PlanRunner::run_bound() {
   check_enqueued_runs();
   Binding& binding = bound();
   complete([&] { submitter_.submit(binding); });
   binding.frame->check_indices();
 }
 
-void Instance::enqueue(void* stream_handle) {
+void PlanRunner::enqueue(void* stream_handle) {
   Stream& guest = welcome(stream_handle);
   Binding& binding = bound();
   amid(guest, [&] { submitter_.submit(binding); });
 }
 
-void Instance::run_on(std::span<const Loan> loans, void* stream_handle) {
+void PlanRunner::run_on(std::span<const Loan> loans, void* stream_handle) {
   // A caller that never waits must still hear of a fault.
   if (plain_.frame->has_faults()) check_enqueued_runs();
   if (!routes_) {
@@ -167,7 +167,7 @@ void Instance::run_on(std::span<const Loan> loans, void* stream_handle) {
   });
 }
 
-void Instance::synchronize() {
+void PlanRunner::synchronize() {
   for (const auto& flight : flights_) {
     if (flight) flight->wait();
   }
@@ -175,18 +175,18 @@ void Instance::synchronize() {
   check_enqueued_runs();
 }
 
-void Instance::rehearse() {
+void PlanRunner::rehearse() {
   check_interrupt();
   complete([&] { submitter_.submit(plain_); });
   plain_.frame->clear_faults();
 }
 
-void Instance::notice_new_kernels() {
+void PlanRunner::notice_new_kernels() {
   complete([&] { submitter_.warm_up(*plain_.frame); });
   plain_.is_graph_current = false;
 }
 
-void Instance::bind(TensorId id, std::byte* memory, std::size_t bytes) {
+void PlanRunner::bind(TensorId id, std::byte* memory, std::size_t bytes) {
   const Tensor& tensor = plan_->program.tensors[id];
   require_room(tensor, bytes);
   if (tensor.type.bytes() == 0 || memory == bound_buffers_[id].get()) return;
@@ -199,7 +199,7 @@ void Instance::bind(TensorId id, std::byte* memory, std::size_t bytes) {
   is_rebound_ = true;
 }
 
-void Instance::set_scalar(std::string_view name, double value) {
+void PlanRunner::set_scalar(std::string_view name, double value) {
   if (!scalars_.set(name, value)) return;
   plain_.is_graph_current = bound_.is_graph_current = false;
   if (routes_) routes_->outdate_graphs();
@@ -208,11 +208,11 @@ void Instance::set_scalar(std::string_view name, double value) {
   }
 }
 
-void Instance::write(TensorId id, const Array& value) {
+void PlanRunner::write(TensorId id, const Array& value) {
   complete([&] { upload(id, value); });
 }
 
-Array Instance::read(TensorId id) {
+Array PlanRunner::read(TensorId id) {
   check_enqueued_runs();
   Array value(plan_->program.tensors[id].type);
   complete([&] {
@@ -221,13 +221,13 @@ Array Instance::read(TensorId id) {
   return value;
 }
 
-std::unique_ptr<Frame> Instance::make_frame(const std::vector<Buffer>& buffers,
-                                            Buffer faults) const {
+std::unique_ptr<Frame> PlanRunner::make_frame(const std::vector<Buffer>& buffers,
+                                              Buffer faults) const {
   return std::make_unique<Frame>(*plan_, buffers, arena_.get(), std::move(faults), scalars_);
 }
 
 /// Overlap is checked only now, so that callers can swap two buffers.
-Binding& Instance::bound() {
+Binding& PlanRunner::bound() {
   if (!is_rebound_) return plain_;
   if (!bound_.frame) {
     std::vector<std::byte*> addresses;
@@ -239,7 +239,7 @@ Binding& Instance::bound() {
   return bound_;
 }
 
-Stream& Instance::welcome(void* stream_handle) {
+Stream& PlanRunner::welcome(void* stream_handle) {
   if (!guest_.handover) guest_.handover = plan_->device->create_event();
   if (!guest_.stream || guest_.handle != stream_handle) {
     guest_.stream = plan_->device->borrow_stream(stream_handle);
@@ -251,13 +251,13 @@ Stream& Instance::welcome(void* stream_handle) {
   return *guest_.stream;
 }
 
-void Instance::await_updates_of(std::span<const Array> inputs) {
+void PlanRunner::await_updates_of(std::span<const Array> inputs) {
   for (const auto& flight : flights_) {
     if (flight) flight->wait_if_it_updates(inputs);
   }
 }
 
-void Instance::check_enqueued_runs() {
+void PlanRunner::check_enqueued_runs() {
   if (!std::exchange(has_enqueued_, false)) return;
   try {
     complete([] {});
@@ -267,7 +267,7 @@ void Instance::check_enqueued_runs() {
   }
 }
 
-void Instance::upload(TensorId id, const Array& value) {
+void PlanRunner::upload(TensorId id, const Array& value) {
   copy_tensor(origin(), plan_->program, id, bound_buffers_[id].get(), value.bytes().data());
 }
 

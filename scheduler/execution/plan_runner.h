@@ -5,7 +5,7 @@
 #include <braid/scheduler/execution/scalars.h>
 #include <braid/scheduler/execution/staging.h>
 #include <braid/scheduler/execution/submitter.h>
-#include <braid/scheduler/planning/lowered_plan.h>
+#include <braid/scheduler/verifier/verified_plan.h>
 
 #include <array>
 #include <future>
@@ -17,15 +17,16 @@
 
 namespace braid::scheduler {
 
-/// One caller's memory and streams for a plan. One thread uses it at a time. All runs pass through
-/// the origin stream, so they take effect in the order of the calls.
-class Instance {
+/// Runs a verified plan, on memory and streams of its own. It does the work of one braid::Instance.
+/// One thread uses it at a time. All runs pass through the origin stream, so they take effect in
+/// the order of the calls.
+class PlanRunner {
  public:
   static constexpr int normal_urgency = 2;
 
-  Instance(std::shared_ptr<const Plan> plan, Submission submission, std::size_t units = 1,
-           int urgency = normal_urgency);
-  ~Instance() { submitter_.streams().drain(); }
+  PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission, std::size_t units = 1,
+             int urgency = normal_urgency);
+  ~PlanRunner() { submitter_.streams().drain(); }
 
   /// The plain call. There is an array of the right type for each input, in the program's order.
   std::vector<Array> run(std::span<const Array> inputs);
@@ -45,8 +46,8 @@ class Instance {
   /// ignored.
   void rehearse();
 
-  /// For `rehearse`, after some of the plan's kernels have been exchanged. They must fit its memory
-  /// plan, and check indices only where the old ones did.
+  /// For `rehearse`, after TunablePlan has exchanged some kernels. They must check indices only
+  /// where the old ones did.
   void notice_new_kernels();
 
   /// Puts an input or output of the bound call in the caller's memory. Throws InputError if that
@@ -104,7 +105,7 @@ class Instance {
   template <class Work>
   void upon(Stream& guest, Work&& work);
 
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const VerifiedPlan> plan_;
   int urgency_;
   Buffer arena_;
   Buffer faults_;                      ///< Of the plain and the bound call.

@@ -5,7 +5,7 @@
 
 namespace braid::scheduler {
 
-Staging::Staging(const Plan& plan, const std::vector<Buffer>& buffers)
+Staging::Staging(const VerifiedPlan& plan, const std::vector<Buffer>& buffers)
     : program_(plan.program), on_device_(buffers), on_host_(buffers) {
   if (!plan.device->info().is_host)
     allocate_together(*plan.device, Memory::Host, program_, is_input_or_output, on_host_);

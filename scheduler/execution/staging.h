@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/scheduler/planning/lowered_plan.h>
+#include <braid/scheduler/verifier/verified_plan.h>
 
 #include <span>
 #include <vector>
@@ -12,7 +12,7 @@ namespace braid::scheduler {
 class Staging {
  public:
   /// `buffers` has an entry for each tensor.
-  Staging(const Plan& plan, const std::vector<Buffer>& buffers);
+  Staging(const VerifiedPlan& plan, const std::vector<Buffer>& buffers);
 
   /// The arrays, one for each input, are not read after this returns.
   void upload(std::span<const Array> inputs, Stream& stream) const;

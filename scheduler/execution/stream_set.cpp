@@ -8,7 +8,7 @@ namespace braid::scheduler {
 namespace {
 
 /// A record by the instruction that it follows on its stream, and a wait by the one that it holds.
-std::string describe_place(const Plan& plan, const Command& event_command) {
+std::string describe_place(const VerifiedPlan& plan, const Command& event_command) {
   const std::vector<Command>& commands = plan.schedule.commands;
   const auto is_neighbour = [&](const Command& other) {
     return other.kind == Command::Kind::Launch && other.stream == event_command.stream;
@@ -26,7 +26,7 @@ std::string describe_place(const Plan& plan, const Command& event_command) {
 
 }  // namespace
 
-StreamSet::StreamSet(const Plan& plan, int urgency)
+StreamSet::StreamSet(const VerifiedPlan& plan, int urgency)
     : plan_(plan),
       streams_(plan.schedule.streams),
       events_(plan.schedule.events),

@@ -3,7 +3,7 @@
 #include <braid/scheduler/device/blocking_task.h>
 #include <braid/scheduler/device/observer.h>
 #include <braid/scheduler/execution/frame.h>
-#include <braid/scheduler/planning/lowered_plan.h>
+#include <braid/scheduler/verifier/verified_plan.h>
 
 #include <memory>
 #include <thread>
@@ -14,7 +14,7 @@ namespace braid::scheduler {
 /// The physical streams and events that a schedule names.
 class StreamSet {
  public:
-  StreamSet(const Plan& plan, int urgency);
+  StreamSet(const VerifiedPlan& plan, int urgency);
 
   /// Where a run starts and ends.
   [[nodiscard]] Stream& origin() const { return *streams_[0]; }
@@ -51,7 +51,7 @@ class StreamSet {
   [[nodiscard]] LaunchObserver* observer() const { return observer_.get(); }
 
  private:
-  const Plan& plan_;
+  const VerifiedPlan& plan_;
   std::vector<std::unique_ptr<Stream>> streams_;
   std::vector<std::unique_ptr<Event>> events_;
   std::vector<bool> fresh_starts_;  ///< Found by the first capture.

@@ -4,7 +4,8 @@
 
 namespace braid::scheduler {
 
-Submitter::Submitter(const Plan& plan, Submission submission, std::size_t units, int urgency)
+Submitter::Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units,
+                     int urgency)
     : plan_(plan),
       submission_(submission),
       units_(units),

@@ -30,7 +30,7 @@ struct Binding {
 /// Puts runs on an instance's streams, one after another, without waiting for them.
 class Submitter {
  public:
-  Submitter(const Plan& plan, Submission submission, std::size_t units, int urgency);
+  Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units, int urgency);
 
   [[nodiscard]] StreamSet& streams() { return streams_; }
   [[nodiscard]] const StreamSet& streams() const { return streams_; }
@@ -56,7 +56,7 @@ class Submitter {
   void issue(Binding& binding);
   void issue_through_units(const Frame& frame);
 
-  const Plan& plan_;
+  const VerifiedPlan& plan_;
   Submission submission_;
   std::size_t units_;
   std::string why_not_captured_;

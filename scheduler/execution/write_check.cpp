@@ -16,7 +16,7 @@ struct Area {
   std::vector<std::byte> bytes;
 };
 
-std::vector<Area> take_snapshot(const Plan& plan, const Frame& frame, Stream& stream) {
+std::vector<Area> take_snapshot(const VerifiedPlan& plan, const Frame& frame, Stream& stream) {
   std::vector<Area> areas;
   const auto add = [&](std::optional<TensorId> tensor, const std::byte* address,
                        std::size_t bytes) {
@@ -38,7 +38,7 @@ std::vector<Area> take_snapshot(const Plan& plan, const Frame& frame, Stream& st
 }
 
 /// Zeroes what the task may write, so that it compares equal.
-void blank_declared(const Plan& plan, InstructionId id, Area& area) {
+void blank_declared(const VerifiedPlan& plan, InstructionId id, Area& area) {
   const auto blank = [&](std::size_t offset, std::size_t bytes) {
     std::fill_n(area.bytes.data() + offset, bytes, std::byte{});
   };
@@ -56,7 +56,7 @@ void blank_declared(const Plan& plan, InstructionId id, Area& area) {
 
 }  // namespace
 
-void issue_checking_writes(const Plan& plan, const Frame& frame, StreamSet& streams) {
+void issue_checking_writes(const VerifiedPlan& plan, const Frame& frame, StreamSet& streams) {
   for (const Command& command : plan.schedule.commands) {
     const InstructionId id = command.subject;
     if (streams.needs_completion(command)) streams.origin().synchronize();

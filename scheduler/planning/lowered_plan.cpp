@@ -7,7 +7,6 @@
 #include <braid/scheduler/planning/lowered_plan.h>
 #include <braid/scheduler/planning/policies/policies.h>
 #include <braid/scheduler/planning/weights.h>
-#include <braid/scheduler/verifier/verifier.h>
 
 #include <algorithm>
 
@@ -44,7 +43,8 @@ std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
 }
 
 /// In parallel, because a device may compile each kernel.
-void find_kernels(Plan& plan, const KernelOptions& options, std::span<const std::string> choices) {
+void find_kernels(LoweredPlan& plan, const KernelOptions& options,
+                  std::span<const std::string> choices) {
   const Program& program = plan.program;
   std::vector<KernelOptions> each = options_for_each(plan, options);
   plan.kernels.resize(program.instructions.size());
@@ -75,14 +75,14 @@ Cost cost_of(const Instruction& instruction, const Kernel* kernel) {
 
 }  // namespace
 
-std::vector<std::size_t> Plan::scratch_bytes() const {
+std::vector<std::size_t> LoweredPlan::scratch_bytes() const {
   std::vector<std::size_t> bytes(kernels.size());
   std::ranges::transform(kernels, bytes.begin(),
                          [](const auto& kernel) { return kernel ? kernel->scratch_bytes : 0; });
   return bytes;
 }
 
-std::vector<KernelOptions> options_for_each(const Plan& plan, const KernelOptions& options) {
+std::vector<KernelOptions> options_for_each(const LoweredPlan& plan, const KernelOptions& options) {
   const Program& program = plan.program;
   const std::vector<std::size_t> rivals = count_rivals(plan.dependencies);
   const std::vector<bool> is_rounded = find_rounded_weights(program, *plan.device, options);
@@ -97,21 +97,22 @@ std::vector<KernelOptions> options_for_each(const Plan& plan, const KernelOption
   return each;
 }
 
-std::shared_ptr<const Kernel> lower_one(const Plan& plan, InstructionId id,
+std::shared_ptr<const Kernel> lower_one(const LoweredPlan& plan, InstructionId id,
                                         const KernelOptions& options) {
   return naming([&] { return describe_instruction(plan.program, id); },
                 [&] { return plan.device->lower(plan.program.instructions[id], options); });
 }
 
-double time_one(const Plan& plan, InstructionId id, const Kernel& kernel, std::size_t copies) {
+double time_one(const LoweredPlan& plan, InstructionId id, const Kernel& kernel,
+                std::size_t copies) {
   return naming(
       [&] { return describe_instruction(plan.program, id); },
       [&] { return plan.device->time_us(kernel, plan.program.instructions[id], copies); });
 }
 
-Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions& options,
-           std::span<const std::string> choices) {
-  Plan plan{std::move(device), std::move(program)};
+LoweredPlan lower(Program program, std::shared_ptr<Device> device, const KernelOptions& options,
+                  std::span<const std::string> choices) {
+  LoweredPlan plan{std::move(device), std::move(program)};
   isolate_lone_tasks(plan.program);
   plan.dependencies = find_dependencies(plan.program);
   plan.logical_streams = find_logical_streams(plan.dependencies);
@@ -124,7 +125,7 @@ Plan lower(Program program, std::shared_ptr<Device> device, const KernelOptions&
   return plan;
 }
 
-void schedule(Plan& plan, const Scheduling& scheduling) {
+void schedule(LoweredPlan& plan, const Scheduling& scheduling) {
   const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   Dependencies dependencies = plan.dependencies;
   if (scheduling.ration)
@@ -144,10 +145,9 @@ void schedule(Plan& plan, const Scheduling& scheduling) {
       complete(scheduling.policy ? scheduling.policy(workload) : cost_aware_policy(workload));
 
   plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
-  verify(plan.program, scratch_bytes, plan.schedule, plan.memory);
 }
 
-void fit_in_budget(Plan& plan, Scheduling scheduling, std::size_t budget) {
+void fit_in_budget(LoweredPlan& plan, Scheduling scheduling, std::size_t budget) {
   const auto fits = [&] { return plan.memory.arena_bytes <= budget; };
   // Packing leaves gaps, so the ration may have to be well below the budget.
   for (std::size_t percent = 100; percent >= 50 && !fits(); percent -= 5) {

@@ -14,8 +14,9 @@
 
 namespace braid::scheduler {
 
-/// Everything that the instances of a program share. Once it has one, only tuning may change it.
-struct Plan {
+/// A program with its kernels and weights on a device and, once it has been scheduled, its streams
+/// and memory. Planning and tuning change it freely. To be run, it must become a VerifiedPlan.
+struct LoweredPlan {
   std::shared_ptr<Device> device;  ///< First, so that it outlives the kernels and weights.
   Program program;
 
@@ -39,18 +40,18 @@ struct Plan {
 /// Finds the dependencies, kernels and costs of a valid program, and puts its weights on the
 /// device. `choices` is empty, or has a KernelOptions::choice for each instruction. The plan still
 /// needs a schedule.
-[[nodiscard]] Plan lower(Program program, std::shared_ptr<Device> device,
-                         const KernelOptions& options = {},
-                         std::span<const std::string> choices = {});
+[[nodiscard]] LoweredPlan lower(Program program, std::shared_ptr<Device> device,
+                                const KernelOptions& options = {},
+                                std::span<const std::string> choices = {});
 
 /// What `lower` tells the device of each instruction.
-[[nodiscard]] std::vector<KernelOptions> options_for_each(const Plan& plan,
+[[nodiscard]] std::vector<KernelOptions> options_for_each(const LoweredPlan& plan,
                                                           const KernelOptions& options);
 
 /// Device::lower and Device::time_us for one instruction, which an error names.
-[[nodiscard]] std::shared_ptr<const Kernel> lower_one(const Plan& plan, InstructionId id,
+[[nodiscard]] std::shared_ptr<const Kernel> lower_one(const LoweredPlan& plan, InstructionId id,
                                                       const KernelOptions& options);
-[[nodiscard]] double time_one(const Plan& plan, InstructionId id, const Kernel& kernel,
+[[nodiscard]] double time_one(const LoweredPlan& plan, InstructionId id, const Kernel& kernel,
                               std::size_t copies);
 
 struct Scheduling {
@@ -60,12 +61,12 @@ struct Scheduling {
   std::optional<std::size_t> ration;  ///< For `ration_memory`.
 };
 
-/// Gives the plan a new schedule and memory plan, and verifies them. Throws InputError if the
-/// policy's answer is malformed.
-void schedule(Plan& plan, const Scheduling& scheduling);
+/// Gives the plan a new schedule and memory plan. Throws InputError if the policy's answer is
+/// malformed.
+void schedule(LoweredPlan& plan, const Scheduling& scheduling);
 
 /// Schedules the plan again, with less and less overlap, until its arena is within `budget` bytes.
 /// Throws InputError if even one stream needs more.
-void fit_in_budget(Plan& plan, Scheduling scheduling, std::size_t budget);
+void fit_in_budget(LoweredPlan& plan, Scheduling scheduling, std::size_t budget);
 
 }  // namespace braid::scheduler

@@ -35,7 +35,7 @@ struct Prediction {
   std::vector<Span> spans;  ///< One for each instruction.
 };
 
-/// Plays a verified schedule forward. A kernel starts once it is issued and its stream and events
+/// Plays a valid schedule forward. A kernel starts once it is issued and its stream and events
 /// allow, and kernels that run together slow down as their shares fill the device.
 [[nodiscard]] Prediction simulate(const Schedule& schedule, std::span<const Cost> costs,
                                   const DeviceInfo& device, const Issuer& issuer);

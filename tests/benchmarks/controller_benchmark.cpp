@@ -50,15 +50,14 @@ Dependencies random_graph(std::uint64_t seed) {
   return graph;
 }
 
-std::shared_ptr<const Plan> plan_for(const Dependencies& graph) {
+std::shared_ptr<const VerifiedPlan> plan_for(const Dependencies& graph) {
   Builder builder;
   const Value input = builder.input("x", {DType::Float32, {1}});
   for (InstructionId id = 0; id < graph.size(); ++id) {
     builder.call("copy", {input});
     for (const InstructionId source : graph[id]) builder.order(source, id);
   }
-  return std::make_shared<Plan>(
-      testing::make_plan(builder.finish(), std::make_shared<IdleDevice>(), stream_limit));
+  return testing::make_plan(builder.finish(), std::make_shared<IdleDevice>(), stream_limit);
 }
 
 void report_cost(benchmark::State& state) {
@@ -67,10 +66,10 @@ void report_cost(benchmark::State& state) {
       Counter(node_count, Counter::kIsIterationInvariantRate | Counter::kInvert);
 }
 
-void time_controller(benchmark::State& state, const std::shared_ptr<const Plan>& plan) {
-  Instance instance(plan, Submission::Units, state.range(0));
-  while (state.KeepRunning()) instance.run_bound();
-  if (std::ranges::count(instance.submitters(), std::thread::id{}) > 0) {
+void time_controller(benchmark::State& state, const std::shared_ptr<const VerifiedPlan>& plan) {
+  PlanRunner runner(plan, Submission::Units, state.range(0));
+  while (state.KeepRunning()) runner.run_bound();
+  if (std::ranges::count(runner.submitters(), std::thread::id{}) > 0) {
     state.SkipWithError("an instruction was never launched");
   }
   report_cost(state);
@@ -80,7 +79,7 @@ void time_controller(benchmark::State& state, const std::shared_ptr<const Plan>&
 
 /// It gets the plan's edges, so that it too is spared those that others imply.
 template <class Policy>
-void time_flow_graph(benchmark::State& state, const std::shared_ptr<const Plan>& plan) {
+void time_flow_graph(benchmark::State& state, const std::shared_ptr<const VerifiedPlan>& plan) {
   using Message = tbb::flow::continue_msg;
   tbb::task_arena(static_cast<int>(state.range(0))).execute([&] {
     tbb::flow::graph graph;

@@ -31,7 +31,7 @@ struct Entry {
 void survey(const std::string& path, Precision precision, GpuWorkshop& workshop) {
   const Plan plan = Model(path, {.device = "cuda", .precision = precision}).plan();
   std::vector<scheduler::KernelOptions> options = scheduler::options_for_each(
-      Plan::Parts::of(plan).plan, {.allow_tf32 = precision == Precision::Tf32});
+      *Plan::Parts::of(plan).plan, {.allow_tf32 = precision == Precision::Tf32});
   std::map<std::string, Entry> entries;
   for (InstructionId id = 0; id < options.size(); ++id) {
     const Instruction& instruction = plan.program().instructions[id];

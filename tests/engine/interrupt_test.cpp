@@ -54,7 +54,7 @@ output seen = copy(calls)
 
 TEST(Interrupts, StopEachStageOfCompiling) {
   const Program program = parse_program(small_text, "test");
-  scheduler::Plan plan = testing::make_plan(program, cpu::make_device(), 2);
+  scheduler::LoweredPlan plan = *testing::make_plan(program, cpu::make_device(), 2);
   const std::vector<std::size_t> scratch = plan.scratch_bytes();
   EXPECT_TRUE(is_interrupted([&] { return parse_program(small_text, "test"); }));
   EXPECT_TRUE(is_interrupted([&] { validate(program); }));

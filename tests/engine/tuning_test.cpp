@@ -22,7 +22,7 @@ namespace braid::tuning {
 namespace {
 
 using scheduler::KernelOptions;
-using scheduler::Plan;
+using scheduler::LoweredPlan;
 using testing::ChoosyDevice;
 using ::testing::ElementsAre;
 
@@ -36,14 +36,14 @@ Program small_program() {
   return builder.finish();
 }
 
-std::vector<std::string> choices_in(const Plan& plan) {
+std::vector<std::string> choices_in(const LoweredPlan& plan) {
   std::vector<std::string> choices;
   for (const auto& kernel : plan.kernels) choices.push_back(kernel->choice);
   return choices;
 }
 
 TEST(Shortlists, GroupAlikeInstructionsAndKeepThePromisingKernels) {
-  const Plan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
+  const LoweredPlan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
   const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
   ASSERT_EQ(lists.size(), 2);
   EXPECT_THAT(lists[0].instructions, ElementsAre(0, 1));
@@ -55,7 +55,7 @@ TEST(Shortlists, GroupAlikeInstructionsAndKeepThePromisingKernels) {
 }
 
 TEST(Descent, KeepsWhatIsFastestInThePlanAndNotWhatWasLuckyOnce) {
-  Plan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
+  LoweredPlan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
   const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
   bool has_had_luck = false;
   const auto time_plan_us = [&] {
@@ -70,7 +70,7 @@ TEST(Descent, KeepsWhatIsFastestInThePlanAndNotWhatWasLuckyOnce) {
 }
 
 TEST(Descent, StopsWhenToldTo) {
-  Plan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
+  LoweredPlan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
   const auto time_plan_us = [&] { return plan.costs[0].us + plan.costs[2].us; };
   const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
   for (const Shortlist& list : lists) adopt(plan, list, list.favourite);
@@ -82,14 +82,14 @@ TEST(Tuning, RunsNothingRacyAndLeavesAPlanWithTheSerialBits) {
   for (std::uint64_t seed = 0; seed < 2; ++seed) {
     const Program program = testing::random_program(seed, {.steps = 8});
     const auto device = std::make_shared<ChoosyDevice>();
-    const auto plan = std::make_shared<Plan>(lower(program, device));
-    const Pace pace = tune(*plan, {}, ignore);
-    follow(*plan, pace);
-    scheduler::Instance instance(plan, scheduler::Submission::Replay);
-    EXPECT_TRUE(testing::observe_runs(instance, program) ==
+    LoweredPlan plan = lower(program, device);
+    const Pace pace = tune(plan, {}, ignore);
+    follow(plan, pace);
+    scheduler::PlanRunner runner(verify(plan), scheduler::Submission::Replay);
+    EXPECT_TRUE(testing::observe_runs(runner, program) ==
                 testing::observe_serial_runs(program, cpu::make_device()));
     EXPECT_THAT(device->inner->take_reports(), ::testing::IsEmpty());
-    EXPECT_EQ(plan->costs.back().share, 0.25);
+    EXPECT_EQ(plan.costs.back().share, 0.25);
   }
 }
 
@@ -99,7 +99,7 @@ TEST(Tuning, NeverRunsAUsersOwnWork) {
   const TensorType type{DType::Float32, {4}};
   const auto count = [&](auto /*inputs*/, auto /*outputs*/) { ++calls; };
   builder.output("y", builder.host_task({tanh(builder.input("x", type))}, {type}, count)[0]);
-  Plan plan = lower(builder.finish(), std::make_shared<ChoosyDevice>());
+  LoweredPlan plan = lower(builder.finish(), std::make_shared<ChoosyDevice>());
   EXPECT_THAT(tune(plan, {}, ignore).assignments, ::testing::IsEmpty());
   EXPECT_EQ(plan.kernels[0]->choice, "2");
   EXPECT_EQ(calls, 0);
@@ -108,7 +108,7 @@ TEST(Tuning, NeverRunsAUsersOwnWork) {
 TEST(Tuning, NamesTheInstructionThatItCouldNotTime) {
   const auto device = std::make_shared<ChoosyDevice>();
   device->is_out_of_memory = true;
-  Plan plan = lower(small_program(), device);
+  LoweredPlan plan = lower(small_program(), device);
   EXPECT_THAT([&] { return tune(plan, {}, ignore); },
               testing::fails_with<RunError>("instruction", "out of memory"));
 }
@@ -179,7 +179,8 @@ TEST(Tf32, RoundsTheDevicesCopyOnlyOfWhatIsNothingButAFactor) {
   const Program program = builder.finish();
 
   for (const bool allow_tf32 : {false, true}) {
-    const Plan plan = lower(program, std::make_shared<ChoosyDevice>(), {.allow_tf32 = allow_tf32});
+    const LoweredPlan plan =
+        lower(program, std::make_shared<ChoosyDevice>(), {.allow_tf32 = allow_tf32});
     const auto on_device = [&](const Value& value) {
       return *reinterpret_cast<const float*>(plan.weights[value.view().tensor].get());
     };

@@ -127,8 +127,7 @@ void read_findings(const Path& file) {
   const auto compile_with = [&](std::string findings) {
     Plan::Parts parts;
     parts.provenance.findings = std::move(findings);
-    parts.plan = search_for_plan(program, device, options, parts.provenance);
-    parts.arrange(options);
+    parts.arrange(search_for_plan(program, device, options, parts.provenance), options);
     return parts;
   };
   static const std::string digest =

@@ -73,12 +73,12 @@ class Session {
       loans_.push_back({memory_.back().get(), small_matrix.bytes()});
     }
     const auto device = with_fault(hostile_, fault);
-    std::shared_ptr<Plan> plan;
-    std::optional<Instance> instance;
-    step([&] { plan = std::make_shared<Plan>(testing::make_plan(program, device, 3)); });
-    step([&] { instance.emplace(plan, submission, 2); });
+    std::shared_ptr<const VerifiedPlan> plan;
+    std::optional<PlanRunner> runner;
+    step([&] { plan = testing::make_plan(program, device, 3); });
+    step([&] { runner.emplace(plan, submission, 2); });
     for (std::size_t run = 0; run < calls.size(); ++run)
-      step([&] { outputs.push_back(make(calls[run], *instance, run)); });
+      step([&] { outputs.push_back(make(calls[run], *runner, run)); });
   }
 
   std::vector<Array> outputs;  ///< One for each run.
@@ -86,26 +86,26 @@ class Session {
   bool has_left_work = false;  ///< In flight, after a step.
 
  private:
-  Array make(Call call, Instance& instance, std::size_t run) {
+  Array make(Call call, PlanRunner& runner, std::size_t run) {
     const std::vector<Array> inputs = inputs_of(run);
-    if (call == Call::Plain) return instance.run(inputs)[0];
-    if (call == Call::Asynchronous) return instance.run_async(inputs).get()[0];
-    if (call != Call::Bound) return make_on(*callers_[run % 2], call, instance, inputs);
-    for (std::size_t i = 0; i < inputs.size(); ++i) instance.write(ports_[i], inputs[i]);
-    instance.run_bound();
-    return instance.read(ports_[inputs.size()]);
+    if (call == Call::Plain) return runner.run(inputs)[0];
+    if (call == Call::Asynchronous) return runner.run_async(inputs).get()[0];
+    if (call != Call::Bound) return make_on(*callers_[run % 2], call, runner, inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i) runner.write(ports_[i], inputs[i]);
+    runner.run_bound();
+    return runner.read(ports_[inputs.size()]);
   }
 
   /// Only `stream` is waited for, so a run that went elsewhere gives a wrong result.
-  Array make_on(Stream& stream, Call call, Instance& instance, const std::vector<Array>& inputs) {
+  Array make_on(Stream& stream, Call call, PlanRunner& runner, const std::vector<Array>& inputs) {
     for (std::size_t i = 0; i < inputs.size(); ++i)
       std::ranges::copy(inputs[i].bytes(), loans_[i].memory);
     if (call == Call::OnLoans) {
-      instance.run_on(loans_, &stream);
+      runner.run_on(loans_, &stream);
     } else {
       for (std::size_t i = 0; i < ports_.size(); ++i)
-        instance.bind(ports_[i], loans_[i].memory, loans_[i].bytes);
-      instance.enqueue(&stream);
+        runner.bind(ports_[i], loans_[i].memory, loans_[i].bytes);
+      runner.enqueue(&stream);
     }
     stream.synchronize();
     Array output(small_matrix);
@@ -135,8 +135,7 @@ class Session {
 };
 
 std::vector<Array> serial_outputs(const Program& program, std::size_t runs) {
-  Instance serial(std::make_shared<Plan>(testing::make_plan(program, cpu::make_device(), 1)),
-                  Submission::InOrder);
+  PlanRunner serial(testing::make_plan(program, cpu::make_device(), 1), Submission::InOrder);
   std::vector<Array> outputs;
   while (outputs.size() < runs) outputs.push_back(serial.run(inputs_of(outputs.size()))[0]);
   return outputs;

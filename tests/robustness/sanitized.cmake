@@ -41,6 +41,7 @@ braid_add_sanitized(thread_sanitized_tests
     engine/runtime/instance.cpp
     engine/runtime/model.cpp
     scheduler/planning/lowered_plan.cpp
+    scheduler/verifier/verified_plan.cpp
     tests/robustness/device_faults_test.cpp
     tests/robustness/faulty_device.cpp
     tests/robustness/plain_threads.cpp

@@ -49,12 +49,12 @@ void check_program(std::uint64_t seed) {
   const std::size_t streams = 1 + random() % 16;
   const std::size_t units = 1 + random() % 8;
   const auto device = testing::HostileDevice::create(seed);
-  const auto plan = std::make_shared<Plan>(lower(program, device));
-  schedule(*plan, {streams, policy->second, {replays, units}});
+  LoweredPlan plan = lower(program, device);
+  schedule(plan, {streams, policy->second, {replays, units}});
   // In order, a host task synchronises, which the hostile device would take for the end of a run.
   const Submission direct = !has_host_tasks && one_in(2) ? Submission::InOrder : Submission::Units;
-  Instance instance(plan, replays ? Submission::Replay : direct, units);
-  BRAID_REQUIRE(testing::observe_runs(instance, program) == expected,
+  PlanRunner runner(verify(plan), replays ? Submission::Replay : direct, units);
+  BRAID_REQUIRE(testing::observe_runs(runner, program) == expected,
                 "the policy {} differs from the serial run", policy->first);
   const std::vector<std::string> reports = device->take_reports();
   BRAID_REQUIRE(reports.empty(), "with the policy {}: {}", policy->first, reports[0]);

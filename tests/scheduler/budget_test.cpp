@@ -77,11 +77,12 @@ TEST(Budget, TakesOverlapOnlyFromTheCrowdedPart) {
   const InstructionId first_small = builder.program().instructions.size();
   for (int branch = 0; branch < 4; ++branch)
     builder.output(std::to_string(branch), tanh(relu(total)));
-  Plan plan = testing::make_plan(builder.finish(), cpu::make_device(), 8);
+  LoweredPlan plan = *testing::make_plan(builder.finish(), cpu::make_device(), 8);
   const std::size_t budget = 14 * matrix.bytes();
   ASSERT_GT(plan.memory.arena_bytes, 2 * budget);
 
   fit_in_budget(plan, {8}, budget);
+  EXPECT_NO_THROW(static_cast<void>(verify(plan)));
   EXPECT_LE(plan.memory.arena_bytes, budget);
   std::set<std::size_t> small_streams;
   for (const auto& [kind, stream, id] : plan.schedule.commands) {
@@ -98,16 +99,16 @@ TEST(Budget, IsMetByEveryPolicyWithTheSerialBitsAndNoRace) {
     const auto device = testing::HostileDevice::create(seed);
     const Policies& policies = built_in_policies();
     const Policy policy = std::next(policies.begin(), std::ssize(policies) * seed / 40)->second;
-    const auto plan = std::make_shared<Plan>(testing::make_plan(program, device, 1));
-    const std::size_t budget = plan->memory.arena_bytes * (10 + seed % 3) / 10;
-    schedule(*plan, {8, policy});
-    if (plan->memory.arena_bytes <= budget) continue;
+    LoweredPlan plan = *testing::make_plan(program, device, 1);
+    const std::size_t budget = plan.memory.arena_bytes * (10 + seed % 3) / 10;
+    schedule(plan, {8, policy});
+    if (plan.memory.arena_bytes <= budget) continue;
 
     ++squeezed;
-    fit_in_budget(*plan, {8, policy}, budget);
-    EXPECT_LE(plan->memory.arena_bytes, budget);
-    Instance instance(plan, Submission::Replay);
-    EXPECT_TRUE(testing::observe_runs(instance, program) ==
+    fit_in_budget(plan, {8, policy}, budget);
+    EXPECT_LE(plan.memory.arena_bytes, budget);
+    PlanRunner runner(verify(plan), Submission::Replay);
+    EXPECT_TRUE(testing::observe_runs(runner, program) ==
                 testing::observe_serial_runs(program, cpu::make_device()));
     EXPECT_THAT(device->take_reports(), ::testing::IsEmpty());
   }
@@ -116,7 +117,7 @@ TEST(Budget, IsMetByEveryPolicyWithTheSerialBitsAndNoRace) {
 
 TEST(Budget, ThatARefusalQuotesIsMetAndNoMoreThanTheSerialPlanNeeds) {
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
-    Plan plan = testing::make_plan(testing::random_program(seed), cpu::make_device(), 1);
+    LoweredPlan plan = *testing::make_plan(testing::random_program(seed), cpu::make_device(), 1);
     const std::size_t serial_bytes = plan.memory.arena_bytes;
     for (const auto& [name, policy] : built_in_policies()) {
       SCOPED_TRACE(fmt::format("{} on seed {}", name, seed));
@@ -131,7 +132,7 @@ TEST(Budget, ThatARefusalQuotesIsMetAndNoMoreThanTheSerialPlanNeeds) {
       EXPECT_LE(quoted, serial_bytes);
       schedule(plan, scheduling);
       fit_in_budget(plan, scheduling, quoted);
-      EXPECT_LE(plan.memory.arena_bytes, quoted);
+      EXPECT_LE(verify(plan)->memory.arena_bytes, quoted);
     }
   }
 }

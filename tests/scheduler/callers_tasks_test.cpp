@@ -19,11 +19,11 @@ namespace braid::scheduler {
 namespace {
 
 TEST(CallersTasks, ThatAreCancelledLeaveNoKernelOut) {
-  Plan plan;
+  LoweredPlan plan;
   tbb::task_group callers;
   callers.run_and_wait([&] {
     callers.cancel();
-    plan = testing::make_plan(testing::random_program(1), cpu::make_device(), 2);
+    plan = *testing::make_plan(testing::random_program(1), cpu::make_device(), 2);
   });
   ASSERT_THAT(plan.kernels, ::testing::Not(::testing::IsEmpty()));
   EXPECT_THAT(plan.kernels, ::testing::Each(::testing::NotNull()));

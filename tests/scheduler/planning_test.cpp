@@ -22,8 +22,8 @@ using ::testing::IsEmpty;
 // Large enough that a branch is worth a stream.
 const TensorType matrix{DType::Float32, {512, 512}};
 
-Plan plan_of(Builder& builder, std::size_t streams) {
-  return testing::make_plan(builder.finish(), cpu::make_device(), streams);
+LoweredPlan plan_of(Builder& builder, std::size_t streams) {
+  return *testing::make_plan(builder.finish(), cpu::make_device(), streams);
 }
 
 TEST(Dependencies, AWriteWaitsForEveryReaderSinceTheLastWrite) {
@@ -82,7 +82,7 @@ TEST(Streams, APlainChainIsOneStreamAndNoEvent) {
   const Value x = builder.input("x", matrix);
   const Value first = relu(x);
   builder.output("y", tanh(matmul(first, x)) + first);
-  const Plan plan = plan_of(builder, 8);
+  const LoweredPlan plan = plan_of(builder, 8);
   EXPECT_EQ(plan.logical_streams.size(), 1);
   EXPECT_EQ(plan.schedule.streams, 1);
   EXPECT_EQ(plan.schedule.events, 0);
@@ -92,7 +92,7 @@ TEST(Streams, EachHeadHasItsOwnAndTheConcatenationWaitsForAllTwelve) {
   Builder builder;
   builder.output("y", nn::MultiHeadAttention(48, 12, nn::Mask::Causal)(
                           builder.input("x", {DType::Float32, {1, 8, 48}})));
-  const Plan plan = plan_of(builder, 4);
+  const LoweredPlan plan = plan_of(builder, 4);
   const auto head_of = [&](InstructionId id) {
     const std::string& name = plan.program.instructions[id].name;
     const std::size_t at = name.find("head");

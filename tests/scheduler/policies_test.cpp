@@ -130,14 +130,14 @@ TEST(Policies, AllGiveTheSerialBitsWithNoWaitToSpare) {
     const auto device = testing::HostileDevice::create(seed);
     const std::vector<Array> expected = testing::observe_serial_runs(program, cpu::make_device());
     for (const auto& [name, policy] : built_in_policies()) {
-      const auto plan = std::make_shared<Plan>(lower(program, device));
-      schedule(*plan, {2 + seed % 7, policy});
-      Instance instance(plan, Submission::Units, 2);
-      EXPECT_TRUE(testing::observe_runs(instance, program) == expected) << name << " " << seed;
+      LoweredPlan plan = lower(program, device);
+      schedule(plan, {2 + seed % 7, policy});
+      PlanRunner runner(verify(plan), Submission::Units, 2);
+      EXPECT_TRUE(testing::observe_runs(runner, program) == expected) << name << " " << seed;
       EXPECT_THAT(device->take_reports(), ::testing::IsEmpty()) << name << " " << seed;
-      for (std::size_t at = 0; at < plan->schedule.commands.size(); ++at) {
-        if (plan->schedule.commands[at].kind != Kind::Wait) continue;
-        Schedule less = plan->schedule;
+      for (std::size_t at = 0; at < plan.schedule.commands.size(); ++at) {
+        if (plan.schedule.commands[at].kind != Kind::Wait) continue;
+        Schedule less = plan.schedule;
         less.commands.erase(less.commands.begin() + static_cast<std::ptrdiff_t>(at));
         EXPECT_THROW(verify_order(program, less), VerificationError) << name << " " << seed;
       }

@@ -31,8 +31,9 @@ using ::testing::IsEmpty;
 
 const TensorType matrix{DType::Float32, {8, 8}};
 
-std::shared_ptr<Plan> share(Program program, std::shared_ptr<Device> device, std::size_t streams) {
-  return std::make_shared<Plan>(testing::make_plan(std::move(program), std::move(device), streams));
+std::shared_ptr<const VerifiedPlan> share(Program program, std::shared_ptr<Device> device,
+                                          std::size_t streams) {
+  return testing::make_plan(std::move(program), std::move(device), streams);
 }
 
 TEST(RandomPrograms, EqualTheSerialRunOnTheHostileDevice) {
@@ -54,12 +55,12 @@ TEST(RandomPrograms, EqualTheSerialRunOnTheCpu) {
 TEST(Controller, NeverGivesAStreamTwoSubmitters) {
   const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, 8);
   const auto device = HostileDevice::create(1);
-  Instance instance(share(testing::random_program(1, {.steps = 150}), device, 16),
+  PlanRunner runner(share(testing::random_program(1, {.steps = 150}), device, 16),
                     Submission::Units, 8);
   std::set<std::thread::id> submitters;
   for (int run = 0; run < 30 || (submitters.size() < 2 && run < 3000); ++run) {
-    instance.run_bound();
-    submitters.insert(instance.submitters().begin(), instance.submitters().end());
+    runner.run_bound();
+    submitters.insert(runner.submitters().begin(), runner.submitters().end());
   }
   EXPECT_GT(submitters.size(), 1);
   EXPECT_THAT(device->take_reports(), IsEmpty());
@@ -92,8 +93,8 @@ TEST(ControllerDeathTest, FinishesWhenPinnedToOneCore) {
              tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism) == 1;
     for (std::uint64_t seed = 0; seed < 30; ++seed) {
       const Program program = testing::random_program(seed, {.has_host_tasks = true});
-      Instance instance(share(program, HostileDevice::create(seed), 16), Submission::Units, 8);
-      passed = passed && testing::observe_runs(instance, program) ==
+      PlanRunner runner(share(program, HostileDevice::create(seed), 16), Submission::Units, 8);
+      passed = passed && testing::observe_runs(runner, program) ==
                              testing::observe_serial_runs(program, cpu::make_device());
     }
     std::_Exit(passed ? 0 : 1);
@@ -114,7 +115,8 @@ TEST(Controller, LetsOtherStreamsAdvanceWhileAHostTaskRuns) {
       met += status == std::future_status::ready ? 1 : 0;
     });
   }
-  Instance(share(builder.finish(), HostileDevice::create(1), 2), Submission::Units, 2).run_bound();
+  PlanRunner(share(builder.finish(), HostileDevice::create(1), 2), Submission::Units, 2)
+      .run_bound();
   EXPECT_EQ(met, 2);
 }
 
@@ -128,7 +130,7 @@ TEST(Controller, WithOneThreadGoesOnWhileATaskBlocks) {
   // Its chain is the longer, so it is issued first.
   builder.output("y", softmax(relu(builder.host_task({x}, {matrix}, wait)[0])));
   builder.host_task({x}, {}, [&](auto, auto) { other_has_run.set_value(); });
-  Instance(share(builder.finish(), cpu::make_device(), 2), Submission::Units, 1).run_bound();
+  PlanRunner(share(builder.finish(), cpu::make_device(), 2), Submission::Units, 1).run_bound();
   EXPECT_EQ(seen, std::future_status::ready);
 }
 
@@ -139,9 +141,9 @@ TEST(Failure, OfABlockingTaskEndsTheRunAndLeavesTheInstanceUsable) {
     if (++calls == 1) throw std::runtime_error("no answer");
   }};
   builder.host_task({builder.input("x", matrix)}, {}, fail_once);
-  Instance instance(share(builder.finish(), HostileDevice::create(1), 2), Submission::Units, 2);
-  EXPECT_THAT([&] { instance.run_bound(); }, fails_with<RunError>("host_task", "no answer"));
-  instance.run_bound();
+  PlanRunner runner(share(builder.finish(), HostileDevice::create(1), 2), Submission::Units, 2);
+  EXPECT_THAT([&] { runner.run_bound(); }, fails_with<RunError>("host_task", "no answer"));
+  runner.run_bound();
   EXPECT_EQ(calls, 2);
 }
 
@@ -149,14 +151,14 @@ TEST(AsynchronousRuns, TakeEffectInOrderWithSeveralInFlight) {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     const bool replays = seed % 2 == 0;
     const Program program = testing::random_program(seed, {.has_host_tasks = !replays});
-    Instance serial(share(program, cpu::make_device(), 1), Submission::InOrder);
-    Instance instance(share(program, HostileDevice::create(seed), 5),
+    PlanRunner serial(share(program, cpu::make_device(), 1), Submission::InOrder);
+    PlanRunner runner(share(program, HostileDevice::create(seed), 5),
                       replays ? Submission::Replay : Submission::Units, 3);
     std::vector<std::vector<Array>> inputs;
     std::vector<std::future<std::vector<Array>>> futures;
     for (std::uint64_t run = 0; run < 7; ++run) {
       futures.push_back(
-          instance.run_async(inputs.emplace_back(testing::random_inputs(program, run))));
+          runner.run_async(inputs.emplace_back(testing::random_inputs(program, run))));
     }
     for (std::uint64_t run = 0; run < 7; ++run) {
       const std::vector<Array> updated = testing::random_inputs(program, run);
@@ -170,10 +172,10 @@ TEST(AsynchronousRuns, SeeEachOthersUpdatesOfOneArray) {
   Builder builder;
   const Value count = builder.mutable_input("count", {DType::Float32, {1}});
   builder.assign(count, count + 1);
-  Instance instance(share(builder.finish(), HostileDevice::create(1), 1), Submission::Replay);
+  PlanRunner runner(share(builder.finish(), HostileDevice::create(1), 1), Submission::Replay);
   const std::array inputs = {Array({DType::Float32, {1}})};
-  for (int run = 0; run < 50; ++run) instance.run_async(inputs);
-  instance.run(inputs);
+  for (int run = 0; run < 50; ++run) runner.run_async(inputs);
+  runner.run(inputs);
   EXPECT_EQ(inputs[0].to_doubles()[0], 51);
 }
 
@@ -188,10 +190,10 @@ struct Caller {
   }
 
   /// The arrays are filled once the stream has drained.
-  std::vector<Array> run_on(Instance& instance, const std::vector<Array>& inputs) const {
+  std::vector<Array> run_on(PlanRunner& runner, const std::vector<Array>& inputs) const {
     for (std::size_t i = 0; i < inputs.size(); ++i)
       stream->copy(loans[i].memory, inputs[i].bytes().data(), loans[i].bytes);
-    instance.run_on(loans, stream.get());
+    runner.run_on(loans, stream.get());
     std::vector<Array> outputs;
     for (const TensorId id : program.outputs) {
       const Loan& loan = loans[inputs.size() + outputs.size()];
@@ -214,7 +216,7 @@ TEST(CallersStreams, AndFlightsTakeEffectInTheOrderOfTheCalls) {
         testing::random_program(seed, {.steps = 12, .has_host_tasks = !replays});
     const auto device = HostileDevice::create(seed);
     const std::array callers = {Caller(*device, program), Caller(*device, program)};
-    Instance instance(share(program, device, 4), replays ? Submission::Replay : Submission::Units,
+    PlanRunner runner(share(program, device, 4), replays ? Submission::Replay : Submission::Units,
                       2);
     std::mt19937_64 random(seed);
     std::vector<std::vector<Array>> inputs(16), outputs(16);
@@ -222,14 +224,14 @@ TEST(CallersStreams, AndFlightsTakeEffectInTheOrderOfTheCalls) {
     for (std::size_t run = 0; run < inputs.size(); ++run) {
       inputs[run] = testing::random_inputs(program, run);
       if (random() % 4 == 0) {
-        flights[run] = instance.run_async(inputs[run]);
+        flights[run] = runner.run_async(inputs[run]);
       } else {
-        outputs[run] = callers[random() % 2].run_on(instance, inputs[run]);
+        outputs[run] = callers[random() % 2].run_on(runner, inputs[run]);
       }
     }
     for (const Caller& caller : callers) caller.stream->synchronize();
 
-    Instance serial(share(program, cpu::make_device(), 1), Submission::InOrder);
+    PlanRunner serial(share(program, cpu::make_device(), 1), Submission::InOrder);
     for (std::size_t run = 0; run < inputs.size(); ++run) {
       if (flights[run].valid()) outputs[run] = flights[run].get();
       ASSERT_TRUE(outputs[run] == serial.run(testing::random_inputs(program, run)))
@@ -242,12 +244,12 @@ TEST(Failure, ReachesTheFutureOfEveryRunThatItStrikes) {
   const Program program = testing::random_program(1, {.mutates = false});
   const std::vector<Array> inputs = testing::random_inputs(program, 0);
   const auto device = HostileDevice::create(1);
-  Instance instance(share(program, device, 4), Submission::Units, 2);
+  PlanRunner runner(share(program, device, 4), Submission::Units, 2);
   device->fail_launch(3);
-  EXPECT_THAT([&] { instance.run_async(inputs).get(); }, fails_with<RunError>("refused"));
-  EXPECT_TRUE(instance.run_async(inputs).get() == instance.run(inputs));
+  EXPECT_THAT([&] { runner.run_async(inputs).get(); }, fails_with<RunError>("refused"));
+  EXPECT_TRUE(runner.run_async(inputs).get() == runner.run(inputs));
   device->break_down();
-  std::array futures = {instance.run_async(inputs), instance.run_async(inputs)};
+  std::array futures = {runner.run_async(inputs), runner.run_async(inputs)};
   for (auto& future : futures)
     EXPECT_THAT([&] { future.get(); }, fails_with<RunError>("broke down"));
 }
@@ -259,11 +261,11 @@ TEST(Failure, OfAnyLaunchNamesTheInstructionAndLeavesTheInstanceUsable) {
   const auto plan = share(program, device, 6);
   const auto launches = std::ranges::count_if(plan->kernels, [](auto& kernel) { return !!kernel; });
   for (const Submission submission : {Submission::InOrder, Submission::Units}) {
-    Instance instance(plan, submission, 3);
+    PlanRunner runner(plan, submission, 3);
     for (int launch = 1; launch <= launches; ++launch) {
       device->fail_launch(launch);
-      ASSERT_THAT([&] { instance.run_bound(); }, fails_with<RunError>("instruction ", "refused"));
-      ASSERT_TRUE(testing::observe_runs(instance, program) == expected) << "launch " << launch;
+      ASSERT_THAT([&] { runner.run_bound(); }, fails_with<RunError>("instruction ", "refused"));
+      ASSERT_TRUE(testing::observe_runs(runner, program) == expected) << "launch " << launch;
     }
   }
 }
@@ -273,9 +275,9 @@ TEST(Failure, OfTheDeviceWakesARunThatAwaitsCompletion) {
   bool has_run = false;
   builder.host_task({builder.input("x", matrix)}, {}, [&](auto, auto) { has_run = true; });
   const auto device = HostileDevice::create(1);
-  Instance instance(share(builder.finish(), device, 2), Submission::Units, 2);
+  PlanRunner runner(share(builder.finish(), device, 2), Submission::Units, 2);
   device->break_down();
-  EXPECT_THAT([&] { instance.run_bound(); }, fails_with<RunError>("broke down"));
+  EXPECT_THAT([&] { runner.run_bound(); }, fails_with<RunError>("broke down"));
   EXPECT_FALSE(has_run);
 }
 

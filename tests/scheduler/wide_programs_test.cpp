@@ -46,7 +46,7 @@ std::size_t depth_of(const Dependencies& dependencies) {
 TEST(WidePrograms, EachPieceOfASplitConcatWaitsForItsOwnProducerAlone) {
   constexpr std::size_t width = 30'000;
   const testing::GpuLikeTarget target(testing::Layouts::Any);
-  const Plan plan = testing::make_plan(
+  const LoweredPlan plan = *testing::make_plan(
       passes::write_in_place(WideProgram(width).split_concat(), target), cpu::make_device(), 4);
   ASSERT_EQ(plan.dependencies.size(), 2 * width);
   for (InstructionId id = 0; id < width; ++id) {
@@ -57,8 +57,8 @@ TEST(WidePrograms, EachPieceOfASplitConcatWaitsForItsOwnProducerAlone) {
 
 TEST(WidePrograms, InterleavedColumnsStayIndependent) {
   constexpr std::size_t width = 20'000;
-  const Plan plan =
-      testing::make_plan(WideProgram(width).interleaved_columns(), cpu::make_device(), 4);
+  const LoweredPlan plan =
+      *testing::make_plan(WideProgram(width).interleaved_columns(), cpu::make_device(), 4);
   EXPECT_EQ(edges_of(plan.dependencies), 2 * width);
   EXPECT_EQ(depth_of(plan.dependencies), 3);
 }
@@ -67,7 +67,8 @@ TEST(WidePrograms, EdgesGrowInStepWithReadersOfEverything) {
   for (const auto shape : {&WideProgram::all_read_all, &WideProgram::all_read_all_and_overwritten,
                            &WideProgram::growing_prefix}) {
     constexpr std::size_t width = 4000;
-    const Plan plan = testing::make_plan((WideProgram(width).*shape)(), cpu::make_device(), 4);
+    const LoweredPlan plan =
+        *testing::make_plan((WideProgram(width).*shape)(), cpu::make_device(), 4);
     EXPECT_LT(edges_of(plan.dependencies), 32 * plan.dependencies.size());
   }
 }
@@ -84,8 +85,7 @@ TEST(WidePrograms, HaveNoRaceOnTheHostileDevice) {
     const Program program = (WideProgram(400).*shape)();
     const std::vector<Array> inputs = testing::random_inputs(program, 1);
     const auto run_on = [&](const std::shared_ptr<Device>& device, std::size_t streams) {
-      return Instance(std::make_shared<Plan>(testing::make_plan(program, device, streams)),
-                      Submission::InOrder)
+      return PlanRunner(testing::make_plan(program, device, streams), Submission::InOrder)
           .run(inputs);
     };
     const auto hostile = testing::HostileDevice::create(1);
@@ -128,8 +128,8 @@ TEST(WidePrograms, SiblingsThatAreUnevenAtTheEndAreNotTriedAgainAndAgain) {
 
 TEST(WidePrograms, ThousandsOfFreeBlocksAreUsedAgain) {
   constexpr std::size_t width = 8000;
-  const Plan plan =
-      testing::make_plan(WideProgram(width).many_free_blocks(), cpu::make_device(), 1);
+  const LoweredPlan plan =
+      *testing::make_plan(WideProgram(width).many_free_blocks(), cpu::make_device(), 1);
   // The joined tensor, and the second pieces, which take two units of alignment each.
   const std::size_t live_bytes = width * (48 + 2 * alignment);
   EXPECT_LT(plan.memory.arena_bytes, live_bytes + live_bytes / 100);
@@ -143,9 +143,8 @@ std::vector<double> gradient_of(const Shape& shape, const Compute& compute) {
   builder.output("loss", reduce("reduce_sum", result, all_axes(result.rank())));
   const training::Step step(builder.finish(), {.until = Category::Gradient});
   const Program& program = step.program();
-  Instance instance(std::make_shared<Plan>(testing::make_plan(program, cpu::make_device(), 1)),
-                    Submission::InOrder);
-  return instance.run({}).back().to_doubles();
+  PlanRunner runner(testing::make_plan(program, cpu::make_device(), 1), Submission::InOrder);
+  return runner.run({}).back().to_doubles();
 }
 
 TEST(WidePrograms, AreDifferentiatedColumnByColumn) {

@@ -15,7 +15,7 @@ namespace braid::testing {
 using DrawInputs = std::function<std::vector<Array>(const Program&, std::uint64_t)>;
 
 /// Everything that a caller can see of three runs with different inputs: outputs, then inputs.
-std::vector<Array> observe_runs(scheduler::Instance& instance, const Program& program,
+std::vector<Array> observe_runs(scheduler::PlanRunner& runner, const Program& program,
                                 const DrawInputs& draw = random_inputs);
 
 /// The same, on one stream and in program order.

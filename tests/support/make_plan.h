@@ -1,18 +1,18 @@
 #pragma once
 
-#include <braid/scheduler/planning/lowered_plan.h>
+#include <braid/scheduler/verifier/verified_plan.h>
 
 #include <memory>
 #include <utility>
 
 namespace braid::testing {
 
-/// Lowers and schedules `program` as it is, with no passes and the default policy.
-inline scheduler::Plan make_plan(Program program, std::shared_ptr<scheduler::Device> device,
-                                 std::size_t stream_limit) {
-  scheduler::Plan plan = scheduler::lower(std::move(program), std::move(device));
+/// Lowers, schedules and verifies `program` as it is, with no passes and the default policy.
+inline std::shared_ptr<const scheduler::VerifiedPlan> make_plan(
+    Program program, std::shared_ptr<scheduler::Device> device, std::size_t stream_limit) {
+  scheduler::LoweredPlan plan = scheduler::lower(std::move(program), std::move(device));
   schedule(plan, {stream_limit, {}, {.replays = false, .units = stream_limit}});
-  return plan;
+  return verify(std::move(plan));
 }
 
 }  // namespace braid::testing

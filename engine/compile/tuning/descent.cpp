@@ -2,7 +2,7 @@
 
 namespace braid::tuning {
 
-void descend(scheduler::Plan& plan, std::span<const Shortlist> lists,
+void descend(scheduler::LoweredPlan& plan, std::span<const Shortlist> lists,
              const std::function<double()>& time_plan_us,
              const std::function<bool(std::size_t)>& may_go_on) {
   constexpr double least_gain_us = 0.1;

@@ -16,7 +16,7 @@ namespace {
 
 using scheduler::KernelOptions;
 
-std::vector<Shortlist> group_alike(const scheduler::Plan& plan,
+std::vector<Shortlist> group_alike(const scheduler::LoweredPlan& plan,
                                    const std::vector<KernelOptions>& options) {
   std::vector<Shortlist> lists;
   std::map<std::tuple<std::string, std::uint64_t, bool>, std::size_t> list_of;
@@ -34,7 +34,7 @@ std::vector<Shortlist> group_alike(const scheduler::Plan& plan,
 }
 
 /// Besides the favourite, for the first of the instructions and for the one with the most rivals.
-std::set<std::string> other_choices(const Shortlist& list, const scheduler::Plan& plan,
+std::set<std::string> other_choices(const Shortlist& list, const scheduler::LoweredPlan& plan,
                                     const std::vector<KernelOptions>& options) {
   const auto rivals_of = [&](InstructionId id) { return options[id].rivals; };
   std::set<std::string> choices;
@@ -61,8 +61,8 @@ void keep_the_promising(std::vector<Contender>& contenders) {
 
 }  // namespace
 
-std::vector<Shortlist> draw_up_shortlists(const scheduler::Plan& plan, const KernelOptions& options,
-                                          const Report& report) {
+std::vector<Shortlist> draw_up_shortlists(const scheduler::LoweredPlan& plan,
+                                          const KernelOptions& options, const Report& report) {
   const std::vector<KernelOptions> each = scheduler::options_for_each(plan, options);
   std::vector<Shortlist> lists = group_alike(plan, each);
 
@@ -107,7 +107,7 @@ std::vector<Shortlist> draw_up_shortlists(const scheduler::Plan& plan, const Ker
   return lists;
 }
 
-void adopt(scheduler::Plan& plan, const Shortlist& list, const Contender& contender) {
+void adopt(scheduler::LoweredPlan& plan, const Shortlist& list, const Contender& contender) {
   for (const InstructionId id : list.instructions) {
     plan.kernels[id] = contender.kernel;
     plan.costs[id] = scheduler::Cost{contender.alone_us, contender.kernel->share}.rounded();

@@ -22,11 +22,11 @@ struct Shortlist {
 
 /// Builds the kernels that the device thinks worth timing, and times each by itself. Every
 /// instruction with a kernel that may be run for that is on one list. The longest work comes first.
-[[nodiscard]] std::vector<Shortlist> draw_up_shortlists(const scheduler::Plan& plan,
+[[nodiscard]] std::vector<Shortlist> draw_up_shortlists(const scheduler::LoweredPlan& plan,
                                                         const scheduler::KernelOptions& options,
                                                         const Report& report);
 
 /// Gives the list's instructions that kernel and its cost. The plan then needs a new schedule.
-void adopt(scheduler::Plan& plan, const Shortlist& list, const Contender& contender);
+void adopt(scheduler::LoweredPlan& plan, const Shortlist& list, const Contender& contender);
 
 }  // namespace braid::tuning

@@ -11,10 +11,11 @@
 namespace braid::tuning {
 namespace {
 
-using scheduler::Plan;
+using scheduler::LoweredPlan;
 
 /// Schedules the plan as if its costs were multiplied by `factors`. It has not been timed yet.
-Pace schedule_with(Plan& plan, std::size_t stream_limit, const std::vector<double>& factors) {
+Pace schedule_with(LoweredPlan& plan, std::size_t stream_limit,
+                   const std::vector<double>& factors) {
   Pace pace{stream_limit};
   const auto policy = [&](Workload workload) {
     for (std::size_t id = 0; id < factors.size(); ++id) workload.tasks[id].cost_us *= factors[id];
@@ -24,9 +25,9 @@ Pace schedule_with(Plan& plan, std::size_t stream_limit, const std::vector<doubl
   return pace;
 }
 
-double time_us(const Plan& plan) {
-  scheduler::Instance instance = replaying(plan);
-  return median_run_us(instance, std::chrono::milliseconds(4));
+double time_us(const LoweredPlan& plan) {
+  scheduler::PlanRunner runner(verify(plan), scheduler::Submission::Replay);
+  return median_run_us(runner, std::chrono::milliseconds(4));
 }
 
 /// Noise aside.
@@ -34,35 +35,30 @@ bool is_faster(double us, double than_us) { return us < 0.997 * than_us; }
 
 }  // namespace
 
-scheduler::Instance replaying(const Plan& plan) {
-  return {std::shared_ptr<const Plan>(std::shared_ptr<void>(), &plan),
-          scheduler::Submission::Replay};
-}
-
-double median_run_us(scheduler::Instance& instance, Time::duration span) {
-  instance.rehearse();  // This one captures.
+double median_run_us(scheduler::PlanRunner& runner, Time::duration span) {
+  runner.rehearse();  // This one captures.
   std::vector<double> times;
   const Time::time_point end = Time::now() + span;
   while (times.size() < 5 || (times.size() < 61 && Time::now() < end)) {
     const Time::time_point start = Time::now();
-    instance.rehearse();
+    runner.rehearse();
     times.push_back(std::chrono::duration<double, std::micro>(Time::now() - start).count());
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
 }
 
-void follow(Plan& plan, const Pace& pace) {
+void follow(LoweredPlan& plan, const Pace& pace) {
   schedule(plan, {pace.stream_limit, [&](const Workload&) { return pace.assignments; }});
 }
 
-Pace time_pace(Plan& plan, Pace pace) {
+Pace time_pace(LoweredPlan& plan, Pace pace) {
   follow(plan, pace);
   pace.us = time_us(plan);
   return pace;
 }
 
-Pace try_stream_limits(Plan& plan, const Report& report) {
+Pace try_stream_limits(LoweredPlan& plan, const Report& report) {
   Pace best{.us = INFINITY};
   std::size_t streams = 0;
   for (const std::size_t limit : {1, 2, 3, 4, 6, 8, 12, 16}) {
@@ -76,10 +72,10 @@ Pace try_stream_limits(Plan& plan, const Report& report) {
   return best;
 }
 
-Pace try_variations(Plan& plan, Pace pace) {
+Pace try_variations(LoweredPlan& plan, Pace pace) {
   if (pace.stream_limit == 1) return pace;
   pace = time_pace(plan, std::move(pace));
-  Plan best = plan;
+  LoweredPlan best = plan;
   std::vector<double> best_factors(plan.costs.size(), 1);
   std::mt19937 random;
   const Time::time_point deadline = Time::now() + std::chrono::milliseconds(700);

@@ -19,23 +19,20 @@ struct Pace {
   double us = 0;
 };
 
-/// `plan` must outlive it.
-[[nodiscard]] scheduler::Instance replaying(const scheduler::Plan& plan);
-
 /// Of as many runs as fit in `span`, within limits.
-[[nodiscard]] double median_run_us(scheduler::Instance& instance, Time::duration span);
+[[nodiscard]] double median_run_us(scheduler::PlanRunner& runner, Time::duration span);
 
 /// Gives the plan that schedule.
-void follow(scheduler::Plan& plan, const Pace& pace);
+void follow(scheduler::LoweredPlan& plan, const Pace& pace);
 
 /// The same, and times it anew.
-[[nodiscard]] Pace time_pace(scheduler::Plan& plan, Pace pace);
+[[nodiscard]] Pace time_pace(scheduler::LoweredPlan& plan, Pace pace);
 
 /// The best of the default policy's schedules, from one stream up.
-[[nodiscard]] Pace try_stream_limits(scheduler::Plan& plan, const Report& report);
+[[nodiscard]] Pace try_stream_limits(scheduler::LoweredPlan& plan, const Report& report);
 
 /// Which of two branches ends last is often decided by less than the costs can tell. So this asks
 /// the policy again with costs that are slightly off, and keeps what is faster and no larger.
-[[nodiscard]] Pace try_variations(scheduler::Plan& plan, Pace pace);
+[[nodiscard]] Pace try_variations(scheduler::LoweredPlan& plan, Pace pace);
 
 }  // namespace braid::tuning

@@ -2,7 +2,7 @@
 #include <braid/engine/compile/tuning/tune.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
-#include <braid/scheduler/verifier/verifier.h>
+#include <braid/scheduler/verifier/verified_plan.h>
 
 #include <fmt/core.h>
 
@@ -12,10 +12,11 @@
 namespace braid::tuning {
 namespace {
 
-using scheduler::Plan;
+using scheduler::LoweredPlan;
 
-/// So that one instance can try them all.
-void make_room_for_contenders(Plan& plan, const std::vector<Shortlist>& lists) {
+/// So that one runner can try them all.
+scheduler::TunablePlan with_room_for_contenders(LoweredPlan plan,
+                                                const std::vector<Shortlist>& lists) {
   std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   for (const Shortlist& list : lists) {
     for (const Contender& contender : list.contenders) {
@@ -24,18 +25,19 @@ void make_room_for_contenders(Plan& plan, const std::vector<Shortlist>& lists) {
     }
   }
   plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
-  verify_memory(plan.program, scratch_bytes, plan.schedule, plan.memory);
+  return {std::move(plan), std::move(scratch_bytes)};
 }
 
-void choose_among_neighbours(Plan& plan, const std::vector<Shortlist>& lists,
+void choose_among_neighbours(LoweredPlan& plan, const std::vector<Shortlist>& lists,
                              Time::time_point deadline, const Report& report) {
-  make_room_for_contenders(plan, lists);
-  scheduler::Instance instance = replaying(plan);
+  scheduler::TunablePlan trial = with_room_for_contenders(plan, lists);
+  scheduler::PlanRunner runner(trial.verified(), scheduler::Submission::Replay);
   descend(
       plan, lists,
       [&] {
-        instance.notice_new_kernels();
-        return median_run_us(instance, std::chrono::microseconds(1500));
+        trial.take_kernels_of(plan);
+        runner.notice_new_kernels();
+        return median_run_us(runner, std::chrono::microseconds(1500));
       },
       [&](std::size_t done) {
         report(fmt::format("trying kernels in the plan: {} of {} kinds done", done, lists.size()));
@@ -44,7 +46,7 @@ void choose_among_neighbours(Plan& plan, const std::vector<Shortlist>& lists,
 }
 
 /// A kernel's share is how much each further copy of it slows the others.
-void measure_shares(Plan& plan, const std::vector<Shortlist>& lists, const Report& report) {
+void measure_shares(LoweredPlan& plan, const std::vector<Shortlist>& lists, const Report& report) {
   for (const Shortlist& list : lists) {
     report("timing kernels side by side");
     check_interrupt();
@@ -59,11 +61,11 @@ void measure_shares(Plan& plan, const std::vector<Shortlist>& lists, const Repor
   }
 }
 
-void adopt_best_alone(Plan& plan, const std::vector<Shortlist>& lists) {
+void adopt_best_alone(LoweredPlan& plan, const std::vector<Shortlist>& lists) {
   for (const Shortlist& list : lists) adopt(plan, list, list.contenders.front());
 }
 
-Pace tune_as_a_whole(Plan& plan, const std::vector<Shortlist>& lists, const Report& report) {
+Pace tune_as_a_whole(LoweredPlan& plan, const std::vector<Shortlist>& lists, const Report& report) {
   const Pace best_alone = try_stream_limits(plan, report);
   for (const Shortlist& list : lists) adopt(plan, list, list.favourite);
   Pace pace = try_stream_limits(plan, report);
@@ -89,7 +91,7 @@ Pace tune_as_a_whole(Plan& plan, const std::vector<Shortlist>& lists, const Repo
 
 }  // namespace
 
-Pace tune(Plan& plan, const scheduler::KernelOptions& options, const Report& report) {
+Pace tune(LoweredPlan& plan, const scheduler::KernelOptions& options, const Report& report) {
   const std::vector<Shortlist> lists = draw_up_shortlists(plan, options, report);
   adopt_best_alone(plan, lists);
   const bool may_run = std::ranges::none_of(plan.program.instructions, is_opaque);

@@ -3,7 +3,6 @@
 #include <braid/engine/plan_file.h>
 #include <braid/engine/runtime/open_device.h>
 #include <braid/engine/settings/saved.h>
-#include <braid/scheduler/verifier/verifier.h>
 
 #include <algorithm>
 
@@ -19,10 +18,9 @@ Plan plan_file::ready(const SavedPlan& saved, const Options& wanted) {
                     .is_from_file = true,
                     .saved_mode = saved.options.mode,
                     .saved_threads = saved.options.threads};
-  scheduler::Plan& plan = parts.plan;
-  plan = scheduler::lower(saved.program, open_device(options.device),
-                          {.allow_tf32 = options.precision == Precision::Tf32},
-                          saved.provenance.choices);
+  scheduler::LoweredPlan plan = scheduler::lower(
+      saved.program, open_device(options.device),
+      {.allow_tf32 = options.precision == Precision::Tf32}, saved.provenance.choices);
   plan.target = saved.target;
   plan.costs = saved.costs;
   plan.schedule = saved.schedule;
@@ -31,8 +29,7 @@ Plan plan_file::ready(const SavedPlan& saved, const Options& wanted) {
   const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   const bool fits = std::ranges::equal(scratch_bytes, saved.scratch_bytes, std::less_equal{});
   plan.memory = fits ? saved.memory : plan_memory(plan.program, scratch_bytes, plan.schedule);
-  verify_memory(plan.program, scratch_bytes, plan.schedule, plan.memory);
-  parts.arrange(options);
+  parts.arrange(std::move(plan), options);
   return std::move(parts).seal();
 }
 

@@ -29,7 +29,7 @@ std::string print_settings(const Plan::Parts& parts) {
   options.threads = parts.asked.threads;
   Attributes fields = settings::fields_of(options);
   fields["measured"] = parts.provenance.costs_measured ? 1 : 0;
-  std::string text = "device" + print_fields(files::fields_of(parts.plan.target));
+  std::string text = "device" + print_fields(files::fields_of(parts.plan->target));
   text += "\nsettings" + print_fields(fields);
   for (const auto& [name, size] : parts.specialisation.dims) {
     text += fmt::format("\ndim {} = {}", text::quote(name), size);
@@ -42,17 +42,17 @@ std::string print_settings(const Plan::Parts& parts) {
 }
 
 std::string print_kernels(const Plan::Parts& parts) {
-  const std::vector<std::size_t> scratch_bytes = parts.plan.scratch_bytes();
+  const std::vector<std::size_t> scratch_bytes = parts.plan->scratch_bytes();
   std::string text;
   for (InstructionId id = 0; id < scratch_bytes.size(); ++id) {
-    Attributes fields = files::fields_of(parts.plan.costs[id], parts.provenance.choices[id]);
+    Attributes fields = files::fields_of(parts.plan->costs[id], parts.provenance.choices[id]);
     if (scratch_bytes[id] > 0) fields["scratch"] = static_cast<std::int64_t>(scratch_bytes[id]);
     text += fmt::format("@{} {}\n", id, print_fields(fields));
   }
   return text;
 }
 
-std::string print_schedule(const scheduler::Plan& plan) {
+std::string print_schedule(const scheduler::LoweredPlan& plan) {
   using Kind = scheduler::Command::Kind;
   std::string text;
   for (const auto& [kind, stream, subject] : plan.schedule.commands) {
@@ -68,7 +68,7 @@ std::string print_schedule(const scheduler::Plan& plan) {
   return text;
 }
 
-std::string print_memory(const scheduler::Plan& plan) {
+std::string print_memory(const scheduler::LoweredPlan& plan) {
   const std::vector<std::string> handles = text::handles_of(plan.program);
   std::string text = fmt::format("arena {}\n", plan.memory.arena_bytes);
   for (TensorId id = 0; id < handles.size(); ++id) {
@@ -87,15 +87,15 @@ std::string print_plan(const Plan::Parts& parts, WeightStore& weights) {
     return weights.add(handle, value);
   };
   return fmt::format("\n[plan]\n{}\n[program]\n{}\n[kernels]\n{}\n[schedule]\n{}\n[memory]\n{}",
-                     print_settings(parts), text::print_embedded(parts.plan.program, store),
-                     print_kernels(parts), print_schedule(parts.plan), print_memory(parts.plan));
+                     print_settings(parts), text::print_embedded(parts.plan->program, store),
+                     print_kernels(parts), print_schedule(*parts.plan), print_memory(*parts.plan));
 }
 
 /// What a Model tells plans apart by.
 std::string describe_inputs(const Plan::Parts& parts) {
   std::string text;
-  for (const TensorId id : parts.plan.program.inputs) {
-    const Tensor& input = parts.plan.program.tensors[id];
+  for (const TensorId id : parts.plan->program.inputs) {
+    const Tensor& input = parts.plan->program.tensors[id];
     const auto pin = parts.specialisation.pinned.find(input.name);
     text += fmt::format(" {} {}", text::quote(input.name), to_string(input.type));
     if (pin != parts.specialisation.pinned.end()) text += " = " + text::print_array(pin->second);

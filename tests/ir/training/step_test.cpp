@@ -301,8 +301,8 @@ TEST(Training, TheHostileDeviceFindsNoRace) {
     serial.train(0, 2);
     for (const std::uint64_t seed : {1, 2}) {
       const auto device = HostileDevice::create(seed);
-      scheduler::Instance instance(
-          std::make_shared<scheduler::Plan>(testing::make_plan(program, device, 8)),
+      scheduler::PlanRunner instance(
+          testing::make_plan(program, device, 8),
           seed == 1 ? scheduler::Submission::Units : scheduler::Submission::Replay, 3);
       for (const int run : {0, 1}) {
         std::vector<Array> inputs;
