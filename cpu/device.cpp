@@ -144,7 +144,7 @@ class Device final : public scheduler::Device {
     return pointer != nullptr;
   }
 
-  std::unique_ptr<scheduler::Stream> create_stream(int /*urgency*/) override {
+  std::unique_ptr<scheduler::Stream> create_stream(int /*priority_level*/) override {
     return std::make_unique<Stream>();
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<Event>(); }

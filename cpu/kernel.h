@@ -11,6 +11,7 @@ namespace braid::cpu {
 
 using scheduler::Arguments;
 
+/// An instruction, lowered for the CPU.
 class Kernel : public scheduler::Kernel {
  public:
   /// Does all the work, on the calling thread.

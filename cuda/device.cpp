@@ -32,8 +32,12 @@ struct GpuEvent final : scheduler::Event {
 /// Any thread may drive it, so each call selects the GPU anew.
 class GpuStream final : public scheduler::Stream {
  public:
-  GpuStream(const Context& context, CompletionWatcher& watcher, std::shared_ptr<Lane> lane)
-      : context_(context), watcher_(watcher), view_(lane->stream().get()), lane_(std::move(lane)) {}
+  GpuStream(const Context& context, CompletionWatcher& watcher,
+            std::shared_ptr<StreamContext> stream_context)
+      : context_(context),
+        watcher_(watcher),
+        view_(stream_context->stream().get()),
+        stream_context_(std::move(stream_context)) {}
 
   /// The caller's own, on which Braid launches no single kernel.
   GpuStream(const Context& context, CompletionWatcher& watcher, StreamView borrowed)
@@ -43,7 +47,7 @@ class GpuStream final : public scheduler::Stream {
 
   void launch(const scheduler::Kernel& kernel, const Arguments& arguments) override {
     const Context::Scope scope(context_);
-    static_cast<const Kernel&>(kernel).launch(*lane_, arguments);
+    static_cast<const Kernel&>(kernel).launch(*stream_context_, arguments);
   }
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
@@ -58,13 +62,13 @@ class GpuStream final : public scheduler::Stream {
 
   void record(scheduler::Event& event) override {
     const Context::Scope scope(context_);
-    refuse_a_guests_capture();
+    refuse_callers_capture();
     get().record(static_cast<GpuEvent&>(event).event);
   }
 
   void wait(const scheduler::Event& event) override {
     const Context::Scope scope(context_);
-    refuse_a_guests_capture();
+    refuse_callers_capture();
     get().wait(static_cast<const GpuEvent&>(event).event);
   }
 
@@ -89,15 +93,15 @@ class GpuStream final : public scheduler::Stream {
   }
 
  private:
-  void refuse_a_guests_capture() const {
-    BRAID_REQUIRE(lane_ || !get().is_capturing(),
+  void refuse_callers_capture() const {
+    BRAID_REQUIRE(stream_context_ || !get().is_capturing(),
                   "a run cannot join a stream that is being captured");
   }
 
   const Context& context_;
   CompletionWatcher& watcher_;
   StreamView view_;
-  std::shared_ptr<Lane> lane_;
+  std::shared_ptr<StreamContext> stream_context_;
   Event drained_;
 };
 
@@ -154,7 +158,7 @@ class Gpu final : public scheduler::Device {
  public:
   explicit Gpu(int index)
       : context_(index),
-        workshop_(context_),
+        jit_(context_),
         watcher_(context_),
         info_{.name = fmt::format("cuda:{}", index),
               .description = describe_gpu(index),
@@ -166,23 +170,23 @@ class Gpu final : public scheduler::Device {
 
   [[nodiscard]] bool runs_compound(const Instruction& instruction,
                                    const scheduler::KernelOptions& options) const override {
-    return cuda::runs_compound(workshop_.card(), instruction, options_of(instruction, options));
+    return cuda::runs_compound(jit_.card(), instruction, options_of(instruction, options));
   }
 
   [[nodiscard]] bool takes_layout(const Instruction& product,
                                   const scheduler::KernelOptions& options) override {
-    return cuda::takes_layout({workshop_, product, options_of(product, options)});
+    return cuda::takes_layout({jit_, product, options_of(product, options)});
   }
 
   [[nodiscard]] bool rounds_factor(const Instruction& instruction,
                                    const scheduler::KernelOptions& options) override {
-    return cuda::rounds_factor({workshop_, instruction, options_of(instruction, options)});
+    return cuda::rounds_factor({jit_, instruction, options_of(instruction, options)});
   }
 
   std::shared_ptr<const scheduler::Kernel> lower(const Instruction& instruction,
                                                  const scheduler::KernelOptions& options) override {
     const Context::Scope scope(context_);
-    const Lowering lowering{workshop_, instruction, options_of(instruction, options)};
+    const Lowering lowering{jit_, instruction, options_of(instruction, options)};
     if (is_compound(instruction) && !runs_compound(instruction, options))
       fail<UnsupportedError>("{} has no kernel for it; compile the model for this GPU",
                              info_.description);
@@ -194,12 +198,12 @@ class Gpu final : public scheduler::Device {
   [[nodiscard]] std::vector<std::string> worth_timing(
       const Instruction& instruction, const scheduler::KernelOptions& options) override {
     return cuda::worth_timing(
-        candidates_for({workshop_, instruction, options_of(instruction, options)}));
+        candidates_for({jit_, instruction, options_of(instruction, options)}));
   }
 
   [[nodiscard]] double time_us(const scheduler::Kernel& kernel, const Instruction& instruction,
                                std::size_t copies) override {
-    return time_kernel(static_cast<const Kernel&>(kernel), instruction, workshop_, copies);
+    return time_kernel(static_cast<const Kernel&>(kernel), instruction, jit_, copies);
   }
 
   [[nodiscard]] std::string recall(const std::string& question) override {
@@ -227,11 +231,12 @@ class Gpu final : public scheduler::Device {
     return is_reachable(pointer, context_.device());
   }
 
-  std::unique_ptr<scheduler::Stream> create_stream(int urgency) override {
+  std::unique_ptr<scheduler::Stream> create_stream(int priority_level) override {
     const Context::Scope scope(context_);
     const auto range = priority_range();
-    const int priority = range.lowest + (range.highest - range.lowest) * urgency / most_urgent;
-    return std::make_unique<GpuStream>(context_, watcher_, lanes_.borrow(priority));
+    const int priority =
+        range.lowest + (range.highest - range.lowest) * priority_level / highest_priority_level;
+    return std::make_unique<GpuStream>(context_, watcher_, stream_contexts_.borrow(priority));
   }
 
   std::unique_ptr<scheduler::Stream> borrow_stream(void* handle) override {
@@ -257,12 +262,12 @@ class Gpu final : public scheduler::Device {
   /// The card, and every library whose version could change a choice. Asking loads them.
   [[nodiscard]] std::string describe_machine() const {
     return fmt::format("{}, cuBLASLt {}, cuDNN {}, {}", info_.description, blas_version(),
-                       dnn_version(), workshop_.compiler().identity());
+                       dnn_version(), jit_.compiler().identity());
   }
 
   Context context_;
-  LanePool lanes_;
-  GpuWorkshop workshop_;
+  StreamContextPool stream_contexts_;
+  GpuJitContext jit_;
   CompletionWatcher watcher_;
   scheduler::DeviceInfo info_;
   DiskCache cache_ = DiskCache::for_user();

@@ -19,13 +19,13 @@ Card describe_card(const Context& context) {
 
 }  // namespace
 
-GpuWorkshop::GpuWorkshop(const Context& context)
+GpuJitContext::GpuJitContext(const Context& context)
     : context_(context),
       card_(describe_card(context)),
       compiler_(card_.architecture, DiskCache::for_user()) {}
 
-std::shared_ptr<const Function> GpuWorkshop::load(const std::string& source,
-                                                  const std::string& name) {
+std::shared_ptr<const Function> GpuJitContext::load(const std::string& source,
+                                                    const std::string& name) {
   std::unique_lock table_lock(table_mutex_);
   if (table_.size() >= sweep_at_) {
     std::erase_if(table_, [](const auto& entry) { return entry.second.expired(); });
@@ -44,11 +44,11 @@ std::shared_ptr<const Function> GpuWorkshop::load(const std::string& source,
   return {loaded, &*loaded->function};
 }
 
-void GpuWorkshop::with_lanes(const std::function<void(std::span<Lane>)>& use) {
-  const std::scoped_lock lock(lane_mutex_);
+void GpuJitContext::with_streams(const std::function<void(std::span<StreamContext>)>& use) {
+  const std::scoped_lock lock(streams_mutex_);
   const Context::Scope scope(context_);
-  lanes_.resize(lane_count);
-  use(lanes_);
+  streams_.resize(stream_count);
+  use(streams_);
 }
 
 }  // namespace braid::cuda

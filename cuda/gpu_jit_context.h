@@ -10,15 +10,16 @@
 
 namespace braid::cuda {
 
-/// Lowering on a real GPU. Each kernel is compiled once, and stays loaded while a plan uses it.
-class GpuWorkshop final : public Workshop {
+/// The JitContext of a real GPU. Each kernel is compiled once, and stays loaded while a plan uses
+/// it.
+class GpuJitContext final : public JitContext {
  public:
-  explicit GpuWorkshop(const Context& context);
+  explicit GpuJitContext(const Context& context);
 
   [[nodiscard]] const Card& card() const override { return card_; }
   [[nodiscard]] const Compiler& compiler() const { return compiler_; }
   std::shared_ptr<const Function> load(const std::string& source, const std::string& name) override;
-  void with_lanes(const std::function<void(std::span<Lane>)>& use) override;
+  void with_streams(const std::function<void(std::span<StreamContext>)>& use) override;
 
  private:
   struct Loaded {
@@ -32,8 +33,8 @@ class GpuWorkshop final : public Workshop {
   std::mutex table_mutex_;
   std::map<std::string, std::weak_ptr<Loaded>> table_;
   std::size_t sweep_at_ = 0;
-  std::mutex lane_mutex_;
-  std::vector<Lane> lanes_;
+  std::mutex streams_mutex_;
+  std::vector<StreamContext> streams_;
 };
 
 }  // namespace braid::cuda

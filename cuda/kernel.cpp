@@ -16,8 +16,8 @@ class Sequence final : public Kernel {
     }
   }
 
-  void launch(Lane& lane, const Arguments& arguments) const override {
-    for (const KernelPointer& part : parts_) part->launch(lane, arguments);
+  void launch(StreamContext& stream_context, const Arguments& arguments) const override {
+    for (const KernelPointer& part : parts_) part->launch(stream_context, arguments);
   }
 
  private:

@@ -12,12 +12,12 @@ namespace braid::cuda {
 using scheduler::Arguments;
 
 /// A stream with library handles of its own, made on first use. One thread uses it at a time.
-class Lane {
+class StreamContext {
  public:
   enum class Library : std::uint8_t { Blas, Cublas, Dnn };
 
-  Lane() = default;
-  explicit Lane(Stream stream) : stream_(std::move(stream)) {}
+  StreamContext() = default;
+  explicit StreamContext(Stream stream) : stream_(std::move(stream)) {}
 
   [[nodiscard]] const Stream& stream() const { return stream_; }
 
@@ -34,10 +34,11 @@ class Lane {
   std::array<std::shared_ptr<void>, 3> handles_;
 };
 
+/// An instruction, lowered for a GPU: one of Braid's kernels, a library call, or several in turn.
 class Kernel : public scheduler::Kernel {
  public:
-  /// The lane's context is current.
-  virtual void launch(Lane& lane, const Arguments& arguments) const = 0;
+  /// The stream's CUDA context is current.
+  virtual void launch(StreamContext& stream_context, const Arguments& arguments) const = 0;
 };
 
 using KernelPointer = std::unique_ptr<Kernel>;

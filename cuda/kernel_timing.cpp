@@ -8,27 +8,28 @@
 namespace braid::cuda {
 namespace {
 
-double time_chains(const Kernel& kernel, const Instruction& instruction, std::span<Lane> lanes) {
+double time_chains(const Kernel& kernel, const Instruction& instruction,
+                   std::span<StreamContext> streams) {
   constexpr int links = 8;
   std::vector<TrialOperands> operands;
-  for (Lane& lane : lanes) {
-    operands.emplace_back(instruction, kernel.scratch_bytes, lane.stream(),
+  for (StreamContext& stream_context : streams) {
+    operands.emplace_back(instruction, kernel.scratch_bytes, stream_context.stream(),
                           TrialOperands::Fill::Zeros);
-    kernel.launch(lane, operands.back().arguments());
-    lane.stream().synchronize();
+    kernel.launch(stream_context, operands.back().arguments());
+    stream_context.stream().synchronize();
   }
-  const Stream& origin = lanes[0].stream();
+  const Stream& origin = streams[0].stream();
   const Graph graph(origin, [&] {
     Event fork;
     Event join;
     origin.record(fork);
-    for (std::size_t chain = 0; chain < lanes.size(); ++chain) {
-      if (chain > 0) lanes[chain].stream().wait(fork);
+    for (std::size_t chain = 0; chain < streams.size(); ++chain) {
+      if (chain > 0) streams[chain].stream().wait(fork);
       for (int link = 0; link < links; ++link)
-        kernel.launch(lanes[chain], operands[chain].arguments());
+        kernel.launch(streams[chain], operands[chain].arguments());
     }
-    for (const Lane& lane : lanes.subspan(1)) {
-      lane.stream().record(join);
+    for (const StreamContext& stream_context : streams.subspan(1)) {
+      stream_context.stream().record(join);
       origin.wait(join);
     }
   });
@@ -49,11 +50,11 @@ double time_chains(const Kernel& kernel, const Instruction& instruction, std::sp
 
 }  // namespace
 
-double time_kernel(const Kernel& kernel, const Instruction& instruction, Workshop& workshop,
+double time_kernel(const Kernel& kernel, const Instruction& instruction, JitContext& jit,
                    std::size_t chains) {
   double time_us = 0;
-  workshop.with_lanes([&](std::span<Lane> lanes) {
-    time_us = time_chains(kernel, instruction, lanes.first(chains));
+  jit.with_streams([&](std::span<StreamContext> streams) {
+    time_us = time_chains(kernel, instruction, streams.first(chains));
   });
   return time_us;
 }

@@ -29,9 +29,9 @@ KernelPointer build(const Candidate& candidate) {
 
 }  // namespace
 
-int Lowering::crowd() const {
-  constexpr std::size_t most_rivals = 2;
-  return 1 + static_cast<int>(std::min(options.rivals, most_rivals));
+int Lowering::concurrency() const {
+  constexpr std::size_t most_concurrent = 2;
+  return 1 + static_cast<int>(std::min(options.concurrent_kernels, most_concurrent));
 }
 
 std::vector<Candidate> candidates_for(const Lowering& lowering) {

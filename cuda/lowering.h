@@ -25,10 +25,11 @@ struct Card {
   [[nodiscard]] bool has_early_launch() const { return architecture >= 90; }
 };
 
-/// What lowering draws on. With no GPU, it can still compile kernels, but not load them.
-class Workshop {
+/// What lowering needs of a GPU: its properties, a compiler, and streams on which to try kernels.
+/// With no GPU, kernels can still be compiled, but not loaded.
+class JitContext {
  public:
-  virtual ~Workshop() = default;
+  virtual ~JitContext() = default;
 
   [[nodiscard]] virtual const Card& card() const = 0;
 
@@ -36,29 +37,30 @@ class Workshop {
   virtual std::shared_ptr<const Function> load(const std::string& source,
                                                const std::string& name) = 0;
 
-  static constexpr std::size_t lane_count = scheduler::Device::most_copies;
+  static constexpr std::size_t stream_count = scheduler::Device::most_copies;
 
-  /// Calls `use` with lanes that no other thread has, for planning and timing.
-  virtual void with_lanes(const std::function<void(std::span<Lane>)>& use) = 0;
+  /// Calls `use` with streams that no other thread has, for planning and timing.
+  virtual void with_streams(const std::function<void(std::span<StreamContext>)>& use) = 0;
 
-  void with_lane(const std::function<void(Lane&)>& use) {
-    with_lanes([&](std::span<Lane> lanes) { use(lanes[0]); });
+  void with_stream(const std::function<void(StreamContext&)>& use) {
+    with_streams([&](std::span<StreamContext> streams) { use(streams[0]); });
   }
 };
 
+/// All that is needed to make a kernel for one instruction.
 struct Lowering {
-  Workshop& workshop;
+  JitContext& jit;
   const Instruction& instruction;
   scheduler::KernelOptions options;
 
-  [[nodiscard]] const Card& card() const { return workshop.card(); }
+  [[nodiscard]] const Card& card() const { return jit.card(); }
 
   [[nodiscard]] bool is_constant(std::size_t input) const {
     return (options.constant_inputs >> input & 1) != 0;
   }
 
-  /// How many copies of the kernel, running at once, stand in for it and its rivals.
-  [[nodiscard]] int crowd() const;
+  /// How many copies of the kernel, running at once, stand in for it and the concurrent kernels.
+  [[nodiscard]] int concurrency() const;
 };
 
 /// One way to run an instruction. `build` gives null if it turns out not to apply.
@@ -68,8 +70,8 @@ struct Candidate {
   bool is_last_resort = false;  ///< Too slow to be worth timing beside any other.
 };
 
-/// The most promising first; the last always applies. They refer to `lowering`. Rivals change only
-/// their order, since alike instructions share a tuned choice.
+/// The most promising first; the last always applies. They refer to `lowering`. Concurrent kernels
+/// change only their order, since alike instructions share a tuned choice.
 [[nodiscard]] std::vector<Candidate> candidates_for(const Lowering& lowering);
 
 /// The names of the first few of each kind, which is a name up to its colon.

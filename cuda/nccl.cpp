@@ -47,7 +47,7 @@ struct Nccl::Parts {
 
   /// NCCL connects ranks when a size first needs it, and then waits for them on the host. That
   /// must not happen in a oneTBB task.
-  void rehearse(const TensorType& type) const {
+  void warm_up(const TensorType& type) const {
     const Context::Scope scope(context);
     const DeviceMemory memory = allocate_device(type.bytes());
     const Stream stream;
@@ -78,7 +78,7 @@ InstructionId Nccl::mean_into(const Value& mean, const Value& own) const {
   constexpr double latency_us = 10;
   constexpr double link_bytes_per_us = 1e5;
   const TensorType type = own.view().type();
-  parts_->rehearse(type);
+  parts_->warm_up(type);
   Work work{.name = "all_reduce",
             .reads = {own},
             .writes = {mean},

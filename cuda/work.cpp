@@ -49,17 +49,19 @@ struct Callback final : DeviceTask {
   double cost_us = 0;
 };
 
-class LaneCall final : public Call {
+class StreamCall final : public Call {
  public:
-  LaneCall(Lane& lane, const Arguments& arguments, const DeviceTask& task, std::size_t reads)
-      : lane_(lane), arguments_(arguments), task_(task), reads_(reads) {}
+  StreamCall(StreamContext& stream_context, const Arguments& arguments, const DeviceTask& task,
+             std::size_t reads)
+      : stream_context_(stream_context), arguments_(arguments), task_(task), reads_(reads) {}
 
-  [[nodiscard]] cudaStream_t stream() const override { return lane_.stream().get(); }
-  [[nodiscard]] cudnnContext* cudnn() const override { return dnn_handle_of(lane_); }
+  [[nodiscard]] cudaStream_t stream() const override { return stream_context_.stream().get(); }
+  [[nodiscard]] cudnnContext* cudnn() const override { return dnn_handle_of(stream_context_); }
   [[nodiscard]] void* scratch() const override { return arguments_.scratch; }
 
   [[nodiscard]] cublasContext* cublas() const override {
-    return lane_.handle<cublasHandle_t>(Lane::Library::Cublas, create_cublas_handle);
+    return stream_context_.handle<cublasHandle_t>(StreamContext::Library::Cublas,
+                                                  create_cublas_handle);
   }
 
  private:
@@ -85,7 +87,7 @@ class LaneCall final : public Call {
     return address;
   }
 
-  Lane& lane_;
+  StreamContext& stream_context_;
   const Arguments& arguments_;
   const DeviceTask& task_;
   std::size_t reads_;
@@ -100,23 +102,23 @@ class CallbackKernel final : public Kernel {
     cost_us = task_->cost_us;
   }
 
-  void launch(Lane& lane, const Arguments& arguments) const override {
+  void launch(StreamContext& stream_context, const Arguments& arguments) const override {
     // An error that the caller's thread left behind is not this callback's.
     static_cast<void>(cudaGetLastError());
     try {
-      task_->issue(LaneCall(lane, arguments, *task_, reads_));
+      task_->issue(StreamCall(stream_context, arguments, *task_, reads_));
       check(cudaGetLastError(), "do what the callback asked");
     } catch (...) {
-      require_unspoilt_capture(lane);
+      require_unspoilt_capture(stream_context);
       throw;
     }
-    require_unspoilt_capture(lane);
+    require_unspoilt_capture(stream_context);
   }
 
  private:
-  static void require_unspoilt_capture(const Lane& lane) {
+  static void require_unspoilt_capture(const StreamContext& stream_context) {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    static_cast<void>(cudaStreamIsCapturing(lane.stream().get(), &status));
+    static_cast<void>(cudaStreamIsCapturing(stream_context.stream().get(), &status));
     if (status != cudaStreamCaptureStatusInvalidated) return;
     throw scheduler::CaptureError(
         "it cannot be captured in a graph; set its `can_capture` to false");

@@ -12,6 +12,7 @@
 
 namespace braid {
 
+/// What a training run saves so that it can carry on.
 struct Checkpoint {
   using Notes = std::map<std::string, std::string, std::less<>>;
 

@@ -90,7 +90,7 @@ class Instance {
   [[nodiscard]] std::vector<std::thread::id> submitters() const;
 
  private:
-  friend class Rehearsal;
+  friend class TimingInstance;
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };

@@ -47,6 +47,7 @@ class Defaulted {
   std::optional<T> value_;
 };
 
+/// How a program is compiled and run.
 struct Options {
   static constexpr int most_streams = 128;
   static constexpr int most_threads = 128;

@@ -31,6 +31,7 @@ struct Placement {
   std::optional<ArenaBlock> scratch;
 };
 
+/// A plan's streams, memory and predicted times, for reports.
 struct PlanSummary {
   std::string device_description;
   std::size_t logical_streams = 0;

@@ -29,6 +29,7 @@ struct LaunchSpan {
   double end_us = 0;
 };
 
+/// The times of a plan's real runs, from `measure` or `trace`.
 struct Measurement {
   int runs = 0;
   double median_us = 0;  ///< Of the bound call, while nothing is being traced.

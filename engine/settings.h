@@ -40,6 +40,7 @@ struct Field {
   std::function<Attribute(const Config& config)> saved;  ///< Null if no plan file can hold it.
 };
 
+/// One setting. Its flag, key, Python argument and help all come from this.
 struct Row {
   std::string_view key;  ///< In a config, in Python and in a plan file.
   Field field;

@@ -13,12 +13,14 @@
 
 namespace braid {
 
+/// What a policy knows of one instruction.
 struct Task {
   std::vector<InstructionId> depends_on;  ///< Earlier instructions, in rising order.
   double cost_us = 0;                     ///< With the device to itself.
   double share = 0;                       ///< The part of the device that it fills, up to 1.
 };
 
+/// A policy's choice of a stream for one instruction.
 struct Assignment {
   InstructionId instruction = 0;
   std::size_t stream = 0;
@@ -27,6 +29,7 @@ struct Assignment {
 /// Each instruction once, after all that it depends on, in the order in which to issue them.
 using Assignments = std::vector<Assignment>;
 
+/// All that a policy is given.
 struct Workload {
   const Program& program;
   std::vector<Task> tasks;  ///< One for each instruction.

@@ -11,8 +11,9 @@
 namespace braid::apps {
 namespace {
 
-/// Each variant has its own wishes, and one that cannot be met must not cost the others.
-Config without_wishes(Config config) {
+/// Each variant has its own scheduling options, and any that cannot be met must not cost the
+/// others.
+Config without_scheduling_options(Config config) {
   Options& options = config.options;
   options.mode = Mode::Auto;
   options.streams = options.threads = 0;
@@ -24,7 +25,7 @@ Config without_wishes(Config config) {
 }  // namespace
 
 Subject::Subject(Config config, const Request& request)
-    : source_(open_source(without_wishes(std::move(config)), request)) {
+    : source_(open_source(without_scheduling_options(std::move(config)), request)) {
   source_.fill_inputs();
   const Stopwatch stopwatch;
   base_ = source_.model.plan(source_.inputs);

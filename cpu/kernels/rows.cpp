@@ -30,7 +30,8 @@ BRAID_VECTORISED T reduce(Reduction reduction, T extreme, const T* x, std::int64
     return fold(length, extreme, element, [](T a, T b) { return scalar::apply_minimum(a, b); });
   }
   if (reduction == Reduction::Product) {
-    // In order: lanes could overflow and vanish separately where the whole product does neither.
+    // In order: partial products could overflow and vanish separately where the whole product does
+    // neither.
     Total<T> product = 1;
     for (std::int64_t i = 0; i < length; ++i) product = scalar::apply_mul<Total<T>>(product, x[i]);
     return static_cast<T>(product);

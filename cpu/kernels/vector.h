@@ -21,24 +21,24 @@
 
 namespace braid::cpu {
 
-/// Combines `term(0)` to `term(count - 1)` in lanes that depend only on the index, so the order is
-/// fixed whatever the vectors' width, and each lane gathers a fraction of the rounding error.
+/// Combines `term(0)` to `term(count - 1)` in partial results that depend only on the index, so the
+/// order is fixed whatever the vectors' width, and each gathers a fraction of the rounding error.
 template <class T, class Term, class Combine>
 T fold(std::int64_t count, T identity, Term term, Combine combine) {
   constexpr std::int64_t width = 16;
-  std::array<T, width> lanes;
-  lanes.fill(identity);
+  std::array<T, width> partials;
+  partials.fill(identity);
   std::int64_t i = 0;
   for (; i + width <= count; i += width) {
 #pragma GCC unroll 1
-    for (std::int64_t j = 0; j < width; ++j) lanes[j] = combine(lanes[j], term(i + j));
+    for (std::int64_t j = 0; j < width; ++j) partials[j] = combine(partials[j], term(i + j));
   }
   T result = identity;
   for (; i < count; ++i) result = combine(result, term(i));
   for (std::int64_t half = width / 2; half > 0; half /= 2) {
-    for (std::int64_t j = 0; j < half; ++j) lanes[j] = combine(lanes[j], lanes[j + half]);
+    for (std::int64_t j = 0; j < half; ++j) partials[j] = combine(partials[j], partials[j + half]);
   }
-  return combine(result, lanes[0]);
+  return combine(result, partials[0]);
 }
 
 /// The type in which long sums of T are carried.

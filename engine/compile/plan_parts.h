@@ -21,6 +21,7 @@ struct LazySummary {
   std::optional<PlanSummary> value;
 };
 
+/// What a Plan holds: the verified plan, and the options and findings from which it was made.
 struct Plan::Parts {
   Options asked;
   Options options;  ///< Those, resolved.

@@ -70,7 +70,7 @@ void keep_same_precision(SavedCosts& file, const Program& program, Options optio
 /// A plan, and what was settled on the way to it.
 struct Outcome {
   bool merges = true;
-  tuning::Pace pace;
+  tuning::TimedSchedule schedule;
   scheduler::LoweredPlan plan;
   std::set<std::string> accepted;
 };
@@ -97,8 +97,8 @@ class Planner {
     if (!tunes) provenance_.findings.clear();
     provenance_.accepted = std::move(outcome.accepted);
     provenance_.merges = outcome.merges;
-    provenance_.tuned_streams = outcome.pace.stream_limit;
-    provenance_.tuned_assignments = std::move(outcome.pace.assignments);
+    provenance_.tuned_streams = outcome.schedule.stream_limit;
+    provenance_.tuned_assignments = std::move(outcome.schedule.assignments);
     provenance_.choices = choices_of(outcome.plan);
     provenance_.costs_measured = tunes;
     return std::move(outcome.plan);
@@ -115,7 +115,7 @@ class Planner {
     target.add_answers(saved);
     if (!is_same) target.add_kernels(saved);
     Program optimized =
-        optimize(std::move(program), saved.merges, NotedTarget(target, provenance_.accepted));
+        optimize(std::move(program), saved.merges, RecordingTarget(target, provenance_.accepted));
     const CostsLookup lookup(saved, optimized);
     scheduler::LoweredPlan plan =
         scheduler::lower(std::move(optimized), device_, kernel_options(), lookup.choices());
@@ -155,7 +155,7 @@ class Planner {
     Outcome outcome{.merges = merges};
     const scheduler::DeviceTarget target(*device_, kernel_options());
     outcome.plan.program =
-        optimize(std::move(program), merges, NotedTarget(target, outcome.accepted));
+        optimize(std::move(program), merges, RecordingTarget(target, outcome.accepted));
     return outcome;
   }
 
@@ -215,7 +215,7 @@ class Planner {
 
     Outcome outcome = search(program);
     const scheduler::LoweredPlan& plan = outcome.plan;
-    findings = to_text(tuning::Findings{outcome.merges, identify(plan.program), outcome.pace,
+    findings = to_text(tuning::Findings{outcome.merges, identify(plan.program), outcome.schedule,
                                         choices_of(plan), plan.costs});
     device_->remember(question, findings);
     return outcome;
@@ -240,13 +240,13 @@ class Planner {
       // A user's own work has the cost that they give it now.
       if (!is_opaque(plan.program.instructions[id])) plan.costs[id] = findings->costs[id];
     }
-    outcome.pace = findings->pace;
+    outcome.schedule = findings->schedule;
     try {
-      static_cast<void>(scheduler::add_events(outcome.pace.assignments, plan.dependencies,
-                                              outcome.pace.stream_limit));
+      static_cast<void>(scheduler::add_events(outcome.schedule.assignments, plan.dependencies,
+                                              outcome.schedule.stream_limit));
     } catch (const InputError&) {
       // Programs that differ only in their offsets or explicit edges share their findings.
-      outcome.pace.assignments.clear();
+      outcome.schedule.assignments.clear();
     }
     return outcome;
   }
@@ -258,7 +258,7 @@ class Planner {
       if (options_.on_progress) options_.on_progress(step);
     };
     const auto tune = [&](Outcome& outcome) {
-      outcome.pace = tuning::tune(outcome.plan, kernel_options(), report);
+      outcome.schedule = tuning::tune(outcome.plan, kernel_options(), report);
     };
     Outcome merged = untuned(program);
     Outcome separate = optimize(program, false);
@@ -273,7 +273,7 @@ class Planner {
     lower(separate);
     if (tuning::try_stream_limits(separate.plan, report).us < 1.1 * untuned_us) {
       tune(separate);
-      if (separate.pace.us < 0.99 * merged.pace.us) return separate;
+      if (separate.schedule.us < 0.99 * merged.schedule.us) return separate;
     }
     separate.plan.weights.clear();
     merged.plan.weights = scheduler::place_weights(merged.plan.program, *device_, kernel_options());

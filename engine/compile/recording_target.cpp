@@ -16,13 +16,13 @@ std::string layout_question(const Instruction& product) {
 
 }  // namespace
 
-bool NotedTarget::runs_compound(const Instruction& instruction) const {
+bool RecordingTarget::runs_compound(const Instruction& instruction) const {
   const bool accepts = target_.runs_compound(instruction);
   if (accepts) accepted_.insert(compound_question(instruction));
   return accepts;
 }
 
-bool NotedTarget::takes_layout(const Instruction& product) const {
+bool RecordingTarget::takes_layout(const Instruction& product) const {
   const bool accepts = target_.takes_layout(product);
   if (accepts) accepted_.insert(layout_question(product));
   return accepts;

@@ -13,9 +13,9 @@
 namespace braid {
 
 /// Adds to `accepted` a digest of each question that `target` says yes to.
-class NotedTarget final : public passes::Target {
+class RecordingTarget final : public passes::Target {
  public:
-  NotedTarget(const passes::Target& target, std::set<std::string>& accepted)
+  RecordingTarget(const passes::Target& target, std::set<std::string>& accepted)
       : target_(target), accepted_(accepted) {}
 
   [[nodiscard]] bool is_gpu() const override { return target_.is_gpu(); }
@@ -27,7 +27,7 @@ class NotedTarget final : public passes::Target {
   std::set<std::string>& accepted_;
 };
 
-/// Answers from such notes. What it is given must outlive it.
+/// Answers from such a record. What it is given must outlive it.
 class SavedTarget final : public passes::Target {
  public:
   /// `runner` is the device that will run the plan.

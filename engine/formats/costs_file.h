@@ -13,6 +13,7 @@
 
 namespace braid {
 
+/// One kernel's entry in a costs file.
 struct SavedKernel {
   std::string signature;
   scheduler::Cost cost;
@@ -29,6 +30,7 @@ struct SavedProgram {
   std::vector<SavedKernel> kernels;  ///< In the order of the program after the passes.
 };
 
+/// The contents of a costs file.
 struct SavedCosts {
   scheduler::DeviceInfo device;
   std::map<std::string, SavedProgram> programs;  ///< By Provenance::source.

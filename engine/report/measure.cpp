@@ -29,14 +29,14 @@ struct TimedRun {
 
 /// Warms up, and then runs `most` times, or for a second if that is at least three times. Returns
 /// the runs from fastest to slowest.
-std::vector<TimedRun> time_runs(Rehearsal& rehearsal, std::size_t most,
+std::vector<TimedRun> time_runs(TimingInstance& instance, std::size_t most,
                                 const std::function<void()>& before_each) {
   std::vector<TimedRun> runs;
   double total_us = 0;
   for (std::size_t index = 0; runs.size() < most && (runs.size() < 3 || total_us < 1e6); ++index) {
     before_each();
     const Clock::time_point start = Clock::now();
-    rehearsal.run();
+    instance.run();
     if (index < warm_up_runs) continue;
     runs.push_back({index, microseconds(Clock::now() - start)});
     total_us += runs.back().us;
@@ -110,8 +110,8 @@ void add_spans(const std::vector<LaunchRecorder::Launch>& launches,
 }  // namespace
 
 Measurement measure(const Plan& plan, const NamedArrays& inputs) {
-  Rehearsal rehearsal(plan, inputs);
-  const std::vector<TimedRun> runs = time_runs(rehearsal, 101, [] {});
+  TimingInstance instance(plan, inputs);
+  const std::vector<TimedRun> runs = time_runs(instance, 101, [] {});
   return {.runs = static_cast<int>(runs.size()), .median_us = runs[runs.size() / 2].us};
 }
 
@@ -121,11 +121,11 @@ Measurement trace(const Plan& plan, const NamedArrays& inputs) {
   const PlanSummary summary = plan.summary();
 
   // A new instance, so that the profiler sees its graph being captured.
-  Rehearsal rehearsal(plan, inputs);
+  TimingInstance instance(plan, inputs);
   const auto profiler = plan.options().device == "cpu" ? nullptr : start_gpu_profiler();
   const auto recorder = std::make_shared<LaunchRecorder>(instructions.size(), profiler.get());
-  rehearsal.observe(recorder);
-  const std::vector<TimedRun> runs = time_runs(rehearsal, 9, [&] { recorder->start_run(); });
+  instance.observe(recorder);
+  const std::vector<TimedRun> runs = time_runs(instance, 9, [&] { recorder->start_run(); });
   const std::size_t typical = runs[runs.size() / 2].index;
 
   std::vector<DeviceActivity> activities;

@@ -6,20 +6,20 @@
 namespace braid {
 
 /// An instance that runs only to be timed.
-class Rehearsal {
+class TimingInstance {
  public:
-  Rehearsal(const Plan& plan, const NamedArrays& inputs) : instance_(plan) {
+  TimingInstance(const Plan& plan, const NamedArrays& inputs) : instance_(plan) {
     for (const auto& [name, value] : inputs) instance_.write_input(name, value);
   }
 
-  void run() { core().rehearse(); }
+  void run() { runner().run_for_timing(); }
 
   void observe(std::shared_ptr<scheduler::LaunchObserver> observer) {
-    core().observe(std::move(observer));
+    runner().observe(std::move(observer));
   }
 
  private:
-  [[nodiscard]] scheduler::PlanRunner& core() const;
+  [[nodiscard]] scheduler::PlanRunner& runner() const;
 
   Instance instance_;
 };

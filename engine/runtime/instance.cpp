@@ -22,8 +22,8 @@ scheduler::Submission submission_for(const Options& options, bool was_mode_chose
 }
 
 /// Each leaves the next level for the critical path.
-int urgency_of(Priority priority) {
-  return static_cast<int>(priority) * scheduler::PlanRunner::normal_urgency;
+int priority_level_of(Priority priority) {
+  return static_cast<int>(priority) * scheduler::PlanRunner::normal_priority_level;
 }
 
 void check_type(const Tensor& input, const Array& value) {
@@ -38,7 +38,7 @@ struct Instance::Parts {
       : plan(source),
         runner(parts.plan, submission_for(parts.options, parts.fallback_threads > 0),
                std::max<std::size_t>(parts.units(), parts.fallback_threads),
-               urgency_of(parts.options.priority)) {
+               priority_level_of(parts.options.priority)) {
     const Program& program = plan.program();
     runner.observe(ranges_for_attached_tool(program));
     for (TensorId id = 0; id < program.tensors.size(); ++id) {
@@ -78,11 +78,11 @@ struct Instance::Parts {
   Plan plan;
   scheduler::PlanRunner runner;
   std::map<Role, std::map<std::string_view, TensorId>> ids;
-  std::vector<scheduler::Loan> loans;  ///< Kept, so that a steady call allocates nothing.
+  std::vector<scheduler::ExternalBuffer> externals;  ///< Kept, so that calls need not allocate.
   InterruptibleMutex turn;
 };
 
-scheduler::PlanRunner& Rehearsal::core() const { return instance_.parts_->runner; }
+scheduler::PlanRunner& TimingInstance::runner() const { return instance_.parts_->runner; }
 
 Instance::Instance(const Plan& plan) : parts_(std::make_unique<Parts>(plan, *plan.parts_)) {}
 
@@ -112,12 +112,12 @@ void Instance::run_on(std::span<const CallerBuffer> inputs, std::span<const Call
                 "the program needs {} input and {} output buffers, not {} and {}",
                 program.inputs.size(), program.outputs.size(), inputs.size(), outputs.size());
   const std::scoped_lock lock(parts_->turn);
-  parts_->loans.clear();
+  parts_->externals.clear();
   for (const std::span<const CallerBuffer> buffers : {inputs, outputs}) {
     for (const auto& [memory, bytes, is_steady] : buffers)
-      parts_->loans.push_back({static_cast<std::byte*>(memory), bytes, is_steady});
+      parts_->externals.push_back({static_cast<std::byte*>(memory), bytes, is_steady});
   }
-  parts_->runner.run_on(parts_->loans, stream);
+  parts_->runner.run_on(parts_->externals, stream);
 }
 
 void Instance::synchronize() {

@@ -29,8 +29,8 @@ namespace {
 using onnx_import::Graph;
 using onnx_import::InputTypes;
 using onnx_import::Restored;
-using plan_file::Shelf;
-using Source = std::variant<Graph, Program, Shelf>;
+using plan_file::SavedPlans;
+using Source = std::variant<Graph, Program, SavedPlans>;
 
 enum class Format : std::uint8_t { Onnx, Text, Plans };
 
@@ -56,7 +56,7 @@ Source open_source(const std::filesystem::path& path, const Options& options, co
     if (path.extension() == ".plan") format = Format::Plans;
   }
   if (format == Format::Onnx) return onnx_import::read_model(path, options.custom_operators);
-  if (format == Format::Plans) return Shelf(path, dims);
+  if (format == Format::Plans) return SavedPlans(path, dims);
   stream.clear();
   stream.seekg(0);
   return parse_program(std::string(std::istreambuf_iterator<char>(stream), {}), path.string());
@@ -66,7 +66,7 @@ std::vector<std::filesystem::path> weight_files_of(const Source& source,
                                                    const std::filesystem::path& path) {
   if (const auto* graph = std::get_if<Graph>(&source))
     return {graph->data_files.begin(), graph->data_files.end()};
-  if (!std::holds_alternative<Shelf>(source)) return {};
+  if (!std::holds_alternative<SavedPlans>(source)) return {};
   const std::string digest = plan_file::weights_named_by(path);
   if (digest.empty()) return {};
   return {plan_file::find_weights(absolute(path), digest)};
@@ -75,7 +75,7 @@ std::vector<std::filesystem::path> weight_files_of(const Source& source,
 Signature signature_of(const Source& source, const Dims& dims) {
   if (const auto* graph = std::get_if<Graph>(&source)) return {*graph, dims};
   if (const auto* program = std::get_if<Program>(&source)) return {*program, dims};
-  return {std::get<Shelf>(source).find({}).program, {}};
+  return {std::get<SavedPlans>(source).find({}).program, {}};
 }
 
 Program validated(Program program) {
@@ -128,15 +128,16 @@ struct Model::Parts {
 
   /// Each saved plan has a signature of its own.
   [[nodiscard]] InputTypes resolve(const NamedArrays& inputs) const {
-    const auto* shelf = std::get_if<Shelf>(&source);
-    if (shelf == nullptr) return signature.resolve(inputs);
-    return Signature(shelf->find(inputs).program, {}).resolve(inputs);
+    const auto* saved_plans = std::get_if<SavedPlans>(&source);
+    if (saved_plans == nullptr) return signature.resolve(inputs);
+    return Signature(saved_plans->find(inputs).program, {}).resolve(inputs);
   }
 
   [[nodiscard]] onnx_import::Imported import_source(const InputTypes& types,
                                                     const NamedArrays& inputs,
                                                     std::optional<Restored> restored) const {
-    if (const auto* shelf = std::get_if<Shelf>(&source)) return {shelf->find(inputs).program};
+    if (const auto* saved_plans = std::get_if<SavedPlans>(&source))
+      return {saved_plans->find(inputs).program};
     if (const auto* program = std::get_if<Program>(&source)) return {*program};
     try {
       const auto& graph = std::get<Graph>(source);
@@ -182,20 +183,22 @@ struct Model::Parts {
 
   /// Those of its file, or else all that it has compiled. With none, it compiles one.
   [[nodiscard]] std::size_t count_plans() {
-    if (const auto* shelf = std::get_if<Shelf>(&source)) return shelf->plans().size();
+    if (const auto* saved_plans = std::get_if<SavedPlans>(&source))
+      return saved_plans->plans().size();
     if (cache.empty() && dropped.empty()) compiled_for({});
     return dropped.size() + cache.size();
   }
 
   [[nodiscard]] Plan plan_at(std::size_t index) {
-    if (const auto* shelf = std::get_if<Shelf>(&source))
-      return ready(shelf->plans()[index], options);
+    if (const auto* saved_plans = std::get_if<SavedPlans>(&source))
+      return ready(saved_plans->plans()[index], options);
     if (index < dropped.size()) return make_plan(dropped[index].types, dropped[index].pinned);
     return std::next(cache.rbegin(), static_cast<std::ptrdiff_t>(index - dropped.size()))->plan;
   }
 
   [[nodiscard]] Plan make_plan(const InputTypes& types, const NamedArrays& inputs) {
-    if (const auto* shelf = std::get_if<Shelf>(&source)) return ready(shelf->find(inputs), options);
+    if (const auto* saved_plans = std::get_if<SavedPlans>(&source))
+      return ready(saved_plans->find(inputs), options);
     onnx_import::Imported imported = specialise(types, inputs);
     Plan::Parts parts = Plan::Parts::compile(std::move(imported.program), options);
     parts.specialisation = {signature.sizes_in(types), std::move(imported.pinned)};
@@ -216,8 +219,9 @@ Model::Model(const std::filesystem::path& path, Options options, const Dims& dim
   Source source = open_source(path, options, dims);
   parts_ = std::make_unique<Parts>(std::move(source), std::move(options), dims);
   // Saving a file's plans again updates the file, but only if none of them has been left out.
-  const auto* shelf = std::get_if<Shelf>(&parts_->source);
-  parts_->note_read(shelf != nullptr && shelf->is_whole() ? FileRole::Plan : FileRole::Model, path);
+  const auto* saved_plans = std::get_if<SavedPlans>(&parts_->source);
+  parts_->note_read(
+      saved_plans != nullptr && saved_plans->is_whole() ? FileRole::Plan : FileRole::Model, path);
   for (const std::filesystem::path& file : weight_files_of(parts_->source, path))
     parts_->note_read(FileRole::Model, file);
 }
@@ -240,7 +244,7 @@ void Model::use_weights(const std::filesystem::path& file,
   while (!parts_->cache.empty()) parts_->drop_oldest();
 }
 
-bool Model::is_compiled() const { return std::holds_alternative<Shelf>(parts_->source); }
+bool Model::is_compiled() const { return std::holds_alternative<SavedPlans>(parts_->source); }
 
 std::vector<std::filesystem::path> Model::files() const {
   const std::scoped_lock lock(parts_->mutex);
@@ -253,7 +257,7 @@ std::vector<std::string> Model::output_names() const {
   const Source& source = parts_->source;
   if (const auto* graph = std::get_if<Graph>(&source)) return onnx_import::output_names(*graph);
   const Program& program =
-      is_compiled() ? std::get<Shelf>(source).find({}).program : std::get<Program>(source);
+      is_compiled() ? std::get<SavedPlans>(source).find({}).program : std::get<Program>(source);
   std::vector<std::string> names;
   names.reserve(program.outputs.size());
   for (const TensorId id : program.outputs) names.push_back(program.tensors[id].name);

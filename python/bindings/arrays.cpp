@@ -23,7 +23,7 @@ nb::dlpack::dtype numpy_dtype(DType dtype) {
 }
 
 /// Another library's array, held through DLPack.
-struct Loan {
+struct DlpackArray {
   nb::ndarray<nb::ro> array;
 
   [[nodiscard]] bool is_row_major() const {
@@ -75,12 +75,13 @@ void bind_arrays(nb::module_& module) {
     return nb::bytes(objects.data(), objects.size() * sizeof(nb::handle));
   });
 
-  nb::class_<Loan>(module, "Loan")
+  nb::class_<DlpackArray>(module, "DlpackArray")
       .def(nb::init<nb::ndarray<nb::ro>>())
-      .def_prop_ro(
-          "address",
-          [](const Loan& loan) { return reinterpret_cast<std::uintptr_t>(loan.array.data()); })
-      .def_prop_ro("is_row_major", &Loan::is_row_major);
+      .def_prop_ro("address",
+                   [](const DlpackArray& view) {
+                     return reinterpret_cast<std::uintptr_t>(view.array.data());
+                   })
+      .def_prop_ro("is_row_major", &DlpackArray::is_row_major);
 }
 
 }  // namespace braid::python

@@ -72,10 +72,10 @@ class Jax(Library):
             device = arrays[0].device
             results = [jax.numpy.empty(shape, dtype, device=device) for shape, dtype in types]
             everything = jax.block_until_ready([*arrays, *results])
-            loans = [_core.Loan(array.__dlpack__(stream=stream)) for array in everything]
-            if not all(loan.is_row_major for loan in loans):
+            views = [_core.DlpackArray(array.__dlpack__(stream=stream)) for array in everything]
+            if not all(view.is_row_major for view in views):
                 raise _core.UnsupportedError("a JAX array must have the row-major layout")
-            runner.run_on([loan.address for loan in loans], stream or 0)
+            runner.run_on([view.address for view in views], stream or 0)
             runner.synchronize()  # JAX has no current stream, and takes its arrays as finished.
             return results
 

@@ -24,6 +24,7 @@ struct IndexFault {
   std::int64_t index = 0;
 };
 
+/// The addresses with which a kernel is launched.
 struct Arguments {
   std::span<std::byte* const> operands;  ///< Element [0, ..., 0] of each input, then each output.
   std::byte* scratch = nullptr;
@@ -46,6 +47,7 @@ class Kernel {
   bool checks_indices = false;
 };
 
+/// A point in one stream's work, for which other streams can wait.
 class Event {
  public:
   virtual ~Event() = default;
@@ -109,6 +111,7 @@ struct Overheads {
   double node_us = 0;    ///< The least time between the starts of a graph's kernels.
 };
 
+/// What planning and reports need to know of a device.
 struct DeviceInfo {
   std::string name;         ///< As a user would ask for it: "cpu", "cuda:0".
   std::string description;  ///< "NVIDIA H100 80GB HBM3"
@@ -118,11 +121,12 @@ struct DeviceInfo {
   Overheads overheads;
 };
 
+/// What a device is told, besides the instruction, when it makes a kernel.
 struct KernelOptions {
   bool allow_tf32 = false;
 
   /// About how many other kernels could run at the same time.
-  std::size_t rivals = 0;
+  std::size_t concurrent_kernels = 0;
 
   /// Bit `i` is set if input `i` is a constant, which a kernel may read before its turn has come.
   std::uint64_t constant_inputs = 0;
@@ -130,7 +134,7 @@ struct KernelOptions {
   /// Input 1 holds only values that TF32 has.
   bool is_factor_rounded = false;
 
-  /// The kernel with this `choice` is made if the device can, and otherwise its favourite.
+  /// The kernel with this `choice` is made if the device can, and otherwise its default.
   std::string choice;
 };
 
@@ -145,7 +149,8 @@ struct KernelOptions {
   return options;
 }
 
-/// Safe to use from many threads. It outlives everything that it creates.
+/// A CPU or a GPU: it makes kernels, memory, streams, events and graphs. It is safe to use from
+/// many threads, and outlives everything that it creates.
 class Device {
  public:
   virtual ~Device() = default;
@@ -198,9 +203,9 @@ class Device {
   /// Whether kernels can use `pointer`.
   [[nodiscard]] virtual bool can_reach(const std::byte* pointer) const = 0;
 
-  /// Urgency runs from 0 to `most_urgent`, and says whose work goes first.
-  static constexpr int most_urgent = 5;
-  virtual std::unique_ptr<Stream> create_stream(int urgency) = 0;
+  /// Levels run from 0 to this. Work of a higher level goes first.
+  static constexpr int highest_priority_level = 5;
+  virtual std::unique_ptr<Stream> create_stream(int priority_level) = 0;
 
   /// The caller's own stream, by its native handle. Null if the device has no such thing. A
   /// device that has must copy the lists in Arguments at launch, as the caller may then bind anew.

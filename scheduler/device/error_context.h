@@ -10,7 +10,7 @@ namespace braid::scheduler {
 /// Makes a call to a device. If it fails, the error starts with what `describe` says it was for.
 /// `describe` is called only on a failure, so that a steady run allocates nothing.
 template <class Describe, class Call>
-auto naming(const Describe& describe, const Call& call) {
+auto with_error_context(const Describe& describe, const Call& call) {
   try {
     return call();
   } catch (const Interrupted&) {

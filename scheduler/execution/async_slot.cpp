@@ -4,16 +4,17 @@
 
 namespace braid::scheduler {
 
-Flight::Flight(const VerifiedPlan& plan, const std::vector<Buffer>& buffers,
-               std::unique_ptr<Frame> frame, int urgency)
+AsyncSlot::AsyncSlot(const VerifiedPlan& plan, const std::vector<Buffer>& buffers,
+                     std::unique_ptr<Frame> frame, int priority_level)
     : binding{std::move(frame)},
       program_(plan.program),
       staging_(plan, buffers),
-      copies_(plan.device->create_stream(urgency)),
+      copies_(plan.device->create_stream(priority_level)),
       uploaded_(plan.device->create_event()),
       computed_(plan.device->create_event()) {}
 
-std::future<std::vector<Array>> Flight::start(std::span<const Array> inputs, Submitter& submitter) {
+std::future<std::vector<Array>> AsyncSlot::start(std::span<const Array> inputs,
+                                                 Submitter& submitter) {
   wait();
   inputs_.assign(inputs.size(), {});
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -21,7 +22,7 @@ std::future<std::vector<Array>> Flight::start(std::span<const Array> inputs, Sub
   }
   promise_ = {};
   std::future<std::vector<Array>> future = promise_.get_future();
-  is_airborne_ = true;
+  is_running_ = true;
   Stream& origin = submitter.streams().origin();
   try {
     staging_.upload(inputs, *copies_);
@@ -31,23 +32,23 @@ std::future<std::vector<Array>> Flight::start(std::span<const Array> inputs, Sub
     origin.record(*computed_);
     copies_->wait(*computed_);
     staging_.download(*copies_);
-    copies_->when_done([this](std::exception_ptr error) { land(std::move(error)); });
+    copies_->when_done([this](std::exception_ptr error) { finish(std::move(error)); });
   } catch (...) {
     submitter.streams().drain();
     // Copies that were issued must not outlive the run: the next one refills their buffers.
     drain(*copies_);
     binding.frame->clear_faults();
-    land(std::current_exception());
+    finish(std::current_exception());
   }
   return future;
 }
 
-void Flight::wait() {
+void AsyncSlot::wait() {
   std::unique_lock lock(mutex_);
-  has_landed_.wait(lock, [this] { return !is_airborne_; });
+  has_finished_.wait(lock, [this] { return !is_running_; });
 }
 
-void Flight::wait_if_it_updates(std::span<const Array> arrays) {
+void AsyncSlot::wait_if_it_updates(std::span<const Array> arrays) {
   for (const Array& updated : inputs_) {
     const std::span ours = updated.bytes();
     for (const Array& array : arrays) {
@@ -59,7 +60,7 @@ void Flight::wait_if_it_updates(std::span<const Array> arrays) {
   }
 }
 
-void Flight::land(std::exception_ptr error) {
+void AsyncSlot::finish(std::exception_ptr error) {
   try {
     if (error) std::rethrow_exception(std::move(error));
     binding.frame->check_indices();
@@ -67,10 +68,10 @@ void Flight::land(std::exception_ptr error) {
   } catch (...) {
     promise_.set_exception(std::current_exception());
   }
-  // Under the lock, because the flight may be destroyed as soon as that is released.
+  // Under the lock, because the slot may be destroyed as soon as that is released.
   const std::scoped_lock lock(mutex_);
-  is_airborne_ = false;
-  has_landed_.notify_all();
+  is_running_ = false;
+  has_finished_.notify_all();
 }
 
 }  // namespace braid::scheduler

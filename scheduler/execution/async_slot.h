@@ -12,27 +12,28 @@
 
 namespace braid::scheduler {
 
-/// Room for one asynchronous run: input and output buffers, and a stream for their copies, which so
-/// overlap the work of other runs. The arena and the state are the instance's.
-class Flight {
+/// What one asynchronous run needs of its own: input and output buffers, and a stream for their
+/// copies, so that those overlap the work of other runs. The arena and the state are the
+/// instance's.
+class AsyncSlot {
  public:
-  /// `buffers` has the flight's own inputs and outputs, and `frame` refers to them.
-  Flight(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::unique_ptr<Frame> frame,
-         int urgency);
-  ~Flight() { wait(); }
+  /// `buffers` has the slot's own inputs and outputs, and `frame` refers to them.
+  AsyncSlot(const VerifiedPlan& plan, const std::vector<Buffer>& buffers,
+            std::unique_ptr<Frame> frame, int priority_level);
+  ~AsyncSlot() { wait(); }
 
-  /// Waits for the flight's last run, and starts another. Any failure goes to the future.
+  /// Waits for the slot's last run, and starts another. Any failure goes to the future.
   std::future<std::vector<Array>> start(std::span<const Array> inputs, Submitter& submitter);
 
   void wait();
 
-  /// Waits only if the flight's last run has yet to update one of `arrays`.
+  /// Waits only if the slot's last run has yet to update one of `arrays`.
   void wait_if_it_updates(std::span<const Array> arrays);
 
   Binding binding;
 
  private:
-  void land(std::exception_ptr error);
+  void finish(std::exception_ptr error);
 
   const Program& program_;
   Staging staging_;
@@ -42,8 +43,8 @@ class Flight {
   std::vector<Array> inputs_;  ///< Empty, but for the mutable ones.
   std::promise<std::vector<Array>> promise_;
   std::mutex mutex_;
-  std::condition_variable has_landed_;
-  bool is_airborne_ = false;
+  std::condition_variable has_finished_;
+  bool is_running_ = false;
 };
 
 }  // namespace braid::scheduler

@@ -12,36 +12,41 @@
 namespace braid::scheduler {
 
 /// The caller's memory for an input or output, for one run.
-struct Loan {
+struct ExternalBuffer {
   std::byte* memory = nullptr;
   std::size_t bytes = 0;
   bool is_steady = false;  ///< The address seldom changes, so never copy it if it is aligned.
 };
 
-/// A way to run on loans: some are used where they lie, and the rest through copies.
-struct Route {
+/// A Binding for some addresses of the caller's. Buffers at those addresses are used in place, and
+/// the rest are copied.
+struct CachedBinding {
   std::vector<std::byte*> key;
-  std::size_t sightings = 0;
-  std::vector<std::size_t> copied;  ///< Indices of loans.
+  std::size_t hits = 0;
+  std::vector<std::size_t> copied;  ///< Indices of the caller's buffers.
   Binding binding;
 };
 
-/// A graph freezes addresses, and capturing one costs as much as many runs. So loans are copied at
-/// first, and those whose addresses keep coming back, as a caching allocator's do, get a route of
-/// their own. There is a loan for each input and then each output, in the program's order.
-class Routes {
+/// Chooses the Binding for a run on the caller's memory. A graph freezes addresses, and capturing
+/// one costs as much as many runs. So the caller's buffers are copied at first, and addresses that
+/// keep coming back, as a caching allocator's do, get a binding of their own. There is a buffer for
+/// each input and then each output, in the program's order.
+class BindingCache {
  public:
   using FrameMaker = std::function<std::unique_ptr<Frame>(const std::vector<Buffer>&)>;
 
   /// `own` has the instance's buffer for each tensor, and all runs pass through `origin`.
-  Routes(const VerifiedPlan& plan, std::vector<Buffer> own, Stream& origin, FrameMaker make_frame);
+  BindingCache(const VerifiedPlan& plan, std::vector<Buffer> own, Stream& origin,
+               FrameMaker make_frame);
 
-  /// Throws InputError if a loan is too small, out of the device's reach, or overlaps one that the
-  /// program writes.
-  Route& choose(std::span<const Loan> loans);
+  /// Throws InputError if a buffer is too small, out of the device's reach, or overlaps one that
+  /// the program writes.
+  CachedBinding& choose(std::span<const ExternalBuffer> externals);
 
-  void copy_in(const Route& route, std::span<const Loan> loans, Stream& stream) const;
-  void copy_out(const Route& route, std::span<const Loan> loans, Stream& stream) const;
+  void copy_in(const CachedBinding& entry, std::span<const ExternalBuffer> externals,
+               Stream& stream) const;
+  void copy_out(const CachedBinding& entry, std::span<const ExternalBuffer> externals,
+                Stream& stream) const;
 
   void outdate_graphs();
 
@@ -53,12 +58,12 @@ class Routes {
     bool is_written;
   };
 
-  Route& steady_route(std::span<const Loan> loans);
+  CachedBinding& steady_entry(std::span<const ExternalBuffer> externals);
   void require_reach(std::size_t port, const std::byte* memory) const;
-  void prepare(Route& route) const;
+  void prepare(CachedBinding& entry) const;
 
-  /// Returns whether the route that had to go had been prepared.
-  bool make_room(std::list<Route>& routes, std::size_t most) const;
+  /// Returns whether the evicted entry had been prepared.
+  bool make_room(std::list<CachedBinding>& entries, std::size_t most) const;
 
   const VerifiedPlan& plan_;
   std::vector<Buffer> own_;
@@ -66,9 +71,9 @@ class Routes {
   FrameMaker make_frame_;
   std::vector<Port> ports_;
   std::vector<std::byte*> key_;
-  std::list<Route> exact_;    ///< By all addresses. The most recently used first.
-  std::list<Route> steady_;   ///< By the steady addresses alone.
-  std::size_t patience_ = 4;  ///< The sightings that earn an exact route.
+  std::list<CachedBinding> exact_;   ///< By all addresses. The most recently used first.
+  std::list<CachedBinding> steady_;  ///< By the steady addresses alone.
+  std::size_t hit_threshold_ = 4;    ///< The hits after which an exact entry is prepared.
 };
 
 }  // namespace braid::scheduler

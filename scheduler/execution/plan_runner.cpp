@@ -46,39 +46,39 @@ void PlanRunner::complete(Work&& work) {
 }
 
 template <class Work>
-void PlanRunner::amid(Stream& guest, Work&& work) {
-  guest.record(*guest_.handover);
+void PlanRunner::issue_via_origin(Stream& caller_stream, Work&& work) {
+  caller_stream.record(*caller_.event);
   has_enqueued_ = true;
   guarded([&] {
-    origin().wait(*guest_.handover);
+    origin().wait(*caller_.event);
     work();
-    origin().record(*guest_.handover);
-    guest.wait(*guest_.handover);
+    origin().record(*caller_.event);
+    caller_stream.wait(*caller_.event);
   });
 }
 
 template <class Work>
-void PlanRunner::upon(Stream& guest, Work&& work) {
-  if (flights_started_ > 0) origin().record(*guest_.handover);
-  guest.wait(*guest_.handover);
+void PlanRunner::issue_directly(Stream& caller_stream, Work&& work) {
+  if (async_runs_started_ > 0) origin().record(*caller_.event);
+  caller_stream.wait(*caller_.event);
   has_enqueued_ = true;
   // Until the origin follows this run, nothing else keeps the next one, or the destructor, from it.
-  issue_or_drain(guest, [&] {
+  issue_or_drain(caller_stream, [&] {
     work();
-    guest.record(*guest_.handover);
-    origin().wait(*guest_.handover);
+    caller_stream.record(*caller_.event);
+    origin().wait(*caller_.event);
   });
 }
 
 PlanRunner::PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission,
-                       std::size_t units, int urgency)
+                       std::size_t units, int priority_level)
     : plan_(std::move(plan)),
-      urgency_(urgency),
+      priority_level_(priority_level),
       arena_(allocate_arena(*plan_->device, plan_->program, plan_->scratch_bytes(), plan_->memory)),
       faults_(allocate_faults(*plan_)),
       buffers_(plan_->weights),
       scalars_(plan_->program),
-      submitter_(*plan_, submission, units, urgency) {
+      submitter_(*plan_, submission, units, priority_level) {
   const Program& program = plan_->program;
   allocate_together(*plan_->device, Memory::Device, program, belongs_to_caller, buffers_);
   allocate_together(*plan_->device, Memory::Host, program, &Tensor::on_host, buffers_);
@@ -114,14 +114,14 @@ std::vector<Array> PlanRunner::run(std::span<const Array> inputs) {
 
 std::future<std::vector<Array>> PlanRunner::run_async(std::span<const Array> inputs) {
   await_updates_of(inputs);
-  std::unique_ptr<Flight>& flight = flights_[flights_started_++ % flights_.size()];
-  if (!flight) {
+  std::unique_ptr<AsyncSlot>& slot = async_slots_[async_runs_started_++ % async_slots_.size()];
+  if (!slot) {
     std::vector<Buffer> own = buffers_;
     allocate_together(*plan_->device, Memory::Device, plan_->program, is_input_or_output, own);
-    flight =
-        std::make_unique<Flight>(*plan_, own, make_frame(own, allocate_faults(*plan_)), urgency_);
+    slot = std::make_unique<AsyncSlot>(*plan_, own, make_frame(own, allocate_faults(*plan_)),
+                                       priority_level_);
   }
-  return flight->start(inputs, submitter_);
+  return slot->start(inputs, submitter_);
 }
 
 void PlanRunner::run_bound() {
@@ -132,50 +132,50 @@ void PlanRunner::run_bound() {
 }
 
 void PlanRunner::enqueue(void* stream_handle) {
-  Stream& guest = welcome(stream_handle);
+  Stream& caller_stream = wrap_caller_stream(stream_handle);
   Binding& binding = bound();
-  amid(guest, [&] { submitter_.submit(binding); });
+  issue_via_origin(caller_stream, [&] { submitter_.submit(binding); });
 }
 
-void PlanRunner::run_on(std::span<const Loan> loans, void* stream_handle) {
+void PlanRunner::run_on(std::span<const ExternalBuffer> externals, void* stream_handle) {
   // A caller that never waits must still hear of a fault.
   if (plain_.frame->has_faults()) check_enqueued_runs();
-  if (!routes_) {
-    routes_.emplace(*plan_, buffers_, origin(), [this](const std::vector<Buffer>& buffers) {
+  if (!binding_cache_) {
+    binding_cache_.emplace(*plan_, buffers_, origin(), [this](const std::vector<Buffer>& buffers) {
       return make_frame(buffers, faults_);
     });
   }
-  Route& route = routes_->choose(loans);
+  CachedBinding& entry = binding_cache_->choose(externals);
   const auto through_origin = [&] {
-    routes_->copy_in(route, loans, origin());
-    submitter_.submit(route.binding);
-    routes_->copy_out(route, loans, origin());
+    binding_cache_->copy_in(entry, externals, origin());
+    submitter_.submit(entry.binding);
+    binding_cache_->copy_out(entry, externals, origin());
   };
   if (plan_->device->info().is_host && stream_handle == nullptr) {
     complete(through_origin);
     return plain_.frame->check_indices();
   }
 
-  Stream& guest = welcome(stream_handle);
+  Stream& caller_stream = wrap_caller_stream(stream_handle);
   Graph* graph = nullptr;
-  guarded([&] { graph = submitter_.graph_for(route.binding); });
-  if (graph == nullptr) return amid(guest, through_origin);
-  upon(guest, [&] {
-    routes_->copy_in(route, loans, guest);
-    submitter_.launch(*graph, guest);
-    routes_->copy_out(route, loans, guest);
+  guarded([&] { graph = submitter_.graph_for(entry.binding); });
+  if (graph == nullptr) return issue_via_origin(caller_stream, through_origin);
+  issue_directly(caller_stream, [&] {
+    binding_cache_->copy_in(entry, externals, caller_stream);
+    submitter_.launch(*graph, caller_stream);
+    binding_cache_->copy_out(entry, externals, caller_stream);
   });
 }
 
 void PlanRunner::synchronize() {
-  for (const auto& flight : flights_) {
-    if (flight) flight->wait();
+  for (const auto& slot : async_slots_) {
+    if (slot) slot->wait();
   }
   complete([] {});
   check_enqueued_runs();
 }
 
-void PlanRunner::rehearse() {
+void PlanRunner::run_for_timing() {
   check_interrupt();
   complete([&] { submitter_.submit(plain_); });
   plain_.frame->clear_faults();
@@ -202,9 +202,9 @@ void PlanRunner::bind(TensorId id, std::byte* memory, std::size_t bytes) {
 void PlanRunner::set_scalar(std::string_view name, double value) {
   if (!scalars_.set(name, value)) return;
   plain_.is_graph_current = bound_.is_graph_current = false;
-  if (routes_) routes_->outdate_graphs();
-  for (const auto& flight : flights_) {
-    if (flight) flight->binding.is_graph_current = false;
+  if (binding_cache_) binding_cache_->outdate_graphs();
+  for (const auto& slot : async_slots_) {
+    if (slot) slot->binding.is_graph_current = false;
   }
 }
 
@@ -239,21 +239,21 @@ Binding& PlanRunner::bound() {
   return bound_;
 }
 
-Stream& PlanRunner::welcome(void* stream_handle) {
-  if (!guest_.handover) guest_.handover = plan_->device->create_event();
-  if (!guest_.stream || guest_.handle != stream_handle) {
-    guest_.stream = plan_->device->borrow_stream(stream_handle);
-    BRAID_REQUIRE(guest_.stream, "a plan for {} cannot run on a CUDA stream",
+Stream& PlanRunner::wrap_caller_stream(void* stream_handle) {
+  if (!caller_.event) caller_.event = plan_->device->create_event();
+  if (!caller_.stream || caller_.handle != stream_handle) {
+    caller_.stream = plan_->device->borrow_stream(stream_handle);
+    BRAID_REQUIRE(caller_.stream, "a plan for {} cannot run on a CUDA stream",
                   plan_->device->info().name);
     // Last, so that a failure does not leave the earlier stream under the new handle.
-    guest_.handle = stream_handle;
+    caller_.handle = stream_handle;
   }
-  return *guest_.stream;
+  return *caller_.stream;
 }
 
 void PlanRunner::await_updates_of(std::span<const Array> inputs) {
-  for (const auto& flight : flights_) {
-    if (flight) flight->wait_if_it_updates(inputs);
+  for (const auto& slot : async_slots_) {
+    if (slot) slot->wait_if_it_updates(inputs);
   }
 }
 

@@ -22,10 +22,10 @@ namespace braid::scheduler {
 /// the order of the calls.
 class PlanRunner {
  public:
-  static constexpr int normal_urgency = 2;
+  static constexpr int normal_priority_level = 2;
 
   PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission, std::size_t units = 1,
-             int urgency = normal_urgency);
+             int priority_level = normal_priority_level);
   ~PlanRunner() { submitter_.streams().drain(); }
 
   /// The plain call. There is an array of the right type for each input, in the program's order.
@@ -37,17 +37,17 @@ class PlanRunner {
   /// The bound call, between the earlier and the later work of the caller's own stream.
   void enqueue(void* stream_handle);
 
-  /// The same on the caller's memory: a loan for each input and then each output. On the host, with
-  /// no stream, it returns when the run has finished.
-  void run_on(std::span<const Loan> loans, void* stream_handle);
+  /// The same on the caller's memory: a buffer for each input and then each output. On the host,
+  /// with no stream, it returns when the run has finished.
+  void run_on(std::span<const ExternalBuffer> externals, void* stream_handle);
   void synchronize();
 
   /// Runs for the sake of timing, on whatever the plain call's buffers hold. Bad indices are
   /// ignored.
-  void rehearse();
+  void run_for_timing();
 
-  /// For `rehearse`, after TunablePlan has exchanged some kernels. They must check indices only
-  /// where the old ones did.
+  /// For `run_for_timing`, after TunablePlan has exchanged some kernels. They must check indices
+  /// only where the old ones did.
   void notice_new_kernels();
 
   /// Puts an input or output of the bound call in the caller's memory. Throws InputError if that
@@ -73,18 +73,18 @@ class PlanRunner {
 
  private:
   /// The caller's latest stream, and the event that joins it to the origin. Between calls the event
-  /// holds all runs that are not complete, flights aside.
-  struct Guest {
+  /// holds all runs that are not complete, asynchronous ones aside.
+  struct CallerStream {
     void* handle = nullptr;
     std::unique_ptr<Stream> stream;
-    std::unique_ptr<Event> handover;
+    std::unique_ptr<Event> event;
   };
 
   [[nodiscard]] Stream& origin() const { return submitter_.streams().origin(); }
   [[nodiscard]] std::unique_ptr<Frame> make_frame(const std::vector<Buffer>& buffers,
                                                   Buffer faults) const;
   [[nodiscard]] Binding& bound();
-  Stream& welcome(void* stream_handle);
+  Stream& wrap_caller_stream(void* stream_handle);
   void await_updates_of(std::span<const Array> inputs);
   void check_enqueued_runs();
   void upload(TensorId id, const Array& value);
@@ -97,16 +97,17 @@ class PlanRunner {
   template <class Work>
   void complete(Work&& work);
 
-  /// The same, between the earlier and the later work of `guest`.
+  /// Issues `work` to the origin, between the earlier and the later work of `caller_stream`.
   template <class Work>
-  void amid(Stream& guest, Work&& work);
+  void issue_via_origin(Stream& caller_stream, Work&& work);
 
-  /// Issues `work` to `guest` itself, which spares a graph two hand-overs. The origin follows it.
+  /// Issues `work` to `caller_stream` itself, which spares a graph two waits between streams. The
+  /// origin waits for it.
   template <class Work>
-  void upon(Stream& guest, Work&& work);
+  void issue_directly(Stream& caller_stream, Work&& work);
 
   std::shared_ptr<const VerifiedPlan> plan_;
-  int urgency_;
+  int priority_level_;
   Buffer arena_;
   Buffer faults_;                      ///< Of the plain and the bound call.
   std::vector<Buffer> buffers_;        ///< For each tensor outside the arena.
@@ -117,11 +118,11 @@ class PlanRunner {
   Binding bound_;  ///< Unused until something is bound. A change takes its frame away.
   bool is_rebound_ = false;
   std::optional<Staging> staging_;
-  std::optional<Routes> routes_;
-  Guest guest_;
+  std::optional<BindingCache> binding_cache_;
+  CallerStream caller_;
   bool has_enqueued_ = false;  ///< Runs whose outcome nobody has looked at yet.
-  std::array<std::unique_ptr<Flight>, 3> flights_;
-  std::size_t flights_started_ = 0;
+  std::array<std::unique_ptr<AsyncSlot>, 3> async_slots_;
+  std::size_t async_runs_started_ = 0;
 };
 
 }  // namespace braid::scheduler

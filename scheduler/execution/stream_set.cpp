@@ -26,7 +26,7 @@ std::string describe_place(const VerifiedPlan& plan, const Command& event_comman
 
 }  // namespace
 
-StreamSet::StreamSet(const VerifiedPlan& plan, int urgency)
+StreamSet::StreamSet(const VerifiedPlan& plan, int priority_level)
     : plan_(plan),
       streams_(plan.schedule.streams),
       events_(plan.schedule.events),
@@ -34,7 +34,7 @@ StreamSet::StreamSet(const VerifiedPlan& plan, int urgency)
   // The critical path is mapped first, and so mostly onto stream 0.
   for (auto& stream : streams_) {
     const bool is_critical = streams_.size() > 1 && &stream == streams_.data();
-    stream = plan.device->create_stream(is_critical ? urgency + 1 : urgency);
+    stream = plan.device->create_stream(is_critical ? priority_level + 1 : priority_level);
   }
   for (auto& event : events_) event = plan.device->create_event();
 }

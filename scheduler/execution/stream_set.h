@@ -14,7 +14,7 @@ namespace braid::scheduler {
 /// The physical streams and events that a schedule names.
 class StreamSet {
  public:
-  StreamSet(const VerifiedPlan& plan, int urgency);
+  StreamSet(const VerifiedPlan& plan, int priority_level);
 
   /// Where a run starts and ends.
   [[nodiscard]] Stream& origin() const { return *streams_[0]; }

@@ -5,12 +5,12 @@
 namespace braid::scheduler {
 
 Submitter::Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units,
-                     int urgency)
+                     int priority_level)
     : plan_(plan),
       submission_(submission),
       units_(units),
       interruption_(plan),
-      streams_(plan, urgency) {}
+      streams_(plan, priority_level) {}
 
 void Submitter::warm_up(const Frame& frame) {
   if (!replays() || plan_.device->info().is_host) return;

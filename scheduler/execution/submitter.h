@@ -30,7 +30,7 @@ struct Binding {
 /// Puts runs on an instance's streams, one after another, without waiting for them.
 class Submitter {
  public:
-  Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units, int urgency);
+  Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units, int priority_level);
 
   [[nodiscard]] StreamSet& streams() { return streams_; }
   [[nodiscard]] const StreamSet& streams() const { return streams_; }

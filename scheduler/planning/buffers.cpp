@@ -13,7 +13,7 @@ namespace {
 std::string describe_arena(const Program& program, std::span<const std::size_t> scratch_bytes,
                            const MemoryPlan& memory) {
   std::size_t most = 0;
-  InstructionId hungriest = 0;
+  InstructionId largest_user = 0;
   for (InstructionId id = 0; id < program.instructions.size(); ++id) {
     std::size_t bytes = scratch_bytes[id];
     for (const View& output : program.instructions[id].outputs) {
@@ -21,11 +21,11 @@ std::string describe_arena(const Program& program, std::span<const std::size_t> 
     }
     if (bytes <= most) continue;
     most = bytes;
-    hungriest = id;
+    largest_user = id;
   }
   if (most == 0) return "the arena";
   return fmt::format("the arena, of which {} needs the most, {} bytes",
-                     describe_instruction(program, hungriest), most);
+                     describe_instruction(program, largest_user), most);
 }
 
 }  // namespace
@@ -49,14 +49,14 @@ void allocate_together(Device& device, Memory memory, const Program& program,
     return fmt::format("memory for {} tensors, of which {} is the largest", offsets.size(),
                        largest);
   };
-  const Buffer block =
-      naming(describe, [&] { return device.allocate(std::max(total, alignment), memory); });
+  const Buffer block = with_error_context(
+      describe, [&] { return device.allocate(std::max(total, alignment), memory); });
   for (const auto& [id, offset] : offsets) buffers[id] = Buffer(block, block.get() + offset);
 }
 
 Buffer allocate_arena(Device& device, const Program& program,
                       std::span<const std::size_t> scratch_bytes, const MemoryPlan& memory) {
-  return naming(
+  return with_error_context(
       [&] { return describe_arena(program, scratch_bytes, memory); },
       [&] { return device.allocate(std::max(memory.arena_bytes, alignment), Memory::Device); });
 }
@@ -65,15 +65,15 @@ void copy_tensor(Stream& stream, const Program& program, TensorId id, std::byte*
                  const std::byte* from) {
   const std::size_t bytes = program.tensors[id].type.bytes();
   if (bytes == 0) return;
-  naming([&] { return "copying " + describe_tensor(program, id); },
-         [&] { stream.copy(to, from, bytes); });
+  with_error_context([&] { return "copying " + describe_tensor(program, id); },
+                     [&] { stream.copy(to, from, bytes); });
 }
 
 void clear_tensor(Stream& stream, const Program& program, TensorId id, std::byte* memory) {
   const std::size_t bytes = program.tensors[id].type.bytes();
   if (bytes == 0) return;
-  naming([&] { return "clearing " + describe_tensor(program, id); },
-         [&] { stream.clear(memory, bytes); });
+  with_error_context([&] { return "clearing " + describe_tensor(program, id); },
+                     [&] { stream.clear(memory, bytes); });
 }
 
 std::vector<TensorId> inputs_and_outputs(const Program& program) {

@@ -43,8 +43,8 @@ void append(std::vector<InstructionId>& list, const std::vector<InstructionId>& 
 
 }  // namespace
 
-void ration_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
-                   std::size_t ration, Dependencies& dependencies) {
+void limit_live_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
+                       std::size_t live_limit, Dependencies& dependencies) {
   const std::vector<Claim> claims = find_claims(program, scratch_bytes);
   std::deque<Claim> givers(claims.begin(), claims.end());
   std::ranges::stable_sort(givers, {}, [](const Claim& claim) { return claim.users.back(); });
@@ -54,11 +54,11 @@ void ration_memory(const Program& program, std::span<const std::size_t> scratch_
   constexpr std::size_t longest_repeated = 32;
   for (const Claim& claim : claims) {
     const InstructionId first = claim.users.front();
-    const std::size_t unused = std::min(ration, claim.bytes);
-    ration -= unused;
+    const std::size_t unused = std::min(live_limit, claim.bytes);
+    live_limit -= unused;
     std::size_t wanted = claim.bytes - unused;
     std::vector<InstructionId> awaited;
-    // What no earlier work can give is taken beyond the ration. The claim is itself among the
+    // What no earlier work can give is taken beyond the limit. The claim is itself among the
     // givers, so they cannot run out.
     while (wanted > 0 && givers.front().users.back() < first) {
       Claim& giver = givers.front();

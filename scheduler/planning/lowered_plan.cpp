@@ -30,7 +30,7 @@ void isolate_lone_tasks(Program& program) {
 }
 
 /// For each instruction, how many others lie at the same depth of the graph.
-std::vector<std::size_t> count_rivals(const Dependencies& dependencies) {
+std::vector<std::size_t> count_concurrent_kernels(const Dependencies& dependencies) {
   std::vector<std::size_t> depths(dependencies.size(), 0);
   std::vector<std::size_t> widths(dependencies.size(), 0);
   for (InstructionId id = 0; id < dependencies.size(); ++id) {
@@ -84,13 +84,13 @@ std::vector<std::size_t> LoweredPlan::scratch_bytes() const {
 
 std::vector<KernelOptions> options_for_each(const LoweredPlan& plan, const KernelOptions& options) {
   const Program& program = plan.program;
-  const std::vector<std::size_t> rivals = count_rivals(plan.dependencies);
+  const std::vector<std::size_t> concurrent_kernels = count_concurrent_kernels(plan.dependencies);
   const std::vector<bool> is_rounded = find_rounded_weights(program, *plan.device, options);
   std::vector<KernelOptions> each;
   each.reserve(program.instructions.size());
   for (const Instruction& instruction : program.instructions) {
     KernelOptions& own = each.emplace_back(options_for(program, instruction, options));
-    own.rivals = rivals[each.size() - 1];
+    own.concurrent_kernels = concurrent_kernels[each.size() - 1];
     own.is_factor_rounded =
         instruction.inputs.size() > 1 && is_rounded[instruction.inputs[1].tensor];
   }
@@ -99,13 +99,14 @@ std::vector<KernelOptions> options_for_each(const LoweredPlan& plan, const Kerne
 
 std::shared_ptr<const Kernel> lower_one(const LoweredPlan& plan, InstructionId id,
                                         const KernelOptions& options) {
-  return naming([&] { return describe_instruction(plan.program, id); },
-                [&] { return plan.device->lower(plan.program.instructions[id], options); });
+  return with_error_context(
+      [&] { return describe_instruction(plan.program, id); },
+      [&] { return plan.device->lower(plan.program.instructions[id], options); });
 }
 
 double time_one(const LoweredPlan& plan, InstructionId id, const Kernel& kernel,
                 std::size_t copies) {
-  return naming(
+  return with_error_context(
       [&] { return describe_instruction(plan.program, id); },
       [&] { return plan.device->time_us(kernel, plan.program.instructions[id], copies); });
 }
@@ -128,8 +129,8 @@ LoweredPlan lower(Program program, std::shared_ptr<Device> device, const KernelO
 void schedule(LoweredPlan& plan, const Scheduling& scheduling) {
   const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   Dependencies dependencies = plan.dependencies;
-  if (scheduling.ration)
-    ration_memory(plan.program, scratch_bytes, *scheduling.ration, dependencies);
+  if (scheduling.live_limit)
+    limit_live_memory(plan.program, scratch_bytes, *scheduling.live_limit, dependencies);
 
   const auto complete = [&](Assignments assignments) {
     return add_events(std::move(assignments), dependencies, scheduling.stream_limit);
@@ -149,9 +150,9 @@ void schedule(LoweredPlan& plan, const Scheduling& scheduling) {
 
 void fit_in_budget(LoweredPlan& plan, Scheduling scheduling, std::size_t budget) {
   const auto fits = [&] { return plan.memory.arena_bytes <= budget; };
-  // Packing leaves gaps, so the ration may have to be well below the budget.
+  // Packing leaves gaps, so the limit may have to be well below the budget.
   for (std::size_t percent = 100; percent >= 50 && !fits(); percent -= 5) {
-    scheduling.ration = budget * percent / 100;
+    scheduling.live_limit = budget * percent / 100;
     schedule(plan, scheduling);
   }
   while (!fits() && plan.schedule.streams > 1) {

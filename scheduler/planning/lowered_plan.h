@@ -54,11 +54,12 @@ struct LoweredPlan {
 [[nodiscard]] double time_one(const LoweredPlan& plan, InstructionId id, const Kernel& kernel,
                               std::size_t copies);
 
+/// The limits and the policy under which a plan is scheduled.
 struct Scheduling {
   std::size_t stream_limit = 1;
   Policy policy;  ///< The default one if empty.
   Issuer issuer;
-  std::optional<std::size_t> ration;  ///< For `ration_memory`.
+  std::optional<std::size_t> live_limit;  ///< For `limit_live_memory`.
 };
 
 /// Gives the plan a new schedule and memory plan. Throws InputError if the policy's answer is

@@ -8,6 +8,7 @@
 
 namespace braid::scheduler {
 
+/// One step of a schedule: on a stream, launch an instruction, record an event or wait for one.
 struct Command {
   enum class Kind : std::uint8_t { Launch, Record, Wait };
 

@@ -41,21 +41,21 @@ class Simulation {
         device_(device),
         cores_(issuer.replays ? 1 : std::min<std::size_t>(issuer.units, device.default_threads)),
         issued_us_(issue_times(schedule, device.overheads, issuer)),
-        lanes_(schedule.streams),
+        streams_(schedule.streams),
         events_us_(schedule.events, INFINITY),
         spans_(costs.size()) {
     for (std::size_t at = commands_.size(); at-- > 0;)
-      lanes_[commands_[at].stream].queue.push_back(at);
+      streams_[commands_[at].stream].queue.push_back(at);
   }
 
   Prediction run() && {
     for (pass_events(); step(); pass_events()) {
     }
-    return {std::max(now_us_, lanes_[0].ready_us) + device_.overheads.run_us, std::move(spans_)};
+    return {std::max(now_us_, streams_[0].ready_us) + device_.overheads.run_us, std::move(spans_)};
   }
 
  private:
-  struct Lane {
+  struct StreamState {
     std::vector<std::size_t> queue;  ///< Commands, the next one last.
     double ready_us = 0;
     bool is_running = false;
@@ -66,19 +66,19 @@ class Simulation {
   /// Takes each stream past the records and waits that no longer hold it.
   void pass_events() {
     for (bool has_recorded = true; std::exchange(has_recorded, false);) {
-      for (Lane& lane : lanes_) {
-        for (; !lane.is_running && !lane.queue.empty(); lane.queue.pop_back()) {
-          const auto& [kind, stream, subject] = commands_[lane.queue.back()];
-          lane.ready_us = std::max(lane.ready_us, issued_us_[lane.queue.back()]);
+      for (StreamState& state : streams_) {
+        for (; !state.is_running && !state.queue.empty(); state.queue.pop_back()) {
+          const auto& [kind, stream, subject] = commands_[state.queue.back()];
+          state.ready_us = std::max(state.ready_us, issued_us_[state.queue.back()]);
           if (kind == Kind::Launch || (kind == Kind::Wait && std::isinf(events_us_[subject])))
             break;
           if (kind == Kind::Wait) {
-            lane.ready_us =
-                std::max(lane.ready_us, events_us_[subject] + device_.overheads.wait_us);
+            state.ready_us =
+                std::max(state.ready_us, events_us_[subject] + device_.overheads.wait_us);
           } else {
-            events_us_[subject] = lane.ready_us;
+            events_us_[subject] = state.ready_us;
             // What follows a record on a GPU starts early only some of the time.
-            if (!device_.is_host) lane.ready_us += device_.overheads.wait_us / 2;
+            if (!device_.is_host) state.ready_us += device_.overheads.wait_us / 2;
             has_recorded = true;
           }
         }
@@ -86,21 +86,21 @@ class Simulation {
     }
   }
 
-  [[nodiscard]] InstructionId head_of(const Lane& lane) const {
-    return commands_[lane.queue.back()].subject;
+  [[nodiscard]] InstructionId head_of(const StreamState& state) const {
+    return commands_[state.queue.back()].subject;
   }
 
   /// On the host, kernels take turns once each core has one. On a GPU they get in each other's way
   /// from the first: each is slowed by the shares of the others.
   void share_device() {
-    const auto share_of = [&](const Lane& lane) {
-      return device_.is_host ? 1.0 / static_cast<double>(cores_) : costs_[head_of(lane)].share;
+    const auto share_of = [&](const StreamState& state) {
+      return device_.is_host ? 1.0 / static_cast<double>(cores_) : costs_[head_of(state)].share;
     };
     double load = 0;
-    for (const Lane& lane : lanes_) load += lane.is_running ? share_of(lane) : 0;
-    for (Lane& lane : lanes_) {
-      if (!lane.is_running) continue;
-      lane.slowdown = device_.is_host ? std::max(1.0, load) : 1 + load - share_of(lane);
+    for (const StreamState& state : streams_) load += state.is_running ? share_of(state) : 0;
+    for (StreamState& state : streams_) {
+      if (!state.is_running) continue;
+      state.slowdown = device_.is_host ? std::max(1.0, load) : 1 + load - share_of(state);
     }
   }
 
@@ -108,21 +108,21 @@ class Simulation {
   bool step() {
     check_interrupt();
     share_device();
-    Lane* next = nullptr;
+    StreamState* next = nullptr;
     double next_us = INFINITY;
-    for (Lane& lane : lanes_) {
-      if (lane.queue.empty() || commands_[lane.queue.back()].kind != Kind::Launch) continue;
-      const double time_us = lane.is_running ? now_us_ + lane.left_us * lane.slowdown
-                                             : std::max({now_us_, lane.ready_us, next_start_us_});
+    for (StreamState& state : streams_) {
+      if (state.queue.empty() || commands_[state.queue.back()].kind != Kind::Launch) continue;
+      const double time_us = state.is_running ? now_us_ + state.left_us * state.slowdown
+                                              : std::max({now_us_, state.ready_us, next_start_us_});
       if (time_us < next_us) {
-        next = &lane;
+        next = &state;
         next_us = time_us;
       }
     }
     if (next == nullptr) return false;
 
-    for (Lane& lane : lanes_) {
-      lane.left_us = std::max(0.0, lane.left_us - (next_us - now_us_) / lane.slowdown);
+    for (StreamState& state : streams_) {
+      state.left_us = std::max(0.0, state.left_us - (next_us - now_us_) / state.slowdown);
     }
     now_us_ = next_us;
     const InstructionId id = head_of(*next);
@@ -143,7 +143,7 @@ class Simulation {
   const DeviceInfo& device_;
   std::size_t cores_;  ///< On the host, a kernel fills the core that issued it.
   std::vector<double> issued_us_;
-  std::vector<Lane> lanes_;
+  std::vector<StreamState> streams_;
   std::vector<double> events_us_;
   std::vector<Prediction::Span> spans_;
   double now_us_ = 0;

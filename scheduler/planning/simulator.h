@@ -9,6 +9,7 @@
 
 namespace braid::scheduler {
 
+/// What an instruction costs on a device, by measurement or by estimate.
 struct Cost {
   double us = 0;     ///< With the device to itself.
   double share = 0;  ///< The part of the device that it fills.
@@ -25,6 +26,7 @@ struct Issuer {
   std::size_t units = 1;  ///< Otherwise, from this many threads.
 };
 
+/// The timeline of a run in the simulator.
 struct Prediction {
   struct Span {
     double start_us = 0;

@@ -42,7 +42,7 @@ std::vector<Buffer> place_weights(const Program& program, Device& device,
   if (!in_place) allocate_together(device, Memory::Device, program, is_constant, weights);
 
   std::vector<float> rounded;
-  const auto stream = device.create_stream(/*urgency=*/0);
+  const auto stream = device.create_stream(/*priority_level=*/0);
   issue_or_drain(*stream, [&] {
     for (TensorId id = 0; id < program.tensors.size(); ++id) {
       if (!is_constant(program.tensors[id])) continue;

@@ -12,7 +12,7 @@ namespace braid::scheduler {
 namespace {
 
 /// A temporary, or else the scratch of its one user.
-struct Tenant {
+struct Allocation {
   std::optional<TensorId> tensor;
   std::optional<std::size_t> offset;
   std::size_t bytes;
@@ -20,39 +20,40 @@ struct Tenant {
       users;  // First and last, by stream.
 };
 
-std::string describe(const Program& program, const Tenant& tenant) {
-  if (tenant.tensor) return describe_tensor(program, *tenant.tensor);
-  return "the scratch of " + describe_instruction(program, tenant.users.begin()->second.first);
+std::string describe(const Program& program, const Allocation& allocation) {
+  if (allocation.tensor) return describe_tensor(program, *allocation.tensor);
+  return "the scratch of " + describe_instruction(program, allocation.users.begin()->second.first);
 }
 
 /// In order of first use.
-std::vector<Tenant> find_tenants(const Program& program, std::span<const std::size_t> scratch_bytes,
-                                 const MemoryPlan& memory, const Timeline& timeline) {
-  std::vector<Tenant> tenants;
-  std::map<TensorId, std::size_t> tenant_of;
+std::vector<Allocation> find_allocations(const Program& program,
+                                         std::span<const std::size_t> scratch_bytes,
+                                         const MemoryPlan& memory, const Timeline& timeline) {
+  std::vector<Allocation> allocations;
+  std::map<TensorId, std::size_t> allocation_of;
   for (const InstructionId id : timeline.launches()) {
     check_interrupt();
-    const auto add_user = [&](Tenant& tenant) {
-      tenant.users.try_emplace(timeline.stream_of(id), id, id).first->second.second = id;
+    const auto add_user = [&](Allocation& allocation) {
+      allocation.users.try_emplace(timeline.stream_of(id), id, id).first->second.second = id;
     };
     for (const View& view : operands_of(program.instructions[id])) {
       const Tensor& tensor = program.tensors[view.tensor];
       if (tensor.role != Role::Temporary || tensor.on_host || view.size() == 0) continue;
-      const auto [entry, is_new] = tenant_of.try_emplace(view.tensor, tenants.size());
+      const auto [entry, is_new] = allocation_of.try_emplace(view.tensor, allocations.size());
       if (is_new)
-        tenants.push_back({view.tensor, memory.tensors[view.tensor], tensor.type.bytes()});
-      add_user(tenants[entry->second]);
+        allocations.push_back({view.tensor, memory.tensors[view.tensor], tensor.type.bytes()});
+      add_user(allocations[entry->second]);
     }
     if (scratch_bytes[id] > 0) {
-      tenants.push_back({std::nullopt, memory.scratch[id], scratch_bytes[id]});
-      add_user(tenants.back());
+      allocations.push_back({std::nullopt, memory.scratch[id], scratch_bytes[id]});
+      add_user(allocations.back());
     }
   }
-  return tenants;
+  return allocations;
 }
 
-void check_handover(const Program& program, const Timeline& timeline, const Tenant& leaving,
-                    const Tenant& arriving) {
+void check_handover(const Program& program, const Timeline& timeline, const Allocation& leaving,
+                    const Allocation& arriving) {
   for (const auto& old_users : leaving.users) {
     for (const auto& new_users : arriving.users) {
       const InstructionId last = old_users.second.second;
@@ -79,28 +80,30 @@ void check_arena_sharing(const Program& program, std::span<const std::size_t> sc
       memory.scratch.size() != program.instructions.size()) {
     fail<VerificationError>("the memory plan is for another program");
   }
-  const std::vector<Tenant> tenants = find_tenants(program, scratch_bytes, memory, timeline);
+  const std::vector<Allocation> allocations =
+      find_allocations(program, scratch_bytes, memory, timeline);
 
   // Who last held the bytes from each key up to the next. Order is transitive, so a newcomer needs
   // comparing only with them.
-  std::map<std::size_t, const Tenant*> holders = {{0, nullptr}};
+  std::map<std::size_t, const Allocation*> holders = {{0, nullptr}};
   const auto split_at = [&](std::size_t offset) {
     return holders.emplace(offset, std::prev(holders.upper_bound(offset))->second).first;
   };
-  for (const Tenant& tenant : tenants) {
+  for (const Allocation& allocation : allocations) {
     check_interrupt();
-    if (!tenant.offset || *tenant.offset % alignment != 0 || *tenant.offset > memory.arena_bytes ||
-        tenant.bytes > memory.arena_bytes - *tenant.offset) {
+    if (!allocation.offset || *allocation.offset % alignment != 0 ||
+        *allocation.offset > memory.arena_bytes ||
+        allocation.bytes > memory.arena_bytes - *allocation.offset) {
       fail<VerificationError>("{} has no aligned place inside the arena",
-                              describe(program, tenant));
+                              describe(program, allocation));
     }
-    const auto begin = split_at(*tenant.offset);
-    const auto end = split_at(*tenant.offset + tenant.bytes);
+    const auto begin = split_at(*allocation.offset);
+    const auto end = split_at(*allocation.offset + allocation.bytes);
     for (auto held = begin; held != end; ++held) {
-      if (held->second != nullptr) check_handover(program, timeline, *held->second, tenant);
+      if (held->second != nullptr) check_handover(program, timeline, *held->second, allocation);
     }
     holders.erase(std::next(begin), end);
-    begin->second = &tenant;
+    begin->second = &allocation;
   }
 }
 

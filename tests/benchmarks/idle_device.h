@@ -38,7 +38,7 @@ class IdleDevice final : public Device {
   }
 
   [[nodiscard]] bool can_reach(const std::byte* /*pointer*/) const override { return true; }
-  std::unique_ptr<Stream> create_stream(int /*urgency*/) override {
+  std::unique_ptr<Stream> create_stream(int /*priority_level*/) override {
     return std::make_unique<IdleStream>();
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<Event>(); }

@@ -19,32 +19,32 @@ bool has_rounded_factor(const Case& one) {
   return one.allows_tf32 && one.program.tensors[factor].role == Role::Constant;
 }
 
-std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one,
-                              cuda::Workshop& workshop) {
+std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one, cuda::JitContext& jit) {
   std::vector<Array> contents = fresh_contents(one);
   if (has_rounded_factor(one)) {
     Array& factor = contents[one.program.instructions[0].inputs[1].tensor];
     factor = factor.converted(f32);
     for (float& value : factor.elements<float>()) value = scheduler::round_to_tf32(value);
   }
-  workshop.with_lane([&](cuda::Lane& lane) {
+  jit.with_stream([&](cuda::StreamContext& stream_context) {
     std::vector<cuda::DeviceMemory> tensors;
     for (const Array& array : contents) {
       tensors.push_back(cuda::allocate_device(array.bytes().size()));
-      lane.stream().copy(tensors.back().get(), array.bytes().data(), array.bytes().size());
+      stream_context.stream().copy(tensors.back().get(), array.bytes().data(),
+                                   array.bytes().size());
     }
     std::vector<std::byte*> operands;
     for (const View& view : operands_of(one.program.instructions[0])) {
       operands.push_back(tensors[view.tensor].get() + view.offset * size_of(view.dtype));
     }
     const cuda::DeviceMemory scratch = cuda::allocate_device(kernel.scratch_bytes + 1);
-    lane.stream().synchronize();
-    kernel.launch(lane, {operands, scratch.get()});
+    stream_context.stream().synchronize();
+    kernel.launch(stream_context, {operands, scratch.get()});
     for (std::size_t id = 0; id < contents.size(); ++id) {
-      lane.stream().copy(contents[id].bytes().data(), tensors[id].get(),
-                         contents[id].bytes().size());
+      stream_context.stream().copy(contents[id].bytes().data(), tensors[id].get(),
+                                   contents[id].bytes().size());
     }
-    lane.stream().synchronize();
+    stream_context.stream().synchronize();
   });
   return contents;
 }
@@ -54,9 +54,9 @@ std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one,
 void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of_tilings) {
   const Instruction& instruction = one.program.instructions[0];
   const cuda::Context context(0);
-  cuda::GpuWorkshop workshop(context);
+  cuda::GpuJitContext jit(context);
   const cuda::Lowering lowering{
-      workshop, instruction,
+      jit, instruction,
       scheduler::options_for(
           one.program, instruction,
           {.allow_tf32 = one.allows_tf32, .is_factor_rounded = has_rounded_factor(one)})};
@@ -71,7 +71,7 @@ void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of
   });
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     SCOPED_TRACE(candidates[i].name + " on " + one.name);
-    if (kernels[i]) check(candidates[i].name, run_kernel(*kernels[i], one, workshop));
+    if (kernels[i]) check(candidates[i].name, run_kernel(*kernels[i], one, jit));
   }
 }
 

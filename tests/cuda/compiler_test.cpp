@@ -23,17 +23,17 @@ namespace {
 
 /// The first and last source of each kernel file that the operator cases use.
 std::map<std::string, std::pair<std::string, std::string>> sample_sources(int architecture) {
-  testing::OfflineWorkshop workshop({.architecture = architecture});
+  testing::OfflineJitContext jit({.architecture = architecture});
   for (const testing::CaseGroup& group : testing::case_groups()) {
     for (const testing::Case& one : group.make()) {
       const Instruction& instruction = one.program.instructions[0];
-      workshop.options.allow_tf32 = one.allows_tf32;
-      if (instruction.outputs[0].size() > 0 && workshop.runs_compound(instruction))
-        workshop.lower(instruction);
+      jit.options.allow_tf32 = one.allows_tf32;
+      if (instruction.outputs[0].size() > 0 && jit.runs_compound(instruction))
+        jit.lower(instruction);
     }
   }
   std::map<std::string, std::pair<std::string, std::string>> samples;
-  for (const std::string& source : workshop.sources) {
+  for (const std::string& source : jit.sources) {
     samples.try_emplace(source.substr(source.rfind('/')), source, source).first->second.second =
         source;
   }
@@ -53,18 +53,19 @@ TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
   }
 }
 
-TEST(Candidates, AreTheSameWhateverTheRivals) {
+TEST(Candidates, AreTheSameWhateverRunsBeside) {
   using testing::ChannelsLast, testing::f16;
   const testing::Operand image{f16, {1, 336, 21, 21}, ChannelsLast};
   testing::Cases cases;
   cases.add("conv", {image, {f16, {336, 1, 5, 5}}}, {{"groups", 336}}, {ChannelsLast});
   cases.add("conv", {image, {f16, {64, 336, 1, 1}}}, {}, {ChannelsLast});
-  testing::OfflineWorkshop workshop;
+  testing::OfflineJitContext jit;
   for (const testing::Case& one : cases.take()) {
     const Instruction& instruction = one.program.instructions[0];
-    const auto names_with = [&](std::size_t rivals) {
+    const auto names_with = [&](std::size_t concurrent_kernels) {
       std::set<std::string> names;
-      for (const Candidate& candidate : candidates_for({workshop, instruction, {.rivals = rivals}}))
+      for (const Candidate& candidate :
+           candidates_for({jit, instruction, {.concurrent_kernels = concurrent_kernels}}))
         names.insert(candidate.name);
       return names;
     };
@@ -100,9 +101,9 @@ TEST(Compiler, CompilesEachMultiplierOfFloat32) {
       cases.add("matmul", {{f32, {256, 1024}}, {f32, {1024, 256}, testing::Transposed}});
   for (const auto& [architecture, name] :
        {std::pair(90, "tiled:64x64g:2:2"), std::pair(80, "tiled:32x32:2:1")}) {
-    testing::OfflineWorkshop workshop({.architecture = architecture});
-    ASSERT_TRUE(build_named(candidates_for({workshop, one.program.instructions[0], {}}), name));
-    const std::string& source = *workshop.sources.begin();
+    testing::OfflineJitContext jit({.architecture = architecture});
+    ASSERT_TRUE(build_named(candidates_for({jit, one.program.instructions[0], {}}), name));
+    const std::string& source = *jit.sources.begin();
     EXPECT_THAT(source, ::testing::HasSubstr("3xTf32"));
     EXPECT_THAT(Compiler(architecture, DiskCache("")).compile(source),
                 ::testing::StartsWith("\177ELF"));
@@ -166,8 +167,8 @@ TEST(Tilings, AreNotSoughtForAnEmptyResult) {
       "braid 1\ninput x: float32[1, 8, 6, 6]\nconstant w: float32[0, 8, 3, 3] = 0\n"
       "output y = conv(x, w)\n",
       "empty");
-  testing::OfflineWorkshop workshop;
-  EXPECT_FALSE(rounds_factor({workshop, program.instructions.at(0), {.allow_tf32 = true}}));
+  testing::OfflineJitContext jit;
+  EXPECT_FALSE(rounds_factor({jit, program.instructions.at(0), {.allow_tf32 = true}}));
 }
 
 TEST(Tilings, LeaveFloat32ToTheLibraryWhereItIsMuchMoreAccurate) {

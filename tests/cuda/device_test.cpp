@@ -39,7 +39,7 @@ class DelayingDevice final : public Device {
     return real_->can_reach(pointer);
   }
   std::unique_ptr<Event> create_event() override { return real_->create_event(); }
-  std::unique_ptr<Stream> create_stream(int /*urgency*/) override {
+  std::unique_ptr<Stream> create_stream(int /*priority_level*/) override {
     return std::make_unique<Delaying>(*this);
   }
 

@@ -4,7 +4,7 @@
 //   kernel_survey float16|tf32 MODEL...
 //
 // Each line has the model, the instruction's signature, how often it occurs, and then
-// CANDIDATE=ALONE/CROWDED/ESTIMATED in microseconds, in the order in which Braid ranks them. The
+// CANDIDATE=ALONE/CONTENDED/ESTIMATED in microseconds, in the order in which Braid ranks them. The
 // second figure is for three copies at once.
 
 #include <braid/cuda/gpu_jit_context.h>
@@ -28,15 +28,15 @@ struct Entry {
   std::vector<std::pair<std::string, KernelPointer>> kernels;
 };
 
-void survey(const std::string& path, Precision precision, GpuWorkshop& workshop) {
+void survey(const std::string& path, Precision precision, GpuJitContext& jit) {
   const Plan plan = Model(path, {.device = "cuda", .precision = precision}).plan();
   std::vector<scheduler::KernelOptions> options = scheduler::options_for_each(
       *Plan::Parts::of(plan).plan, {.allow_tf32 = precision == Precision::Tf32});
   std::map<std::string, Entry> entries;
   for (InstructionId id = 0; id < options.size(); ++id) {
     const Instruction& instruction = plan.program().instructions[id];
-    options[id].rivals = 0;
-    const Lowering lowering{workshop, instruction, options[id]};
+    options[id].concurrent_kernels = 0;
+    const Lowering lowering{jit, instruction, options[id]};
     ++entries.try_emplace(signature_of(instruction), Entry{lowering}).first->second.count;
   }
   tbb::parallel_for_each(entries, [](auto& named) {
@@ -50,8 +50,8 @@ void survey(const std::string& path, Precision precision, GpuWorkshop& workshop)
     fmt::print("{}\t{}\t{}", path, signature, entry.count);
     for (const auto& [name, kernel] : entry.kernels) {
       const Instruction& instruction = entry.lowering.instruction;
-      fmt::print("\t{}={:.2f}/{:.2f}/{:.2f}", name, time_kernel(*kernel, instruction, workshop, 1),
-                 time_kernel(*kernel, instruction, workshop, 3), kernel->cost_us);
+      fmt::print("\t{}={:.2f}/{:.2f}/{:.2f}", name, time_kernel(*kernel, instruction, jit, 1),
+                 time_kernel(*kernel, instruction, jit, 3), kernel->cost_us);
     }
     fmt::print("\n");
   }
@@ -64,8 +64,8 @@ int main(int argc, char** argv) {
   try {
     const braid::Precision precision = braid::parse_precision(argc > 1 ? argv[1] : "");
     const braid::cuda::Context context(0);
-    braid::cuda::GpuWorkshop workshop(context);
-    for (int i = 2; i < argc; ++i) braid::cuda::survey(argv[i], precision, workshop);
+    braid::cuda::GpuJitContext jit(context);
+    for (int i = 2; i < argc; ++i) braid::cuda::survey(argv[i], precision, jit);
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

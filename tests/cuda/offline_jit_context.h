@@ -11,9 +11,9 @@ namespace braid::testing {
 
 /// A GPU, by default an H100, that is not there: it compiles Braid's own kernels, and has no
 /// libraries.
-class OfflineWorkshop final : public cuda::Workshop, public passes::Target {
+class OfflineJitContext final : public cuda::JitContext, public passes::Target {
  public:
-  explicit OfflineWorkshop(const cuda::Card& card = {}) : card_(card) {}
+  explicit OfflineJitContext(const cuda::Card& card = {}) : card_(card) {}
 
   [[nodiscard]] const cuda::Card& card() const override { return card_; }
 
@@ -23,7 +23,7 @@ class OfflineWorkshop final : public cuda::Workshop, public passes::Target {
     return nullptr;
   }
 
-  void with_lanes(const std::function<void(std::span<cuda::Lane>)>& /*use*/) override {}
+  void with_streams(const std::function<void(std::span<cuda::StreamContext>)>& /*use*/) override {}
 
   [[nodiscard]] bool is_gpu() const override { return true; }
 
@@ -32,7 +32,7 @@ class OfflineWorkshop final : public cuda::Workshop, public passes::Target {
   }
 
   [[nodiscard]] bool takes_layout(const Instruction& product) const override {
-    OfflineWorkshop spare(card_);
+    OfflineJitContext spare(card_);
     return cuda::takes_layout({spare, product, options});
   }
 

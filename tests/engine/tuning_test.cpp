@@ -44,19 +44,19 @@ std::vector<std::string> choices_in(const LoweredPlan& plan) {
 
 TEST(Shortlists, GroupAlikeInstructionsAndKeepThePromisingKernels) {
   const LoweredPlan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
-  const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
+  const std::vector<Shortlist> lists = make_shortlists(plan, {}, ignore);
   ASSERT_EQ(lists.size(), 2);
   EXPECT_THAT(lists[0].instructions, ElementsAre(0, 1));
   EXPECT_THAT(lists[1].instructions, ElementsAre(2));
-  EXPECT_EQ(lists[0].favourite.alone_us, 2.5);
+  EXPECT_EQ(lists[0].default_kernel.alone_us, 2.5);
   std::vector<double> times_us;
-  for (const Contender& contender : lists[0].contenders) times_us.push_back(contender.alone_us);
+  for (const TimedKernel& candidate : lists[0].candidates) times_us.push_back(candidate.alone_us);
   EXPECT_THAT(times_us, ElementsAre(2, 2.5, 3));
 }
 
 TEST(Descent, KeepsWhatIsFastestInThePlanAndNotWhatWasLuckyOnce) {
   LoweredPlan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
-  const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
+  const std::vector<Shortlist> lists = make_shortlists(plan, {}, ignore);
   bool has_had_luck = false;
   const auto time_plan_us = [&] {
     const std::vector<std::string> choices = choices_in(plan);
@@ -72,8 +72,8 @@ TEST(Descent, KeepsWhatIsFastestInThePlanAndNotWhatWasLuckyOnce) {
 TEST(Descent, StopsWhenToldTo) {
   LoweredPlan plan = lower(small_program(), std::make_shared<ChoosyDevice>());
   const auto time_plan_us = [&] { return plan.costs[0].us + plan.costs[2].us; };
-  const std::vector<Shortlist> lists = draw_up_shortlists(plan, {}, ignore);
-  for (const Shortlist& list : lists) adopt(plan, list, list.favourite);
+  const std::vector<Shortlist> lists = make_shortlists(plan, {}, ignore);
+  for (const Shortlist& list : lists) adopt(plan, list, list.default_kernel);
   descend(plan, lists, time_plan_us, [](std::size_t done) { return done == 0; });
   EXPECT_THAT(choices_in(plan), ElementsAre("2", "2", "2.5"));
 }
@@ -83,8 +83,8 @@ TEST(Tuning, RunsNothingRacyAndLeavesAPlanWithTheSerialBits) {
     const Program program = testing::random_program(seed, {.steps = 8});
     const auto device = std::make_shared<ChoosyDevice>();
     LoweredPlan plan = lower(program, device);
-    const Pace pace = tune(plan, {}, ignore);
-    follow(plan, pace);
+    const TimedSchedule timed = tune(plan, {}, ignore);
+    apply_schedule(plan, timed);
     scheduler::PlanRunner runner(verify(plan), scheduler::Submission::Replay);
     EXPECT_TRUE(testing::observe_runs(runner, program) ==
                 testing::observe_serial_runs(program, cpu::make_device()));
@@ -130,10 +130,18 @@ TEST(Findings, ThatAreGivenComeBeforeThoseOfTheDeviceUnlessTheyDoNotFit) {
   other.choices = {"9", "3", "2"};
   EXPECT_EQ(search(to_text(other)).choices, other.choices);
   EXPECT_EQ(search(to_text(other)).tuned_assignments.size(), 3);
-  other.pace.assignments = {{2, 0}, {1, 0}, {0, 0}};
+  other.schedule.assignments = {{2, 0}, {1, 0}, {0, 0}};
   EXPECT_THAT(search(to_text(other)).tuned_assignments, ::testing::IsEmpty());
   other.program = "another";
   EXPECT_EQ(search(to_text(other)).findings, first.findings);
+}
+
+TEST(Findings, KeepTheFormInWhichCheckpointsStoreThem) {
+  const std::string stored =
+      R"({"choices":["a"],"costs":[{"share":0.25,"us":1.5}],"merges":false,)"
+      R"("pace":{"assignments":[{"instruction":0,"stream":2}],"stream_limit":3},"program":"p"})";
+  EXPECT_EQ(to_text({false, "p", {3, {{0, 2}}}, {"a"}, {{1.5, 0.25}}}), stored);
+  EXPECT_EQ(to_text(parse_findings(stored).value_or(Findings{})), stored);
 }
 
 TEST(Findings, ComeBackWholeOrNotAtAll) {

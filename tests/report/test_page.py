@@ -48,9 +48,9 @@ def middle_of(page, number):
     settle(page)
     return page.evaluate(
         """(id) => {
-          const [x, y, width, height] = lanes.boxOf(plan.instructions[id]);
-          const { left, top } = lanes.canvas.getBoundingClientRect();
-          const pixel = [...lanes.pen.getImageData(x + width / 2, y, 1, 1).data.slice(0, 3)];
+          const [x, y, width, height] = tracks.boxOf(plan.instructions[id]);
+          const { left, top } = tracks.canvas.getBoundingClientRect();
+          const pixel = [...tracks.pen.getImageData(x + width / 2, y, 1, 1).data.slice(0, 3)];
           return [left + x + width / 2, top + y + height / 2, pixel];
         }""",
         number,
@@ -81,10 +81,10 @@ def test_a_click_says_what_an_instruction_waited_for(page, tmp_path):
 
 def test_events_are_drawn_and_can_be_hidden(page, tmp_path):
     show(page, tmp_path, ATTENTION)
-    with_arrows = page.locator("#lanes").screenshot()
+    with_arrows = page.locator("#tracks").screenshot()
     page.get_by_label("Events").uncheck()
     settle(page)
-    assert page.locator("#lanes").screenshot() != with_arrows
+    assert page.locator("#tracks").screenshot() != with_arrows
 
 
 def test_zoom_holds_the_point_under_the_pointer_and_a_drag_moves(page, tmp_path):

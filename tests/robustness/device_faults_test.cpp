@@ -46,15 +46,16 @@ Program branches(bool has_state, bool has_host_task) {
   return builder.finish();
 }
 
-enum class Call : std::uint8_t { Plain, Asynchronous, Bound, Enqueued, OnLoans };
+enum class Call : std::uint8_t { Plain, Asynchronous, Bound, Enqueued, OnExternalBuffers };
 
-/// Each list ends with enough of one call to come back to the first flight, or to earn a route.
+/// Each list ends with enough of one call to come back to the first AsyncSlot, or to have the
+/// caller's buffers used in place.
 const std::vector<Call> on_own_streams = {Call::Plain,        Call::Asynchronous,
                                           Call::Bound,        Call::Asynchronous,
                                           Call::Asynchronous, Call::Asynchronous};
-const std::vector<Call> on_callers_streams = {Call::Enqueued,     Call::Enqueued, Call::OnLoans,
-                                              Call::Asynchronous, Call::OnLoans,  Call::OnLoans,
-                                              Call::OnLoans};
+const std::vector<Call> on_callers_streams = {
+    Call::Enqueued,          Call::Enqueued,          Call::OnExternalBuffers, Call::Asynchronous,
+    Call::OnExternalBuffers, Call::OnExternalBuffers, Call::OnExternalBuffers};
 
 std::vector<Array> inputs_of(std::size_t run) {
   return {Array::random(small_matrix, 10 + run), Array::random(small_matrix, 20 + run)};
@@ -70,7 +71,7 @@ class Session {
         ports_(inputs_and_outputs(program)) {
     for (std::size_t i = 0; i < ports_.size(); ++i) {
       memory_.push_back(hostile_->allocate(small_matrix.bytes(), Memory::Device));
-      loans_.push_back({memory_.back().get(), small_matrix.bytes()});
+      externals_.push_back({memory_.back().get(), small_matrix.bytes()});
     }
     const auto device = with_fault(hostile_, fault);
     std::shared_ptr<const VerifiedPlan> plan;
@@ -99,17 +100,17 @@ class Session {
   /// Only `stream` is waited for, so a run that went elsewhere gives a wrong result.
   Array make_on(Stream& stream, Call call, PlanRunner& runner, const std::vector<Array>& inputs) {
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      std::ranges::copy(inputs[i].bytes(), loans_[i].memory);
-    if (call == Call::OnLoans) {
-      runner.run_on(loans_, &stream);
+      std::ranges::copy(inputs[i].bytes(), externals_[i].memory);
+    if (call == Call::OnExternalBuffers) {
+      runner.run_on(externals_, &stream);
     } else {
       for (std::size_t i = 0; i < ports_.size(); ++i)
-        runner.bind(ports_[i], loans_[i].memory, loans_[i].bytes);
+        runner.bind(ports_[i], externals_[i].memory, externals_[i].bytes);
       runner.enqueue(&stream);
     }
     stream.synchronize();
     Array output(small_matrix);
-    std::copy_n(loans_[inputs.size()].memory, small_matrix.bytes(), output.bytes().begin());
+    std::copy_n(externals_[inputs.size()].memory, small_matrix.bytes(), output.bytes().begin());
     return output;
   }
 
@@ -131,7 +132,7 @@ class Session {
   std::array<std::unique_ptr<Stream>, 2> callers_;
   std::vector<TensorId> ports_;
   std::vector<Buffer> memory_;
-  std::vector<Loan> loans_;
+  std::vector<ExternalBuffer> externals_;
 };
 
 std::vector<Array> serial_outputs(const Program& program, std::size_t runs) {

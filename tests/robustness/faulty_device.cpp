@@ -101,9 +101,9 @@ struct FaultyDevice final : Device, Faulty<std::shared_ptr<Device>> {
     meet_fault("allocate");
     return counted(real->allocate(bytes, memory));
   }
-  std::unique_ptr<Stream> create_stream(int urgency) override {
+  std::unique_ptr<Stream> create_stream(int priority_level) override {
     meet_fault("create_stream");
-    return std::make_unique<FaultyStream>(real->create_stream(urgency), fault);
+    return std::make_unique<FaultyStream>(real->create_stream(priority_level), fault);
   }
   std::unique_ptr<Stream> borrow_stream(void* handle) override {
     meet_fault("borrow_stream");

@@ -30,28 +30,29 @@ Program branches(int count) {
   return builder.finish();
 }
 
-Dependencies rationed(const Program& program, std::size_t ration,
-                      std::vector<std::size_t> scratch_bytes = {}) {
+Dependencies with_live_limit(const Program& program, std::size_t live_limit,
+                             std::vector<std::size_t> scratch_bytes = {}) {
   scratch_bytes.resize(program.instructions.size());
   Dependencies dependencies = find_dependencies(program);
-  ration_memory(program, scratch_bytes, ration, dependencies);
+  limit_live_memory(program, scratch_bytes, live_limit, dependencies);
   return dependencies;
 }
 
-TEST(Rationing, MakesWorkWaitForTheBytesThatAreFreedFirst) {
+TEST(LiveMemoryLimit, MakesWorkWaitForTheBytesThatAreFreedFirst) {
   const Program program = branches(4);
-  EXPECT_EQ(rationed(program, 4 * matrix.bytes()), find_dependencies(program));
-  EXPECT_EQ(rationed(program, 2 * matrix.bytes()),
+  EXPECT_EQ(with_live_limit(program, 4 * matrix.bytes()), find_dependencies(program));
+  EXPECT_EQ(with_live_limit(program, 2 * matrix.bytes()),
             (Dependencies{{}, {0}, {}, {2}, {0, 1}, {4}, {2, 3}, {6}}));
-  EXPECT_EQ(rationed(program, 0), (Dependencies{{}, {0}, {0, 1}, {2}, {2, 3}, {4}, {4, 5}, {6}}));
+  EXPECT_EQ(with_live_limit(program, 0),
+            (Dependencies{{}, {0}, {0, 1}, {2}, {2, 3}, {4}, {4, 5}, {6}}));
 }
 
-TEST(Rationing, CountsScratch) {
-  EXPECT_EQ(rationed(branches(2), 2 * matrix.bytes(), {matrix.bytes()}),
+TEST(LiveMemoryLimit, CountsScratch) {
+  EXPECT_EQ(with_live_limit(branches(2), 2 * matrix.bytes(), {matrix.bytes()}),
             (Dependencies{{}, {0}, {0}, {2}}));
 }
 
-TEST(Rationing, AddsFewDependenciesWhereManyWriteWhatManyRead) {
+TEST(LiveMemoryLimit, AddsFewDependenciesWhereManyWriteWhatManyRead) {
   constexpr int many = 200;
   Builder builder;
   const TensorType row{DType::Float32, {1, 64}};
@@ -65,7 +66,7 @@ TEST(Rationing, AddsFewDependenciesWhereManyWriteWhatManyRead) {
   builder.output("all", concat(all, 0));
   const Program program = builder.finish();
   std::size_t count = 0;
-  for (const auto& sources : rationed(program, 0)) count += sources.size();
+  for (const auto& sources : with_live_limit(program, 0)) count += sources.size();
   EXPECT_LT(count, 5 * program.instructions.size());
 }
 

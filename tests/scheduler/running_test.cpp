@@ -71,7 +71,7 @@ TEST(HostileDevice, NoticesTwoSubmitters) {
   const auto stream = device->create_stream(0);
   const auto event = device->create_event();
   std::vector<std::string> reports;
-  const std::jthread rival([&](const std::stop_token& stop) {
+  const std::jthread competitor([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) stream->wait(*event);
   });
   for (int call = 0; call < 1'000'000 && reports.empty(); ++call) {
@@ -185,20 +185,20 @@ struct Caller {
     for (const TensorId id : inputs_and_outputs(program)) {
       const std::size_t bytes = program.tensors[id].type.bytes();
       memory.push_back(device.allocate(bytes, Memory::Device));
-      loans.push_back({memory.back().get(), bytes});
+      externals.push_back({memory.back().get(), bytes});
     }
   }
 
   /// The arrays are filled once the stream has drained.
   std::vector<Array> run_on(PlanRunner& runner, const std::vector<Array>& inputs) const {
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      stream->copy(loans[i].memory, inputs[i].bytes().data(), loans[i].bytes);
-    runner.run_on(loans, stream.get());
+      stream->copy(externals[i].memory, inputs[i].bytes().data(), externals[i].bytes);
+    runner.run_on(externals, stream.get());
     std::vector<Array> outputs;
     for (const TensorId id : program.outputs) {
-      const Loan& loan = loans[inputs.size() + outputs.size()];
-      stream->copy(outputs.emplace_back(program.tensors[id].type).bytes().data(), loan.memory,
-                   loan.bytes);
+      const ExternalBuffer& external = externals[inputs.size() + outputs.size()];
+      stream->copy(outputs.emplace_back(program.tensors[id].type).bytes().data(), external.memory,
+                   external.bytes);
     }
     return outputs;
   }
@@ -206,10 +206,10 @@ struct Caller {
   const Program& program;
   std::unique_ptr<Stream> stream;
   std::vector<Buffer> memory;
-  std::vector<Loan> loans;
+  std::vector<ExternalBuffer> externals;
 };
 
-TEST(CallersStreams, AndFlightsTakeEffectInTheOrderOfTheCalls) {
+TEST(CallersStreams, AndAsynchronousRunsTakeEffectInTheOrderOfTheCalls) {
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
     const bool replays = seed % 3 != 0;
     const Program program =
@@ -220,11 +220,11 @@ TEST(CallersStreams, AndFlightsTakeEffectInTheOrderOfTheCalls) {
                       2);
     std::mt19937_64 random(seed);
     std::vector<std::vector<Array>> inputs(16), outputs(16);
-    std::vector<std::future<std::vector<Array>>> flights(16);
+    std::vector<std::future<std::vector<Array>>> futures(16);
     for (std::size_t run = 0; run < inputs.size(); ++run) {
       inputs[run] = testing::random_inputs(program, run);
       if (random() % 4 == 0) {
-        flights[run] = runner.run_async(inputs[run]);
+        futures[run] = runner.run_async(inputs[run]);
       } else {
         outputs[run] = callers[random() % 2].run_on(runner, inputs[run]);
       }
@@ -233,7 +233,7 @@ TEST(CallersStreams, AndFlightsTakeEffectInTheOrderOfTheCalls) {
 
     PlanRunner serial(share(program, cpu::make_device(), 1), Submission::InOrder);
     for (std::size_t run = 0; run < inputs.size(); ++run) {
-      if (flights[run].valid()) outputs[run] = flights[run].get();
+      if (futures[run].valid()) outputs[run] = futures[run].get();
       ASSERT_TRUE(outputs[run] == serial.run(testing::random_inputs(program, run)))
           << "seed " << seed << ", run " << run;
     }

@@ -53,8 +53,8 @@ class ChoosyDevice final : public scheduler::Device {
 
   [[nodiscard]] bool can_reach(const std::byte*) const override { return true; }
 
-  std::unique_ptr<scheduler::Stream> create_stream(int urgency) override {
-    return inner->create_stream(urgency);
+  std::unique_ptr<scheduler::Stream> create_stream(int priority_level) override {
+    return inner->create_stream(priority_level);
   }
 
   std::unique_ptr<scheduler::Event> create_event() override { return inner->create_event(); }

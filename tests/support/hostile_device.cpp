@@ -271,7 +271,7 @@ class Adversary final : public HostileDevice {
 
   [[nodiscard]] bool can_reach(const std::byte* /*pointer*/) const override { return true; }
 
-  std::unique_ptr<Stream> create_stream(int /*urgency*/) override {
+  std::unique_ptr<Stream> create_stream(int /*priority_level*/) override {
     const std::scoped_lock lock(machine_.mutex);
     return std::make_unique<HostileStream>(machine_);
   }

@@ -47,8 +47,10 @@ class Figures:
 
     @property
     def best_peer(self) -> Record:
-        rivals = [run for peer, run in self.peers.items() if peer != "fused" and self.time(run)]
-        return min(rivals, key=lambda run: run["median_us"], default={})
+        timed_peers = [
+            run for peer, run in self.peers.items() if peer != "fused" and self.time(run)
+        ]
+        return min(timed_peers, key=lambda run: run["median_us"], default={})
 
     @property
     def speed_up(self) -> float | None:

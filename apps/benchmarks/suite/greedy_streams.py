@@ -9,35 +9,35 @@ from torch import fx
 SIDE_STREAMS = 16
 
 
-def assign_lanes(graph: fx.Graph) -> dict[fx.Node, int]:
-    """A node's first consumer inherits its lane, and later ones take the side lanes in rotation.
+def assign_streams(graph: fx.Graph) -> dict[fx.Node, int]:
+    """A node's first consumer inherits its stream, and later ones take the side streams in turn.
 
-    Lane 0 is the caller's stream. Weights and their views are always ready, so they have no lane.
+    Stream 0 is the caller's. Weights and their views are always ready, so they have no stream.
     """
-    lanes: dict[fx.Node, int] = {}
+    stream_of: dict[fx.Node, int] = {}
     chain_ends: set[fx.Node] = set()
-    side_lanes = cycle(range(1, SIDE_STREAMS + 1))
+    side_streams = cycle(range(1, SIDE_STREAMS + 1))
     for node in graph.nodes:
         if node.op in ("get_attr", "output"):
             continue
-        sources = [source for source in node.all_input_nodes if source in lanes]
+        sources = [source for source in node.all_input_nodes if source in stream_of]
         if open_ends := [source for source in sources if source in chain_ends]:
             chain_ends.remove(open_ends[0])
-            lanes[node] = lanes[open_ends[0]]
+            stream_of[node] = stream_of[open_ends[0]]
         elif sources:
-            lanes[node] = next(side_lanes)
+            stream_of[node] = next(side_streams)
         elif getattr(node.target, "is_view", False):
             continue
         else:
-            lanes[node] = 0
+            stream_of[node] = 0
         chain_ends.add(node)
-    return lanes
+    return stream_of
 
 
 class GreedyStreams(fx.Interpreter):
     def __init__(self, module: fx.GraphModule) -> None:
         super().__init__(module)
-        self.lanes = assign_lanes(module.graph)
+        self.stream_of = assign_streams(module.graph)
         self.side_streams = [torch.cuda.Stream() for _ in range(SIDE_STREAMS)]
         self.streams: list[torch.cuda.Stream] = []
         self.finished: dict[fx.Node, torch.cuda.Event] = {}
@@ -46,18 +46,18 @@ class GreedyStreams(fx.Interpreter):
     def __call__(self, x: torch.Tensor) -> Any:
         self.streams = [torch.cuda.current_stream(), *self.side_streams]
         result = self.run(x)
-        for lane in set(self.lanes.values()) - {0}:
-            self.streams[0].wait_stream(self.streams[lane])
+        for index in set(self.stream_of.values()) - {0}:
+            self.streams[0].wait_stream(self.streams[index])
         self.crossing.clear()
         return result
 
     def run_node(self, node: fx.Node) -> Any:
-        if node not in self.lanes:
+        if node not in self.stream_of:
             return super().run_node(node)
-        lane = self.lanes[node]
-        stream = self.streams[lane]
+        index = self.stream_of[node]
+        stream = self.streams[index]
         for source in node.all_input_nodes:
-            if self.lanes.get(source, lane) != lane:
+            if self.stream_of.get(source, index) != index:
                 stream.wait_event(self.finished[source])
                 # Once freed, its own stream could reuse the bytes while this one still reads them.
                 self.crossing.append(self.env[source])

@@ -23,11 +23,12 @@ KernelPointer make_concat_of(const Lowering& lowering, const std::vector<View>& 
     coalesce_unordered(views);
     const std::int64_t size = views[1].size();
     const std::int64_t offset = views[1].offset - output.offset;
-    const int lanes = choose_lanes(lowering.card(), size, output.size(), output.dtype);
-    const unsigned blocks = spread(size / lanes).blocks;
+    const int vector_width =
+        choose_vector_width(lowering.card(), size, output.size(), output.dtype);
+    const unsigned blocks = spread(size / vector_width).blocks;
     const std::string from = source.view(input, views[0]);
     parts.push_back(fmt::format("List<Numbers<{}, {}, {}, {}>, {}, {}>", shape.blocks, blocks,
-                                lanes, offset, from,
+                                vector_width, offset, from,
                                 source.view(instruction.inputs.size(), views[1], {offset})));
     shape.blocks += blocks;
   }
@@ -61,19 +62,20 @@ KernelPointer make_pad(const Lowering& lowering) {
   const View& output = instruction.outputs[0];
   const Padding padding = padding_of(instruction);
   const Axes order = storage_order(output);
-  const int per_thread = order.empty() ? 1
-                                       : choose_lanes(lowering.card(), output.shape[order.back()],
-                                                      output.size(), output.dtype);
+  const int per_thread = order.empty()
+                             ? 1
+                             : choose_vector_width(lowering.card(), output.shape[order.back()],
+                                                   output.size(), output.dtype);
   // Along an innermost axis with no padding, a thread takes its elements as one.
   View packs = input;
   View pack = select_axes(input, {});
   Shape sizes = output.shape;
-  int lanes = 1;
+  int vector_width = 1;
   if (!order.empty() && input.size() > 0 && input.shape[order.back()] == sizes[order.back()]) {
     const std::int64_t inner = order.back();
-    lanes = per_thread;
-    packs = slice(input, inner, 0, sizes[inner] /= lanes, lanes);
-    pack = slice(select_axes(input, {inner}), 0, 0, lanes);
+    vector_width = per_thread;
+    packs = slice(input, inner, 0, sizes[inner] /= vector_width, vector_width);
+    pack = slice(select_axes(input, {inner}), 0, 0, vector_width);
   }
   std::vector<std::string> axes;
   for (const std::int64_t axis : order) {
@@ -84,8 +86,8 @@ KernelPointer make_pad(const Lowering& lowering) {
   }
 
   KernelSource source(lowering, "assembly/pad");
-  source.define_index("span", per_thread / lanes);
-  source.define_index("lanes", lanes);
+  source.define_index("span", per_thread / vector_width);
+  source.define_index("vector_width", vector_width);
   source.define_type("Input", source.view(0, pack, packs.strides));
   source.define_type("Value", source.view(1, instruction.inputs[1]));
   source.define_type("Output", source.view(2, select_axes(output, order)));

@@ -1,13 +1,13 @@
-// Needs: Parts, a List with a List<Numbers<first block, blocks, lanes, offset>, From, To> for each
-// input. The offset is that of the part in the output.
+// Needs: Parts, a List with a List<Numbers<first block, blocks, vector_width, offset>, From, To>
+// for each input. The offset is that of the part in the output.
 
-template <int64 FirstBlock, int64 Blocks, int64 Lanes, int64 Offset, class From, class To>
+template <int64 FirstBlock, int64 Blocks, int64 PackSize, int64 Offset, class From, class To>
 void copy_part(const Operands& operands,
-               List<Numbers<FirstBlock, Blocks, Lanes, Offset>, From, To>) {
+               List<Numbers<FirstBlock, Blocks, PackSize, Offset>, From, To>) {
   if (blockIdx.x < FirstBlock || blockIdx.x >= FirstBlock + Blocks) return;
-  const Index position = (thread_index() - Index(FirstBlock * block_threads)) * Index(Lanes);
+  const Index position = (thread_index() - Index(FirstBlock * block_threads)) * Index(PackSize);
   if (position >= From::size) return;
-  To::store(operands, From::template load<Lanes>(operands, position), position, Offset);
+  To::store(operands, From::template load<PackSize>(operands, position), position, Offset);
 }
 
 template <class... Each>

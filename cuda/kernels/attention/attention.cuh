@@ -91,7 +91,7 @@ struct Running : RunningSoftmax {
   /// `values` are those of keys 2t, 2t + 1, 2t + 8 and 2t + 9.
   void add(const float (&weights)[2][4], const Pack<Element, value_piece> (&values)[4]) {
     const auto value_word = [&](int key, int column) {
-      return to_word(values[key].lane[column], values[key | 1].lane[column]);
+      return to_word(values[key].elements[column], values[key | 1].elements[column]);
     };
     const auto weight_word = [&](int half, int i) {
       return to_word(weights[half][i], weights[half][i | 1]);
@@ -118,13 +118,14 @@ struct Running : RunningSoftmax {
 
 /// Joins what the warps have found, and stores it.
 inline void finish(const Operands& operands, Running& running, Index first_query, Index matrix) {
-  constexpr int lanes = value_piece % 2 == 0 ? 4 : 2;
-  constexpr int packs = 2 * value_piece / lanes;  // That a thread has of one query.
+  constexpr int vector_width = value_piece % 2 == 0 ? 4 : 2;
+  constexpr int packs = 2 * value_piece / vector_width;  // That a thread has of one query.
   struct alignas(8) Scale {
     float peak, total;
   };
   __shared__ Scale scales[warps][16];
-  __shared__ Pack<float, lanes> sums[warps][packs][16 * 4 + 2];  // Padded not to share banks.
+  // Padded not to share banks.
+  __shared__ Pack<float, vector_width> sums[warps][packs][16 * 4 + 2];
   const int warp = threadIdx.x / 32;
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
@@ -132,12 +133,12 @@ inline void finish(const Operands& operands, Running& running, Index first_query
     const float total = running.total(row);
     if (place % 4 == 0) scales[warp][place / 4] = {running.peak[row], total};
 #pragma unroll
-    for (int first = 0; first < 2 * value_piece; first += lanes) {
-      Pack<float, lanes> pack;
+    for (int first = 0; first < 2 * value_piece; first += vector_width) {
+      Pack<float, vector_width> pack;
 #pragma unroll
-      for (int i = first; i < first + lanes; ++i)
-        pack.lane[i - first] = running.sums[i % value_piece][2 * row + i / value_piece];
-      sums[warp][first / lanes][place] = pack;
+      for (int i = first; i < first + vector_width; ++i)
+        pack.elements[i - first] = running.sums[i % value_piece][2 * row + i / value_piece];
+      sums[warp][first / vector_width][place] = pack;
     }
   }
   __syncthreads();
@@ -147,20 +148,21 @@ inline void finish(const Operands& operands, Running& running, Index first_query
     const uint32 at = first + threadIdx.x;
     if (at >= 16 * 4 * packs) break;
     const int query = at / (4 * packs);
-    const int column = at % (4 * packs) * lanes;
+    const int column = at % (4 * packs) * vector_width;
     float peak = scales[0][query].peak;
     for (int other = 1; other < warps; ++other) peak = fmax(peak, scales[other][query].peak);
     float total = 0;
-    Pack<float, lanes> result{};
+    Pack<float, vector_width> result{};
     for (int other = 0; other < warps; ++other) {
       const Scale own = scales[other][query];
       const float weight = weight_of(own.peak, peak);
-      const Pack<float, lanes> part = sums[other][at % packs][at / packs];
+      const Pack<float, vector_width> part = sums[other][at % packs][at / packs];
       total += weight * own.total;
-      for (int i = 0; i < lanes; ++i) result.lane[i] += guarded(weight) * part.lane[i];
+      for (int i = 0; i < vector_width; ++i)
+        result.elements[i] += guarded(weight) * part.elements[i];
     }
     const float share = share_of(total);
-    for (float& lane : result.lane) lane *= share;
+    for (float& element : result.elements) element *= share;
     if (first_query + query < query_count) {
       Output::store(operands, result, column,
                     Output::shift(matrix * query_count + first_query + query));
@@ -215,7 +217,7 @@ BRAID_KERNEL attention(const __grid_constant__ Operands operands) {
     for (int i = 0; i < 4; ++i) {
       for (int row = 0; row < 2; ++row) {
         float& score = scores[i / 2][2 * row + i % 2];
-        const auto mask = masks[row][i / 2].lane[i % 2];
+        const auto mask = masks[row][i / 2].elements[i % 2];
         score = is_seen(first_query + g + 8 * row, own_key(i)) ? scaled(score, mask)
                                                                : -infinity<float>();
       }

@@ -111,7 +111,8 @@ class Attender {
     await_products<StillOpen>(scores_);
 #pragma unroll
     for (int i = 0; i < tile_keys / 2; ++i)
-      scores_[i / 4][i % 4] = scaled(scores_[i / 4][i % 4], masks_[i / 4][i % 4 / 2].lane[i % 2]);
+      scores_[i / 4][i % 4] =
+          scaled(scores_[i / 4][i % 4], masks_[i / 4][i % 4 / 2].elements[i % 2]);
     if (!is_seen(warp_query_, (step + 1) * tile_keys - 1)) {
 #pragma unroll
       for (int i = 0; i < tile_keys / 2; ++i) {

@@ -26,12 +26,12 @@ class GeneratedKernel final : public Kernel {
         slots_(std::move(slots)),
         extra_(extra.begin(), extra.end()) {}
 
-  void launch(Lane& lane, const Arguments& arguments) const override {
+  void launch(StreamContext& stream_context, const Arguments& arguments) const override {
     std::array<void*, 1 + most_slots> operands;  // Laid out as the kernel's `Operands`.
     operands[0] = arguments.fault;
     for (std::size_t i = 0; i < slots_.size(); ++i) operands[1 + i] = arguments.operands[slots_[i]];
     std::array<void*, 2> parameters = {operands.data(), const_cast<std::byte*>(extra_.data())};
-    function_->launch(lane.stream(), shape_, parameters.data());
+    function_->launch(stream_context.stream(), shape_, parameters.data());
   }
 
  private:
@@ -167,8 +167,8 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
       definitions_, path_);
   const std::string name = path_.substr(path_.find('/') + 1);
   shape.starts_early = lowering_.card().has_early_launch() && starts_early_;
-  auto kernel = std::make_unique<GeneratedKernel>(lowering_.workshop.load(source, name), shape,
-                                                  slots_, extra);
+  auto kernel =
+      std::make_unique<GeneratedKernel>(lowering_.jit.load(source, name), shape, slots_, extra);
   kernel->name = name;
   kernel->cost_us = cost_us;
   kernel->share =
@@ -206,11 +206,12 @@ LaunchShape spread(std::int64_t threads) {
   return {.blocks = static_cast<unsigned>(blocks), .threads = block};
 }
 
-int choose_lanes(const Card& card, std::int64_t length, std::int64_t total, DType dtype) {
-  auto lanes = std::gcd(length, 16 / static_cast<std::int64_t>(size_of(dtype)));
-  while (lanes * size_of(dtype) > 4 && lanes > 1 && total / lanes < 256 * card.multiprocessors)
-    lanes /= 2;
-  return static_cast<int>(lanes);
+int choose_vector_width(const Card& card, std::int64_t length, std::int64_t total, DType dtype) {
+  auto vector_width = std::gcd(length, 16 / static_cast<std::int64_t>(size_of(dtype)));
+  while (vector_width * size_of(dtype) > 4 && vector_width > 1 &&
+         total / vector_width < 256 * card.multiprocessors)
+    vector_width /= 2;
+  return static_cast<int>(vector_width);
 }
 
 }  // namespace braid::cuda

@@ -80,8 +80,8 @@ class KernelSource {
 
 /// How many neighbouring elements a thread should take: a power of two that divides `length`, up to
 /// 16 bytes of `dtype`, but fewer if `total` elements would then leave the card short of threads.
-[[nodiscard]] int choose_lanes(const Card& card, std::int64_t length, std::int64_t total,
-                               DType dtype);
+[[nodiscard]] int choose_vector_width(const Card& card, std::int64_t length, std::int64_t total,
+                                      DType dtype);
 
 [[nodiscard]] constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) {
   return (a + b - 1) / b;

@@ -114,16 +114,16 @@ struct Operands {
 };
 
 /// Neighbouring elements that move in as few instructions as they can.
-template <class T, int Lanes>
-struct alignas(sizeof(T) * Lanes % 16 == 0 ? 16 : (Lanes & -Lanes) * sizeof(T)) Pack {
-  T lane[Lanes];
+template <class T, int PackSize>
+struct alignas(sizeof(T) * PackSize % 16 == 0 ? 16 : (PackSize & -PackSize) * sizeof(T)) Pack {
+  T elements[PackSize];
 };
 
-template <class To, class From, int Lanes>
-Pack<To, Lanes> convert_pack(const Pack<From, Lanes>& from) {
-  Pack<To, Lanes> to;
+template <class To, class From, int PackSize>
+Pack<To, PackSize> convert_pack(const Pack<From, PackSize>& from) {
+  Pack<To, PackSize> to;
 #pragma unroll
-  for (int i = 0; i < Lanes; ++i) to.lane[i] = convert<To>(from.lane[i]);
+  for (int i = 0; i < PackSize; ++i) to.elements[i] = convert<To>(from.elements[i]);
   return to;
 }
 
@@ -165,9 +165,9 @@ struct View {
   using Inner = typename Shape::Inner;
   static constexpr Index size = Shape::size;
 
-  template <int Lanes>
-  static constexpr bool is_packed = Inner::stride == 1 && Inner::size % Lanes == 0 &&
-                                    Alignment * sizeof(T) % alignof(Pack<T, Lanes>) == 0;
+  template <int PackSize>
+  static constexpr bool is_packed = Inner::stride == 1 && Inner::size % PackSize == 0 &&
+                                    Alignment * sizeof(T) % alignof(Pack<T, PackSize>) == 0;
 
   static Index shift(Index elements) { return elements; }
 
@@ -177,30 +177,30 @@ struct View {
     return first + (Shape::offset(position) + shift);
   }
 
-  /// The elements from `position`, which is a multiple of `Lanes`.
-  template <int Lanes>
-  static Pack<T, Lanes> load(const Operands& operands, Index position, Index shift = 0) {
-    if constexpr (is_packed<Lanes>) {
-      return *reinterpret_cast<const Pack<T, Lanes>*>(address(operands, position, shift));
+  /// The elements from `position`, which is a multiple of `PackSize`.
+  template <int PackSize>
+  static Pack<T, PackSize> load(const Operands& operands, Index position, Index shift = 0) {
+    if constexpr (is_packed<PackSize>) {
+      return *reinterpret_cast<const Pack<T, PackSize>*>(address(operands, position, shift));
     } else {
-      Pack<T, Lanes> pack;
+      Pack<T, PackSize> pack;
 #pragma unroll
-      for (int i = 0; i < Lanes; ++i)
-        pack.lane[i] = *lane_address<Lanes>(operands, position, shift, i);
+      for (int i = 0; i < PackSize; ++i)
+        pack.elements[i] = *element_address<PackSize>(operands, position, shift, i);
       return pack;
     }
   }
 
-  template <class From, int Lanes>
-  static void store(const Operands& operands, const Pack<From, Lanes>& values, Index position,
+  template <class From, int PackSize>
+  static void store(const Operands& operands, const Pack<From, PackSize>& values, Index position,
                     Index shift = 0) {
-    const Pack<T, Lanes> pack = convert_pack<T>(values);
-    if constexpr (is_packed<Lanes>) {
-      *reinterpret_cast<Pack<T, Lanes>*>(address(operands, position, shift)) = pack;
+    const Pack<T, PackSize> pack = convert_pack<T>(values);
+    if constexpr (is_packed<PackSize>) {
+      *reinterpret_cast<Pack<T, PackSize>*>(address(operands, position, shift)) = pack;
     } else {
 #pragma unroll
-      for (int i = 0; i < Lanes; ++i)
-        *lane_address<Lanes>(operands, position, shift, i) = pack.lane[i];
+      for (int i = 0; i < PackSize; ++i)
+        *element_address<PackSize>(operands, position, shift, i) = pack.elements[i];
     }
   }
 
@@ -215,10 +215,11 @@ struct View {
   }
 
  private:
-  template <int Lanes>
-  static T* lane_address(const Operands& operands, Index position, Index shift, int lane) {
-    return Inner::size % Lanes == 0 ? address(operands, position, shift) + lane * Inner::stride
-                                    : address(operands, position + lane, shift);
+  template <int PackSize>
+  static T* element_address(const Operands& operands, Index position, Index shift, int element) {
+    return Inner::size % PackSize == 0
+               ? address(operands, position, shift) + element * Inner::stride
+               : address(operands, position + element, shift);
   }
 };
 

@@ -4,12 +4,12 @@
 // the row itself, from which each operand finds its own.
 
 template <class Function, class First, class... Packs>
-auto apply_to_lanes(const First& first, const Packs&... others) {
-  constexpr int lanes = sizeof(First) / sizeof(first.lane[0]);
-  Pack<float, lanes> result;
+auto apply_to_elements(const First& first, const Packs&... others) {
+  constexpr int vector_width = sizeof(First) / sizeof(first.elements[0]);
+  Pack<float, vector_width> result;
 #pragma unroll
-  for (int i = 0; i < lanes; ++i)
-    result.lane[i] = convert<float>(Function()(first.lane[i], others.lane[i]...));
+  for (int i = 0; i < vector_width; ++i)
+    result.elements[i] = convert<float>(Function()(first.elements[i], others.elements[i]...));
   return result;
 }
 
@@ -20,16 +20,16 @@ struct WithPrologue {
 
   static Index shift(Index row) { return row; }
 
-  template <int Lanes>
-  static Pack<float, Lanes> load(const Operands& operands, Index position, Index row) {
-    return apply_to_lanes<Function>(
-        Main::template load<Lanes>(operands, position, Main::shift(row)),
-        Extras::template load<Lanes>(operands, position, Extras::shift(row))...);
+  template <int PackSize>
+  static Pack<float, PackSize> load(const Operands& operands, Index position, Index row) {
+    return apply_to_elements<Function>(
+        Main::template load<PackSize>(operands, position, Main::shift(row)),
+        Extras::template load<PackSize>(operands, position, Extras::shift(row))...);
   }
 
   template <class To>
   static To get(const Operands& operands, Index position, Index row) {
-    return load<1>(operands, position, row).lane[0];
+    return load<1>(operands, position, row).elements[0];
   }
 };
 
@@ -39,11 +39,11 @@ struct WithEpilogue {
 
   static Index shift(Index row) { return row; }
 
-  template <class From, int Lanes>
-  static void store(const Operands& operands, const Pack<From, Lanes>& values, Index position,
+  template <class From, int PackSize>
+  static void store(const Operands& operands, const Pack<From, PackSize>& values, Index position,
                     Index row) {
-    const auto result = apply_to_lanes<Function>(
-        values, Extras::template load<Lanes>(operands, position, Extras::shift(row))...);
+    const auto result = apply_to_elements<Function>(
+        values, Extras::template load<PackSize>(operands, position, Extras::shift(row))...);
     Main::store(operands, result, position, Main::shift(row));
   }
 

@@ -16,11 +16,11 @@ namespace {
 /// Candidates by their badness.
 using Ranking = std::multimap<double, Candidate>;
 
-KernelSource start_source(const Lowering& lowering, std::string path, int lanes, int span) {
+KernelSource start_source(const Lowering& lowering, std::string path, int vector_width, int span) {
   const Instruction& conv = lowering.instruction;
   KernelSource source(lowering, std::move(path));
   define_epilogue(source, conv, 1);
-  define_window(source, lowering, lanes);
+  define_window(source, lowering, vector_width);
   source.define_index("span", span);
   source.define_flag("are_weights_constant", lowering.is_constant(1));
   source.define_type("Weights", source.rows(1, conv.inputs[1], 0));
@@ -31,13 +31,13 @@ double estimate_depthwise_us(const Lowering& lowering) {
   return estimate_us(lowering, kernel_start_us, scalar_operations_per_us);
 }
 
-KernelPointer build_in_registers(const Lowering& lowering, int lanes, int span) {
+KernelPointer build_in_registers(const Lowering& lowering, int vector_width, int span) {
   const View& output = lowering.instruction.outputs[0];
   const std::int64_t lines = output.size() / (output.shape[1] * output.shape.back());
-  KernelSource source = start_source(lowering, "depthwise/depthwise", lanes, span);
+  KernelSource source = start_source(lowering, "depthwise/depthwise", vector_width, span);
   source.define_index("line_count", lines);
   return source.build(
-      spread(lines * output.shape[1] / lanes * divide_up(output.shape.back(), span)),
+      spread(lines * output.shape[1] / vector_width * divide_up(output.shape.back(), span)),
       estimate_depthwise_us(lowering));
 }
 
@@ -52,16 +52,16 @@ Ranking rank_in_registers(const Lowering& lowering) {
       static_cast<double>(output.size()) / (256.0 * lowering.card().multiprocessors);
   Ranking ranking;
   for (const int span : {4, 2, 1}) {
-    for (const int lanes : {2, 4, 8, 1}) {
-      const auto bytes = static_cast<std::int64_t>(lanes * size_of(weights.dtype));
-      if (output.shape[1] % lanes != 0 || bytes > 16 || taps * bytes > most_weight_bytes ||
+    for (const int vector_width : {2, 4, 8, 1}) {
+      const auto bytes = static_cast<std::int64_t>(vector_width * size_of(weights.dtype));
+      if (output.shape[1] % vector_width != 0 || bytes > 16 || taps * bytes > most_weight_bytes ||
           (bytes < 4 && output.shape[1] % 2 == 0))
         continue;
-      ranking.emplace(
-          std::abs(std::log(lanes * span / std::min(ideal, 16.0))),
-          Candidate{fmt::format("depthwise:{}x{}", lanes, span), [&lowering, lanes, span] {
-                      return build_in_registers(lowering, lanes, span);
-                    }});
+      ranking.emplace(std::abs(std::log(vector_width * span / std::min(ideal, 16.0))),
+                      Candidate{fmt::format("depthwise:{}x{}", vector_width, span),
+                                [&lowering, vector_width, span] {
+                                  return build_in_registers(lowering, vector_width, span);
+                                }});
     }
   }
   return ranking;
@@ -70,8 +70,8 @@ Ranking rank_in_registers(const Lowering& lowering) {
 /// How patch.cuh cuts a convolution up.
 struct Cut {
   bool uses_tensor_cores = false;
-  int pixel_bytes = 128;    ///< Of a tile's channels, at most. This is a line of the cache.
-  int lanes = 2, span = 1;  ///< Of a thread's strip.
+  int pixel_bytes = 128;           ///< Of a tile's channels, at most. This is a line of the cache.
+  int vector_width = 2, span = 1;  ///< Of a thread's strip.
   int spans = 1, rows = 1;
 };
 
@@ -84,9 +84,9 @@ class Patch {
     width_ = axes.back();
     const std::int64_t all = conv.outputs[0].shape[1];
     element_bytes_ = static_cast<std::int64_t>(size_of(conv.inputs[0].dtype));
-    fetch_lanes_ = std::gcd(all, 16 / element_bytes_);
+    fetch_width_ = std::gcd(all, 16 / element_bytes_);
     // The channels are shared out evenly.
-    const std::int64_t grain = cut.uses_tensor_cores ? 8 : fetch_lanes_;
+    const std::int64_t grain = cut.uses_tensor_cores ? 8 : fetch_width_;
     const std::int64_t parts = divide_up(all * element_bytes_, cut.pixel_bytes);
     channels_ = divide_up(all, parts * grain) * grain;
     blocks_ = conv.outputs[0].shape[0] * divide_up(all, channels_) *
@@ -95,12 +95,12 @@ class Patch {
   }
 
   [[nodiscard]] bool fits() const {
-    if (fetch_lanes_ % cut_.lanes != 0) return false;
+    if (fetch_width_ % cut_.vector_width != 0) return false;
     const auto sum_bytes =
         static_cast<std::int64_t>(size_of(arithmetic_type(lowering_.instruction)));
     const std::int64_t row_bytes = patch_width() * channels_ * element_bytes_ + 16;  // Padded.
     const std::int64_t weight_bytes = cut_.uses_tensor_cores ? 0 : taps() * channels_ * sum_bytes;
-    const std::int64_t fetch_registers = fetches() * (1 + fetch_lanes_ * element_bytes_ / 4);
+    const std::int64_t fetch_registers = fetches() * (1 + fetch_width_ * element_bytes_ / 4);
     return warps() <= (cut_.uses_tensor_cores ? 8 : 16) &&
            patch_height() * row_bytes + weight_bytes <= 41 << 10 && fetch_registers <= 80 &&
            blocks_ <= INT32_MAX;
@@ -113,10 +113,12 @@ class Patch {
     const std::int64_t multiplying =
         cut_.uses_tensor_cores
             ? 2 * taps() + divide_up(height_.window, 2) * 2 * (loads + width_.window * span)
-            : height_.window * (loads * (1 + cut_.lanes) + width_.window * (1 + span * cut_.lanes));
+            : height_.window * (loads * (1 + cut_.vector_width) +
+                                width_.window * (1 + span * cut_.vector_width));
     const std::int64_t instructions =
         130 + 25 * row_parts() + 12 * fetches() + multiplying + 10 * span;
-    // Its own on the busiest multiprocessor, and those of a rival like it on the average one.
+    // Its own on the busiest multiprocessor, and those of a concurrent kernel like it on the
+    // average one.
     const double load = static_cast<double>(blocks_) / lowering_.card().multiprocessors;
     const double blocks = std::ceil(load) + load;
     return static_cast<double>(instructions) * (blocks * static_cast<double>(warps()) + 12);
@@ -125,14 +127,15 @@ class Patch {
   [[nodiscard]] std::string name() const {
     return cut_.uses_tensor_cores
                ? fmt::format("diagonal:{}x{}:{}x{}", channels_, cut_.span, cut_.spans, cut_.rows)
-               : fmt::format("patch:{}x{}:{}x{}", cut_.lanes, cut_.span, cut_.spans, cut_.rows);
+               : fmt::format("patch:{}x{}:{}x{}", cut_.vector_width, cut_.span, cut_.spans,
+                             cut_.rows);
   }
 
   [[nodiscard]] KernelPointer build() const {
     KernelSource source = start_source(
         lowering_, cut_.uses_tensor_cores ? "depthwise/depthwise_mma" : "depthwise/depthwise_patch",
-        cut_.lanes, cut_.span);
-    source.define_index("fetch_lanes", fetch_lanes_);
+        cut_.vector_width, cut_.span);
+    source.define_index("fetch_width", fetch_width_);
     source.define_index("tile_channels", channels_);
     source.define_index("tile_spans", cut_.spans);
     source.define_index("tile_height", cut_.rows);
@@ -155,18 +158,18 @@ class Patch {
   [[nodiscard]] std::int64_t warps() const {
     const std::int64_t strips = std::int64_t{cut_.spans} * cut_.rows;
     return cut_.uses_tensor_cores ? channels_ / 8 * divide_up(strips, 16)
-                                  : divide_up(channels_ / cut_.lanes * strips, 32);
+                                  : divide_up(channels_ / cut_.vector_width * strips, 32);
   }
 
   /// PatchFetcher takes a row of the patch in this many.
   [[nodiscard]] std::int64_t row_parts() const {
-    return divide_up(patch_width() * channels_ / fetch_lanes_, 32 * warps());
+    return divide_up(patch_width() * channels_ / fetch_width_, 32 * warps());
   }
 
   /// Of one thread, for the patch and the weights.
   [[nodiscard]] std::int64_t fetches() const {
     const std::int64_t threads = 32 * warps();
-    const std::int64_t in_a_pixel = channels_ / fetch_lanes_;
+    const std::int64_t in_a_pixel = channels_ / fetch_width_;
     const std::int64_t down = threads / divide_up(patch_width() * in_a_pixel, row_parts());
     return row_parts() * divide_up(patch_height(), down) +
            (cut_.uses_tensor_cores ? 0 : divide_up(taps() * in_a_pixel, threads));
@@ -175,7 +178,7 @@ class Patch {
   const Lowering& lowering_;
   Cut cut_;
   WindowAxis height_, width_;
-  std::int64_t element_bytes_, fetch_lanes_, channels_, blocks_;
+  std::int64_t element_bytes_, fetch_width_, channels_, blocks_;
 };
 
 /// Adds only the best tile for this kind of strip, so that the candidates which get timed differ.
@@ -196,9 +199,9 @@ void add_best_tile(const Lowering& lowering, Cut cut, Ranking& ranking) {
 
 Ranking rank_patches(const Lowering& lowering) {
   Ranking ranking;
-  for (const int lanes : {4, 2, 1}) {
+  for (const int vector_width : {4, 2, 1}) {
     for (const int span : {7, 4, 3, 2})
-      add_best_tile(lowering, {.lanes = lanes, .span = span}, ranking);
+      add_best_tile(lowering, {.vector_width = vector_width, .span = span}, ranking);
   }
   return ranking;
 }

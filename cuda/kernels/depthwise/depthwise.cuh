@@ -1,6 +1,6 @@
-// A 2-D convolution in which each channel is its own group. A thread takes `lanes` channels of
-// `span` neighbouring pixels, whose windows overlap, so each value is loaded and widened once for
-// all of them.
+// A 2-D convolution in which each channel is its own group. A thread takes `vector_width` channels
+// of `span` neighbouring pixels, whose windows overlap, so each value is loaded and widened once
+// for all of them.
 //
 // Needs: span, line_count (images times output height), Weights (Rows: a row is a tap), `height`,
 // `width` and `strides` as in windows.cuh, and what the two includes do.
@@ -10,12 +10,12 @@
 
 constexpr Index spans = (width.output + span - 1) / span;
 constexpr Index reach = reach_of(width, span);
-constexpr Index row_bytes = reach * lanes * sizeof(Stored);
+constexpr Index row_bytes = reach * vector_width * sizeof(Stored);
 constexpr Index rows_per_trip = row_bytes > 256 ? 1 : 256 / row_bytes;  // As registers allow.
 
 BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
-  constexpr Index packs = Output::size / lanes;
-  const Index channel = thread_index() % packs * lanes;
+  constexpr Index packs = Output::size / vector_width;
+  const Index channel = thread_index() % packs * vector_width;
   const Index first = thread_index() / packs % spans * span;
   const Index line = thread_index() / (packs * spans);
   const Index image = line / height.output * strides.image;
@@ -29,23 +29,23 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
 
   // Weights that never change are on their way while the kernel before this one is still running.
   if (!are_weights_constant) await_turn();
-  Pack<Weights::Element, lanes> weights[height.window][width.window];
+  Pack<Weights::Element, vector_width> weights[height.window][width.window];
 #pragma unroll
   for (Index tap = 0; tap < height.window * width.window; ++tap) {
     weights[tap / width.window][tap % width.window] =
-        Weights::load<lanes>(operands, channel, Weights::shift(tap));
+        Weights::load<vector_width>(operands, channel, Weights::shift(tap));
   }
   if (are_weights_constant) await_turn();
   if (line >= line_count) return;
 
-  Pack<T, lanes> sums[span];
+  Pack<T, vector_width> sums[span];
 #pragma unroll
-  for (int i = 0; i < span; ++i) sums[i] = addends<lanes>(operands, pixel(i), channel);
+  for (int i = 0; i < span; ++i) sums[i] = addends<vector_width>(operands, pixel(i), channel);
   const auto is_inside = [&](Index j, Index at) {
     const Index y = top + j * height.dilation;
     return y >= 0 && y < height.input && left + at >= 0 && left + at < width.input;
   };
-  Pack<Stored, lanes> loaded[height.window][reach];
+  Pack<Stored, vector_width> loaded[height.window][reach];
 #pragma unroll
   for (Index j = 0; j < height.window; ++j) {
     if (j % rows_per_trip == 0) {
@@ -55,11 +55,11 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
         const Index row = place / reach;
         const Index at = place % reach;
         const Index step = row * height.dilation * strides.height + at * strides.width;
-        loaded[row][at] = load_channels<lanes>(corner + step, is_inside(row, at));
+        loaded[row][at] = load_channels<vector_width>(corner + step, is_inside(row, at));
       }
       keep_order(j);
     }
-    Pack<T, lanes> values[reach];
+    Pack<T, vector_width> values[reach];
 #pragma unroll
     for (Index at = 0; at < reach; ++at)
       values[at] = convert_pack<T>(after_prologue(loaded[j][at]));
@@ -67,9 +67,11 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
     for (Index k = 0; k < width.window; ++k) {
       const auto weight = convert_pack<T>(weights[j][k]);
 #pragma unroll
-      for (int i = 0; i < span * lanes; ++i) {
-        const T value = values[i / lanes * width.stride + k * width.dilation].lane[i % lanes];
-        sums[i / lanes].lane[i % lanes] += value * weight.lane[i % lanes];
+      for (int i = 0; i < span * vector_width; ++i) {
+        const T value =
+            values[i / vector_width * width.stride + k * width.dilation].elements[i % vector_width];
+        sums[i / vector_width].elements[i % vector_width] +=
+            value * weight.elements[i % vector_width];
       }
     }
   }

@@ -14,13 +14,13 @@ constexpr Index pitch = (patch_width * packs | 1) * 8;
 
 /// Two channels of one pixel in each of a thread's two strips.
 struct Sums {
-  Pack<T, 2> of(int strip) const { return {lane[2 * strip], lane[2 * strip + 1]}; }
+  Pack<T, 2> of(int strip) const { return {elements[2 * strip], elements[2 * strip + 1]}; }
 
   bool has_nan() const {
-    return is_nan(lane[0]) | is_nan(lane[1]) | is_nan(lane[2]) | is_nan(lane[3]);
+    return is_nan(elements[0]) | is_nan(elements[1]) | is_nan(elements[2]) | is_nan(elements[3]);
   }
 
-  float lane[4];
+  float elements[4];
 };
 
 /// An infinity or a NaN times those zeros is a NaN in channels that never met it. So a thread that
@@ -36,7 +36,7 @@ inline void convolve_plainly(const Operands& operands, const Stored* patch, cons
       const Stored* values = patch + strip.corner(pitch) + y * pitch + x * tile_channels;
       const auto weights = Weights::load<2>(operands, strip.channel, Weights::shift(tap));
       for (int i = 0; i < 2; ++i)
-        sums.lane[i] += convert<T>(values[i]) * convert<T>(weights.lane[i]);
+        sums.elements[i] += convert<T>(values[i]) * convert<T>(weights.elements[i]);
     }
     strip.store(operands, sums, pixel);
   }
@@ -69,7 +69,7 @@ BRAID_KERNEL depthwise_mma(const __grid_constant__ Operands operands) {
   for (int i = 0; i < span; ++i) {
     const Pack<T, 2> first = upper.start(operands, i);
     const Pack<T, 2> second = lower.start(operands, i);
-    sums[i] = {first.lane[0], first.lane[1], second.lane[0], second.lane[1]};
+    sums[i] = {first.elements[0], first.elements[1], second.elements[0], second.elements[1]};
   }
   fetcher.start();
   const uint32 diagonal = lane / 8 == lane % 4 ? 0xffffU << (lane / 4 % 2 * 16) : 0;
@@ -86,7 +86,7 @@ BRAID_KERNEL depthwise_mma(const __grid_constant__ Operands operands) {
 #pragma unroll
     for (Index i = 0; i < width.window * span; ++i) {
       const Index k = i / span;
-      multiply_add<Stored>(sums[i % span].lane,
+      multiply_add<Stored>(sums[i % span].elements,
                            values[i % span * width.stride + k * width.dilation],
                            weights[j][k] & diagonal, weights[j + 1][k] & diagonal);
     }

@@ -4,7 +4,7 @@
 // the result, in strips of `span` neighbouring pixels. It fetches the patch of the image that the
 // tile needs in one trip to memory.
 //
-// Needs: what depthwise.cuh does; fetch_lanes; and a block's tile_channels, tile_spans and
+// Needs: what depthwise.cuh does; fetch_width; and a block's tile_channels, tile_spans and
 // tile_height.
 
 #include <braid/cuda/kernels/products/epilogue.cuh>
@@ -17,7 +17,7 @@ constexpr Index tile_width = tile_spans * span;
 constexpr Index patch_height = reach_of(height, tile_height);
 constexpr Index patch_width = reach_of(width, tile_width);
 constexpr Index reach = reach_of(width, span);
-constexpr Index fetches_per_pixel = tile_channels / fetch_lanes;
+constexpr Index fetches_per_pixel = tile_channels / fetch_width;
 
 struct Tile {
   static constexpr uint32 deep = divide_up(channels, tile_channels);
@@ -35,13 +35,13 @@ struct Tile {
   }
 };
 
-/// `Lanes` channels, from `offset` in the tile, of its `number`th strip. Strips go down the tile
+/// `PackSize` channels, from `offset` in the tile, of its `number`th strip. Strips go down the tile
 /// first. One that lies outside the tile reads another's part of the patch, and stores nothing.
-template <int Lanes>
+template <int PackSize>
 class Strip {
  public:
   Strip(const Tile& tile, uint32 number, Index offset)
-      : channel(tile.channel_at(offset, Lanes)),
+      : channel(tile.channel_at(offset, PackSize)),
         row_(number % uint32(tile_height)),
         column_(min(number / uint32(tile_height), uint32(tile_spans - 1)) * span),
         offset_(offset),
@@ -56,11 +56,11 @@ class Strip {
     return row_ * height.stride * pitch + column_ * width.stride * tile_channels + offset_;
   }
 
-  Pack<T, Lanes> start(const Operands& operands, int pixel) const {
-    return addends<Lanes>(operands, pixel < length_ ? first_ + pixel : 0, channel);
+  Pack<T, PackSize> start(const Operands& operands, int pixel) const {
+    return addends<PackSize>(operands, pixel < length_ ? first_ + pixel : 0, channel);
   }
 
-  void store(const Operands& operands, const Pack<T, Lanes>& sums, int pixel) const {
+  void store(const Operands& operands, const Pack<T, PackSize>& sums, int pixel) const {
     if (pixel < length_) finish(operands, sums, first_ + pixel, channel);
   }
 
@@ -85,7 +85,7 @@ class PatchFetcher {
     for (Index part = 0; part < parts; ++part) {
       const uint32 place = place_of(part);
       const Index x = tile.x * width.stride - width.before + Index(place / fetches_per_pixel);
-      const Index channel = tile.channel_at(place % fetches_per_pixel * fetch_lanes, fetch_lanes);
+      const Index channel = tile.channel_at(place % fetches_per_pixel * fetch_width, fetch_width);
       const Index shift = tile.image * strides.image + y_ * strides.height + x * strides.width;
       sources_[part] = Input::address(operands, 0, held(shift + channel * Input::Inner::stride));
       bottoms_[part] = held(place < row_fetches && x >= 0 && x < width.input ? bottom : 0);
@@ -96,7 +96,7 @@ class PatchFetcher {
 #pragma unroll
     for (Index i = 0; i < parts * turns; ++i) {
       const Index rows = i % turns * down;
-      fetched_[i] = load_channels<fetch_lanes>(sources_[i / turns] + rows * strides.height,
+      fetched_[i] = load_channels<fetch_width>(sources_[i / turns] + rows * strides.height,
                                                is_within(y_ + rows, bottoms_[i / turns]));
     }
     keep_order(1);
@@ -115,7 +115,7 @@ class PatchFetcher {
   }
 
  private:
-  using Fetched = Pack<Stored, fetch_lanes>;
+  using Fetched = Pack<Stored, fetch_width>;
 
   static constexpr uint32 row_fetches = patch_width * fetches_per_pixel;
   static constexpr Index parts = divide_up(row_fetches, block_threads);

@@ -14,7 +14,7 @@ KernelPointer make_update(const Lowering& lowering) {
   std::vector<View> views = operands_of(instruction);
   coalesce_unordered(views);
   const std::int64_t size = views[0].size();
-  const int lanes = choose_lanes(lowering.card(), size, size, views[inputs].dtype);
+  const int vector_width = choose_vector_width(lowering.card(), size, size, views[inputs].dtype);
 
   KernelSource source(lowering, "elementwise/update");
   std::vector<std::string> types;
@@ -28,7 +28,7 @@ KernelPointer make_update(const Lowering& lowering) {
   const auto list = [](std::span<const std::string> members) {
     return fmt::format("List<{}>", fmt::join(members, ", "));
   };
-  source.define_index("lanes", lanes);
+  source.define_index("vector_width", vector_width);
   source.define_index("element_count", size);
   source.define_type("T", to_string(widest));
   source.define_type("Results", fmt::format("Pack<T, {}>", results.size()));
@@ -36,7 +36,7 @@ KernelPointer make_update(const Lowering& lowering) {
   source.define_type("Outputs", list(std::span(types).subspan(inputs)));
   source.define_function("compute", expression, inputs,
                          fmt::format("Results{{{{{}}}}}", fmt::join(results, ", ")));
-  return source.build(spread(size / lanes),
+  return source.build(spread(size / vector_width),
                       estimate_us(lowering, kernel_start_us, 4 * scalar_operations_per_us));
 }
 
@@ -49,20 +49,21 @@ KernelPointer make_elementwise(const Lowering& lowering, const Expression& expre
   for (const Operand& operand : operands) views.push_back(operand.view);
   coalesce_unordered(views);
   const View& output = views.back();
-  const int lanes = choose_lanes(lowering.card(), output.size(), output.size(), output.dtype);
+  const int vector_width =
+      choose_vector_width(lowering.card(), output.size(), output.size(), output.dtype);
 
   KernelSource source(lowering, "elementwise/elementwise");
   std::vector<std::string> inputs;
   for (std::size_t i = 0; i + 1 < views.size(); ++i)
     inputs.push_back(source.view(operands[i].index, views[i]));
-  source.define_index("lanes", lanes);
+  source.define_index("vector_width", vector_width);
   source.define_type("Inputs", fmt::format("List<{}>", fmt::join(inputs, ", ")));
   source.define_type("Output", source.view(operands.back().index, output));
   source.define_function("compute", expression, inputs.size());
 
   double bytes = 0;
   for (const View& view : views) bytes += static_cast<double>(view.type().bytes());
-  return source.build(spread(output.size() / lanes),
+  return source.build(spread(output.size() / vector_width),
                       kernel_start_us + bytes / lowering.card().bytes_per_us);
 }
 

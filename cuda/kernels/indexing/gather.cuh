@@ -1,15 +1,16 @@
-// Needs: lanes (along which no index changes), Data (with the output's shape), Indices, Output.
+// Needs: vector_width (along which no index changes), Data (with the output's shape), Indices,
+// Output.
 
 #include <braid/cuda/kernels/indexing/indices.cuh>
 
 BRAID_KERNEL gather(const __grid_constant__ Operands operands) {
-  const Index position = thread_index() * lanes;
+  const Index position = thread_index() * vector_width;
   await_turn();
   if (position >= Output::size) return;
   Index offset = 0;
-  Pack<Data::Element, lanes> values{};
+  Pack<Data::Element, vector_width> values{};
   if (follow_indices(operands, position, offset, Indices())) {
-    values = Data::load<lanes>(operands, position, offset);
+    values = Data::load<vector_width>(operands, position, offset);
   }
   Output::store(operands, values, position);
 }

@@ -50,8 +50,8 @@ KernelPointer make_scatter_rows(const Lowering& lowering) {
   const std::int64_t width = output.shape[0];
   const std::int64_t targets = output.shape[1];
   const std::int64_t count = inputs[1].shape[1];
-  const int lanes = choose_lanes(lowering.card(), width, output.size(), output.dtype);
-  const std::int64_t warps = divide_up(width / lanes, 32);
+  const int vector_width = choose_vector_width(lowering.card(), width, output.size(), output.dtype);
+  const std::int64_t warps = divide_up(width / vector_width, 32);
   constexpr double votes_per_us = 200;  // On each multiprocessor.
   const double search_us = static_cast<double>(targets * warps * divide_up(count, 32)) /
                            (votes_per_us * lowering.card().multiprocessors);
@@ -60,7 +60,7 @@ KernelPointer make_scatter_rows(const Lowering& lowering) {
 
   KernelSource source(lowering, "indexing/scatter_rows");
   define_combine(source, instruction);
-  source.define_index("lanes", lanes);
+  source.define_index("vector_width", vector_width);
   source.define_index("target_count", targets);
   source.define_index("update_count", count);
   source.define_index("warps_per_target", warps);
@@ -86,12 +86,12 @@ KernelPointer make_gather(const Lowering& lowering) {
   const auto is_steady = [](const View& index) { return index.strides.back() == 0; };
   const bool copies_rows = output.rank() > 0 && std::all_of(instruction.inputs.begin() + 1,
                                                             instruction.inputs.end(), is_steady);
-  const int lanes =
-      copies_rows ? choose_lanes(lowering.card(), output.shape.back(), output.size(), output.dtype)
-                  : 1;
+  const int vector_width = copies_rows ? choose_vector_width(lowering.card(), output.shape.back(),
+                                                             output.size(), output.dtype)
+                                       : 1;
 
   KernelSource source(lowering, "indexing/gather");
-  source.define_index("lanes", lanes);
+  source.define_index("vector_width", vector_width);
   source.define_type(
       "Data", source.view(0, select_axes(data, all_axes(output.rank())),
                           Strides(data.strides.begin() + output.rank(), data.strides.end())));
@@ -99,7 +99,7 @@ KernelPointer make_gather(const Lowering& lowering) {
   source.define_type("Output", source.view(instruction.inputs.size(), output));
 
   KernelPointer kernel =
-      source.build(spread(output.size() / lanes),
+      source.build(spread(output.size() / vector_width),
                    estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
   kernel->checks_indices = true;
   return kernel;

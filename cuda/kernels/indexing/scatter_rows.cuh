@@ -1,5 +1,5 @@
-// Needs: T, lanes, target_count, update_count, warps_per_target, Indices, combine(old, update), and
-// Data, Updates and Output (Rows).
+// Needs: T, vector_width, target_count, update_count, warps_per_target, Indices, combine(old,
+// update), and Data, Updates and Output (Rows).
 //
 // A warp owns a stretch of one row of the table. It searches the indices for that row, 32 at a
 // time, and applies the updates that it finds in order, so the result is repeatable.
@@ -10,13 +10,14 @@ BRAID_KERNEL scatter_rows(const __grid_constant__ Operands operands) {
   const int member = threadIdx.x % 32;
   const Index warp = thread_index() / 32;
   const Index target = warp / warps_per_target;
-  const Index column = (warp % warps_per_target * 32 + member) * lanes;
+  const Index column = (warp % warps_per_target * 32 + member) * vector_width;
   const bool is_real = column < Output::size;
   await_turn();
   if (target >= target_count) return;
 
-  Pack<T, lanes> totals{};
-  if (is_real) totals = convert_pack<T>(Data::load<lanes>(operands, column, Data::shift(target)));
+  Pack<T, vector_width> totals{};
+  if (is_real)
+    totals = convert_pack<T>(Data::load<vector_width>(operands, column, Data::shift(target)));
   for (Index start = 0; start < update_count; start += 32) {
     Index chosen = 0;
     const bool is_ours = start + member < update_count &&
@@ -24,9 +25,10 @@ BRAID_KERNEL scatter_rows(const __grid_constant__ Operands operands) {
                          chosen == target;
     for (uint32 found = __ballot_sync(~0U, is_ours); found != 0 && is_real; found &= found - 1) {
       const Index shift = Updates::shift(start + __ffs(found) - 1);
-      const auto values = convert_pack<T>(Updates::load<lanes>(operands, column, shift));
+      const auto values = convert_pack<T>(Updates::load<vector_width>(operands, column, shift));
 #pragma unroll
-      for (int i = 0; i < lanes; ++i) totals.lane[i] = combine(totals.lane[i], values.lane[i]);
+      for (int i = 0; i < vector_width; ++i)
+        totals.elements[i] = combine(totals.elements[i], values.elements[i]);
     }
   }
   if (is_real) Output::store(operands, totals, column, Output::shift(target));

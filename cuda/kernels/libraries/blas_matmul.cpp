@@ -28,12 +28,13 @@ void check(cublasStatus_t status) {
   fail<RunError>("cuBLASLt failed: {}", BRAID_BLAS(cublasLtGetStatusString)(status));
 }
 
-cublasLtHandle_t handle_of(Lane& lane) {
-  return lane.handle<cublasLtHandle_t>(Lane::Library::Blas, [](const Stream& /*stream*/) {
-    cublasLtHandle_t handle = nullptr;
-    check(BRAID_BLAS(cublasLtCreate)(&handle));
-    return std::shared_ptr<void>(handle, BRAID_BLAS(cublasLtDestroy));
-  });
+cublasLtHandle_t handle_of(StreamContext& stream_context) {
+  return stream_context.handle<cublasLtHandle_t>(
+      StreamContext::Library::Blas, [](const Stream& /*stream*/) {
+        cublasLtHandle_t handle = nullptr;
+        check(BRAID_BLAS(cublasLtCreate)(&handle));
+        return std::shared_ptr<void>(handle, BRAID_BLAS(cublasLtDestroy));
+      });
 }
 
 cudaDataType blas_type(DType dtype) {
@@ -133,7 +134,7 @@ class BlasMatmul final : public Kernel {
 
   /// False if there is no such suggestion. Those with errata are not counted, so that no saved
   /// choice can name one.
-  bool choose_algorithm(Lane& lane, const Card& card, int choice) {
+  bool choose_algorithm(StreamContext& stream_context, const Card& card, int choice) {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(BRAID_BLAS(cublasLtMatmulPreferenceInit_internal)(&preference, sizeof preference));
     set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{4} << 20);
@@ -153,7 +154,7 @@ class BlasMatmul final : public Kernel {
     std::array<cublasLtMatmulHeuristicResult_t, most_suggestions> found{};
     int count = 0;
     const cublasStatus_t status = BRAID_BLAS(cublasLtMatmulAlgoGetHeuristic)(
-        handle_of(lane), &operation_, &right_layout_, &left_layout_, &addend_layout_,
+        handle_of(stream_context), &operation_, &right_layout_, &left_layout_, &addend_layout_,
         &result_layout_, &preference, most_suggestions, found.data(), &count);
     if (status != CUBLAS_STATUS_SUCCESS) return false;
     for (const cublasLtMatmulHeuristicResult_t& suggestion : std::span(found).first(count)) {
@@ -165,7 +166,7 @@ class BlasMatmul final : public Kernel {
     return false;
   }
 
-  void launch(Lane& lane, const Arguments& arguments) const override {
+  void launch(StreamContext& stream_context, const Arguments& arguments) const override {
     const float float_scales[] = {1, addend_ ? 1.0F : 0.0F};
     const double double_scales[] = {1, addend_ ? 1.0 : 0.0};
     const auto scale = [&](int i) -> const void* {
@@ -183,9 +184,10 @@ class BlasMatmul final : public Kernel {
                    static_cast<std::int64_t>(size_of(outer_[operand].dtype));
       };
       check(BRAID_BLAS(cublasLtMatmul)(
-          handle_of(lane), &operation, scale(0), address(1), &layouts[0], address(0), &layouts[1],
-          scale(1), address(addend_.value_or(result_)), &layouts[2], address(result_), &layouts[3],
-          &algorithm_, arguments.scratch, scratch_bytes, lane.stream().get()));
+          handle_of(stream_context), &operation, scale(0), address(1), &layouts[0], address(0),
+          &layouts[1], scale(1), address(addend_.value_or(result_)), &layouts[2], address(result_),
+          &layouts[3], &algorithm_, arguments.scratch, scratch_bytes,
+          stream_context.stream().get()));
     }
   }
 
@@ -277,9 +279,10 @@ KernelPointer make_blas_matmul(const Lowering& lowering, int choice) {
     if (epilogue == LibraryEpilogue::AddendsAndRelu && !has_relu) continue;
     auto kernel = std::make_unique<BlasMatmul>(lowering, operands, epilogue);
     bool is_found = false;
-    lowering.workshop.with_lane([&](Lane& lane) {
-      is_found = kernel->choose_algorithm(lane, lowering.card(), choice) &&
-                 (!kernel->has_relu() || keeps_special_values(*kernel, lowering.instruction, lane));
+    lowering.jit.with_stream([&](StreamContext& stream_context) {
+      is_found = kernel->choose_algorithm(stream_context, lowering.card(), choice) &&
+                 (!kernel->has_relu() ||
+                  keeps_special_values(*kernel, lowering.instruction, stream_context));
     });
     if (!is_found) continue;
     if (kernel->has_relu()) return kernel;

@@ -178,13 +178,13 @@ class DnnConv final : public Kernel {
     scratch_bytes = workspace_of(plan_);
   }
 
-  void launch(Lane& lane, const Arguments& arguments) const override {
+  void launch(StreamContext& stream_context, const Arguments& arguments) const override {
     Pointers pointers{};
     std::ranges::transform(operands_, pointers.begin(),
                            [&](auto index) { return arguments.operands[index]; });
     pointers.back() = arguments.scratch;
     const std::scoped_lock lock(executing_);
-    plan_.execute(lane, addresses_for(pointers));
+    plan_.execute(stream_context, addresses_for(pointers));
   }
 
  private:
@@ -212,11 +212,11 @@ class DnnConv final : public Kernel {
 };
 
 /// The `choice`th of cuDNN's suggestions that is acceptable and passes its trial.
-KernelPointer find_kernel(const Lowering& lowering, Lane& lane, LibraryEpilogue epilogue,
-                          int choice, bool may_compile) {
+KernelPointer find_kernel(const Lowering& lowering, StreamContext& stream_context,
+                          LibraryEpilogue epilogue, int choice, bool may_compile) {
   ConvGraph conv(lowering.instruction, epilogue);
   if (!std::ranges::all_of(conv.operations, &DnnDescriptor::try_finalize)) return nullptr;
-  cudnnHandle_t handle = dnn_handle_of(lane);
+  cudnnHandle_t handle = dnn_handle_of(stream_context);
   DnnDescriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, conv.operations)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
@@ -236,7 +236,7 @@ KernelPointer find_kernel(const Lowering& lowering, Lane& lane, LibraryEpilogue 
           .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configuration});
       if (!plan.try_finalize() || workspace_of(plan) > most_workspace_bytes) continue;
       auto kernel = std::make_unique<DnnConv>(lowering, std::move(plan), conv.used_operands);
-      if (keeps_special_values(*kernel, lowering.instruction, lane)) {
+      if (keeps_special_values(*kernel, lowering.instruction, stream_context)) {
         if (choice-- == 0) return kernel;
       } else if (--failures_left == 0) {
         return nullptr;
@@ -260,8 +260,9 @@ KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
   }
   const auto build = [&](LibraryEpilogue epilogue, bool may_compile = false) {
     KernelPointer kernel;
-    lowering.workshop.with_lane(
-        [&](Lane& lane) { kernel = find_kernel(lowering, lane, epilogue, choice, may_compile); });
+    lowering.jit.with_stream([&](StreamContext& stream_context) {
+      kernel = find_kernel(lowering, stream_context, epilogue, choice, may_compile);
+    });
     return kernel;
   };
   const auto build_fused = [&](bool may_compile) -> KernelPointer {

@@ -33,14 +33,15 @@ std::string dnn_version() {
   return is_dnn_available() ? std::to_string(BRAID_DNN(cudnnGetVersion)()) : "";
 }
 
-cudnnHandle_t dnn_handle_of(Lane& lane) {
-  return lane.handle<cudnnHandle_t>(Lane::Library::Dnn, [](const Stream& stream) {
-    cudnnHandle_t handle = nullptr;
-    check(BRAID_DNN(cudnnCreate)(&handle));
-    std::shared_ptr<void> owner(handle, BRAID_DNN(cudnnDestroy));
-    check(BRAID_DNN(cudnnSetStream)(handle, stream.get()));
-    return owner;
-  });
+cudnnHandle_t dnn_handle_of(StreamContext& stream_context) {
+  return stream_context.handle<cudnnHandle_t>(
+      StreamContext::Library::Dnn, [](const Stream& stream) {
+        cudnnHandle_t handle = nullptr;
+        check(BRAID_DNN(cudnnCreate)(&handle));
+        std::shared_ptr<void> owner(handle, BRAID_DNN(cudnnDestroy));
+        check(BRAID_DNN(cudnnSetStream)(handle, stream.get()));
+        return owner;
+      });
 }
 
 struct DnnDescriptor::Shared {
@@ -94,8 +95,8 @@ std::vector<DnnDescriptor> DnnDescriptor::get_descriptors(cudnnBackendAttributeN
   return descriptors;
 }
 
-void DnnDescriptor::execute(Lane& lane, const DnnDescriptor& addresses) const {
-  check(BRAID_DNN(cudnnBackendExecute)(dnn_handle_of(lane), shared_->handle.get(),
+void DnnDescriptor::execute(StreamContext& stream_context, const DnnDescriptor& addresses) const {
+  check(BRAID_DNN(cudnnBackendExecute)(dnn_handle_of(stream_context), shared_->handle.get(),
                                        addresses.shared_->handle.get()));
 }
 

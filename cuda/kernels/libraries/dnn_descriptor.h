@@ -49,7 +49,7 @@ class DnnDescriptor {
                                                            std::size_t most) const;
 
   /// For an execution plan.
-  void execute(Lane& lane, const DnnDescriptor& addresses) const;
+  void execute(StreamContext& stream_context, const DnnDescriptor& addresses) const;
 
  private:
   struct Shared;

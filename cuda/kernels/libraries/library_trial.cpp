@@ -29,10 +29,11 @@ double read(const std::byte* first, DType dtype, std::int64_t offset, StreamView
 
 }  // namespace
 
-bool keeps_special_values(const Kernel& kernel, const Instruction& product, Lane& lane) {
+bool keeps_special_values(const Kernel& kernel, const Instruction& product,
+                          StreamContext& stream_context) {
   const View& input = product.inputs[0];
   const View& output = product.outputs[0];
-  const StreamView stream(lane.stream().get());
+  const StreamView stream(stream_context.stream().get());
   const TrialOperands operands(product, kernel.scratch_bytes, stream,
                                TrialOperands::Fill::SmallNumbers);
   const Arguments arguments = operands.arguments();
@@ -52,7 +53,7 @@ bool keeps_special_values(const Kernel& kernel, const Instruction& product, Lane
   for (const double special : {std::nan(""), HUGE_VAL}) {
     fill(arguments.operands[0], Array::from_doubles({input.dtype, {}}, {special}), pixels, channels,
          stream);
-    kernel.launch(lane, arguments);
+    kernel.launch(stream_context, arguments);
     if (std::fpclassify(result(0)) != std::fpclassify(special)) return false;
     if (is_conv && groups_of(product) > 1 &&
         !std::isfinite(result(output.shape[1] / groups_of(product))))

@@ -16,8 +16,8 @@ BRAID_KERNEL direct_matmul(const __grid_constant__ Operands operands) {
   Pack<T, 1> sum = addends<1>(operands, row, column);
 #pragma unroll 8
   for (Index k = 0; k < Left::size; ++k) {
-    sum.lane[0] = apply_add(
-        sum.lane[0], apply_mul(Left::get<T>(operands, k, left), Right::get<T>(operands, k, right)));
+    sum.elements[0] = apply_add(sum.elements[0], apply_mul(Left::get<T>(operands, k, left),
+                                                           Right::get<T>(operands, k, right)));
   }
   finish(operands, sum, row, column);
 }

@@ -2,28 +2,29 @@
 
 // Needs: T, activate(value), and Bias, Residual and Output (Rows, or Absent).
 
-template <class Addend, int Lanes>
-void add_to(Pack<T, Lanes>& sums, const Operands& operands, Index row, Index column) {
+template <class Addend, int PackSize>
+void add_to(Pack<T, PackSize>& sums, const Operands& operands, Index row, Index column) {
   if constexpr (!is_same<Addend, Absent>) {
     const auto values =
-        convert_pack<T>(Addend::template load<Lanes>(operands, column, Addend::shift(row)));
+        convert_pack<T>(Addend::template load<PackSize>(operands, column, Addend::shift(row)));
 #pragma unroll
-    for (int i = 0; i < Lanes; ++i) sums.lane[i] = apply_add(sums.lane[i], values.lane[i]);
+    for (int i = 0; i < PackSize; ++i)
+      sums.elements[i] = apply_add(sums.elements[i], values.elements[i]);
   }
 }
 
 /// Where the sums start: loading the addends first hides their latency behind the product.
-template <int Lanes>
-Pack<T, Lanes> addends(const Operands& operands, Index row, Index column) {
-  Pack<T, Lanes> sums{};
+template <int PackSize>
+Pack<T, PackSize> addends(const Operands& operands, Index row, Index column) {
+  Pack<T, PackSize> sums{};
   add_to<Bias>(sums, operands, row, column);
   add_to<Residual>(sums, operands, row, column);
   return sums;
 }
 
-template <int Lanes>
-void finish(const Operands& operands, Pack<T, Lanes> sums, Index row, Index column) {
+template <int PackSize>
+void finish(const Operands& operands, Pack<T, PackSize> sums, Index row, Index column) {
 #pragma unroll
-  for (T& sum : sums.lane) sum = convert<T>(activate(sum));
+  for (T& sum : sums.elements) sum = convert<T>(activate(sum));
   Output::store(operands, sums, column, Output::shift(row));
 }

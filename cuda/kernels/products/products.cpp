@@ -73,7 +73,9 @@ std::vector<Candidate> with_library(const Lowering& lowering, std::string_view l
 #ifndef BRAID_WITH_CUDNN
 KernelPointer make_dnn_conv(const Lowering& /*lowering*/, int /*choice*/) { return nullptr; }
 std::string dnn_version() { return {}; }
-cudnnContext* dnn_handle_of(Lane& /*lane*/) { throw RunError("this build of Braid has no cuDNN"); }
+cudnnContext* dnn_handle_of(StreamContext& /*stream_context*/) {
+  throw RunError("this build of Braid has no cuDNN");
+}
 #endif
 
 bool takes_layout(const Lowering& lowering) {

@@ -36,7 +36,7 @@ enum class LibraryEpilogue : std::uint8_t { AddendsAndRelu, Addends, None };
 /// they round, and some let one group of a convolution reach the next. A convolution's operands
 /// must be dense and channels-last.
 [[nodiscard]] bool keeps_special_values(const Kernel& kernel, const Instruction& product,
-                                        Lane& lane);
+                                        StreamContext& stream_context);
 
 [[nodiscard]] KernelPointer make_direct_conv(const Lowering& lowering);
 
@@ -57,14 +57,14 @@ void define_epilogue(KernelSource& source, const Instruction& product, std::int6
 /// The largest power of two, up to 256, that the address of every row of `view` is a multiple of.
 [[nodiscard]] std::size_t byte_alignment(const View& view);
 
-/// The lane's own, bound to its stream.
-[[nodiscard]] cudnnContext* dnn_handle_of(Lane& lane);
+/// The context's own handle, bound to its stream.
+[[nodiscard]] cudnnContext* dnn_handle_of(StreamContext& stream_context);
 
 /// Versions of cuBLASLt and cuDNN. Empty for one that is missing.
 [[nodiscard]] std::string blas_version();
 [[nodiscard]] std::string dnn_version();
 
 /// Defines what windows.cuh needs, but for Output.
-void define_window(KernelSource& source, const Lowering& lowering, int lanes);
+void define_window(KernelSource& source, const Lowering& lowering, int vector_width);
 
 }  // namespace braid::cuda

@@ -1,4 +1,4 @@
-// Needs: T, lanes, epsilon, masked_to_zero, Input, Scale, Bias and Output (Rows, or Absent),
+// Needs: T, vector_width, epsilon, masked_to_zero, Input, Scale, Bias and Output (Rows, or Absent),
 // are_weights_constant (Scale and Bias), BRAID_KIND, and what row_groups.cuh does.
 
 #include <braid/cuda/kernels/rows/row_groups.cuh>
@@ -6,15 +6,15 @@
 enum Kind { softmax, log_softmax, layer_norm, rms_norm };
 constexpr Kind kind = BRAID_KIND;
 
-constexpr Index turns = (Input::size + group_size * lanes - 1) / (group_size * lanes);
-constexpr bool fits_in_registers = turns * lanes <= 32;
+constexpr Index turns = (Input::size + group_size * vector_width - 1) / (group_size * vector_width);
+constexpr bool fits_in_registers = turns * vector_width <= 32;
 
 /// Calls `visit(turn, position)` for each pack of the row that is this thread's.
 template <class Visit>
 void for_each_turn(const Group& group, Visit visit) {
 #pragma unroll(fits_in_registers ? turns : 4)
   for (Index turn = 0; turn < turns; ++turn) {
-    const Index position = (turn * group_size + group.member) * lanes;
+    const Index position = (turn * group_size + group.member) * vector_width;
     if (position < Input::size) visit(turn, position);
   }
 }
@@ -30,31 +30,31 @@ class Share {
     }
   }
 
-  Pack<T, lanes> operator()(Index turn, Index position) const {
+  Pack<T, vector_width> operator()(Index turn, Index position) const {
     return convert_pack<T>(fits_in_registers ? kept_[turn] : read(position));
   }
 
  private:
   auto read(Index position) const {
-    return Source::template load<lanes>(operands_, position, shift_);
+    return Source::template load<vector_width>(operands_, position, shift_);
   }
 
   const Operands& operands_;
   Index shift_;
-  Pack<typename Source::Element, lanes> kept_[fits_in_registers ? turns : 1];
+  Pack<typename Source::Element, vector_width> kept_[fits_in_registers ? turns : 1];
 };
 
 template <>
 class Share<Absent> {
  public:
   Share(const Operands&, const Group&, T fallback) {
-    for (T& lane : same_.lane) lane = fallback;
+    for (T& element : same_.elements) element = fallback;
   }
 
-  Pack<T, lanes> operator()(Index, Index) const { return same_; }
+  Pack<T, vector_width> operator()(Index, Index) const { return same_; }
 
  private:
-  Pack<T, lanes> same_;
+  Pack<T, vector_width> same_;
 };
 
 BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
@@ -68,9 +68,9 @@ BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
 
   const auto over_row = [&](T total, auto map, auto combine) {
     for_each_turn(group, [&](Index turn, Index position) {
-      const Pack<T, lanes> values = input(turn, position);
+      const Pack<T, vector_width> values = input(turn, position);
 #pragma unroll
-      for (const T value : values.lane) total = combine(total, map(value));
+      for (const T value : values.elements) total = combine(total, map(value));
     });
     return group.all_reduce(total, combine);
   };
@@ -95,15 +95,16 @@ BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
 
   if (!group.is_real) return;
   for_each_turn(group, [&](Index turn, Index position) {
-    Pack<T, lanes> values = input(turn, position);
-    const Pack<T, lanes> scales = scale(turn, position);
-    const Pack<T, lanes> biases = bias(turn, position);
+    Pack<T, vector_width> values = input(turn, position);
+    const Pack<T, vector_width> scales = scale(turn, position);
+    const Pack<T, vector_width> biases = bias(turn, position);
 #pragma unroll
-    for (int i = 0; i < lanes; ++i) {
-      const T centred = values.lane[i] - centre;
-      values.lane[i] = kind == softmax       ? exp(centred) * factor
-                       : kind == log_softmax ? centred - factor
-                                             : centred * factor * scales.lane[i] + biases.lane[i];
+    for (int i = 0; i < vector_width; ++i) {
+      const T centred = values.elements[i] - centre;
+      values.elements[i] = kind == softmax ? exp(centred) * factor
+                           : kind == log_softmax
+                               ? centred - factor
+                               : centred * factor * scales.elements[i] + biases.elements[i];
     }
     Output::store(operands, values, position, Output::shift(group.row));
   });

@@ -1,4 +1,4 @@
-// Needs: T, lanes, Input and Output (Rows), `kind`, and what row_groups.cuh does.
+// Needs: T, vector_width, Input and Output (Rows), `kind`, and what row_groups.cuh does.
 
 #include <braid/cuda/kernels/rows/row_groups.cuh>
 
@@ -31,7 +31,7 @@ inline Partial combine(Partial a, Partial b) {
 
 BRAID_KERNEL reduce(const __grid_constant__ Operands operands) {
   // Long rows are summed in stretches, so that rounding errors do not pile up.
-  constexpr Index step = group_size * lanes;
+  constexpr Index step = group_size * vector_width;
   constexpr Index stretch = 64 * step;
   const Group group;
   const Index shift = Input::shift(group.row);
@@ -39,13 +39,13 @@ BRAID_KERNEL reduce(const __grid_constant__ Operands operands) {
   await_turn();
 
   Partial total = nothing;
-  for (Index start = group.member * lanes; start < Input::size; start += stretch) {
+  for (Index start = group.member * vector_width; start < Input::size; start += stretch) {
     Partial part = nothing;
 #pragma unroll 16
     for (Index at = start; at < min(start + stretch, Input::size); at += step) {
-      const auto values = convert_pack<T>(Input::load<lanes>(operands, at, shift));
+      const auto values = convert_pack<T>(Input::load<vector_width>(operands, at, shift));
 #pragma unroll
-      for (int i = 0; i < lanes; ++i) part = combine(part, {values.lane[i], at + i});
+      for (int i = 0; i < vector_width; ++i) part = combine(part, {values.elements[i], at + i});
     }
     total = combine(total, part);
   }

@@ -34,7 +34,8 @@ class RowSource : public KernelSource {
 
   [[nodiscard]] const Instruction& core() const { return parts_.core; }
 
-  /// Defines what row_groups.cuh needs, and `lanes`. Few rows get large groups, to fill the card.
+  /// Defines what row_groups.cuh needs, and `vector_width`. Few rows get large groups, to fill the
+  /// card.
   KernelPointer build_with_groups() {
     const auto is_contiguous = [](const View& view) {
       return view.rank() > 0 && view.strides.back() == 1;
@@ -42,10 +43,10 @@ class RowSource : public KernelSource {
     const std::size_t main = largest_input();
     const bool is_adjacent = is_contiguous(rows_.along[main]) || !is_contiguous(rows_.across[main]);
     const auto width = static_cast<std::int64_t>(size_of(rows_.along[main].dtype));
-    std::int64_t lanes = is_adjacent ? std::gcd(rows_.length(), 16 / width) : 1;
-    while (lanes > 1 && rows_.length() / lanes < 32) lanes /= 2;
+    std::int64_t vector_width = is_adjacent ? std::gcd(rows_.length(), 16 / width) : 1;
+    while (vector_width > 1 && rows_.length() / vector_width < 32) vector_width /= 2;
 
-    const std::int64_t packs = std::max<std::int64_t>(rows_.length() / lanes, 1);
+    const std::int64_t packs = std::max<std::int64_t>(rows_.length() / vector_width, 1);
     const std::int64_t wanted = 256 * lowering_.card().multiprocessors / rows_.count();
     std::int64_t group =
         std::max(divide_up(rows_.length(), 32),
@@ -53,7 +54,7 @@ class RowSource : public KernelSource {
     group = std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(group), is_adjacent ? 1024 : 16);
     const std::int64_t threads = std::max<std::int64_t>(is_adjacent ? group : 16 * group, 128);
 
-    define_index("lanes", lanes);
+    define_index("vector_width", vector_width);
     define_index("group_size", group);
     define_flag("is_group_adjacent", is_adjacent);
     return build({.blocks = static_cast<unsigned>(divide_up(rows_.count(), threads / group)),

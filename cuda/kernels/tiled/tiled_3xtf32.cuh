@@ -67,7 +67,7 @@ class Group3xTf32 : public WarpSums {
     using Words = Pack<uint32, copy_bytes / 4>;
     Loader<Factor::right>::for_each_place(own_copies_, stage, [](int, uint32 place) {
       Words* const high = static_cast<Words*>(__cvta_shared_to_generic(place));
-      const Tf32Parts<copy_bytes / 4> both(Words(*high).lane, factor_scale);
+      const Tf32Parts<copy_bytes / 4> both(Words(*high).elements, factor_scale);
       Words packs[2];
       memcpy(packs, &both, sizeof packs);
       high[0] = packs[0];
@@ -143,7 +143,7 @@ inline void redo_if_not_finite(Totals& totals, const Operands& operands,
                                int split) {
   float zero = 0;
   for_own<share>([&](int turn, uint32) {
-    for (const float sum : totals[turn].lane) zero = fmaf(sum, 0, zero);
+    for (const float sum : totals[turn].elements) zero = fmaf(sum, 0, zero);
   });
   if (zero == 0) return;
 
@@ -154,8 +154,8 @@ inline void redo_if_not_finite(Totals& totals, const Operands& operands,
     const auto with_sum = [&](auto use) {
       for_own<share>([&](int turn, uint32) {
 #pragma unroll
-        for (int lane = 0; lane < 4; ++lane) {
-          if (4 * turn + lane == index) use(totals[turn].lane[lane]);
+        for (int element = 0; element < 4; ++element) {
+          if (4 * turn + element == index) use(totals[turn].elements[element]);
         }
       });
     };

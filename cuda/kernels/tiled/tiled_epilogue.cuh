@@ -42,26 +42,27 @@ class Epilogue {
   void finish(Totals& totals) const {
     add(biases_, totals);
     if (problem_.has_residual) add(residuals_, totals);
-    for_each_piece([&](int turn, int lane) {
+    for_each_piece([&](int turn, int element) {
       Piece piece;
 #pragma unroll
-      for (int i = 0; i < result_lanes; ++i) {
-        const float value = convert<float>(activate(totals[turn].lane[lane + i]));
-        piece.lane[i] = convert<Result>(quick_maximum(value, problem_.floor));
+      for (int i = 0; i < result_width; ++i) {
+        const float value = convert<float>(activate(totals[turn].elements[element + i]));
+        piece.elements[i] = convert<Result>(quick_maximum(value, problem_.floor));
       }
-      if (lane < room_[turn]) at<Piece>(4, places_[turn] + lane) = piece;
+      if (element < room_[turn]) at<Piece>(4, places_[turn] + element) = piece;
     });
   }
 
  private:
-  using Piece = Pack<Result, result_lanes>;
-  using Pieces = Raw<sizeof(Piece)>[turns][4 / result_lanes];
+  using Piece = Pack<Result, result_width>;
+  using Pieces = Raw<sizeof(Piece)>[turns][4 / result_width];
 
-  /// Calls `visit(turn, lane)` with the first lane of each piece.
+  /// Calls `visit(turn, element)` with the first element of each piece.
   template <class Visit>
   static void for_each_piece(Visit visit) {
 #pragma unroll
-    for (int lane = 0; lane < 4 * turns; lane += result_lanes) visit(lane / 4, lane % 4);
+    for (int element = 0; element < 4 * turns; element += result_width)
+      visit(element / 4, element % 4);
   }
 
   template <class As>
@@ -77,23 +78,23 @@ class Epilogue {
   }
 
   static void add(const Pieces& addend, Totals& totals) {
-    for_each_piece([&](int turn, int lane) {
-      auto raw = addend[turn][lane / result_lanes];
+    for_each_piece([&](int turn, int element) {
+      auto raw = addend[turn][element / result_width];
 #pragma unroll
-      for (auto& word : raw.lane) pin(word);
+      for (auto& word : raw.elements) pin(word);
       Piece piece;
       memcpy(&piece, &raw, sizeof piece);
 #pragma unroll
-      for (int i = 0; i < result_lanes; ++i)
-        totals[turn].lane[lane + i] += convert<float>(piece.lane[i]);
+      for (int i = 0; i < result_width; ++i)
+        totals[turn].elements[element + i] += convert<float>(piece.elements[i]);
     });
   }
 
   void load(Pieces& addend, int slot, TiledOperand operand) const {
-    for_each_piece([&](int turn, int lane) {
-      if (lane < room_[turn])
-        addend[turn][lane / result_lanes] =
-            at<Raw<sizeof(Piece)>>(slot, place_in(operand, turn) + lane);
+    for_each_piece([&](int turn, int element) {
+      if (element < room_[turn])
+        addend[turn][element / result_width] =
+            at<Raw<sizeof(Piece)>>(slot, place_in(operand, turn) + element);
     });
   }
 

@@ -54,7 +54,7 @@ class Description {
     const bool is_3xtf32 = size_.factors == Factors::ThreeTf32;
     source.define_flag("is_right_rounded", size_.factors == Factors::Tf32RightRounded);
     source.define_flag("is_3xtf32", is_3xtf32);
-    source.define_index("result_lanes", result_lanes_);
+    source.define_index("result_width", result_width_);
     source.add_code(std::string("#define BRAID_MULTIPLIER ") +
                     (tile.is_grouped ? (is_3xtf32 ? "Group3xTf32<>" : "GroupMultiplier<>")
                                      : (is_3xtf32 ? "Warp3xTf32" : "WarpMultiplier")));
@@ -199,7 +199,7 @@ class Description {
       for (const std::int64_t step :
            Strides{operand.offset, stride(0), stride(1), operand.shape[2]}) {
         if (i < bias_input) limit_copies(step);
-        if (i >= bias_input) result_lanes_ = std::gcd(result_lanes_, step);
+        if (i >= bias_input) result_width_ = std::gcd(result_width_, step);
       }
     }
     return true;
@@ -219,7 +219,7 @@ class Description {
   TiledProblem problem_;
   ProductSize size_{};
   int alignment_ = sector_bytes;  ///< Of both factors' rows.
-  std::int64_t result_lanes_ = 4;
+  std::int64_t result_width_ = 4;
 };
 
 }  // namespace
@@ -239,12 +239,12 @@ bool can_tile(const Lowering& lowering) {
 std::vector<Candidate> tiled_candidates(const Lowering& lowering) {
   const std::optional<Description> description = Description::of(lowering);
   if (!description) return {};
-  const auto rank = [&](int crowd) {
-    return rank_tilings(description->size(), lowering.card(), crowd);
+  const auto rank = [&](int concurrency) {
+    return rank_tilings(description->size(), lowering.card(), concurrency);
   };
   // Off the critical path it can pay to leave more of the card to others, so every other candidate
-  // is one that is best in a larger crowd.
-  const std::array rankings = {rank(lowering.crowd()), rank(3 * lowering.crowd() - 2)};
+  // is one that is best among more concurrent kernels.
+  const std::array rankings = {rank(lowering.concurrency()), rank(3 * lowering.concurrency() - 2)};
   std::vector<Candidate> candidates;
   std::set<std::string> names;
   for (std::size_t place = 0; place < rankings[0].size(); ++place) {

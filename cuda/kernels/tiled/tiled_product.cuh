@@ -4,7 +4,7 @@
 //
 // Needs: Element, Result, activate(value), is_windowed, copy_bytes (4, 8 or 16), splits_sectors
 // (whether rows of a factor start inside the cache's sectors), is_right_rounded (to TF32),
-// is_3xtf32, result_lanes (1, 2 or 4), BRAID_MULTIPLIER, tile_rows, tile_columns, warp_rows,
+// is_3xtf32, result_width (1, 2 or 4), BRAID_MULTIPLIER, tile_rows, tile_columns, warp_rows,
 // warp_columns, slices, splits, stage_bytes, slice_bytes, stages, and refills (whether a slice has
 // more steps than stages). Operands: left, right, bias, residual, result.
 

@@ -25,7 +25,8 @@ Quad add_quads(const Quad* first, int stride) {
   for (int i = 1; i < Count; ++i) {
     const Quad other = first[i * stride];
 #pragma unroll
-    for (int lane = 0; lane < 4; ++lane) total.lane[lane] += other.lane[lane];
+    for (int element = 0; element < 4; ++element)
+      total.elements[element] += other.elements[element];
   }
   return total;
 }
@@ -81,7 +82,7 @@ class Inbox {
 #if __CUDA_ARCH__ >= 900
     asm volatile("barrier.cluster.wait;" ::: "memory");  // All are open.
     for_own<quads>([&](int turn, uint32 quad) {
-      const float* sums = totals[turn].lane;
+      const float* sums = totals[turn].elements;
       asm volatile(
           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
           " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(

@@ -125,15 +125,15 @@ constexpr Fit three_products_on_h200{.start = 1.26,
                                      .store = 5.92e-5,
                                      .own_store = 7.07e-3};
 
-/// For `crowd` such products at once.
+/// For `concurrency` such products at once.
 double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const Card& card,
-                           int crowd) {
+                           int concurrency) {
   const Tile& tile = tiling.tile;
   // Large clusters cannot use the multiprocessors that are left over in each part of the chip.
   const double usable = card.multiprocessors * (tiling.splits > 2 ? 10.0 / 11 : 1);
   // Blocks on the average multiprocessor, and on the busiest.
   const double load =
-      static_cast<double>(tiling.tiles * tiling.splits * size.batch * crowd) / usable;
+      static_cast<double>(tiling.tiles * tiling.splits * size.batch * concurrency) / usable;
   const double peak = std::ceil(load);
   const double rounds = std::ceil(peak / resident_blocks(tiling, size, card));
   const double area = tile.rows * tile.columns;
@@ -169,7 +169,7 @@ std::string Tiling::name() const {
                      slices, splits);
 }
 
-std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card, int crowd) {
+std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card, int concurrency) {
   const std::int64_t all_steps = divide_up(size.depth_bytes, Tile::step_bytes);
   std::vector<Tiling> tilings;
   for (const Tile& tile : tiles) {
@@ -185,14 +185,14 @@ std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card, int 
              estimate_block_registers(tiling, size) > registers_per_multiprocessor))
           continue;
         tiling.latency_us = estimate_latency_us(tiling, size, card, 1);
-        // Rivals are there for only a part of its time.
-        tiling.crowded_us =
-            std::lerp(tiling.latency_us, estimate_latency_us(tiling, size, card, crowd), 0.4);
+        // Concurrent kernels are there for only a part of its time.
+        tiling.contended_us =
+            std::lerp(tiling.latency_us, estimate_latency_us(tiling, size, card, concurrency), 0.4);
         tilings.push_back(tiling);
       }
     }
   }
-  std::ranges::stable_sort(tilings, {}, &Tiling::crowded_us);
+  std::ranges::stable_sort(tilings, {}, &Tiling::contended_us);
   return tilings;
 }
 

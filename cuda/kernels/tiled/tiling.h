@@ -18,6 +18,7 @@ enum class Factors : std::uint8_t {
   ThreeTf32          ///< Floats in two parts each.
 };
 
+/// What the choice of a tiling needs to know of a product.
 struct ProductSize {
   std::int64_t rows, columns, depth_bytes, batch;
   int copy_bytes;
@@ -25,6 +26,7 @@ struct ProductSize {
   Factors factors = Factors::Halves;
 };
 
+/// The part of the result that one block computes, and how its warps share that.
 struct Tile {
   int rows, columns;
   int warp_rows, warp_columns;
@@ -37,6 +39,7 @@ struct Tile {
   }
 };
 
+/// One way to spread a product over the GPU, with its estimated time.
 struct Tiling {
   Tile tile;
   int slices;  ///< Groups of warps in a block, each with its own stretch of the depth.
@@ -49,16 +52,16 @@ struct Tiling {
   int stage_bytes = 0;
   int slice_bytes = 0;
   int shared_bytes = 0;
-  double latency_us = 0;  ///< Estimated, with the card to itself.
-  double crowded_us = 0;  ///< The same among its rivals.
+  double latency_us = 0;    ///< Estimated, with the card to itself.
+  double contended_us = 0;  ///< The same beside concurrent kernels.
 
   [[nodiscard]] bool refills() const { return steps > stages; }
   [[nodiscard]] std::string name() const;
 };
 
-/// All that fit the card and are accurate enough, the most promising first if `crowd` such products
-/// run at once.
+/// All that fit the card and are accurate enough, the most promising first if `concurrency` such
+/// products run at once.
 [[nodiscard]] std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card,
-                                               int crowd);
+                                               int concurrency);
 
 }  // namespace braid::cuda

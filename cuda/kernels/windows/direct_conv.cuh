@@ -9,13 +9,13 @@
 
 constexpr bool is_depthwise = group_inputs == 1 && group_outputs == 1;
 
-inline Pack<T, lanes> read_input(const Stored* first, bool is_inside) {
+inline Pack<T, vector_width> read_input(const Stored* first, bool is_inside) {
   if constexpr (is_depthwise) {
-    return convert_pack<T>(after_prologue(load_channels<lanes>(first, is_inside)));
+    return convert_pack<T>(after_prologue(load_channels<vector_width>(first, is_inside)));
   } else {
-    Pack<T, lanes> same;
-    const T value = convert<T>(load_channels<1>(first, is_inside).lane[0]);
-    for (T& lane : same.lane) lane = value;
+    Pack<T, vector_width> same;
+    const T value = convert<T>(load_channels<1>(first, is_inside).elements[0]);
+    for (T& element : same.elements) element = value;
     return same;
   }
 }
@@ -26,17 +26,18 @@ BRAID_KERNEL direct_conv(const __grid_constant__ Operands operands) {
   await_turn();
   if (pixel.row >= pixel_count) return;
 
-  Pack<T, lanes> sums = addends<lanes>(operands, pixel.row, pixel.channel);
+  Pack<T, vector_width> sums = addends<vector_width>(operands, pixel.row, pixel.channel);
 #pragma unroll 1
   for (Index input = 0; input < group_inputs; ++input) {
     const Stored* corner = Input::address(
         operands, pixel.channel / group_outputs * group_inputs + input, pixel.corner);
     for_each_tap(pixel, [&](const Tap& tap) {
       const auto values = read_input(corner + tap.step, tap.is_inside);
-      const auto weights = convert_pack<T>(
-          Weights::load<lanes>(operands, pixel.channel, Weights::shift(input * taps + tap.number)));
+      const auto weights = convert_pack<T>(Weights::load<vector_width>(
+          operands, pixel.channel, Weights::shift(input * taps + tap.number)));
 #pragma unroll
-      for (int i = 0; i < lanes; ++i) sums.lane[i] += values.lane[i] * weights.lane[i];
+      for (int i = 0; i < vector_width; ++i)
+        sums.elements[i] += values.elements[i] * weights.elements[i];
     });
   }
   finish(operands, sums, pixel.row, pixel.channel);

@@ -5,7 +5,7 @@
 enum Kind { max_pool, arg_max_pool, avg_pool };
 constexpr Kind kind = BRAID_KIND;
 
-using Loaded = Pack<Stored, lanes>;
+using Loaded = Pack<Stored, vector_width>;
 constexpr int64 taps = int64{depth.window} * height.window * width.window;
 constexpr bool fits_in_registers = taps <= 25 && taps * sizeof(Loaded) <= 300;
 
@@ -41,7 +41,7 @@ BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
     return fits_in_registers ? (insides >> tap.number & 1) != 0 : tap.is_inside;
   };
   const auto load = [&](const Tap& tap) {
-    return load_channels<lanes>(corner + tap.step, is_inside(tap));
+    return load_channels<vector_width>(corner + tap.step, is_inside(tap));
   };
   Loaded kept[fits_in_registers ? taps : 1];
   if constexpr (fits_in_registers) {
@@ -49,31 +49,31 @@ BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
     keep_order(1);
   }
 
-  Pack<T, lanes> result;
-  Pack<Index, lanes> positions;
-  for (Index& lane : positions.lane) lane = -1;
-  for (T& lane : result.lane) lane = kind == avg_pool ? 0 : lowest<Stored, T>();
+  Pack<T, vector_width> result;
+  Pack<Index, vector_width> positions;
+  for (Index& element : positions.elements) element = -1;
+  for (T& element : result.elements) element = kind == avg_pool ? 0 : lowest<Stored, T>();
   for_each_tap(pixel, [&](const Tap& tap) {
     const auto values =
         convert_pack<T>(after_prologue(fits_in_registers ? kept[tap.number] : load(tap)));
 #pragma unroll
-    for (int i = 0; i < lanes; ++i) {
-      T& best = result.lane[i];
-      const T value = values.lane[i];
+    for (int i = 0; i < vector_width; ++i) {
+      T& best = result.elements[i];
+      const T value = values.elements[i];
       if constexpr (kind == avg_pool) {
         best += value;
       } else if constexpr (kind == max_pool) {
         best = quick_maximum(best, is_inside(tap) ? value : best);
       } else if (is_inside(tap) &&
-                 (positions.lane[i] < 0 || value > best || (is_nan(value) && !is_nan(best)))) {
+                 (positions.elements[i] < 0 || value > best || (is_nan(value) && !is_nan(best)))) {
         best = value;
-        positions.lane[i] = tap.position;
+        positions.elements[i] = tap.position;
       }
     }
   });
 
   if constexpr (kind == avg_pool) {
-    for (T& lane : result.lane) lane *= share;
+    for (T& element : result.elements) element *= share;
   }
   if constexpr (kind == arg_max_pool) {
     Output::store(operands, positions, pixel.channel, Output::shift(pixel.row));

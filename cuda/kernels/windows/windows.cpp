@@ -9,7 +9,7 @@
 
 namespace braid::cuda {
 
-void define_window(KernelSource& source, const Lowering& lowering, int lanes) {
+void define_window(KernelSource& source, const Lowering& lowering, int vector_width) {
   const View& input = lowering.instruction.inputs[0];
   const View& output = lowering.instruction.outputs[0];
   std::vector<WindowAxis> axes = window_of(lowering.instruction);
@@ -37,16 +37,16 @@ void define_window(KernelSource& source, const Lowering& lowering, int lanes) {
   source.define_type("Input", source.view(0, select_axes(input, {1}), strides));
   // `runs_compound` allows no other prologue.
   source.define_flag("rectifies", !unwrap(lowering.instruction).prologue.expression.steps.empty());
-  source.define_index("lanes", lanes);
+  source.define_index("vector_width", vector_width);
   source.define_index("pixel_count", output.size() / output.shape[1]);
 }
 
 namespace {
 
-/// With a thread for `lanes` channels of a pixel.
-KernelPointer build_windowed(KernelSource& source, const Lowering& lowering, int lanes) {
-  define_window(source, lowering, lanes);
-  return source.build(spread(lowering.instruction.outputs[0].size() / lanes),
+/// With a thread for `vector_width` channels of a pixel.
+KernelPointer build_windowed(KernelSource& source, const Lowering& lowering, int vector_width) {
+  define_window(source, lowering, vector_width);
+  return source.build(spread(lowering.instruction.outputs[0].size() / vector_width),
                       estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
 }
 
@@ -68,7 +68,7 @@ KernelPointer make_pool(const Lowering& lowering) {
                                source.rows(instruction.inputs.size(), output, 1), like_output));
   return build_windowed(
       source, lowering,
-      choose_lanes(lowering.card(), output.shape[1], output.size(), output.dtype));
+      choose_vector_width(lowering.card(), output.shape[1], output.size(), output.dtype));
 }
 
 KernelPointer make_direct_conv(const Lowering& lowering) {
@@ -83,7 +83,7 @@ KernelPointer make_direct_conv(const Lowering& lowering) {
   const std::int64_t alike =
       output.shape[1] / (is_depthwise(instruction) ? 1 : groups_of(instruction));
   return build_windowed(source, lowering,
-                        choose_lanes(lowering.card(), alike, output.size(), output.dtype));
+                        choose_vector_width(lowering.card(), alike, output.size(), output.dtype));
 }
 
 }  // namespace braid::cuda

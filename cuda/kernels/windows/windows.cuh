@@ -1,14 +1,14 @@
 #pragma once
 
-// A thread takes `lanes` channels of one output pixel. Needs: lanes; `depth`, `height` and `width`
-// (each like a WindowAxis); `strides` (the input's); Output (Rows: a row is a pixel); and what
-// window_input.cuh does.
+// A thread takes `vector_width` channels of one output pixel. Needs: vector_width; `depth`,
+// `height` and `width` (each like a WindowAxis); `strides` (the input's); Output (Rows: a row is a
+// pixel); and what window_input.cuh does.
 
 #include <braid/cuda/kernels/windows/window_input.cuh>
 
 struct Pixel {
-  Index channel = thread_index() % (Output::size / lanes) * lanes;
-  Index row = thread_index() / (Output::size / lanes);
+  Index channel = thread_index() % (Output::size / vector_width) * vector_width;
+  Index row = thread_index() / (Output::size / vector_width);
   Index image = row / (depth.output * height.output * width.output);
 
   /// Where the window starts, which may be in the padding.

@@ -9,21 +9,21 @@ void descend(scheduler::LoweredPlan& plan, std::span<const Shortlist> lists,
   for (std::size_t done = 0; done < lists.size() && may_go_on(done); ++done) {
     const Shortlist& list = lists[done];
     const InstructionId first = list.instructions.front();
-    const auto time_with = [&](const Contender& contender) {
-      adopt(plan, list, contender);
+    const auto time_with = [&](const TimedKernel& candidate) {
+      adopt(plan, list, candidate);
       return time_plan_us();
     };
-    Contender best{plan.kernels[first], plan.costs[first].us};
-    const Contender holder = best;
+    TimedKernel best{plan.kernels[first], plan.costs[first].us};
+    const TimedKernel holder = best;
     double best_us = 0;
-    for (const Contender& contender : list.contenders) {
-      if (contender.kernel == holder.kernel || !may_go_on(done)) continue;
+    for (const TimedKernel& candidate : list.candidates) {
+      if (candidate.kernel == holder.kernel || !may_go_on(done)) continue;
       if (best_us == 0) best_us = time_with(best);
-      if (time_with(contender) > best_us - least_gain_us) continue;
+      if (time_with(candidate) > best_us - least_gain_us) continue;
       // Both again, since the clocks drift, and the least of many times is a lucky one.
       best_us = time_with(best);
-      if (const double time_us = time_with(contender); time_us <= best_us - least_gain_us) {
-        best = contender;
+      if (const double time_us = time_with(candidate); time_us <= best_us - least_gain_us) {
+        best = candidate;
         best_us = time_us;
       }
     }

@@ -8,11 +8,11 @@
 
 namespace braid::tuning {
 
-/// All that is needed to make a tuned plan again.
+/// What tuning found: all that is needed to make the tuned plan again without timing anything.
 struct Findings {
   bool merges = true;   ///< Otherwise siblings are left to overlap.
   std::string program;  ///< A digest of what the passes gave, and of the kind of device.
-  Pace pace;
+  TimedSchedule schedule;
   std::vector<std::string> choices;  ///< These two are for each instruction.
   std::vector<scheduler::Cost> costs;
 };

@@ -14,15 +14,15 @@ namespace {
 using scheduler::LoweredPlan;
 
 /// Schedules the plan as if its costs were multiplied by `factors`. It has not been timed yet.
-Pace schedule_with(LoweredPlan& plan, std::size_t stream_limit,
-                   const std::vector<double>& factors) {
-  Pace pace{stream_limit};
+TimedSchedule schedule_with(LoweredPlan& plan, std::size_t stream_limit,
+                            const std::vector<double>& factors) {
+  TimedSchedule timed{stream_limit};
   const auto policy = [&](Workload workload) {
     for (std::size_t id = 0; id < factors.size(); ++id) workload.tasks[id].cost_us *= factors[id];
-    return pace.assignments = scheduler::cost_aware_policy(workload);
+    return timed.assignments = scheduler::cost_aware_policy(workload);
   };
   schedule(plan, {stream_limit, policy});
-  return pace;
+  return timed;
 }
 
 double time_us(const LoweredPlan& plan) {
@@ -36,45 +36,45 @@ bool is_faster(double us, double than_us) { return us < 0.997 * than_us; }
 }  // namespace
 
 double median_run_us(scheduler::PlanRunner& runner, Time::duration span) {
-  runner.rehearse();  // This one captures.
+  runner.run_for_timing();  // This one captures.
   std::vector<double> times;
   const Time::time_point end = Time::now() + span;
   while (times.size() < 5 || (times.size() < 61 && Time::now() < end)) {
     const Time::time_point start = Time::now();
-    runner.rehearse();
+    runner.run_for_timing();
     times.push_back(std::chrono::duration<double, std::micro>(Time::now() - start).count());
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
 }
 
-void follow(LoweredPlan& plan, const Pace& pace) {
-  schedule(plan, {pace.stream_limit, [&](const Workload&) { return pace.assignments; }});
+void apply_schedule(LoweredPlan& plan, const TimedSchedule& timed) {
+  schedule(plan, {timed.stream_limit, [&](const Workload&) { return timed.assignments; }});
 }
 
-Pace time_pace(LoweredPlan& plan, Pace pace) {
-  follow(plan, pace);
-  pace.us = time_us(plan);
-  return pace;
+TimedSchedule time_schedule(LoweredPlan& plan, TimedSchedule timed) {
+  apply_schedule(plan, timed);
+  timed.us = time_us(plan);
+  return timed;
 }
 
-Pace try_stream_limits(LoweredPlan& plan, const Report& report) {
-  Pace best{.us = INFINITY};
+TimedSchedule try_stream_limits(LoweredPlan& plan, const Report& report) {
+  TimedSchedule best{.us = INFINITY};
   std::size_t streams = 0;
   for (const std::size_t limit : {1, 2, 3, 4, 6, 8, 12, 16}) {
     if (std::cmp_greater(limit, plan.target.default_streams)) break;
     report(fmt::format("timing a plan with up to {} streams", limit));
-    Pace pace = schedule_with(plan, limit, {});
+    TimedSchedule timed = schedule_with(plan, limit, {});
     if (plan.schedule.streams == std::exchange(streams, plan.schedule.streams)) break;
-    pace.us = time_us(plan);
-    if (is_faster(pace.us, best.us)) best = std::move(pace);
+    timed.us = time_us(plan);
+    if (is_faster(timed.us, best.us)) best = std::move(timed);
   }
   return best;
 }
 
-Pace try_variations(LoweredPlan& plan, Pace pace) {
-  if (pace.stream_limit == 1) return pace;
-  pace = time_pace(plan, std::move(pace));
+TimedSchedule try_variations(LoweredPlan& plan, TimedSchedule timed) {
+  if (timed.stream_limit == 1) return timed;
+  timed = time_schedule(plan, std::move(timed));
   LoweredPlan best = plan;
   std::vector<double> best_factors(plan.costs.size(), 1);
   std::mt19937 random;
@@ -84,19 +84,19 @@ Pace try_variations(LoweredPlan& plan, Pace pace) {
     for (double& factor : factors) {
       if (random() % 4 == 0) factor = std::uniform_real_distribution(0.6, 1.6)(random);
     }
-    Pace other = schedule_with(plan, pace.stream_limit, factors);
+    TimedSchedule other = schedule_with(plan, timed.stream_limit, factors);
     if (plan.schedule.commands == best.schedule.commands ||
-        plan.memory.arena_bytes > best.memory.arena_bytes || !is_faster(time_us(plan), pace.us))
+        plan.memory.arena_bytes > best.memory.arena_bytes || !is_faster(time_us(plan), timed.us))
       continue;
     // Both again, since the clocks drift, and the least of many times is a lucky one.
-    pace.us = time_us(best);
+    timed.us = time_us(best);
     other.us = time_us(plan);
-    if (!is_faster(other.us, pace.us)) continue;
-    pace = std::move(other);
+    if (!is_faster(other.us, timed.us)) continue;
+    timed = std::move(other);
     best = plan;
     best_factors = std::move(factors);
   }
-  return pace;
+  return timed;
 }
 
 }  // namespace braid::tuning

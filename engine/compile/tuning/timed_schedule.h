@@ -13,7 +13,7 @@ using Time = std::chrono::steady_clock;
 using Report = std::function<void(std::string_view step)>;
 
 /// A schedule, and how long a plan takes to replay with it.
-struct Pace {
+struct TimedSchedule {
   std::size_t stream_limit = 0;
   Assignments assignments;
   double us = 0;
@@ -23,16 +23,16 @@ struct Pace {
 [[nodiscard]] double median_run_us(scheduler::PlanRunner& runner, Time::duration span);
 
 /// Gives the plan that schedule.
-void follow(scheduler::LoweredPlan& plan, const Pace& pace);
+void apply_schedule(scheduler::LoweredPlan& plan, const TimedSchedule& timed);
 
 /// The same, and times it anew.
-[[nodiscard]] Pace time_pace(scheduler::LoweredPlan& plan, Pace pace);
+[[nodiscard]] TimedSchedule time_schedule(scheduler::LoweredPlan& plan, TimedSchedule timed);
 
 /// The best of the default policy's schedules, from one stream up.
-[[nodiscard]] Pace try_stream_limits(scheduler::LoweredPlan& plan, const Report& report);
+[[nodiscard]] TimedSchedule try_stream_limits(scheduler::LoweredPlan& plan, const Report& report);
 
 /// Which of two branches ends last is often decided by less than the costs can tell. So this asks
 /// the policy again with costs that are slightly off, and keeps what is faster and no larger.
-[[nodiscard]] Pace try_variations(scheduler::LoweredPlan& plan, Pace pace);
+[[nodiscard]] TimedSchedule try_variations(scheduler::LoweredPlan& plan, TimedSchedule timed);
 
 }  // namespace braid::tuning

@@ -15,13 +15,13 @@ namespace {
 using scheduler::LoweredPlan;
 
 /// So that one runner can try them all.
-scheduler::TunablePlan with_room_for_contenders(LoweredPlan plan,
+scheduler::TunablePlan with_room_for_candidates(LoweredPlan plan,
                                                 const std::vector<Shortlist>& lists) {
   std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   for (const Shortlist& list : lists) {
-    for (const Contender& contender : list.contenders) {
+    for (const TimedKernel& candidate : list.candidates) {
       for (const InstructionId id : list.instructions)
-        scratch_bytes[id] = std::max(scratch_bytes[id], contender.kernel->scratch_bytes);
+        scratch_bytes[id] = std::max(scratch_bytes[id], candidate.kernel->scratch_bytes);
     }
   }
   plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
@@ -30,7 +30,7 @@ scheduler::TunablePlan with_room_for_contenders(LoweredPlan plan,
 
 void choose_among_neighbours(LoweredPlan& plan, const std::vector<Shortlist>& lists,
                              Time::time_point deadline, const Report& report) {
-  scheduler::TunablePlan trial = with_room_for_contenders(plan, lists);
+  scheduler::TunablePlan trial = with_room_for_candidates(plan, lists);
   scheduler::PlanRunner runner(trial.verified(), scheduler::Submission::Replay);
   descend(
       plan, lists,
@@ -52,52 +52,55 @@ void measure_shares(LoweredPlan& plan, const std::vector<Shortlist>& lists, cons
     check_interrupt();
     const InstructionId first = list.instructions.front();
     const double alone_us = plan.costs[first].us;
-    // A long kernel needs only a small crowd, which spares memory.
+    // A long kernel needs only a few copies, which spares memory.
     const std::size_t copies = alone_us < 50 ? scheduler::Device::most_copies : 3;
-    const double crowded_us = time_one(plan, first, *plan.kernels[first], copies);
-    const double share = (crowded_us / alone_us - 1) / static_cast<double>(copies - 1);
+    const double contended_us = time_one(plan, first, *plan.kernels[first], copies);
+    const double share = (contended_us / alone_us - 1) / static_cast<double>(copies - 1);
     for (const InstructionId id : list.instructions)
       plan.costs[id] = scheduler::Cost{alone_us, std::clamp(share, 0.0, 1.0)}.rounded();
   }
 }
 
 void adopt_best_alone(LoweredPlan& plan, const std::vector<Shortlist>& lists) {
-  for (const Shortlist& list : lists) adopt(plan, list, list.contenders.front());
+  for (const Shortlist& list : lists) adopt(plan, list, list.candidates.front());
 }
 
-Pace tune_as_a_whole(LoweredPlan& plan, const std::vector<Shortlist>& lists, const Report& report) {
-  const Pace best_alone = try_stream_limits(plan, report);
-  for (const Shortlist& list : lists) adopt(plan, list, list.favourite);
-  Pace pace = try_stream_limits(plan, report);
-  if (best_alone.us < pace.us) {
+TimedSchedule tune_as_a_whole(LoweredPlan& plan, const std::vector<Shortlist>& lists,
+                              const Report& report) {
+  const TimedSchedule best_alone = try_stream_limits(plan, report);
+  for (const Shortlist& list : lists) adopt(plan, list, list.default_kernel);
+  TimedSchedule timed = try_stream_limits(plan, report);
+  if (best_alone.us < timed.us) {
     adopt_best_alone(plan, lists);
-    pace = best_alone;
+    timed = best_alone;
   }
 
   // The best kernels depend on the schedule, and the best schedule on the kernels.
   const Time::time_point deadline = Time::now() + std::chrono::seconds(7);
   const auto choose_kernels = [&] {
-    follow(plan, pace);
+    apply_schedule(plan, timed);
     choose_among_neighbours(plan, lists, deadline, report);
-    pace = time_pace(plan, std::move(pace));
+    timed = time_schedule(plan, std::move(timed));
   };
   choose_kernels();
-  if (Time::now() > deadline) return pace;
-  if (Pace other = try_stream_limits(plan, report); other.us < pace.us) pace = std::move(other);
-  pace = try_variations(plan, std::move(pace));
+  if (Time::now() > deadline) return timed;
+  if (TimedSchedule other = try_stream_limits(plan, report); other.us < timed.us)
+    timed = std::move(other);
+  timed = try_variations(plan, std::move(timed));
   choose_kernels();
-  return pace;
+  return timed;
 }
 
 }  // namespace
 
-Pace tune(LoweredPlan& plan, const scheduler::KernelOptions& options, const Report& report) {
-  const std::vector<Shortlist> lists = draw_up_shortlists(plan, options, report);
+TimedSchedule tune(LoweredPlan& plan, const scheduler::KernelOptions& options,
+                   const Report& report) {
+  const std::vector<Shortlist> lists = make_shortlists(plan, options, report);
   adopt_best_alone(plan, lists);
   const bool may_run = std::ranges::none_of(plan.program.instructions, is_opaque);
-  Pace pace = may_run ? tune_as_a_whole(plan, lists, report) : Pace();
+  TimedSchedule timed = may_run ? tune_as_a_whole(plan, lists, report) : TimedSchedule();
   measure_shares(plan, lists, report);
-  return pace;
+  return timed;
 }
 
 }  // namespace braid::tuning

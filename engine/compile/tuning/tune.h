@@ -7,7 +7,7 @@ namespace braid::tuning {
 
 /// Gives the plan the kernels with which it is fastest, and their measured costs, and returns the
 /// schedule to go with them. A plan with a host or device task is never run, and so gets none.
-[[nodiscard]] Pace tune(scheduler::LoweredPlan& plan, const scheduler::KernelOptions& options,
-                        const Report& report);
+[[nodiscard]] TimedSchedule tune(scheduler::LoweredPlan& plan,
+                                 const scheduler::KernelOptions& options, const Report& report);
 
 }  // namespace braid::tuning

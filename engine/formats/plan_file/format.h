@@ -16,6 +16,7 @@ namespace braid::plan_file {
 
 inline constexpr int format_version = 1;
 
+/// One plan as a file holds it, before it has kernels on a device.
 struct SavedPlan {
   Options options;  ///< The mode and threads as they were asked for, and the rest as resolved.
   scheduler::DeviceInfo target;

@@ -50,7 +50,7 @@ std::string describe(const std::vector<SavedPlan>& plans) {
 
 }  // namespace
 
-Shelf::Shelf(const std::filesystem::path& path, const Dims& dims) : plans_(read(path)) {
+SavedPlans::SavedPlans(const std::filesystem::path& path, const Dims& dims) : plans_(read(path)) {
   const std::string held = describe(plans_);
   const auto has_other_sizes = [&](const SavedPlan& plan) {
     return !std::ranges::all_of(
@@ -61,7 +61,7 @@ Shelf::Shelf(const std::filesystem::path& path, const Dims& dims) : plans_(read(
                 held);
 }
 
-const SavedPlan& Shelf::find(const NamedArrays& inputs) const {
+const SavedPlan& SavedPlans::find(const NamedArrays& inputs) const {
   const auto found = std::ranges::find_if(plans_, [&](const SavedPlan& plan) {
     return std::ranges::all_of(
         inputs, [&](const auto& input) { return takes(plan, input.first, input.second); });

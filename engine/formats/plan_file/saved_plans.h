@@ -8,10 +8,10 @@
 namespace braid::plan_file {
 
 /// The plans of a file, for a Model to choose from.
-class Shelf {
+class SavedPlans {
  public:
   /// Keeps those whose sizes agree with `dims`. Throws InputError if none does.
-  Shelf(const std::filesystem::path& path, const Dims& dims);
+  SavedPlans(const std::filesystem::path& path, const Dims& dims);
 
   /// The first that takes `inputs`, which may be only some of its own, or none. If there is just
   /// one plan it is that, since its signature gives the better message. Throws InputError.

@@ -11,6 +11,7 @@
 
 namespace braid::plan_file {
 
+/// Collects the weights of the plans that are being saved.
 class WeightStore {
  public:
   /// Gives the key. Equal values are kept once, even across plans.

@@ -1,21 +1,21 @@
 // Joins the pointer and the keys to the view.
 "use strict";
 /* global plan, view, search, formatTime, formatBytes, titleOf */
-/* global Surface, Lanes, Memory, drawAxis, fillHeader, fillDetails */
+/* global Surface, Tracks, Memory, drawAxis, fillHeader, fillDetails */
 
 const byId = (id) => document.getElementById(id);
 const axis = new Surface("axis");
-const lanes = new Lanes();
+const tracks = new Tracks();
 const memory = new Memory();
 let found = null;
 let isDrawPending = false;
 
 function draw() {
   isDrawPending = false;
-  lanes.draw();
+  tracks.draw();
   drawAxis(axis);
   memory.draw();
-  const hidden = view.showEvents && lanes.hiddenEvents;
+  const hidden = view.showEvents && tracks.hiddenEvents;
   const note = hidden ? `Zoom in to see ${hidden} events · ` : "";
   byId("range").value = `${note}${formatTime(view.end - view.start)} in view`;
 }
@@ -28,7 +28,7 @@ function redraw() {
 function layOut() {
   const fixed = [...document.querySelectorAll("header, #toolbar, #axis, footer")];
   const free = fixed.reduce((height, node) => height - node.offsetHeight, innerHeight);
-  lanes.layOut(free - Math.max(92, free * 0.2));
+  tracks.layOut(free - Math.max(92, free * 0.2));
   draw();
 }
 
@@ -52,7 +52,7 @@ function reveal(instruction) {
   }
 
   const scroller = byId("scroller");
-  const { top, height } = lanes.streams[stream];
+  const { top, height } = tracks.streams[stream];
   const least = top + height - scroller.clientHeight;
   scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, least));
   select(instruction);
@@ -76,7 +76,7 @@ function fit() {
 }
 
 function pan(pixels) {
-  view.show(view.start + pixels / lanes.scale, view.end - view.start);
+  view.show(view.start + pixels / tracks.scale, view.end - view.start);
   redraw();
 }
 
@@ -88,7 +88,7 @@ function hintAt(surface, x, y) {
     const owner = plan.tensors[block.tensor] || `scratch of #${block.scratchOf}`;
     return `${owner}\n${formatBytes(block.bytes)} at offset ${block.offset}\n${sum}`;
   }
-  const item = surface === lanes && lanes.itemAt(x, y);
+  const item = surface === tracks && tracks.itemAt(x, y);
   if (!item) return "";
   const launched = item.of ? titleOf(item.of) : "the graph";
   const title = item.thread === undefined ? titleOf(item) : `Launch of ${launched}`;
@@ -114,7 +114,7 @@ function listenTo(surface) {
   canvas.onpointermove = (event) => {
     const hint = drag ? "" : hintAt(surface, event.offsetX, event.offsetY);
     showHint(hint, event);
-    canvas.style.cursor = drag ? "grabbing" : hint && surface === lanes ? "pointer" : "grab";
+    canvas.style.cursor = drag ? "grabbing" : hint && surface === tracks ? "pointer" : "grab";
     if (!drag) return;
     const [dx, dy] = [drag.x - event.clientX, drag.y - event.clientY];
     if (!drag.moved && Math.hypot(dx, dy) < 4) return;
@@ -123,8 +123,8 @@ function listenTo(surface) {
     drag = { x: event.clientX, y: event.clientY, moved: true };
   };
   canvas.onpointerup = (event) => {
-    if (drag && !drag.moved && surface === lanes) {
-      const item = lanes.itemAt(event.offsetX, event.offsetY);
+    if (drag && !drag.moved && surface === tracks) {
+      const item = tracks.itemAt(event.offsetX, event.offsetY);
       select(item && item.thread !== undefined ? item.of : item);
     }
     drag = null;
@@ -132,7 +132,7 @@ function listenTo(surface) {
   canvas.onpointercancel = () => (drag = null);
   canvas.onpointerleave = (event) => showHint("", event);
   canvas.addEventListener("wheel", (event) => {
-    if (event.offsetX < surface.left) return; // Over the labels, it scrolls the lanes.
+    if (event.offsetX < surface.left) return; // Over the labels, it scrolls the tracks.
     event.preventDefault();
     const pixelsEach = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
     if (event.shiftKey || Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
@@ -151,7 +151,7 @@ function searchFor(query) {
 }
 
 function stepAlongStream(by) {
-  if (view.selected) step(lanes.streams[view.selected.stream].items, by);
+  if (view.selected) step(tracks.streams[view.selected.stream].items, by);
   else pan(by * 120);
 }
 
@@ -186,7 +186,7 @@ for (const [id, setting] of [["show-events", "showEvents"], ["only-critical", "o
     redraw();
   };
 }
-[axis, lanes, memory].forEach(listenTo);
+[axis, tracks, memory].forEach(listenTo);
 addEventListener("resize", layOut);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
 

@@ -22,8 +22,8 @@ class Surface {
     const { canvas, pen } = this;
     this.width = canvas.clientWidth;
     this.height = canvas.clientHeight;
-    // All share the width of the lanes, which a scroll bar may narrow.
-    this.right = Math.max(document.getElementById("lanes").clientWidth - 12, this.left + 1);
+    // All share the width of the tracks, which a scroll bar may narrow.
+    this.right = Math.max(document.getElementById("tracks").clientWidth - 12, this.left + 1);
     this.scale = (this.right - this.left) / (view.end - view.start);
     canvas.width = Math.round(this.width * devicePixelRatio);
     canvas.height = Math.round(this.height * devicePixelRatio);

@@ -1,11 +1,11 @@
-// A lane for each physical stream and each host thread, and the arrows between them.
+// A track for each physical stream and each host thread, and the arrows between them.
 "use strict";
 /* global plan, view, Surface, withGap */
-/* exported Lanes */
+/* exported Tracks */
 
-class Lanes extends Surface {
+class Tracks extends Surface {
   constructor() {
-    super("lanes");
+    super("tracks");
     const threads = plan.launches.reduce((count, launch) => Math.max(count, launch.thread + 1), 0);
     const make = (count, noun) =>
       Array.from({ length: count }, (_, i) => ({ label: `${noun} ${i}`, items: [] }));
@@ -16,7 +16,7 @@ class Lanes extends Surface {
       launch.of = launch.instruction === null ? null : plan.instructions[launch.instruction];
       this.threads[launch.thread].items.push(launch);
     }
-    this.lanes = this.streams.concat(this.threads);
+    this.tracks = this.streams.concat(this.threads);
     this.events = plan.instructions.flatMap(({ waits }) => waits.filter((wait) => wait.event));
   }
 
@@ -25,23 +25,23 @@ class Lanes extends Surface {
     const threadHeight = 17;
     const each = (available - threadHeight * this.threads.length) / this.streams.length;
     let top = 0;
-    for (const lane of this.lanes) {
-      lane.top = top;
-      lane.height = Math.max(18, Math.min(Math.floor(each), 48));
-      if (this.threads.includes(lane)) lane.height = threadHeight;
-      top += lane.height;
+    for (const track of this.tracks) {
+      track.top = top;
+      track.height = Math.max(18, Math.min(Math.floor(each), 48));
+      if (this.threads.includes(track)) track.height = threadHeight;
+      top += track.height;
     }
     this.canvas.style.height = `${top}px`;
   }
 
   /** The nearest instruction or launch, if one is within a few pixels. */
   itemAt(x, y) {
-    const lane = this.lanes.find(({ top, height }) => y >= top && y < top + height);
-    if (!lane || x < this.left) return null;
+    const track = this.tracks.find(({ top, height }) => y >= top && y < top + height);
+    if (!track || x < this.left) return null;
     const time = this.timeAt(x);
     let nearest = null;
     let least = 3 / this.scale;
-    for (const item of lane.items) {
+    for (const item of track.items) {
       const distance = Math.max(item.start - time, time - item.end, 0);
       if (distance < least) [nearest, least] = [item, distance];
     }
@@ -51,20 +51,20 @@ class Lanes extends Surface {
   draw() {
     this.begin();
     const { pen, colours } = this;
-    this.lanes.forEach((lane, i) => {
+    this.tracks.forEach((track, i) => {
       pen.fillStyle = i % 2 ? colours.stripe : colours.paper;
-      pen.fillRect(0, lane.top, this.width, lane.height);
-      this.label(lane.label, lane.top + lane.height / 2);
+      pen.fillRect(0, track.top, this.width, track.height);
+      this.label(track.label, track.top + track.height / 2);
     });
     this.drawGrid();
     if (this.threads.length) pen.fillRect(0, this.threads[0].top, this.width, 1);
     this.clipToPlot();
 
-    for (const lane of this.streams) {
-      for (const item of lane.items) if (view.holds(item)) this.drawInstruction(item);
+    for (const track of this.streams) {
+      for (const item of track.items) if (view.holds(item)) this.drawInstruction(item);
     }
-    for (const lane of this.threads) {
-      for (const launch of lane.items) if (view.holds(launch)) this.drawLaunch(launch, lane);
+    for (const track of this.threads) {
+      for (const launch of track.items) if (view.holds(launch)) this.drawLaunch(launch, track);
     }
     if (view.showEvents) this.drawEvents();
     this.drawCriticalPath();

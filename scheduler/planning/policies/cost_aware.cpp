@@ -81,13 +81,13 @@ class StreamMapper {
   struct Choice {
     std::size_t stream;
     double start_us;
-    bool follows_stranger;  ///< It would queue behind work that it does not need.
+    bool has_false_dependency;  ///< It would queue behind work that it does not need.
     bool follows_source;
     bool opens_stream;
 
     /// Costs are estimates, so between equal starts take the order that is safe if they are wrong.
     [[nodiscard]] std::tuple<double, bool, bool, bool> rank() const {
-      return {start_us, follows_stranger, !follows_source, opens_stream};
+      return {start_us, has_false_dependency, !follows_source, opens_stream};
     }
   };
 
@@ -97,7 +97,7 @@ class StreamMapper {
     const std::optional<std::size_t> tail = choice.opens_stream ? std::nullopt : tails_[stream];
     if (tail) {
       choice.start_us = slots_[*tail].finish_us;
-      choice.follows_stranger = needed[stream] < slots_[*tail].done[stream];
+      choice.has_false_dependency = needed[stream] < slots_[*tail].done[stream];
     } else if (stream != 0) {
       choice.start_us = wait_us_;
     }

@@ -32,8 +32,8 @@ Assignments deal_chains(const std::vector<InstructionId>& order,
   std::size_t chains = 0;
   Assignments assignments;
   for (const InstructionId id : order) {
-    const std::optional<InstructionId>& forerunner = ahead[id];
-    stream_of[id] = forerunner ? stream_of[*forerunner] : chains++ % streams;
+    const std::optional<InstructionId>& predecessor = ahead[id];
+    stream_of[id] = predecessor ? stream_of[*predecessor] : chains++ % streams;
     assignments.push_back({id, stream_of[id]});
   }
   return assignments;

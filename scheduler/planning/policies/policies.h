@@ -35,7 +35,7 @@ namespace braid::scheduler {
 /// For each instruction, those that depend on it, in rising order.
 [[nodiscard]] Dependencies find_readers(const std::vector<Task>& tasks);
 
-/// Where `ahead` names an instruction's forerunner it follows that on its stream. The other
+/// Where `ahead` names an instruction's predecessor it follows that on its stream. The other
 /// instructions each open a chain, and chains are dealt out to the streams in turn.
 [[nodiscard]] Assignments deal_chains(const std::vector<InstructionId>& order,
                                       const std::vector<std::optional<InstructionId>>& ahead,
