@@ -163,3 +163,10 @@ def test_save_does_not_compile_a_call_again_under_other_settings(tmp_path):
     finally:
         torch.set_default_dtype(torch.float32)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_call_does_not_fetch_the_constants_that_its_plan_holds(monkeypatch):
+    x = torch.ones(2)
+    fast = snapshot(Net(lambda _, x: x + torch.tensor([1.0, 2.0])), x)
+    monkeypatch.delattr(nn.Module, "__getattr__")
+    assert fast(x).tolist() == [2, 3]

@@ -187,7 +187,8 @@ def join(
                     copies[node] = graph.call_function(operator.getitem, (results, index))
         for node in partition.nodes:
             is_due = partition.stage[node] == stage and node in partition.outside
-            if is_due and node.op not in ("placeholder", "output"):
+            is_compiled_in = node.op == "get_attr" and partition.outside.isdisjoint(node.users)
+            if is_due and not is_compiled_in and node.op not in ("placeholder", "output"):
                 copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.node_copy(output, copies.__getitem__)
     return functools.partial(GraphModule(module, graph).forward, *calls.values()), used
