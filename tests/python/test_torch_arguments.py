@@ -7,7 +7,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from modules import Net, either_route, falls_back, snapshot
+from modules import Net, backend, either_route, falls_back, snapshot
 from torch import nn
 from torch.testing import assert_close
 
@@ -120,3 +120,29 @@ def test_keys_that_give_the_same_name_stay_apart():
     module = Net(lambda _, batch: batch["A"] - batch["a"])
     batch = {"A": torch.ones(2), "a": torch.zeros(2)}
     assert_close(snapshot(module, batch)(batch), module(batch))
+
+
+def test_a_container_that_is_passed_on_is_the_callers_own():
+    x = torch.ones(2)
+    module = Net(lambda _, batch: (batch, {"rows": batch["rows"], "y": batch["x"] + 1}))
+    fast = braid.compile(module, ({"x": x, "rows": [x * 2, 3]},))
+    batch = {"x": x * 4, "rows": [x, 3]}
+    same, other = fast(batch)
+    assert same is batch
+    assert other["rows"] is batch["rows"]
+    assert other["y"].tolist() == [5, 5]
+
+
+def test_keys_that_are_equal_but_of_other_types_are_told_apart():
+    x = torch.arange(2)
+    module = Net(lambda _, table: {key: value * key for key, value in table.items()})
+    fast = braid.compile(module, ({1: x},))
+    for key in (1, 1.0, True, 1):
+        assert repr(fast({key: x})) == repr(module({key: x}))
+
+
+def test_the_back_end_asks_each_argument_whether_it_is_a_view_or_a_leaf():
+    module = Net(lambda _, x: x + (1 if x._base is None else 2) + (4 if x.is_leaf else 8))
+    fast, leaf = backend(module), torch.ones(2, requires_grad=True)
+    for x in (torch.ones(2), torch.ones(4)[:2], leaf, leaf * 1):
+        assert fast(x).tolist() == module(x).tolist()

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from modules import Net, check_calls, either_route
+from modules import Net, check_calls, either_route, falls_back
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
@@ -207,3 +207,15 @@ def test_xlogy_rounds_a_number_to_half_precision(route):
 
 def test_an_integer_beyond_int64_scales_a_float(route):
     check(route, lambda x: x * 2**63, torch.ones(2))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_transposed_convolution_does_not_spread_an_infinite_weight(route, stride):
+    weight = torch.ones(1, 1, 3)
+    weight[0, 0, 0] = torch.inf
+    module = Net(
+        lambda self, x: torch.conv_transpose1d(x, self.weight * 2, stride=stride) + 1,
+        weight=torch.nn.Buffer(weight),
+    )
+    with falls_back("not finite"):
+        check_calls(module, torch.ones(1, 1, 4), route=route, calls=1)

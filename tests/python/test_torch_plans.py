@@ -1,5 +1,6 @@
 """How long plans live, what `save` keeps of them, and what other threads see of tracing."""
 
+import contextlib
 import gc
 import os
 import random
@@ -170,3 +171,34 @@ def test_a_call_does_not_fetch_the_constants_that_its_plan_holds(monkeypatch):
     fast = snapshot(Net(lambda _, x: x + torch.tensor([1.0, 2.0])), x)
     monkeypatch.delattr(nn.Module, "__getattr__")
     assert fast(x).tolist() == [2, 3]
+
+
+def refuse_matrices(self, rows):
+    if rows.dim() == 2:
+        raise ValueError("too many axes")
+    return self.table(rows) + torch.ones(2, 3)
+
+
+@pytest.mark.parametrize("route", ["snapshot", "backend", "file"])
+@pytest.mark.parametrize("wrong", [[0, 9], [0, 1, 2], [[0, 1]]], ids=["index", "size", "raise"])
+def test_plans_are_freed_at_once_after_a_call_that_raised(
+    route, wrong, live_plans, tmp_path, monkeypatch
+):
+    # PyTorch logs the error, and pytest would keep that record with its traceback.
+    monkeypatch.setattr(torch._subclasses.fake_tensor.log, "disabled", True)
+
+    def serve():
+        module, rows = Net(refuse_matrices, table=nn.Embedding(4, 3)), torch.arange(2)
+        fast = (backend if route == "backend" else snapshot)(module, rows)
+        if route == "file":
+            fast.save(tmp_path / "model.plan")
+            fast = braid.compile(tmp_path / "model.plan", device="cpu")
+        fast(rows)
+        with contextlib.suppress(ValueError, RuntimeError):
+            fast(torch.tensor(wrong))
+            pytest.fail("the call did not raise")
+        assert live_plans() > 0
+
+    serve()
+    torch.compiler.reset()
+    assert live_plans() == 0

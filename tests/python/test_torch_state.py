@@ -177,3 +177,11 @@ def test_a_call_that_raises_outdates_the_plans_only_if_it_changes_the_module(pla
     with pytest.raises(ValueError, match="axes"):
         fast(x[None])
     assert fast(x) == 1
+
+
+def test_the_back_end_follows_a_counter_that_is_added_to_a_weight(fresh_torch):
+    def step(self, x):
+        self.weight.calls = getattr(self.weight, "calls", 0) + 1
+        return x * self.weight.calls
+
+    check_calls(Net(step, weight=nn.Buffer(torch.ones(1))), torch.ones(2), route=backend, calls=4)

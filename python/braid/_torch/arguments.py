@@ -4,7 +4,8 @@ import enum
 import functools
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 LITERALS = (int, float, str, type(None), enum.Enum, torch.dtype, torch.device, torch.Size)
+
+Restore = Callable[[Any, Sequence[Any], dict[str, Any]], Any]  # Of a result and bound arguments.
 
 is_tensor = functools.partial(type.__instancecheck__, Tensor)
 
@@ -108,6 +111,38 @@ def leaves_of(tree: object) -> tuple[list[Any], pytree.TreeSpec]:
     """A Size stays whole, since it would come back as a plain tuple."""
     leaves, structure = pytree.tree_flatten(tree, torch.Size.__instancecheck__)
     return leaves, structure
+
+
+def containers_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments' lists, dicts and so on, at any depth."""
+    nodes: list[Any] = []
+    for argument in (*args, *kwargs.values()):
+        pytree.tree_leaves(argument, nodes.append)
+    return [x for x in nodes if not isinstance(x, (Tensor, *LITERALS))]
+
+
+def restorer(result: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Restore | None:
+    """If the result holds a container of the arguments: puts a call's own in its result."""
+    indices = {id(x): index for index, x in enumerate(containers_in(args, kwargs))}
+    parts, structure = pytree.tree_flatten(
+        result, lambda x: id(x) in indices or isinstance(x, torch.Size)
+    )
+    origins = [indices.get(id(x)) for x in parts]
+
+    def restore(result: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        given = containers_in(args, kwargs)
+        pairs = zip(structure.flatten_up_to(result), origins, strict=True)
+        return structure.unflatten([x if i is None else given[i] for x, i in pairs])
+
+    return restore if any(i is not None for i in origins) else None
+
+
+def numeric_keys(structure: Any) -> list[str]:
+    """Structures are equal even if one has the key 1 where the other has 1.0 or True."""
+    if structure is None or structure.is_leaf():
+        return []
+    own = [repr(x) for x in pytree.tree_leaves(structure.context) if isinstance(x, Number)]
+    return own + [key for child in structure.children() for key in numeric_keys(child)]
 
 
 def is_same_literal(a: object, b: object) -> bool:

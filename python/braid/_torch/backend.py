@@ -20,6 +20,7 @@ from braid import _core
 from braid._compiled import MOST_PLANS
 from braid._torch import operators
 from braid._torch.amendments import amend, assigns_data
+from braid._torch.caches import follow_caches
 from braid._torch.engine import Engine, options_for, picker, warn
 from braid._torch.guards import add_guards, unguarded_state
 from braid._torch.lowering import lower, untraceable
@@ -47,6 +48,8 @@ SPARE_OTHER_THREADS = (
 )
 
 FREEZING = torch._inductor.config._config["freezing"]
+
+follow_caches()
 
 
 def is_freezing_on() -> bool:
@@ -173,7 +176,7 @@ class Specialiser:
                     module = lower(module, arguments, is_functional=True)
             placeholders = module.graph.find_nodes(op="placeholder")
             frozen = {placeholders[i]: arguments[i] for i in self.frozen}
-            steady = [placeholders[i] for i in self.weights]
+            steady = {placeholders[i]: arguments[i] for i in self.weights}
             engine = Engine(module, frozen, steady, self.settings)
         except _core.UnsupportedError as error:
             self.warn_once("The graph", str(error))

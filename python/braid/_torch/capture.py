@@ -3,11 +3,10 @@
 import builtins
 import contextlib
 import operator
-import os
 import random
+import sys
 import threading
 import types
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -24,12 +23,11 @@ from torch.utils import _pytree as pytree
 
 from braid import _core
 from braid._torch.arguments import LITERALS, leaves_of
+from braid._torch.caches import follow_caches
 from braid._torch.copying import Copy
 from braid._torch.lowering import replace_by_number
-from braid._torch.sources import Scope
+from braid._torch.sources import Scope, names_in
 from braid._torch.state import EVERY_NAME, Effects, attributes_read
-
-TORCH_FOLDER = os.path.join(torch.__path__[0], "")
 
 DYNAMO_SETTINGS = {
     "specialize_int": True,
@@ -41,6 +39,8 @@ DYNAMO_SETTINGS = {
     "replay_side_effects": False,
     "skip_guards_on_constant_func_defaults": False,  # Or a write to a default of `[]` is lost.
 }
+
+follow_caches()
 
 
 class CallFails(_core.UnsupportedError):
@@ -72,13 +72,11 @@ def dynamo_session() -> Iterator[None]:
         utils.get_metrics_context(),
         utils.dynamo_timed("braid"),
         compile_context(CompileContext(convert_frame.get_compile_id({}))),
-        warnings.catch_warnings(),
         # Dynamo ends by rewinding the generators, so that other threads would draw numbers twice.
         ignored_here(random, "setstate"),
         ignored_here(torch.random, "set_rng_state"),
         ignored_here(torch.cuda, "set_rng_state"),
     ):
-        warnings.filterwarnings("ignore", "Dynamo detected a call to a `functools.lru_cache`")
         torch.backends.mha.set_fastpath_enabled(False)  # Braid takes attention in its parts.
         try:
             yield
@@ -99,12 +97,13 @@ class Capture:
         self.locals = {"self": copy.module, "args": args, "kwargs": kwargs}
         self.globals = {"__name__": __name__, "__builtins__": builtins, "torch": torch}
         self.scope = Scope(copy, self.locals, self.globals)
-        random_state = random.getstate()
+        random_state, outer = random.getstate(), sys.exception()
         try:
             with dynamo_session():
                 frame = self.trace()
         except Exception as error:
             random.setstate(random_state)  # Dynamo may have drawn some as examples.
+            drop_tracebacks(error, outer)
             raise refusal(error) from error
         self.bytecode = frame.bytecode
         self.output = frame.tracer_output.output_graph
@@ -112,8 +111,7 @@ class Capture:
             random.setstate(random_state)
             self.effects.outside.append("the state of Python's random numbers")
         self.read = attributes_read(self.scope, (each for each in self.output.guards if each.name))
-        codes = [c for c in self.output.traced_code if not c.co_filename.startswith(TORCH_FOLDER)]
-        self.names = {name for code in codes for name in code.co_names}
+        self.names = names_in(self.output.traced_code)
         if self.names & {"vars", "__dict__"}:  # Dynamo does not note all that is read that way.
             self.read |= {(holder, EVERY_NAME) for holder, _ in self.effects.attributes}
 
@@ -161,19 +159,18 @@ class Capture:
                     return x
         raise _core.UnsupportedError("it gives a tensor whose origin is not known")
 
-    def result(self) -> tuple[list[Any], pytree.TreeSpec]:
-        """Its leaves, among which `tokens` stand for the graph's outputs, and its structure."""
+    def result(self) -> Any:
+        """In it, `tokens` stand for the graph's outputs."""
         try:
             result, _ = types.FunctionType(self.bytecode, self.globals)(**self.locals)
         except RuntimeError as error:  # A token is empty, so that no number can be made of it.
             raise _core.UnsupportedError(
                 "its result holds a number that depends on data"
             ) from error
-        leaves, structure = leaves_of(result)
-        for leaf in leaves:
+        for leaf in leaves_of(result)[0]:
             if not isinstance(leaf, (Tensor, *LITERALS)):
                 raise _core.UnsupportedError(f"its result holds a {type(leaf).__name__}")
-        return leaves, structure
+        return result
 
 
 def has_same_axes(a: Tensor, b: Tensor) -> bool:
@@ -182,6 +179,16 @@ def has_same_axes(a: Tensor, b: Tensor) -> bool:
         for x in (a, b)
     ]
     return bool(torch._C._is_alias_of(a, b)) and looks[0] == looks[1]
+
+
+def drop_tracebacks(error: BaseException | None, outer: BaseException | None) -> None:
+    """Dynamo's errors are in cycles, and a traceback holds every caller's variables, plans too.
+
+    `outer` is the one that the caller is handling, if any.
+    """
+    while error is not None and error is not outer:
+        error.__traceback__ = None
+        error = error.__context__
 
 
 def refusal(error: Exception) -> _core.UnsupportedError:

@@ -50,7 +50,7 @@ class Engine:
         self,
         module: GraphModule,
         frozen: Mapping[Node, Tensor],
-        steady: Sequence[Node],
+        steady: Mapping[Node, Tensor],
         settings: Mapping[str, object],
         interface: Mapping[Node, str] | None = None,
     ) -> None:
@@ -58,13 +58,13 @@ class Engine:
         self.plans: list[_core.Plan] = []
         self.runners: list[_core.Runner] = []
         drop_idle_copies(module.graph)
-        partition = Partition(module.graph, frozen)
+        attributes = module.graph.find_nodes(op="get_attr")
+        constants = {n: operator.attrgetter(n.target)(module) for n in attributes} | dict(frozen)
+        partition = Partition(module.graph, constants, {**steady, **constants})
         partition.keep_inputs(self.interface)
         if interface is not None:
             self.interface |= names_of_results(module.graph)
         options = options_for(settings, partition.device)
-        attributes = module.graph.find_nodes(op="get_attr")
-        constants = {n: operator.attrgetter(n.target)(module) for n in attributes} | dict(frozen)
         spared = kept_in_float32(module.graph) if is_lowered(settings) else set()
         calls = {
             stage: self.compile(part, constants, set(steady), spared, options)

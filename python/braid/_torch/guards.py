@@ -1,14 +1,18 @@
 """Guards that Dynamo lacks, for the frame that it is handing to the back end."""
 
 import collections
+import functools
 import random
 from typing import Any
 
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import GlobalStateSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables import TensorVariable
 from torch._guards import Guard, TracingContext
 from torch.utils import _pytree as pytree
+
+from braid._torch.sources import names_in
 
 
 def sign_of_zero(builder: Any, guard: Guard) -> None:
@@ -17,6 +21,19 @@ def sign_of_zero(builder: Any, guard: Guard) -> None:
     if any(type(x) is float and x == 0 for x in pytree.tree_leaves(value)):
         test = [f"repr({builder.arg_ref(guard)}) == {repr(value)!r}"]
         builder.add_python_lambda_leaf_guard_to_root(test, test)
+
+
+def kinship(builder: Any, guard: Guard) -> None:
+    """Dynamo keeps its first answers to whether a tensor is a leaf, and whether it is a view."""
+    x, name = builder.get(guard), builder.arg_ref(guard)
+    test = [f"({name}.is_leaf, {name}._base is None) == {(x.is_leaf, x._base is None)}"]
+    builder.add_python_lambda_leaf_guard_to_root(test, test)
+
+
+def presence(builder: Any, guard: Guard, name: str) -> None:
+    """Dynamo skips a weight's own guards, and so misses an attribute that the frame adds to it."""
+    test = [f"hasattr({builder.arg_ref(guard)}, {name!r}) == {hasattr(builder.get(guard), name)}"]
+    builder.add_python_lambda_leaf_guard_to_root(test, test)
 
 
 def unguarded_state() -> str:
@@ -33,8 +50,16 @@ def unguarded_state() -> str:
 
 def add_guards() -> None:
     """A module's attributes are left out: each of its dropouts would add to the cost of a call."""
+    output = InstructionTranslator.current_tx().output
+    names = names_in(output.traced_code)
     for guard in list(TracingContext.get().guards_context.dynamo_guards):
         is_equality = guard.create_fn_name() in ("CONSTANT_MATCH", "EQUALS_MATCH")
         if is_equality and not guard.source.is_unspecialized_nn_module():
             install_guard(guard.originating_source.make_guard(sign_of_zero))
+        if guard.create_fn_name() == "TENSOR_MATCH" and names & {"is_leaf", "_base"}:
+            install_guard(guard.originating_source.make_guard(kinship))
+    for variable, assigned in output.side_effects.store_attr_mutations.items():
+        if isinstance(variable, TensorVariable) and variable.source:
+            for name in assigned:
+                install_guard(variable.source.make_guard(functools.partial(presence, name=name)))
     install_guard(Guard(GlobalStateSource(), GuardBuilder.DUAL_LEVEL))

@@ -88,7 +88,11 @@ class ModuleSnapshot(Compiled):
             except CallFails as error:
                 return self._try_in_pytorch(args, kwargs, str(error))
         self._latest = variant
-        return variant.run(leaves) if variant and variant.run else self._in_pytorch(args, kwargs)
+        if not variant or not variant.run:
+            return self._in_pytorch(args, kwargs)
+        if variant.restore:
+            return variant.restore(variant.run(leaves), *self._parameters.bind(args, kwargs))
+        return variant.run(leaves)
 
     def explain(self, instruction: str | None = None) -> str:
         note = "A snapshot: later changes to the module's weights are not seen.\n"

@@ -2,12 +2,13 @@
 
 import operator
 from collections import Counter
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
+from torch.fx.node import map_arg
 
 from braid import _core
 from braid._torch.tensors import Layout, dtype_name, is_dense
@@ -33,6 +34,10 @@ def is_view(node: Node) -> bool:
     return bool(getattr(source.target, "is_view", False))
 
 
+def is_transposed_convolution(node: Node) -> bool:
+    return node.target is torch.ops.aten.convolution.default and bool(node.args[6])
+
+
 def base_of(node: Node) -> Node:
     """The node whose memory it has."""
     while is_view(node):
@@ -51,10 +56,14 @@ class Partition:
     The graph's results have the strides, and share the memory, that they would in PyTorch.
     """
 
-    def __init__(self, graph: Graph, frozen: Collection[Node]) -> None:
+    def __init__(
+        self, graph: Graph, constants: Collection[Node], weights: Mapping[Node, Tensor]
+    ) -> None:
         self.nodes = list(graph.nodes)
         self.device = choose_device(graph)
-        self.constants = {*frozen, *graph.find_nodes(op="get_attr")}
+        self.constants = set(constants)
+        self.weights = weights
+        self.known = set(weights)  # What follows from the weights alone.
         self.ours: set[Node] = set()
         self.problems: Counter[str] = Counter()
         self.stage: dict[Node, int] = {}
@@ -89,7 +98,16 @@ class Partition:
                 return False
         if is_constant:
             self.constants.add(node)
+        if self.known.issuperset(node.all_input_nodes):
+            self.known.add(node)
         return True
+
+    def value_of(self, node: Node, values: dict[Node, Any]) -> Any:
+        """Of one that is `known`. `values` starts as the weights."""
+        if node not in values:
+            args, kwargs = map_arg((node.args, node.kwargs), lambda x: self.value_of(x, values))
+            values[node] = node.target(*args, **kwargs)
+        return values[node]
 
     def try_out(self, node: Node, is_constant: bool) -> None:
         require(str(node.target) in RULES, "Braid has no such operator")
@@ -108,6 +126,10 @@ class Partition:
                     each, Layout.row_major(traced(each).shape, traced(each).dtype)
                 )
         translation.add(node)
+        if is_transposed_convolution(node) and node.args[1] in self.known:
+            # Its rule puts zeros in the input, and their products with such a weight are NaN.
+            weights = self.value_of(node.args[1], dict(self.weights))
+            require(weights.isfinite().all(), "a weight is not finite")
 
     def can_hand_over(self, node: Node, earlier: Collection[Node]) -> bool:
         """Whether a new tensor from Braid can stand for the node. If not, PyTorch repeats it.

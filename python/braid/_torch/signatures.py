@@ -13,7 +13,7 @@ from torch.nn import Parameter
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 from torch.utils._device import DeviceContext
 
-from braid._torch.arguments import LITERALS
+from braid._torch.arguments import LITERALS, numeric_keys
 from braid._torch.engine import picker
 
 Test = Callable[[Sequence[Any], Any], bool]  # Of a call's leaves and structure.
@@ -83,6 +83,7 @@ class Modes(NamedTuple):
 class Signature(NamedTuple):
     leaves: list[TensorType | Repeated | Literal]
     structure: Any
+    keys: list[str]
     modes: Modes
 
     @classmethod
@@ -97,7 +98,8 @@ class Signature(NamedTuple):
             looks = tuple(x.shape), x.stride(), x.dtype, x.device
             return TensorType(*looks, x.requires_grad, isinstance(x, Parameter))
 
-        return cls([describe(*each) for each in enumerate(leaves)], structure, Modes.now())
+        kinds = [describe(*each) for each in enumerate(leaves)]
+        return cls(kinds, structure, numeric_keys(structure), Modes.now())
 
     def portable(self) -> "Signature":
         """As a plan file takes its inputs: row-major, and each by itself."""
@@ -198,4 +200,6 @@ def quick_test(leaves: Sequence[Any], structure: Any, signature: Signature) -> T
     def same_function_modes() -> bool:
         return bool(torch.overrides._get_current_function_mode_stack() == function_modes)
 
+    if keys := signature.keys:
+        return lambda leaves, given: test(leaves, given) and numeric_keys(given) == keys
     return test

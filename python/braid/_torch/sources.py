@@ -2,14 +2,16 @@
 
 import enum
 import inspect
+import os
 import re
 import site
 import sys
 import sysconfig
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch._dynamo.guards import _get_closure_vars
 from torch._dynamo.source import LocalSource, TypeDictSource
@@ -20,6 +22,7 @@ from braid._torch.copying import Copy
 ABSENT = object()
 CODE = (types.ModuleType, type, types.FunctionType, types.BuiltinFunctionType)
 LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+TORCH_FOLDER = os.path.join(torch.__path__[0], "")
 
 
 class Owner(enum.Enum):
@@ -37,6 +40,18 @@ class Place(NamedTuple):
     is_in_library: bool  # Whether the last module, class or function on the way is one's.
 
 
+class CacheEntry:
+    """Lets a source lead to what a cached function gives for some arguments."""
+
+    def __init__(self, function: Callable[..., Any], ask: Callable[[], object]) -> None:
+        self.function = function
+        self.ask = ask
+
+    @property
+    def result(self) -> object:
+        return self.ask()
+
+
 def is_installed(code: Any) -> bool:
     if isinstance(code, types.FunctionType):
         return code.__code__.co_filename.startswith((*LIBRARIES, "<frozen"))
@@ -44,6 +59,11 @@ def is_installed(code: Any) -> bool:
     if not name or name.partition(".")[0] in ("torch", *sys.builtin_module_names):
         return True
     return str(getattr(sys.modules.get(name), "__file__", "")).startswith(LIBRARIES)
+
+
+def names_in(codes: Iterable[types.CodeType]) -> set[str]:
+    """The globals and attributes that they mention, but for PyTorch's own code."""
+    return {n for c in codes if not c.co_filename.startswith(TORCH_FOLDER) for n in c.co_names}
 
 
 def name_in(link: Source) -> object:
@@ -61,6 +81,7 @@ def describe(link: Source, name: object = None) -> str:
     text = link.name if name is None else f"{link.name}.{name}"
     text = re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", text)
     text = re.sub(r"G\['__import_(\w+)'\]", lambda m: m[1].replace("_dot_", "."), text)
+    text = re.sub(r"G\['__cache_of_(\w+?)[_\d]*'\]\.result", r"\1()", text)
     text = re.sub(r"\.__closure__\[\d+\](\.cell_contents)?", "'s closure", text)
     text = re.sub(r"L\['(?:kw)?args'\]", "its arguments", text)
     return text.replace("L['self'].", "").replace("L['self']", "self")
@@ -114,6 +135,8 @@ class Scope:
             return Place(value, Owner.SNAPSHOT, False, True)
         if isinstance(value, CODE):
             is_in_library = is_installed(value)
+        elif isinstance(value, CacheEntry):
+            is_in_library = is_installed(value.function)
         return Place(value, owner, is_users or not is_in_library, is_in_library)
 
 

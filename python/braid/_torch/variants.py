@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 
 from braid import _core
 from braid._torch.amendments import amend
-from braid._torch.arguments import unflatten
+from braid._torch.arguments import Restore, leaves_of, restorer, unflatten
 from braid._torch.capture import Capture
 from braid._torch.copying import Copy
 from braid._torch.engine import Engine, picker
@@ -43,6 +43,7 @@ class Variant(NamedTuple):
     engine: Engine | None
     problem: str
     is_portable: bool = False  # Whether a plan file can take its plan as it is.
+    restore: Restore | None = None
 
 
 def offsets_of(leaves: Sequence[Any]) -> list[int]:
@@ -68,14 +69,17 @@ class Trace:
     def __init__(self, copy: Copy, signature: Signature, leaves: Sequence[Any]) -> None:
         self.signature = signature
         stand_ins = signature.stand_ins(leaves)
+        args, kwargs = unflatten(stand_ins, signature.structure)
         with compile_lock:
-            capture = Capture(copy, *unflatten(stand_ins, signature.structure))
+            capture = Capture(copy, args, kwargs)
             if changed := capture.effects.outside:
                 raise _core.UnsupportedError(f"it changes {', '.join(changed)}")
             if changed := capture.effects.containers:
                 raise _core.UnsupportedError(f"it keeps state in {', '.join(changed)}")
             self.read, self.written = capture.read, capture.effects.attributes
-            self.results, self.structure = capture.result()
+            result = capture.result()
+            self.results, self.structure = leaves_of(result)
+            self.restore = restorer(result, args, kwargs)
             outside = Outside(capture.scope, capture.names)
             inputs = self.arrange(capture, outside, stand_ins)
             graph = capture.module.graph
@@ -143,8 +147,9 @@ class Trace:
         is_portable = (
             engine.is_just_a_plan and not self.live and self.signature == self.signature.portable()
         )
+        run = self.runner(engine)
         return Variant(
-            self.signature, self.holds, self.runner(engine), engine, engine.problem, is_portable
+            self.signature, self.holds, run, engine, engine.problem, is_portable, self.restore
         )
 
     def portable_plan(self, settings: Mapping[str, object], names: Sequence[str]) -> _core.Plan:
@@ -161,7 +166,7 @@ class Trace:
         placeholders = self.module.graph.find_nodes(op="placeholder")
         interface = {node: names[i] for node, i in zip(placeholders, self.positions, strict=False)}
         frozen = dict(zip(placeholders[len(interface) :], constants, strict=False))
-        return Engine(self.module, frozen, [], settings, interface)
+        return Engine(self.module, frozen, {}, settings, interface)
 
     def runner(self, engine: Engine) -> Run:
         def used(items: Sequence[Any], start: int) -> list[Any]:
