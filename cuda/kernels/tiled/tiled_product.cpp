@@ -37,7 +37,7 @@ class Description {
 
   [[nodiscard]] KernelPointer build(const Tiling& tiling) const {
     const Tile& tile = tiling.tile;
-    KernelSource source(lowering_, "tiled_product");
+    KernelSource source(lowering_, "tiled/tiled_product");
     const std::size_t result = instruction_.inputs.size();
     for (const std::size_t operand : {std::size_t{0}, std::size_t{1}, bias_, residual_, result})
       source.add_slot(std::min(operand, result));
