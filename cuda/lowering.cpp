@@ -35,22 +35,26 @@ int Lowering::concurrency() const {
 }
 
 std::vector<Candidate> candidates_for(const Lowering& lowering) {
-  static const std::map<Family, std::vector<Candidate> (*)(const Lowering&)> families = {
-      {Family::Attention, attention_candidates},
-      {Family::Concat, only<make_concat>},
-      {Family::Conv, conv_candidates},
-      {Family::DeviceTask, only<make_callback>},
-      {Family::Elementwise, only<make_elementwise>},
-      {Family::Gather, only<make_gather>},
-      {Family::Matmul, matmul_candidates},
-      {Family::Normalize, only<make_normalize>},
-      {Family::Pad, only<make_pad>},
-      {Family::Pool, only<make_pool>},
-      {Family::Reduce, only<make_reduce>},
-      {Family::Scan, only<make_scan>},
-      {Family::Scatter, only<make_scatter>},
-      {Family::TopK, only<make_top_k>}};
-  return families.at(family_of(lowering.instruction))(lowering);
+  // clang-format off
+  switch (family_of(lowering.instruction)) {
+    case Family::Attention: return attention_candidates(lowering);
+    case Family::Concat: return only<make_concat>(lowering);
+    case Family::Conv: return conv_candidates(lowering);
+    case Family::DeviceTask: return only<make_callback>(lowering);
+    case Family::Elementwise: return only<make_elementwise>(lowering);
+    case Family::Gather: return only<make_gather>(lowering);
+    case Family::Matmul: return matmul_candidates(lowering);
+    case Family::Normalize: return only<make_normalize>(lowering);
+    case Family::Pad: return only<make_pad>(lowering);
+    case Family::Pool: return only<make_pool>(lowering);
+    case Family::Reduce: return only<make_reduce>(lowering);
+    case Family::Scan: return only<make_scan>(lowering);
+    case Family::Scatter: return only<make_scatter>(lowering);
+    case Family::TopK: return only<make_top_k>(lowering);
+    case Family::HostTask: break;
+  }
+  // clang-format on
+  return {};
 }
 
 bool runs_compound(const Card& card, const Instruction& instruction,
@@ -63,7 +67,7 @@ bool runs_compound(const Card& card, const Instruction& instruction,
   if (family == Family::Reduce || family == Family::Normalize) return true;
   // A window reads each element many times, and would repeat the prologue as often.
   const auto& steps = parts.prologue.expression.steps;
-  const bool is_cheap = steps.empty() || (steps.size() == 1 && steps[0].scalar->opcode == "relu");
+  const bool is_cheap = steps.empty() || (steps.size() == 1 && steps[0].scalar->opcode == op::relu);
   return is_cheap && parts.prologue.extras.empty() &&
          (family == Family::Pool ||
           (is_depthwise(instruction) && parts.epilogue.expression.steps.empty()));

@@ -13,7 +13,7 @@ namespace {
 
 /// Following the inputs keeps a convolutional network channels-last from end to end.
 Axes choose_order(const Instruction& instruction, std::int64_t rank) {
-  const ResultOrder order = find_operator(instruction.opcode).result_order;
+  const ResultOrder order = traits_of(instruction).result_order;
   if (order == ResultOrder::ChannelsLast) return channels_last_order(rank);
   if (order == ResultOrder::RowMajor) return all_axes(rank);
   const auto distinct_elements = [&](const View& view) {
@@ -27,7 +27,7 @@ auto blaming(const Instruction& instruction, Action&& action) {
   try {
     return action(instruction);
   } catch (const InputError& error) {
-    fail("{}: {}", instruction.opcode, error.what());
+    fail("{}: {}", to_string(instruction.opcode), error.what());
   }
 }
 
@@ -92,7 +92,7 @@ void Builder::output(std::string name, const Value& value) {
   program_.outputs.push_back(id);
 }
 
-std::vector<Value> Builder::call(std::string_view opcode, const std::vector<Value>& inputs,
+std::vector<Value> Builder::call(OpcodeOrName opcode, const std::vector<Value>& inputs,
                                  Attributes attributes) {
   Instruction instruction = start(opcode, inputs, std::move(attributes));
   std::vector<Value> results;
@@ -104,7 +104,7 @@ std::vector<Value> Builder::call(std::string_view opcode, const std::vector<Valu
   return results;
 }
 
-InstructionId Builder::call_into(std::string_view opcode, const std::vector<Value>& inputs,
+InstructionId Builder::call_into(OpcodeOrName opcode, const std::vector<Value>& inputs,
                                  const std::vector<Value>& outputs, Attributes attributes) {
   Instruction instruction = start(opcode, inputs, std::move(attributes));
   instruction.outputs = views_of(outputs);
@@ -113,8 +113,9 @@ InstructionId Builder::call_into(std::string_view opcode, const std::vector<Valu
 }
 
 InstructionId Builder::assign(const Value& target, const Value& source) {
-  const Value staged = overlaps(target.view(), source.view()) ? call("copy", {source})[0] : source;
-  return call_into("copy", {staged.broadcast_to(target.shape())}, {target});
+  const Value staged =
+      overlaps(target.view(), source.view()) ? call(op::copy, {source})[0] : source;
+  return call_into(op::copy, {staged.broadcast_to(target.shape())}, {target});
 }
 
 std::vector<Value> Builder::host_task(const std::vector<Value>& inputs,
@@ -130,18 +131,18 @@ std::vector<Value> Builder::host_task(const std::vector<Value>& inputs,
   std::vector<Value> outputs;
   std::ranges::transform(results, std::back_inserter(outputs), on_host);
 
-  Instruction instruction = start("host_task", staged, {});
+  Instruction instruction = start(op::host_task, staged, {});
   instruction.outputs = views_of(outputs);
   instruction.host_task = std::make_shared<const HostTask>(std::move(task));
   append(std::move(instruction));
-  for (Value& output : outputs) output = call("copy", {output})[0];
+  for (Value& output : outputs) output = call(op::copy, {output})[0];
   return outputs;
 }
 
 InstructionId Builder::device_task(std::shared_ptr<const DeviceTask> task,
                                    const std::vector<Value>& reads,
                                    const std::vector<Value>& writes) {
-  Instruction instruction = start("device_task", reads, {});
+  Instruction instruction = start(op::device_task, reads, {});
   instruction.outputs = views_of(writes);
   instruction.device_task = std::move(task);
   blaming(instruction, check_operands);
@@ -190,9 +191,9 @@ std::vector<View> Builder::views_of(const std::vector<Value>& values) const {
   return views;
 }
 
-Instruction Builder::start(std::string_view opcode, const std::vector<Value>& inputs,
+Instruction Builder::start(Opcode opcode, const std::vector<Value>& inputs,
                            Attributes attributes) const {
-  return {std::string(opcode), views_of(inputs), {}, std::move(attributes), scope_, category_};
+  return {opcode, views_of(inputs), {}, std::move(attributes), scope_, category_};
 }
 
 InstructionId Builder::append(Instruction instruction) {

@@ -2,6 +2,7 @@
 
 #include <braid/ir/program.h>
 
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -10,6 +11,21 @@
 namespace braid {
 
 class Builder;
+
+/// An operator as callers give it. A name that no opcode has throws InputError, so Braid's own code
+/// gives the opcode, which the compiler checks.
+class OpcodeOrName {
+ public:
+  OpcodeOrName(Opcode opcode) : opcode_(opcode) {}
+
+  template <std::convertible_to<std::string_view> Name>
+  OpcodeOrName(const Name& name) : opcode_(opcode_named(name)) {}
+
+  operator Opcode() const { return opcode_; }
+
+ private:
+  Opcode opcode_;
+};
 
 /// A view of a tensor in a program that is being built. It must not outlive its builder.
 /// Negative axes count from the end. Only `reshape` ever adds an instruction.
@@ -88,11 +104,11 @@ class Builder {
   void output(std::string name, const Value& value);
 
   /// Adds an instruction that writes new tensors. Inputs are taken as they are, not broadcast.
-  std::vector<Value> call(std::string_view opcode, const std::vector<Value>& inputs,
+  std::vector<Value> call(OpcodeOrName opcode, const std::vector<Value>& inputs,
                           Attributes attributes = {});
 
   /// Adds an instruction that writes into `outputs`.
-  InstructionId call_into(std::string_view opcode, const std::vector<Value>& inputs,
+  InstructionId call_into(OpcodeOrName opcode, const std::vector<Value>& inputs,
                           const std::vector<Value>& outputs, Attributes attributes = {});
 
   /// `target[...] = source`, broadcast and converted. The two may overlap.
@@ -124,7 +140,7 @@ class Builder {
   Value add_tensor(Tensor tensor);
   Value add_result(const Instruction& instruction, const TensorType& type);
   [[nodiscard]] std::vector<View> views_of(const std::vector<Value>& values) const;
-  [[nodiscard]] Instruction start(std::string_view opcode, const std::vector<Value>& inputs,
+  [[nodiscard]] Instruction start(Opcode opcode, const std::vector<Value>& inputs,
                                   Attributes attributes) const;
   InstructionId append(Instruction instruction);
 

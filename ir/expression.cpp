@@ -19,7 +19,7 @@ using Takes = ScalarOperator::Takes;
 using Gives = ScalarOperator::Gives;
 
 #define BRAID_DESCRIBE_SCALAR(opcode, inputs, types, result, ...) \
-  ScalarOperator{#opcode, inputs, Takes::types, Gives::result},
+  ScalarOperator{op::opcode, inputs, Takes::types, Gives::result},
 constexpr std::array table = {BRAID_SCALAR_OPERATORS(BRAID_DESCRIBE_SCALAR)};
 #undef BRAID_DESCRIBE_SCALAR
 
@@ -30,14 +30,14 @@ bool accepts(Takes takes, DType dtype) {
 }
 
 /// Checks a step against the `types` of the values so far. `wanted` is its type, where stated.
-Expression::Step make_step(std::string_view opcode, std::vector<std::size_t> arguments,
+Expression::Step make_step(Opcode opcode, std::vector<std::size_t> arguments,
                            const std::vector<DType>& types, std::optional<DType> wanted) {
-  const auto* scalar = std::ranges::find(table, opcode, &ScalarOperator::opcode);
-  BRAID_REQUIRE(scalar != table.end(), "there is no elementwise opcode '{}'", opcode);
-  BRAID_REQUIRE(arguments.size() == scalar->inputs, "{} takes {} inputs, not {}", opcode,
+  const ScalarOperator* scalar = &scalar_operator(opcode);
+  const std::string_view name = to_string(opcode);
+  BRAID_REQUIRE(arguments.size() == scalar->inputs, "{} takes {} inputs, not {}", name,
                 scalar->inputs, arguments.size());
   BRAID_REQUIRE(std::ranges::max(arguments) < types.size(), "{} uses a value that comes later",
-                opcode);
+                name);
 
   const std::size_t lead = scalar->gives == Gives::Second ? 1 : 0;
   BRAID_REQUIRE(lead == 0 || types[arguments[0]] == DType::Bool, "the condition must be bool");
@@ -45,7 +45,7 @@ Expression::Step make_step(std::string_view opcode, std::vector<std::size_t> arg
   DType arithmetic = arithmetic_type(result);
   for (std::size_t i = lead; i < arguments.size(); ++i) {
     const DType dtype = types[arguments[i]];
-    BRAID_REQUIRE(accepts(scalar->takes, dtype), "{} does not take {}", opcode, to_string(dtype));
+    BRAID_REQUIRE(accepts(scalar->takes, dtype), "{} does not take {}", name, to_string(dtype));
     if (scalar->takes != Takes::Mixed) require_compatible(result, dtype);
     arithmetic = arithmetic_type(arithmetic, dtype);
     if (is_floating(result) && is_floating(dtype) && dtype != result) {
@@ -65,6 +65,10 @@ DType Expression::Step::kept_type() const {
 
 std::span<const ScalarOperator> scalar_operators() { return table; }
 
+const ScalarOperator& scalar_operator(Opcode opcode) {
+  return table.at(static_cast<std::size_t>(opcode));
+}
+
 Expression expression_of(const Instruction& instruction) {
   std::vector<DType> types;
   std::vector<std::size_t> arguments;
@@ -72,7 +76,7 @@ Expression expression_of(const Instruction& instruction) {
     arguments.push_back(types.size());
     types.push_back(input.dtype);
   }
-  if (instruction.opcode == "fused" || instruction.opcode == "update") {
+  if (instruction.opcode == op::fused || instruction.opcode == op::update) {
     Expression expression =
         parse_expression(attribute<std::string>(instruction.attributes, "expression"), types);
     BRAID_REQUIRE(expression.literals.empty(), "the expression has a number; make it an input");
@@ -80,8 +84,7 @@ Expression expression_of(const Instruction& instruction) {
   }
   std::optional<DType> wanted;
   if (!instruction.outputs.empty()) wanted = instruction.outputs.front().dtype;
-  const bool is_marker = instruction.opcode == "dropout" || instruction.opcode == "detach";
-  const std::string opcode = is_marker ? "copy" : instruction.opcode;
+  const Opcode opcode = is_copy(instruction.opcode) ? op::copy : instruction.opcode;
   return {{make_step(opcode, std::move(arguments), types, wanted)}};
 }
 
@@ -100,12 +103,12 @@ Expression parse_expression(const std::string& text, std::vector<DType> types) {
   std::istringstream steps(text);
   for (std::string step; std::getline(steps, step, ';');) {
     std::istringstream words(step);
-    std::string opcode;
+    std::string word;
     std::string dtype_name;
-    words >> opcode >> dtype_name;
+    words >> word >> dtype_name;
     float literal = 0;
-    const char* end = opcode.data() + opcode.size();
-    if (const auto parsed = std::from_chars(opcode.data(), end, literal);
+    const char* end = word.data() + word.size();
+    if (const auto parsed = std::from_chars(word.data(), end, literal);
         parsed.ec == std::errc() && parsed.ptr == end && dtype_name.empty() &&
         expression.steps.empty()) {
       expression.literals.push_back(literal);
@@ -116,7 +119,10 @@ Expression parse_expression(const std::string& text, std::vector<DType> types) {
     for (std::size_t argument = 0; words >> argument;) arguments.push_back(argument);
     const std::optional<DType> dtype = parse_dtype(dtype_name);
     BRAID_REQUIRE(dtype && words.eof(), "'{}' is not of the form OPCODE TYPE VALUE...", step);
-    expression.steps.push_back(make_step(opcode, std::move(arguments), types, dtype));
+    const std::optional<Opcode> opcode = parse_opcode(word);
+    BRAID_REQUIRE(opcode && *opcode <= table.back().opcode, "there is no elementwise opcode '{}'",
+                  word);
+    expression.steps.push_back(make_step(*opcode, std::move(arguments), types, dtype));
     types.push_back(*dtype);
   }
   BRAID_REQUIRE(!expression.steps.empty(), "the expression is empty");
@@ -128,7 +134,7 @@ std::string to_string(const Expression& expression) {
   steps.reserve(expression.literals.size() + expression.steps.size());
   for (const float literal : expression.literals) steps.push_back(fmt::to_string(literal));
   for (const Expression::Step& step : expression.steps) {
-    steps.push_back(fmt::format("{} {} {}", step.scalar->opcode, to_string(step.dtype),
+    steps.push_back(fmt::format("{} {} {}", to_string(step.scalar->opcode), to_string(step.dtype),
                                 fmt::join(step.arguments, " ")));
   }
   return fmt::format("{}", fmt::join(steps, "; "));

@@ -7,7 +7,6 @@
 
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace braid {
@@ -23,7 +22,7 @@ struct ScalarOperator {
   };
   enum class Gives : std::uint8_t { First, Second, Bool, Output };
 
-  std::string_view opcode;
+  Opcode opcode;
   std::size_t inputs;
   Takes takes;
   Gives gives;
@@ -31,6 +30,9 @@ struct ScalarOperator {
 
 /// In the order of BRAID_SCALAR_OPERATORS.
 [[nodiscard]] std::span<const ScalarOperator> scalar_operators();
+
+/// `opcode` must be one of them.
+[[nodiscard]] const ScalarOperator& scalar_operator(Opcode opcode);
 
 /// Values are numbered: first the inputs, then the literals, then the result of each step. The last
 /// is the output.

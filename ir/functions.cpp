@@ -1,5 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/functions.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 
@@ -9,11 +10,11 @@ namespace braid {
 namespace {
 
 /// The number is not rounded to a half type first, where it might overflow.
-Value with_number(std::string_view opcode, const Value& x, double number) {
+Value with_number(Opcode opcode, const Value& x, double number) {
   Builder& builder = x.builder();
   if (!is_floating(x.dtype())) {
     BRAID_REQUIRE(number == std::trunc(number), "{}: {} cannot be mixed with {}; cast it first",
-                  opcode, to_string(x.dtype()), number);
+                  to_string(opcode), to_string(x.dtype()), number);
     return elementwise(opcode, {x, builder.scalar(number, x.dtype())});
   }
   const Value operand = builder.scalar(number, arithmetic_type(x.dtype()));
@@ -29,25 +30,25 @@ Shape batch_of(const Value& matrix) { return {matrix.shape().begin(), matrix.sha
 
 }  // namespace
 
-Value elementwise(std::string_view opcode, std::vector<Value> inputs) {
-  BRAID_REQUIRE(!inputs.empty(), "{}: it needs an input", opcode);
+Value elementwise(OpcodeOrName opcode, std::vector<Value> inputs) {
+  BRAID_REQUIRE(!inputs.empty(), "{}: it needs an input", to_string(Opcode(opcode)));
   Shape shape;
   for (const Value& input : inputs) shape = broadcast_shapes(shape, input.shape());
   for (Value& input : inputs) input = input.broadcast_to(shape);
   return inputs[0].builder().call(opcode, inputs)[0];
 }
 
-Value operator+(const Value& a, const Value& b) { return elementwise("add", {a, b}); }
-Value operator-(const Value& a, const Value& b) { return elementwise("sub", {a, b}); }
-Value operator*(const Value& a, const Value& b) { return elementwise("mul", {a, b}); }
-Value operator/(const Value& a, const Value& b) { return elementwise("div", {a, b}); }
-Value operator+(const Value& a, double b) { return with_number("add", a, b); }
-Value operator*(const Value& a, double b) { return with_number("mul", a, b); }
+Value operator+(const Value& a, const Value& b) { return elementwise(op::add, {a, b}); }
+Value operator-(const Value& a, const Value& b) { return elementwise(op::sub, {a, b}); }
+Value operator*(const Value& a, const Value& b) { return elementwise(op::mul, {a, b}); }
+Value operator/(const Value& a, const Value& b) { return elementwise(op::div, {a, b}); }
+Value operator+(const Value& a, double b) { return with_number(op::add, a, b); }
+Value operator*(const Value& a, double b) { return with_number(op::mul, a, b); }
 
-Value relu(const Value& x) { return elementwise("relu", {x}); }
-Value gelu(const Value& x) { return elementwise("gelu", {x}); }
-Value sigmoid(const Value& x) { return elementwise("sigmoid", {x}); }
-Value tanh(const Value& x) { return elementwise("tanh", {x}); }
+Value relu(const Value& x) { return elementwise(op::relu, {x}); }
+Value gelu(const Value& x) { return elementwise(op::gelu, {x}); }
+Value sigmoid(const Value& x) { return elementwise(op::sigmoid, {x}); }
+Value tanh(const Value& x) { return elementwise(op::tanh, {x}); }
 
 Value cast(const Value& x, DType dtype) {
   if (x.dtype() == dtype) return x;
@@ -69,21 +70,21 @@ Value matmul(const Value& a, const Value& b, const std::optional<Value>& bias) {
   std::vector<Value> inputs = {a.broadcast_to(joined(batch, {a.size(-2), a.size(-1)})),
                                b.broadcast_to(joined(batch, {b.size(-2), b.size(-1)}))};
   if (bias) inputs.push_back(bias->broadcast_to(joined(batch, {a.size(-2), b.size(-1)})));
-  return a.builder().call("matmul", inputs)[0];
+  return a.builder().call(op::matmul, inputs)[0];
 }
 
 Value softmax(const Value& x, std::int64_t axis) {
-  return x.builder().call("softmax", {x}, {{"axes", Axes{normalize_axis(axis, x.rank())}}})[0];
+  return x.builder().call(op::softmax, {x}, {{"axes", Axes{normalize_axis(axis, x.rank())}}})[0];
 }
 
 Value layer_norm(const Value& x, const Value& scale, const Value& bias, double epsilon) {
   const std::vector<Value> inputs = {x, scale.broadcast_to(x.shape()),
                                      bias.broadcast_to(x.shape())};
   const Axes axes = other_axes(all_axes(x.rank() - scale.rank()), x.rank());
-  return x.builder().call("layer_norm", inputs, {{"axes", axes}, {"epsilon", epsilon}})[0];
+  return x.builder().call(op::layer_norm, inputs, {{"axes", axes}, {"epsilon", epsilon}})[0];
 }
 
-Value reduce(std::string_view opcode, const Value& x, const Axes& axes, bool keep_axes) {
+Value reduce(OpcodeOrName opcode, const Value& x, const Axes& axes, bool keep_axes) {
   const Axes reduced = normalize_axes(axes, x.rank());
   Value result = x.builder().call(opcode, {x}, {{"axes", reduced}})[0];
   if (keep_axes) return result;
@@ -93,7 +94,7 @@ Value reduce(std::string_view opcode, const Value& x, const Axes& axes, bool kee
 Value concat(const std::vector<Value>& parts, std::int64_t axis) {
   BRAID_REQUIRE(!parts.empty(), "concat: it needs an input");
   axis = normalize_axis(axis, parts[0].rank());
-  return parts[0].builder().call("concat", parts, {{"axis", axis}})[0];
+  return parts[0].builder().call(op::concat, parts, {{"axis", axis}})[0];
 }
 
 Value take(const Value& data, const Value& indices, std::int64_t axis) {
@@ -104,8 +105,8 @@ Value take(const Value& data, const Value& indices, std::int64_t axis) {
   for (std::int64_t i = axis + 1; i < data.rank(); ++i) index = index.unsqueeze(-1);
   const Shape shape =
       broadcast_shapes({source.shape().begin(), source.shape().end() - 1}, index.shape());
-  return data.builder().call("gather", {source.broadcast_to(joined(shape, {data.size(axis)})),
-                                        index.broadcast_to(shape)})[0];
+  return data.builder().call(op::gather, {source.broadcast_to(joined(shape, {data.size(axis)})),
+                                          index.broadcast_to(shape)})[0];
 }
 
 }  // namespace braid

@@ -5,13 +5,12 @@
 #include <braid/ir/builder.h>
 
 #include <optional>
-#include <string_view>
 #include <vector>
 
 namespace braid {
 
 /// Any elementwise opcode, with its inputs broadcast to one shape.
-Value elementwise(std::string_view opcode, std::vector<Value> inputs);
+Value elementwise(OpcodeOrName opcode, std::vector<Value> inputs);
 
 Value operator+(const Value& a, const Value& b);
 Value operator-(const Value& a, const Value& b);
@@ -39,7 +38,7 @@ Value softmax(const Value& x, std::int64_t axis = -1);
 Value layer_norm(const Value& x, const Value& scale, const Value& bias, double epsilon = 1e-5);
 
 /// Any reducing opcode: "reduce_sum", "reduce_max", "arg_max" and so on.
-Value reduce(std::string_view opcode, const Value& x, const Axes& axes, bool keep_axes = false);
+Value reduce(OpcodeOrName opcode, const Value& x, const Axes& axes, bool keep_axes = false);
 
 Value concat(const std::vector<Value>& parts, std::int64_t axis);
 

@@ -1,4 +1,5 @@
 #include <braid/ir/layers.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -140,7 +141,7 @@ Value PositionEmbedding::operator()(const Value& x) const {
 }
 
 Value Dropout::operator()(const Value& x) const {
-  return rate == 0 ? x : x.builder().call("dropout", {x}, {{"rate", rate}})[0];
+  return rate == 0 ? x : x.builder().call(op::dropout, {x}, {{"rate", rate}})[0];
 }
 
 Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
@@ -156,19 +157,19 @@ Value Conv2d::operator()(const Value& x) const {
   attributes.insert({{"dilations", Shape(2, dilation)}, {"groups", groups}});
   std::vector<Value> inputs = {x, parameter(x, weight, "weight")};
   if (bias) inputs.push_back(parameter(x, *bias, "bias"));
-  return x.builder().call("conv", inputs, attributes)[0];
+  return x.builder().call(op::conv, inputs, attributes)[0];
 }
 
 Value MaxPool2d::operator()(const Value& x) const {
   Attributes attributes = sliding(x, stride.value_or(window), padding);
   attributes["window"] = Shape(2, window);
-  return x.builder().call("max_pool", {x}, attributes)[0];
+  return x.builder().call(op::max_pool, {x}, attributes)[0];
 }
 
 Value AvgPool2d::operator()(const Value& x) const {
   Attributes attributes = sliding(x, stride.value_or(window), padding);
   attributes.insert({{"window", Shape(2, window)}, {"count_padding", std::int64_t{1}}});
-  return x.builder().call("avg_pool", {x}, attributes)[0];
+  return x.builder().call(op::avg_pool, {x}, attributes)[0];
 }
 
 Value CausalMask::operator()(const Value& scores) const {

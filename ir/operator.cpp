@@ -9,43 +9,76 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <array>
 
 namespace braid {
 namespace {
 
-std::vector<Operator> collect_operators() {
-  std::vector<Operator> all;
-  for (const auto& group :
-       {assembly_operators(), elementwise_operators(), indexing_operators(), matmul_operators(),
-        row_operators(), task_operators(), window_operators()}) {
-    all.insert(all.end(), group.begin(), group.end());
-  }
-  std::ranges::sort(all, {}, &Operator::opcode);
-  return all;
-}
+struct Entry {
+  std::string_view name;
+  const Operator* definition;
+};
+
+#define BRAID_ENTRY(opcode, ...) Entry{#opcode, &definitions::opcode},
+constexpr std::array entries = {BRAID_OPCODES(BRAID_ENTRY)};
+#undef BRAID_ENTRY
 
 }  // namespace
 
-std::span<const Operator> all_operators() {
-  static const std::vector<Operator> all = collect_operators();
-  return all;
+std::string_view to_string(Opcode opcode) {
+  return entries.at(static_cast<std::size_t>(opcode)).name;
 }
 
-const Operator& find_operator(std::string_view opcode) {
-  const auto all = all_operators();
-  const auto found = std::ranges::lower_bound(all, opcode, {}, &Operator::opcode);
-  BRAID_REQUIRE(found != all.end() && found->opcode == opcode, "there is no opcode '{}'", opcode);
-  return *found;
+const Operator& definition_of(Opcode opcode) {
+  return *entries.at(static_cast<std::size_t>(opcode)).definition;
+}
+
+std::optional<Opcode> parse_opcode(std::string_view name) {
+  const auto* found = std::ranges::find(entries, name, &Entry::name);
+  if (found == entries.end()) return std::nullopt;
+  return static_cast<Opcode>(found - entries.begin());
+}
+
+Opcode opcode_named(std::string_view name) {
+  const std::optional<Opcode> opcode = parse_opcode(name);
+  BRAID_REQUIRE(opcode, "there is no opcode '{}'", name);
+  return *opcode;
+}
+
+FamilyTraits traits_of(const Instruction& instruction) {
+  using enum Family;
+  using enum ResultOrder;
+  // clang-format off
+  switch (family_of(instruction)) {
+    //                        order   factors, index, place, wrap,  batch, relu,  window, axes
+    case Elementwise: return {LikeInput,    0, 0,     true,  false, true,  false, false, true};
+    case Concat:
+    case Pad:
+    case Scan:        return {LikeInput,    0, 0,     false, false, false, false, false, false};
+    case Matmul:      return {RowMajor,     2, 0,     false, false, true,  true,  false, false};
+    case Attention:   return {RowMajor,     3, 0,     false, false, true,  false, false, false};
+    case Conv:        return {ChannelsLast, 2, 0,     false, true,  false, true,  true,  false};
+    case Pool:        return {LikeInput,    0, 0,     false, true,  false, true,  true,  true};
+    case Reduce:      return {LikeInput,    0, 0,     false, true,  true,  false, false, false};
+    case Normalize:   return {LikeInput,    0, 0,     false, true,  true,  false, false, true};
+    case Gather:      return {RowMajor,     0, 1,     false, false, false, false, false, false};
+    case Scatter:     return {LikeInput,    0, 2,     false, false, false, false, false, false};
+    case TopK:
+    case HostTask:
+    case DeviceTask:  return {RowMajor,     0, 0,     false, false, false, false, false, false};
+  }
+  // clang-format on
+  __builtin_unreachable();
 }
 
 std::vector<TensorType> infer_results(const Instruction& instruction) {
   if (is_wrapped(instruction)) return infer_results(unwrap(instruction).core);
-  const Operator& definition = find_operator(instruction.opcode);
+  const Operator& definition = definition_of(instruction.opcode);
   const std::size_t count = instruction.inputs.size();
   BRAID_REQUIRE(count >= definition.fewest_inputs, "it needs at least {} inputs, not {}",
-                definition.fewest_inputs, count);
+                definition.fewest_inputs.value, count);
   BRAID_REQUIRE(count <= definition.most_inputs, "it takes at most {} inputs, not {}",
-                definition.most_inputs, count);
+                definition.most_inputs.value, count);
   for (const auto& [name, value] : instruction.attributes) {
     BRAID_REQUIRE(
         name == full_precision_attribute || std::ranges::count(definition.attributes, name) > 0,
@@ -60,7 +93,7 @@ void check_operands(const Instruction& instruction) {
   BRAID_REQUIRE(results.size() == instruction.outputs.size(), "it has {} outputs, not {}",
                 results.size(), instruction.outputs.size());
   if (instruction.device_task) return;  // Only its author knows which overlaps it can bear.
-  const bool can_work_in_place = family_of(instruction) == Family::Elementwise;
+  const bool can_work_in_place = traits_of(instruction).works_in_place;
   for (std::size_t i = 0; i < results.size(); ++i) {
     const View& output = instruction.outputs[i];
     BRAID_REQUIRE(output.shape == results[i].shape, "its result is {}, but the output is {}",
@@ -94,7 +127,7 @@ DType arithmetic_type(const Instruction& instruction) {
 bool is_compound(const Instruction& instruction) {
   if (is_wrapped(instruction)) return true;
   const Family family = family_of(instruction);
-  if (family != Family::Matmul && family != Family::Conv) return family == Family::Attention;
+  if (!is_product(instruction)) return family == Family::Attention;
   return activation_of(instruction) == Activation::Other ||
          (family == Family::Matmul && instruction.inputs.size() > residual_input);
 }
@@ -110,7 +143,7 @@ std::optional<InstructionId> first_uncapturable(const Program& program) {
 
 std::string signature_of(const Instruction& instruction) {
   constexpr std::size_t widest_alignment = 256;
-  std::string text = instruction.opcode;
+  std::string text(to_string(instruction.opcode));
   for (const View& view : operands_of(instruction)) {
     text += fmt::format(" {}{}+{}", to_string(view.type()), to_string(view.strides),
                         view.offset * size_of(view.dtype) % widest_alignment);
@@ -136,7 +169,7 @@ Work work_of(const Instruction& instruction) {
     work.operations = std::max(work.operations, static_cast<double>(operand.size()));
     work.bytes += static_cast<double>(footprint(operand).size() * size_of(operand.dtype));
   }
-  const Operator& definition = find_operator(instruction.opcode);
+  const Operator& definition = definition_of(instruction.opcode);
   if (definition.family == Family::Gather)
     work.bytes = 2.0 * static_cast<double>(instruction.outputs[0].type().bytes());
   if (definition.operations != nullptr) work.operations = definition.operations(instruction);

@@ -6,8 +6,10 @@
 // compound ones, which are shorthand for several others. Operands of different floating
 // types may be mixed: arithmetic is done in `arithmetic_type` and rounded once, to the output.
 
+#include <braid/ir/operators/opcodes.h>
 #include <braid/ir/program.h>
 
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -38,30 +40,87 @@ enum class Family : std::uint8_t {
 /// How the builder lays out a result that it allocates.
 enum class ResultOrder : std::uint8_t { RowMajor, LikeInput, ChannelsLast };
 
-struct Operator {
-  static constexpr std::size_t any_number = 1 << 20;
+/// A trait with no default: a definition that leaves one out does not compile.
+template <class T>
+struct Stated {
+  constexpr Stated(T stated) : value(stated) {}
+  constexpr operator T() const { return value; }
 
-  std::string_view opcode;
-  Family family;
-  std::size_t fewest_inputs;
-  std::size_t most_inputs;
-  std::vector<std::string_view> attributes;
-  ResultOrder result_order;
+  T value;
+};
+
+/// What holds for every operator of a family.
+struct FamilyTraits {
+  Stated<ResultOrder> result_order;
+  Stated<std::size_t> factors;      ///< How many of its first inputs it multiplies together.
+  Stated<std::size_t> first_index;  ///< The inputs from this one on index the first; 0 if none do.
+  Stated<bool> works_in_place;      ///< An output may be the very view that it reads.
+  Stated<bool> can_be_wrapped;      ///< It may have a prologue and an epilogue: see wrapping.h.
+  Stated<bool> can_be_batched;      ///< One more leading axis on all operands makes a batch of it.
+  Stated<bool> absorbs_relu;        ///< A relu of its result is expected to need no kernel.
+  Stated<bool> has_window;          ///< It has the attributes of windows.h.
+  Stated<bool> keeps_axes;          ///< Each axis of its result means what that of its input does.
+};
+
+/// Whether a small relative error in the inputs stays small in the result, so that a lower
+/// precision may round them.
+enum class Rounding : std::uint8_t { Tolerant, Sensitive };
+
+/// How large a result is for its inputs, which decides whether float16 may hold it.
+enum class Growth : std::uint8_t {
+  Bounded,     ///< Moderate, whatever the inputs.
+  Steady,      ///< Of the inputs' magnitude.
+  Summed,      ///< A sum or a mean, which may later be divided by.
+  Normalized,  ///< Of the magnitude of the inputs after the first.
+  Fast,        ///< It may overflow for moderate inputs.
+};
+
+enum class Gradient : std::uint8_t {
+  Rule,    ///< training/rules/ has its rule.
+  NoRule,  ///< No result is floating, or else training refuses to pass it.
+  Marker,  ///< It is a copy that marks a place, which a training step rewrites first.
+};
+
+/// The definition of an opcode. Where it has an expression or an activation, passes ask each step
+/// of that about rounding and growth.
+struct Operator {
+  Stated<Family> family;
+  Stated<std::size_t> fewest_inputs;
+  Stated<std::size_t> most_inputs;
+  std::initializer_list<std::string_view> attributes;
+  Stated<Rounding> rounding;
+  Stated<Growth> growth;
+  Stated<Gradient> gradient;
 
   /// The types of the results. Throws InputError if inputs or attributes are wrong.
-  std::vector<TensorType> (*infer)(const Instruction&);
+  std::vector<TensorType> (&infer)(const Instruction&);
 
   /// Arithmetic operations; one for each element of the largest operand if null.
   double (*operations)(const Instruction&) = nullptr;
 };
 
-[[nodiscard]] std::span<const Operator> all_operators();
-
-/// Throws InputError if there is no such opcode.
-[[nodiscard]] const Operator& find_operator(std::string_view opcode);
+[[nodiscard]] std::optional<Opcode> parse_opcode(std::string_view name);
+[[nodiscard]] const Operator& definition_of(Opcode opcode);
 
 [[nodiscard]] inline Family family_of(const Instruction& instruction) {
-  return find_operator(instruction.opcode).family;
+  return definition_of(instruction.opcode).family;
+}
+
+/// Those of its family.
+[[nodiscard]] FamilyTraits traits_of(const Instruction& instruction);
+
+[[nodiscard]] inline bool is_copy(Opcode opcode) {
+  return opcode == op::copy || definition_of(opcode).gradient == Gradient::Marker;
+}
+
+/// A matmul or a conv: two factors, and perhaps an epilogue.
+[[nodiscard]] inline bool is_product(const Instruction& instruction) {
+  return traits_of(instruction).factors == 2;
+}
+
+/// The inputs that a product or an attention multiplies. None for any other instruction.
+[[nodiscard]] inline std::span<const View> factors_of(const Instruction& instruction) {
+  return std::span(instruction.inputs).first(traits_of(instruction).factors);
 }
 
 /// Checks the inputs and attributes, and gives the types of the results.

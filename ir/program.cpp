@@ -18,8 +18,10 @@ std::string_view to_string(Category category) {
 
 std::string describe_instruction(const Program& program, InstructionId id) {
   const Instruction& instruction = program.instructions.at(id);
-  if (instruction.name.empty()) return fmt::format("instruction {} ({})", id, instruction.opcode);
-  return fmt::format("instruction {} ({} '{}')", id, instruction.opcode, instruction.name);
+  if (instruction.name.empty())
+    return fmt::format("instruction {} ({})", id, to_string(instruction.opcode));
+  return fmt::format("instruction {} ({} '{}')", id, to_string(instruction.opcode),
+                     instruction.name);
 }
 
 std::string describe_tensor(const Program& program, TensorId id) {

@@ -72,16 +72,19 @@ struct DeviceTask {
   bool runs_alone = false;
 };
 
+/// A handle to an operator's definition. operators/opcodes.h lists them.
+enum class Opcode : std::uint8_t;
+
 struct Instruction {
-  std::string opcode;
+  Opcode opcode{};
   std::vector<View> inputs;
   std::vector<View> outputs;
   Attributes attributes;
   std::string name;  ///< Any text, for messages and reports.
   Category category = Category::Inference;
   std::vector<InstructionId> after;  ///< Earlier instructions that must finish first, data aside.
-  std::shared_ptr<const HostTask> host_task;      ///< Set for the opcode "host_task" alone.
-  std::shared_ptr<const DeviceTask> device_task;  ///< Set for the opcode "device_task" alone.
+  std::shared_ptr<const HostTask> host_task;      ///< Set for op::host_task alone.
+  std::shared_ptr<const DeviceTask> device_task;  ///< Set for op::device_task alone.
 };
 
 namespace training {
@@ -106,6 +109,10 @@ void validate(const Program& program);
 
 [[nodiscard]] std::string_view to_string(Role role);
 [[nodiscard]] std::string_view to_string(Category category);
+[[nodiscard]] std::string_view to_string(Opcode opcode);
+
+/// Throws InputError if there is no such opcode.
+[[nodiscard]] Opcode opcode_named(std::string_view name);
 
 /// For messages: "instruction 7 (matmul 'head0/query')" and "tensor 3 ('x')".
 [[nodiscard]] std::string describe_instruction(const Program& program, InstructionId id);

@@ -128,7 +128,7 @@ void check_instruction(const Program& program, InstructionId id, std::vector<Wri
   const Instruction& instruction = program.instructions[id];
   const bool is_host_task = family_of(instruction) == Family::HostTask;
   BRAID_REQUIRE((is_host_task || !instruction.host_task) &&
-                    (instruction.opcode == "device_task" || !instruction.device_task),
+                    (instruction.opcode == op::device_task || !instruction.device_task),
                 "only a task has a function");
   for (const InstructionId earlier : instruction.after) {
     BRAID_REQUIRE(earlier < id, "it cannot come after instruction {}, which is not earlier",

@@ -16,7 +16,7 @@ Json describe_schedule(const Plan& plan) {
   for (InstructionId id = 0; id < summary.placements.size(); ++id) {
     const Instruction& instruction = plan.program().instructions[id];
     const Placement& placement = summary.placements[id];
-    schedule.push_back({{"opcode", instruction.opcode},
+    schedule.push_back({{"opcode", to_string(instruction.opcode)},
                         {"name", name_in_reports(plan.program(), id)},
                         {"category", to_string(instruction.category)},
                         {"kernel", placement.kernel},
@@ -40,8 +40,8 @@ void print_schedule(const Plan& plan) {
   for (InstructionId id = 0; id < summary.placements.size(); ++id) {
     const Instruction& instruction = plan.program().instructions[id];
     const Placement& placement = summary.placements[id];
-    table.push_back({std::to_string(id), instruction.opcode, placement.kernel,
-                     fmt::format("{:.1f}", placement.cost_us),
+    table.push_back({std::to_string(id), std::string(to_string(instruction.opcode)),
+                     placement.kernel, fmt::format("{:.1f}", placement.cost_us),
                      std::to_string(placement.logical_stream),
                      std::to_string(placement.physical_stream), std::to_string(placement.unit),
                      compact_list(placement.waits_for), name_in_reports(plan.program(), id)});

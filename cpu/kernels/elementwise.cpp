@@ -7,6 +7,7 @@
 #include <braid/ir/element.h>
 #include <braid/ir/expression.h>
 #include <braid/ir/interrupt.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
@@ -47,7 +48,7 @@ class Elementwise final : public Kernel {
     std::vector<Place> values;
     for (std::size_t i = 0; i < instruction.inputs.size(); ++i)
       values.push_back(load(operands[i], i));
-    if (instruction.opcode == "update") {
+    if (instruction.opcode == op::update) {
       add_update(instruction, operands, std::move(values));
     } else {
       add_expression(instruction, operands.back(), std::move(values));
@@ -161,7 +162,7 @@ class CopyKernel final : public Kernel {
 }  // namespace
 
 KernelPointer make_elementwise(const Instruction& instruction) {
-  if (instruction.opcode == "copy") return std::make_unique<CopyKernel>(instruction);
+  if (instruction.opcode == op::copy) return std::make_unique<CopyKernel>(instruction);
   return std::make_unique<Elementwise>(instruction);
 }
 

@@ -120,8 +120,8 @@ class Scatter final : public Kernel {
         old_values_(reserve(block, arithmetic_)),
         new_values_(reserve(block, arithmetic_)) {
     checks_indices = true;
-    const std::string reduction = reduction_of(instruction);
-    if (reduction != "none") combine_ = find_scalar_loop(reduction, arithmetic_);
+    if (const auto reduction = reduction_of(instruction))
+      combine_ = find_scalar_loop(*reduction, arithmetic_);
   }
 
   void run(const Arguments& arguments) const override {

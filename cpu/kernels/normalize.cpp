@@ -52,7 +52,7 @@ class Softmax final : public RowKernel<T> {
  public:
   explicit Softmax(const Instruction& instruction)
       : RowKernel<T>(instruction),
-        logarithm_(instruction.opcode == "log_softmax"),
+        logarithm_(instruction.opcode == op::log_softmax),
         masked_to_zero_(zeroes_masked_rows(instruction)) {}
 
  private:
@@ -69,7 +69,7 @@ class Norm final : public RowKernel<T> {
  public:
   explicit Norm(const Instruction& instruction)
       : RowKernel<T>(instruction),
-        centres_(instruction.opcode == "layer_norm"),
+        centres_(instruction.opcode == op::layer_norm),
         epsilon_(epsilon_of(instruction)) {}
 
  private:
@@ -86,7 +86,7 @@ class Norm final : public RowKernel<T> {
 
 KernelPointer make_normalize(const Instruction& instruction) {
   const DType arithmetic = arithmetic_type(instruction);
-  if (instruction.opcode.ends_with("softmax"))
+  if (instruction.opcode == op::softmax || instruction.opcode == op::log_softmax)
     return make_floating<Softmax>(arithmetic, instruction);
   return make_floating<Norm>(arithmetic, instruction);
 }

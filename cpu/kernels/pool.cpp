@@ -64,8 +64,8 @@ class Pool final : public Kernel {
  public:
   explicit Pool(const Instruction& instruction)
       : windows_(instruction),
-        finds_position_(instruction.opcode == "arg_max_pool"),
-        averages_(instruction.opcode == "avg_pool"),
+        finds_position_(instruction.opcode == op::arg_max_pool),
+        averages_(instruction.opcode == op::avg_pool),
         counts_padding_(counts_padding(instruction)),
         lowest_(extreme_of<T>(instruction.inputs[0].dtype, false)),
         x_(Staged::pixels(*this, instruction.inputs[0], dtype_of<T>)),

@@ -10,26 +10,17 @@
 namespace braid::cpu {
 namespace {
 
-enum class Reduction : std::uint8_t { Sum, Mean, Product, Max, Min };
-
-Reduction parse_reduction(std::string_view opcode) {
-  if (opcode == "reduce_sum") return Reduction::Sum;
-  if (opcode == "reduce_mean") return Reduction::Mean;
-  if (opcode == "reduce_prod") return Reduction::Product;
-  return opcode == "reduce_max" ? Reduction::Max : Reduction::Min;
-}
-
-/// `extreme` is the identity of Max or Min.
+/// `extreme` is the identity of reduce_max or reduce_min.
 template <class T>
-BRAID_VECTORISED T reduce(Reduction reduction, T extreme, const T* x, std::int64_t length) {
+BRAID_VECTORISED T reduce(Opcode reduction, T extreme, const T* x, std::int64_t length) {
   const auto element = [&](std::int64_t i) { return x[i]; };
-  if (reduction == Reduction::Max) {
+  if (reduction == op::reduce_max) {
     return fold(length, extreme, element, [](T a, T b) { return scalar::apply_maximum(a, b); });
   }
-  if (reduction == Reduction::Min) {
+  if (reduction == op::reduce_min) {
     return fold(length, extreme, element, [](T a, T b) { return scalar::apply_minimum(a, b); });
   }
-  if (reduction == Reduction::Product) {
+  if (reduction == op::reduce_prod) {
     // In order: partial products could overflow and vanish separately where the whole product does
     // neither.
     Total<T> product = 1;
@@ -37,7 +28,7 @@ BRAID_VECTORISED T reduce(Reduction reduction, T extreme, const T* x, std::int64
     return static_cast<T>(product);
   }
   const Total<T> total = sum<T>(length, element);
-  return static_cast<T>(reduction == Reduction::Sum ? total
+  return static_cast<T>(reduction == op::reduce_sum ? total
                                                     : scalar::quotient<Total<T>>(total, length));
 }
 
@@ -46,15 +37,15 @@ class Reduce final : public RowKernel<T> {
  public:
   explicit Reduce(const Instruction& instruction)
       : RowKernel<T>(instruction),
-        reduction_(parse_reduction(instruction.opcode)),
-        extreme_(extreme_of<T>(instruction.inputs[0].dtype, reduction_ == Reduction::Min)) {}
+        reduction_(instruction.opcode),
+        extreme_(extreme_of<T>(instruction.inputs[0].dtype, reduction_ == op::reduce_min)) {}
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
     *row.output() = reduce(reduction_, extreme_, row.input(0), this->length());
   }
 
-  Reduction reduction_;
+  Opcode reduction_;
   T extreme_;
 };
 
@@ -62,7 +53,7 @@ template <class T>
 class FindExtreme final : public RowKernel<T> {
  public:
   explicit FindExtreme(const Instruction& instruction)
-      : RowKernel<T>(instruction, true), largest_(instruction.opcode == "arg_max") {}
+      : RowKernel<T>(instruction, true), largest_(instruction.opcode == op::arg_max) {}
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
@@ -132,7 +123,7 @@ class TopK final : public RowKernel<T> {
 
 KernelPointer make_reduce(const Instruction& instruction) {
   const DType arithmetic = arithmetic_type(instruction);
-  if (instruction.opcode.starts_with("arg_"))
+  if (instruction.opcode == op::arg_max || instruction.opcode == op::arg_min)
     return make_typed<FindExtreme>(arithmetic, instruction);
   return make_typed<Reduce>(arithmetic, instruction);
 }

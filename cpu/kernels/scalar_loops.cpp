@@ -2,6 +2,7 @@
 #include <braid/cpu/kernels/vector.h>
 #include <braid/cpu/kernels/vector_math.h>
 #include <braid/ir/expression.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/scalar.h>
 #include <braid/ir/require.h>
 
@@ -24,10 +25,10 @@ T power(T base, T exponent) {
   return scalar::power(base, exponent);
 }
 
-#define BRAID_DEFINE_SCALAR(opcode, inputs, types, result, ...)       \
-  template <class T>                                                  \
-  T apply_##opcode(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) { \
-    return static_cast<T>(__VA_ARGS__);                               \
+#define BRAID_DEFINE_SCALAR(opcode, inputs, types, result, rounding, growth, ...) \
+  template <class T>                                                              \
+  T apply_##opcode(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {             \
+    return static_cast<T>(__VA_ARGS__);                                           \
   }
 BRAID_SCALAR_OPERATORS(BRAID_DEFINE_SCALAR)
 #undef BRAID_DEFINE_SCALAR
@@ -60,20 +61,20 @@ ScalarLoop best_loop() {
 }
 
 template <class T>
-ScalarLoop find_loop(std::string_view wanted) {
+ScalarLoop find_loop(Opcode wanted) {
   constexpr Takes other_kind = scalar::is_integer<T> ? Takes::Floats : Takes::Integers;
-#define BRAID_MATCH_SCALAR(opcode, inputs, types, result, ...)                  \
-  if constexpr (Takes::types != other_kind) {                                   \
-    if (wanted == #opcode) return best_loop<T, operators::apply_##opcode<T>>(); \
+#define BRAID_MATCH_SCALAR(opcode, inputs, types, result, ...)                     \
+  if constexpr (Takes::types != other_kind) {                                      \
+    if (wanted == op::opcode) return best_loop<T, operators::apply_##opcode<T>>(); \
   }
   BRAID_SCALAR_OPERATORS(BRAID_MATCH_SCALAR)
 #undef BRAID_MATCH_SCALAR
-  fail("there is no elementwise opcode '{}' for this type", wanted);
+  fail("there is no elementwise opcode '{}' for this type", to_string(wanted));
 }
 
 }  // namespace
 
-ScalarLoop find_scalar_loop(std::string_view opcode, DType arithmetic) {
+ScalarLoop find_scalar_loop(Opcode opcode, DType arithmetic) {
   if (arithmetic == DType::Float32) return find_loop<float>(opcode);
   if (arithmetic == DType::Float64) return find_loop<double>(opcode);
   if (arithmetic == DType::Int64) return find_loop<std::int64_t>(opcode);

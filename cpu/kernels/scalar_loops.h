@@ -1,9 +1,8 @@
 #pragma once
 
-#include <braid/ir/dtype.h>
+#include <braid/ir/program.h>
 
 #include <cstdint>
-#include <string_view>
 
 namespace braid::cpu {
 
@@ -13,6 +12,6 @@ using ScalarLoop = void (*)(const void* a, const void* b, const void* c, void* r
                             std::int64_t count);
 
 /// The operator must take `arithmetic`.
-[[nodiscard]] ScalarLoop find_scalar_loop(std::string_view opcode, DType arithmetic);
+[[nodiscard]] ScalarLoop find_scalar_loop(Opcode opcode, DType arithmetic);
 
 }  // namespace braid::cpu

@@ -15,7 +15,7 @@ class NvtxRanges final : public scheduler::LaunchObserver {
   explicit NvtxRanges(const Program& program) {
     labels_.reserve(program.instructions.size());
     for (const Instruction& instruction : program.instructions) {
-      labels_.push_back(fmt::format("#{} {}{}{}", labels_.size(), instruction.opcode,
+      labels_.push_back(fmt::format("#{} {}{}{}", labels_.size(), to_string(instruction.opcode),
                                     instruction.name.empty() ? "" : " ", instruction.name));
     }
   }

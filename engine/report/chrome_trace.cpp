@@ -70,7 +70,7 @@ class TraceWriter {
 };
 
 std::string name_of(const Instruction& instruction) {
-  return instruction.name.empty() ? instruction.opcode : instruction.name;
+  return instruction.name.empty() ? std::string(to_string(instruction.opcode)) : instruction.name;
 }
 
 Track track_of(const Analysis& analysis, InstructionId id) {
@@ -97,7 +97,7 @@ std::vector<Ends> add_kernels(const Analysis& analysis, TraceWriter& writer) {
     writer.slice(track_of(analysis, id), "kernel", name_of(instruction),
                  {kernel.start_us, kernel.end_us},
                  {{"instruction", id},
-                  {"opcode", instruction.opcode},
+                  {"opcode", to_string(instruction.opcode)},
                   {"kernel", kernel.name},
                   {"physical_stream", placement.physical_stream},
                   {"logical_stream", placement.logical_stream},

@@ -20,7 +20,7 @@ std::string node(const Analysis& analysis, InstructionId id) {
   const Instruction& instruction = analysis.program().instructions[id];
   return fmt::format(
       "    i{0} [label=\"#{0} {1}{2}{3}\\n{4}, stream {5}\"{6}];\n", id,
-      as_label(instruction.opcode), instruction.name.empty() ? "" : "\\n",
+      to_string(instruction.opcode), instruction.name.empty() ? "" : "\\n",
       as_label(instruction.name), in_time_units(analysis.duration_us(id)),
       analysis.summary.placements[id].physical_stream,
       analysis.is_critical[id] ? ", color=\"#c2410c\", fillcolor=\"#ffedd5\", penwidth=2" : "");

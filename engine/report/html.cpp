@@ -36,7 +36,7 @@ Json describe_instructions(const Analysis& analysis) {
     const Instruction& instruction = analysis.program().instructions[id];
     const Placement& placement = analysis.summary.placements[id];
     instructions.push_back({{"name", abridged(instruction.name)},
-                            {"opcode", instruction.opcode},
+                            {"opcode", to_string(instruction.opcode)},
                             {"kernel", abridged(placement.kernel)},
                             {"stream", placement.physical_stream},
                             {"logical", placement.logical_stream},

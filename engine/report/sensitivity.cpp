@@ -2,7 +2,6 @@
 #include <braid/engine/sensitivity.h>
 #include <braid/ir/array_view.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/passes/products.h>
 #include <braid/ir/precision.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
@@ -38,7 +37,7 @@ bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BF
 
 /// How many of its first inputs a lower precision rounds.
 std::size_t factor_count(const Instruction& instruction) {
-  return has_full_precision(instruction) ? 0 : passes::factors_of(instruction).size();
+  return has_full_precision(instruction) ? 0 : factors_of(instruction).size();
 }
 
 /// The tensors that half precision may store: the results of products, and all between two.

@@ -38,8 +38,9 @@ std::string counted(std::size_t count, std::string_view noun) {
 
 std::string title_of(const Program& program, InstructionId id) {
   const Instruction& instruction = program.instructions[id];
-  if (instruction.name.empty()) return fmt::format("#{} {}", id, instruction.opcode);
-  return fmt::format("#{} {} '{}'", id, instruction.opcode, printable(instruction.name, 60));
+  if (instruction.name.empty()) return fmt::format("#{} {}", id, to_string(instruction.opcode));
+  return fmt::format("#{} {} '{}'", id, to_string(instruction.opcode),
+                     printable(instruction.name, 60));
 }
 
 std::string tensor_title(const Program& program, TensorId id) {

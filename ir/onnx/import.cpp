@@ -3,6 +3,7 @@
 #include <braid/ir/onnx/frame.h>
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/table.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/training/origins.h>
 #include <braid/ir/view.h>
 
@@ -20,16 +21,16 @@ void guard(const Value& input, const std::string& name, const Array& pinned) {
       builder,
       fmt::format("check that input '{}' has the value that this plan was compiled for", name));
   const Value expected = builder.constant(pinned);
-  Value same = elementwise("equal", {input, expected});
+  Value same = elementwise(op::equal, {input, expected});
   if (is_floating(input.dtype())) {
     const Value both_nan = elementwise(
-        "bitwise_and", {elementwise("is_nan", {input}), elementwise("is_nan", {expected})});
-    same = elementwise("bitwise_or", {same, both_nan});
+        op::bitwise_and, {elementwise(op::is_nan, {input}), elementwise(op::is_nan, {expected})});
+    same = elementwise(op::bitwise_or, {same, both_nan});
   }
-  const Value differences = cast(elementwise("logical_not", {same}), DType::Int64);
-  const Value index = reduce("reduce_max", differences, all_axes(input.rank()));
+  const Value differences = cast(elementwise(op::logical_not, {same}), DType::Int64);
+  const Value index = reduce(op::reduce_max, differences, all_axes(input.rank()));
   const Value sink = builder.state("pinned/" + name, Array({DType::Int64, {}}));
-  builder.call_into("gather", {builder.constant(Array({DType::Int64, {1}})), index}, {sink});
+  builder.call_into(op::gather, {builder.constant(Array({DType::Int64, {1}})), index}, {sink});
 }
 
 void add_outputs(Builder& builder, const Graph& graph, const Items& items) {

@@ -1,5 +1,6 @@
 #include <braid/ir/functions.h>
 #include <braid/ir/onnx/restoration.h>
+#include <braid/ir/operator.h>
 
 #include <fmt/core.h>
 
@@ -99,12 +100,12 @@ Items lower_marker(const Call& call) {
   if (x == nullptr || !is_floating(x->dtype())) return {call.items()[0]};
   Attributes attributes;
   if (call.has("doubt")) attributes["doubt"] = call.get<std::string>("doubt");
-  const Value detached = call.builder().call("detach", {*x}, attributes)[0];
+  const Value detached = call.builder().call(op::detach, {*x}, attributes)[0];
   if (!call.has("row")) return {detached};
 
   const Value row = call.builder().scalar(call.get<std::int64_t>("row"), DType::Int64);
-  const Value is_row = elementwise("equal", {cast(call.input(1), DType::Int64), row});
-  return {elementwise("where", {is_row.unsqueeze(is_row.rank()), detached, *x})};
+  const Value is_row = elementwise(op::equal, {cast(call.input(1), DType::Int64), row});
+  return {elementwise(op::where, {is_row.unsqueeze(is_row.rank()), detached, *x})};
 }
 
 }  // namespace braid::onnx_import

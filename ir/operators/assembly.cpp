@@ -75,10 +75,12 @@ View padded_part(const Instruction& instruction) {
   return part;
 }
 
-std::vector<Operator> assembly_operators() {
-  constexpr ResultOrder order = ResultOrder::LikeInput;
-  return {{"concat", Family::Concat, 1, Operator::any_number, {"axis"}, order, infer_concat},
-          {"pad", Family::Pad, 2, 2, {"before", "after", "between"}, order, infer_pad}};
-}
+namespace definitions {
 
+// clang-format off
+const Operator concat = {Concat, 1, many, {"axis"}, Tolerant, Steady, Rule, infer_concat};
+const Operator pad = {Pad, 2, 2, {"before", "after", "between"}, Tolerant, Steady, Rule, infer_pad};
+// clang-format on
+
+}  // namespace definitions
 }  // namespace braid

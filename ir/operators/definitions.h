@@ -1,18 +1,21 @@
 #pragma once
 
+// Each opcode has an Operator of its name, in its family's file in this folder. Braid does not link
+// without it.
+
 #include <braid/ir/operator.h>
 
-#include <vector>
+namespace braid::definitions {
 
-namespace braid {
+using enum Family;
+using enum Rounding;
+using enum Growth;
+using enum Gradient;
 
-// One for each source file in this folder that defines opcodes.
-std::vector<Operator> assembly_operators();
-std::vector<Operator> elementwise_operators();
-std::vector<Operator> indexing_operators();
-std::vector<Operator> matmul_operators();
-std::vector<Operator> row_operators();
-std::vector<Operator> task_operators();
-std::vector<Operator> window_operators();
+constexpr std::size_t many = 1 << 20;
 
-}  // namespace braid
+#define BRAID_DECLARE(opcode, ...) extern const Operator opcode;
+BRAID_OPCODES(BRAID_DECLARE)
+#undef BRAID_DECLARE
+
+}  // namespace braid::definitions

@@ -16,6 +16,13 @@
 namespace braid {
 namespace {
 
+using Takes = ScalarOperator::Takes;
+using Gives = ScalarOperator::Gives;
+
+constexpr Gradient gradient_of(Takes takes, Gives gives) {
+  return takes == Takes::Integers || gives == Gives::Bool ? Gradient::NoRule : Gradient::Rule;
+}
+
 std::vector<TensorType> infer_elementwise(const Instruction& instruction) {
   const Shape& shape = instruction.inputs[0].shape;
   for (const View& input : instruction.inputs) {
@@ -60,36 +67,24 @@ double count_operations(const Instruction& instruction) {
 
 }  // namespace
 
-std::vector<Operator> elementwise_operators() {
-  std::vector<Operator> all = {
-      {"fused",
-       Family::Elementwise,
-       1,
-       Operator::any_number,
-       {"expression"},
-       ResultOrder::LikeInput,
-       infer_elementwise,
-       count_operations},
-      {"update",
-       Family::Elementwise,
-       1,
-       Operator::any_number,
-       {"expression", "results"},
-       ResultOrder::LikeInput,
-       infer_update,
-       count_operations},
-      {"dropout", Family::Elementwise, 1, 1, {"rate"}, ResultOrder::LikeInput, infer_dropout},
-      {"detach", Family::Elementwise, 1, 1, {"doubt"}, ResultOrder::LikeInput, infer_detach}};
-  for (const ScalarOperator& scalar : scalar_operators()) {
-    all.push_back({scalar.opcode,
-                   Family::Elementwise,
-                   scalar.inputs,
-                   scalar.inputs,
-                   {},
-                   ResultOrder::LikeInput,
-                   infer_elementwise});
-  }
-  return all;
-}
+namespace definitions {
 
+// clang-format off
+#define BRAID_DEFINE(opcode, inputs, types, result, rounding, growth, ...)                         \
+  const Operator opcode = {Elementwise, inputs, inputs, {}, rounding, growth,                      \
+                           gradient_of(Takes::types, Gives::result), infer_elementwise};
+BRAID_SCALAR_OPERATORS(BRAID_DEFINE)
+#undef BRAID_DEFINE
+
+const Operator fused =
+    {Elementwise, 1, many, {"expression"},
+     Tolerant, Steady, Rule, infer_elementwise, count_operations};
+const Operator update =
+    {Elementwise, 1, many, {"expression", "results"},
+     Tolerant, Steady, NoRule, infer_update, count_operations};
+const Operator dropout = {Elementwise, 1, 1, {"rate"}, Tolerant, Steady, Marker, infer_dropout};
+const Operator detach = {Elementwise, 1, 1, {"doubt"}, Tolerant, Steady, Marker, infer_detach};
+// clang-format on
+
+}  // namespace definitions
 }  // namespace braid

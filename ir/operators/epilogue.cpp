@@ -1,4 +1,5 @@
 #include <braid/ir/element.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/require.h>
 
@@ -28,7 +29,7 @@ Expression activation_expression(const Instruction& product) {
 
 View addend_of(const Instruction& product, std::size_t input) {
   View addend = product.inputs[input];
-  if (product.opcode == "conv" && input == bias_input) {
+  if (product.opcode == op::conv && input == bias_input) {
     const std::int64_t stride = addend.strides[0];
     addend.shape = product.outputs[0].shape;
     addend.strides.assign(addend.shape.size(), 0);
@@ -41,7 +42,7 @@ Expression rest_of_epilogue(const Instruction& product, std::size_t first_addend
   const Expression activation = activation_expression(product);
   const std::size_t addends = std::max(product.inputs.size(), first_addend) - first_addend;
   const DType dtype = product.outputs[0].dtype;
-  const auto* add = &*std::ranges::find(scalar_operators(), "add", &ScalarOperator::opcode);
+  const ScalarOperator* add = &scalar_operator(op::add);
 
   Expression rest{.literals = activation.literals};
   std::vector<std::size_t> values = {0};

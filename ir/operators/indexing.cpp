@@ -3,7 +3,6 @@
 #include <braid/ir/require.h>
 
 #include <algorithm>
-#include <array>
 
 namespace braid {
 namespace {
@@ -50,12 +49,13 @@ double count_gathered(const Instruction& instruction) {
 
 }  // namespace
 
-std::string reduction_of(const Instruction& instruction) {
-  constexpr std::array<std::string_view, 5> known = {"none", "add", "mul", "maximum", "minimum"};
-  auto name = attribute<std::string>(instruction.attributes, "reduction", "none");
-  BRAID_REQUIRE(std::ranges::count(known, name) > 0,
-                "the reduction must be none, add, mul, maximum or minimum, not '{}'", name);
-  return name;
+std::optional<Opcode> reduction_of(const Instruction& instruction) {
+  const auto name = attribute<std::string>(instruction.attributes, "reduction", "none");
+  if (name == "none") return std::nullopt;
+  for (const Opcode known : {op::add, op::mul, op::maximum, op::minimum}) {
+    if (name == to_string(known)) return known;
+  }
+  fail("the reduction must be none, add, mul, maximum or minimum, not '{}'", name);
 }
 
 bool counts_from_end(const Instruction& instruction) {
@@ -66,23 +66,15 @@ std::string failure_of(const Instruction& instruction, std::string fallback) {
   return attribute(instruction.attributes, "failure", std::move(fallback));
 }
 
-std::vector<Operator> indexing_operators() {
-  constexpr std::size_t many = Operator::any_number;
-  return {{"gather",
-           Family::Gather,
-           2,
-           many,
-           {"from_end", "failure"},
-           ResultOrder::RowMajor,
-           infer_gather,
-           count_gathered},
-          {"scatter",
-           Family::Scatter,
-           3,
-           many,
-           {"from_end", "reduction"},
-           ResultOrder::LikeInput,
-           infer_scatter}};
-}
+namespace definitions {
 
+// clang-format off
+const Operator gather =
+    {Gather, 2, many, {"from_end", "failure"},
+     Tolerant, Steady, Rule, infer_gather, count_gathered};
+const Operator scatter =
+    {Scatter, 3, many, {"from_end", "reduction"}, Tolerant, Steady, Rule, infer_scatter};
+// clang-format on
+
+}  // namespace definitions
 }  // namespace braid

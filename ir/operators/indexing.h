@@ -16,12 +16,13 @@
 
 #include <braid/ir/program.h>
 
+#include <optional>
 #include <string>
 
 namespace braid {
 
-/// The elementwise opcode that a scatter combines with (add, mul, maximum, minimum), or "none".
-[[nodiscard]] std::string reduction_of(const Instruction& instruction);
+/// The elementwise opcode that a scatter combines with (add, mul, maximum, minimum), if any.
+[[nodiscard]] std::optional<Opcode> reduction_of(const Instruction& instruction);
 
 [[nodiscard]] bool counts_from_end(const Instruction& instruction);
 

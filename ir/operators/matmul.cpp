@@ -118,23 +118,15 @@ std::optional<BlasMatrix> as_blas_matrix(const View& view) {
   return std::nullopt;
 }
 
-std::vector<Operator> matmul_operators() {
-  return {{"matmul",
-           Family::Matmul,
-           2,
-           4,
-           {"activation"},
-           ResultOrder::RowMajor,
-           infer_matmul,
-           count_operations},
-          {"attention",
-           Family::Attention,
-           3,
-           4,
-           {"scale", "causal", "masked_to_zero", "nan_to_zero"},
-           ResultOrder::RowMajor,
-           infer_attention,
-           count_attention_operations}};
-}
+namespace definitions {
 
+// clang-format off
+const Operator matmul =
+    {Matmul, 2, 4, {"activation"}, Tolerant, Steady, Rule, infer_matmul, count_operations};
+const Operator attention =
+    {Attention, 3, 4, {"scale", "causal", "masked_to_zero", "nan_to_zero"},
+     Tolerant, Bounded, Rule, infer_attention, count_attention_operations};
+// clang-format on
+
+}  // namespace definitions
 }  // namespace braid

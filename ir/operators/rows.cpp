@@ -68,7 +68,7 @@ std::int64_t axis_of(const Instruction& instruction) {
 }
 
 Axes row_axes(const Instruction& instruction) {
-  if (instruction.opcode == "top_k") return {axis_of(instruction)};
+  if (instruction.opcode == op::top_k) return {axis_of(instruction)};
   return normalize_axes(attribute<Axes>(instruction.attributes, "axes"),
                         instruction.inputs[0].rank());
 }
@@ -95,23 +95,26 @@ bool zeroes_masked_rows(const Instruction& instruction) {
   return attribute<std::int64_t>(instruction.attributes, "masked_to_zero", 0) != 0;
 }
 
-std::vector<Operator> row_operators() {
-  constexpr ResultOrder order = ResultOrder::LikeInput;
-  return {
-      {"reduce_sum", Family::Reduce, 1, 1, {"axes"}, order, infer_total},
-      {"reduce_mean", Family::Reduce, 1, 1, {"axes"}, order, infer_total},
-      {"reduce_prod", Family::Reduce, 1, 1, {"axes"}, order, infer_total},
-      {"reduce_max", Family::Reduce, 1, 1, {"axes"}, order, infer_extreme},
-      {"reduce_min", Family::Reduce, 1, 1, {"axes"}, order, infer_extreme},
-      {"arg_max", Family::Reduce, 1, 1, {"axes"}, order, infer_position},
-      {"arg_min", Family::Reduce, 1, 1, {"axes"}, order, infer_position},
-      {"softmax", Family::Normalize, 1, 1, {"axes", "masked_to_zero"}, order, infer_normalize},
-      {"log_softmax", Family::Normalize, 1, 1, {"axes"}, order, infer_normalize},
-      {"layer_norm", Family::Normalize, 1, 3, {"axes", "epsilon"}, order, infer_normalize},
-      {"rms_norm", Family::Normalize, 1, 3, {"axes", "epsilon"}, order, infer_normalize},
-      {"cumsum", Family::Scan, 1, 1, {"axes"}, order, infer_scan},
-      {"top_k", Family::TopK, 1, 1, {"axis", "k", "largest"}, ResultOrder::RowMajor, infer_top_k},
-  };
-}
+namespace definitions {
 
+// clang-format off
+const Operator reduce_sum = {Reduce, 1, 1, {"axes"}, Tolerant, Summed, Rule, infer_total};
+const Operator reduce_mean = {Reduce, 1, 1, {"axes"}, Tolerant, Summed, Rule, infer_total};
+const Operator reduce_prod = {Reduce, 1, 1, {"axes"}, Sensitive, Fast, Rule, infer_total};
+const Operator reduce_max = {Reduce, 1, 1, {"axes"}, Tolerant, Steady, Rule, infer_extreme};
+const Operator reduce_min = {Reduce, 1, 1, {"axes"}, Tolerant, Steady, Rule, infer_extreme};
+const Operator arg_max = {Reduce, 1, 1, {"axes"}, Sensitive, Steady, NoRule, infer_position};
+const Operator arg_min = {Reduce, 1, 1, {"axes"}, Sensitive, Steady, NoRule, infer_position};
+const Operator softmax =
+    {Normalize, 1, 1, {"axes", "masked_to_zero"}, Tolerant, Bounded, Rule, infer_normalize};
+const Operator log_softmax = {Normalize, 1, 1, {"axes"}, Sensitive, Steady, Rule, infer_normalize};
+const Operator layer_norm =
+    {Normalize, 1, 3, {"axes", "epsilon"}, Tolerant, Normalized, Rule, infer_normalize};
+const Operator rms_norm =
+    {Normalize, 1, 3, {"axes", "epsilon"}, Tolerant, Normalized, Rule, infer_normalize};
+const Operator cumsum = {Scan, 1, 1, {"axes"}, Sensitive, Fast, Rule, infer_scan};
+const Operator top_k = {TopK, 1, 1, {"axis", "k", "largest"}, Sensitive, Steady, Rule, infer_top_k};
+// clang-format on
+
+}  // namespace definitions
 }  // namespace braid

@@ -10,61 +10,66 @@
 #include <cmath>
 #endif
 
-// X(opcode, inputs, types that it takes, type of its result, expression)
+// X(opcode, inputs, types that it takes, type of its result, Rounding, Growth, expression)
 // clang-format off
 #define BRAID_SCALAR_OPERATORS(X)                                                                  \
-  X(copy,          1, Any,      Output, a)                                                         \
-  X(where,         3, Any,      Second, a != 0 ? b : c)                                            \
-  X(add,           2, Numbers,  First,  T(Ring<T>(a) + Ring<T>(b)))                                \
-  X(sub,           2, Numbers,  First,  T(Ring<T>(a) - Ring<T>(b)))                                \
-  X(mul,           2, Numbers,  First,  T(Ring<T>(a) * Ring<T>(b)))                                \
-  X(div,           2, Numbers,  First,  quotient(a, b))                                            \
-  X(fmod,          2, Numbers,  First,  truncated_remainder(a, b))                                 \
-  X(mod,           2, Numbers,  First,  floored_remainder(a, b))                                   \
-  X(pow,           2, Mixed,    First,  power(a, b))                                               \
-  X(maximum,       2, Any,      First,  a > b || is_nan(a) ? a : b)                                \
-  X(minimum,       2, Any,      First,  a < b || is_nan(a) ? a : b)                                \
-  X(neg,           1, Numbers,  First,  T(-Ring<T>(a)))                                            \
-  X(abs,           1, Numbers,  First,  a > 0 ? a : T(Ring<T>(0) - Ring<T>(a)))                    \
-  X(sign,          1, Numbers,  First,  a > 0 ? T(1) : is_negative(a) ? T(-1) : a)                 \
-  X(floor,         1, Floats,   First,  floor(a))                                                  \
-  X(ceil,          1, Floats,   First,  ceil(a))                                                   \
-  X(round,         1, Floats,   First,  rint(a))                                                   \
-  X(reciprocal,    1, Floats,   First,  1 / a)                                                     \
-  X(sqrt,          1, Floats,   First,  sqrt(a))                                                   \
-  X(exp,           1, Floats,   First,  exp(a))                                                    \
-  X(log,           1, Floats,   First,  log(a))                                                    \
-  X(erf,           1, Floats,   First,  erf(a))                                                    \
-  X(sin,           1, Floats,   First,  sin(a))                                                    \
-  X(cos,           1, Floats,   First,  cos(a))                                                    \
-  X(tan,           1, Floats,   First,  tan(a))                                                    \
-  X(asin,          1, Floats,   First,  asin(a))                                                   \
-  X(acos,          1, Floats,   First,  acos(a))                                                   \
-  X(atan,          1, Floats,   First,  atan(a))                                                   \
-  X(sinh,          1, Floats,   First,  sinh(a))                                                   \
-  X(cosh,          1, Floats,   First,  cosh(a))                                                   \
-  X(tanh,          1, Floats,   First,  tanh(a))                                                   \
-  X(asinh,         1, Floats,   First,  asinh(a))                                                  \
-  X(acosh,         1, Floats,   First,  acosh(a))                                                  \
-  X(atanh,         1, Floats,   First,  atanh(a))                                                  \
-  X(relu,          1, Numbers,  First,  is_negative(a) ? T(0) : a)                                 \
-  X(leaky_relu,    2, Numbers,  First,  is_negative(a) ? T(Ring<T>(a) * Ring<T>(b)) : a)           \
-  X(elu,           2, Floats,   First,  a < 0 ? b * expm1(a) : a)                                  \
-  X(sigmoid,       1, Floats,   First,  1 / (1 + exp(-a)))                                         \
-  X(softplus,      1, Floats,   First,  (a > 0 ? a : 0) + log1p(exp(-fabs(a))))                    \
-  X(gelu,          1, Floats,   First,  a / 2 * (1 + erf(a * T(0.7071067811865476))))              \
-  X(gelu_tanh,     1, Floats,   First,                                                             \
+  X(copy,        1, Any,      Output, Tolerant,  Steady,  a)                                       \
+  X(where,       3, Any,      Second, Tolerant,  Steady,  a != 0 ? b : c)                          \
+  X(add,         2, Numbers,  First,  Tolerant,  Steady,  T(Ring<T>(a) + Ring<T>(b)))              \
+  X(sub,         2, Numbers,  First,  Sensitive, Steady,  T(Ring<T>(a) - Ring<T>(b)))              \
+  X(mul,         2, Numbers,  First,  Tolerant,  Steady,  T(Ring<T>(a) * Ring<T>(b)))              \
+  X(div,         2, Numbers,  First,  Tolerant,  Steady,  quotient(a, b))                          \
+  X(fmod,        2, Numbers,  First,  Sensitive, Steady,  truncated_remainder(a, b))               \
+  X(mod,         2, Numbers,  First,  Sensitive, Steady,  floored_remainder(a, b))                 \
+  X(pow,         2, Mixed,    First,  Tolerant,  Fast,    power(a, b))                             \
+  X(maximum,     2, Any,      First,  Tolerant,  Steady,  a > b || is_nan(a) ? a : b)              \
+  X(minimum,     2, Any,      First,  Tolerant,  Steady,  a < b || is_nan(a) ? a : b)              \
+  X(neg,         1, Numbers,  First,  Tolerant,  Steady,  T(-Ring<T>(a)))                          \
+  X(abs,         1, Numbers,  First,  Tolerant,  Steady,  a > 0 ? a : T(Ring<T>(0) - Ring<T>(a)))  \
+  X(sign,        1, Numbers,  First,  Sensitive, Bounded,                                          \
+    a > 0 ? T(1) : is_negative(a) ? T(-1) : a)                                                     \
+  X(floor,       1, Floats,   First,  Sensitive, Steady,  floor(a))                                \
+  X(ceil,        1, Floats,   First,  Sensitive, Steady,  ceil(a))                                 \
+  X(round,       1, Floats,   First,  Sensitive, Steady,  rint(a))                                 \
+  X(reciprocal,  1, Floats,   First,  Sensitive, Steady,  1 / a)                                   \
+  X(sqrt,        1, Floats,   First,  Sensitive, Steady,  sqrt(a))                                 \
+  X(exp,         1, Floats,   First,  Sensitive, Fast,    exp(a))                                  \
+  X(log,         1, Floats,   First,  Sensitive, Steady,  log(a))                                  \
+  X(erf,         1, Floats,   First,  Tolerant,  Bounded, erf(a))                                  \
+  X(sin,         1, Floats,   First,  Sensitive, Bounded, sin(a))                                  \
+  X(cos,         1, Floats,   First,  Sensitive, Bounded, cos(a))                                  \
+  X(tan,         1, Floats,   First,  Sensitive, Fast,    tan(a))                                  \
+  X(asin,        1, Floats,   First,  Sensitive, Steady,  asin(a))                                 \
+  X(acos,        1, Floats,   First,  Sensitive, Steady,  acos(a))                                 \
+  X(atan,        1, Floats,   First,  Sensitive, Steady,  atan(a))                                 \
+  X(sinh,        1, Floats,   First,  Sensitive, Fast,    sinh(a))                                 \
+  X(cosh,        1, Floats,   First,  Sensitive, Fast,    cosh(a))                                 \
+  X(tanh,        1, Floats,   First,  Tolerant,  Bounded, tanh(a))                                 \
+  X(asinh,       1, Floats,   First,  Sensitive, Steady,  asinh(a))                                \
+  X(acosh,       1, Floats,   First,  Sensitive, Steady,  acosh(a))                                \
+  X(atanh,       1, Floats,   First,  Sensitive, Steady,  atanh(a))                                \
+  X(relu,        1, Numbers,  First,  Tolerant,  Steady,  is_negative(a) ? T(0) : a)               \
+  X(leaky_relu,  2, Numbers,  First,  Tolerant,  Steady,                                           \
+    is_negative(a) ? T(Ring<T>(a) * Ring<T>(b)) : a)                                               \
+  X(elu,         2, Floats,   First,  Tolerant,  Steady,  a < 0 ? b * expm1(a) : a)                \
+  X(sigmoid,     1, Floats,   First,  Tolerant,  Bounded, 1 / (1 + exp(-a)))                       \
+  X(softplus,    1, Floats,   First,  Tolerant,  Steady,  (a > 0 ? a : 0) + log1p(exp(-fabs(a))))  \
+  X(gelu,        1, Floats,   First,  Tolerant,  Steady,                                           \
+    a / 2 * (1 + erf(a * T(0.7071067811865476))))                                                  \
+  X(gelu_tanh,   1, Floats,   First,  Tolerant,  Steady,                                           \
     a / (1 + exp(T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))))                         \
-  X(equal,         2, Any,      Bool,   a == b)                                                    \
-  X(less,          2, Any,      Bool,   a < b)                                                     \
-  X(less_equal,    2, Any,      Bool,   a <= b)                                                    \
-  X(is_nan,        1, Floats,   Bool,   is_nan(a))                                                 \
-  X(logical_not,   1, Any,      Bool,   a == 0)                                                    \
-  X(bitwise_and,   2, Integers, First,  a & b)                                                     \
-  X(bitwise_or,    2, Integers, First,  a | b)                                                     \
-  X(bitwise_xor,   2, Integers, First,  a ^ b)                                                     \
-  X(shift_left,    2, Integers, First,  Ring<T>(b) < 64 ? T(Ring<T>(a) << b) : 0)                  \
-  X(shift_right,   2, Integers, First,  Ring<T>(b) < 64 ? a >> b : is_negative(a) ? T(-1) : 0)
+  X(equal,       2, Any,      Bool,   Sensitive, Steady,  a == b)                                  \
+  X(less,        2, Any,      Bool,   Sensitive, Steady,  a < b)                                   \
+  X(less_equal,  2, Any,      Bool,   Sensitive, Steady,  a <= b)                                  \
+  X(is_nan,      1, Floats,   Bool,   Tolerant,  Steady,  is_nan(a))                               \
+  X(logical_not, 1, Any,      Bool,   Sensitive, Steady,  a == 0)                                  \
+  X(bitwise_and, 2, Integers, First,  Sensitive, Steady,  a & b)                                   \
+  X(bitwise_or,  2, Integers, First,  Sensitive, Steady,  a | b)                                   \
+  X(bitwise_xor, 2, Integers, First,  Sensitive, Steady,  a ^ b)                                   \
+  X(shift_left,  2, Integers, First,  Sensitive, Steady,                                           \
+    Ring<T>(b) < 64 ? T(Ring<T>(a) << b) : 0)                                                      \
+  X(shift_right, 2, Integers, First,  Sensitive, Steady,                                           \
+    Ring<T>(b) < 64 ? a >> b : is_negative(a) ? T(-1) : 0)
 // clang-format on
 
 namespace braid::scalar {
@@ -146,7 +151,7 @@ T power(T base, T exponent) {
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define BRAID_DEFINE_SCALAR(opcode, inputs, types, result, ...)                   \
+#define BRAID_DEFINE_SCALAR(opcode, inputs, types, result, rounding, growth, ...) \
   template <class T>                                                              \
   T apply_##opcode(T a, [[maybe_unused]] T b = T(), [[maybe_unused]] T c = T()) { \
     return static_cast<T>(__VA_ARGS__);                                           \

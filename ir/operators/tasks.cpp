@@ -8,7 +8,7 @@ namespace {
 
 /// The caller says what a task writes, so there is nothing to infer.
 std::vector<TensorType> infer_task(const Instruction& instruction) {
-  const bool is_on_host = instruction.opcode == "host_task";
+  const bool is_on_host = instruction.opcode == op::host_task;
   BRAID_REQUIRE(is_on_host ? instruction.host_task && *instruction.host_task
                            : instruction.device_task != nullptr,
                 "it has no function to call");
@@ -19,10 +19,13 @@ std::vector<TensorType> infer_task(const Instruction& instruction) {
 
 }  // namespace
 
-std::vector<Operator> task_operators() {
-  constexpr std::size_t many = Operator::any_number;
-  return {{"host_task", Family::HostTask, 0, many, {}, ResultOrder::RowMajor, infer_task},
-          {"device_task", Family::DeviceTask, 0, many, {}, ResultOrder::RowMajor, infer_task}};
-}
+namespace definitions {
 
+// clang-format off
+const Operator host_task = {Family::HostTask, 0, many, {}, Sensitive, Steady, NoRule, infer_task};
+const Operator device_task =
+    {Family::DeviceTask, 0, many, {}, Sensitive, Steady, NoRule, infer_task};
+// clang-format on
+
+}  // namespace definitions
 }  // namespace braid

@@ -46,10 +46,10 @@ std::vector<TensorType> infer_conv(const Instruction& instruction) {
 std::vector<TensorType> infer_pool(const Instruction& instruction) {
   const View& x = instruction.inputs[0];
   require_spatial(x);
-  BRAID_REQUIRE(instruction.opcode == "avg_pool" ? is_floating(x.dtype) : x.dtype != DType::Bool,
+  BRAID_REQUIRE(instruction.opcode == op::avg_pool ? is_floating(x.dtype) : x.dtype != DType::Bool,
                 "it does not take {}", to_string(x.dtype));
   static_cast<void>(counts_padding(instruction));
-  const DType dtype = instruction.opcode == "arg_max_pool" ? DType::Int64 : x.dtype;
+  const DType dtype = instruction.opcode == op::arg_max_pool ? DType::Int64 : x.dtype;
   return {{dtype, result_shape(instruction, x.shape[1])}};
 }
 
@@ -78,7 +78,7 @@ std::vector<WindowAxis> window_of(const Instruction& instruction) {
     return values;
   };
   Shape filter;
-  if (instruction.opcode == "conv") {
+  if (instruction.opcode == op::conv) {
     filter.assign(instruction.inputs[1].shape.begin() + 2, instruction.inputs[1].shape.end());
   }
   const Shape window = numbers("window", 1, filter);
@@ -119,21 +119,23 @@ bool is_channels_last(const View& view) {
   return is_contiguous(select_axes(view, channels_last_order(view.rank())));
 }
 
-std::vector<Operator> window_operators() {
-  const auto sliding = [](std::vector<std::string_view> own) {
-    own.insert(own.end(), {"strides", "dilations", "before", "after"});
-    return own;
-  };
-  const auto pool = [&](std::string_view opcode, std::vector<std::string_view> own) {
-    return Operator{
-        opcode,     Family::Pool,         1, 1, sliding(std::move(own)), ResultOrder::LikeInput,
-        infer_pool, count_pool_operations};
-  };
-  return {{"conv", Family::Conv, 2, 4, sliding({"groups", "activation"}), ResultOrder::ChannelsLast,
-           infer_conv, count_conv_operations},
-          pool("max_pool", {"window", "ceil_mode"}),
-          pool("arg_max_pool", {"window", "ceil_mode"}),
-          pool("avg_pool", {"window", "ceil_mode", "count_padding"})};
-}
+namespace definitions {
 
+// clang-format off
+const Operator conv =
+    {Conv, 2, 4, {"strides", "dilations", "before", "after", "groups", "activation"},
+     Tolerant, Steady, Rule, infer_conv, count_conv_operations};
+const Operator max_pool =
+    {Pool, 1, 1, {"strides", "dilations", "before", "after", "window", "ceil_mode"},
+     Tolerant, Steady, Rule, infer_pool, count_pool_operations};
+const Operator arg_max_pool =
+    {Pool, 1, 1, {"strides", "dilations", "before", "after", "window", "ceil_mode"},
+     Sensitive, Steady, NoRule, infer_pool, count_pool_operations};
+const Operator avg_pool =
+    {Pool, 1, 1, {"strides", "dilations", "before", "after", "window", "ceil_mode",
+                  "count_padding"},
+     Tolerant, Steady, Rule, infer_pool, count_pool_operations};
+// clang-format on
+
+}  // namespace definitions
 }  // namespace braid

@@ -2,9 +2,6 @@
 #include <braid/ir/operators/wrapping.h>
 #include <braid/ir/require.h>
 
-#include <algorithm>
-#include <array>
-
 namespace braid {
 namespace {
 
@@ -44,15 +41,10 @@ bool is_wrapped(const Instruction& instruction) {
   return instruction.attributes.contains("prologue") || instruction.attributes.contains("epilogue");
 }
 
-bool can_be_wrapped(const Instruction& instruction) {
-  constexpr std::array families = {Family::Reduce, Family::Normalize, Family::Pool, Family::Conv};
-  return std::ranges::count(families, family_of(instruction)) > 0;
-}
-
 Wrapping unwrap(const Instruction& instruction) {
   Wrapping parts{instruction};
   if (!is_wrapped(instruction)) return parts;
-  BRAID_REQUIRE(can_be_wrapped(instruction), "it takes no prologue or epilogue");
+  BRAID_REQUIRE(traits_of(instruction).can_be_wrapped, "it takes no prologue or epilogue");
   parts.epilogue.extras = take_extras(parts.core, "epilogue");
   parts.prologue.extras = take_extras(parts.core, "prologue");
   const TensorType result = infer_results(parts.core)[0];

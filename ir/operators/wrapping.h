@@ -30,9 +30,6 @@ struct Wrapping {
 
 [[nodiscard]] bool is_wrapped(const Instruction& instruction);
 
-/// Whether instructions like this one may be.
-[[nodiscard]] bool can_be_wrapped(const Instruction& instruction);
-
 /// Throws InputError if the parts do not fit.
 [[nodiscard]] Wrapping unwrap(const Instruction& instruction);
 

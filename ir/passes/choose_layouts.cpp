@@ -1,9 +1,9 @@
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/passes/layouts.h>
 #include <braid/ir/passes/passes.h>
-#include <braid/ir/passes/products.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/view.h>
 
@@ -16,7 +16,7 @@ namespace {
 bool suits_libraries(const Instruction& product, std::size_t index) {
   const bool is_output = index == product.inputs.size();
   const View& view = is_output ? product.outputs[0] : product.inputs[index];
-  if (product.opcode == "conv") return is_channels_last(view);
+  if (product.opcode == op::conv) return is_channels_last(view);
   const std::optional<BlasMatrix> matrix = as_blas_matrix(view);
   if (index < bias_input) return matrix.has_value();
   const bool is_one_row = !is_output && view.strides.end()[-2] == 0 && view.strides.back() == 1;
@@ -34,7 +34,7 @@ View batch_of(const View& operand) {
 /// more than copies that would merge the axes.
 bool has_scattered_batch(const Instruction& product, const Target& target) {
   constexpr std::int64_t most_launches = 4;
-  if (!target.is_gpu() || product.opcode != "matmul") return false;
+  if (!target.is_gpu() || product.opcode != op::matmul) return false;
   const View result = matmul_operands(product).back();
   const auto can_merge = [](const View& operand) {
     const View batch = batch_of(operand);
@@ -52,7 +52,7 @@ class Arranger {
         target_(target),
         id_(id),
         product_(rewrite[id]),
-        is_conv_(product_.opcode == "conv") {}
+        is_conv_(product_.opcode == op::conv) {}
 
   void run() {
     if (target_.is_gpu() && is_conv_) pad_channels();
@@ -81,7 +81,7 @@ class Arranger {
     product_.outputs = {rewrite_.add_temporary(output.type(), library_order(output))};
     rewrite_.insert_before(id_, product_);
     rewrite_.replace(id_,
-                     {"copy", product_.outputs, {output}, {}, product_.name, product_.category});
+                     {op::copy, product_.outputs, {output}, {}, product_.name, product_.category});
   }
 
  private:
@@ -142,7 +142,7 @@ class Arranger {
       type.shape[1] += after[1];
       const View padded = rewrite_.add_temporary(type, library_order(factor));
       const View zero = rewrite_.add_constant(Array({factor.dtype, {}}));
-      rewrite_.insert_before(id_, {"pad", {factor, zero}, {padded}, {{"after", after}}});
+      rewrite_.insert_before(id_, {op::pad, {factor, zero}, {padded}, {{"after", after}}});
       factor = padded;
     }
   }

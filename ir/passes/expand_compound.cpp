@@ -38,27 +38,28 @@ void expand_attention(Rewrite& rewrite, InstructionId id) {
   const Attributes attributes = std::exchange(last.attributes, {});
   if (is_spared) give_full_precision(last);
   const DType wide = arithmetic_type(last);
-  const auto compute = [&](const char* opcode, std::vector<View> operands, DType dtype,
+  const auto compute = [&](Opcode opcode, std::vector<View> operands, DType dtype,
                            Attributes own = {}) {
     return rewrite.compute_before(id, opcode, std::move(operands), dtype, std::move(own));
   };
 
-  View scores = compute("matmul", {inputs[0], transposed(inputs[1])}, wide, last.attributes);
+  View scores = compute(op::matmul, {inputs[0], transposed(inputs[1])}, wide, last.attributes);
   const double scale = attribute(attributes, "scale", 1.0);
   if (scale != 1)
-    scores = compute("mul", {scores, scalar_like(rewrite, scale, wide, scores.shape)}, wide);
-  if (inputs.size() > 3) scores = compute("add", {scores, inputs[3]}, wide);
+    scores = compute(op::mul, {scores, scalar_like(rewrite, scale, wide, scores.shape)}, wide);
+  if (inputs.size() > 3) scores = compute(op::add, {scores, inputs[3]}, wide);
   if (hides_later_keys && scores.size() > 0) {
     const View hidden = scalar_like(rewrite, -HUGE_VAL, wide, scores.shape);
-    scores = compute("where", {later_keys(rewrite, scores.shape), hidden, scores}, wide);
+    scores = compute(op::where, {later_keys(rewrite, scores.shape), hidden, scores}, wide);
   }
   const DType narrow = inputs[2].dtype;
-  View weights = compute("softmax", {scores}, narrow, of_softmax);
+  View weights = compute(op::softmax, {scores}, narrow, of_softmax);
   if (attribute<std::int64_t>(attributes, "nan_to_zero", 0) != 0) {
     const View zero = scalar_like(rewrite, 0, narrow, weights.shape);
-    weights = compute("where", {compute("is_nan", {weights}, DType::Bool), zero, weights}, narrow);
+    weights =
+        compute(op::where, {compute(op::is_nan, {weights}, DType::Bool), zero, weights}, narrow);
   }
-  last.opcode = "matmul";
+  last.opcode = op::matmul;
   last.inputs = {weights, inputs[2]};
   rewrite.replace(id, std::move(last));
 }
@@ -81,7 +82,7 @@ void expand_epilogue(Rewrite& rewrite, InstructionId id) {
   for (const float literal : std::exchange(rest.literals, {})) {
     last.inputs.push_back(scalar_like(rewrite, literal, DType::Float32, output.shape));
   }
-  last.opcode = "fused";
+  last.opcode = op::fused;
   last.attributes = {{"expression", to_string(rest)}};
   rewrite.replace(id, std::move(last));
 }
@@ -92,8 +93,8 @@ Program expand_compound(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     if (!is_compound(rewrite[id]) || target.runs_compound(rewrite[id])) continue;
-    rewrite[id].opcode == "attention" ? expand_attention(rewrite, id)
-                                      : expand_epilogue(rewrite, id);
+    rewrite[id].opcode == op::attention ? expand_attention(rewrite, id)
+                                        : expand_epilogue(rewrite, id);
   }
   return rewrite.finish();
 }

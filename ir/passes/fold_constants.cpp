@@ -32,7 +32,7 @@ void fold(Rewrite& rewrite, InstructionId id, const Evaluator& evaluator) {
   try {
     evaluator.evaluate(instruction, operands);
   } catch (const InputError& error) {
-    fail("{} '{}': {}", instruction.opcode, instruction.name, error.what());
+    fail("{} '{}': {}", to_string(instruction.opcode), instruction.name, error.what());
   }
 
   rewrite.erase(id);

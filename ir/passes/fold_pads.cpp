@@ -14,10 +14,10 @@ namespace {
 /// Whether the instruction's own padding would act as `value` does.
 bool pads_with(const Instruction& windowed, double value) {
   if (attribute<std::int64_t>(windowed.attributes, "ceil_mode", 0) != 0) return false;
-  if (windowed.opcode == "conv") return value == 0;
-  if (windowed.opcode == "max_pool") return value == -INFINITY;
+  if (windowed.opcode == op::conv) return value == 0;
+  if (windowed.opcode == op::max_pool) return value == -INFINITY;
   const auto has_padding = [](const WindowAxis& axis) { return axis.before + axis.after > 0; };
-  return windowed.opcode == "avg_pool" && value == 0 &&
+  return windowed.opcode == op::avg_pool && value == 0 &&
          (counts_padding(windowed) || std::ranges::none_of(window_of(windowed), has_padding));
 }
 
@@ -67,7 +67,7 @@ void fold_into(Rewrite& rewrite, InstructionId id, const Instruction& pad) {
   windowed.inputs[0] = source;
   windowed.attributes["before"] = before;
   windowed.attributes["after"] = after;
-  if (windowed.opcode == "avg_pool") windowed.attributes["count_padding"] = std::int64_t{1};
+  if (windowed.opcode == op::avg_pool) windowed.attributes["count_padding"] = std::int64_t{1};
   rewrite.replace(id, std::move(windowed));
 }
 
@@ -76,10 +76,9 @@ void fold_into(Rewrite& rewrite, InstructionId id, const Instruction& pad) {
 Program fold_pads(Program program) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
-    const Family family = family_of(rewrite[id]);
-    if ((family != Family::Conv && family != Family::Pool) || !rewrite.is_pure(id)) continue;
+    if (!traits_of(rewrite[id]).has_window || !rewrite.is_pure(id)) continue;
     const auto source = rewrite.producer(rewrite[id].inputs[0].tensor);
-    if (source && rewrite[*source].opcode == "pad") fold_into(rewrite, id, rewrite[*source]);
+    if (source && rewrite[*source].opcode == op::pad) fold_into(rewrite, id, rewrite[*source]);
   }
   return remove_unused(rewrite.finish());
 }

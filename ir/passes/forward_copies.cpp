@@ -1,3 +1,4 @@
+#include <braid/ir/operator.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 
@@ -7,8 +8,8 @@ Program forward_copies(Program program) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& copy = rewrite[id];
-    if ((copy.opcode == "copy" || copy.opcode == "dropout" || copy.opcode == "detach") &&
-        rewrite.defines_temporary(id) && copy.inputs[0].dtype == copy.outputs[0].dtype &&
+    if (is_copy(copy.opcode) && rewrite.defines_temporary(id) &&
+        copy.inputs[0].dtype == copy.outputs[0].dtype &&
         rewrite.redirect_readers(copy.outputs[0], copy.inputs[0])) {
       rewrite.erase(id);
     }

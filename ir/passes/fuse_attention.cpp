@@ -1,3 +1,4 @@
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/carry_over.h>
@@ -25,7 +26,7 @@ class AttentionMatch {
     const std::optional<View> mask = pass_mask();
     pass_scales(at_);
 
-    const Instruction* scores = source_of(at_, "matmul");
+    const Instruction* scores = source_of(at_, op::matmul);
     if (scores == nullptr || scores->inputs.size() != 2 || has_full_precision(*scores) ||
         activation_of(*scores) != Activation::None || !same_elements(at_, scores->outputs[0])) {
       return std::nullopt;
@@ -37,7 +38,7 @@ class AttentionMatch {
     // With fixed keys these are two ordinary layers, whose weights other passes arrange.
     if (!std::isfinite(scale_) || rewrite_.is_fixed(keys)) return std::nullopt;
 
-    attention_.opcode = "attention";
+    attention_.opcode = op::attention;
     attention_.inputs = {queries, keys, attention_.inputs[1]};
     if (mask) attention_.inputs.push_back(*mask);
     attention_.attributes["scale"] = scale_;
@@ -47,7 +48,7 @@ class AttentionMatch {
  private:
   /// What made `view`, if it is an `opcode` whose result goes nowhere but to `readers`
   /// instructions.
-  [[nodiscard]] const Instruction* source_of(const View& view, std::string_view opcode,
+  [[nodiscard]] const Instruction* source_of(const View& view, Opcode opcode,
                                              std::size_t readers = 1) const {
     const auto id = rewrite_.producer(view.tensor);
     const bool fits =
@@ -63,9 +64,9 @@ class AttentionMatch {
 
   /// where(is_nan(p), 0, p), with which exporters make a wholly masked row give zeros.
   void pass_nan_guard() {
-    const Instruction* where = source_of(at_, "where");
+    const Instruction* where = source_of(at_, op::where);
     if (where == nullptr || rewrite_.scalar_value(where->inputs[1]) != 0.0) return;
-    const Instruction* test = source_of(where->inputs[0], "is_nan");
+    const Instruction* test = source_of(where->inputs[0], op::is_nan);
     const std::optional<View> weights = behind(at_, *where, 2);
     if (test == nullptr || !weights) return;
     const std::optional<View> tested = behind(where->inputs[0], *test, 0);
@@ -76,7 +77,7 @@ class AttentionMatch {
 
   bool pass_softmax() {
     const Instruction* softmax =
-        source_of(at_, "softmax", attention_.attributes.contains("nan_to_zero") ? 2 : 1);
+        source_of(at_, op::softmax, attention_.attributes.contains("nan_to_zero") ? 2 : 1);
     if (softmax == nullptr || !rewrite_.is_whole(at_)) return false;
     const View& result = softmax->outputs[0];
     const Axes axes = row_axes(*softmax);
@@ -89,11 +90,11 @@ class AttentionMatch {
   }
 
   std::optional<View> pass_mask() {
-    const Instruction* add = source_of(at_, "add");
+    const Instruction* add = source_of(at_, op::add);
     if (add == nullptr) return std::nullopt;
     const auto leads_to_scores = [&](const View& view) {
-      return source_of(view, "matmul") != nullptr || source_of(view, "mul") != nullptr ||
-             source_of(view, "div") != nullptr;
+      return source_of(view, op::matmul) != nullptr || source_of(view, op::mul) != nullptr ||
+             source_of(view, op::div) != nullptr;
     };
     const std::size_t side = leads_to_scores(add->inputs[0]) ? 0 : 1;
     const std::optional<View> scores = behind(at_, *add, side);
@@ -104,17 +105,18 @@ class AttentionMatch {
   }
 
   void pass_scales(View& view) {
-    while (pass_scale(view, "mul", 1) || pass_scale(view, "mul", 0) || pass_scale(view, "div", 1)) {
+    while (pass_scale(view, op::mul, 1) || pass_scale(view, op::mul, 0) ||
+           pass_scale(view, op::div, 1)) {
     }
   }
 
-  bool pass_scale(View& view, std::string_view opcode, std::size_t side) {
+  bool pass_scale(View& view, Opcode opcode, std::size_t side) {
     const Instruction* source = source_of(view, opcode);
     if (source == nullptr) return false;
     const std::optional<double> factor = rewrite_.scalar_value(source->inputs[side]);
     const std::optional<View> unscaled = behind(view, *source, 1 - side);
     if (!factor || !unscaled) return false;
-    scale_ = opcode == "mul" ? scale_ * *factor : scale_ / *factor;
+    scale_ = opcode == op::mul ? scale_ * *factor : scale_ / *factor;
     view = *unscaled;
     return true;
   }
@@ -131,7 +133,7 @@ Program fuse_attention(Program program) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& last = rewrite[id];
-    if (last.opcode != "matmul" || !rewrite.is_pure(id) || last.inputs.size() != 2 ||
+    if (last.opcode != op::matmul || !rewrite.is_pure(id) || last.inputs.size() != 2 ||
         !last.attributes.empty())
       continue;
     if (auto attention = AttentionMatch(rewrite, last).match())

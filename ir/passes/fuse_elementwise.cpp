@@ -35,7 +35,7 @@ class Splice {
 
   [[nodiscard]] std::optional<Instruction> into(Instruction instruction) const {
     if (inputs_.size() > most_inputs || expression_.steps.size() > most_steps) return std::nullopt;
-    instruction.opcode = "fused";
+    instruction.opcode = op::fused;
     instruction.inputs = inputs_;
     instruction.attributes = {{"expression", to_string(expression_)}};
     return instruction;

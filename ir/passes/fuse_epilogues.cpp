@@ -3,7 +3,6 @@
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
-#include <braid/ir/passes/products.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/region.h>
@@ -71,13 +70,13 @@ class Epilogue {
     if (!output) return std::nullopt;
 
     bool is_taken = false;
-    if (next.opcode == "copy") {
+    if (next.opcode == op::copy) {
       is_taken = size_of(output->dtype) < size_of(result.dtype);  // It ends a detour.
-    } else if (next.opcode == "add" || next.opcode == "mul") {
+    } else if (next.opcode == op::add || next.opcode == op::mul) {
       const auto other = in_product_terms(next.inputs[read == next.inputs.begin() ? 1 : 0]);
-      is_taken = other && (next.opcode == "add" ? add(*other) : scale(*other));
-    } else if (next.opcode == "relu") {
-      product_.attributes["activation"] = next.opcode;
+      is_taken = other && (next.opcode == op::add ? add(*other) : scale(*other));
+    } else if (next.opcode == op::relu) {
+      product_.attributes["activation"] = "relu";
       is_taken = true;
     } else {
       is_taken = activate(next, read - next.inputs.begin());
@@ -89,7 +88,7 @@ class Epilogue {
   }
 
  private:
-  [[nodiscard]] bool is_conv() const { return product_.opcode == "conv"; }
+  [[nodiscard]] bool is_conv() const { return product_.opcode == op::conv; }
   [[nodiscard]] std::int64_t channel_axis() const {
     return is_conv() ? 1 : product_.outputs[0].rank() - 1;
   }
@@ -102,7 +101,7 @@ class Epilogue {
   }
 
   /// Applies `opcode` to the bias and `operand`, if both are a fixed value for each channel.
-  bool update_bias(const std::string& opcode, const View& operand) {
+  bool update_bias(Opcode opcode, const View& operand) {
     View& bias = product_.inputs[bias_input];
     const std::optional<View> old = is_conv() ? bias : per_channel(bias);
     const std::optional<View> change = per_channel(operand);
@@ -111,7 +110,7 @@ class Epilogue {
         rewrite_.compute_before(follower_, opcode, {*old, *change}, arithmetic_type(old->dtype));
     const double before = bounds_.of(*old);
     bounds_.note(updated,
-                 opcode == "mul" ? before * bounds_.of(*change) : before + bounds_.of(*change));
+                 opcode == op::mul ? before * bounds_.of(*change) : before + bounds_.of(*change));
     bias = broadcast(updated, bias.shape);
     return true;
   }
@@ -136,7 +135,7 @@ class Epilogue {
   bool add(const View& operand) {
     std::vector<View>& inputs = product_.inputs;
     const std::optional<View> bias = per_channel(operand);
-    if (bias && inputs.size() > bias_input) return update_bias("add", operand);
+    if (bias && inputs.size() > bias_input) return update_bias(op::add, operand);
     if (bias) {
       inputs.push_back(is_conv() ? *bias : operand);
       return true;
@@ -171,14 +170,14 @@ class Epilogue {
     if (!factors || !rewrite_.is_constant(*factors) || !rewrite_.is_fixed(weights) ||
         product_.inputs.size() > residual_input || rewrite_.readers(weights.tensor).size() > 1 ||
         footprint(weights).size() != weights.size() || !survive_scaling(weights, *factors) ||
-        (product_.inputs.size() > bias_input && !update_bias("mul", operand))) {
+        (product_.inputs.size() > bias_input && !update_bias(op::mul, operand))) {
       return false;
     }
     View spread{factors->tensor, factors->dtype, weights.shape, Strides(weights.rank(), 0),
                 factors->offset};
     spread.strides[is_conv() ? 0 : channel_axis()] = factors->strides[0];
     const View scaled = rewrite_.add_temporary(weights.type(), storage_order(weights));
-    rewrite_.insert_before(follower_, {"mul", {weights, spread}, {scaled}});
+    rewrite_.insert_before(follower_, {op::mul, {weights, spread}, {scaled}});
     weights = scaled;
     return true;
   }
@@ -192,7 +191,7 @@ class Epilogue {
 
 /// Whether `step` scales or shifts by constants, in float32.
 bool is_in_detour(const Rewrite& rewrite, const Instruction& step) {
-  return (step.opcode == "mul" || step.opcode == "add") &&
+  return (step.opcode == op::mul || step.opcode == op::add) &&
          step.outputs[0].dtype == DType::Float32 && rewrite.is_constant(step.inputs[1]);
 }
 
@@ -206,7 +205,7 @@ std::vector<InstructionId> followers_of(const Rewrite& rewrite, InstructionId pr
     const Instruction& step = rewrite[*id];
     followers.push_back(*id);
     if (step.outputs[0].dtype == dtype) {
-      if (followers.size() == 1 || step.opcode == "copy") return followers;
+      if (followers.size() == 1 || step.opcode == op::copy) return followers;
       break;
     }
     if (!is_in_detour(rewrite, step)) break;

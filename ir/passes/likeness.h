@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <tuple>
 #include <vector>
 
@@ -51,7 +50,7 @@ class Likeness {
 
  private:
   std::vector<std::int64_t> numbers_;
-  std::string opcode_;
+  Opcode opcode_{};
   Attributes attributes_;
 };
 

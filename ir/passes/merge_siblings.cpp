@@ -18,7 +18,7 @@ namespace {
 
 /// Products can be widened together if they have one input, and constants for all the rest.
 std::optional<Likeness> likeness_for_widening(const Rewrite& rewrite, const Instruction& product) {
-  if (product.opcode != "matmul" || product.inputs.size() > residual_input) return std::nullopt;
+  if (product.opcode != op::matmul || product.inputs.size() > residual_input) return std::nullopt;
   std::optional<Likeness> likeness = Likeness::of(product);
   if (!likeness) return std::nullopt;
   likeness->add_view(product.inputs[0]);
@@ -33,9 +33,7 @@ std::optional<Likeness> likeness_for_widening(const Rewrite& rewrite, const Inst
 /// Instructions can be batched if they read parts of one shape, of the same tensors or of
 /// constants.
 std::optional<Likeness> likeness_for_batching(const Rewrite& rewrite, const Instruction& work) {
-  constexpr std::array families = {Family::Elementwise, Family::Matmul, Family::Attention,
-                                   Family::Reduce, Family::Normalize};
-  if (std::ranges::count(families, family_of(work)) == 0) return std::nullopt;
+  if (!traits_of(work).can_be_batched) return std::nullopt;
   std::optional<Likeness> likeness = Likeness::of(work);
   if (!likeness) return std::nullopt;
   for (const View& input : work.inputs) {
@@ -178,7 +176,7 @@ class Merger {
     // Libraries take no negative stride, and a backward pass meets siblings last to first.
     const std::set<InstructionId>& ids = siblings->ids;
     const bool reverses = runs_backwards(first, *ids.upper_bound(first));
-    if (reverses && batched.opcode == "matmul" &&
+    if (reverses && batched.opcode == op::matmul &&
         runs_backwards(*ids.rbegin(), *std::next(ids.rbegin())))
       return;
     if (!are_evenly_spaced(*siblings, first)) return;
@@ -222,7 +220,7 @@ class Merger {
       for (View& part : parts) part.shape[other] = std::min<std::int64_t>(part.shape[other], 1);
     }
     const View joined =
-        rewrite_.compute_before(before, "concat", parts, parts[0].dtype, {{"axis", axis}});
+        rewrite_.compute_before(before, op::concat, parts, parts[0].dtype, {{"axis", axis}});
     shape[axis] = joined.shape[axis];
     return broadcast(joined, shape);
   }
@@ -240,7 +238,8 @@ class Merger {
         rewrite_.erase(id);
         for (const InstructionId reader : readers) update_indexes(reader);
       } else {
-        rewrite_.replace(id, {"copy", {part}, {own}, {}, rewrite_[id].name, rewrite_[id].category});
+        rewrite_.replace(id,
+                         {op::copy, {part}, {own}, {}, rewrite_[id].name, rewrite_[id].category});
       }
       update_indexes(id);
     }

@@ -8,7 +8,6 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/passes/passes.h>
-#include <braid/ir/passes/products.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/precision.h>
@@ -17,37 +16,25 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 namespace braid::passes {
 namespace {
 
-/// Whether a small relative error in the inputs stays small in the result.
-bool is_tolerant(std::string_view opcode) {
-  static const std::set<std::string_view> tolerant = {
-      "copy",      "where",      "add",         "mul",        "div",        "pow",
-      "maximum",   "minimum",    "neg",         "abs",        "erf",        "tanh",
-      "relu",      "leaky_relu", "elu",         "sigmoid",    "softplus",   "gelu",
-      "gelu_tanh", "is_nan",     "concat",      "pad",        "gather",     "scatter",
-      "max_pool",  "avg_pool",   "reduce_mean", "reduce_sum", "reduce_max", "reduce_min",
-      "softmax",   "layer_norm", "rms_norm"};
-  return tolerant.contains(opcode);
-}
+bool is_tolerant(Opcode opcode) { return definition_of(opcode).rounding == Rounding::Tolerant; }
 
 bool is_tolerant(const Expression& expression) {
   return std::ranges::all_of(expression.steps, [](const Expression::Step& step) {
-    const std::string_view opcode = step.scalar->opcode;
-    return is_tolerant(opcode) && (is_floating(step.dtype) || opcode == "is_nan");
+    const Opcode opcode = step.scalar->opcode;
+    return is_tolerant(opcode) && (is_floating(step.dtype) || opcode == op::is_nan);
   });
 }
 
 /// Of a product, this concerns the addends or the mask.
 bool is_tolerant(const Instruction& instruction) {
   if (has_full_precision(instruction)) return false;
-  if (instruction.opcode == "attention") return true;
-  if (!factors_of(instruction).empty()) return is_tolerant(activation_expression(instruction));
-  return family_of(instruction) == Family::Elementwise ? is_tolerant(expression_of(instruction))
-                                                       : is_tolerant(instruction.opcode);
+  if (family_of(instruction) == Family::Elementwise) return is_tolerant(expression_of(instruction));
+  return is_tolerant(instruction.opcode) &&
+         (!is_product(instruction) || is_tolerant(activation_expression(instruction)));
 }
 
 class Narrower {
@@ -117,11 +104,11 @@ class Narrower {
 
   /// Whether to narrow a constant that is not a factor. Most are small, and cost nothing to keep.
   [[nodiscard]] bool gains(const Instruction& reader, const View& constant) const {
-    if (reader.opcode == "attention") {
+    if (reader.opcode == op::attention) {
       const Array& mask = rewrite_.tensor(constant.tensor).value;
       return mask.converted(dtype_).converted(mask.dtype()) == mask;
     }
-    const bool is_table_or_addend = reader.opcode == "gather" || !factors_of(reader).empty();
+    const bool is_table_or_addend = reader.opcode == op::gather || !factors_of(reader).empty();
     return is_table_or_addend && should_narrow(reader.outputs[0].tensor);
   }
 
@@ -141,7 +128,7 @@ class Narrower {
   /// Matrices that make up most of a tensor share one copy of it, and so stay siblings.
   View narrow_copy(InstructionId id, View factor) {
     const std::int64_t rank = factor.rank();
-    if (rewrite_[id].opcode == "conv") {
+    if (rewrite_[id].opcode == op::conv) {
       return rewrite_.copy_before(id, factor, dtype_, channels_last_order(rank), rank);
     }
     const View whole = whole_view(factor.tensor, rewrite_.tensor(factor.tensor).type);

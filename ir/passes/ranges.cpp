@@ -3,17 +3,14 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/rows.h>
-#include <braid/ir/passes/products.h>
 #include <braid/ir/passes/ranges.h>
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 namespace braid::passes {
 namespace {
 
-using Opcodes = std::set<std::string_view>;
 using Ranges = std::vector<Range>;
 
 constexpr std::int64_t harmless_scale = 1024;
@@ -33,22 +30,20 @@ Range widest(std::span<const Range> ranges) {
   return range;
 }
 
-Range range_of_result(std::string_view opcode, const Ranges& inputs) {
-  static const Opcodes bounded = {"softmax", "sigmoid", "tanh", "erf", "sin", "cos", "sign"};
-  static const Opcodes growing = {"exp", "pow", "sinh", "cosh", "tan", "reduce_prod", "cumsum"};
+Range range_of_result(Opcode opcode, const Ranges& inputs) {
+  const Growth growth = definition_of(opcode).growth;
   const Range range = widest(inputs);
   const auto count = [&](Range wanted) { return std::ranges::count(inputs, wanted); };
 
-  if (bounded.contains(opcode)) return Range::Ordinary;
-  if (growing.contains(opcode)) return Range::Wide;
-  if (opcode == "layer_norm" || opcode == "rms_norm") return widest(std::span(inputs).subspan(1));
-  if ((opcode == "reduce_sum" || opcode == "reduce_mean") && range == Range::Wide) {
-    return Range::Total;
-  }
-  if (opcode == "reciprocal") return range == Range::Total ? Range::InverseTotal : Range::Wide;
-  if (opcode == "div" && inputs[1] == Range::Total) return Range::Ordinary;
-  if (opcode == "mul" && count(Range::InverseTotal) == 1) return Range::Ordinary;
-  if ((opcode == "mul" || opcode == "div") && range == Range::Ordinary && count(Range::Scale) > 0) {
+  if (growth == Growth::Bounded) return Range::Ordinary;
+  if (growth == Growth::Fast) return Range::Wide;
+  if (growth == Growth::Normalized) return widest(std::span(inputs).subspan(1));
+  if (growth == Growth::Summed && range == Range::Wide) return Range::Total;
+  if (opcode == op::reciprocal) return range == Range::Total ? Range::InverseTotal : Range::Wide;
+  if (opcode == op::div && inputs[1] == Range::Total) return Range::Ordinary;
+  if (opcode == op::mul && count(Range::InverseTotal) == 1) return Range::Ordinary;
+  if ((opcode == op::mul || opcode == op::div) && range == Range::Ordinary &&
+      count(Range::Scale) > 0) {
     return Range::Wide;
   }
   return range;
@@ -61,8 +56,8 @@ Range range_of_expression(const Expression& expression, Ranges values) {
   for (const Expression::Step& step : expression.steps) {
     Ranges inputs;
     for (const std::size_t argument : step.arguments) inputs.push_back(values[argument]);
-    const std::string_view opcode = step.scalar->opcode;
-    const bool is_square = opcode == "mul" && step.arguments[0] == step.arguments[1];
+    const Opcode opcode = step.scalar->opcode;
+    const bool is_square = opcode == op::mul && step.arguments[0] == step.arguments[1];
     values.push_back(step.dtype == DType::Bool ? Range::Ordinary
                      : is_square               ? Range::Wide
                                                : range_of_result(opcode, inputs));
@@ -73,7 +68,7 @@ Range range_of_expression(const Expression& expression, Ranges values) {
 Range range_of_product(const Instruction& product, const Ranges& inputs) {
   const std::size_t factors = factors_of(product).size();
   if (widest(std::span(inputs).first(factors)) > Range::Unknown) return Range::Wide;
-  if (product.opcode == "attention") return Range::Ordinary;
+  if (definition_of(product.opcode).growth == Growth::Bounded) return Range::Ordinary;
   // The sums and addends may be stored in the type of the result, so no activation narrows it.
   const Range sums = widest(std::span(inputs).subspan(factors));
   return std::max(sums, range_of_expression(activation_expression(product), {sums}));
@@ -88,10 +83,10 @@ Range range_of_instruction(const Instruction& instruction, const Ranges& tensors
     inputs.push_back(is_index ? Range::Ordinary : tensors[input.tensor]);
   }
   if (!factors_of(instruction).empty()) return range_of_product(instruction, inputs);
-  if (instruction.opcode == "reduce_sum" && rows_of(instruction).length() > harmless_scale) {
+  if (instruction.opcode == op::reduce_sum && rows_of(instruction).length() > harmless_scale) {
     return Range::Total;
   }
-  if (instruction.opcode == "mul" && instruction.inputs[0] == instruction.inputs[1]) {
+  if (instruction.opcode == op::mul && instruction.inputs[0] == instruction.inputs[1]) {
     return Range::Wide;
   }
   return family == Family::Elementwise ? range_of_expression(expression_of(instruction), inputs)

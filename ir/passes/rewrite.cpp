@@ -59,7 +59,7 @@ std::optional<InstructionId> Rewrite::producer(TensorId id) const {
 
 bool Rewrite::arrives_in_parts(TensorId id) const {
   const std::set<InstructionId>& all = writers(id);
-  return all.size() > 1 || (all.size() == 1 && (*this)[*all.begin()].opcode == "concat");
+  return all.size() > 1 || (all.size() == 1 && (*this)[*all.begin()].opcode == op::concat);
 }
 
 std::optional<InstructionId> Rewrite::sole_consumer(InstructionId id) const {
@@ -142,9 +142,9 @@ InstructionId Rewrite::insert_before(InstructionId id, Instruction instruction) 
   return added;
 }
 
-View Rewrite::compute_before(InstructionId id, std::string opcode, std::vector<View> inputs,
-                             DType dtype, Attributes attributes) {
-  Instruction instruction{std::move(opcode), std::move(inputs), {}, std::move(attributes)};
+View Rewrite::compute_before(InstructionId id, Opcode opcode, std::vector<View> inputs, DType dtype,
+                             Attributes attributes) {
+  Instruction instruction{opcode, std::move(inputs), {}, std::move(attributes)};
   View result = add_temporary({dtype, infer_results(instruction)[0].shape});
   instruction.outputs = {result};
   insert_before(id, std::move(instruction));
@@ -158,7 +158,7 @@ View Rewrite::copy_before(InstructionId id, const View& view, DType dtype, const
     if (view.strides[axis] == 0) source.shape[axis] = 1;
   }
   const View copy = add_temporary({dtype, source.shape}, order);
-  insert_before(id, {"copy", {source}, {copy}});
+  insert_before(id, {op::copy, {source}, {copy}});
   return broadcast(copy, view.shape);
 }
 
@@ -208,7 +208,7 @@ void Rewrite::link(InstructionId id) {
   };
   // Passes know of only one result for elementwise work.
   slots_[id].has_effects = slots_[id].is_closing || !instruction.after.empty() ||
-                           is_opaque(instruction) || instruction.opcode == "update" ||
+                           is_opaque(instruction) || instruction.opcode == op::update ||
                            std::ranges::any_of(instruction.inputs, is_special) ||
                            std::ranges::any_of(instruction.outputs, is_special);
   for (const View& view : instruction.inputs) {

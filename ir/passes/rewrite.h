@@ -82,7 +82,7 @@ class Rewrite {
   InstructionId insert_before(InstructionId id, Instruction instruction);
 
   /// Inserts an instruction with one new row-major result of type `dtype`, and returns that.
-  View compute_before(InstructionId id, std::string opcode, std::vector<View> inputs, DType dtype,
+  View compute_before(InstructionId id, Opcode opcode, std::vector<View> inputs, DType dtype,
                       Attributes attributes = {});
 
   /// Inserts a copy of `view` that is stored in `order`. It stays broadcast wherever the first

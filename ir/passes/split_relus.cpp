@@ -12,9 +12,7 @@ namespace {
 bool needs_kernel(const Rewrite& rewrite, const View& part) {
   const auto id = rewrite.producer(part.tensor);
   if (!id || !rewrite.sole_consumer(*id) || !rewrite.is_whole(part)) return true;
-  const std::string& opcode = rewrite[*id].opcode;
-  return opcode != "add" && opcode != "conv" && opcode != "matmul" &&
-         family_of(rewrite[*id]) != Family::Pool;
+  return rewrite[*id].opcode != op::add && !traits_of(rewrite[*id]).absorbs_relu;
 }
 
 void split(Rewrite& rewrite, InstructionId concat_id, InstructionId relu_id) {
@@ -29,7 +27,7 @@ void split(Rewrite& rewrite, InstructionId concat_id, InstructionId relu_id) {
   }
   for (View& part : concat.inputs) {
     const View rectified = rewrite.add_temporary(part.type(), storage_order(part));
-    rewrite.insert_before(relu_id, {"relu", {part}, {rectified}});
+    rewrite.insert_before(relu_id, {op::relu, {part}, {rectified}});
     part = rectified;
   }
   concat.outputs = relu.outputs;
@@ -42,9 +40,9 @@ void split(Rewrite& rewrite, InstructionId concat_id, InstructionId relu_id) {
 Program split_relus(Program program) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
-    if (rewrite[id].opcode != "concat") continue;
+    if (rewrite[id].opcode != op::concat) continue;
     const auto follower = rewrite.sole_consumer(id);
-    if (follower && rewrite[*follower].opcode == "relu") split(rewrite, id, *follower);
+    if (follower && rewrite[*follower].opcode == op::relu) split(rewrite, id, *follower);
   }
   // A part may have had a relu already, for its other readers.
   return share_duplicates(rewrite.finish());

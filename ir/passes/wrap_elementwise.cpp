@@ -35,7 +35,7 @@ std::optional<Instruction> with_prologue(const Instruction& reader, const Instru
   const auto reads_result = [&](const View& input) {
     return input.tensor == work.outputs[0].tensor;
   };
-  if (!can_be_wrapped(reader) || is_wrapped(reader) || !reads_result(reader.inputs[0]) ||
+  if (!traits_of(reader).can_be_wrapped || is_wrapped(reader) || !reads_result(reader.inputs[0]) ||
       std::ranges::count_if(reader.inputs, reads_result) > 1) {
     return std::nullopt;
   }
@@ -52,7 +52,7 @@ std::optional<Instruction> with_prologue(const Instruction& reader, const Instru
 /// Only a relu is cheap enough to be worth doing again for each of several readers.
 void sink_into_readers(Rewrite& rewrite, const Target& target, InstructionId id) {
   const Instruction& work = rewrite[id];
-  if (!rewrite.defines_temporary(id) || (work.opcode != "relu" && !rewrite.sole_consumer(id)))
+  if (!rewrite.defines_temporary(id) || (work.opcode != op::relu && !rewrite.sole_consumer(id)))
     return;
   std::vector<std::pair<InstructionId, Instruction>> hosts;
   for (const InstructionId reader : rewrite.readers(work.outputs[0].tensor)) {
@@ -100,7 +100,8 @@ Program wrap_elementwise(Program program, const Target& target) {
   }
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& host = rewrite[id];
-    if (can_be_wrapped(host) && host.opcode != "conv" && !host.attributes.contains("epilogue")) {
+    if (traits_of(host).can_be_wrapped && host.opcode != op::conv &&
+        !host.attributes.contains("epilogue")) {
       absorb_follower(rewrite, target, id);
     }
   }
@@ -114,7 +115,7 @@ Program unwrap_elementwise(Program program) {
     const Instruction whole = rewrite[id];
     Wrapping parts = unwrap(whole);
     const auto as_instruction = [&](const Wrapper& wrapper, const View& value) {
-      Instruction work{"fused",       {value},
+      Instruction work{op::fused,     {value},
                        whole.outputs, {{"expression", to_string(wrapper.expression)}},
                        whole.name,    whole.category,
                        whole.after};

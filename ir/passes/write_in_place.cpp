@@ -3,7 +3,6 @@
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/layouts.h>
 #include <braid/ir/passes/passes.h>
-#include <braid/ir/passes/products.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/view.h>
 
@@ -53,7 +52,7 @@ bool reroute(Rewrite& rewrite, const Target& target, const View& from, const Vie
 
 /// What a copy or a concat moves, as pairs of a source and its place in the output.
 std::vector<std::pair<View, View>> moves_of(const Instruction& mover) {
-  if (mover.opcode == "copy") return {{mover.inputs[0], mover.outputs[0]}};
+  if (mover.opcode == op::copy) return {{mover.inputs[0], mover.outputs[0]}};
   const std::vector<View> parts = concat_parts(mover);
   const std::optional<View> sources = as_batch(mover.inputs);
   if (sources) return {{*sources, *as_batch(parts)}};
@@ -70,16 +69,16 @@ void dissolve(Rewrite& rewrite, const Target& target, InstructionId id) {
     return !rerouted(rewrite, target, move.first, move.second);
   };
   const auto stuck = std::ranges::count_if(moves, is_stuck);
-  if (stuck > 1 || (stuck == 1 && mover.opcode == "copy")) return;
+  if (stuck > 1 || (stuck == 1 && mover.opcode == op::copy)) return;
 
   std::vector<InstructionId> copies;
   for (const auto& [from, to] : moves) {
-    if (to.size() > 0) copies.push_back(rewrite.insert_before(id, {"copy", {from}, {to}}));
+    if (to.size() > 0) copies.push_back(rewrite.insert_before(id, {op::copy, {from}, {to}}));
   }
   rewrite.erase(id);
   for (const InstructionId copy : copies) {
     const Instruction move = rewrite[copy];
-    rewrite.replace(copy, {"copy", {}, move.outputs});  // It is no reader if it is to go.
+    rewrite.replace(copy, {op::copy, {}, move.outputs});  // It is no reader if it is to go.
     if (reroute(rewrite, target, move.inputs[0], move.outputs[0])) {
       rewrite.erase(copy);
     } else {
@@ -93,7 +92,7 @@ void dissolve(Rewrite& rewrite, const Target& target, InstructionId id) {
 Program write_in_place(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
-    const bool moves = rewrite[id].opcode == "copy" || rewrite[id].opcode == "concat";
+    const bool moves = rewrite[id].opcode == op::copy || rewrite[id].opcode == op::concat;
     if (moves && rewrite.is_pure(id)) dissolve(rewrite, target, id);
   }
   return rewrite.finish();

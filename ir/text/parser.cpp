@@ -172,7 +172,7 @@ class Parser {
 
   void read_instruction(std::vector<Target>& targets) {
     Instruction instruction;
-    instruction.opcode = find_operator(scanner_.word("an opcode")).opcode;
+    instruction.opcode = opcode_named(scanner_.word("an opcode"));
     scanner_.expect('(');
     scanner_.items_until(')', [&] { read_argument(instruction); });
     read_annotations(instruction);
@@ -180,8 +180,8 @@ class Parser {
     const auto is_open = [](const Target& target) { return !target.view && !target.has_type; };
     if (std::ranges::any_of(targets, is_open)) {
       const std::vector<TensorType> types = infer_results(instruction);
-      BRAID_REQUIRE(types.size() == targets.size(), "{} has {} outputs, not {}", instruction.opcode,
-                    types.size(), targets.size());
+      BRAID_REQUIRE(types.size() == targets.size(), "{} has {} outputs, not {}",
+                    to_string(instruction.opcode), types.size(), targets.size());
       for (std::size_t i = 0; i < types.size(); ++i) {
         if (is_open(targets[i])) targets[i].tensor.type = types[i];
       }

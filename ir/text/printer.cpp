@@ -112,7 +112,7 @@ class Printer {
     const std::vector<std::string> results = print_results(instruction);
 
     if (labels_.contains(id)) text_ += fmt::format("@{} ", labels_[id]);
-    text_ += fmt::format("{} = {}({})", fmt::join(results, ", "), instruction.opcode,
+    text_ += fmt::format("{} = {}({})", fmt::join(results, ", "), to_string(instruction.opcode),
                          fmt::join(arguments, ", "));
     if (!instruction.name.empty()) text_ += " name " + quote(instruction.name);
     if (instruction.category != Category::Inference) {

@@ -157,7 +157,7 @@ void Adjoints::accumulate(Entry& entry, const std::vector<Share>& shares) {
   }
   for (const Share& share : shares) {
     const Value place = at(entry.total->gradient, share.region);
-    builder.call_into("add", {place, share.gradient}, {place});
+    builder.call_into(op::add, {place, share.gradient}, {place});
   }
 }
 

@@ -10,9 +10,9 @@
 namespace braid::training {
 namespace {
 
-const std::map<std::string_view, Rule>& all_rules() {
+const std::map<Opcode, Rule>& all_rules() {
   static const auto all = [] {
-    std::map<std::string_view, Rule> rules;
+    std::map<Opcode, Rule> rules;
     for (const auto& family :
          {elementwise_rules(), matmul_rules(), movement_rules(), row_rules(), window_rules()}) {
       for (const Rule& rule : family) rules.emplace(rule.opcode, rule);
@@ -35,8 +35,6 @@ void require_lasting_operands(const Program& program, const Instruction& instruc
 
 }  // namespace
 
-bool has_gradient_rule(std::string_view opcode) { return all_rules().contains(opcode); }
-
 std::vector<Value> differentiate(Extension& program, const View& loss,
                                  const std::vector<TensorId>& parameters) {
   const Program& forward = program.base();
@@ -58,7 +56,8 @@ std::vector<Value> differentiate(Extension& program, const View& loss,
     if (std::ranges::count(wanted, true) == 0 || std::ranges::none_of(instruction.outputs, matters))
       continue;
     try {
-      if (!has_gradient_rule(instruction.opcode)) fail<UnsupportedError>("it has no gradient");
+      if (definition_of(instruction.opcode).gradient != Gradient::Rule)
+        fail<UnsupportedError>("it has no gradient");
       require_lasting_operands(forward, instruction, is_written_from_here);
       const Builder::Scope scope(builder, instruction.name);
       all_rules()
@@ -66,7 +65,7 @@ std::vector<Value> differentiate(Extension& program, const View& loss,
           .apply({instruction, adjoints.total(instruction.outputs[0]), wanted, adjoints});
     } catch (const UnsupportedError& error) {
       fail<UnsupportedError>("{} '{}' lies between a parameter and the loss, but {}",
-                             instruction.opcode, instruction.name, error.what());
+                             to_string(instruction.opcode), instruction.name, error.what());
     }
   }
 

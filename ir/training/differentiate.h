@@ -2,7 +2,6 @@
 
 #include <braid/ir/training/extension.h>
 
-#include <string_view>
 #include <vector>
 
 namespace braid::training {
@@ -13,7 +12,5 @@ namespace braid::training {
 /// naming the instruction, if a gradient has to pass one that has no rule.
 [[nodiscard]] std::vector<Value> differentiate(Extension& program, const View& loss,
                                                const std::vector<TensorId>& parameters);
-
-[[nodiscard]] bool has_gradient_rule(std::string_view opcode);
 
 }  // namespace braid::training

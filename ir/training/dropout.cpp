@@ -13,7 +13,7 @@ namespace {
 
 constexpr double word_values = 0x1p32;
 
-Term low_word(const Term& x) { return call("bitwise_and", x, word_values - 1); }
+Term low_word(const Term& x) { return call(op::bitwise_and, x, word_values - 1); }
 
 /// The standard fixes what a seed sequence gives, so every machine gets the same key.
 std::uint32_t key_of(std::uint64_t seed, std::int64_t rank, std::uint64_t site) {
@@ -51,7 +51,7 @@ void drop(Extension& program, const Instruction& dropout, const Value& runs, std
   const Value is_dropped = compute(bits < std::floor(rate * word_values), DType::Bool);
   const Value scaled = compute(Term(x) * (1 / (1 - rate)), arithmetic_type(x.dtype()));
   const Value zeros = builder.scalar(0, scaled.dtype()).broadcast_to(x.shape());
-  builder.call_into("where", {is_dropped, zeros, scaled}, {program.value(dropout.outputs[0])});
+  builder.call_into(op::where, {is_dropped, zeros, scaled}, {program.value(dropout.outputs[0])});
 }
 
 }  // namespace
@@ -61,7 +61,8 @@ Term philox(Term first, Term second, std::uint32_t key) {
   constexpr std::uint32_t key_step = 0x9e3779b9;
   for (int round = 0; round < 10; ++round, key += key_step) {
     const Term product = first * multiplier;
-    first = call("bitwise_xor", call("bitwise_xor", call("shift_right", product, 32), key), second);
+    first = call(op::bitwise_xor, call(op::bitwise_xor, call(op::shift_right, product, 32), key),
+                 second);
     second = low_word(product);
   }
   return first;
@@ -76,7 +77,7 @@ Program expand_dropout(Program program, TensorId runs, std::uint64_t seed, std::
   std::uint64_t site = 0;
   for (Instruction instruction : original) {
     for (InstructionId& earlier : instruction.after) earlier = new_ids[earlier];
-    if (instruction.opcode == "dropout") {
+    if (instruction.opcode == op::dropout) {
       std::size_t next = added.size();
       drop(extension, instruction, extension.whole(runs), key_of(seed, rank, site++));
       for (; next < added.size(); ++next)

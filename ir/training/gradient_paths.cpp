@@ -1,3 +1,4 @@
+#include <braid/ir/operator.h>
 #include <braid/ir/training/gradient_paths.h>
 
 #include <algorithm>
@@ -15,7 +16,7 @@ void spread(const std::vector<View>& sources, const std::vector<View>& targets,
 }  // namespace
 
 bool stops_gradient(const Instruction& instruction) {
-  return instruction.opcode == "detach" && !instruction.attributes.contains("doubt");
+  return instruction.opcode == op::detach && !instruction.attributes.contains("doubt");
 }
 
 std::vector<bool> find_varying(const Program& program, const std::vector<TensorId>& parameters) {

@@ -48,16 +48,14 @@ void require_classes_last(Program model) {
     const View& written = writer->outputs[0];
     axis = same_axis(read, *axis, written);
     if (!axis || model.tensors[read.tensor].is_mutable) return;
-    const Family family = family_of(*writer);
-    if (family == Family::Conv || family == Family::Matmul) {
-      BRAID_REQUIRE(axis != (family == Family::Conv ? 1 : written.rank() - 1),
+    if (is_product(*writer)) {
+      BRAID_REQUIRE(axis != (writer->opcode == op::conv ? 1 : written.rank() - 1),
                     "cross-entropy takes the classes on the last axis, but the output '{}', which "
                     "is {}, has its last layer's features on axis 1; permute it",
                     output.name, to_string(output.type));
       return;
     }
-    if (family != Family::Elementwise && family != Family::Normalize && family != Family::Pool)
-      return;
+    if (!traits_of(*writer).keeps_axes) return;
     const auto source = std::ranges::find_if(writer->inputs, [&](const View& input) {
       return model.tensors[input.tensor].role == Role::Temporary &&
              input.rank() == written.rank() && input.strides[*axis] != 0;
@@ -76,12 +74,12 @@ Program with_logits(Program model) {
   Instruction* writer = nullptr;
   while ((writer = sole_writer(model, read.tensor)) != nullptr) {
     if (classes) classes = same_axis(read, *classes, writer->outputs[0]);
-    if (writer->opcode != "copy" && writer->opcode != "dropout") break;
+    if (writer->opcode != op::copy && writer->opcode != op::dropout) break;
     read = writer->inputs[0];
     if (model.tensors[read.tensor].is_mutable) return model;
-    is_plain = is_plain && writer->opcode == "copy" && count_readers(model, read.tensor) == 1;
+    is_plain = is_plain && writer->opcode == op::copy && count_readers(model, read.tensor) == 1;
   }
-  if (writer == nullptr || writer->opcode != "softmax") return model;
+  if (writer == nullptr || writer->opcode != op::softmax) return model;
   BRAID_REQUIRE(is_plain && classes && row_axes(*writer) == Axes{*classes},
                 "cross-entropy takes logits with the classes on the last axis, but the output '{}' "
                 "comes from a softmax that {}; end the model before the softmax",
@@ -89,7 +87,7 @@ Program with_logits(Program model) {
                 is_plain ? "runs along another axis" : "other work reads, such as dropout");
   // The logarithms of probabilities are logits of the same probabilities.
   writer->attributes = {{"axes", row_axes(*writer)}};
-  writer->opcode = "log_softmax";
+  writer->opcode = op::log_softmax;
   return model;
 }
 

@@ -1,5 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/functions.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/losses.h>
 #include <braid/ir/view.h>
@@ -21,7 +22,7 @@ Value as_loss(Builder& builder, Make make) {
 
 Value widened(const Value& x) { return cast(x, arithmetic_type(x.dtype())); }
 
-Value mean(const Value& x) { return reduce("reduce_mean", x, all_axes(x.rank())); }
+Value mean(const Value& x) { return reduce(op::reduce_mean, x, all_axes(x.rank())); }
 
 }  // namespace
 
@@ -35,17 +36,18 @@ Value cross_entropy(const Value& logits, const Value& targets) {
   Builder& builder = logits.builder();
   return as_loss(builder, [&] {
     const Value logs =
-        builder.call("log_softmax", {widened(logits)}, {{"axes", Axes{logits.rank() - 1}}})[0];
+        builder.call(op::log_softmax, {widened(logits)}, {{"axes", Axes{logits.rank() - 1}}})[0];
     const auto number = [&](double value, DType dtype) { return builder.scalar(value, dtype); };
     const Value given = cast(targets, DType::Int64);
-    const Value is_ignored = elementwise("equal", {given, number(ignored_target, DType::Int64)});
-    const Value index = elementwise("where", {is_ignored, number(0, DType::Int64), given});
-    const Value picked = builder.call("gather", {logs, index}, {{"from_end", std::int64_t{0}}})[0];
+    const Value is_ignored = elementwise(op::equal, {given, number(ignored_target, DType::Int64)});
+    const Value index = elementwise(op::where, {is_ignored, number(0, DType::Int64), given});
+    const Value picked =
+        builder.call(op::gather, {logs, index}, {{"from_end", std::int64_t{0}}})[0];
     const Value zero = number(0, logs.dtype());
-    const Value terms = elementwise("where", {is_ignored, zero, elementwise("neg", {picked})});
-    const Value share = mean(elementwise("where", {is_ignored, zero, number(1, logs.dtype())}));
+    const Value terms = elementwise(op::where, {is_ignored, zero, elementwise(op::neg, {picked})});
+    const Value share = mean(elementwise(op::where, {is_ignored, zero, number(1, logs.dtype())}));
     const Value least = number(1 / static_cast<double>(targets.view().size()), logs.dtype());
-    return mean(terms) / elementwise("maximum", {share, least});
+    return mean(terms) / elementwise(op::maximum, {share, least});
   });
 }
 

@@ -29,16 +29,16 @@ struct Coefficients {
     const Term run = Term(runs) + 1;
     const auto period = static_cast<double>(settings.accumulation);
     if (period > 1)
-      is_due =
-          compute(call("bitwise_and", is_sound, equal(call("mod", run, period), 0)), DType::Bool);
+      is_due = compute(call(op::bitwise_and, is_sound, equal(call(op::mod, run, period), 0)),
+                       DType::Bool);
     if (norm) {
       const Term ratio = *settings.max_gradient_norm / (as(*norm, DType::Float64) + 1e-6);
-      clip = compute(call("minimum", ratio, 1), dtype);
+      clip = compute(call(op::minimum, ratio, 1), dtype);
     }
     if (!is_adam(settings)) return;
-    const Term step = as(call("maximum", run / period, 1), DType::Float64);
-    rate = compute(exact_rate / (1 - call("pow", settings.beta1, step)), dtype);
-    unbias = compute(1 / call("sqrt", 1 - call("pow", settings.beta2, step)), dtype);
+    const Term step = as(call(op::maximum, run / period, 1), DType::Float64);
+    rate = compute(exact_rate / (1 - call(op::pow, settings.beta1, step)), dtype);
+    unbias = compute(1 / call(op::sqrt, 1 - call(op::pow, settings.beta2, step)), dtype);
     decay = compute(1 - exact_rate * settings.weight_decay, dtype);
   }
 
@@ -61,7 +61,7 @@ std::map<std::string, Term> next_values(const Settings& settings, const Coeffici
     const Term first = old + (gradient - old) * (1 - settings.beta1);
     const Term second = Term(bucket.kept.at("second_moment")) * settings.beta2 +
                         gradient * gradient * (1 - settings.beta2);
-    const Term spread = call("sqrt", second) * *shared.unbias + settings.epsilon;
+    const Term spread = call(op::sqrt, second) * *shared.unbias + settings.epsilon;
     return {{"parameters", weight - shared.rate * (first / spread)},
             {"first_moment", first},
             {"second_moment", second}};
@@ -117,14 +117,15 @@ Value gradient_norm(const Settings& settings, const std::vector<Trained>& bucket
     totals.push_back(sum(compute(gradient * gradient, dtype), {0}, dtype));
     widest = arithmetic_type(widest, dtype);
   }
-  return compute(call("sqrt", sum(concat(totals, 0), {0}, widest).select(0, 0)), widest);
+  return compute(call(op::sqrt, sum(concat(totals, 0), {0}, widest).select(0, 0)), widest);
 }
 
 void optimise(const Settings& settings, const std::vector<Trained>& buckets, const Value& runs,
               const Value& learning_rate, const Value& loss, const std::optional<Value>& norm) {
   Builder& builder = runs.builder();
-  const Value is_sound = compute(
-      norm ? call("bitwise_and", is_finite(loss), is_finite(*norm)) : is_finite(loss), DType::Bool);
+  const Value is_sound =
+      compute(norm ? call(op::bitwise_and, is_finite(loss), is_finite(*norm)) : is_finite(loss),
+              DType::Bool);
   const Value increment = cast(is_sound, runs.dtype());
   std::map<DType, Coefficients> coefficients;
   for (const Trained& bucket : buckets) {
@@ -150,7 +151,7 @@ void optimise(const Settings& settings, const std::vector<Trained>& buckets, con
     const Builder::Scope scope(builder, fmt::format("bucket{}", i));
     update(changes);
   }
-  builder.call_into("add", {runs, increment}, {runs});
+  builder.call_into(op::add, {runs, increment}, {runs});
 }
 
 }  // namespace braid::training

@@ -27,7 +27,7 @@ constexpr std::string_view held_back = "training/detached";
 struct RuleTarget final : passes::Target {
   [[nodiscard]] bool is_gpu() const override { return false; }
   [[nodiscard]] bool runs_compound(const Instruction& instruction) const override {
-    return instruction.opcode == "attention";
+    return instruction.opcode == op::attention;
   }
   [[nodiscard]] bool takes_layout(const Instruction& /*product*/) const override { return false; }
 };
@@ -126,7 +126,7 @@ class Preparer {
     const std::vector<bool> varies = find_varying(program_, holders);
     const std::vector<bool> is_reached = find_reached(program_);
     for (Instruction& instruction : program_.instructions) {
-      if (instruction.opcode != "detach") continue;
+      if (instruction.opcode != op::detach) continue;
       const TensorId result = instruction.outputs[0].tensor;
       const bool matters = varies[instruction.inputs[0].tensor];
       if (matters && stops_gradient(instruction)) {
@@ -136,7 +136,7 @@ class Preparer {
       }
       if (matters && is_reached[result])
         doubt(attribute<std::string>(instruction.attributes, "doubt"));
-      instruction.opcode = "copy";
+      instruction.opcode = op::copy;
       instruction.attributes.clear();
     }
   }
@@ -160,7 +160,7 @@ class Preparer {
   void pack_siblings() {
     passes::Rewrite rewrite(std::move(program_));
     for (const InstructionId id : rewrite.ids()) {
-      if (rewrite[id].opcode == "concat" && rewrite.defines_temporary(id)) pack(rewrite, id);
+      if (rewrite[id].opcode == op::concat && rewrite.defines_temporary(id)) pack(rewrite, id);
     }
     program_ = rewrite.finish();
   }

@@ -1,4 +1,5 @@
 #include <braid/ir/element.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/training/results.h>
 #include <braid/ir/view.h>
 
@@ -25,7 +26,7 @@ Value buffer_like(const Value& model, DType dtype) {
       .permute(inverse_permutation(order));
 }
 
-Value reduce_to(std::string_view opcode, const Value& x, const Axes& axes, DType dtype) {
+Value reduce_to(Opcode opcode, const Value& x, const Axes& axes, DType dtype) {
   View model = x.view();
   for (const std::int64_t axis : axes) model.shape[axis] = 1;
   Value result = buffer_like({x.builder(), model}, dtype);
@@ -37,11 +38,11 @@ Value sum(const Value& x, const Axes& axes, DType dtype) {
   // A row is the work of a few threads, so long ones are summed in two rounds.
   constexpr std::int64_t longest_row = 4096;
   if (select_axes(x.view(), axes).size() <= longest_row)
-    return reduce_to("reduce_sum", x, axes, dtype);
+    return reduce_to(op::reduce_sum, x, axes, dtype);
   const std::int64_t axis = *std::ranges::max_element(axes, {}, [&](auto a) { return x.size(a); });
   const std::int64_t length = x.size(axis);
   const std::int64_t pieces = length <= longest_row ? length : middle_divisor(length);
-  if (pieces == 1) return reduce_to("reduce_sum", x, axes, dtype);
+  if (pieces == 1) return reduce_to(op::reduce_sum, x, axes, dtype);
 
   Shape shape = x.shape();
   shape[axis] = length / pieces;
@@ -49,7 +50,7 @@ Value sum(const Value& x, const Axes& axes, DType dtype) {
   Axes inner = axes;
   for (std::int64_t& each : inner) each += each >= axis ? 1 : 0;
   const Value partial = sum(x.reshape(shape), inner, arithmetic_type(dtype));
-  return reduce_to("reduce_sum", partial.select(axis + 1, 0), {axis}, dtype);
+  return reduce_to(op::reduce_sum, partial.select(axis + 1, 0), {axis}, dtype);
 }
 
 }  // namespace braid::training

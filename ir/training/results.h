@@ -4,16 +4,13 @@
 
 #include <braid/ir/builder.h>
 
-#include <string_view>
-
 namespace braid::training {
 
 /// A tensor with the shape of `model`, yet to be written.
 [[nodiscard]] Value buffer_like(const Value& model, DType dtype);
 
 /// Any reducing opcode over `axes`, which stay with size 1.
-[[nodiscard]] Value reduce_to(std::string_view opcode, const Value& x, const Axes& axes,
-                              DType dtype);
+[[nodiscard]] Value reduce_to(Opcode opcode, const Value& x, const Axes& axes, DType dtype);
 
 /// The same for a sum, which may be very long.
 [[nodiscard]] Value sum(const Value& x, const Axes& axes, DType dtype);

@@ -1,4 +1,5 @@
 #include <braid/ir/functions.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/indexing.h>
 #include <braid/ir/region.h>
 #include <braid/ir/training/results.h>
@@ -14,7 +15,7 @@ namespace {
 Value count_outside(const Value& indices, std::int64_t low, std::int64_t high) {
   const Term index = as(indices, DType::Int64);
   const Term is_outside =
-      call("bitwise_or", index < static_cast<double>(low), static_cast<double>(high - 1) < index);
+      call(op::bitwise_or, index < static_cast<double>(low), static_cast<double>(high - 1) < index);
   const Value flags = compute(as(is_outside, DType::Float32), DType::Float32);
   return (flags.rank() == 0 ? flags : sum(flags, all_axes(flags.rank()), DType::Float32))
       .reshape({1});
@@ -26,9 +27,10 @@ Term unless_failing(Extension& program, const Value& loss) {
   const Program& base = program.base();
   std::vector<Value> counts;
   for (const Instruction& instruction : base.instructions) {
-    if (instruction.opcode != "gather" && instruction.opcode != "scatter") continue;
+    const std::size_t first_index = traits_of(instruction).first_index;
+    if (first_index == 0) continue;
     const std::vector<View>& inputs = instruction.inputs;
-    for (std::size_t i = instruction.opcode == "gather" ? 1 : 2; i < inputs.size(); ++i) {
+    for (std::size_t i = first_index; i < inputs.size(); ++i) {
       const Tensor& tensor = base.tensors[inputs[i].tensor];
       if (tensor.role == Role::Constant || tensor.is_mutable || inputs[i].size() == 0) continue;
       const std::int64_t size = inputs[0].shape[inputs[0].shape.size() - inputs.size() + i];
@@ -41,6 +43,6 @@ Term unless_failing(Extension& program, const Value& loss) {
   return where(equal(total, 0), loss, HUGE_VAL);
 }
 
-Term is_finite(const Term& x) { return call("abs", x) < HUGE_VAL; }
+Term is_finite(const Term& x) { return call(op::abs, x) < HUGE_VAL; }
 
 }  // namespace braid::training

@@ -121,8 +121,8 @@ Term::Term(const Value& value)
 
 Term::Term(double number) : node_(std::make_shared<Node>(Node{.number = number})) {}
 
-Term::Term(std::string_view opcode, std::vector<Term> arguments, std::optional<DType> dtype) {
-  const auto scalar = std::ranges::find(scalar_operators(), opcode, &ScalarOperator::opcode);
+Term::Term(Opcode opcode, std::vector<Term> arguments, std::optional<DType> dtype) {
+  const ScalarOperator* scalar = &scalar_operator(opcode);
   const std::size_t first = scalar->gives == ScalarOperator::Gives::Second ? 1 : 0;
   std::optional<DType> common;
   for (const Term& argument : std::span(arguments).subspan(first)) {
@@ -134,7 +134,7 @@ Term::Term(std::string_view opcode, std::vector<Term> arguments, std::optional<D
   const DType operands = common.value_or(DType::Float32);
   const DType usual = scalar->gives == ScalarOperator::Gives::Bool ? DType::Bool : operands;
   node_ = std::make_shared<Node>(Node{.dtype = dtype.value_or(usual),
-                                      .scalar = &*scalar,
+                                      .scalar = scalar,
                                       .arguments = std::move(arguments),
                                       .operand_type = operands});
 }
@@ -154,7 +154,7 @@ Value compute(const Term& term, DType dtype) {
   Builder& builder = inputs[0].builder();
   if (listing.step_count() > 1) {
     const Attributes attributes = {{"expression", listing.expression(dtype)}};
-    return builder.call("fused", inputs, attributes)[0].broadcast_to(listing.shape());
+    return builder.call(op::fused, inputs, attributes)[0].broadcast_to(listing.shape());
   }
   // Passes know a plain opcode, and can put it in a product's epilogue.
   std::vector<Value> arguments;
@@ -179,7 +179,7 @@ void update(const std::vector<std::pair<Value, Term>>& changes) {
   Shape results;
   for (const Term& term : terms)
     results.push_back(static_cast<std::int64_t>(listing.place_of(term)));
-  targets[0].builder().call_into("update", listing.inputs(targets[0].shape()), targets,
+  targets[0].builder().call_into(op::update, listing.inputs(targets[0].shape()), targets,
                                  {{"expression", listing.expression()}, {"results", results}});
 }
 

@@ -3,10 +3,10 @@
 // Elementwise formulas that become one instruction each, however often they use a value.
 
 #include <braid/ir/builder.h>
+#include <braid/ir/operator.h>
 
 #include <memory>
 #include <optional>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -24,28 +24,28 @@ class Term {
   Term(double number);  // NOLINT(google-explicit-constructor)
 
   /// Any opcode of scalar.h. `dtype` is the type of the result, if not the usual one.
-  Term(std::string_view opcode, std::vector<Term> arguments, std::optional<DType> dtype = {});
+  Term(Opcode opcode, std::vector<Term> arguments, std::optional<DType> dtype = {});
 
   [[nodiscard]] const Node& node() const { return *node_; }
   [[nodiscard]] bool is_zero() const;
 
-  friend Term operator+(const Term& a, const Term& b) { return {"add", {a, b}}; }
-  friend Term operator-(const Term& a, const Term& b) { return {"sub", {a, b}}; }
-  friend Term operator*(const Term& a, const Term& b) { return {"mul", {a, b}}; }
-  friend Term operator/(const Term& a, const Term& b) { return {"div", {a, b}}; }
-  friend Term operator<(const Term& a, const Term& b) { return {"less", {a, b}}; }
-  friend Term operator-(const Term& a) { return {"neg", {a}}; }
+  friend Term operator+(const Term& a, const Term& b) { return {op::add, {a, b}}; }
+  friend Term operator-(const Term& a, const Term& b) { return {op::sub, {a, b}}; }
+  friend Term operator*(const Term& a, const Term& b) { return {op::mul, {a, b}}; }
+  friend Term operator/(const Term& a, const Term& b) { return {op::div, {a, b}}; }
+  friend Term operator<(const Term& a, const Term& b) { return {op::less, {a, b}}; }
+  friend Term operator-(const Term& a) { return {op::neg, {a}}; }
 
  private:
   std::shared_ptr<const Node> node_;
 };
 
-inline Term call(std::string_view opcode, const Term& a) { return {opcode, {a}}; }
-inline Term call(std::string_view opcode, const Term& a, const Term& b) { return {opcode, {a, b}}; }
-inline Term equal(const Term& a, const Term& b) { return {"equal", {a, b}}; }
-inline Term as(const Term& a, DType dtype) { return {"copy", {a}, dtype}; }
+inline Term call(Opcode opcode, const Term& a) { return {opcode, {a}}; }
+inline Term call(Opcode opcode, const Term& a, const Term& b) { return {opcode, {a, b}}; }
+inline Term equal(const Term& a, const Term& b) { return {op::equal, {a, b}}; }
+inline Term as(const Term& a, DType dtype) { return {op::copy, {a}, dtype}; }
 inline Term where(const Term& condition, const Term& a, const Term& b) {
-  return {"where", {condition, a, b}};
+  return {op::where, {condition, a, b}};
 }
 
 /// The term's elements, stored as `dtype`. A term that is just a value gives that value, whatever

@@ -17,6 +17,8 @@
 namespace braid::python {
 namespace {
 
+using Values = std::vector<Value>;
+
 struct NamingBuilder : Builder {
   std::optional<Scope> scope;
 };
@@ -67,17 +69,26 @@ void bind_builder(nb::module_& module) {
            [](NamingBuilder& builder, std::string_view dtype, Shape shape) {
              return builder.buffer({dtype_named(dtype), std::move(shape)});
            })
-      .def("call_into", &Builder::call_into)
+      .def("call_into",
+           [](NamingBuilder& builder, std::string_view opcode, const Values& inputs,
+              const Values& outputs, const Attributes& attributes) {
+             return builder.call_into(opcode, inputs, outputs, attributes);
+           })
       .def("output", &Builder::output)
-      .def("call", &Builder::call)
+      .def("call",
+           [](NamingBuilder& builder, std::string_view opcode, const Values& inputs,
+              const Attributes& attributes) { return builder.call(opcode, inputs, attributes); })
       .def_prop_ro(
           "instruction_count",
           [](const NamingBuilder& builder) { return builder.program().instructions.size(); })
       .def("finish", finish, nb::arg("in_full_precision") = std::vector<InstructionId>());
 
-  module.def("elementwise", elementwise);
+  module.def("elementwise", [](std::string_view opcode, const Values& inputs) {
+    return elementwise(opcode, inputs);
+  });
   module.def("matmul", matmul, nb::arg("a"), nb::arg("b"), nb::arg("bias") = nb::none());
-  module.def("reduce", braid::reduce);
+  module.def("reduce", [](std::string_view opcode, const Value& x, const Axes& axes,
+                          bool keep_axes) { return braid::reduce(opcode, x, axes, keep_axes); });
   module.def("concat", concat);
   module.def("take", take);
 }

@@ -3,6 +3,7 @@
 #include <braid/cuda/runtime/memory.h>
 #include <braid/engine/instance.h>
 #include <braid/ir/functions.h>
+#include <braid/ir/operator.h>
 
 #include <gmock/gmock.h>
 
@@ -27,7 +28,7 @@ class DelayingDevice final : public Device {
     const View position{1, DType::Int64, {1}, {1}};
     for (const std::int64_t length : {1 << 12, 1 << 18, 1 << 21}) {
       const View row{0, DType::Float32, {length}, {1}};
-      delays_.push_back(real_->lower({"arg_max", {row}, {position}, {{"axes", Axes{0}}}}, {}));
+      delays_.push_back(real_->lower({op::arg_max, {row}, {position}, {{"axes", Axes{0}}}}, {}));
     }
   }
 

@@ -4,6 +4,7 @@
 #include <braid/engine/trainer.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/layers.h>
+#include <braid/ir/operators/opcodes.h>
 
 #include <gmock/gmock.h>
 
@@ -247,7 +248,7 @@ void expect_one_rank_to_train_as_none(Options options, const std::vector<Mode>& 
     });
     ASSERT_NE(full, means.end());
     InstructionId last_product = summary.placements.size() - 1;
-    while (trainer.plan().program().instructions[last_product].opcode != "matmul") --last_product;
+    while (trainer.plan().program().instructions[last_product].opcode != op::matmul) --last_product;
     EXPECT_FALSE(follows(summary, *full, last_product));
     EXPECT_GT(summary.placements[*full].cost_us, summary.placements[means[0]].cost_us);
     if (mode != Mode::Serial && options.device == "cpu") {

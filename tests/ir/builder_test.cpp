@@ -1,6 +1,7 @@
 // Building programs: values, functions, layers, and what validation refuses.
 
 #include <braid/ir/layers.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/text.h>
 #include <braid/ir/view.h>
 
@@ -11,6 +12,7 @@
 #include <set>
 
 #include "support/errors.h"
+#include "support/opcodes.h"
 
 namespace braid {
 namespace {
@@ -77,7 +79,7 @@ TEST_F(Building, ViewsMoveNoElement) {
 TEST_F(Building, ReshapeCopiesWhereStridesCannotSayIt) {
   const Value turned = floats({2, 3}).transpose(0, 1);
   EXPECT_THAT(offsets(turned.reshape({6})), ElementsAre(0, 1, 2, 3, 4, 5));
-  EXPECT_EQ(last().opcode, "copy");
+  EXPECT_EQ(last().opcode, op::copy);
   EXPECT_EQ(last().inputs[0], turned.view());
 }
 
@@ -110,6 +112,28 @@ TEST_F(Building, FunctionsKeepTypes) {
   EXPECT_THAT([&] { return whole + half; }, fails_with("add", "cannot be mixed"));
   EXPECT_THAT([&] { return gelu(whole); }, fails_with("does not take int32"));
 }
+
+TEST_F(Building, TakesAnOpcodeOrAnyKindOfStringThatNamesIt) {
+  const Value x = floats({2});
+  const std::string name = "relu";
+  for (const OpcodeOrName opcode :
+       std::vector<OpcodeOrName>{op::relu, "relu", name, name.c_str(), std::string_view(name)}) {
+    builder.call(opcode, {x});
+    EXPECT_EQ(last().opcode, op::relu);
+  }
+  for (const Opcode opcode : testing::all_opcodes)
+    EXPECT_EQ(opcode_named(to_string(opcode)), opcode);
+}
+
+template <class... Traits>
+constexpr bool make_family = requires(Traits... traits) {
+  FamilyTraits{traits...};
+};
+
+static_assert(
+    make_family<ResultOrder, std::size_t, std::size_t, bool, bool, bool, bool, bool, bool>);
+static_assert(!make_family<ResultOrder, std::size_t, std::size_t, bool, bool, bool, bool, bool>,
+              "a family must state every trait");
 
 TEST_F(Building, AWrongCallChangesNothing) {
   const Value x = floats({2, 3});

@@ -120,7 +120,7 @@ Operand Operand::constant(bool fixed) const {
 Case& Cases::add(const std::string& opcode, const std::vector<Operand>& inputs,
                  const Attributes& attributes, const Output& output) {
   CaseWriter writer(cases_.size());
-  Instruction draft = {.opcode = opcode, .attributes = attributes};
+  Instruction draft = {.opcode = opcode_named(opcode), .attributes = attributes};
   std::vector<Value> sources;
   std::string name = fmt::format("#{} {}(", cases_.size(), opcode);
   for (const Operand& input : inputs) {

@@ -1,4 +1,5 @@
 #include <braid/ir/expression.h>
+#include <braid/ir/operator.h>
 
 #include <fmt/core.h>
 
@@ -52,10 +53,10 @@ Values searching(DType dtype, std::size_t argument) {
 void add_scalar(Cases& cases, const ScalarOperator& scalar, DType dtype, std::int64_t size) {
   std::vector<Operand> inputs;
   for (std::size_t i = 0; i < scalar.inputs; ++i) {
-    const DType type = scalar.opcode == "where" && i == 0 ? boolean : dtype;
+    const DType type = scalar.opcode == op::where && i == 0 ? boolean : dtype;
     inputs.push_back({type, {size}, Dense, searching(type, i)});
   }
-  cases.add(std::string(scalar.opcode), inputs);
+  cases.add(std::string(to_string(scalar.opcode)), inputs);
 }
 
 template <DType dtype>
@@ -77,7 +78,8 @@ std::vector<Case> integer_scalars() {
     if (scalar.takes == Takes::Floats) continue;
     for (const DType dtype : {i64, u64, in_turn(narrow, n++)})
       add_scalar(cases, scalar, dtype, 1024);
-    const bool takes_bool = scalar.takes == Takes::Any || scalar.opcode.starts_with("bitwise");
+    const bool takes_bool =
+        scalar.takes == Takes::Any || to_string(scalar.opcode).starts_with("bitwise");
     if (takes_bool) add_scalar(cases, scalar, boolean, 67);
   }
   return cases.take();

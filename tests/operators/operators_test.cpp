@@ -9,6 +9,7 @@
 #include "operators/judge.h"
 #include "support/errors.h"
 #include "support/gpu.h"
+#include "support/opcodes.h"
 
 namespace braid::testing {
 
@@ -98,12 +99,13 @@ TEST(OperatorCases, CoverEveryOpcodeInEveryFloatingType) {
   for (const CaseGroup& group : case_groups()) {
     for (const Case& one : group.make()) {
       const Instruction& instruction = one.program.instructions[0];
-      for (const View& input : instruction.inputs) covered.emplace(instruction.opcode, input.dtype);
+      for (const View& input : instruction.inputs)
+        covered.emplace(to_string(instruction.opcode), input.dtype);
     }
   }
-  for (const Operator& definition : all_operators()) {
-    const std::string opcode(definition.opcode);
-    if (definition.family == Family::HostTask || definition.family == Family::DeviceTask) continue;
+  for (const Opcode each : all_opcodes) {
+    const std::string opcode(to_string(each));
+    if (each == op::host_task || each == op::device_task) continue;
     if (opcode.starts_with("bitwise_") || opcode.starts_with("shift_")) {
       EXPECT_TRUE(covered.contains({opcode, DType::Int64})) << opcode << " has no case";
       continue;

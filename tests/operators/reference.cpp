@@ -180,8 +180,8 @@ Expected pool_window(const Problem& problem, const Number* plane, const Shape& w
     total.add(plane[at]);
     if (best < 0 || (!std::isnan(plane[best]) && !(plane[at] <= plane[best]))) best = at;
   }
-  if (instruction.opcode == "arg_max_pool") return {static_cast<Number>(best)};
-  if (instruction.opcode == "max_pool") {
+  if (instruction.opcode == op::arg_max_pool) return {static_cast<Number>(best)};
+  if (instruction.opcode == op::max_pool) {
     return {best < 0 ? lowest(instruction.inputs[0].dtype) : plane[best]};
   }
   const Expected sum = total.finish(false, summing_error(window.size()));

@@ -3,6 +3,7 @@
 // What each operator means, written naively and in extended precision, from the comments in
 // ir/operators/. It shares no code with any device.
 
+#include <braid/ir/operator.h>
 #include <braid/ir/program.h>
 
 #include <vector>

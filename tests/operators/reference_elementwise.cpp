@@ -117,8 +117,8 @@ struct Step {
 
 std::vector<Step> steps_of(const Instruction& instruction) {
   if (!instruction.attributes.contains("expression")) {
-    const bool is_marker = instruction.opcode == "dropout" || instruction.opcode == "detach";
-    const std::string opcode = is_marker ? "copy" : instruction.opcode;
+    const bool is_marker = instruction.opcode == op::dropout || instruction.opcode == op::detach;
+    const std::string opcode(to_string(is_marker ? op::copy : instruction.opcode));
     Step step = {opcode, instruction.outputs[0].dtype, {0, 1, 2}};
     step.arguments.resize(instruction.inputs.size());
     return {step};

@@ -93,7 +93,7 @@ Results softmax(const Elements& x, DType dtype, bool logarithm) {
 Results standardize(const Problem& problem, const std::vector<Elements>& row) {
   const Elements& x = row[0];
   const auto count = static_cast<Number>(x.size());
-  const bool centres = problem.instruction.opcode == "layer_norm";
+  const bool centres = problem.instruction.opcode == op::layer_norm;
   const Number mean = centres ? std::accumulate(x.begin(), x.end(), 0.0L) / count : 0;
   const Number mean_error = centres ? magnitude_of(x) / count : 0;
   Number variance = 0;
@@ -128,7 +128,7 @@ std::vector<Results> sort(const Elements& x, bool largest) {
 
 /// From one row of each input, at least one row's worth for each output.
 std::vector<Results> solve_row(const Problem& problem, const std::vector<Elements>& row) {
-  const std::string& opcode = problem.instruction.opcode;
+  const std::string opcode(to_string(problem.instruction.opcode));
   const DType dtype = problem.widest_input();
   if (opcode.starts_with("reduce_")) return {{reduce(opcode, row[0], dtype)}};
   if (opcode.starts_with("arg_")) return {{find_extreme(row[0], opcode == "arg_max")}};

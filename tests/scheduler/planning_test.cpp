@@ -1,6 +1,7 @@
 #include <braid/cpu/device.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/layers.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/region.h>
 #include <braid/scheduler/planning/lowered_plan.h>
 
@@ -104,7 +105,7 @@ TEST(Streams, EachHeadHasItsOwnAndTheConcatenationWaitsForAllTwelve) {
     for (const InstructionId id : stream.instructions) {
       EXPECT_EQ(head_of(id), head_of(stream.instructions[0]));
     }
-    if (plan.program.instructions[stream.instructions[0]].opcode != "concat") continue;
+    if (plan.program.instructions[stream.instructions[0]].opcode != op::concat) continue;
     for (const std::size_t other : stream.waits_for) {
       awaited_heads.push_back(head_of(plan.logical_streams[other].instructions[0]));
     }

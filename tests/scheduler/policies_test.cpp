@@ -1,4 +1,5 @@
 #include <braid/cpu/device.h>
+#include <braid/ir/operator.h>
 #include <braid/scheduler/planning/lowered_plan.h>
 #include <braid/scheduler/planning/policies/policies.h>
 #include <braid/scheduler/verifier/verifier.h>
@@ -35,7 +36,7 @@ struct Graph {
 
   [[nodiscard]] Assignments assign(const std::string& policy, std::size_t streams) const {
     Program program;
-    program.instructions.assign(costs.size(), {.opcode = "relu"});
+    program.instructions.assign(costs.size(), {.opcode = op::relu});
     Workload workload{
         program, {}, streams, device.overheads.wait_us, [&](const Assignments& assignments) {
           return play(assignments).total_us;

@@ -3,6 +3,7 @@
 #include "support/wide_programs.h"
 
 #include <braid/cpu/device.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/region.h>
 #include <braid/ir/training/step.h>
@@ -114,16 +115,16 @@ TEST(WidePrograms, TheSearchForSiblingsPassesOverUnlikeReaders) {
   constexpr std::size_t width = 30'000;
   const Program merged =
       passes::merge_siblings(passes::share_duplicates(WideProgram(width).unlike_readers()));
-  EXPECT_EQ(std::ranges::count(merged.instructions, "reduce_sum", &Instruction::opcode), width);
+  EXPECT_EQ(std::ranges::count(merged.instructions, op::reduce_sum, &Instruction::opcode), width);
   // The last three repeat the first, which leaves the rest evenly spaced.
-  EXPECT_EQ(std::ranges::count(merged.instructions, "tanh", &Instruction::opcode), 1);
+  EXPECT_EQ(std::ranges::count(merged.instructions, op::tanh, &Instruction::opcode), 1);
 }
 
 TEST(WidePrograms, SiblingsThatAreUnevenAtTheEndAreNotTriedAgainAndAgain) {
   constexpr std::size_t width = 30'000;
   const Program merged = passes::merge_siblings(WideProgram(width).unlike_readers());
   // Only the last three, which read one column, make a batch.
-  EXPECT_EQ(std::ranges::count(merged.instructions, "tanh", &Instruction::opcode), width - 2);
+  EXPECT_EQ(std::ranges::count(merged.instructions, op::tanh, &Instruction::opcode), width - 2);
 }
 
 TEST(WidePrograms, ThousandsOfFreeBlocksAreUsedAgain) {
@@ -197,7 +198,7 @@ Program random_accesses(std::mt19937& random, int count) {
 /// For each instruction, the earlier ones that share an element of the table with it, one writing.
 Dependencies conflicts_by_element(const Program& program) {
   std::vector<std::bitset<table_size>> touched;
-  const auto writes = [&](InstructionId id) { return program.instructions[id].opcode == "copy"; };
+  const auto writes = [&](InstructionId id) { return program.instructions[id].opcode == op::copy; };
   Dependencies conflicts(program.instructions.size());
   for (InstructionId id = 0; id < conflicts.size(); ++id) {
     const Instruction& instruction = program.instructions[id];

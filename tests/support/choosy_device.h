@@ -1,6 +1,7 @@
 #pragma once
 
 #include <braid/ir/error.h>
+#include <braid/ir/operator.h>
 
 #include <map>
 
@@ -16,7 +17,7 @@ class ChoosyDevice final : public scheduler::Device {
 
   [[nodiscard]] bool rounds_factor(const Instruction& instruction,
                                    const scheduler::KernelOptions&) override {
-    return instruction.opcode == "matmul";
+    return instruction.opcode == op::matmul;
   }
 
   std::shared_ptr<const scheduler::Kernel> lower(const Instruction& instruction,

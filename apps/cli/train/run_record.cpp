@@ -2,6 +2,7 @@
 
 #include <braid/engine/printable.h>
 #include <braid/ir/error.h>
+#include <braid/ir/operators/opcodes.h>
 
 #include <fmt/format.h>
 
@@ -37,9 +38,10 @@ std::string path_from(const std::filesystem::path& checkpoint,
 
 /// Tells apart models with the same parameters. Copies come and go with the batch size.
 std::string operators_of(const Program& model) {
-  std::set<std::string> opcodes;
-  for (const Instruction& instruction : model.instructions) opcodes.insert(instruction.opcode);
-  opcodes.erase("copy");
+  std::set<std::string_view> opcodes;
+  for (const Instruction& instruction : model.instructions)
+    opcodes.insert(to_string(instruction.opcode));
+  opcodes.erase(to_string(op::copy));
   return fmt::format("{}", fmt::join(opcodes, " "));
 }
 

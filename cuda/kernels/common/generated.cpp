@@ -116,7 +116,7 @@ void KernelSource::define_number(std::string_view name, double value) {
 }
 
 void KernelSource::define_kind() {
-  add_code(fmt::format("#define BRAID_KIND {}", lowering_.instruction.opcode));
+  add_code(fmt::format("#define BRAID_KIND {}", to_string(lowering_.instruction.opcode)));
 }
 
 void KernelSource::define_function(std::string_view name, const Expression& expression,
@@ -135,7 +135,7 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
       arguments.push_back(fmt::format("convert<{}>(v{})", to_string(step.arithmetic), value));
     }
     add_code(fmt::format("  const auto v{} = convert<{}>(apply_{}({}));", values++,
-                         to_string(step.kept_type()), step.scalar->opcode,
+                         to_string(step.kept_type()), to_string(step.scalar->opcode),
                          fmt::join(arguments, ", ")));
   }
   add_code(
@@ -177,8 +177,7 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
 }
 
 bool is_padded_far(const Instruction& instruction) {
-  const Family family = family_of(instruction);
-  if (family != Family::Conv && family != Family::Pool) return false;
+  if (!traits_of(instruction).has_window) return false;
   const Strides& strides = instruction.inputs[0].strides;
   double reach = 0;
   std::size_t axis = 2;

@@ -1,5 +1,6 @@
 #include <braid/cuda/kernels/common/generated.h>
 #include <braid/ir/element.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/view.h>
 
 #include <fmt/format.h>
@@ -68,7 +69,7 @@ KernelPointer make_elementwise(const Lowering& lowering, const Expression& expre
 }
 
 KernelPointer make_elementwise(const Lowering& lowering) {
-  if (lowering.instruction.opcode == "update") return make_update(lowering);
+  if (lowering.instruction.opcode == op::update) return make_update(lowering);
   std::vector<Operand> operands;
   for (View& view : operands_of(lowering.instruction))
     operands.push_back({operands.size(), std::move(view)});

@@ -27,12 +27,12 @@ void define_indices(KernelSource& source, const Instruction& instruction, std::s
 constexpr double update_us = 0.5;  // A round trip to memory, which the next update waits for.
 
 void define_combine(KernelSource& source, const Instruction& scatter) {
-  const std::string reduction = reduction_of(scatter);
+  const std::optional<Opcode> reduction = reduction_of(scatter);
+  const std::string result =
+      reduction ? fmt::format("apply_{}(old, update)", to_string(*reduction)) : "update";
   source.define_type("T",
                      to_string(arithmetic_type(scatter.inputs[0].dtype, scatter.inputs[1].dtype)));
-  source.add_code(
-      fmt::format("T combine(T old, T update) {{ return {}; }}",
-                  reduction == "none" ? "update" : "apply_" + reduction + "(old, update)"));
+  source.add_code(fmt::format("T combine(T old, T update) {{ return {}; }}", result));
 }
 
 /// For a scatter of whole rows into a table, such as an embedding's gradient. Null if it is not

@@ -2,6 +2,7 @@
 #include <braid/cuda/runtime/check.h>
 #include <braid/cuda/trial_operands.h>
 #include <braid/ir/array.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/windows.h>
 
 #include <cmath>
@@ -40,7 +41,7 @@ bool keeps_special_values(const Kernel& kernel, const Instruction& product,
 
   // In a matmul the first element reaches the first result. In a convolution the first channel
   // reaches the first group, and a pixel in the middle is the furthest from the padding.
-  const bool is_conv = product.opcode == "conv";
+  const bool is_conv = product.opcode == op::conv;
   const std::int64_t channels = is_conv ? input.shape[1] : 1;
   const std::int64_t pixels = is_conv ? input.size() / input.shape[0] / channels : 1;
   std::int64_t middle = 0;

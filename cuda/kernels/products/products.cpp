@@ -34,7 +34,7 @@ double relative_size(const Lowering& lowering) {
     return axis.window == 1 && axis.stride == 1;
   };
   const bool is_plain =
-      product.opcode == "matmul" || std::ranges::all_of(window_of(product), is_pointwise);
+      product.opcode == op::matmul || std::ranges::all_of(window_of(product), is_pointwise);
   // The libraries' float32 has no tensor cores. It takes over twice as long as warp groups at any
   // size, but on many other cards TF32 is no faster than float32, and only latency is to be won.
   if (factors_of(lowering) == Factors::ThreeTf32) {
@@ -80,7 +80,7 @@ cudnnContext* dnn_handle_of(StreamContext& /*stream_context*/) {
 
 bool takes_layout(const Lowering& lowering) {
   const Instruction& product = lowering.instruction;
-  if (product.opcode != "conv" || !is_depthwise(product)) return can_tile(lowering);
+  if (product.opcode != op::conv || !is_depthwise(product)) return can_tile(lowering);
   const auto has_adjacent_channels = [](const View& image) {
     return image.shape[1] == 1 || image.strides[1] == 1;
   };
@@ -90,7 +90,7 @@ bool takes_layout(const Lowering& lowering) {
 bool rounds_factor(const Lowering& lowering) {
   const Instruction& product = lowering.instruction;
   const bool is_dense =
-      product.opcode == "matmul" || (product.opcode == "conv" && !is_depthwise(product));
+      product.opcode == op::matmul || (product.opcode == op::conv && !is_depthwise(product));
   return is_dense && lowering.options.allow_tf32 && product.inputs[1].dtype == DType::Float32 &&
          can_tile(lowering);
 }

@@ -1,6 +1,7 @@
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/kernels/tiled/tiled_problem.h>
 #include <braid/cuda/kernels/tiled/tiling.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/windows.h>
@@ -26,8 +27,8 @@ class Description {
   static std::optional<Description> of(const Lowering& lowering) {
     Description description(lowering);
     if (!description.has_usable_types()) return std::nullopt;
-    const bool fits =
-        lowering.instruction.opcode == "conv" ? description.read_conv() : description.read_matmul();
+    const bool fits = lowering.instruction.opcode == op::conv ? description.read_conv()
+                                                              : description.read_matmul();
     if (!fits || description.size_.copy_bytes < 4 || description.size_.batch > 65535)
       return std::nullopt;
     return description;

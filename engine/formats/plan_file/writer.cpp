@@ -62,7 +62,7 @@ std::string print_schedule(const scheduler::LoweredPlan& plan) {
       continue;
     }
     const Instruction& instruction = plan.program.instructions[subject];
-    text += fmt::format("launch @{}  # {}{}\n", subject, instruction.opcode,
+    text += fmt::format("launch @{}  # {}{}\n", subject, to_string(instruction.opcode),
                         instruction.name.empty() ? "" : " " + text::quote(instruction.name));
   }
   return text;

@@ -11,10 +11,10 @@ Value hard_sigmoid(const Value& x, double alpha, double beta) {
   return clamp(x * alpha + beta, 0, 1);
 }
 
-Value elu(const Value& x, double alpha) { return elementwise("elu", {x, scalar_like(x, alpha)}); }
+Value elu(const Value& x, double alpha) { return elementwise(op::elu, {x, scalar_like(x, alpha)}); }
 
 Value is_above(const Value& x, double bound) {
-  return elementwise("less", {scalar_like(x, bound), x});
+  return elementwise(op::less, {scalar_like(x, bound), x});
 }
 
 constexpr std::array<GateActivation, 11> activations = {{
@@ -25,7 +25,7 @@ constexpr std::array<GateActivation, 11> activations = {{
      0.01,
      {},
      [](const Value& x, double a, double) {
-       return elementwise("leaky_relu", {x, scalar_like(x, a)});
+       return elementwise(op::leaky_relu, {x, scalar_like(x, a)});
      }},
     {"Relu", {}, {}, [](const Value& x, double, double) { return relu(x); }},
     {"ScaledTanh", 1, 1, [](const Value& x, double a, double b) { return tanh(x * b) * a; }},
@@ -33,11 +33,11 @@ constexpr std::array<GateActivation, 11> activations = {{
     {"Softplus",
      {},
      {},
-     [](const Value& x, double, double) { return elementwise("softplus", {x}); }},
+     [](const Value& x, double, double) { return elementwise(op::softplus, {x}); }},
     {"Softsign",
      {},
      {},
-     [](const Value& x, double, double) { return x / (elementwise("abs", {x}) + 1); }},
+     [](const Value& x, double, double) { return x / (elementwise(op::abs, {x}) + 1); }},
     {"Tanh", {}, {}, [](const Value& x, double, double) { return tanh(x); }},
     {"ThresholdedRelu",
      1,
@@ -65,13 +65,15 @@ Value celu(const Call& call, const Value& x) {
   BRAID_REQUIRE(alpha != 0, "alpha cannot be zero");
   const Value scaled = x / scalar_like(x, alpha);
   // `elu` is the more exact near zero, but takes the wrong branch if alpha is negative.
-  const Value curve = alpha > 0 ? elu(scaled, 1) : elementwise("exp", {scaled}) + -1;
+  const Value curve = alpha > 0 ? elu(scaled, 1) : elementwise(op::exp, {scaled}) + -1;
   return where(is_above(x, 0), x, curve * alpha);
 }
 
 Value hard_swish(const Call& /*call*/, const Value& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
 
-Value mish(const Call& /*call*/, const Value& x) { return x * tanh(elementwise("softplus", {x})); }
+Value mish(const Call& /*call*/, const Value& x) {
+  return x * tanh(elementwise(op::softplus, {x}));
+}
 
 Value selu(const Call& call, const Value& x) {
   return elu(x, call.number("alpha", 1.6732632423543772)) *
@@ -82,14 +84,14 @@ Value shrink(const Call& call, const Value& x) {
   const double bias = call.number("bias", 0);
   const double limit = call.number("lambd", 0.5);
   const Value upper = where(is_above(x, limit), x + -bias, scalar_like(x, 0));
-  return where(elementwise("less", {x, scalar_like(x, -limit)}), x + bias, upper);
+  return where(elementwise(op::less, {x, scalar_like(x, -limit)}), x + bias, upper);
 }
 
 Value swish(const Call& call, const Value& x) { return x * sigmoid(x * call.number("alpha", 1)); }
 
 Items lower_gelu(const Call& call) {
   const bool is_exact = call.text("approximate", "none") == "none";
-  return {elementwise(is_exact ? "gelu" : "gelu_tanh", call.inputs())};
+  return {elementwise(is_exact ? op::gelu : op::gelu_tanh, call.inputs())};
 }
 
 }  // namespace
@@ -112,15 +114,15 @@ OperatorRules activation_rules() {
       {"HardSwish", 14, 1, composite(hard_swish)},
       {"LeakyRelu", 1, 1, like_gate("LeakyRelu"), {"alpha"}},
       {"Mish", 18, 1, composite(mish)},
-      {"PRelu", 7, 2, direct("leaky_relu")},
-      {"Relu", 1, 1, direct("relu")},
+      {"PRelu", 7, 2, direct(op::leaky_relu)},
+      {"Relu", 1, 1, direct(op::relu)},
       {"Selu", 6, 1, composite(selu), {"alpha", "gamma"}},
       {"Shrink", 9, 1, composite(shrink), {"bias", "lambd"}},
-      {"Sigmoid", 1, 1, direct("sigmoid")},
-      {"Softplus", 1, 1, direct("softplus")},
+      {"Sigmoid", 1, 1, direct(op::sigmoid)},
+      {"Softplus", 1, 1, direct(op::softplus)},
       {"Softsign", 1, 1, like_gate("Softsign")},
       {"Swish", 24, 1, composite(swish), {"alpha"}},
-      {"Tanh", 1, 1, direct("tanh")},
+      {"Tanh", 1, 1, direct(op::tanh)},
       {"ThresholdedRelu", 10, 1, like_gate("ThresholdedRelu"), {"alpha"}},
   };
 }

@@ -68,12 +68,13 @@ std::optional<Value> bias_of(const Call& call, const Value& scores) {
   if (call.has_input(6)) {
     BRAID_REQUIRE(!call.has_input(4), "it cannot take both past keys and the counts of valid keys");
     const Value valid = call.input(6).reshape({scores.size(0), 1, 1, 1});
-    allow_only(elementwise("less", {key, valid}));
+    allow_only(elementwise(op::less, {key, valid}));
     query = query + (valid + static_cast<double>(-queries));
   }
   const auto limit = [&](const Value& distance, std::int64_t most) {
     BRAID_REQUIRE(most >= -1, "a window size cannot be {}", most);
-    if (most >= 0) allow_only(elementwise("less_equal", {distance, integer_list(builder, {most})}));
+    if (most >= 0)
+      allow_only(elementwise(op::less_equal, {distance, integer_list(builder, {most})}));
   };
   limit(query - key, call.integer("left_window_size", -1));
   limit(key - query, call.flag("is_causal") ? 0 : call.integer("right_window_size", -1));
@@ -101,8 +102,8 @@ Items lower_attention(const Call& call) {
   Value weights = softmax(wants_double ? cast(biased, DType::Float64) : biased);
   // A query that sees no key gives zeros. A causal mask alone always leaves it the first key.
   if (bias && (call.has_input(3) || call.has_input(6) || call.has("left_window_size"))) {
-    const Value rows = bias->rank() == 0 ? *bias : reduce("reduce_max", *bias, {-1}, true);
-    weights = where(elementwise("equal", {rows, scalar_like(rows, -INFINITY)}),
+    const Value rows = bias->rank() == 0 ? *bias : reduce(op::reduce_max, *bias, {-1}, true);
+    weights = where(elementwise(op::equal, {rows, scalar_like(rows, -INFINITY)}),
                     scalar_like(weights, 0), weights);
   }
 
@@ -120,7 +121,7 @@ Items lower_attention(const Call& call) {
 Value rows_at(const Value& table, const Value& positions) {
   require_rank(table, 2, "a table of sines or cosines");
   const Shape shape = join({positions.shape(), {table.size(1)}});
-  return table.builder().call("gather",
+  return table.builder().call(op::gather,
                               {table.transpose(0, 1).broadcast_to(join({shape, {table.size(0)}})),
                                positions.unsqueeze(-1).broadcast_to(shape)},
                               {{"from_end", std::int64_t{0}}})[0];
@@ -148,8 +149,8 @@ Items lower_rotary_embedding(const Call& call) {
   };
   const Value y =
       split_heads(call, call.builder().buffer(call.input(0).view().type()), "num_heads");
-  call.builder().call_into("sub", {member(x, 0) * cos, member(x, 1) * sin}, {member(y, 0)});
-  call.builder().call_into("add", {member(x, 0) * sin, member(x, 1) * cos}, {member(y, 1)});
+  call.builder().call_into(op::sub, {member(x, 0) * cos, member(x, 1) * sin}, {member(y, 0)});
+  call.builder().call_into(op::add, {member(x, 0) * sin, member(x, 1) * cos}, {member(y, 1)});
   if (width < x.size(3))
     call.builder().assign(y.slice(3, width, INT64_MAX), x.slice(3, width, INT64_MAX));
   return {merge_heads(call, y)};

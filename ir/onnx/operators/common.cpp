@@ -40,7 +40,7 @@ Value iota(Builder& builder, std::int64_t count) {
   return integer_list(builder, all_axes(count));
 }
 
-Lowering direct(std::string_view opcode) {
+Lowering direct(Opcode opcode) {
   return [opcode](const Call& call) -> Items { return {elementwise(opcode, call.inputs())}; };
 }
 
@@ -60,30 +60,30 @@ Value wide_matmul(const Value& a, const Value& b) {
     return x.broadcast_to(join({batch, {x.size(-2), x.size(-1)}}));
   };
   Value result = a.builder().buffer({DType::Float32, join({batch, {a.size(-2), b.size(-1)}})});
-  a.builder().call_into("matmul", {batched(a), batched(b)}, {result});
+  a.builder().call_into(op::matmul, {batched(a), batched(b)}, {result});
   return result;
 }
 
 Value where(const Value& condition, const Value& yes, const Value& no) {
-  return elementwise("where", {condition, yes, no});
+  return elementwise(op::where, {condition, yes, no});
 }
 
 Value clamp(const Value& x, double low, double high) {
-  const Value raised = elementwise("maximum", {x, scalar_like(x, low)});
-  return elementwise("minimum", {raised, scalar_like(x, high)});
+  const Value raised = elementwise(op::maximum, {x, scalar_like(x, low)});
+  return elementwise(op::minimum, {raised, scalar_like(x, high)});
 }
 
 Value power(const Value& x, double exponent) {
   if (exponent == 1) return x;
   if (exponent == 2) return x * x;
-  if (exponent == 0.5) return elementwise("sqrt", {x});
+  if (exponent == 0.5) return elementwise(op::sqrt, {x});
   const Value wide = widen(x);
   if (exponent == 3) return cast(wide * wide * wide, x.dtype());
-  return cast(elementwise("pow", {wide, scalar_like(wide, exponent)}), x.dtype());
+  return cast(elementwise(op::pow, {wide, scalar_like(wide, exponent)}), x.dtype());
 }
 
 Value checked(const Value& x, const Value& is_bad, std::string failure) {
-  return x.builder().call("gather", {x.unsqueeze(-1), cast(is_bad, DType::UInt8)},
+  return x.builder().call(op::gather, {x.unsqueeze(-1), cast(is_bad, DType::UInt8)},
                           {{"failure", std::move(failure)}})[0];
 }
 
@@ -92,7 +92,8 @@ Value checked_lengths(const Call& call, const Value& lengths, std::int64_t steps
   const std::optional<Array> fixed = call.if_constant(lengths);
   if (fixed && std::ranges::all_of(fixed->to_integers(), fits)) return lengths;
   const Value nearest = clamp(lengths, 0, static_cast<double>(steps));
-  return checked(lengths, elementwise("logical_not", {elementwise("equal", {lengths, nearest})}),
+  return checked(lengths,
+                 elementwise(op::logical_not, {elementwise(op::equal, {lengths, nearest})}),
                  fmt::format("a sequence length is not from 0 to {}", steps));
 }
 
@@ -138,7 +139,7 @@ Value pad(Value x, const Shape& before, const Shape& after, const Value& value) 
   const Shape front = positive(before);
   const Shape back = positive(after);
   if (!std::ranges::all_of(join({front, back}), is_zero)) {
-    x = x.builder().call("pad", {x, value}, {{"before", front}, {"after", back}})[0];
+    x = x.builder().call(op::pad, {x, value}, {{"before", front}, {"after", back}})[0];
   }
   for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
     const std::int64_t size = x.size(axis);

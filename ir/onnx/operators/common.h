@@ -4,6 +4,7 @@
 
 #include <braid/ir/functions.h>
 #include <braid/ir/onnx/table.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 
@@ -38,7 +39,7 @@ void require_shape(const Value& x, const Shape& shape, std::string_view what);
 // Arithmetic.
 
 /// For an operator that is one elementwise opcode on the same inputs.
-[[nodiscard]] Lowering direct(std::string_view opcode);
+[[nodiscard]] Lowering direct(Opcode opcode);
 
 /// A half type as float32, for the middle of a composite operator. Other types stay.
 [[nodiscard]] Value widen(const Value& x);

@@ -72,7 +72,7 @@ Items lower_eye_like(const Call& call) {
   Builder& builder = call.builder();
   const Value diagonal = iota(builder, x.size(1)) - iota(builder, x.size(0)).unsqueeze(1);
   const Value ones =
-      elementwise("equal", {diagonal, integer_list(builder, {call.integer("k", 0)})});
+      elementwise(op::equal, {diagonal, integer_list(builder, {call.integer("k", 0)})});
   return {cast(ones, call.has("dtype") ? dtype_of(call.get<std::int64_t>("dtype")) : x.dtype())};
 }
 

@@ -81,7 +81,7 @@ Shape sizes_of(const Term& term, const Labels& labels) {
 Term keep_only(const Term& term, const Labels& kept) {
   const Axes summed = axes_of(term, without(term.labels, kept));
   if (summed.empty()) return term;
-  return {reduce("reduce_sum", widen(term.value), summed), among(term.labels, kept)};
+  return {reduce(op::reduce_sum, widen(term.value), summed), among(term.labels, kept)};
 }
 
 /// `needed` are the labels of the later operands and the result.

@@ -10,14 +10,14 @@
 namespace braid::onnx_import {
 namespace {
 
-Lowering swapped(std::string_view opcode) {
+Lowering swapped(Opcode opcode) {
   return [opcode](const Call& call) -> Items {
     return {elementwise(opcode, {call.input(1), call.input(0)})};
   };
 }
 
 /// Partial results stay wide, so that a sum of halves rounds once.
-Lowering variadic(std::string_view opcode) {
+Lowering variadic(Opcode opcode) {
   return [opcode](const Call& call) -> Items {
     const std::vector<Value> inputs = call.inputs();
     Value result = inputs.size() > 2 ? widen(inputs[0]) : inputs[0];
@@ -40,7 +40,7 @@ Items lower_pow(const Call& call) {
   if (is_floating(base.dtype()) && exponent.view().size() == 1 && exponent.rank() <= base.rank()) {
     if (const auto fixed = call.if_constant(exponent)) return {power(base, fixed->to_doubles()[0])};
   }
-  return {cast(elementwise("pow", {base, exponent}), base.dtype())};
+  return {cast(elementwise(op::pow, {base, exponent}), base.dtype())};
 }
 
 /// ONNX leaves an integer division by zero open, and ONNX Runtime fails the run.
@@ -49,24 +49,24 @@ Value divisor_of(const Call& call) {
   if (is_floating(divisor.dtype())) return divisor;
   const std::optional<Array> fixed = call.if_constant(divisor);
   if (fixed && std::ranges::count(fixed->to_doubles(), 0) == 0) return divisor;
-  return checked(divisor, elementwise("logical_not", {divisor}), "integer division by zero");
+  return checked(divisor, elementwise(op::logical_not, {divisor}), "integer division by zero");
 }
 
 Items lower_div(const Call& call) { return {call.input(0) / divisor_of(call)}; }
 
 Items lower_mod(const Call& call) {
-  return {elementwise(call.flag("fmod") ? "fmod" : "mod", {call.input(0), divisor_of(call)})};
+  return {elementwise(call.flag("fmod") ? op::fmod : op::mod, {call.input(0), divisor_of(call)})};
 }
 
 Items lower_bit_shift(const Call& call) {
   const bool left = call.get<std::string>("direction") == "LEFT";
-  return {elementwise(left ? "shift_left" : "shift_right", call.inputs())};
+  return {elementwise(left ? op::shift_left : op::shift_right, call.inputs())};
 }
 
 Items lower_bitwise_not(const Call& call) {
   const Value& x = call.input(0);
   const Value ones = call.builder().constant(Array::from_integers({x.dtype(), {}}, {-1}));
-  return {elementwise("bitwise_xor", {x, ones})};
+  return {elementwise(op::bitwise_xor, {x, ones})};
 }
 
 Items lower_is_inf(const Call& call) {
@@ -75,14 +75,14 @@ Items lower_is_inf(const Call& call) {
   const bool positive = call.flag("detect_positive", true);
   if (!negative && !positive)
     return {call.builder().scalar(0, DType::Bool).broadcast_to(x.shape())};
-  const Value tested = negative && positive ? elementwise("abs", {x}) : x;
-  return {elementwise("equal", {tested, scalar_like(x, positive ? INFINITY : -INFINITY)})};
+  const Value tested = negative && positive ? elementwise(op::abs, {x}) : x;
+  return {elementwise(op::equal, {tested, scalar_like(x, positive ? INFINITY : -INFINITY)})};
 }
 
 Items lower_erf(const Call& call) {
   const Value& x = call.input(0);
-  return {
-      cast(elementwise("erf", {is_floating(x.dtype()) ? x : cast(x, DType::Float64)}), x.dtype())};
+  return {cast(elementwise(op::erf, {is_floating(x.dtype()) ? x : cast(x, DType::Float64)}),
+               x.dtype())};
 }
 
 /// The size of a bound that is left out: the largest float32 while bounds were attributes, and then
@@ -98,7 +98,7 @@ std::optional<double> default_bound(const Call& call) {
 Items lower_clip(const Call& call) {
   Value x = call.input(0);
   const std::optional<double> largest = default_bound(call);
-  const auto bound = [&](std::string_view opcode, std::string_view attribute, std::size_t index,
+  const auto bound = [&](Opcode opcode, std::string_view attribute, std::size_t index,
                          double sign) {
     if (call.has_input(index)) {
       x = elementwise(opcode, {x, call.input(index).reshape({})});
@@ -107,8 +107,8 @@ Items lower_clip(const Call& call) {
                       {x, scalar_like(x, call.number(attribute, sign * largest.value_or(0)))});
     }
   };
-  bound("maximum", "min", 1, -1);
-  bound("minimum", "max", 2, 1);
+  bound(op::maximum, "min", 1, -1);
+  bound(op::minimum, "max", 2, 1);
   return {x};
 }
 
@@ -139,59 +139,59 @@ OperatorRules elementwise_rules() {
   const AttributeRule saturate = "saturate";
   const AttributeRule round_mode = "round_mode";
   return {
-      {"Abs", 1, 1, direct("abs")},
-      {"Acos", 7, 1, direct("acos")},
-      {"Acosh", 9, 1, direct("acosh")},
-      {"Add", 1, 2, direct("add"), {broadcast}},
-      {"And", 1, 2, direct("bitwise_and"), {broadcast}},
-      {"Asin", 7, 1, direct("asin")},
-      {"Asinh", 9, 1, direct("asinh")},
-      {"Atan", 7, 1, direct("atan")},
-      {"Atanh", 9, 1, direct("atanh")},
+      {"Abs", 1, 1, direct(op::abs)},
+      {"Acos", 7, 1, direct(op::acos)},
+      {"Acosh", 9, 1, direct(op::acosh)},
+      {"Add", 1, 2, direct(op::add), {broadcast}},
+      {"And", 1, 2, direct(op::bitwise_and), {broadcast}},
+      {"Asin", 7, 1, direct(op::asin)},
+      {"Asinh", 9, 1, direct(op::asinh)},
+      {"Atan", 7, 1, direct(op::atan)},
+      {"Atanh", 9, 1, direct(op::atanh)},
       {"BitShift", 11, 2, lower_bit_shift, {one_of("direction", {"LEFT", "RIGHT"})}},
-      {"BitwiseAnd", 18, 2, direct("bitwise_and")},
+      {"BitwiseAnd", 18, 2, direct(op::bitwise_and)},
       {"BitwiseNot", 18, 1, lower_bitwise_not},
-      {"BitwiseOr", 18, 2, direct("bitwise_or")},
-      {"BitwiseXor", 18, 2, direct("bitwise_xor")},
+      {"BitwiseOr", 18, 2, direct(op::bitwise_or)},
+      {"BitwiseXor", 18, 2, direct(op::bitwise_xor)},
       {"Cast", 6, 1, lower_cast, {element_type("to"), saturate, round_mode}},
       {"CastLike", 15, 2, lower_cast_like, {saturate, round_mode}},
-      {"Ceil", 1, 1, direct("ceil")},
+      {"Ceil", 1, 1, direct(op::ceil)},
       {"Clip", 1, 3, lower_clip, {before_opset(11, "min"), before_opset(11, "max")}},
-      {"Cos", 7, 1, direct("cos")},
-      {"Cosh", 9, 1, direct("cosh")},
+      {"Cos", 7, 1, direct(op::cos)},
+      {"Cosh", 9, 1, direct(op::cosh)},
       {"Div", 1, 2, lower_div, {broadcast}},
       {"Dropout", 7, 3, lower_dropout, {before_opset(12, "ratio"), "seed"}},
-      {"Equal", 1, 2, direct("equal"), {broadcast}},
+      {"Equal", 1, 2, direct(op::equal), {broadcast}},
       {"Erf", 9, 1, lower_erf},
-      {"Exp", 1, 1, direct("exp")},
-      {"Floor", 1, 1, direct("floor")},
-      {"Greater", 1, 2, swapped("less"), {broadcast}},
-      {"GreaterOrEqual", 12, 2, swapped("less_equal")},
+      {"Exp", 1, 1, direct(op::exp)},
+      {"Floor", 1, 1, direct(op::floor)},
+      {"Greater", 1, 2, swapped(op::less), {broadcast}},
+      {"GreaterOrEqual", 12, 2, swapped(op::less_equal)},
       {"IsInf", 10, 1, lower_is_inf, {"detect_negative", "detect_positive"}},
-      {"IsNaN", 9, 1, direct("is_nan")},
-      {"Less", 1, 2, direct("less"), {broadcast}},
-      {"LessOrEqual", 12, 2, direct("less_equal")},
-      {"Log", 1, 1, direct("log")},
-      {"Max", 1, many, variadic("maximum")},
+      {"IsNaN", 9, 1, direct(op::is_nan)},
+      {"Less", 1, 2, direct(op::less), {broadcast}},
+      {"LessOrEqual", 12, 2, direct(op::less_equal)},
+      {"Log", 1, 1, direct(op::log)},
+      {"Max", 1, many, variadic(op::maximum)},
       {"Mean", 1, many, lower_mean},
-      {"Min", 1, many, variadic("minimum")},
+      {"Min", 1, many, variadic(op::minimum)},
       {"Mod", 10, 2, lower_mod, {"fmod"}},
-      {"Mul", 1, 2, direct("mul"), {broadcast}},
-      {"Neg", 1, 1, direct("neg")},
-      {"Not", 1, 1, direct("logical_not")},
-      {"Or", 1, 2, direct("bitwise_or"), {broadcast}},
+      {"Mul", 1, 2, direct(op::mul), {broadcast}},
+      {"Neg", 1, 1, direct(op::neg)},
+      {"Not", 1, 1, direct(op::logical_not)},
+      {"Or", 1, 2, direct(op::bitwise_or), {broadcast}},
       {"Pow", 1, 2, lower_pow, {broadcast}},
-      {"Reciprocal", 1, 1, direct("reciprocal")},
-      {"Round", 11, 1, direct("round")},
-      {"Sign", 9, 1, direct("sign")},
-      {"Sin", 7, 1, direct("sin")},
-      {"Sinh", 9, 1, direct("sinh")},
-      {"Sqrt", 1, 1, direct("sqrt")},
-      {"Sub", 1, 2, direct("sub"), {broadcast}},
-      {"Sum", 1, many, variadic("add")},
-      {"Tan", 7, 1, direct("tan")},
-      {"Where", 9, 3, direct("where")},
-      {"Xor", 1, 2, direct("bitwise_xor"), {broadcast}},
+      {"Reciprocal", 1, 1, direct(op::reciprocal)},
+      {"Round", 11, 1, direct(op::round)},
+      {"Sign", 9, 1, direct(op::sign)},
+      {"Sin", 7, 1, direct(op::sin)},
+      {"Sinh", 9, 1, direct(op::sinh)},
+      {"Sqrt", 1, 1, direct(op::sqrt)},
+      {"Sub", 1, 2, direct(op::sub), {broadcast}},
+      {"Sum", 1, many, variadic(op::add)},
+      {"Tan", 7, 1, direct(op::tan)},
+      {"Where", 9, 3, direct(op::where)},
+      {"Xor", 1, 2, direct(op::bitwise_xor), {broadcast}},
   };
 }
 

@@ -42,7 +42,7 @@ Value spanned_part(Value data, const Value& indices, std::int64_t axis) {
 Value gather_elements(const Value& data, const Value& indices, std::int64_t axis) {
   const Value rows = move_axis(spanned_part(data, indices, axis), axis, -1).unsqueeze(axis);
   return data.builder().call(
-      "gather", {rows.broadcast_to(join({indices.shape(), {data.size(axis)}})), indices})[0];
+      op::gather, {rows.broadcast_to(join({indices.shape(), {data.size(axis)}})), indices})[0];
 }
 
 Items lower_gather_elements(const Call& call) {
@@ -72,16 +72,17 @@ Items lower_gather_nd(const Call& call) {
   for (std::int64_t i = 0; i < k; ++i) {
     operands.push_back(along_axis(indices.select(-1, i), 0, std::ssize(shape)).broadcast_to(shape));
   }
-  return {call.builder().call("gather", operands)[0]};
+  return {call.builder().call(op::gather, operands)[0]};
 }
 
 Value scatter(const Call& call, const std::vector<Value>& operands, Attributes attributes = {}) {
-  std::string reduction = call.text("reduction", "none");
-  if (reduction == "max" || reduction == "min") reduction += "imum";
-  if (operands[0].dtype() == DType::Bool && reduction == "add") reduction = "maximum";
-  if (operands[0].dtype() == DType::Bool && reduction == "mul") reduction = "minimum";
+  const std::string word = call.text("reduction", "none");
+  const bool is_bool = operands[0].dtype() == DType::Bool;
+  std::string reduction = word;
+  if (word == "max" || (is_bool && word == "add")) reduction = to_string(op::maximum);
+  if (word == "min" || (is_bool && word == "mul")) reduction = to_string(op::minimum);
   attributes["reduction"] = reduction;
-  return call.builder().call("scatter", operands, std::move(attributes))[0];
+  return call.builder().call(op::scatter, operands, std::move(attributes))[0];
 }
 
 Value scatter_elements(const Call& call, const Value& data, const Value& indices,
@@ -145,8 +146,8 @@ Items lower_tensor_scatter(const Call& call) {
   }
   if (call.text("mode", "linear") == "circular") {
     const Value wrapped =
-        elementwise("mod", {places, integer_list(call.builder(), {cache.size(axis)})});
-    places = elementwise("minimum", {places, wrapped});  // A negative place stays out of range.
+        elementwise(op::mod, {places, integer_list(call.builder(), {cache.size(axis)})});
+    places = elementwise(op::minimum, {places, wrapped});  // A negative place stays out of range.
   }
   return {scatter_elements(call, cache, places.broadcast_to(updates.shape()), updates, axis,
                            {{"from_end", std::int64_t{0}}})};
@@ -161,7 +162,7 @@ Items lower_reverse_sequence(const Call& call) {
   const Value steps = along_axis(iota(call.builder(), x.size(time)), time, x.rank());
   const Value lengths =
       along_axis(checked_lengths(call, call.input(1), x.size(time)), batch, x.rank());
-  const Value sources = where(elementwise("less", {steps, lengths}), lengths - steps + -1, steps);
+  const Value sources = where(elementwise(op::less, {steps, lengths}), lengths - steps + -1, steps);
   return {gather_elements(x, sources.broadcast_to(x.shape()), time)};
 }
 
@@ -172,11 +173,11 @@ Items lower_one_hot(const Call& call) {
   const Value values = call.input(2).reshape({2});
   const std::int64_t axis = normalize_axis(call.integer("axis", -1), indices.rank() + 1);
   if (call.opset() >= 11) {
-    const Value is_negative = elementwise("less", {indices, scalar_like(indices, 0)});
+    const Value is_negative = elementwise(op::less, {indices, scalar_like(indices, 0)});
     indices = where(is_negative, indices + static_cast<double>(depth), indices);
   }
   const Value classes = along_axis(iota(call.builder(), depth), axis, indices.rank() + 1);
-  const Value is_hot = elementwise("equal", {indices.unsqueeze(axis), classes});
+  const Value is_hot = elementwise(op::equal, {indices.unsqueeze(axis), classes});
   return {where(is_hot, values.select(0, 1), values.select(0, 0))};
 }
 
@@ -185,8 +186,8 @@ Items lower_trilu(const Call& call) {
   const Value diagonal =
       iota(call.builder(), x.size(-1)) - iota(call.builder(), x.size(-2)).unsqueeze(1);
   const Value k = call.has_input(1) ? call.input(1).reshape({}) : scalar_like(diagonal, 0);
-  const Value is_kept = call.flag("upper", true) ? elementwise("less_equal", {k, diagonal})
-                                                 : elementwise("less_equal", {diagonal, k});
+  const Value is_kept = call.flag("upper", true) ? elementwise(op::less_equal, {k, diagonal})
+                                                 : elementwise(op::less_equal, {diagonal, k});
   return {where(is_kept, x, scalar_like(x, 0))};
 }
 

@@ -6,8 +6,7 @@ namespace {
 
 double epsilon(const Call& call) { return call.number("epsilon", 1e-5); }
 
-Value normalize(const Call& call, std::string_view opcode, const Axes& axes,
-                std::vector<Value> inputs) {
+Value normalize(const Call& call, Opcode opcode, const Axes& axes, std::vector<Value> inputs) {
   const Shape shape = inputs[0].shape();
   for (Value& input : inputs) input = input.broadcast_to(shape);
   return call.builder().call(opcode, inputs, {{"axes", axes}, {"epsilon", epsilon(call)}})[0];
@@ -19,8 +18,8 @@ struct Moments {
 
 Moments moments(const Value& input, const Axes& axes) {
   const Value x = widen(input);
-  const Value mean = reduce("reduce_mean", x, axes, true);
-  return {mean, reduce("reduce_mean", power(x - mean, 2), axes, true)};
+  const Value mean = reduce(op::reduce_mean, x, axes, true);
+  return {mean, reduce(op::reduce_mean, power(x - mean, 2), axes, true)};
 }
 
 /// Input `index`, which has a number for each channel.
@@ -34,7 +33,7 @@ const Value& per_channel(const Call& call, std::size_t index) {
 Value apply_batch_norm(const Call& call, const Value& mean, const Value& variance) {
   const Value& x = call.input(0);
   const Value factor =
-      per_channel(call, 1) / elementwise("sqrt", {widen(variance) + epsilon(call)});
+      per_channel(call, 1) / elementwise(op::sqrt, {widen(variance) + epsilon(call)});
   const Value shift = per_channel(call, 2) - mean * factor;
   const std::int64_t axis = x.rank() == 1 ? 0 : 1;
   return cast(x * along_axis(factor, axis, x.rank()) + along_axis(shift, axis, x.rank()),
@@ -60,7 +59,7 @@ Items lower_batch_norm(const Call& call) {
 Items lower_instance_norm(const Call& call) {
   const Value& x = call.input(0);
   BRAID_REQUIRE(x.rank() >= 2, "{} has no channels", to_string(x.shape()));
-  return {normalize(call, "layer_norm", axes_from(2, x.rank()),
+  return {normalize(call, op::layer_norm, axes_from(2, x.rank()),
                     {x, along_axis(per_channel(call, 1), 1, x.rank()),
                      along_axis(per_channel(call, 2), 1, x.rank())})};
 }
@@ -78,7 +77,7 @@ Items lower_group_norm(const Call& call) {
     require_shape(call.input(index), {element_count(shape)}, fmt::format("input {}", index));
     return along_axis(call.input(index).reshape(shape), 1, grouped.rank());
   };
-  return {normalize(call, "layer_norm", axes_from(2, grouped.rank()),
+  return {normalize(call, op::layer_norm, axes_from(2, grouped.rank()),
                     {grouped, parameter(1), parameter(2)})
               .reshape(x.shape())};
 }
@@ -92,26 +91,27 @@ Items lower_layer_norm(const Call& call) {
   const Axes axes = trailing_axes(call);
   std::vector<Value> inputs = {call.input(0), call.input(1)};
   if (call.has_input(2)) inputs.push_back(call.input(2));
-  const Value y = normalize(call, "layer_norm", axes, inputs);
+  const Value y = normalize(call, op::layer_norm, axes, inputs);
   if (!call.wants_output(1) && !call.wants_output(2)) return {y};
 
   const DType stash_type = dtype_of(call.integer("stash_type", 1));
   const Moments rows = moments(call.input(0), axes);
-  const Value deviation = elementwise("sqrt", {rows.variance + epsilon(call)});
-  return {y, cast(rows.mean, stash_type), cast(elementwise("reciprocal", {deviation}), stash_type)};
+  const Value deviation = elementwise(op::sqrt, {rows.variance + epsilon(call)});
+  return {y, cast(rows.mean, stash_type),
+          cast(elementwise(op::reciprocal, {deviation}), stash_type)};
 }
 
 Items lower_rms_norm(const Call& call) {
   const Value& scale = call.input(1);
   const Value x = call.input(0).dtype() == scale.dtype() ? call.input(0) : widen(call.input(0));
-  return {cast(normalize(call, "rms_norm", trailing_axes(call), {x, scale}), scale.dtype())};
+  return {cast(normalize(call, op::rms_norm, trailing_axes(call), {x, scale}), scale.dtype())};
 }
 
 Items lower_mean_variance_norm(const Call& call) {
   const Value& x = call.input(0);
   const Axes axes = call.get("axes", Axes{0, 2, 3});
   const Moments rows = moments(x, axes.empty() ? all_axes(x.rank()) : axes);
-  const Value deviation = elementwise("sqrt", {rows.variance}) + call.number("epsilon", 1e-9);
+  const Value deviation = elementwise(op::sqrt, {rows.variance}) + call.number("epsilon", 1e-9);
   return {cast((x - rows.mean) / deviation, x.dtype())};
 }
 
@@ -119,9 +119,9 @@ Items lower_lp_norm(const Call& call) {
   const Value x = widen(call.input(0));
   const auto p = static_cast<double>(call.integer("p", 2));
   const Value sum =
-      reduce("reduce_sum", power(elementwise("abs", {x}), p), {call.integer("axis", -1)}, true);
+      reduce(op::reduce_sum, power(elementwise(op::abs, {x}), p), {call.integer("axis", -1)}, true);
   const Value zero = scalar_like(x, 0);
-  const Value y = where(elementwise("equal", {sum, zero}), zero, x / power(sum, 1 / p));
+  const Value y = where(elementwise(op::equal, {sum, zero}), zero, x / power(sum, 1 / p));
   return {cast(y, call.input(0).dtype())};
 }
 
@@ -131,7 +131,7 @@ Items lower_local_response_norm(const Call& call) {
   BRAID_REQUIRE(size > 0, "'size' must be positive, not {}", size);
   // The channels become the first spatial axis of a pool.
   const Shape planes = {x.size(0), 1, x.size(1), element_count(part(x.shape(), 2))};
-  const Value mean = call.builder().call("avg_pool", {power(x, 2).reshape(planes)},
+  const Value mean = call.builder().call(op::avg_pool, {power(x, 2).reshape(planes)},
                                          {{"window", Shape{size, 1}},
                                           {"before", Shape{(size - 1) / 2, 0}},
                                           {"after", Shape{size / 2, 0}},

@@ -222,7 +222,7 @@ class Layer {
         // A sequence keeps its state outside its length, so in reverse it starts at its own end.
         const Value lengths = lengths_->unsqueeze(1);
         const Value is_live =
-            elementwise("less", {scalar_like(lengths, static_cast<double>(step)), lengths});
+            elementwise(op::less, {scalar_like(lengths, static_cast<double>(step)), lengths});
         output = where(is_live, output, zeros());
         for (std::size_t k = 0; k < state.size(); ++k) next[k] = where(is_live, next[k], state[k]);
       }

@@ -10,40 +10,40 @@ namespace {
 /// Keeps the axes, with size 1.
 using Reduction = std::function<Value(const Value&, const Axes&)>;
 
-Value reduce_rows(std::string_view opcode, const Value& x, const Axes& axes) {
+Value reduce_rows(Opcode opcode, const Value& x, const Axes& axes) {
   return axes.empty() ? x : reduce(opcode, x, axes, true);
 }
 
-Value sum(const Value& x, const Axes& axes) { return reduce_rows("reduce_sum", x, axes); }
+Value sum(const Value& x, const Axes& axes) { return reduce_rows(op::reduce_sum, x, axes); }
 
 /// ONNX leaves the mean of nothing open. ONNX Runtime gives zero, and exported embedding bags rely
 /// on that.
 Value mean(const Value& x, const Axes& axes) {
   const bool is_empty = select_axes(x.view(), axes).size() == 0;
-  return reduce_rows(is_empty ? "reduce_sum" : "reduce_mean", x, axes);
+  return reduce_rows(is_empty ? op::reduce_sum : op::reduce_mean, x, axes);
 }
 
 Value sum_of_magnitudes(const Value& x, const Axes& axes) {
-  return sum(elementwise("abs", {x}), axes);
+  return sum(elementwise(op::abs, {x}), axes);
 }
 
 Value sum_of_squares(const Value& x, const Axes& axes) { return sum(power(widen(x), 2), axes); }
 
 Value euclidean_norm(const Value& x, const Axes& axes) {
-  return elementwise("sqrt", {sum_of_squares(as_real(x), axes)});
+  return elementwise(op::sqrt, {sum_of_squares(as_real(x), axes)});
 }
 
 Value log_sum(const Value& x, const Axes& axes) {
-  return elementwise("log", {sum(as_real(x), axes)});
+  return elementwise(op::log, {sum(as_real(x), axes)});
 }
 
 Value log_sum_exp(const Value& input, const Axes& axes) {
   const Value x = as_real(input);
-  const Value largest = reduce_rows("reduce_max", x, axes);
+  const Value largest = reduce_rows(op::reduce_max, x, axes);
   const Value is_finite =
-      elementwise("less", {elementwise("abs", {largest}), scalar_like(x, INFINITY)});
+      elementwise(op::less, {elementwise(op::abs, {largest}), scalar_like(x, INFINITY)});
   const Value shift = where(is_finite, largest, scalar_like(x, 0));
-  return log_sum(elementwise("exp", {x - shift}), axes) + shift;
+  return log_sum(elementwise(op::exp, {x - shift}), axes) + shift;
 }
 
 Value drop_unless_kept(const Call& call, const Value& x, const Axes& axes) {
@@ -60,11 +60,11 @@ Lowering reducing(Reduction reduction) {
   };
 }
 
-Reduction plain(std::string_view opcode) {
+Reduction plain(Opcode opcode) {
   return [opcode](const Value& x, const Axes& axes) { return reduce_rows(opcode, x, axes); };
 }
 
-Lowering position_of(std::string_view opcode) {
+Lowering position_of(Opcode opcode) {
   return [opcode](const Call& call) -> Items {
     const Value& x = call.input(0);
     const std::int64_t axis = normalize_axis(call.integer("axis", 0), x.rank());
@@ -83,7 +83,7 @@ Axes softmax_axes(const Call& call) {
   return axes_from(normalize_axis(call.integer("axis", 1), rank), rank);
 }
 
-Lowering normalizing(std::string_view opcode) {
+Lowering normalizing(Opcode opcode) {
   return [opcode](const Call& call) -> Items {
     return {call.builder().call(opcode, {call.input(0)}, {{"axes", softmax_axes(call)}})[0]};
   };
@@ -96,7 +96,7 @@ Items lower_hardmax(const Call& call) {
   const Shape row = select_axes(x.view(), axes).shape;
   const Value positions =
       along_axis(iota(call.builder(), element_count(row)).reshape(row), axes[0], x.rank());
-  return {cast(elementwise("equal", {positions, reduce("arg_max", x, axes, true)}), x.dtype())};
+  return {cast(elementwise(op::equal, {positions, reduce(op::arg_max, x, axes, true)}), x.dtype())};
 }
 
 Items lower_top_k(const Call& call) {
@@ -104,7 +104,7 @@ Items lower_top_k(const Call& call) {
       call.opset() < 10 ? call.get<std::int64_t>("k") : call.known_integer(call.input(1));
   // A sorted result also serves `sorted = 0`, which leaves the order open.
   const std::vector<Value> results =
-      call.builder().call("top_k", {call.input(0)},
+      call.builder().call(op::top_k, {call.input(0)},
                           {{"axis", call.integer("axis", -1)},
                            {"k", k},
                            {"largest", std::int64_t{call.flag("largest", true)}}});
@@ -122,7 +122,7 @@ Items lower_cumsum(const Call& call) {
     after[axis] = -1;
     x = pad(x, before, after, scalar_like(x, 0));
   }
-  x = call.builder().call("cumsum", {x}, {{"axes", Axes{axis}}})[0];
+  x = call.builder().call(op::cumsum, {x}, {{"axes", Axes{axis}}})[0];
   return {call.flag("reverse") ? x.flip(axis) : x};
 }
 
@@ -139,22 +139,22 @@ OperatorRules reduction_rules() {
         {before_opset(axes_input_since, "axes"), "keepdims", "noop_with_empty_axes"}};
   };
   return {
-      {"ArgMax", 1, 1, position_of("arg_max"), {"axis", "keepdims", "select_last_index"}},
-      {"ArgMin", 1, 1, position_of("arg_min"), {"axis", "keepdims", "select_last_index"}},
+      {"ArgMax", 1, 1, position_of(op::arg_max), {"axis", "keepdims", "select_last_index"}},
+      {"ArgMin", 1, 1, position_of(op::arg_min), {"axis", "keepdims", "select_last_index"}},
       {"CumSum", 11, 2, lower_cumsum, {"exclusive", "reverse"}},
       {"Hardmax", 1, 1, lower_hardmax, {"axis"}},
-      {"LogSoftmax", 1, 1, normalizing("log_softmax"), {"axis"}},
+      {"LogSoftmax", 1, 1, normalizing(op::log_softmax), {"axis"}},
       reduction("ReduceL1", sum_of_magnitudes),
       reduction("ReduceL2", euclidean_norm),
       reduction("ReduceLogSum", log_sum),
       reduction("ReduceLogSumExp", log_sum_exp),
-      reduction("ReduceMax", plain("reduce_max")),
+      reduction("ReduceMax", plain(op::reduce_max)),
       reduction("ReduceMean", mean),
-      reduction("ReduceMin", plain("reduce_min")),
-      reduction("ReduceProd", plain("reduce_prod")),
+      reduction("ReduceMin", plain(op::reduce_min)),
+      reduction("ReduceProd", plain(op::reduce_prod)),
       reduction("ReduceSum", sum, 13),
       reduction("ReduceSumSquare", sum_of_squares),
-      {"Softmax", 1, 1, normalizing("softmax"), {"axis"}},
+      {"Softmax", 1, 1, normalizing(op::softmax), {"axis"}},
       {"TopK", 1, 2, lower_top_k, {"axis", before_opset(10, "k"), "largest", "sorted"}},
   };
 }

@@ -218,7 +218,7 @@ Value convert_back(const Value& x, DType dtype) {
   if (is_floating(dtype) || x.dtype() == dtype) return cast(x, dtype);
   return with_element_type(dtype, [&]<class T>(T) {
     using Limits = std::numeric_limits<T>;
-    return cast(clamp(elementwise("round", {x}), convert<double>(Limits::min()),
+    return cast(clamp(elementwise(op::round, {x}), convert<double>(Limits::min()),
                       convert<double>(Limits::max())),
                 dtype);
   });

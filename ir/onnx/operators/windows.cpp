@@ -78,7 +78,7 @@ Window sliding_window(const Call& call, const Shape& size = {}) {
 Value convolve(const Call& call, const Value& x, const Value& weights, const Window& window) {
   std::vector<Value> inputs = {x, weights};
   if (call.has_input(2)) inputs.push_back(call.input(2));
-  return call.builder().call("conv", inputs,
+  return call.builder().call(op::conv, inputs,
                              window.with({{"groups", call.integer("group", 1)}}))[0];
 }
 
@@ -135,7 +135,7 @@ Items lower_conv_transpose(const Call& call) {
   }
   const Value zero = scalar_like(x, 0);
   if (std::ranges::max(between) > 0)
-    x = call.builder().call("pad", {x, zero}, {{"between", between}})[0];
+    x = call.builder().call(op::pad, {x, zero}, {{"between", between}})[0];
   const Value weights = transposed_weights(call.input(1), call.integer("group", 1));
   const Value full = convolve(call, x, weights, window);
   return {pad(full, crop_before, crop_after, zero)};
@@ -143,7 +143,7 @@ Items lower_conv_transpose(const Call& call) {
 
 bool rounds_up(const Call& call) { return call.flag("ceil_mode") && !pads_to_same(call); }
 
-Value pool(const Call& call, std::string_view opcode, Attributes more = {}) {
+Value pool(const Call& call, Opcode opcode, Attributes more = {}) {
   const Window window = sliding_window(call);
   more.insert({{"window", window.size}, {"ceil_mode", std::int64_t{rounds_up(call)}}});
   return call.builder().call(opcode, {call.input(0)}, window.with(std::move(more)))[0];
@@ -165,13 +165,13 @@ void refuse_ambiguous_divisor(const Call& call, const Value& result) {
 
 Items lower_average_pool(const Call& call) {
   const bool counts_padding = call.flag("count_include_pad");
-  const Value result = pool(call, "avg_pool", {{"count_padding", std::int64_t{counts_padding}}});
+  const Value result = pool(call, op::avg_pool, {{"count_padding", std::int64_t{counts_padding}}});
   if (counts_padding) refuse_ambiguous_divisor(call, result);
   return {result};
 }
 
 Items lower_max_pool(const Call& call) {
-  const Value values = pool(call, "max_pool");
+  const Value values = pool(call, op::max_pool);
   if (!call.wants_output(1)) return {values};
 
   // ONNX counts positions through the whole tensor, with the spatial axes in either order.
@@ -179,7 +179,7 @@ Items lower_max_pool(const Call& call) {
   const Value& x = call.input(0);
   Shape spatial = spatial_shape(x);
   const std::int64_t plane = element_count(spatial);
-  Value positions = pool(call, "arg_max_pool");
+  Value positions = pool(call, op::arg_max_pool);
   if (call.flag("storage_order")) {
     Axes reversed = all_axes(std::ssize(spatial));
     std::ranges::reverse(reversed);
@@ -209,7 +209,7 @@ Items lower_max_unpool(const Call& call) {
   const Value zeros = scalar_like(x, 0).broadcast_to({element_count(shape)});
   const Shape flat = {x.view().size()};
   return {call.builder()
-              .call("scatter", {zeros, x.reshape(flat), call.input(1).reshape(flat)},
+              .call(op::scatter, {zeros, x.reshape(flat), call.input(1).reshape(flat)},
                     {{"from_end", std::int64_t{0}}})[0]
               .reshape(shape)};
 }
@@ -221,7 +221,7 @@ double norm_order(const Call& call) {
 }
 
 Value magnitude_powers(const Call& call) {
-  return power(elementwise("abs", {widen(call.input(0))}), norm_order(call));
+  return power(elementwise(op::abs, {widen(call.input(0))}), norm_order(call));
 }
 
 Items lower_lp_pool(const Call& call) {
@@ -236,22 +236,22 @@ Items lower_lp_pool(const Call& call) {
     if (last_start < end) window.after[i] += last_start - travel;
   }
   const Value mean = call.builder().call(
-      "avg_pool", {magnitude_powers(call)},
+      op::avg_pool, {magnitude_powers(call)},
       window.with({{"window", window.size}, {"count_padding", std::int64_t{1}}}))[0];
   const Value sum = mean * static_cast<double>(element_count(window.size));
   return {cast(power(sum, 1 / norm_order(call)), call.input(0).dtype())};
 }
 
-Value pool_globally(std::string_view opcode, const Value& x) {
+Value pool_globally(Opcode opcode, const Value& x) {
   return reduce(opcode, x, axes_from(2, x.rank()), true);
 }
 
-Lowering global_pool(std::string_view opcode) {
+Lowering global_pool(Opcode opcode) {
   return [opcode](const Call& call) -> Items { return {pool_globally(opcode, call.input(0))}; };
 }
 
 Items lower_global_lp_pool(const Call& call) {
-  const Value sum = pool_globally("reduce_sum", magnitude_powers(call));
+  const Value sum = pool_globally(op::reduce_sum, magnitude_powers(call));
   return {cast(power(sum, 1 / norm_order(call)), call.input(0).dtype())};
 }
 
@@ -268,9 +268,9 @@ OperatorRules window_rules() {
       {"Conv", 1, 3, lower_conv, sliding({"group"})},
       {"ConvTranspose", 1, 3, lower_conv_transpose,
        sliding({"group", "output_padding", "output_shape"})},
-      {"GlobalAveragePool", 1, 1, global_pool("reduce_mean")},
+      {"GlobalAveragePool", 1, 1, global_pool(op::reduce_mean)},
       {"GlobalLpPool", 2, 1, lower_global_lp_pool, {"p"}},
-      {"GlobalMaxPool", 1, 1, global_pool("reduce_max")},
+      {"GlobalMaxPool", 1, 1, global_pool(op::reduce_max)},
       {"LpPool", 2, 1, lower_lp_pool, sliding({"ceil_mode", "p"})},
       {"MaxPool", 1, 1, lower_max_pool, sliding({"ceil_mode", "storage_order"})},
       {"MaxUnpool", 9, 3, lower_max_unpool, {"kernel_shape", "pads", "strides"}},

@@ -79,9 +79,9 @@ class Finder {
   std::map<std::string, std::size_t> scope_sizes_;
 };
 
-Value equal(const Value& a, const Value& b) { return elementwise("equal", {a, b}); }
+Value equal(const Value& a, const Value& b) { return elementwise(op::equal, {a, b}); }
 
-Value is_at_three(const Value& x) { return equal(elementwise("abs", {x}), scalar_like(x, 3)); }
+Value is_at_three(const Value& x) { return equal(elementwise(op::abs, {x}), scalar_like(x, 3)); }
 
 Value flat_at_bounds(const Call& call, const Value& y) {
   Value result = y;
@@ -94,12 +94,12 @@ Value flat_at_bounds(const Call& call, const Value& y) {
 }
 
 /// `y` again, as the one element of each row that `opcode` points to.
-Value from_first(const Call& call, std::string_view opcode, const Value& x, const Value& y) {
+Value from_first(const Call& call, Opcode opcode, const Value& x, const Value& y) {
   const Axes axes = normalize_axes(call.list("axes", 2).value_or(Axes{}), x.rank());
   if (axes.size() != 1 || x.view().size() == 0) return y;
   const Value positions = along_axis(iota(x.builder(), x.size(axes[0])), axes[0], x.rank());
   const Value is_first = equal(positions, reduce(opcode, x, axes, true));
-  return reduce("reduce_sum", where(is_first, x, scalar_like(x, 0)), axes).reshape(y.shape());
+  return reduce(op::reduce_sum, where(is_first, x, scalar_like(x, 0)), axes).reshape(y.shape());
 }
 
 }  // namespace
@@ -134,13 +134,13 @@ Items lower_kink(const Call& call) {
     case Kink::Hardtanh:
       return {flat_at_bounds(call, y)};
     case Kink::Hardsigmoid:
-      return {where(is_at_three(x), relu(elementwise("sign", {x})), y)};
+      return {where(is_at_three(x), relu(elementwise(op::sign, {x})), y)};
     case Kink::Hardswish:
       return {where(is_at_three(x), relu(x), y)};
     case Kink::FirstMax:
-      return {from_first(call, "arg_max", x, y)};
+      return {from_first(call, op::arg_max, x, y)};
     case Kink::FirstMin:
-      return {from_first(call, "arg_min", x, y)};
+      return {from_first(call, op::arg_min, x, y)};
     case Kink::Norm:
       return {where(equal(x, scalar_like(x, 0)), scalar_like(x, 0), x)};
   }

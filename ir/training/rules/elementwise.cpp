@@ -16,7 +16,7 @@ struct At {
 
 using Terms = std::vector<Term>;
 
-Term root(const Term& x) { return call("sqrt", x); }
+Term root(const Term& x) { return call(op::sqrt, x); }
 
 /// Equal operands get half each.
 Terms by_winner(const At& at, const Term& b_wins) {
@@ -25,79 +25,81 @@ Terms by_winner(const At& at, const Term& b_wins) {
 }
 
 Terms of_pow(const At& at) {
-  const Term slope = at.b * call("pow", at.a, at.b - 1);
+  const Term slope = at.b * call(op::pow, at.a, at.b - 1);
   return {where(equal(at.b, 0), 0, at.g * slope),
-          where(equal(at.y, 0), 0, where(equal(at.a, 0), 0, at.g * at.y * call("log", at.a)))};
+          where(equal(at.y, 0), 0, where(equal(at.a, 0), 0, at.g * at.y * call(op::log, at.a)))};
 }
 
 Terms of_gelu(const At& at) {
   constexpr double density = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  const Term below = 0.5 * (1 + call("erf", at.a * (std::numbers::sqrt2 / 2)));
-  return {at.g * (below + at.a * density * call("exp", at.a * at.a * -0.5))};
+  const Term below = 0.5 * (1 + call(op::erf, at.a * (std::numbers::sqrt2 / 2)));
+  return {at.g * (below + at.a * density * call(op::exp, at.a * at.a * -0.5))};
 }
 
 Terms of_gelu_tanh(const At& at) {
   constexpr double gain = 1.5957691216057308;
   constexpr double cubic = 0.044715;
   const Term square = at.a * at.a;
-  const Term gate = call("sigmoid", gain * at.a * (1 + cubic * square));
+  const Term gate = call(op::sigmoid, gain * at.a * (1 + cubic * square));
   return {at.g * gate * (1 + at.a * (1 - gate) * gain * (1 + 3 * cubic * square))};
 }
 
-Terms of_remainder(const At& at) { return {at.g, at.g * call("round", (at.y - at.a) / at.b)}; }
+Terms of_remainder(const At& at) { return {at.g, at.g * call(op::round, (at.y - at.a) / at.b)}; }
 
 Terms flat(const At& /*at*/) { return {0}; }
 
 /// The gradient of each argument. Operators that give no floating result need none.
-const std::map<std::string_view, Terms (*)(const At&)>& scalar_rules() {
+const std::map<Opcode, Terms (*)(const At&)>& scalar_rules() {
   // clang-format off
-  static const std::map<std::string_view, Terms (*)(const At&)> rules = {
-    {"copy",       [](const At& t) -> Terms { return {t.g}; }},
-    {"where",      [](const At& t) -> Terms { return {0, where(t.a, t.g, 0), where(t.a, 0, t.g)}; }},
-    {"add",        [](const At& t) -> Terms { return {t.g, t.g}; }},
-    {"sub",        [](const At& t) -> Terms { return {t.g, -t.g}; }},
-    {"mul",        [](const At& t) -> Terms { return {t.g * t.b, t.g * t.a}; }},
-    {"div",        [](const At& t) -> Terms { return {t.g / t.b, -(t.g * t.y / t.b)}; }},
-    {"fmod",       of_remainder},
-    {"mod",        of_remainder},
-    {"pow",        of_pow},
-    {"maximum",    [](const At& t) { return by_winner(t, t.a < t.b); }},
-    {"minimum",    [](const At& t) { return by_winner(t, t.b < t.a); }},
-    {"neg",        [](const At& t) -> Terms { return {-t.g}; }},
-    {"abs",        [](const At& t) -> Terms { return {t.g * call("sign", t.a)}; }},
-    {"sign",       flat},
-    {"floor",      flat},
-    {"ceil",       flat},
-    {"round",      flat},
-    {"reciprocal", [](const At& t) -> Terms { return {-(t.g * t.y * t.y)}; }},
-    {"sqrt",       [](const At& t) -> Terms { return {t.g / (2 * t.y)}; }},
-    {"exp",        [](const At& t) -> Terms { return {t.g * t.y}; }},
-    {"log",        [](const At& t) -> Terms { return {t.g / t.a}; }},
-    {"erf",        [](const At& t) -> Terms {
-                     return {t.g * (2 * std::numbers::inv_sqrtpi) * call("exp", -(t.a * t.a))}; }},
-    {"sin",        [](const At& t) -> Terms { return {t.g * call("cos", t.a)}; }},
-    {"cos",        [](const At& t) -> Terms { return {-(t.g * call("sin", t.a))}; }},
-    {"tan",        [](const At& t) -> Terms { return {t.g * (1 + t.y * t.y)}; }},
-    {"asin",       [](const At& t) -> Terms { return {t.g / root(1 - t.a * t.a)}; }},
-    {"acos",       [](const At& t) -> Terms { return {-(t.g / root(1 - t.a * t.a))}; }},
-    {"atan",       [](const At& t) -> Terms { return {t.g / (1 + t.a * t.a)}; }},
-    {"sinh",       [](const At& t) -> Terms { return {t.g * call("cosh", t.a)}; }},
-    {"cosh",       [](const At& t) -> Terms { return {t.g * call("sinh", t.a)}; }},
-    {"tanh",       [](const At& t) -> Terms { return {t.g * (1 - t.y * t.y)}; }},
-    {"asinh",      [](const At& t) -> Terms { return {t.g / root(t.a * t.a + 1)}; }},
-    {"acosh",      [](const At& t) -> Terms { return {t.g / root(t.a * t.a - 1)}; }},
-    {"atanh",      [](const At& t) -> Terms { return {t.g / (1 - t.a * t.a)}; }},
-    {"relu",       [](const At& t) -> Terms { return {where(0 < t.y, t.g, 0)}; }},
-    {"leaky_relu", [](const At& t) -> Terms {
-                     return {where(0 < t.a, t.g, t.g * t.b), where(0 < t.a, 0, t.g * t.a)}; }},
-    {"elu",        [](const At& t) -> Terms {
-                     const Term power = call("exp", t.a);
-                     return {where(0 < t.a, t.g, t.g * t.b * power),
-                             where(0 < t.a, 0, t.g * (power - 1))}; }},
-    {"sigmoid",    [](const At& t) -> Terms { return {t.g * t.y * (1 - t.y)}; }},
-    {"softplus",   [](const At& t) -> Terms { return {t.g * call("sigmoid", t.a)}; }},
-    {"gelu",       of_gelu},
-    {"gelu_tanh",  of_gelu_tanh}};
+  static const std::map<Opcode, Terms (*)(const At&)> rules = {
+    {op::copy,       [](const At& t) -> Terms { return {t.g}; }},
+    {op::where,      [](const At& t) -> Terms {
+                       return {0, where(t.a, t.g, 0), where(t.a, 0, t.g)}; }},
+    {op::add,        [](const At& t) -> Terms { return {t.g, t.g}; }},
+    {op::sub,        [](const At& t) -> Terms { return {t.g, -t.g}; }},
+    {op::mul,        [](const At& t) -> Terms { return {t.g * t.b, t.g * t.a}; }},
+    {op::div,        [](const At& t) -> Terms { return {t.g / t.b, -(t.g * t.y / t.b)}; }},
+    {op::fmod,       of_remainder},
+    {op::mod,        of_remainder},
+    {op::pow,        of_pow},
+    {op::maximum,    [](const At& t) { return by_winner(t, t.a < t.b); }},
+    {op::minimum,    [](const At& t) { return by_winner(t, t.b < t.a); }},
+    {op::neg,        [](const At& t) -> Terms { return {-t.g}; }},
+    {op::abs,        [](const At& t) -> Terms { return {t.g * call(op::sign, t.a)}; }},
+    {op::sign,       flat},
+    {op::floor,      flat},
+    {op::ceil,       flat},
+    {op::round,      flat},
+    {op::reciprocal, [](const At& t) -> Terms { return {-(t.g * t.y * t.y)}; }},
+    {op::sqrt,       [](const At& t) -> Terms { return {t.g / (2 * t.y)}; }},
+    {op::exp,        [](const At& t) -> Terms { return {t.g * t.y}; }},
+    {op::log,        [](const At& t) -> Terms { return {t.g / t.a}; }},
+    {op::erf,        [](const At& t) -> Terms {
+                       const Term bell = call(op::exp, -(t.a * t.a));
+                       return {t.g * (2 * std::numbers::inv_sqrtpi) * bell}; }},
+    {op::sin,        [](const At& t) -> Terms { return {t.g * call(op::cos, t.a)}; }},
+    {op::cos,        [](const At& t) -> Terms { return {-(t.g * call(op::sin, t.a))}; }},
+    {op::tan,        [](const At& t) -> Terms { return {t.g * (1 + t.y * t.y)}; }},
+    {op::asin,       [](const At& t) -> Terms { return {t.g / root(1 - t.a * t.a)}; }},
+    {op::acos,       [](const At& t) -> Terms { return {-(t.g / root(1 - t.a * t.a))}; }},
+    {op::atan,       [](const At& t) -> Terms { return {t.g / (1 + t.a * t.a)}; }},
+    {op::sinh,       [](const At& t) -> Terms { return {t.g * call(op::cosh, t.a)}; }},
+    {op::cosh,       [](const At& t) -> Terms { return {t.g * call(op::sinh, t.a)}; }},
+    {op::tanh,       [](const At& t) -> Terms { return {t.g * (1 - t.y * t.y)}; }},
+    {op::asinh,      [](const At& t) -> Terms { return {t.g / root(t.a * t.a + 1)}; }},
+    {op::acosh,      [](const At& t) -> Terms { return {t.g / root(t.a * t.a - 1)}; }},
+    {op::atanh,      [](const At& t) -> Terms { return {t.g / (1 - t.a * t.a)}; }},
+    {op::relu,       [](const At& t) -> Terms { return {where(0 < t.y, t.g, 0)}; }},
+    {op::leaky_relu, [](const At& t) -> Terms {
+                       return {where(0 < t.a, t.g, t.g * t.b), where(0 < t.a, 0, t.g * t.a)}; }},
+    {op::elu,        [](const At& t) -> Terms {
+                       const Term power = call(op::exp, t.a);
+                       return {where(0 < t.a, t.g, t.g * t.b * power),
+                               where(0 < t.a, 0, t.g * (power - 1))}; }},
+    {op::sigmoid,    [](const At& t) -> Terms { return {t.g * t.y * (1 - t.y)}; }},
+    {op::softplus,   [](const At& t) -> Terms { return {t.g * call(op::sigmoid, t.a)}; }},
+    {op::gelu,       of_gelu},
+    {op::gelu_tanh,  of_gelu_tanh}};
   // clang-format on
   return rules;
 }
@@ -142,7 +144,7 @@ void of_expression(const Backward& backward) {
 }  // namespace
 
 std::vector<Rule> elementwise_rules() {
-  std::vector<Rule> rules = {{"fused", of_expression}};
+  std::vector<Rule> rules = {{op::fused, of_expression}};
   for (const auto& [opcode, rule] : scalar_rules()) rules.push_back({opcode, of_expression});
   return rules;
 }

@@ -13,7 +13,7 @@ Value product(const Value& left, const Value& right, DType dtype) {
   Shape shape = left.shape();
   shape.back() = right.size(-1);
   Value result = left.builder().buffer({dtype, shape});
-  left.builder().call_into("matmul", {left, right}, {result});
+  left.builder().call_into(op::matmul, {left, right}, {result});
   return result;
 }
 
@@ -48,7 +48,7 @@ void give_product(const Backward& backward, std::size_t i, const Value& left, co
   }
   const Value result =
       buffer_like({backward.builder(), region}, backward.adjoints.type_for(region));
-  backward.builder().call_into("matmul", {down, turned(across)}, {result});
+  backward.builder().call_into(op::matmul, {down, turned(across)}, {result});
   backward.adjoints.add(region, result);
 }
 
@@ -74,11 +74,11 @@ Value attention_weights(const Backward& backward, double scale) {
   }
   const Value logits = compute(scores, backward.wide());
   Value weights = buffer_like(logits, backward.input(2).dtype());
-  backward.builder().call_into("softmax", {logits}, {weights},
+  backward.builder().call_into(op::softmax, {logits}, {weights},
                                {{"axes", Axes{logits.rank() - 1}},
                                 {"masked_to_zero", std::int64_t{zeroes_masked_rows(attention)}}});
   if (attribute<std::int64_t>(attention.attributes, "nan_to_zero", 0) == 0) return weights;
-  return compute(where(call("is_nan", weights), 0, weights), weights.dtype());
+  return compute(where(call(op::is_nan, weights), 0, weights), weights.dtype());
 }
 
 void of_attention(const Backward& backward) {
@@ -110,6 +110,8 @@ Value through_epilogue(const Backward& product) {
   return stored_as(sums, factors);
 }
 
-std::vector<Rule> matmul_rules() { return {{"matmul", of_matmul}, {"attention", of_attention}}; }
+std::vector<Rule> matmul_rules() {
+  return {{op::matmul, of_matmul}, {op::attention, of_attention}};
+}
 
 }  // namespace braid::training

@@ -21,7 +21,7 @@ Instruction onto_gradient(const Backward& backward) {
 Value scatter(const Value& data, const Value& updates, const std::vector<Value>& indices) {
   std::vector<Value> inputs = {data, updates};
   inputs.insert(inputs.end(), indices.begin(), indices.end());
-  return data.builder().call("scatter", inputs)[0];
+  return data.builder().call(op::scatter, inputs)[0];
 }
 
 /// What `data` holds at the places that a scatter with these indices would write.
@@ -31,7 +31,7 @@ Value gather_back(const Value& data, const std::vector<Value>& indices) {
   shape.insert(shape.begin() + axis, indices[0].size(-1));
   std::vector<Value> inputs = {data.unsqueeze(axis).broadcast_to(shape)};
   inputs.insert(inputs.end(), indices.begin(), indices.end());
-  return data.builder().call("gather", inputs)[0];
+  return data.builder().call(op::gather, inputs)[0];
 }
 
 void of_concat(const Backward& backward) {
@@ -46,7 +46,7 @@ void of_pad(const Backward& backward) {
   backward.give(0, inside);
   if (!backward.wants(1)) return;
   const Value zeros = builder.scalar(0, backward.wide()).broadcast_to(inside.shape());
-  const Value border = builder.call("pad", {zeros, builder.scalar(1, backward.wide())},
+  const Value border = builder.call(op::pad, {zeros, builder.scalar(1, backward.wide())},
                                     backward.instruction.attributes)[0];
   backward.give(1, broadcast(backward.instruction.inputs[1], border.shape()),
                 Term(backward.gradient) * border);
@@ -86,9 +86,9 @@ void of_gather(const Backward& backward) {
 }
 
 void of_scatter(const Backward& backward) {
-  const std::string reduction = reduction_of(backward.instruction);
-  if (reduction != "none" && reduction != "add")
-    fail<UnsupportedError>("it has no gradient with the reduction '{}'", reduction);
+  const std::optional<Opcode> reduction = reduction_of(backward.instruction);
+  if (reduction && reduction != op::add)
+    fail<UnsupportedError>("it has no gradient with the reduction '{}'", to_string(*reduction));
   Builder& builder = backward.builder();
   const Value& gradient = backward.gradient;
   const Shape shape = backward.input(1).shape();
@@ -96,7 +96,7 @@ void of_scatter(const Backward& backward) {
   for (std::size_t i = 2; i < backward.instruction.inputs.size(); ++i)
     indices.push_back(backward.input(i));
   const Value gathered = gather_back(gradient, indices);
-  if (reduction == "add") {
+  if (reduction == op::add) {
     backward.give(0, gradient);
     backward.give(1, gathered);
     return;
@@ -123,12 +123,16 @@ Value scatter_into_zeros(const Value& model, const Value& updates,
   std::vector<Value> inputs = {builder.scalar(0, result.dtype()).broadcast_to(model.shape()),
                                updates};
   inputs.insert(inputs.end(), indices.begin(), indices.end());
-  builder.call_into("scatter", inputs, {result}, {{"reduction", "add"}});
+  builder.call_into(op::scatter, inputs, {result},
+                    {{"reduction", std::string(to_string(op::add))}});
   return result;
 }
 
 std::vector<Rule> movement_rules() {
-  return {{"concat", of_concat}, {"pad", of_pad}, {"gather", of_gather}, {"scatter", of_scatter}};
+  return {{op::concat, of_concat},
+          {op::pad, of_pad},
+          {op::gather, of_gather},
+          {op::scatter, of_scatter}};
 }
 
 }  // namespace braid::training

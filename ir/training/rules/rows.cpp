@@ -11,7 +11,7 @@ double row_length(const Backward& backward) {
 }
 
 /// One value for each row of `term`.
-Value over_rows(const Backward& backward, std::string_view opcode, const Term& term) {
+Value over_rows(const Backward& backward, Opcode opcode, const Term& term) {
   const Value x = compute(term, backward.wide()).broadcast_to(backward.input(0).shape());
   return reduce_to(opcode, x, row_axes(backward.instruction), backward.wide());
 }
@@ -26,8 +26,8 @@ void of_mean(const Backward& backward) {
 void of_product(const Backward& backward) {
   const Term x = backward.input(0);
   const Term is_zero = equal(x, 0);
-  const Term zeros = over_rows(backward, "reduce_sum", where(is_zero, 1, 0));
-  const Term rest = over_rows(backward, "reduce_prod", where(is_zero, 1, x));
+  const Term zeros = over_rows(backward, op::reduce_sum, where(is_zero, 1, 0));
+  const Term rest = over_rows(backward, op::reduce_prod, where(is_zero, 1, x));
   const Term others =
       where(is_zero, where(equal(zeros, 1), rest, 0), where(equal(zeros, 0), rest / x, 0));
   backward.give(0, backward.gradient * others);
@@ -40,31 +40,31 @@ void of_extreme(const Backward& backward) {
                             ? backward.output()
                             : over_rows(backward, backward.instruction.opcode, x);
   const Term wins = equal(x, extreme);
-  const Term winners = over_rows(backward, "reduce_sum", where(wins, 1, 0));
+  const Term winners = over_rows(backward, op::reduce_sum, where(wins, 1, 0));
   backward.give(0, where(wins, backward.gradient / winners, 0));
 }
 
 void of_softmax(const Backward& backward) {
   const Term y = backward.output();
   const Term g = backward.gradient;
-  backward.give(0, y * (g - over_rows(backward, "reduce_sum", g * y)));
+  backward.give(0, y * (g - over_rows(backward, op::reduce_sum, g * y)));
 }
 
 void of_log_softmax(const Backward& backward) {
   const Term g = backward.gradient;
-  backward.give(0, g - call("exp", backward.output()) * over_rows(backward, "reduce_sum", g));
+  backward.give(0, g - call(op::exp, backward.output()) * over_rows(backward, op::reduce_sum, g));
 }
 
 /// The statistics are computed again, which waits for no gradient.
 void of_norm(const Backward& backward) {
-  const bool is_centred = backward.instruction.opcode == "layer_norm";
+  const bool is_centred = backward.instruction.opcode == op::layer_norm;
   const auto mean = [&](const Term& term) {
-    return Term(over_rows(backward, "reduce_mean", term));
+    return Term(over_rows(backward, op::reduce_mean, term));
   };
   Term x = backward.input(0);
   if (is_centred) x = x - mean(x);
   const Term gain =
-      compute(1 / call("sqrt", mean(x * x) + epsilon_of(backward.instruction)), backward.wide());
+      compute(1 / call(op::sqrt, mean(x * x) + epsilon_of(backward.instruction)), backward.wide());
   const Term normal = x * gain;
   Term g = backward.gradient;
   backward.give(2, g);
@@ -80,7 +80,7 @@ void of_cumsum(const Backward& backward) {
     return value;
   };
   const Value sums = buffer_like(backward.gradient, backward.wide());
-  backward.builder().call_into("cumsum", {reversed(backward.gradient)}, {reversed(sums)},
+  backward.builder().call_into(op::cumsum, {reversed(backward.gradient)}, {reversed(sums)},
                                backward.instruction.attributes);
   backward.give(0, sums);
 }
@@ -97,10 +97,17 @@ void of_top_k(const Backward& backward) {
 }  // namespace
 
 std::vector<Rule> row_rules() {
-  return {{"reduce_sum", of_sum},          {"reduce_mean", of_mean},   {"reduce_prod", of_product},
-          {"reduce_max", of_extreme},      {"reduce_min", of_extreme}, {"softmax", of_softmax},
-          {"log_softmax", of_log_softmax}, {"layer_norm", of_norm},    {"rms_norm", of_norm},
-          {"cumsum", of_cumsum},           {"top_k", of_top_k}};
+  return {{op::reduce_sum, of_sum},
+          {op::reduce_mean, of_mean},
+          {op::reduce_prod, of_product},
+          {op::reduce_max, of_extreme},
+          {op::reduce_min, of_extreme},
+          {op::softmax, of_softmax},
+          {op::log_softmax, of_log_softmax},
+          {op::layer_norm, of_norm},
+          {op::rms_norm, of_norm},
+          {op::cumsum, of_cumsum},
+          {op::top_k, of_top_k}};
 }
 
 }  // namespace braid::training

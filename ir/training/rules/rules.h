@@ -8,7 +8,6 @@
 #include <braid/ir/training/results.h>
 #include <braid/ir/training/term.h>
 
-#include <string_view>
 #include <vector>
 
 namespace braid::training {
@@ -43,7 +42,7 @@ struct Backward {
 };
 
 struct Rule {
-  std::string_view opcode;
+  Opcode opcode;
   void (*apply)(const Backward&);
 };
 

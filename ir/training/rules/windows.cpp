@@ -80,7 +80,7 @@ void of_max_pool(const Backward& backward) {
   Builder& builder = backward.builder();
   const Window window = window_of(backward.instruction);
   const Value winners =
-      builder.call("arg_max_pool", {backward.input(0)}, backward.instruction.attributes)[0];
+      builder.call(op::arg_max_pool, {backward.input(0)}, backward.instruction.attributes)[0];
   Term position = 0;
   for (std::size_t i = 0; i < window.size(); ++i) {
     const Term own =
@@ -124,7 +124,7 @@ Value with_zeros(const Value& x, Attributes padding) {
     return std::ranges::max(std::get<Shape>(entry.second)) == 0;
   };
   if (std::ranges::all_of(padding, is_nothing)) return x;
-  return x.builder().call("pad", {x, x.builder().scalar(0, x.dtype())}, std::move(padding))[0];
+  return x.builder().call(op::pad, {x, x.builder().scalar(0, x.dtype())}, std::move(padding))[0];
 }
 
 /// A convolution of the gradient, spread out by the stride, with the mirrored weights.
@@ -146,7 +146,7 @@ void give_conv_input(const Backward& backward, const Window& window, const Value
   Shape shape(weights.shape().begin() + 1, weights.shape().end());
   shape[0] *= groups;
   Value result = backward.builder().call(
-      "conv", {with_zeros(sums, {{"between", between}}), weights.reshape(shape)},
+      op::conv, {with_zeros(sums, {{"between", between}}), weights.reshape(shape)},
       {{"groups", groups}, {"dilations", dilations}, {"before", before}, {"after", after}})[0];
   for (std::int64_t i = 0; i < std::ssize(window); ++i)
     result = result.slice(2 + i, cut[i], cut[i] + window[i].input);
@@ -184,7 +184,7 @@ void give_conv_weights(const Backward& backward, Window window, const Value& sum
   const View region = by_group(backward.input(1), 0, groups).permute(stored).view();
   const Value result =
       builder.buffer({backward.adjoints.type_for(region), {groups, left.size(1), rows.size(2)}});
-  builder.call_into("matmul", {left, rows}, {result});
+  builder.call_into(op::matmul, {left, rows}, {result});
   backward.give(1, region, result.reshape(region.shape));
 }
 
@@ -198,7 +198,7 @@ void of_conv(const Backward& backward) {
 }  // namespace
 
 std::vector<Rule> window_rules() {
-  return {{"conv", of_conv}, {"max_pool", of_max_pool}, {"avg_pool", of_avg_pool}};
+  return {{op::conv, of_conv}, {op::max_pool, of_max_pool}, {op::avg_pool, of_avg_pool}};
 }
 
 }  // namespace braid::training

@@ -9,8 +9,7 @@ namespace braid::scheduler {
 namespace {
 
 bool is_bound_by_arithmetic(const Instruction& instruction) {
-  const Family family = family_of(instruction);
-  return family == Family::Matmul || family == Family::Conv || family == Family::Attention;
+  return traits_of(instruction).factors > 0;
 }
 
 std::vector<InstructionId> issue_order(const Workload& workload, const Dependencies& readers) {

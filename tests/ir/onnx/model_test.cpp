@@ -233,7 +233,7 @@ TEST_F(HalfBatchNorm, FoldsIntoTheConvolution) {
   Model model = with_statistics(0.125, 0.5);
   for (const Program& program : {model.plan().program(), optimized(model.program())}) {
     for (const Instruction& instruction : program.instructions) {
-      EXPECT_THAT(instruction.opcode, ::testing::AnyOf("conv", "copy"));
+      EXPECT_THAT(to_string(instruction.opcode), ::testing::AnyOf("conv", "copy"));
       EXPECT_EQ(instruction.outputs[0].dtype, DType::Float16);
     }
   }

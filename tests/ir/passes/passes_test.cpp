@@ -36,7 +36,7 @@ double error_on_cpu(const Program& changed, const Program& original) {
 std::string opcodes_of(const Program& program) {
   std::string opcodes;
   for (const Instruction& instruction : program.instructions)
-    opcodes += (opcodes.empty() ? "" : " ") + instruction.opcode;
+    opcodes += (opcodes.empty() ? "" : " ") + std::string(to_string(instruction.opcode));
   return opcodes;
 }
 

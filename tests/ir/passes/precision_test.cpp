@@ -1,6 +1,6 @@
 #include <braid/ir/builder.h>
 #include <braid/ir/functions.h>
-#include <braid/ir/passes/products.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/text.h>
 #include <braid/scheduler/device/device_target.h>
@@ -251,7 +251,7 @@ TEST(Detours, OverflowOnlyIfTheirResultDoes) {
     if (std::fabs(detour.value) > largest_float16 / 2) continue;
     const Program fused =
         optimize(detour.program, testing::all_fusions(), cpu_target, cpu::evaluator());
-    folded += fused.instructions.back().opcode == "matmul" ? 1 : 0;
+    folded += fused.instructions.back().opcode == op::matmul ? 1 : 0;
     const Array result = testing::observe_serial_runs(fused, device)[0].converted(DType::Float64);
     ASSERT_NEAR(result.elements<double>()[0], detour.value, 1e-3 * detour.terms) << "seed " << seed;
   }
@@ -267,7 +267,7 @@ TEST(Detours, LeaveUnscaledABiasThatMightNotFit) {
     p = matmul(h,rows,bias{N})
     output y = mul(p,c{N}))");
   const auto scales = [](const Instruction& instruction) {
-    return instruction.opcode == "mul" || instruction.attributes.contains("activation");
+    return instruction.opcode == op::mul || instruction.attributes.contains("activation");
   };
   EXPECT_EQ(std::ranges::count_if(testing::optimized(program).instructions, scales), 1);
 }
@@ -278,8 +278,8 @@ TEST(Narrowing, LeavesProductsOfOneInputSiblings) {
     b = matmul(x{shape=[8,16],strides=[16,1],offset=128},v)
     output y = mul(a,b))"),
                                               in_float16());
-  EXPECT_EQ(std::ranges::count(narrowed.instructions, "copy", &Instruction::opcode), 1);
-  EXPECT_EQ(std::ranges::count(narrowed.instructions, "matmul", &Instruction::opcode), 1);
+  EXPECT_EQ(std::ranges::count(narrowed.instructions, op::copy, &Instruction::opcode), 1);
+  EXPECT_EQ(std::ranges::count(narrowed.instructions, op::matmul, &Instruction::opcode), 1);
 }
 
 }  // namespace

@@ -18,6 +18,7 @@
 #include "support/errors.h"
 #include "support/gpu.h"
 #include "support/gpu_like_target.h"
+#include "support/opcodes.h"
 #include "support/random_program.h"
 #include "support/rounding.h"
 
@@ -148,18 +149,18 @@ TEST(GradientRules, CoverEveryOpcodeOrSayWhyNot) {
       "detach",
       // They are refused.
       "host_task", "device_task", "update"};
-  std::set<std::string, std::less<>> tested;
+  std::set<std::string_view> tested;
   for (const auto& [family, examples] : families) {
     for (const Example& example : examples()) {
       Writer p;
       example.write(p);
       for (const Instruction& instruction : p.builder.program().instructions)
-        tested.insert(instruction.opcode);
+        tested.insert(to_string(instruction.opcode));
     }
   }
-  for (const Operator& definition : all_operators()) {
-    const std::string_view opcode = definition.opcode;
-    EXPECT_NE(training::has_gradient_rule(opcode), without.contains(opcode)) << opcode;
+  for (const Opcode each : all_opcodes) {
+    const std::string_view opcode = to_string(each);
+    EXPECT_NE(definition_of(each).gradient == Gradient::Rule, without.contains(opcode)) << opcode;
     EXPECT_TRUE(tested.contains(opcode) || without.contains(opcode)) << opcode << " has no example";
   }
 }

@@ -352,7 +352,7 @@ TEST(Training, EachProductIsOneCallOfALibrary) {
   const Program step = Step(transformer(6, 8), {}).program();
   for (const Instruction& instruction :
        optimized(step, all_fusions(), Layouts::OfLibraries).instructions) {
-    if (instruction.opcode != "matmul") continue;
+    if (instruction.opcode != op::matmul) continue;
     for (const View& operand : matmul_operands(instruction)) {
       EXPECT_LE(operand.rank(), 3) << instruction.name;
       EXPECT_GE(std::ranges::min(operand.strides), 0) << instruction.name;
@@ -364,7 +364,7 @@ TEST(Training, CategoriesSurviveThePasses) {
   const Program program = optimized(Step(transformer(), {}).program());
   std::map<std::string, std::set<Category>> categories;
   for (const Instruction& instruction : program.instructions)
-    categories[instruction.opcode].insert(instruction.category);
+    categories[std::string(to_string(instruction.opcode))].insert(instruction.category);
   EXPECT_THAT(categories["attention"], ElementsAre(Category::Inference));
   EXPECT_THAT(categories["log_softmax"], ElementsAre(Category::Loss));
   EXPECT_THAT(categories["matmul"], ElementsAre(Category::Inference, Category::Gradient));
