@@ -2,29 +2,20 @@
 #include <braid/ir/element.h>
 
 #include <algorithm>
-#include <array>
 
 namespace braid {
-namespace {
 
-constexpr std::array<std::string_view, 13> names = {
-    "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
-    "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
-
-}  // namespace
-
-std::size_t size_of(DType dtype) {
-  return with_element_type(dtype, []<class T>(T) { return sizeof(T); });
+std::size_t size_of(DType dtype) { return traits_of(dtype).size; }
+bool is_floating(DType dtype) { return traits_of(dtype).kind == ElementType::Kind::Floating; }
+std::string_view to_string(DType dtype) { return traits_of(dtype).name; }
+std::optional<DType> parse_dtype(std::string_view name) {
+  return dtype_with(&ElementType::name, name);
 }
 
-bool is_floating(DType dtype) { return dtype >= DType::Float16; }
-
-std::string_view to_string(DType dtype) { return names.at(static_cast<std::size_t>(dtype)); }
-
-std::optional<DType> parse_dtype(std::string_view name) {
-  const auto* found = std::ranges::find(names, name);
-  if (found == names.end()) return std::nullopt;
-  return static_cast<DType>(found - names.begin());
+std::optional<DType> dtype_with(std::string_view ElementType::*column, std::string_view text) {
+  const auto* found = std::ranges::find(element_types, text, column);
+  if (text.empty() || found == element_types.end()) return std::nullopt;
+  return static_cast<DType>(found - element_types.begin());
 }
 
 }  // namespace braid

@@ -1,9 +1,10 @@
 #pragma once
 
-// The C++ type behind each DType, and conversions among them.
+// The C++ type behind each DType, its traits, and conversions among them.
 
 #include <braid/ir/dtype.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -85,37 +86,47 @@ To convert(From value) {
 /// Calls `function` with a zero of the type that stores `dtype`.
 template <class Function>
 decltype(auto) with_element_type(DType dtype, Function&& function) {
-  // clang-format off
-  switch (dtype) {
-    case DType::Bool: return function(bool{});
-    case DType::Int8: return function(std::int8_t{});
-    case DType::Int16: return function(std::int16_t{});
-    case DType::Int32: return function(std::int32_t{});
-    case DType::Int64: return function(std::int64_t{});
-    case DType::UInt8: return function(std::uint8_t{});
-    case DType::UInt16: return function(std::uint16_t{});
-    case DType::UInt32: return function(std::uint32_t{});
-    case DType::UInt64: return function(std::uint64_t{});
-    case DType::Float16: return function(Float16{});
-    case DType::BFloat16: return function(BFloat16{});
-    case DType::Float32: return function(float{});
-    case DType::Float64: break;
-  }
-  // clang-format on
-  return function(double{});
+#define BRAID_CASE(name, Stored, ...) \
+  case DType::name:                   \
+    return function(std::type_identity_t<Stored>{});
+  switch (dtype) { BRAID_ELEMENT_TYPES(BRAID_CASE) }
+#undef BRAID_CASE
+  __builtin_unreachable();
 }
+
+/// A row of BRAID_ELEMENT_TYPES.
+struct ElementType {
+  enum class Kind : std::uint8_t { Bool, Signed, Unsigned, Floating };
+
+  std::size_t size;
+  std::string_view name;
+  Kind kind;
+  DType arithmetic;
+  std::string_view npy_code;  ///< Empty if NumPy has no such type.
+  std::string_view safetensors_code;
+};
+
+#define BRAID_ROW(dtype, Stored, name, kind, arithmetic, ...) \
+  ElementType{sizeof(Stored), name, ElementType::Kind::kind, DType::arithmetic, __VA_ARGS__},
+inline constexpr std::array element_types = {BRAID_ELEMENT_TYPES(BRAID_ROW)};
+#undef BRAID_ROW
+
+constexpr const ElementType& traits_of(DType dtype) {
+  return element_types.at(static_cast<std::size_t>(dtype));
+}
+
+/// The type that has `text` in that column of the table.
+[[nodiscard]] std::optional<DType> dtype_with(std::string_view ElementType::*column,
+                                              std::string_view text);
 
 /// The type in which arithmetic on `dtype` is done: float32, float64, int64 or uint64.
-constexpr DType arithmetic_type(DType dtype) {
-  if (dtype == DType::Float64 || dtype == DType::UInt64) return dtype;
-  return dtype >= DType::Float16 ? DType::Float32 : DType::Int64;
-}
+constexpr DType arithmetic_type(DType dtype) { return traits_of(dtype).arithmetic; }
 
 /// The arithmetic type for operands of two types. Integers meet floats in float64.
-constexpr DType arithmetic_type(DType a, DType b) {
+inline DType arithmetic_type(DType a, DType b) {
   if (a == DType::Bool) return arithmetic_type(b);
   if (b == DType::Bool || arithmetic_type(a) == arithmetic_type(b)) return arithmetic_type(a);
-  return a >= DType::Float16 || b >= DType::Float16 ? DType::Float64 : DType::Int64;
+  return is_floating(a) || is_floating(b) ? DType::Float64 : DType::Int64;
 }
 
 }  // namespace braid

@@ -1,11 +1,11 @@
 #include <braid/engine/formats/npy.h>
+#include <braid/ir/element.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 namespace braid::files {
@@ -13,10 +13,6 @@ namespace {
 
 constexpr std::string_view npy_magic = "\x93NUMPY";
 constexpr std::size_t most_npy_header_bytes = 0xffff;
-
-/// In the order of DType.
-constexpr std::array<std::string_view, 13> npy_codes = {"b1", "i1", "i2", "i4", "i8", "u1", "u2",
-                                                        "u4", "u8", "f2", "",   "f4", "f8"};
 
 /// The header is a Python dictionary in which blanks and the kind of quote mean nothing.
 std::string normalize_header(std::string header) {
@@ -38,12 +34,12 @@ DType parse_descriptor(std::string_view text) {
   const std::string_view descriptor = text.substr(1, text.find('\'', 1) - 1);
   const std::string_view code =
       descriptor.substr(std::min(descriptor.find_first_not_of("<>|="), descriptor.size()));
-  const auto* found = std::ranges::find(npy_codes, code);
-  if (code.empty() || found == npy_codes.end()) {
+  const std::optional<DType> dtype = dtype_with(&ElementType::npy_code, code);
+  if (!dtype) {
     fail<UnsupportedError>("its type '{}' is not a bool, an integer or a float of up to 64 bits{}",
                            descriptor, code == "V2" ? "; keep bfloat16 in .safetensors" : "");
   }
-  return static_cast<DType>(found - npy_codes.begin());
+  return *dtype;
 }
 
 Shape parse_tuple(std::string_view text) {
@@ -108,10 +104,10 @@ Array read_npy(Reader& file) {
 std::string npy_header(const TensorType& type) {
   constexpr std::size_t prefix_bytes = npy_magic.size() + 4;
   constexpr std::size_t data_alignment = 64;
-  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 size_of(type.dtype) == 1 ? '|' : '<',
-                                 npy_codes.at(static_cast<std::size_t>(type.dtype)),
-                                 fmt::join(type.shape, ", "), type.shape.size() == 1 ? "," : "");
+  std::string text =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  size_of(type.dtype) == 1 ? '|' : '<', traits_of(type.dtype).npy_code,
+                  fmt::join(type.shape, ", "), type.shape.size() == 1 ? "," : "");
   text.append(data_alignment - 1 - (prefix_bytes + text.size()) % data_alignment, ' ') += '\n';
   BRAID_REQUIRE(text.size() <= most_npy_header_bytes, "{} axes are too many for a .npy file",
                 type.shape.size());

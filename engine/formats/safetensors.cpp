@@ -1,11 +1,11 @@
 #include <braid/engine/formats/safetensors.h>
+#include <braid/ir/element.h>
 #include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 
@@ -13,10 +13,6 @@ namespace braid::files {
 namespace {
 
 using nlohmann::json;
-
-/// In the order of DType.
-constexpr std::array<std::string_view, 13> safetensors_codes = {
-    "BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64"};
 
 constexpr std::uint64_t most_header_bytes = 16 << 20;
 constexpr const char* metadata_key = "__metadata__";
@@ -52,10 +48,9 @@ std::vector<std::int64_t> sizes_in(const json& entry, const char* key) {
 /// `position` is how much of the data has been passed.
 Array read_entry(Reader& file, const json& entry, std::int64_t& position) {
   const auto code = entry.at("dtype").get<std::string>();
-  const auto* found = std::ranges::find(safetensors_codes, code);
-  if (found == safetensors_codes.end()) fail<UnsupportedError>("Braid has no type '{}'", code);
-  const TensorType type{static_cast<DType>(found - safetensors_codes.begin()),
-                        sizes_in(entry, "shape")};
+  const std::optional<DType> dtype = dtype_with(&ElementType::safetensors_code, code);
+  if (!dtype) fail<UnsupportedError>("Braid has no type '{}'", code);
+  const TensorType type{*dtype, sizes_in(entry, "shape")};
   const std::vector<std::int64_t> range = sizes_in(entry, "data_offsets");
   BRAID_REQUIRE(range.size() == 2 && range[1] - range[0] == static_cast<std::int64_t>(type.bytes()),
                 "{} needs {} bytes, but its data_offsets are {}", to_string(type), type.bytes(),
@@ -125,7 +120,7 @@ void write_archive(const std::filesystem::path& path, const TensorArchive& archi
   for (const std::size_t width : {8, 4, 2, 1}) {
     for (const auto& [name, array] : archive.tensors) {
       if (size_of(array.dtype()) != width) continue;
-      index[name] = {{"dtype", safetensors_codes.at(static_cast<std::size_t>(array.dtype()))},
+      index[name] = {{"dtype", traits_of(array.dtype()).safetensors_code},
                      {"shape", array.shape()},
                      {"data_offsets", {position, position + array.bytes().size()}}};
       position += parts.emplace_back(array.bytes()).size();
