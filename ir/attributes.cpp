@@ -2,7 +2,6 @@
 #include <braid/ir/require.h>
 
 #include <array>
-#include <type_traits>
 
 namespace braid {
 

@@ -77,8 +77,7 @@ Expression expression_of(const Instruction& instruction) {
     types.push_back(input.dtype);
   }
   if (instruction.opcode == op::fused || instruction.opcode == op::update) {
-    Expression expression =
-        parse_expression(attribute<std::string>(instruction.attributes, "expression"), types);
+    Expression expression = parse_expression(attribute(instruction, attr::expression), types);
     BRAID_REQUIRE(expression.literals.empty(), "the expression has a number; make it an input");
     return expression;
   }

@@ -74,19 +74,19 @@ Value matmul(const Value& a, const Value& b, const std::optional<Value>& bias) {
 }
 
 Value softmax(const Value& x, std::int64_t axis) {
-  return x.builder().call(op::softmax, {x}, {{"axes", Axes{normalize_axis(axis, x.rank())}}})[0];
+  return x.builder().call(op::softmax, {x}, {attr::axes(Axes{normalize_axis(axis, x.rank())})})[0];
 }
 
 Value layer_norm(const Value& x, const Value& scale, const Value& bias, double epsilon) {
   const std::vector<Value> inputs = {x, scale.broadcast_to(x.shape()),
                                      bias.broadcast_to(x.shape())};
   const Axes axes = other_axes(all_axes(x.rank() - scale.rank()), x.rank());
-  return x.builder().call(op::layer_norm, inputs, {{"axes", axes}, {"epsilon", epsilon}})[0];
+  return x.builder().call(op::layer_norm, inputs, {attr::axes(axes), attr::epsilon(epsilon)})[0];
 }
 
 Value reduce(OpcodeOrName opcode, const Value& x, const Axes& axes, bool keep_axes) {
   const Axes reduced = normalize_axes(axes, x.rank());
-  Value result = x.builder().call(opcode, {x}, {{"axes", reduced}})[0];
+  Value result = x.builder().call(opcode, {x}, {attr::axes(reduced)})[0];
   if (keep_axes) return result;
   return {x.builder(), select_axes(result.view(), other_axes(reduced, x.rank()))};
 }
@@ -94,7 +94,7 @@ Value reduce(OpcodeOrName opcode, const Value& x, const Axes& axes, bool keep_ax
 Value concat(const std::vector<Value>& parts, std::int64_t axis) {
   BRAID_REQUIRE(!parts.empty(), "concat: it needs an input");
   axis = normalize_axis(axis, parts[0].rank());
-  return parts[0].builder().call(op::concat, parts, {{"axis", axis}})[0];
+  return parts[0].builder().call(op::concat, parts, {attr::axis(axis)})[0];
 }
 
 Value take(const Value& data, const Value& indices, std::int64_t axis) {

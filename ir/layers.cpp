@@ -52,8 +52,8 @@ Value apply_in_scope(std::string_view name, const Part& part, const Value& x) {
 Attributes sliding(const Value& x, std::int64_t stride, std::int64_t padding) {
   BRAID_REQUIRE(x.rank() == 4, "the layer takes [batch, channels, height, width], not {}",
                 to_string(x.shape()));
-  return {
-      {"strides", Shape(2, stride)}, {"before", Shape(2, padding)}, {"after", Shape(2, padding)}};
+  return {attr::strides(Shape(2, stride)), attr::before(Shape(2, padding)),
+          attr::after(Shape(2, padding))};
 }
 
 Shape filter_shape(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
@@ -141,7 +141,7 @@ Value PositionEmbedding::operator()(const Value& x) const {
 }
 
 Value Dropout::operator()(const Value& x) const {
-  return rate == 0 ? x : x.builder().call(op::dropout, {x}, {{"rate", rate}})[0];
+  return rate == 0 ? x : x.builder().call(op::dropout, {x}, {attr::rate(rate)})[0];
 }
 
 Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
@@ -154,7 +154,7 @@ Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t
 
 Value Conv2d::operator()(const Value& x) const {
   Attributes attributes = sliding(x, stride, padding);
-  attributes.insert({{"dilations", Shape(2, dilation)}, {"groups", groups}});
+  attributes.insert({attr::dilations(Shape(2, dilation)), attr::groups(groups)});
   std::vector<Value> inputs = {x, parameter(x, weight, "weight")};
   if (bias) inputs.push_back(parameter(x, *bias, "bias"));
   return x.builder().call(op::conv, inputs, attributes)[0];
@@ -162,13 +162,13 @@ Value Conv2d::operator()(const Value& x) const {
 
 Value MaxPool2d::operator()(const Value& x) const {
   Attributes attributes = sliding(x, stride.value_or(window), padding);
-  attributes["window"] = Shape(2, window);
+  attr::window.set(attributes, Shape(2, window));
   return x.builder().call(op::max_pool, {x}, attributes)[0];
 }
 
 Value AvgPool2d::operator()(const Value& x) const {
   Attributes attributes = sliding(x, stride.value_or(window), padding);
-  attributes.insert({{"window", Shape(2, window)}, {"count_padding", std::int64_t{1}}});
+  attributes.insert({attr::window(Shape(2, window)), attr::count_padding(true)});
   return x.builder().call(op::avg_pool, {x}, attributes)[0];
 }
 

@@ -80,9 +80,10 @@ std::vector<TensorType> infer_results(const Instruction& instruction) {
   BRAID_REQUIRE(count <= definition.most_inputs, "it takes at most {} inputs, not {}",
                 definition.most_inputs.value, count);
   for (const auto& [name, value] : instruction.attributes) {
-    BRAID_REQUIRE(
-        name == full_precision_attribute || std::ranges::count(definition.attributes, name) > 0,
-        "it has no attribute named '{}'", name);
+    if (name == full_precision_attribute.name) continue;
+    const auto* key = std::ranges::find(definition.attributes, name, &AttributeKey::name);
+    BRAID_REQUIRE(key != definition.attributes.end(), "it has no attribute named '{}'", name);
+    key->check(instruction.attributes, key->name);
   }
   static_cast<void>(has_full_precision(instruction));
   return definition.infer(instruction);

@@ -6,6 +6,7 @@
 // compound ones, which are shorthand for several others. Operands of different floating
 // types may be mixed: arithmetic is done in `arithmetic_type` and rounded once, to the output.
 
+#include <braid/ir/operators/attribute_keys.h>
 #include <braid/ir/operators/opcodes.h>
 #include <braid/ir/program.h>
 
@@ -87,7 +88,7 @@ struct Operator {
   Stated<Family> family;
   Stated<std::size_t> fewest_inputs;
   Stated<std::size_t> most_inputs;
-  std::initializer_list<std::string_view> attributes;
+  std::initializer_list<AttributeKey> attributes;  ///< Their types are checked before `infer`.
   Stated<Rounding> rounding;
   Stated<Growth> growth;
   Stated<Gradient> gradient;

@@ -5,20 +5,16 @@
 
 #include <braid/ir/program.h>
 
-#include <cstdint>
-#include <string>
-#include <string_view>
-
 namespace braid {
 
-inline constexpr std::string_view full_precision_attribute = "full_precision";
+inline constexpr TypedKey<bool> full_precision_attribute{"full_precision", false};
 
 [[nodiscard]] inline bool has_full_precision(const Instruction& instruction) {
-  return attribute<std::int64_t>(instruction.attributes, full_precision_attribute, 0) != 0;
+  return full_precision_attribute.of(instruction.attributes);
 }
 
 inline void give_full_precision(Instruction& instruction) {
-  instruction.attributes[std::string(full_precision_attribute)] = std::int64_t{1};
+  full_precision_attribute.set(instruction.attributes, true);
 }
 
 }  // namespace braid

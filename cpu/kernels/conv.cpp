@@ -66,7 +66,7 @@ class Conv final : public Kernel {
  public:
   explicit Conv(const Instruction& instruction)
       : windows_(instruction),
-        groups_(groups_of(instruction)),
+        groups_(attribute(instruction, attr::groups)),
         activation_(activation_of(instruction)),
         is_depthwise_(is_depthwise(instruction)),
         x_(Staged::pixels(*this, instruction.inputs[0], dtype_of<T>)),

@@ -76,7 +76,7 @@ class Elementwise final : public Kernel {
       values.push_back(converted(result, step.kept_type()));
     }
     std::size_t operand = instruction.inputs.size();
-    for (const std::int64_t value : attribute<Shape>(instruction.attributes, "results")) {
+    for (const std::int64_t value : attribute(instruction, attr::results)) {
       store(values[value], operands[operand], operand);
       ++operand;
     }

@@ -2,6 +2,7 @@
 #include <braid/cpu/kernels/scalar_loops.h>
 #include <braid/cpu/kernels/strided.h>
 #include <braid/ir/element.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/indexing.h>
 #include <braid/ir/view.h>
 
@@ -28,7 +29,7 @@ class Pairs {
   /// `first_index` on. With `in_order`, the last axis of `plain` is walked from first to last.
   Pairs(const Instruction& instruction, std::size_t first_index, const View& indexed,
         const View& plain, bool in_order)
-      : first_index_(first_index), counts_from_end_(counts_from_end(instruction)) {
+      : first_index_(first_index), counts_from_end_(attribute(instruction, attr::from_end)) {
     const Axes shared = all_axes(plain.rank());
     chosen_ = in_bytes(select_axes(indexed, other_axes(shared, indexed.rank())));
     views_.assign(instruction.inputs.begin() + first_index, instruction.inputs.end());

@@ -53,7 +53,7 @@ class Softmax final : public RowKernel<T> {
   explicit Softmax(const Instruction& instruction)
       : RowKernel<T>(instruction),
         logarithm_(instruction.opcode == op::log_softmax),
-        masked_to_zero_(zeroes_masked_rows(instruction)) {}
+        masked_to_zero_(attribute(instruction, attr::masked_to_zero)) {}
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
@@ -70,7 +70,7 @@ class Norm final : public RowKernel<T> {
   explicit Norm(const Instruction& instruction)
       : RowKernel<T>(instruction),
         centres_(instruction.opcode == op::layer_norm),
-        epsilon_(epsilon_of(instruction)) {}
+        epsilon_(attribute(instruction, attr::epsilon)) {}
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {

@@ -66,7 +66,7 @@ class Pool final : public Kernel {
       : windows_(instruction),
         finds_position_(instruction.opcode == op::arg_max_pool),
         averages_(instruction.opcode == op::avg_pool),
-        counts_padding_(counts_padding(instruction)),
+        counts_padding_(attribute(instruction, attr::count_padding)),
         lowest_(extreme_of<T>(instruction.inputs[0].dtype, false)),
         x_(Staged::pixels(*this, instruction.inputs[0], dtype_of<T>)),
         y_(Staged::pixels(*this, instruction.outputs[0],

@@ -90,8 +90,8 @@ class TopK final : public RowKernel<T> {
  public:
   explicit TopK(const Instruction& instruction)
       : RowKernel<T>(instruction, true),
-        k_(attribute<std::int64_t>(instruction.attributes, "k")),
-        largest_(attribute<std::int64_t>(instruction.attributes, "largest", 1) != 0) {}
+        k_(attribute(instruction, attr::k)),
+        largest_(attribute(instruction, attr::largest) != 0) {}
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {

@@ -99,7 +99,7 @@ Items lower_marker(const Call& call) {
   const auto* x = std::get_if<Value>(&call.items()[0]);
   if (x == nullptr || !is_floating(x->dtype())) return {call.items()[0]};
   Attributes attributes;
-  if (call.has("doubt")) attributes["doubt"] = call.get<std::string>("doubt");
+  if (call.has("doubt")) attr::doubt.set(attributes, call.get<std::string>("doubt"));
   const Value detached = call.builder().call(op::detach, {*x}, attributes)[0];
   if (!call.has("row")) return {detached};
 

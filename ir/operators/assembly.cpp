@@ -54,15 +54,15 @@ std::vector<View> concat_parts(const Instruction& instruction) {
 
 Padding padding_of(const Instruction& instruction) {
   const std::size_t rank = instruction.inputs[0].shape.size();
-  const auto counts = [&](std::string_view name) {
-    auto values = attribute(instruction.attributes, name, Shape(rank, 0));
+  const auto counts = [&](const TypedKey<Shape>& key) {
+    auto values = attribute(instruction.attributes, key.name, Shape(rank, 0));
     const auto in_range = [](std::int64_t count) { return count >= 0 && count <= INT32_MAX; };
     BRAID_REQUIRE(values.size() == rank && std::ranges::all_of(values, in_range),
-                  "'{}' must be {} counts from 0 to 2^31 - 1, not {}", name, rank,
+                  "'{}' must be {} counts from 0 to 2^31 - 1, not {}", key.name, rank,
                   to_string(values));
     return values;
   };
-  return {counts("before"), counts("after"), counts("between")};
+  return {counts(attr::before), counts(attr::after), counts(attr::between)};
 }
 
 View padded_part(const Instruction& instruction) {
@@ -78,8 +78,9 @@ View padded_part(const Instruction& instruction) {
 namespace definitions {
 
 // clang-format off
-const Operator concat = {Concat, 1, many, {"axis"}, Tolerant, Steady, Rule, infer_concat};
-const Operator pad = {Pad, 2, 2, {"before", "after", "between"}, Tolerant, Steady, Rule, infer_pad};
+const Operator concat = {Concat, 1, many, {attr::axis}, Tolerant, Steady, Rule, infer_concat};
+const Operator pad =
+    {Pad, 2, 2, {attr::before, attr::after, attr::between}, Tolerant, Steady, Rule, infer_pad};
 // clang-format on
 
 }  // namespace definitions

@@ -36,7 +36,7 @@ std::vector<TensorType> infer_update(const Instruction& instruction) {
   const Shape shape = infer_elementwise(instruction)[0].shape;
   const std::vector<Expression::Step> steps = expression_of(instruction).steps;
   std::vector<TensorType> types;
-  for (const std::int64_t value : attribute<Shape>(instruction.attributes, "results")) {
+  for (const std::int64_t value : attribute(instruction, attr::results)) {
     const std::int64_t first = std::ssize(instruction.inputs);
     BRAID_REQUIRE(value >= first && value - first < std::ssize(steps) &&
                       is_floating(steps[value - first].dtype),
@@ -49,14 +49,13 @@ std::vector<TensorType> infer_update(const Instruction& instruction) {
 
 std::vector<TensorType> infer_dropout(const Instruction& instruction) {
   const View& x = instruction.inputs[0];
-  const auto rate = attribute<double>(instruction.attributes, "rate");
+  const auto rate = attribute(instruction, attr::rate);
   BRAID_REQUIRE(rate >= 0 && rate < 1, "the rate must be at least 0 and below 1, not {}", rate);
   BRAID_REQUIRE(is_floating(x.dtype), "it does not take {}", to_string(x.dtype));
   return {x.type()};
 }
 
 std::vector<TensorType> infer_detach(const Instruction& instruction) {
-  static_cast<void>(attribute<std::string>(instruction.attributes, "doubt", {}));
   return {instruction.inputs[0].type()};
 }
 
@@ -77,13 +76,13 @@ BRAID_SCALAR_OPERATORS(BRAID_DEFINE)
 #undef BRAID_DEFINE
 
 const Operator fused =
-    {Elementwise, 1, many, {"expression"},
+    {Elementwise, 1, many, {attr::expression},
      Tolerant, Steady, Rule, infer_elementwise, count_operations};
 const Operator update =
-    {Elementwise, 1, many, {"expression", "results"},
+    {Elementwise, 1, many, {attr::expression, attr::results},
      Tolerant, Steady, NoRule, infer_update, count_operations};
-const Operator dropout = {Elementwise, 1, 1, {"rate"}, Tolerant, Steady, Marker, infer_dropout};
-const Operator detach = {Elementwise, 1, 1, {"doubt"}, Tolerant, Steady, Marker, infer_detach};
+const Operator dropout = {Elementwise, 1, 1, {attr::rate}, Tolerant, Steady, Marker, infer_dropout};
+const Operator detach = {Elementwise, 1, 1, {attr::doubt}, Tolerant, Steady, Marker, infer_detach};
 // clang-format on
 
 }  // namespace definitions

@@ -8,7 +8,7 @@
 namespace braid {
 
 Activation activation_of(const Instruction& product) {
-  const auto text = attribute<std::string>(product.attributes, "activation", "none");
+  const auto text = attribute(product, attr::activation);
   if (text == "none") return Activation::None;
   return text == "relu" ? Activation::Relu : Activation::Other;
 }
@@ -17,9 +17,8 @@ Expression activation_expression(const Instruction& product) {
   const Activation kind = activation_of(product);
   if (kind == Activation::None) return {};
   const DType dtype = product.inputs[0].dtype;
-  const std::string text = kind == Activation::Relu
-                               ? fmt::format("relu {} 0", to_string(dtype))
-                               : attribute<std::string>(product.attributes, "activation");
+  const std::string text = kind == Activation::Relu ? fmt::format("relu {} 0", to_string(dtype))
+                                                    : attribute(product, attr::activation);
   Expression expression = parse_expression(text, {dtype});
   BRAID_REQUIRE(kind == Activation::Relu ||
                     (is_floating(dtype) && is_floating(expression.steps.back().dtype)),

@@ -25,8 +25,6 @@ void check_indices(const View& data, const Shape& shared, std::span<const View> 
 
 std::vector<TensorType> infer_gather(const Instruction& instruction) {
   const std::span inputs = instruction.inputs;
-  static_cast<void>(counts_from_end(instruction));
-  static_cast<void>(failure_of(instruction, {}));
   check_indices(inputs[0], inputs[1].shape, inputs.subspan(1), inputs[1].shape);
   return {{inputs[0].dtype, inputs[1].shape}};
 }
@@ -35,7 +33,6 @@ std::vector<TensorType> infer_scatter(const Instruction& instruction) {
   const std::span inputs = instruction.inputs;
   const View& updates = inputs[1];
   static_cast<void>(reduction_of(instruction));
-  static_cast<void>(counts_from_end(instruction));
   require_compatible(inputs[0].dtype, updates.dtype);
   BRAID_REQUIRE(updates.rank() > 0, "the updates need at least one axis");
   check_indices(inputs[0], Shape(updates.shape.begin(), updates.shape.end() - 1), inputs.subspan(2),
@@ -50,7 +47,7 @@ double count_gathered(const Instruction& instruction) {
 }  // namespace
 
 std::optional<Opcode> reduction_of(const Instruction& instruction) {
-  const auto name = attribute<std::string>(instruction.attributes, "reduction", "none");
+  const auto name = attribute(instruction, attr::reduction);
   if (name == "none") return std::nullopt;
   for (const Opcode known : {op::add, op::mul, op::maximum, op::minimum}) {
     if (name == to_string(known)) return known;
@@ -58,22 +55,18 @@ std::optional<Opcode> reduction_of(const Instruction& instruction) {
   fail("the reduction must be none, add, mul, maximum or minimum, not '{}'", name);
 }
 
-bool counts_from_end(const Instruction& instruction) {
-  return attribute<std::int64_t>(instruction.attributes, "from_end", 1) != 0;
-}
-
 std::string failure_of(const Instruction& instruction, std::string fallback) {
-  return attribute(instruction.attributes, "failure", std::move(fallback));
+  return attribute(instruction.attributes, attr::failure.name, std::move(fallback));
 }
 
 namespace definitions {
 
 // clang-format off
 const Operator gather =
-    {Gather, 2, many, {"from_end", "failure"},
+    {Gather, 2, many, {attr::from_end, attr::failure},
      Tolerant, Steady, Rule, infer_gather, count_gathered};
 const Operator scatter =
-    {Scatter, 3, many, {"from_end", "reduction"}, Tolerant, Steady, Rule, infer_scatter};
+    {Scatter, 3, many, {attr::from_end, attr::reduction}, Tolerant, Steady, Rule, infer_scatter};
 // clang-format on
 
 }  // namespace definitions

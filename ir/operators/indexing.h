@@ -24,8 +24,6 @@ namespace braid {
 /// The elementwise opcode that a scatter combines with (add, mul, maximum, minimum), if any.
 [[nodiscard]] std::optional<Opcode> reduction_of(const Instruction& instruction);
 
-[[nodiscard]] bool counts_from_end(const Instruction& instruction);
-
 /// What an index out of range means: the attribute `failure`, or else `fallback`.
 [[nodiscard]] std::string failure_of(const Instruction& instruction, std::string fallback);
 

@@ -53,10 +53,7 @@ std::vector<TensorType> infer_attention(const Instruction& instruction) {
                 to_string(inputs[1].shape), to_string(inputs[2].shape));
   BRAID_REQUIRE(inputs.size() == 3 || inputs[3].shape == matrices(queries, keys),
                 "the mask must have the shape {}", to_string(matrices(queries, keys)));
-  BRAID_REQUIRE(std::isfinite(attribute(instruction.attributes, "scale", 1.0)),
-                "the scale must be finite");
-  for (const char* flag : {"causal", "masked_to_zero", "nan_to_zero"})
-    static_cast<void>(attribute<std::int64_t>(instruction.attributes, flag, 0));
+  BRAID_REQUIRE(std::isfinite(attribute(instruction, attr::scale)), "the scale must be finite");
   return {{inputs[0].dtype, matrices(queries, width)}};
 }
 
@@ -101,10 +98,6 @@ std::vector<View> matmul_operands(const Instruction& instruction) {
   return operands;
 }
 
-bool is_causal(const Instruction& attention) {
-  return attribute<std::int64_t>(attention.attributes, "causal", 0) != 0;
-}
-
 std::optional<BlasMatrix> as_blas_matrix(const View& view) {
   for (const bool row_major : {true, false}) {
     const std::int64_t inner = view.rank() - (row_major ? 1 : 2);
@@ -122,9 +115,9 @@ namespace definitions {
 
 // clang-format off
 const Operator matmul =
-    {Matmul, 2, 4, {"activation"}, Tolerant, Steady, Rule, infer_matmul, count_operations};
+    {Matmul, 2, 4, {attr::activation}, Tolerant, Steady, Rule, infer_matmul, count_operations};
 const Operator attention =
-    {Attention, 3, 4, {"scale", "causal", "masked_to_zero", "nan_to_zero"},
+    {Attention, 3, 4, {attr::scale, attr::causal, attr::masked_to_zero, attr::nan_to_zero},
      Tolerant, Bounded, Rule, infer_attention, count_attention_operations};
 // clang-format on
 

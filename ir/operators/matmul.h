@@ -19,8 +19,6 @@ namespace braid {
 /// that shares one `b` becomes more rows.
 [[nodiscard]] std::vector<View> matmul_operands(const Instruction& instruction);
 
-[[nodiscard]] bool is_causal(const Instruction& attention);
-
 /// The last two axes of a view, as BLAS wants them.
 struct BlasMatrix {
   bool row_major;

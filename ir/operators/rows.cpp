@@ -32,8 +32,7 @@ std::vector<TensorType> infer_position(const Instruction& instruction) {
 std::vector<TensorType> infer_normalize(const Instruction& instruction) {
   const View& x = instruction.inputs[0];
   static_cast<void>(row_axes(instruction));
-  BRAID_REQUIRE(std::isfinite(epsilon_of(instruction)), "epsilon must be finite");
-  static_cast<void>(zeroes_masked_rows(instruction));
+  BRAID_REQUIRE(std::isfinite(attribute(instruction, attr::epsilon)), "epsilon must be finite");
   for (const View& input : instruction.inputs) {
     BRAID_REQUIRE(is_floating(input.dtype), "it does not take {}", to_string(input.dtype));
     BRAID_REQUIRE(input.shape == x.shape, "its inputs have the shapes {} and {}",
@@ -52,9 +51,9 @@ std::vector<TensorType> infer_top_k(const Instruction& instruction) {
   require_numbers(instruction);
   TensorType values = instruction.inputs[0].type();
   std::int64_t& length = values.shape[axis_of(instruction)];
-  const auto k = attribute<std::int64_t>(instruction.attributes, "k");
+  const auto k = attribute(instruction, attr::k);
   BRAID_REQUIRE(k >= 0 && k <= length, "k is {}, but a row has {} elements", k, length);
-  const auto largest = attribute<std::int64_t>(instruction.attributes, "largest", 1);
+  const auto largest = attribute(instruction, attr::largest);
   BRAID_REQUIRE(largest == 0 || largest == 1, "'largest' must be 0 or 1");
   length = k;
   return {values, {DType::Int64, values.shape}};
@@ -63,14 +62,12 @@ std::vector<TensorType> infer_top_k(const Instruction& instruction) {
 }  // namespace
 
 std::int64_t axis_of(const Instruction& instruction) {
-  return normalize_axis(attribute<std::int64_t>(instruction.attributes, "axis"),
-                        instruction.inputs[0].rank());
+  return normalize_axis(attribute(instruction, attr::axis), instruction.inputs[0].rank());
 }
 
 Axes row_axes(const Instruction& instruction) {
   if (instruction.opcode == op::top_k) return {axis_of(instruction)};
-  return normalize_axes(attribute<Axes>(instruction.attributes, "axes"),
-                        instruction.inputs[0].rank());
+  return normalize_axes(attribute(instruction, attr::axes), instruction.inputs[0].rank());
 }
 
 Rows rows_of(const Instruction& instruction) {
@@ -87,33 +84,27 @@ Rows rows_of(const Instruction& instruction) {
   return rows;
 }
 
-double epsilon_of(const Instruction& instruction) {
-  return attribute(instruction.attributes, "epsilon", 1e-5);
-}
-
-bool zeroes_masked_rows(const Instruction& instruction) {
-  return attribute<std::int64_t>(instruction.attributes, "masked_to_zero", 0) != 0;
-}
-
 namespace definitions {
 
 // clang-format off
-const Operator reduce_sum = {Reduce, 1, 1, {"axes"}, Tolerant, Summed, Rule, infer_total};
-const Operator reduce_mean = {Reduce, 1, 1, {"axes"}, Tolerant, Summed, Rule, infer_total};
-const Operator reduce_prod = {Reduce, 1, 1, {"axes"}, Sensitive, Fast, Rule, infer_total};
-const Operator reduce_max = {Reduce, 1, 1, {"axes"}, Tolerant, Steady, Rule, infer_extreme};
-const Operator reduce_min = {Reduce, 1, 1, {"axes"}, Tolerant, Steady, Rule, infer_extreme};
-const Operator arg_max = {Reduce, 1, 1, {"axes"}, Sensitive, Steady, NoRule, infer_position};
-const Operator arg_min = {Reduce, 1, 1, {"axes"}, Sensitive, Steady, NoRule, infer_position};
+const Operator reduce_sum = {Reduce, 1, 1, {attr::axes}, Tolerant, Summed, Rule, infer_total};
+const Operator reduce_mean = {Reduce, 1, 1, {attr::axes}, Tolerant, Summed, Rule, infer_total};
+const Operator reduce_prod = {Reduce, 1, 1, {attr::axes}, Sensitive, Fast, Rule, infer_total};
+const Operator reduce_max = {Reduce, 1, 1, {attr::axes}, Tolerant, Steady, Rule, infer_extreme};
+const Operator reduce_min = {Reduce, 1, 1, {attr::axes}, Tolerant, Steady, Rule, infer_extreme};
+const Operator arg_max = {Reduce, 1, 1, {attr::axes}, Sensitive, Steady, NoRule, infer_position};
+const Operator arg_min = {Reduce, 1, 1, {attr::axes}, Sensitive, Steady, NoRule, infer_position};
 const Operator softmax =
-    {Normalize, 1, 1, {"axes", "masked_to_zero"}, Tolerant, Bounded, Rule, infer_normalize};
-const Operator log_softmax = {Normalize, 1, 1, {"axes"}, Sensitive, Steady, Rule, infer_normalize};
+    {Normalize, 1, 1, {attr::axes, attr::masked_to_zero}, Tolerant, Bounded, Rule, infer_normalize};
+const Operator log_softmax =
+    {Normalize, 1, 1, {attr::axes}, Sensitive, Steady, Rule, infer_normalize};
 const Operator layer_norm =
-    {Normalize, 1, 3, {"axes", "epsilon"}, Tolerant, Normalized, Rule, infer_normalize};
+    {Normalize, 1, 3, {attr::axes, attr::epsilon}, Tolerant, Normalized, Rule, infer_normalize};
 const Operator rms_norm =
-    {Normalize, 1, 3, {"axes", "epsilon"}, Tolerant, Normalized, Rule, infer_normalize};
-const Operator cumsum = {Scan, 1, 1, {"axes"}, Sensitive, Fast, Rule, infer_scan};
-const Operator top_k = {TopK, 1, 1, {"axis", "k", "largest"}, Sensitive, Steady, Rule, infer_top_k};
+    {Normalize, 1, 3, {attr::axes, attr::epsilon}, Tolerant, Normalized, Rule, infer_normalize};
+const Operator cumsum = {Scan, 1, 1, {attr::axes}, Sensitive, Fast, Rule, infer_scan};
+const Operator top_k =
+    {TopK, 1, 1, {attr::axis, attr::k, attr::largest}, Sensitive, Steady, Rule, infer_top_k};
 // clang-format on
 
 }  // namespace definitions

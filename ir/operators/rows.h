@@ -40,9 +40,4 @@ struct Rows {
 
 [[nodiscard]] Rows rows_of(const Instruction& instruction);
 
-[[nodiscard]] double epsilon_of(const Instruction& instruction);
-
-/// The attribute `masked_to_zero` of a softmax or of attention.
-[[nodiscard]] bool zeroes_masked_rows(const Instruction& instruction);
-
 }  // namespace braid

@@ -29,7 +29,7 @@ std::vector<TensorType> infer_conv(const Instruction& instruction) {
   for (const View& input : inputs) {
     BRAID_REQUIRE(is_floating(input.dtype), "it does not take {}", to_string(input.dtype));
   }
-  const std::int64_t groups = groups_of(instruction);
+  const std::int64_t groups = attribute(instruction, attr::groups);
   BRAID_REQUIRE(w.rank() == x.rank() && groups > 0 && x.shape[1] % groups == 0 &&
                     w.shape[1] == x.shape[1] / groups && w.shape[0] % groups == 0,
                 "the weights {} do not fit the input {} in {} groups", to_string(w.shape),
@@ -48,7 +48,6 @@ std::vector<TensorType> infer_pool(const Instruction& instruction) {
   require_spatial(x);
   BRAID_REQUIRE(instruction.opcode == op::avg_pool ? is_floating(x.dtype) : x.dtype != DType::Bool,
                 "it does not take {}", to_string(x.dtype));
-  static_cast<void>(counts_padding(instruction));
   const DType dtype = instruction.opcode == op::arg_max_pool ? DType::Int64 : x.dtype;
   return {{dtype, result_shape(instruction, x.shape[1])}};
 }
@@ -69,11 +68,11 @@ double count_conv_operations(const Instruction& instruction) {
 std::vector<WindowAxis> window_of(const Instruction& instruction) {
   const Shape& x = instruction.inputs[0].shape;
   const std::size_t rank = x.size() - 2;
-  const auto numbers = [&](std::string_view name, std::int64_t least, Shape fallback) {
-    auto values = attribute(instruction.attributes, name, std::move(fallback));
+  const auto numbers = [&](const TypedKey<Shape>& key, std::int64_t least, Shape fallback) {
+    auto values = attribute(instruction.attributes, key.name, std::move(fallback));
     const auto in_range = [&](std::int64_t value) { return value >= least && value <= INT32_MAX; };
     BRAID_REQUIRE(values.size() == rank && std::ranges::all_of(values, in_range),
-                  "'{}' must be {} numbers from {} to 2^31 - 1, not {}", name, rank, least,
+                  "'{}' must be {} numbers from {} to 2^31 - 1, not {}", key.name, rank, least,
                   to_string(values));
     return values;
   };
@@ -81,12 +80,12 @@ std::vector<WindowAxis> window_of(const Instruction& instruction) {
   if (instruction.opcode == op::conv) {
     filter.assign(instruction.inputs[1].shape.begin() + 2, instruction.inputs[1].shape.end());
   }
-  const Shape window = numbers("window", 1, filter);
-  const Shape strides = numbers("strides", 1, Shape(rank, 1));
-  const Shape dilations = numbers("dilations", 1, Shape(rank, 1));
-  const Shape before = numbers("before", 0, Shape(rank, 0));
-  const Shape after = numbers("after", 0, Shape(rank, 0));
-  const bool ceil_mode = attribute<std::int64_t>(instruction.attributes, "ceil_mode", 0) != 0;
+  const Shape window = numbers(attr::window, 1, filter);
+  const Shape strides = numbers(attr::strides, 1, Shape(rank, 1));
+  const Shape dilations = numbers(attr::dilations, 1, Shape(rank, 1));
+  const Shape before = numbers(attr::before, 0, Shape(rank, 0));
+  const Shape after = numbers(attr::after, 0, Shape(rank, 0));
+  const bool ceil_mode = attribute(instruction, attr::ceil_mode);
 
   std::vector<WindowAxis> axes;
   for (std::size_t i = 0; i < rank; ++i) {
@@ -102,17 +101,9 @@ std::vector<WindowAxis> window_of(const Instruction& instruction) {
   return axes;
 }
 
-std::int64_t groups_of(const Instruction& instruction) {
-  return attribute<std::int64_t>(instruction.attributes, "groups", 1);
-}
-
 bool is_depthwise(const Instruction& conv) {
   const Shape& weights = conv.inputs[1].shape;
-  return weights[1] == 1 && weights[0] == groups_of(conv);
-}
-
-bool counts_padding(const Instruction& instruction) {
-  return attribute<std::int64_t>(instruction.attributes, "count_padding", 0) != 0;
+  return weights[1] == 1 && weights[0] == attribute(conv, attr::groups);
 }
 
 bool is_channels_last(const View& view) {
@@ -123,17 +114,20 @@ namespace definitions {
 
 // clang-format off
 const Operator conv =
-    {Conv, 2, 4, {"strides", "dilations", "before", "after", "groups", "activation"},
+    {Conv, 2, 4, {attr::strides, attr::dilations, attr::before, attr::after, attr::groups,
+                  attr::activation},
      Tolerant, Steady, Rule, infer_conv, count_conv_operations};
 const Operator max_pool =
-    {Pool, 1, 1, {"strides", "dilations", "before", "after", "window", "ceil_mode"},
+    {Pool, 1, 1, {attr::strides, attr::dilations, attr::before, attr::after, attr::window,
+                  attr::ceil_mode},
      Tolerant, Steady, Rule, infer_pool, count_pool_operations};
 const Operator arg_max_pool =
-    {Pool, 1, 1, {"strides", "dilations", "before", "after", "window", "ceil_mode"},
+    {Pool, 1, 1, {attr::strides, attr::dilations, attr::before, attr::after, attr::window,
+                  attr::ceil_mode},
      Sensitive, Steady, NoRule, infer_pool, count_pool_operations};
 const Operator avg_pool =
-    {Pool, 1, 1, {"strides", "dilations", "before", "after", "window", "ceil_mode",
-                  "count_padding"},
+    {Pool, 1, 1, {attr::strides, attr::dilations, attr::before, attr::after, attr::window,
+                  attr::ceil_mode, attr::count_padding},
      Tolerant, Steady, Rule, infer_pool, count_pool_operations};
 // clang-format on
 

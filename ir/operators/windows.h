@@ -28,12 +28,8 @@ struct WindowAxis {
 /// One entry for each spatial axis.
 [[nodiscard]] std::vector<WindowAxis> window_of(const Instruction& instruction);
 
-[[nodiscard]] std::int64_t groups_of(const Instruction& instruction);
-
 /// Whether each of a conv's channels is a group of its own.
 [[nodiscard]] bool is_depthwise(const Instruction& conv);
-
-[[nodiscard]] bool counts_padding(const Instruction& instruction);
 
 /// Whether a view indexed as [N, C, spatial...] is stored densely as [N, spatial..., C].
 [[nodiscard]] bool is_channels_last(const View& view);

@@ -38,19 +38,21 @@ Expression read_part(const Instruction& whole, const std::string& part, const Te
 }  // namespace
 
 bool is_wrapped(const Instruction& instruction) {
-  return instruction.attributes.contains("prologue") || instruction.attributes.contains("epilogue");
+  return instruction.attributes.contains(attr::prologue.name) ||
+         instruction.attributes.contains(attr::epilogue.name);
 }
 
 Wrapping unwrap(const Instruction& instruction) {
   Wrapping parts{instruction};
   if (!is_wrapped(instruction)) return parts;
   BRAID_REQUIRE(traits_of(instruction).can_be_wrapped, "it takes no prologue or epilogue");
-  parts.epilogue.extras = take_extras(parts.core, "epilogue");
-  parts.prologue.extras = take_extras(parts.core, "prologue");
+  parts.epilogue.extras = take_extras(parts.core, attr::epilogue.name);
+  parts.prologue.extras = take_extras(parts.core, attr::prologue.name);
   const TensorType result = infer_results(parts.core)[0];
-  parts.prologue.expression =
-      read_part(instruction, "prologue", instruction.inputs[0].type(), parts.prologue.extras);
-  parts.epilogue.expression = read_part(instruction, "epilogue", result, parts.epilogue.extras);
+  parts.prologue.expression = read_part(instruction, attr::prologue.name,
+                                        instruction.inputs[0].type(), parts.prologue.extras);
+  parts.epilogue.expression =
+      read_part(instruction, attr::epilogue.name, result, parts.epilogue.extras);
   return parts;
 }
 

@@ -134,7 +134,7 @@ class Arranger {
   /// An image's three channels cannot be loaded in whole words, but four can.
   void pad_channels() {
     const std::int64_t channels = product_.inputs[0].shape[1];
-    if (channels % 2 == 0 || groups_of(product_) != 1) return;
+    if (channels % 2 == 0 || attribute(product_, attr::groups) != 1) return;
     for (View& factor : std::span(product_.inputs).first(2)) {
       Shape after(factor.rank(), 0);
       after[1] = 4 - channels % 4;
@@ -142,7 +142,7 @@ class Arranger {
       type.shape[1] += after[1];
       const View padded = rewrite_.add_temporary(type, library_order(factor));
       const View zero = rewrite_.add_constant(Array({factor.dtype, {}}));
-      rewrite_.insert_before(id_, {op::pad, {factor, zero}, {padded}, {{"after", after}}});
+      rewrite_.insert_before(id_, {op::pad, {factor, zero}, {padded}, {attr::after(after)}});
       factor = padded;
     }
   }

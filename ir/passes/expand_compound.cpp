@@ -31,9 +31,9 @@ View later_keys(Rewrite& rewrite, const Shape& scores) {
 void expand_attention(Rewrite& rewrite, InstructionId id) {
   Instruction last = rewrite[id];
   const std::vector<View> inputs = last.inputs;
-  const bool hides_later_keys = is_causal(last);
-  Attributes of_softmax = {{"axes", Axes{inputs[0].rank() - 1}}};
-  if (zeroes_masked_rows(last)) of_softmax["masked_to_zero"] = std::int64_t{1};
+  const bool hides_later_keys = attribute(last, attr::causal);
+  Attributes of_softmax = {attr::axes(Axes{inputs[0].rank() - 1})};
+  if (attribute(last, attr::masked_to_zero)) attr::masked_to_zero.set(of_softmax, true);
   const bool is_spared = has_full_precision(last);
   const Attributes attributes = std::exchange(last.attributes, {});
   if (is_spared) give_full_precision(last);
@@ -44,7 +44,7 @@ void expand_attention(Rewrite& rewrite, InstructionId id) {
   };
 
   View scores = compute(op::matmul, {inputs[0], transposed(inputs[1])}, wide, last.attributes);
-  const double scale = attribute(attributes, "scale", 1.0);
+  const double scale = attr::scale.of(attributes);
   if (scale != 1)
     scores = compute(op::mul, {scores, scalar_like(rewrite, scale, wide, scores.shape)}, wide);
   if (inputs.size() > 3) scores = compute(op::add, {scores, inputs[3]}, wide);
@@ -54,7 +54,7 @@ void expand_attention(Rewrite& rewrite, InstructionId id) {
   }
   const DType narrow = inputs[2].dtype;
   View weights = compute(op::softmax, {scores}, narrow, of_softmax);
-  if (attribute<std::int64_t>(attributes, "nan_to_zero", 0) != 0) {
+  if (attr::nan_to_zero.of(attributes)) {
     const View zero = scalar_like(rewrite, 0, narrow, weights.shape);
     weights =
         compute(op::where, {compute(op::is_nan, {weights}, DType::Bool), zero, weights}, narrow);
@@ -72,7 +72,7 @@ void expand_epilogue(Rewrite& rewrite, InstructionId id) {
 
   Instruction product{
       last.opcode, {last.inputs.begin(), last.inputs.begin() + kept}, {}, last.attributes};
-  product.attributes.erase("activation");
+  product.attributes.erase(attr::activation.name);
   product.outputs = {rewrite.add_temporary(output.type(), storage_order(output))};
   last.inputs.erase(last.inputs.begin(), last.inputs.begin() + kept);
   last.inputs.insert(last.inputs.begin(), product.outputs[0]);
@@ -83,7 +83,7 @@ void expand_epilogue(Rewrite& rewrite, InstructionId id) {
     last.inputs.push_back(scalar_like(rewrite, literal, DType::Float32, output.shape));
   }
   last.opcode = op::fused;
-  last.attributes = {{"expression", to_string(rest)}};
+  last.attributes = {attr::expression(to_string(rest))};
   rewrite.replace(id, std::move(last));
 }
 

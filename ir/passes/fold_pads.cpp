@@ -13,12 +13,13 @@ namespace {
 
 /// Whether the instruction's own padding would act as `value` does.
 bool pads_with(const Instruction& windowed, double value) {
-  if (attribute<std::int64_t>(windowed.attributes, "ceil_mode", 0) != 0) return false;
+  if (attribute(windowed, attr::ceil_mode)) return false;
   if (windowed.opcode == op::conv) return value == 0;
   if (windowed.opcode == op::max_pool) return value == -INFINITY;
   const auto has_padding = [](const WindowAxis& axis) { return axis.before + axis.after > 0; };
   return windowed.opcode == op::avg_pool && value == 0 &&
-         (counts_padding(windowed) || std::ranges::none_of(window_of(windowed), has_padding));
+         (attribute(windowed, attr::count_padding) ||
+          std::ranges::none_of(window_of(windowed), has_padding));
 }
 
 /// The index in `whole` at which `part` starts, if it is a box cut from it.
@@ -65,9 +66,9 @@ void fold_into(Rewrite& rewrite, InstructionId id, const Instruction& pad) {
     after[i] += axes[i].after;
   }
   windowed.inputs[0] = source;
-  windowed.attributes["before"] = before;
-  windowed.attributes["after"] = after;
-  if (windowed.opcode == op::avg_pool) windowed.attributes["count_padding"] = std::int64_t{1};
+  attr::before.set(windowed.attributes, before);
+  attr::after.set(windowed.attributes, after);
+  if (windowed.opcode == op::avg_pool) attr::count_padding.set(windowed.attributes, true);
   rewrite.replace(id, std::move(windowed));
 }
 

@@ -41,7 +41,7 @@ class AttentionMatch {
     attention_.opcode = op::attention;
     attention_.inputs = {queries, keys, attention_.inputs[1]};
     if (mask) attention_.inputs.push_back(*mask);
-    attention_.attributes["scale"] = scale_;
+    attr::scale.set(attention_.attributes, scale_);
     return attention_;
   }
 
@@ -72,12 +72,12 @@ class AttentionMatch {
     const std::optional<View> tested = behind(where->inputs[0], *test, 0);
     if (!tested || !same_elements(*tested, where->inputs[2])) return;
     at_ = *weights;
-    attention_.attributes["nan_to_zero"] = std::int64_t{1};
+    attr::nan_to_zero.set(attention_.attributes, true);
   }
 
   bool pass_softmax() {
     const Instruction* softmax =
-        source_of(at_, op::softmax, attention_.attributes.contains("nan_to_zero") ? 2 : 1);
+        source_of(at_, op::softmax, attention_.attributes.contains(attr::nan_to_zero.name) ? 2 : 1);
     if (softmax == nullptr || !rewrite_.is_whole(at_)) return false;
     const View& result = softmax->outputs[0];
     const Axes axes = row_axes(*softmax);
@@ -85,7 +85,8 @@ class AttentionMatch {
     if (!scores || !same_elements(select_axes(result, axes), select_axes(at_, {at_.rank() - 1})))
       return false;
     at_ = *scores;
-    if (zeroes_masked_rows(*softmax)) attention_.attributes["masked_to_zero"] = std::int64_t{1};
+    if (attribute(*softmax, attr::masked_to_zero))
+      attr::masked_to_zero.set(attention_.attributes, true);
     return true;
   }
 

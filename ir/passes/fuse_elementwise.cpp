@@ -37,7 +37,7 @@ class Splice {
     if (inputs_.size() > most_inputs || expression_.steps.size() > most_steps) return std::nullopt;
     instruction.opcode = op::fused;
     instruction.inputs = inputs_;
-    instruction.attributes = {{"expression", to_string(expression_)}};
+    instruction.attributes = {attr::expression(to_string(expression_))};
     return instruction;
   }
 

@@ -76,7 +76,7 @@ class Epilogue {
       const auto other = in_product_terms(next.inputs[read == next.inputs.begin() ? 1 : 0]);
       is_taken = other && (next.opcode == op::add ? add(*other) : scale(*other));
     } else if (next.opcode == op::relu) {
-      product_.attributes["activation"] = "relu";
+      attr::activation.set(product_.attributes, "relu");
       is_taken = true;
     } else {
       is_taken = activate(next, read - next.inputs.begin());
@@ -128,7 +128,7 @@ class Epilogue {
       values[i] = activation.literals.size();
     }
     append_steps(activation, 1, expression_of(function), values);
-    product_.attributes["activation"] = to_string(activation);
+    attr::activation.set(product_.attributes, to_string(activation));
     return true;
   }
 

@@ -190,10 +190,10 @@ class Merger {
       batched.inputs[i] = even ? *even : join(first, parts, 0);
     }
     const View own = batched.outputs[0];
-    if (batched.attributes.contains("axes")) {
+    if (batched.attributes.contains(attr::axes.name)) {
       Axes axes = row_axes(rewrite_[first]);
       for (std::int64_t& axis : axes) ++axis;
-      batched.attributes["axes"] = axes;
+      attr::axes.set(batched.attributes, axes);
     }
     View stacked = *as_batch({own});
     const Axes order = storage_order(stacked);
@@ -220,7 +220,7 @@ class Merger {
       for (View& part : parts) part.shape[other] = std::min<std::int64_t>(part.shape[other], 1);
     }
     const View joined =
-        rewrite_.compute_before(before, op::concat, parts, parts[0].dtype, {{"axis", axis}});
+        rewrite_.compute_before(before, op::concat, parts, parts[0].dtype, {attr::axis(axis)});
     shape[axis] = joined.shape[axis];
     return broadcast(joined, shape);
   }

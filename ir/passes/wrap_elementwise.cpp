@@ -45,7 +45,7 @@ std::optional<Instruction> with_prologue(const Instruction& reader, const Instru
   const auto main = std::ranges::find_if(inputs, is_single_precision);
   if (main == inputs.end()) return std::nullopt;
   host.inputs[0] = *main;
-  attach(host, "prologue", work, inputs, *main);
+  attach(host, attr::prologue.name, work, inputs, *main);
   return target.runs_compound(host) ? std::optional(host) : std::nullopt;
 }
 
@@ -82,7 +82,7 @@ void absorb_follower(Rewrite& rewrite, const Target& target, InstructionId id) {
   const auto reads_elsewhere = [&](const View& input) {
     return input.tensor == main.tensor && input != main;
   };
-  attach(host, "epilogue", work, operands, main);
+  attach(host, attr::epilogue.name, work, operands, main);
   if (std::ranges::any_of(operands, reads_elsewhere) || !target.runs_compound(host)) return;
   rewrite.erase(id);
   rewrite.replace(*follower, std::move(host));
@@ -101,7 +101,7 @@ Program wrap_elementwise(Program program, const Target& target) {
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& host = rewrite[id];
     if (traits_of(host).can_be_wrapped && host.opcode != op::conv &&
-        !host.attributes.contains("epilogue")) {
+        !host.attributes.contains(attr::epilogue.name)) {
       absorb_follower(rewrite, target, id);
     }
   }
@@ -116,7 +116,7 @@ Program unwrap_elementwise(Program program) {
     Wrapping parts = unwrap(whole);
     const auto as_instruction = [&](const Wrapper& wrapper, const View& value) {
       Instruction work{op::fused,     {value},
-                       whole.outputs, {{"expression", to_string(wrapper.expression)}},
+                       whole.outputs, {attr::expression(to_string(wrapper.expression))},
                        whole.name,    whole.category,
                        whole.after};
       for (const std::size_t extra : wrapper.extras) work.inputs.push_back(whole.inputs[extra]);

@@ -46,7 +46,7 @@ void drop(Extension& program, const Instruction& dropout, const Value& runs, std
   const Value x = program.value(dropout.inputs[0]);
   if (static_cast<double>(x.view().size()) > word_values)
     fail<UnsupportedError>("dropout '{}' has more than 2^32 elements", dropout.name);
-  const auto rate = attribute<double>(dropout.attributes, "rate");
+  const auto rate = attribute(dropout, attr::rate);
   const Term bits = philox(positions(builder, x.shape()), low_word(as(runs, DType::UInt64)), key);
   const Value is_dropped = compute(bits < std::floor(rate * word_values), DType::Bool);
   const Value scaled = compute(Term(x) * (1 / (1 - rate)), arithmetic_type(x.dtype()));

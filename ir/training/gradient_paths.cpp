@@ -16,7 +16,7 @@ void spread(const std::vector<View>& sources, const std::vector<View>& targets,
 }  // namespace
 
 bool stops_gradient(const Instruction& instruction) {
-  return instruction.opcode == op::detach && !instruction.attributes.contains("doubt");
+  return instruction.opcode == op::detach && !instruction.attributes.contains(attr::doubt.name);
 }
 
 std::vector<bool> find_varying(const Program& program, const std::vector<TensorId>& parameters) {

@@ -86,7 +86,7 @@ Program with_logits(Program model) {
                 output.name,
                 is_plain ? "runs along another axis" : "other work reads, such as dropout");
   // The logarithms of probabilities are logits of the same probabilities.
-  writer->attributes = {{"axes", row_axes(*writer)}};
+  writer->attributes = {attr::axes(row_axes(*writer))};
   writer->opcode = op::log_softmax;
   return model;
 }

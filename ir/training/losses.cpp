@@ -36,13 +36,12 @@ Value cross_entropy(const Value& logits, const Value& targets) {
   Builder& builder = logits.builder();
   return as_loss(builder, [&] {
     const Value logs =
-        builder.call(op::log_softmax, {widened(logits)}, {{"axes", Axes{logits.rank() - 1}}})[0];
+        builder.call(op::log_softmax, {widened(logits)}, {attr::axes(Axes{logits.rank() - 1})})[0];
     const auto number = [&](double value, DType dtype) { return builder.scalar(value, dtype); };
     const Value given = cast(targets, DType::Int64);
     const Value is_ignored = elementwise(op::equal, {given, number(ignored_target, DType::Int64)});
     const Value index = elementwise(op::where, {is_ignored, number(0, DType::Int64), given});
-    const Value picked =
-        builder.call(op::gather, {logs, index}, {{"from_end", std::int64_t{0}}})[0];
+    const Value picked = builder.call(op::gather, {logs, index}, {attr::from_end(false)})[0];
     const Value zero = number(0, logs.dtype());
     const Value terms = elementwise(op::where, {is_ignored, zero, elementwise(op::neg, {picked})});
     const Value share = mean(elementwise(op::where, {is_ignored, zero, number(1, logs.dtype())}));

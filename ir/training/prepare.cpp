@@ -134,8 +134,7 @@ class Preparer {
         if (!std::exchange(tensor.is_mutable, true)) tensor.name = held_back;
         continue;
       }
-      if (matters && is_reached[result])
-        doubt(attribute<std::string>(instruction.attributes, "doubt"));
+      if (matters && is_reached[result]) doubt(attribute(instruction, attr::doubt));
       instruction.opcode = op::copy;
       instruction.attributes.clear();
     }

@@ -30,7 +30,7 @@ Value reduce_to(Opcode opcode, const Value& x, const Axes& axes, DType dtype) {
   View model = x.view();
   for (const std::int64_t axis : axes) model.shape[axis] = 1;
   Value result = buffer_like({x.builder(), model}, dtype);
-  x.builder().call_into(opcode, {x}, {result}, {{"axes", axes}});
+  x.builder().call_into(opcode, {x}, {result}, {attr::axes(axes)});
   return result;
 }
 

@@ -35,7 +35,7 @@ Term unless_failing(Extension& program, const Value& loss) {
       if (tensor.role == Role::Constant || tensor.is_mutable || inputs[i].size() == 0) continue;
       const std::int64_t size = inputs[0].shape[inputs[0].shape.size() - inputs.size() + i];
       counts.push_back(count_outside(program.value(footprint(inputs[i])),
-                                     counts_from_end(instruction) ? -size : 0, size));
+                                     attribute(instruction, attr::from_end) ? -size : 0, size));
     }
   }
   if (counts.empty()) return loss;

@@ -153,7 +153,7 @@ Value compute(const Term& term, DType dtype) {
   }
   Builder& builder = inputs[0].builder();
   if (listing.step_count() > 1) {
-    const Attributes attributes = {{"expression", listing.expression(dtype)}};
+    const Attributes attributes = {attr::expression(listing.expression(dtype))};
     return builder.call(op::fused, inputs, attributes)[0].broadcast_to(listing.shape());
   }
   // Passes know a plain opcode, and can put it in a product's epilogue.
@@ -180,7 +180,7 @@ void update(const std::vector<std::pair<Value, Term>>& changes) {
   for (const Term& term : terms)
     results.push_back(static_cast<std::int64_t>(listing.place_of(term)));
   targets[0].builder().call_into(op::update, listing.inputs(targets[0].shape()), targets,
-                                 {{"expression", listing.expression()}, {"results", results}});
+                                 {attr::expression(listing.expression()), attr::results(results)});
 }
 
 }  // namespace braid::training

@@ -135,6 +135,19 @@ static_assert(
 static_assert(!make_family<ResultOrder, std::size_t, std::size_t, bool, bool, bool, bool, bool>,
               "a family must state every trait");
 
+TEST_F(Building, AttributesHaveTheTypesAndDefaultsOfTheirKeys) {
+  const Value x = floats({2, 3});
+  builder.call(op::softmax, {x}, {attr::axes({1}), attr::masked_to_zero(true)});
+  EXPECT_EQ(last().attributes,
+            (Attributes{{"axes", Axes{1}}, {"masked_to_zero", std::int64_t{1}}}));
+  builder.call(op::rms_norm, {x}, {attr::axes({1})});
+  EXPECT_EQ(attribute(last(), attr::epsilon), 1e-5);
+  EXPECT_THAT([&] { return builder.call(op::rms_norm, {x}); }, fails_with("'axes' is missing"));
+  const Attributes wrong = {attr::axes({1}), {"masked_to_zero", 0.5}};
+  EXPECT_THAT([&] { return builder.call(op::softmax, {x}, wrong); },
+              fails_with("'masked_to_zero' must be an integer"));
+}
+
 TEST_F(Building, AWrongCallChangesNothing) {
   const Value x = floats({2, 3});
   const std::string before = to_text(builder.program());

@@ -1,4 +1,5 @@
 #include <braid/cuda/kernels/products/products.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
 
@@ -20,11 +21,10 @@ KernelSource begin_source(const Lowering& lowering, std::string path) {
   const std::span inputs = instruction.inputs;
   KernelSource source(lowering, std::move(path));
   source.define_type("T", "float");
-  source.define_number("scale", attribute(instruction.attributes, "scale", 1.0));
-  source.define_flag("is_causal", is_causal(instruction));
-  source.define_flag("masked_to_zero", zeroes_masked_rows(instruction));
-  source.define_flag("nan_to_zero",
-                     attribute<std::int64_t>(instruction.attributes, "nan_to_zero", 0) != 0);
+  source.define_number("scale", attribute(instruction, attr::scale));
+  source.define_flag("is_causal", attribute(instruction, attr::causal));
+  source.define_flag("masked_to_zero", attribute(instruction, attr::masked_to_zero));
+  source.define_flag("nan_to_zero", attribute(instruction, attr::nan_to_zero));
   source.define_index("query_count", inputs[0].shape.end()[-2]);
   source.define_index("key_count", inputs[1].shape.end()[-2]);
   source.define_type("Queries", source.rows(0, inputs[0], -1));

@@ -22,7 +22,7 @@ KernelPointer make_update(const Lowering& lowering) {
   for (std::size_t i = 0; i < views.size(); ++i) types.push_back(source.view(i, views[i]));
   DType widest = DType::Float32;
   std::vector<std::string> results;
-  for (const std::int64_t value : attribute<Shape>(instruction.attributes, "results")) {
+  for (const std::int64_t value : attribute(instruction, attr::results)) {
     widest = arithmetic_type(widest, expression.steps[value - inputs].dtype);
     results.push_back(fmt::format("convert<T>(v{})", value));
   }

@@ -1,5 +1,6 @@
 #include <braid/cuda/kernels/common/generated.h>
 #include <braid/ir/element.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/indexing.h>
 #include <braid/ir/view.h>
 
@@ -21,7 +22,7 @@ void define_indices(KernelSource& source, const Instruction& instruction, std::s
                                   indexed.shape[axis], indexed.strides[axis]));
   }
   source.define_type("Indices", fmt::format("List<{}>", fmt::join(entries, ", ")));
-  source.define_flag("counts_from_end", counts_from_end(instruction));
+  source.define_flag("counts_from_end", attribute(instruction, attr::from_end));
 }
 
 constexpr double update_us = 0.5;  // A round trip to memory, which the next update waits for.
@@ -68,7 +69,7 @@ KernelPointer make_scatter_rows(const Lowering& lowering) {
   source.define_type("Updates", source.rows(1, inputs[1], 0));
   source.define_type("Indices", fmt::format("List<List<{}, Axis<{}, 1>>>",
                                             source.view(2, select_axes(inputs[2], {1})), targets));
-  source.define_flag("counts_from_end", counts_from_end(instruction));
+  source.define_flag("counts_from_end", attribute(instruction, attr::from_end));
   source.define_type("Output", source.rows(3, output, 0));
   KernelPointer kernel =
       source.build(spread(targets * warps * 32),

@@ -56,8 +56,8 @@ bool keeps_special_values(const Kernel& kernel, const Instruction& product,
          stream);
     kernel.launch(stream_context, arguments);
     if (std::fpclassify(result(0)) != std::fpclassify(special)) return false;
-    if (is_conv && groups_of(product) > 1 &&
-        !std::isfinite(result(output.shape[1] / groups_of(product))))
+    if (is_conv && attribute(product, attr::groups) > 1 &&
+        !std::isfinite(result(output.shape[1] / attribute(product, attr::groups))))
       return false;
   }
   return true;

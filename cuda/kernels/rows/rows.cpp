@@ -93,8 +93,8 @@ KernelPointer make_reduce(const Lowering& lowering) {
 KernelPointer make_normalize(const Lowering& lowering) {
   RowSource source(lowering, "rows/normalize");
   source.define_kind();
-  source.define_number("epsilon", epsilon_of(lowering.instruction));
-  source.define_flag("masked_to_zero", zeroes_masked_rows(lowering.instruction));
+  source.define_number("epsilon", attribute(lowering.instruction, attr::epsilon));
+  source.define_flag("masked_to_zero", attribute(lowering.instruction, attr::masked_to_zero));
   std::size_t input = 1;
   bool are_weights_constant = true;
   for (const char* name : {"Scale", "Bias"}) {
@@ -116,8 +116,7 @@ KernelPointer make_scan(const Lowering& lowering) {
 KernelPointer make_top_k(const Lowering& lowering) {
   const Instruction& instruction = lowering.instruction;
   RowSource source(lowering, "rows/top_k");
-  source.define_flag("wants_largest",
-                     attribute<std::int64_t>(instruction.attributes, "largest", 1) != 0);
+  source.define_flag("wants_largest", attribute(instruction, attr::largest) != 0);
   source.define_operand("Values", 1);
   source.define_operand("Positions", 2);
   constexpr double comparison_us = 0.02;  // The winners compare themselves with their whole row.

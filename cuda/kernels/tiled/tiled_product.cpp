@@ -125,7 +125,7 @@ class Description {
     std::vector<WindowAxis> axes = window_of(instruction_);
     if (axes.size() > 2) return false;
     const View& x = instruction_.inputs[0];
-    const std::int64_t groups = groups_of(instruction_);
+    const std::int64_t groups = attribute(instruction_, attr::groups);
     const std::int64_t channels = x.shape[1] / groups;
 
     // Each operand as [group, row, column].

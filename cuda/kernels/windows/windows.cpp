@@ -59,7 +59,7 @@ KernelPointer make_pool(const Lowering& lowering) {
   KernelSource source(lowering, "windows/pool");
   source.define_kind();
   source.define_type("T", to_string(arithmetic_type(parts.core)));
-  source.define_flag("counts_padding", counts_padding(instruction));
+  source.define_flag("counts_padding", attribute(instruction, attr::count_padding));
   const auto like_output = [&](std::size_t input) {
     return source.rows(input, instruction.inputs[input], 1);
   };
@@ -77,11 +77,11 @@ KernelPointer make_direct_conv(const Lowering& lowering) {
   KernelSource source(lowering, "windows/direct_conv");
   define_epilogue(source, instruction, 1);
   source.define_index("group_inputs", weights.shape[1]);
-  source.define_index("group_outputs", weights.shape[0] / groups_of(instruction));
+  source.define_index("group_outputs", weights.shape[0] / attribute(instruction, attr::groups));
   source.define_type("Weights", source.rows(1, weights, 0));
   const View& output = instruction.outputs[0];
   const std::int64_t alike =
-      output.shape[1] / (is_depthwise(instruction) ? 1 : groups_of(instruction));
+      output.shape[1] / (is_depthwise(instruction) ? 1 : attribute(instruction, attr::groups));
   return build_windowed(source, lowering,
                         choose_vector_width(lowering.card(), alike, output.size(), output.dtype));
 }

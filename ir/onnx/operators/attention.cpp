@@ -124,7 +124,7 @@ Value rows_at(const Value& table, const Value& positions) {
   return table.builder().call(op::gather,
                               {table.transpose(0, 1).broadcast_to(join({shape, {table.size(0)}})),
                                positions.unsqueeze(-1).broadcast_to(shape)},
-                              {{"from_end", std::int64_t{0}}})[0];
+                              {attr::from_end(false)})[0];
 }
 
 Items lower_rotary_embedding(const Call& call) {

@@ -84,7 +84,7 @@ Value power(const Value& x, double exponent) {
 
 Value checked(const Value& x, const Value& is_bad, std::string failure) {
   return x.builder().call(op::gather, {x.unsqueeze(-1), cast(is_bad, DType::UInt8)},
-                          {{"failure", std::move(failure)}})[0];
+                          {attr::failure(std::move(failure))})[0];
 }
 
 Value checked_lengths(const Call& call, const Value& lengths, std::int64_t steps) {
@@ -139,7 +139,7 @@ Value pad(Value x, const Shape& before, const Shape& after, const Value& value) 
   const Shape front = positive(before);
   const Shape back = positive(after);
   if (!std::ranges::all_of(join({front, back}), is_zero)) {
-    x = x.builder().call(op::pad, {x, value}, {{"before", front}, {"after", back}})[0];
+    x = x.builder().call(op::pad, {x, value}, {attr::before(front), attr::after(back)})[0];
   }
   for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
     const std::int64_t size = x.size(axis);

@@ -81,7 +81,7 @@ Value scatter(const Call& call, const std::vector<Value>& operands, Attributes a
   std::string reduction = word;
   if (word == "max" || (is_bool && word == "add")) reduction = to_string(op::maximum);
   if (word == "min" || (is_bool && word == "mul")) reduction = to_string(op::minimum);
-  attributes["reduction"] = reduction;
+  attr::reduction.set(attributes, reduction);
   return call.builder().call(op::scatter, operands, std::move(attributes))[0];
 }
 
@@ -150,7 +150,7 @@ Items lower_tensor_scatter(const Call& call) {
     places = elementwise(op::minimum, {places, wrapped});  // A negative place stays out of range.
   }
   return {scatter_elements(call, cache, places.broadcast_to(updates.shape()), updates, axis,
-                           {{"from_end", std::int64_t{0}}})};
+                           {attr::from_end(false)})};
 }
 
 Items lower_reverse_sequence(const Call& call) {

@@ -9,7 +9,7 @@ double epsilon(const Call& call) { return call.number("epsilon", 1e-5); }
 Value normalize(const Call& call, Opcode opcode, const Axes& axes, std::vector<Value> inputs) {
   const Shape shape = inputs[0].shape();
   for (Value& input : inputs) input = input.broadcast_to(shape);
-  return call.builder().call(opcode, inputs, {{"axes", axes}, {"epsilon", epsilon(call)}})[0];
+  return call.builder().call(opcode, inputs, {attr::axes(axes), attr::epsilon(epsilon(call))})[0];
 }
 
 struct Moments {
@@ -131,11 +131,10 @@ Items lower_local_response_norm(const Call& call) {
   BRAID_REQUIRE(size > 0, "'size' must be positive, not {}", size);
   // The channels become the first spatial axis of a pool.
   const Shape planes = {x.size(0), 1, x.size(1), element_count(part(x.shape(), 2))};
-  const Value mean = call.builder().call(op::avg_pool, {power(x, 2).reshape(planes)},
-                                         {{"window", Shape{size, 1}},
-                                          {"before", Shape{(size - 1) / 2, 0}},
-                                          {"after", Shape{size / 2, 0}},
-                                          {"count_padding", std::int64_t{1}}})[0];
+  const Value mean =
+      call.builder().call(op::avg_pool, {power(x, 2).reshape(planes)},
+                          {attr::window(Shape{size, 1}), attr::before(Shape{(size - 1) / 2, 0}),
+                           attr::after(Shape{size / 2, 0}), attr::count_padding(true)})[0];
   const Value base = mean.reshape(x.shape()) * call.number("alpha", 1e-4) + call.number("bias", 1);
   return {cast(x / power(base, call.number("beta", 0.75)), call.input(0).dtype())};
 }

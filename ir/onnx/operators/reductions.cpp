@@ -85,7 +85,7 @@ Axes softmax_axes(const Call& call) {
 
 Lowering normalizing(Opcode opcode) {
   return [opcode](const Call& call) -> Items {
-    return {call.builder().call(opcode, {call.input(0)}, {{"axes", softmax_axes(call)}})[0]};
+    return {call.builder().call(opcode, {call.input(0)}, {attr::axes(softmax_axes(call))})[0]};
   };
 }
 
@@ -105,9 +105,8 @@ Items lower_top_k(const Call& call) {
   // A sorted result also serves `sorted = 0`, which leaves the order open.
   const std::vector<Value> results =
       call.builder().call(op::top_k, {call.input(0)},
-                          {{"axis", call.integer("axis", -1)},
-                           {"k", k},
-                           {"largest", std::int64_t{call.flag("largest", true)}}});
+                          {attr::axis(call.integer("axis", -1)), attr::k(k),
+                           attr::largest(std::int64_t{call.flag("largest", true)})});
   return {results[0], results[1]};
 }
 
@@ -122,7 +121,7 @@ Items lower_cumsum(const Call& call) {
     after[axis] = -1;
     x = pad(x, before, after, scalar_like(x, 0));
   }
-  x = call.builder().call(op::cumsum, {x}, {{"axes", Axes{axis}}})[0];
+  x = call.builder().call(op::cumsum, {x}, {attr::axes(Axes{axis})})[0];
   return {call.flag("reverse") ? x.flip(axis) : x};
 }
 

@@ -22,8 +22,8 @@ struct Window {
   }
 
   [[nodiscard]] Attributes with(Attributes more) const {
-    more.insert(
-        {{"strides", strides}, {"dilations", dilations}, {"before", before}, {"after", after}});
+    more.insert({attr::strides(strides), attr::dilations(dilations), attr::before(before),
+                 attr::after(after)});
     return more;
   }
 };
@@ -79,7 +79,7 @@ Value convolve(const Call& call, const Value& x, const Value& weights, const Win
   std::vector<Value> inputs = {x, weights};
   if (call.has_input(2)) inputs.push_back(call.input(2));
   return call.builder().call(op::conv, inputs,
-                             window.with({{"groups", call.integer("group", 1)}}))[0];
+                             window.with({attr::groups(call.integer("group", 1))}))[0];
 }
 
 Items lower_conv(const Call& call) {
@@ -135,7 +135,7 @@ Items lower_conv_transpose(const Call& call) {
   }
   const Value zero = scalar_like(x, 0);
   if (std::ranges::max(between) > 0)
-    x = call.builder().call(op::pad, {x, zero}, {{"between", between}})[0];
+    x = call.builder().call(op::pad, {x, zero}, {attr::between(between)})[0];
   const Value weights = transposed_weights(call.input(1), call.integer("group", 1));
   const Value full = convolve(call, x, weights, window);
   return {pad(full, crop_before, crop_after, zero)};
@@ -145,7 +145,7 @@ bool rounds_up(const Call& call) { return call.flag("ceil_mode") && !pads_to_sam
 
 Value pool(const Call& call, Opcode opcode, Attributes more = {}) {
   const Window window = sliding_window(call);
-  more.insert({{"window", window.size}, {"ceil_mode", std::int64_t{rounds_up(call)}}});
+  more.insert({attr::window(window.size), attr::ceil_mode(rounds_up(call))});
   return call.builder().call(opcode, {call.input(0)}, window.with(std::move(more)))[0];
 }
 
@@ -165,7 +165,7 @@ void refuse_ambiguous_divisor(const Call& call, const Value& result) {
 
 Items lower_average_pool(const Call& call) {
   const bool counts_padding = call.flag("count_include_pad");
-  const Value result = pool(call, op::avg_pool, {{"count_padding", std::int64_t{counts_padding}}});
+  const Value result = pool(call, op::avg_pool, {attr::count_padding(counts_padding)});
   if (counts_padding) refuse_ambiguous_divisor(call, result);
   return {result};
 }
@@ -210,7 +210,7 @@ Items lower_max_unpool(const Call& call) {
   const Shape flat = {x.view().size()};
   return {call.builder()
               .call(op::scatter, {zeros, x.reshape(flat), call.input(1).reshape(flat)},
-                    {{"from_end", std::int64_t{0}}})[0]
+                    {attr::from_end(false)})[0]
               .reshape(shape)};
 }
 
@@ -235,9 +235,9 @@ Items lower_lp_pool(const Call& call) {
         (travel + window.strides[i] - 1) / window.strides[i] * window.strides[i];
     if (last_start < end) window.after[i] += last_start - travel;
   }
-  const Value mean = call.builder().call(
-      op::avg_pool, {magnitude_powers(call)},
-      window.with({{"window", window.size}, {"count_padding", std::int64_t{1}}}))[0];
+  const Value mean =
+      call.builder().call(op::avg_pool, {magnitude_powers(call)},
+                          window.with({attr::window(window.size), attr::count_padding(true)}))[0];
   const Value sum = mean * static_cast<double>(element_count(window.size));
   return {cast(power(sum, 1 / norm_order(call)), call.input(0).dtype())};
 }

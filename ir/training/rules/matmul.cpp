@@ -64,7 +64,7 @@ Value attention_weights(const Backward& backward, double scale) {
   Term scores =
       Term(product(backward.input(0), turned(backward.input(1)), backward.wide())) * scale;
   if (attention.inputs.size() > 3) scores = scores + backward.input(3);
-  if (is_causal(attention)) {
+  if (attribute(attention, attr::causal)) {
     const auto places = [&](std::size_t input) {
       const std::int64_t count = backward.input(input).size(-2);
       return backward.builder().constant(
@@ -75,14 +75,14 @@ Value attention_weights(const Backward& backward, double scale) {
   const Value logits = compute(scores, backward.wide());
   Value weights = buffer_like(logits, backward.input(2).dtype());
   backward.builder().call_into(op::softmax, {logits}, {weights},
-                               {{"axes", Axes{logits.rank() - 1}},
-                                {"masked_to_zero", std::int64_t{zeroes_masked_rows(attention)}}});
-  if (attribute<std::int64_t>(attention.attributes, "nan_to_zero", 0) == 0) return weights;
+                               {attr::axes(Axes{logits.rank() - 1}),
+                                attr::masked_to_zero(attribute(attention, attr::masked_to_zero))});
+  if (!attribute(attention, attr::nan_to_zero)) return weights;
   return compute(where(call(op::is_nan, weights), 0, weights), weights.dtype());
 }
 
 void of_attention(const Backward& backward) {
-  const double scale = attribute(backward.instruction.attributes, "scale", 1.0);
+  const double scale = attribute(backward.instruction, attr::scale);
   const Value weights = attention_weights(backward, scale);
   const Value gradient = stored_as(backward.gradient, weights.dtype());
   give_product(backward, 2, turned(weights), gradient);

@@ -124,7 +124,7 @@ Value scatter_into_zeros(const Value& model, const Value& updates,
                                updates};
   inputs.insert(inputs.end(), indices.begin(), indices.end());
   builder.call_into(op::scatter, inputs, {result},
-                    {{"reduction", std::string(to_string(op::add))}});
+                    {attr::reduction(std::string(to_string(op::add)))});
   return result;
 }
 

@@ -64,7 +64,8 @@ void of_norm(const Backward& backward) {
   Term x = backward.input(0);
   if (is_centred) x = x - mean(x);
   const Term gain =
-      compute(1 / call(op::sqrt, mean(x * x) + epsilon_of(backward.instruction)), backward.wide());
+      compute(1 / call(op::sqrt, mean(x * x) + attribute(backward.instruction, attr::epsilon)),
+              backward.wide());
   const Term normal = x * gain;
   Term g = backward.gradient;
   backward.give(2, g);

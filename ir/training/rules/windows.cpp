@@ -94,7 +94,7 @@ void of_max_pool(const Backward& backward) {
 
 void of_avg_pool(const Backward& backward) {
   const Window window = window_of(backward.instruction);
-  const bool is_padded = counts_padding(backward.instruction);
+  const bool is_padded = attribute(backward.instruction, attr::count_padding);
   Term share = for_all_taps(backward.gradient);
   for (std::size_t i = 0; i < window.size(); ++i) {
     const WindowAxis& axis = window[i];
@@ -129,7 +129,7 @@ Value with_zeros(const Value& x, Attributes padding) {
 
 /// A convolution of the gradient, spread out by the stride, with the mirrored weights.
 void give_conv_input(const Backward& backward, const Window& window, const Value& sums) {
-  const std::int64_t groups = groups_of(backward.instruction);
+  const std::int64_t groups = attribute(backward.instruction, attr::groups);
   Value weights = by_group(backward.input(1), 0, groups).transpose(1, 2);
   Shape before, after, dilations, cut;
   Shape between(2, 0);
@@ -146,8 +146,9 @@ void give_conv_input(const Backward& backward, const Window& window, const Value
   Shape shape(weights.shape().begin() + 1, weights.shape().end());
   shape[0] *= groups;
   Value result = backward.builder().call(
-      op::conv, {with_zeros(sums, {{"between", between}}), weights.reshape(shape)},
-      {{"groups", groups}, {"dilations", dilations}, {"before", before}, {"after", after}})[0];
+      op::conv, {with_zeros(sums, {attr::between(between)}), weights.reshape(shape)},
+      {attr::groups(groups), attr::dilations(dilations), attr::before(before),
+       attr::after(after)})[0];
   for (std::int64_t i = 0; i < std::ssize(window); ++i)
     result = result.slice(2 + i, cut[i], cut[i] + window[i].input);
   backward.give(0, result);
@@ -156,7 +157,7 @@ void give_conv_input(const Backward& backward, const Window& window, const Value
 /// For each group, the product of the gradient and a matrix that has a row for each window.
 void give_conv_weights(const Backward& backward, Window window, const Value& sums) {
   Builder& builder = backward.builder();
-  const std::int64_t groups = groups_of(backward.instruction);
+  const std::int64_t groups = attribute(backward.instruction, attr::groups);
   Shape before(2, 0);
   Shape after(2, 0);
   Axes by_window = {1, 0};  // Of [N, group, channel, output 1, tap 1, ...].
@@ -175,7 +176,7 @@ void give_conv_weights(const Backward& backward, Window window, const Value& sum
   by_window.push_back(2);
   stored.push_back(2);
 
-  const Value padded = with_zeros(backward.input(0), {{"before", before}, {"after", after}});
+  const Value padded = with_zeros(backward.input(0), {attr::before(before), attr::after(after)});
   const std::int64_t count = sums.view().size() / sums.size(1);
   const Value rows = by_group({builder, as_windows(padded.view(), window)}, 1, groups)
                          .permute(by_window)
