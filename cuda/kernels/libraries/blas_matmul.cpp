@@ -281,8 +281,8 @@ KernelPointer make_blas_matmul(const Lowering& lowering, int choice) {
     bool is_found = false;
     lowering.jit.with_stream([&](StreamContext& stream_context) {
       is_found = kernel->choose_algorithm(stream_context, lowering.card(), choice) &&
-                 (!kernel->has_relu() ||
-                  keeps_special_values(*kernel, lowering.instruction, stream_context));
+                 (!kernel->has_relu() || keeps_special_values(*kernel, lowering.instruction,
+                                                              /*has_relu=*/true, stream_context));
     });
     if (!is_found) continue;
     if (kernel->has_relu()) return kernel;

@@ -236,7 +236,8 @@ KernelPointer find_kernel(const Lowering& lowering, StreamContext& stream_contex
           .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configuration});
       if (!plan.try_finalize() || workspace_of(plan) > most_workspace_bytes) continue;
       auto kernel = std::make_unique<DnnConv>(lowering, std::move(plan), conv.used_operands);
-      if (keeps_special_values(*kernel, lowering.instruction, stream_context)) {
+      if (keeps_special_values(*kernel, lowering.instruction,
+                               epilogue == LibraryEpilogue::AddendsAndRelu, stream_context)) {
         if (choice-- == 0) return kernel;
       } else if (--failures_left == 0) {
         return nullptr;

@@ -30,7 +30,7 @@ double read(const std::byte* first, DType dtype, std::int64_t offset, StreamView
 
 }  // namespace
 
-bool keeps_special_values(const Kernel& kernel, const Instruction& product,
+bool keeps_special_values(const Kernel& kernel, const Instruction& product, bool has_relu,
                           StreamContext& stream_context) {
   const View& input = product.inputs[0];
   const View& output = product.outputs[0];
@@ -51,11 +51,13 @@ bool keeps_special_values(const Kernel& kernel, const Instruction& product,
     return read(arguments.operands.back(), output.dtype, middle + offset, stream);
   };
 
-  for (const double special : {std::nan(""), HUGE_VAL}) {
+  for (const double special : {std::nan(""), HUGE_VAL, -HUGE_VAL}) {
     fill(arguments.operands[0], Array::from_doubles({input.dtype, {}}, {special}), pixels, channels,
          stream);
     kernel.launch(stream_context, arguments);
-    if (std::fpclassify(result(0)) != std::fpclassify(special)) return false;
+    const double found = result(0);
+    const double expected = has_relu && special < 0 ? 0 : special;
+    if (std::isnan(expected) ? !std::isnan(found) : found != expected) return false;
     if (is_conv && attribute(product, attr::groups) > 1 &&
         !std::isfinite(result(output.shape[1] / attribute(product, attr::groups))))
       return false;
