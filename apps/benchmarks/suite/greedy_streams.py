@@ -1,5 +1,6 @@
 """Spreads a traced PyTorch program over CUDA streams, to be captured as a graph with branches."""
 
+import operator
 from itertools import cycle
 from typing import Any
 
@@ -7,6 +8,28 @@ import torch
 from torch import fx
 
 SIDE_STREAMS = 16
+
+
+def find_waits(graph: fx.Graph) -> dict[fx.Node, list[fx.Node]]:
+    """A node's inputs, and the work that it must follow because one of the two writes in place."""
+    waits: dict[fx.Node, list[fx.Node]] = {}
+    base: dict[fx.Node, fx.Node] = {}
+    last_writer: dict[fx.Node, fx.Node] = {}
+    readers: dict[fx.Node, list[fx.Node]] = {}
+    for node in graph.nodes:
+        inputs = node.all_input_nodes
+        schema = getattr(node.target, "_schema", None)
+        writes = schema is not None and schema.is_mutable
+        is_view = getattr(node.target, "is_view", False) or node.target is operator.getitem
+        base[node] = base[inputs[0]] if writes or is_view else node
+        waits[node] = inputs + [last_writer[base[x]] for x in inputs if base[x] in last_writer]
+        if writes:
+            waits[node] += readers.pop(base[node], [])
+            last_writer[base[node]] = node
+        elif not is_view:
+            for x in inputs:
+                readers.setdefault(base[x], []).append(node)
+    return waits
 
 
 def assign_streams(graph: fx.Graph) -> dict[fx.Node, int]:
@@ -38,6 +61,7 @@ class GreedyStreams(fx.Interpreter):
     def __init__(self, module: fx.GraphModule) -> None:
         super().__init__(module)
         self.stream_of = assign_streams(module.graph)
+        self.waits = find_waits(module.graph)
         self.side_streams = [torch.cuda.Stream() for _ in range(SIDE_STREAMS)]
         self.streams: list[torch.cuda.Stream] = []
         self.finished: dict[fx.Node, torch.cuda.Event] = {}
@@ -56,11 +80,11 @@ class GreedyStreams(fx.Interpreter):
             return super().run_node(node)
         index = self.stream_of[node]
         stream = self.streams[index]
-        for source in node.all_input_nodes:
+        for source in dict.fromkeys(self.waits[node]):
             if self.stream_of.get(source, index) != index:
                 stream.wait_event(self.finished[source])
                 # Once freed, its own stream could reuse the bytes while this one still reads them.
-                self.crossing.append(self.env[source])
+                self.crossing.append(self.env.get(source))
         with torch.cuda.stream(stream):
             value = super().run_node(node)
         self.finished[node] = stream.record_event()
