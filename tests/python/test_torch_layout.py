@@ -210,3 +210,23 @@ def test_the_back_end_masks_a_weight_by_a_method_of_its_data():
         return self.weight + 1
 
     check_calls(Net(step, weight=nn.Parameter(torch.ones(3))), torch.arange(3.0), route=backend)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda self, x, y: self.attention(x, x, x),
+        lambda self, x, y: self.attention(x, x, x, need_weights=False)[0].view(-1),
+        lambda self, x, y: self.attention(x, x, x, attn_mask=y[0, :, :3] > 9)[0],
+        lambda self, x, y: self.attention(x, x, x, attn_mask=y[0, :, :3])[0],
+        lambda self, x, y: self.attention(x, y, y)[0],
+        lambda self, x, y: self.layer(x),
+    ],
+)
+def test_a_snapshots_attention_layers_have_the_strides_of_pytorchs_kernels(step):
+    module = Net(
+        step,
+        attention=nn.MultiheadAttention(8, 2, batch_first=True),
+        layer=nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
+    )
+    check_calls(module, *torch.randn(2, 2, 3, 8), calls=20, check_stride=True)

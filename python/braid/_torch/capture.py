@@ -25,6 +25,7 @@ from braid import _core
 from braid._torch.arguments import LITERALS, leaves_of
 from braid._torch.caches import follow_caches
 from braid._torch.copying import Copy
+from braid._torch.fast_path import attention_in_parts
 from braid._torch.lowering import replace_by_number
 from braid._torch.sources import Scope, names_in
 from braid._torch.state import EVERY_NAME, Effects, attributes_read
@@ -65,7 +66,6 @@ def ignored_here(holder: object, name: str) -> contextlib.AbstractContextManager
 
 @contextlib.contextmanager
 def dynamo_session() -> Iterator[None]:
-    is_fused = torch.backends.mha.get_fastpath_enabled()
     with (
         torch._dynamo.config.patch(DYNAMO_SETTINGS),
         torch._inductor.config.patch(freezing=False),  # It would hide modules from the tracking.
@@ -76,12 +76,9 @@ def dynamo_session() -> Iterator[None]:
         ignored_here(random, "setstate"),
         ignored_here(torch.random, "set_rng_state"),
         ignored_here(torch.cuda, "set_rng_state"),
+        attention_in_parts(),
     ):
-        torch.backends.mha.set_fastpath_enabled(False)  # Braid takes attention in its parts.
-        try:
-            yield
-        finally:
-            torch.backends.mha.set_fastpath_enabled(is_fused)
+        yield
 
 
 class Capture:
