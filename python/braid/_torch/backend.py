@@ -31,7 +31,7 @@ from braid._torch.obstacles import (
     writes_over_itself,
 )
 from braid._torch.precision import mark_float32
-from braid._torch.signatures import is_plain
+from braid._torch.signatures import is_plain, tensor_guard
 from braid._torch.translation import traced
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
@@ -59,6 +59,7 @@ def is_freezing_on() -> bool:
 
 class Variant(NamedTuple):
     signature: list[object]
+    quick_test: Callable[..., bool] | None  # It passes only arguments with that signature.
     run: Run
     engine: Engine | None
 
@@ -141,7 +142,11 @@ class Specialiser:
         pick_frozen, pick_live, families = self.state
         family = families.get(_core.identities(pick_frozen(arguments)))
         if family is not None:
-            signature = self.signature_of(pick_live(arguments))
+            live = pick_live(arguments)
+            for variant in family.variants:
+                if variant.quick_test and variant.quick_test(*live):
+                    return variant.run(arguments)
+            signature = self.signature_of(live)
             for variant in family.variants:
                 if variant.signature == signature:
                     return variant.run(arguments)
@@ -163,10 +168,15 @@ class Specialiser:
         if key not in families:
             families.add(key, pick_frozen(arguments))
         variants = families[key].variants
-        variants.insert(0, Variant(self.signature_of(pick_live(arguments)), run, engine))
+        live = pick_live(arguments)
+        variants.insert(0, Variant(self.signature_of(live), self.quick_test_for(live), run, engine))
         if len(variants) > MOST_PLANS and (dropped := variants.pop().engine):
             dropped.synchronize()  # Or the failure of its last call would be lost.
         return run
+
+    def quick_test_for(self, live: Sequence[Any]) -> Callable[..., bool] | None:
+        are_plain = all(isinstance(x, Tensor) and is_plain(x) for x in live)
+        return tensor_guard(live) if are_plain and self.signature_of is signature_of else None
 
     def compile(self, arguments: list[Any]) -> tuple[Run, Engine | None]:
         module = general = self.module

@@ -158,6 +158,16 @@ def interference(leaves: Sequence[Any]) -> str:
     return ""
 
 
+def tensor_guard(examples: Sequence[Tensor]) -> Callable[..., bool]:
+    """Dynamo's own check for tensors like these. It also refuses one that comes twice."""
+    check: Callable[..., bool] = TensorGuards(
+        *examples,
+        dynamic_dims_sizes=[[*x.shape] for x in examples],
+        dynamic_dims_strides=[[*x.stride()] for x in examples],
+    ).check
+    return check
+
+
 def quick_test(leaves: Sequence[Any], structure: Any, signature: Signature) -> Test:
     """It passes only calls with this signature and no interference, though not all of them."""
     kinds = signature.leaves
@@ -166,13 +176,7 @@ def quick_test(leaves: Sequence[Any], structure: Any, signature: Signature) -> T
     repeats = [(i, kind.of) for i, kind in enumerate(kinds) if isinstance(kind, Repeated)]
     count, texts = len(leaves), [*map(repr, literals(leaves))]
     is_row = not texts and not repeats
-    examples = tensors(leaves)
-    # Dynamo's own checks. The first refuses a tensor that comes twice.
-    same_tensors = TensorGuards(
-        *examples,
-        dynamic_dims_sizes=[[*x.shape] for x in examples],
-        dynamic_dims_strides=[[*x.stride()] for x in examples],
-    ).check
+    same_tensors = tensor_guard(tensors(leaves))
     same_state = GlobalStateGuard().check
     function_modes = torch.overrides._get_current_function_mode_stack()
     count_modes, hooks = torch._C._len_torch_function_stack, signature.modes.global_hooks
