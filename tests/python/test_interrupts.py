@@ -98,7 +98,9 @@ def test_a_long_run_is_interrupted_and_the_model_still_works(run, powers, mode):
 def test_a_handler_runs_in_the_middle_of_one_long_product(run, write_text):
     write_text("input x: int64[3000, 3000]", "output y = matmul(x, x)")
     run("""
-        model, x = braid.compile("program.braid", device="cpu"), numpy.ones((3000, 3000), "int64")
+        x = numpy.ones((3000, 3000), "int64")
+        # With x, or the signal could come while the first call is still setting up.
+        model = braid.compile("program.braid", (x,), device="cpu")
         signal.signal(signal.SIGINT, lambda *_: model(x))
         press()
         try:
