@@ -90,7 +90,6 @@ void bind_builder(nb::module_& module) {
   module.def("reduce", [](std::string_view opcode, const Value& x, const Axes& axes,
                           bool keep_axes) { return braid::reduce(opcode, x, axes, keep_axes); });
   module.def("concat", concat);
-  module.def("take", take);
 }
 
 }  // namespace braid::python
