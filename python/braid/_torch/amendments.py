@@ -22,7 +22,7 @@ def memory_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def is_plain(value: object) -> bool:
+def is_strided(value: object) -> bool:
     return isinstance(value, torch._subclasses.FakeTensor) and value.layout == torch.strided
 
 
@@ -53,13 +53,13 @@ def replace(node: Node, original: Node) -> list[Node]:
     node.replace_all_uses_with(original)
     graph.erase_node(node)
     results = graph.output_node().all_input_nodes
-    return [n for n in results if is_plain(example(n)) and memory_of(example(n)) in both]
+    return [n for n in results if is_strided(example(n)) and memory_of(example(n)) in both]
 
 
 def is_idle_dropout(node: Node) -> bool:
     """Eager code returns the input itself, where tracing makes a copy."""
     name = getattr(node.target, "__name__", "")
-    if node.op != "call_function" or "dropout" not in name or not is_plain(example(node)):
+    if node.op != "call_function" or "dropout" not in name or not is_strided(example(node)):
         return False
     if hasattr(functional, name) and node.target is getattr(functional, name):
         named = inspect.signature(node.target).bind(*node.args, **node.kwargs)
@@ -102,11 +102,11 @@ def fresh_results(graph: Graph) -> set[Node]:
     """The dense results that share their memory with no input and no other result."""
     results = graph.output_node().all_input_nodes
     given = [*graph.find_nodes(op="placeholder"), *graph.find_nodes(op="get_attr")]
-    users = Counter(memory_of(x) for x in map(example, (*given, *results)) if is_plain(x))
+    users = Counter(memory_of(x) for x in map(example, (*given, *results)) if is_strided(x))
     return {
         node
         for node in results
-        if is_plain(x := example(node))
+        if is_strided(x := example(node))
         and users[memory_of(x)] == 1
         and not has_free_unbacked_symbols(x)
         and is_dense_layout(hints(x.shape), hints(x.stride()))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from braid._torch.amendments import example, hints, is_inplace_view, is_plain, memory_of
+from braid._torch.amendments import example, hints, is_inplace_view, is_strided, memory_of
 
 OVERLAPPING_WRITE = "it writes to elements that overlap each other or what it reads"
 
@@ -39,7 +39,7 @@ def destination_of(node: Node) -> object:
 
 
 def is_located(x: object) -> bool:
-    return is_plain(x) and not has_free_unbacked_symbols(x)
+    return is_strided(x) and not has_free_unbacked_symbols(x)
 
 
 def laid_over(memory: NDArray[Any], x: Tensor) -> NDArray[Any]:
