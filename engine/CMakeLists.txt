@@ -30,17 +30,14 @@ braid_add_layer(braid_engine
   report/chrome_trace.cpp
   report/dot.cpp
   report/html.cpp
-  report/instruments.cpp
   report/json.cpp
   report/measure.cpp
   report/printable.cpp
-  report/report.cpp
   report/sensitivity.cpp
   report/text.cpp
   report/waits.cpp
   report/wording.cpp
   runtime/devices.cpp
-  runtime/given_weights.cpp
   runtime/instance.cpp
   runtime/model.cpp
   runtime/signature.cpp
@@ -52,7 +49,6 @@ braid_add_layer(braid_engine
   settings/config/training.cpp
   settings/fields.cpp
   settings/names.cpp
-  settings/options.cpp
   settings/saved.cpp
   settings/table.cpp
   training/learning_rate.cpp
@@ -70,8 +66,7 @@ else()
 endif()
 if(TARGET braid_cuda)
   target_link_libraries(braid_engine PRIVATE braid_cuda)
-  set_property(SOURCE runtime/devices.cpp report/instruments.cpp
-               PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDA)
+  set_property(SOURCE runtime/devices.cpp PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDA)
 endif()
 
 set(page ${CMAKE_CURRENT_SOURCE_DIR}/report/page)

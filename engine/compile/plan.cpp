@@ -1,6 +1,6 @@
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/compile/plan_search.h>
-#include <braid/engine/runtime/open_device.h>
+#include <braid/engine/runtime/backends.h>
 #include <braid/engine/settings/names.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/require.h>
@@ -64,7 +64,8 @@ Plan::Parts Plan::Parts::compile(Program program, const Options& options, std::s
   return parts;
 }
 
-void Plan::Parts::arrange(scheduler::LoweredPlan lowered, Options wanted) {
+void Plan::Parts::arrange(scheduler::LoweredPlan lowered, Options wanted,
+                          const scheduler::VerifiedSchedule* saved) {
   // The mode serial forced a saved plan's stream and policy, and would override new ones too.
   const bool leaves_serial = saved_mode == Mode::Serial &&
                              (wanted.streams > 1 || wanted.threads > 1 || !wanted.policy.empty());
@@ -86,7 +87,8 @@ void Plan::Parts::arrange(scheduler::LoweredPlan lowered, Options wanted) {
   is_from_file = is_from_file && wanted.streams == 0 && wanted.policy.empty() &&
                  !wanted.memory_budget && options.mode != Mode::Serial;
   if (!is_from_file) assign_streams(lowered);
-  plan = verify(std::move(lowered));
+  plan = is_from_file && saved != nullptr ? verify(std::move(lowered), *saved)
+                                          : verify(std::move(lowered));
 }
 
 void Plan::Parts::assign_streams(scheduler::LoweredPlan& lowered) {

@@ -43,8 +43,9 @@ struct Plan::Parts {
                                      std::string findings = {});
 
   /// Resolves options that have passed `check_options`, schedules `lowered` accordingly, and
-  /// verifies it. The result is `plan`.
-  void arrange(scheduler::LoweredPlan lowered, Options wanted);
+  /// verifies it. The result is `plan`. `saved` is a file's schedule, which needs no second proof.
+  void arrange(scheduler::LoweredPlan lowered, Options wanted,
+               const scheduler::VerifiedSchedule* saved = nullptr);
 
   [[nodiscard]] static const Parts& of(const Plan& whole) { return *whole.parts_; }
   [[nodiscard]] Plan seal() &&;

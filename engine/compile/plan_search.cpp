@@ -110,15 +110,13 @@ class Planner {
     const SavedProgram& saved =
         is_same ? file.programs.at(provenance_.source) : find_closest(program, file);
 
-    const scheduler::DeviceTarget runner(*device_, kernel_options());
-    SavedTarget target(file.device, runner);
-    target.add_answers(saved);
-    if (!is_same) target.add_kernels(saved);
+    SavedTarget target(file.device, target_);
+    target.add(saved, !is_same);
     Program optimized =
         optimize(std::move(program), saved.merges, RecordingTarget(target, provenance_.accepted));
     const CostsLookup lookup(saved, optimized);
     scheduler::LoweredPlan plan =
-        scheduler::lower(std::move(optimized), device_, kernel_options(), lookup.choices());
+        scheduler::lower(std::move(optimized), device_, kernel_options_, lookup.choices());
     plan.costs = lookup.costs(plan, file.device);
     plan.target = file.device;
 
@@ -140,10 +138,6 @@ class Planner {
   }
 
  private:
-  [[nodiscard]] scheduler::KernelOptions kernel_options() const {
-    return {.allow_tf32 = options_.precision == Precision::Tf32};
-  }
-
   [[nodiscard]] Program optimize(Program program, bool merges, const passes::Target& target) const {
     passes::Settings settings = settings_;
     if (!merges) settings.fusions.erase(passes::Fusion::Siblings);
@@ -153,9 +147,8 @@ class Planner {
   /// Only its program is set.
   [[nodiscard]] Outcome optimize(Program program, bool merges) const {
     Outcome outcome{.merges = merges};
-    const scheduler::DeviceTarget target(*device_, kernel_options());
     outcome.plan.program =
-        optimize(std::move(program), merges, RecordingTarget(target, outcome.accepted));
+        optimize(std::move(program), merges, RecordingTarget(target_, outcome.accepted));
     return outcome;
   }
 
@@ -163,12 +156,8 @@ class Planner {
   [[nodiscard]] const SavedProgram& find_closest(const Program& program,
                                                  const SavedCosts& file) const {
     // With the answers of all, the passes need not run once for each.
-    const scheduler::DeviceTarget runner(*device_, kernel_options());
-    SavedTarget target(file.device, runner);
-    for (const auto& [source, saved] : file.programs) {
-      target.add_answers(saved);
-      target.add_kernels(saved);
-    }
+    SavedTarget target(file.device, target_);
+    for (const auto& [source, saved] : file.programs) target.add(saved, true);
     const SavedProgram* closest = nullptr;
     std::tuple<std::size_t, std::size_t, std::ptrdiff_t, double> best;
     for (const bool merges : {true, false}) {
@@ -197,7 +186,7 @@ class Planner {
 
   void lower(Outcome& outcome, std::span<const std::string> choices = {}) const {
     outcome.plan =
-        scheduler::lower(std::move(outcome.plan.program), device_, kernel_options(), choices);
+        scheduler::lower(std::move(outcome.plan.program), device_, kernel_options_, choices);
   }
 
   [[nodiscard]] Outcome untuned(Program program) const {
@@ -258,7 +247,7 @@ class Planner {
       if (options_.on_progress) options_.on_progress(step);
     };
     const auto tune = [&](Outcome& outcome) {
-      outcome.schedule = tuning::tune(outcome.plan, kernel_options(), report);
+      outcome.schedule = tuning::tune(outcome.plan, kernel_options_, report);
     };
     Outcome merged = untuned(program);
     Outcome separate = optimize(program, false);
@@ -276,7 +265,7 @@ class Planner {
       if (separate.schedule.us < 0.99 * merged.schedule.us) return separate;
     }
     separate.plan.weights.clear();
-    merged.plan.weights = scheduler::place_weights(merged.plan.program, *device_, kernel_options());
+    merged.plan.weights = scheduler::place_weights(merged.plan.program, *device_, kernel_options_);
     return merged;
   }
 
@@ -284,6 +273,8 @@ class Planner {
   const Options& options_;
   passes::Settings settings_;
   Provenance& provenance_;
+  scheduler::KernelOptions kernel_options_{.allow_tf32 = options_.precision == Precision::Tf32};
+  scheduler::DeviceTarget target_{*device_, kernel_options_};
 };
 
 }  // namespace

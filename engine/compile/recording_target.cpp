@@ -28,11 +28,9 @@ bool RecordingTarget::takes_layout(const Instruction& product) const {
   return accepts;
 }
 
-void SavedTarget::add_answers(const SavedProgram& saved) {
+void SavedTarget::add(const SavedProgram& saved, bool has_changed) {
   accepted_.insert(saved.accepted.begin(), saved.accepted.end());
-}
-
-void SavedTarget::add_kernels(const SavedProgram& saved) {
+  if (!has_changed) return;
   for (const SavedKernel& kernel : saved.kernels)
     kernels_.insert(without_attributes(kernel.signature));
 }

@@ -34,11 +34,9 @@ class SavedTarget final : public passes::Target {
   SavedTarget(const scheduler::DeviceInfo& device, const passes::Target& runner)
       : is_gpu_(!device.is_host), runner_(runner) {}
 
-  void add_answers(const SavedProgram& saved);
-
-  /// For a program that has changed, and so asks new questions: what differs from a saved kernel
-  /// only in its attributes is taken to have a kernel too.
-  void add_kernels(const SavedProgram& saved);
+  /// A program that `has_changed` asks new questions. So what differs from a saved kernel only in
+  /// its attributes is then taken to have a kernel too.
+  void add(const SavedProgram& saved, bool has_changed);
 
   [[nodiscard]] bool is_gpu() const override { return is_gpu_; }
   [[nodiscard]] bool runs_compound(const Instruction& instruction) const override;

@@ -1,8 +1,10 @@
 #include <braid/engine/checkpoint.h>
-#include <braid/engine/runtime/given_weights.h>
+#include <braid/engine/formats/given_weights.h>
 #include <braid/engine/tensor_file.h>
-#include <braid/ir/require.h>
+#include <braid/ir/in_context.h>
 #include <braid/ir/training/parameters.h>
+
+#include <utility>
 
 namespace braid {
 namespace {
@@ -43,22 +45,45 @@ Checkpoint read_checkpoint(const std::filesystem::path& path) {
   return unpack(read_safetensors(path), path);
 }
 
-WeightsFile read_weights_file(const std::filesystem::path& path) {
-  TensorArchive archive = read_safetensors(path);
-  training::Snapshot weights;
-  if (!is_checkpoint(archive)) {
+GivenWeights::GivenWeights(std::filesystem::path file,
+                           std::function<void(std::string_view)> on_missing)
+    : file_(std::move(file)), on_missing_(std::move(on_missing)) {
+  TensorArchive archive = read_safetensors(file_);
+  saved_by_ = is_checkpoint(archive) ? training::SavedBy::Braid : training::SavedBy::Module;
+  if (saved_by_ == training::SavedBy::Module) {
     for (const auto& [name, value] : archive.tensors)
-      weights[training::parameter_key(name)] = value;
-    return {std::move(weights), training::SavedBy::Module};
+      values_[training::parameter_key(name)] = value;
+    return;
   }
-  for (const auto& [name, value] : unpack(std::move(archive), path).tensors) {
-    if (name.starts_with(training::parameter_prefix)) weights[name] = value;
+  for (const auto& [name, value] : unpack(std::move(archive), file_).tensors) {
+    if (name.starts_with(training::parameter_prefix)) values_[name] = value;
   }
-  return {std::move(weights), training::SavedBy::Braid};
+}
+
+training::Fitted GivenWeights::fit_to(const Program& program) {
+  training::Fitted fitted = in_context([&] { return file_.string() + " does not fit the model"; },
+                                       [&] { return training::fit(program, values_, saved_by_); });
+  if (on_missing_ && !fitted.missing.empty()) {
+    std::exchange(on_missing_, nullptr)(
+        fmt::format("{} has no value for {} of the model's weights, such as '{}'", file_.string(),
+                    fitted.missing.size(), fitted.missing[0]));
+  }
+  return fitted;
+}
+
+Program GivenWeights::put_into(const Program& program) {
+  training::Fitted fitted = fit_to(program);
+  return training::with_values(std::move(fitted.program), fitted.snapshot);
 }
 
 training::Snapshot read_weights(const std::filesystem::path& path) {
-  return read_weights_file(path).values;
+  return GivenWeights(path, {}).values();
+}
+
+training::Snapshot read_weights_for(const Program& model, const std::filesystem::path& path,
+                                    std::function<void(std::string_view)> on_missing) {
+  validate(model);
+  return GivenWeights(path, std::move(on_missing)).fit_to(model).snapshot;
 }
 
 }  // namespace braid

@@ -38,8 +38,7 @@ Attributes as_fields(const json& object) {
 }
 
 json parse_file(const std::filesystem::path& path) {
-  files::Reader file(path);
-  const std::string text = file.text(file.remaining());
+  const std::string text = files::Reader(path).rest();
   // Copying and printing recurse. This pass keeps nothing, or it would be quadratic.
   const auto check_depth = [](int depth, json::parse_event_t /*event*/, const json& /*value*/) {
     BRAID_REQUIRE(depth <= most_depth, "it is nested too deeply");

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <braid/ir/array.h>
-#include <braid/ir/error.h>
+#include <braid/ir/in_context.h>
 
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
-#include <new>
+#include <functional>
 #include <string>
 
 namespace braid::files {
@@ -21,6 +21,7 @@ class Reader {
 
   void skip(std::uint64_t bytes);
   std::string text(std::uint64_t bytes);
+  std::string rest() { return text(remaining_); }
   std::uint64_t little_endian(std::size_t bytes);
 
   /// Raw elements. Any byte but 0 is a true bool.
@@ -36,16 +37,17 @@ class Reader {
 
 /// The result of `action`. An InputError from it is given the file's name.
 template <class Action>
-auto naming(const std::filesystem::path& path, Action&& action) {
-  try {
-    return action();
-  } catch (const UnsupportedError& error) {
-    throw UnsupportedError(path.string() + ": " + error.what());
-  } catch (const InputError& error) {
-    throw InputError(path.string() + ": " + error.what());
-  } catch (const std::bad_alloc&) {
-    throw InputError(path.string() + ": it is too large for this machine's memory");
-  }
+auto naming(const std::filesystem::path& path, const Action& action) {
+  return in_context([&] { return path.string(); }, action);
+}
+
+/// The same for what `read` makes of the file's Reader.
+template <class Read>
+auto reading(const std::filesystem::path& path, const Read& read) {
+  return naming(path, [&] {
+    Reader file(path);
+    return std::invoke(read, file);
+  });
 }
 
 }  // namespace braid::files

@@ -1,4 +1,5 @@
 #include <braid/engine/report/analysis.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -156,3 +157,20 @@ double Analysis::predicted_speedup() const {
 }
 
 }  // namespace braid::report
+
+namespace braid {
+
+const std::string& name_in_reports(const Program& program, InstructionId id) {
+  const Instruction& instruction = program.instructions.at(id);
+  if (!instruction.name.empty() || instruction.outputs.empty()) return instruction.name;
+  return program.tensors[instruction.outputs.front().tensor].name;
+}
+
+Report::Report(const Plan& plan, Measurement measurement)
+    : parts_(std::make_shared<const Parts>(plan, std::move(measurement))) {}
+
+void write_report(const std::filesystem::path& path, std::string_view contents) {
+  files::replace_file(path, {std::as_bytes(std::span(contents))});
+}
+
+}  // namespace braid

@@ -64,3 +64,7 @@ struct Analysis {
 };
 
 }  // namespace braid::report
+
+struct braid::Report::Parts : report::Analysis {
+  using Analysis::Analysis;
+};

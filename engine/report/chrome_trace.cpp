@@ -1,13 +1,13 @@
-#include <braid/engine/report/forms.h>
 #include <braid/engine/report/json_writer.h>
 #include <braid/engine/report/wording.h>
-
-#include <fmt/core.h>
+#include <braid/ir/require.h>
 
 #include <set>
 
-namespace braid::report {
+namespace braid {
 namespace {
+
+using namespace report;
 
 /// The format knows only processes and threads, and viewers expect no two threads to share an id.
 struct Track {
@@ -145,7 +145,10 @@ void add_launches(const Analysis& analysis, const std::vector<Ends>& ends, Trace
 
 }  // namespace
 
-std::string chrome_trace_json(const Analysis& analysis) {
+std::string Report::chrome_trace() const {
+  const Analysis& analysis = *parts_;
+  BRAID_REQUIRE(analysis.is_traced() || analysis.size() == 0,
+                "the report has no trace; make it from the result of trace()");
   TraceWriter writer;
   writer.name_process(device_process, analysis.plan.options().device + " streams");
   writer.name_process(host_process, "host threads");
@@ -159,4 +162,4 @@ std::string chrome_trace_json(const Analysis& analysis) {
                         {"untraced_median_us", analysis.measurement.median_us}});
 }
 
-}  // namespace braid::report
+}  // namespace braid

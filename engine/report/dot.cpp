@@ -1,10 +1,11 @@
-#include <braid/engine/report/forms.h>
 #include <braid/engine/report/wording.h>
 
 #include <fmt/core.h>
 
-namespace braid::report {
+namespace braid {
 namespace {
+
+using namespace report;
 
 /// For the inside of a quoted label, where Graphviz expands both `\N` and `&lt;`.
 std::string as_label(std::string_view text) {
@@ -45,7 +46,8 @@ std::string edge(const Analysis& analysis, InstructionId from, InstructionId to,
 
 }  // namespace
 
-std::string dot_graph(const Analysis& analysis) {
+std::string Report::dot() const {
+  const Analysis& analysis = *parts_;
   const std::vector<Placement>& placements = analysis.summary.placements;
   std::string text = R"(digraph plan {
   graph [fontname="sans-serif", fontsize=10, labeljust=l, style=rounded, color="#cbd5e1"];
@@ -70,4 +72,4 @@ std::string dot_graph(const Analysis& analysis) {
   return text + "}\n";
 }
 
-}  // namespace braid::report
+}  // namespace braid

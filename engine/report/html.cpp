@@ -1,4 +1,3 @@
-#include <braid/engine/report/forms.h>
 #include <braid/engine/report/json_writer.h>
 #include <braid/engine/report/page_template.h>
 #include <braid/engine/report/wording.h>
@@ -6,8 +5,10 @@
 
 #include <algorithm>
 
-namespace braid::report {
+namespace braid {
 namespace {
+
+using namespace report;
 
 std::vector<TensorId> tensors_of(const std::vector<View>& views) {
   std::vector<TensorId> tensors;
@@ -100,11 +101,11 @@ void add_trace(const Analysis& analysis, Json& data) {
   }
 }
 
-Json page_data(const Analysis& analysis) {
+Json page_data(const Analysis& analysis, const std::string& overview) {
   const PlanSummary& summary = analysis.summary;
   const Verdict verdict = verdict_on(analysis);
   Json data = {{"settings", settings_of(analysis)},
-               {"overview", Json::parse(overview_json(analysis))},
+               {"overview", Json::parse(overview)},
                {"costs", costs_of(summary)},
                {"cause", verdict.cause},
                {"advice", verdict.advice},
@@ -127,13 +128,13 @@ Json page_data(const Analysis& analysis) {
 
 }  // namespace
 
-std::string html_page(const Analysis& analysis) {
+std::string Report::html() const {
   constexpr std::string_view placeholder = "{\"placeholder\":true}";
   const std::string_view page = page_template();
   const std::size_t at = page.find(placeholder);
   std::string html(page.substr(0, at));
   // Only a '<' can end a script element, or start a comment in one.
-  for (const char c : to_text(page_data(analysis))) {
+  for (const char c : to_text(page_data(*parts_, json()))) {
     if (c == '<') {
       html += "\\u003c";
     } else {
@@ -143,4 +144,4 @@ std::string html_page(const Analysis& analysis) {
   return html.append(page.substr(at + placeholder.size()));
 }
 
-}  // namespace braid::report
+}  // namespace braid

@@ -1,11 +1,12 @@
-#include <braid/engine/report/forms.h>
 #include <braid/engine/report/json_writer.h>
 #include <braid/engine/report/wording.h>
 
 #include <array>
 
-namespace braid::report {
+namespace braid {
 namespace {
+
+using namespace report;
 
 Json describe(const Analysis& analysis, const Wait& wait) {
   constexpr std::array means = {"stream", "event", "other_waits"};
@@ -27,7 +28,8 @@ Json describe(const Analysis& analysis, const Wait& wait) {
 
 }  // namespace
 
-std::string overview_json(const Analysis& analysis) {
+std::string Report::json() const {
+  const Analysis& analysis = *parts_;
   const PlanSummary& summary = analysis.summary;
   Json overview = {{"predicted_us", summary.predicted_us},
                    {"serial_us", summary.serial_us},
@@ -50,9 +52,10 @@ std::string overview_json(const Analysis& analysis) {
   return to_text(overview);
 }
 
-std::string waits_json(const Analysis& analysis, std::span<const InstructionId> ids) {
+std::string Report::json(std::string_view instruction) const {
+  const Analysis& analysis = *parts_;
   Json instructions = Json::array();
-  for (const InstructionId id : ids) {
+  for (const InstructionId id : find_instructions(analysis.program(), instruction)) {
     Json waits = Json::array();
     for (const Wait& wait : waits_of(analysis, id)) waits.push_back(describe(analysis, wait));
     instructions.push_back({{"id", id},
@@ -65,4 +68,4 @@ std::string waits_json(const Analysis& analysis, std::span<const InstructionId> 
   return to_text(instructions);
 }
 
-}  // namespace braid::report
+}  // namespace braid

@@ -1,7 +1,7 @@
 #include <braid/engine/report.h>
-#include <braid/engine/report/instruments.h>
 #include <braid/engine/report/settle.h>
 #include <braid/engine/report/timing_instance.h>
+#include <braid/engine/runtime/backends.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>

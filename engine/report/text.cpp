@@ -1,12 +1,13 @@
-#include <braid/engine/report/forms.h>
 #include <braid/engine/report/wording.h>
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-namespace braid::report {
+namespace braid {
 namespace {
+
+using namespace report;
 
 class Screen {
  public:
@@ -110,7 +111,8 @@ void add_waits(const Analysis& analysis, InstructionId id, Screen& screen) {
 
 }  // namespace
 
-std::string overview_text(const Analysis& analysis) {
+std::string Report::text() const {
+  const Analysis& analysis = *parts_;
   Screen screen;
   add_counts(analysis, screen);
   if (analysis.size() == 0) return screen.text;
@@ -125,7 +127,9 @@ std::string overview_text(const Analysis& analysis) {
   return screen.text;
 }
 
-std::string waits_text(const Analysis& analysis, std::span<const InstructionId> ids) {
+std::string Report::text(std::string_view instruction) const {
+  const Analysis& analysis = *parts_;
+  const std::vector<InstructionId> ids = find_instructions(analysis.program(), instruction);
   Screen screen;
   for (const InstructionId id : ids) {
     if (id != ids.front()) screen.gap();
@@ -134,4 +138,4 @@ std::string waits_text(const Analysis& analysis, std::span<const InstructionId> 
   return screen.text;
 }
 
-}  // namespace braid::report
+}  // namespace braid

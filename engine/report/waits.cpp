@@ -1,10 +1,10 @@
 #include <braid/engine/report/waits.h>
 #include <braid/engine/report/wording.h>
+#include <braid/ir/parse_number.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 namespace braid::report {
@@ -13,13 +13,6 @@ namespace {
 template <class Item>
 bool has(const std::vector<Item>& items, const Item& item) {
   return std::ranges::find(items, item) != items.end();
-}
-
-std::optional<InstructionId> parse_number(std::string_view word) {
-  InstructionId id = 0;
-  const auto parsed = std::from_chars(word.begin(), word.end(), id);
-  if (parsed.ec != std::errc() || parsed.ptr != word.end()) return std::nullopt;
-  return id;
 }
 
 template <class Test>
@@ -74,7 +67,7 @@ std::vector<InstructionId> find_instructions(const Program& program, std::string
   BRAID_REQUIRE(!word.empty(), "give an instruction's name, or its number, as in '#7'");
   const std::size_t count = program.instructions.size();
   const bool is_marked = word.starts_with('#');
-  const auto number = parse_number(word.substr(is_marked ? 1 : 0));
+  const auto number = parse_number<InstructionId>(word.substr(is_marked ? 1 : 0));
   const bool is_number = number && *number < count;
   // Each instruction must be within reach, whatever the others are called.
   if (is_number && is_marked) return {*number};

@@ -1,14 +1,16 @@
 #include <braid/cpu/device.h>
 #include <braid/engine/devices.h>
-#include <braid/engine/runtime/open_device.h>
+#include <braid/engine/runtime/backends.h>
 #include <braid/engine/settings/names.h>
+#include <braid/ir/parse_number.h>
 #include <braid/ir/require.h>
 
 #ifdef BRAID_WITH_CUDA
 #include <braid/cuda/device.h>
+#include <braid/cuda/tracing/cupti_profiler.h>
+#include <braid/cuda/tracing/nvtx_ranges.h>
 #endif
 
-#include <charconv>
 #include <optional>
 
 namespace braid {
@@ -16,10 +18,14 @@ namespace {
 
 #ifdef BRAID_WITH_CUDA
 using cuda::describe_gpus;
+using cuda::nvtx_ranges;
 using cuda::open_gpu;
+using cuda::start_cupti_profiler;
 #else
 std::vector<std::string> describe_gpus() { fail<RunError>("this build of Braid has no CUDA"); }
 std::shared_ptr<scheduler::Device> open_gpu(int /*index*/) { return nullptr; }
+std::nullptr_t nvtx_ranges(const Program& /*program*/) { return nullptr; }
+std::nullptr_t start_cupti_profiler() { return nullptr; }
 #endif
 
 DeviceSurvey survey_gpus() {
@@ -37,11 +43,7 @@ DeviceSurvey survey_gpus() {
 
 std::optional<std::size_t> parse_gpu_index(std::string_view name) {
   if (name == "cuda") return 0;
-  if (!name.starts_with("cuda:")) return std::nullopt;
-  std::size_t index = 0;
-  const auto parsed = std::from_chars(name.begin() + 5, name.end(), index);
-  if (parsed.ec != std::errc() || parsed.ptr != name.end()) return std::nullopt;
-  return index;
+  return name.starts_with("cuda:") ? parse_number<std::size_t>(name.substr(5)) : std::nullopt;
 }
 
 }  // namespace
@@ -65,5 +67,11 @@ std::shared_ptr<scheduler::Device> open_device(std::string_view name) {
                 gpus.devices.back().name);
   return open_gpu(static_cast<int>(*index));
 }
+
+std::shared_ptr<scheduler::LaunchObserver> ranges_for_attached_tool(const Program& program) {
+  return nvtx_ranges(program);
+}
+
+std::unique_ptr<scheduler::Profiler> start_gpu_profiler() { return start_cupti_profiler(); }
 
 }  // namespace braid

@@ -1,7 +1,7 @@
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/instance.h>
-#include <braid/engine/report/instruments.h>
 #include <braid/engine/report/timing_instance.h>
+#include <braid/engine/runtime/backends.h>
 #include <braid/engine/runtime/interruptible_mutex.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/execution/plan_runner.h>

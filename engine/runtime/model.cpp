@@ -1,10 +1,10 @@
 #include <braid/cpu/device.h>
 #include <braid/engine/compile/plan_parts.h>
+#include <braid/engine/formats/given_weights.h>
 #include <braid/engine/formats/plan_file/saved_plans.h>
 #include <braid/engine/formats/plan_file/weights.h>
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
-#include <braid/engine/runtime/given_weights.h>
 #include <braid/engine/runtime/interruptible_mutex.h>
 #include <braid/engine/runtime/signature.h>
 #include <braid/ir/onnx/import.h>
@@ -75,7 +75,7 @@ std::vector<std::filesystem::path> weight_files_of(const Source& source,
 Signature signature_of(const Source& source, const Dims& dims) {
   if (const auto* graph = std::get_if<Graph>(&source)) return {*graph, dims};
   if (const auto* program = std::get_if<Program>(&source)) return {*program, dims};
-  return {std::get<SavedPlans>(source).find({}).program, {}};
+  return {std::get<SavedPlans>(source).find({}).program(), {}};
 }
 
 Program validated(Program program) {
@@ -130,14 +130,14 @@ struct Model::Parts {
   [[nodiscard]] InputTypes resolve(const NamedArrays& inputs) const {
     const auto* saved_plans = std::get_if<SavedPlans>(&source);
     if (saved_plans == nullptr) return signature.resolve(inputs);
-    return Signature(saved_plans->find(inputs).program, {}).resolve(inputs);
+    return Signature(saved_plans->find(inputs).program(), {}).resolve(inputs);
   }
 
   [[nodiscard]] onnx_import::Imported import_source(const InputTypes& types,
                                                     const NamedArrays& inputs,
                                                     std::optional<Restored> restored) const {
     if (const auto* saved_plans = std::get_if<SavedPlans>(&source))
-      return {saved_plans->find(inputs).program};
+      return {saved_plans->find(inputs).program()};
     if (const auto* program = std::get_if<Program>(&source)) return {*program};
     try {
       const auto& graph = std::get<Graph>(source);
@@ -257,7 +257,7 @@ std::vector<std::string> Model::output_names() const {
   const Source& source = parts_->source;
   if (const auto* graph = std::get_if<Graph>(&source)) return onnx_import::output_names(*graph);
   const Program& program =
-      is_compiled() ? std::get<SavedPlans>(source).find({}).program : std::get<Program>(source);
+      is_compiled() ? std::get<SavedPlans>(source).find({}).program() : std::get<Program>(source);
   std::vector<std::string> names;
   names.reserve(program.outputs.size());
   for (const TensorId id : program.outputs) names.push_back(program.tensors[id].name);

@@ -2,8 +2,6 @@
 #include <braid/engine/settings/names.h>
 #include <braid/ir/require.h>
 
-#include <charconv>
-
 namespace braid::settings {
 namespace {
 
@@ -11,13 +9,11 @@ namespace {
   fail("{} must be {}, but is '{}'", text.name, wanted, text.value.substr(0, 100));
 }
 
-std::int64_t parse_number(Text text, std::int64_t lowest, std::int64_t highest) {
-  const std::string_view digits = text.value.substr(text.value.starts_with('+') ? 1 : 0);
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-  if (error != std::errc{} || end != digits.end() || number < lowest || number > highest)
+std::int64_t parse_count(Text text, std::int64_t lowest, std::int64_t highest) {
+  const auto number = typed_number<std::int64_t>(text.value);
+  if (!number || *number < lowest || *number > highest)
     reject(text, fmt::format("a whole number from {} to {}", lowest, highest));
-  return number;
+  return *number;
 }
 
 }  // namespace
@@ -31,14 +27,14 @@ bool parse_switch(Text text) {
 
 Field count(int Options::*member, int most) {
   const auto read = [most](Text text, int& value) {
-    value = lower_case(text.value) == "auto" ? 0 : static_cast<int>(parse_number(text, 1, most));
+    value = lower_case(text.value) == "auto" ? 0 : static_cast<int>(parse_count(text, 1, most));
   };
   return make_field(Form::Number, false, member, read, [](std::int64_t value) { return value; });
 }
 
 Field bytes(std::optional<std::size_t> Options::*member) {
   return make_field(Form::Number, true, member,
-                    [](Text text, auto& value) { value = parse_number(text, 0, INT64_MAX); });
+                    [](Text text, auto& value) { value = parse_count(text, 0, INT64_MAX); });
 }
 
 Field names(std::vector<std::string> Options::*member, std::string_view what,
@@ -54,7 +50,7 @@ Field sizes(Dims Config::*member) {
     if (equals == std::string_view::npos) reject(text, "NAME=N");
     const std::string name(text.value.substr(0, equals));
     const std::string subject = fmt::format("the size '{}'", name);
-    all[name] = parse_number({subject, text.value.substr(equals + 1)}, 0, INT32_MAX);
+    all[name] = parse_count({subject, text.value.substr(equals + 1)}, 0, INT32_MAX);
   });
 }
 

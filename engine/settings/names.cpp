@@ -1,14 +1,20 @@
+#include <braid/engine/options.h>
 #include <braid/engine/settings/names.h>
 #include <braid/ir/error.h>
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <vector>
 
 namespace braid {
 namespace {
+
+constexpr std::array<std::string_view, 4> mode_names = {"auto", "serial", "threads", "graph"};
+constexpr std::array<std::string_view, 4> precision_names = {"float32", "tf32", "float16",
+                                                             "bfloat16"};
 
 /// Swapping two neighbours, the commonest slip, counts as one edit.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -52,6 +58,20 @@ std::size_t choose_name(std::string_view what, std::string_view name,
   const auto found = std::ranges::find(valid, lower_case(name));
   if (found == valid.end()) throw InputError(unknown_name(what, name, valid));
   return found - valid.begin();
+}
+
+std::string_view to_string(Mode mode) { return mode_names.at(static_cast<std::size_t>(mode)); }
+
+std::string_view to_string(Precision precision) {
+  return precision_names.at(static_cast<std::size_t>(precision));
+}
+
+Mode parse_mode(std::string_view name) {
+  return static_cast<Mode>(choose_name("mode", name, mode_names));
+}
+
+Precision parse_precision(std::string_view name) {
+  return static_cast<Precision>(choose_name("precision", name, precision_names));
 }
 
 }  // namespace braid

@@ -1,8 +1,8 @@
 #include <braid/ir/onnx/external_data.h>
+#include <braid/ir/parse_number.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
-#include <charconv>
 
 namespace braid::onnx_import {
 namespace {
@@ -38,12 +38,9 @@ fs::path resolve(const fs::path& model_file, const std::string& location) {
 }
 
 std::uint64_t parse_count(const std::string& key, const std::string& text) {
-  std::uint64_t count = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, count);
-  BRAID_REQUIRE(error == std::errc{} && stop == end,
-                "the {} of its external data is '{}', not a count of bytes", key, text);
-  return count;
+  const auto count = parse_number<std::uint64_t>(text);
+  BRAID_REQUIRE(count, "the {} of its external data is '{}', not a count of bytes", key, text);
+  return *count;
 }
 
 }  // namespace

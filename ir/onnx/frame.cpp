@@ -1,6 +1,6 @@
+#include <braid/ir/in_context.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/onnx/call.h>
-#include <braid/ir/onnx/context.h>
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/frame.h>
 #include <braid/ir/onnx/limits.h>

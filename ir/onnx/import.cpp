@@ -1,5 +1,5 @@
 #include <braid/ir/functions.h>
-#include <braid/ir/onnx/context.h>
+#include <braid/ir/in_context.h>
 #include <braid/ir/onnx/frame.h>
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/table.h>

@@ -1,5 +1,5 @@
+#include <braid/ir/in_context.h>
 #include <braid/ir/interrupt.h>
-#include <braid/ir/onnx/context.h>
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/element_type.h>
 #include <braid/ir/onnx/limits.h>

@@ -39,9 +39,4 @@ void verify_order(const Program& program, const Schedule& schedule) {
   check_order(program, Timeline(program, schedule));
 }
 
-void verify_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
-                   const Schedule& schedule, const MemoryPlan& memory) {
-  check_arena_sharing(program, scratch_bytes, memory, Timeline(program, schedule));
-}
-
 }  // namespace braid::scheduler

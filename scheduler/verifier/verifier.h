@@ -24,8 +24,4 @@ void verify(const Program& program, std::span<const std::size_t> scratch_bytes,
 /// All but the last of those, for a schedule that has no memory plan yet.
 void verify_order(const Program& program, const Schedule& schedule);
 
-/// The last alone, for a schedule that has passed `verify_order`.
-void verify_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
-                   const Schedule& schedule, const MemoryPlan& memory);
-
 }  // namespace braid::scheduler

@@ -3,10 +3,8 @@
 // A plan file's contents, apart from any device.
 
 #include <braid/engine/compile/provenance.h>
-#include <braid/engine/options.h>
 #include <braid/engine/plan.h>
-#include <braid/scheduler/planning/memory_plan.h>
-#include <braid/scheduler/planning/simulator.h>
+#include <braid/scheduler/verifier/verified_plan.h>
 
 #include <filesystem>
 #include <string>
@@ -18,15 +16,14 @@ inline constexpr int format_version = 1;
 
 /// One plan as a file holds it, before it has kernels on a device.
 struct SavedPlan {
+  scheduler::VerifiedSchedule verified;
   Options options;  ///< The mode and threads as they were asked for, and the rest as resolved.
   scheduler::DeviceInfo target;
   Provenance provenance;
   Specialisation specialisation;
-  Program program;
   std::vector<scheduler::Cost> costs;
-  std::vector<std::size_t> scratch_bytes;
-  scheduler::Schedule schedule;
-  scheduler::MemoryPlan memory;
+
+  [[nodiscard]] const Program& program() const { return verified.program(); }
 };
 
 /// All verified. Throws InputError with the line, or VerificationError.

@@ -1,16 +1,14 @@
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/formats/plan_file/format.h>
 #include <braid/engine/plan_file.h>
-#include <braid/engine/runtime/open_device.h>
+#include <braid/engine/runtime/backends.h>
 #include <braid/engine/settings/saved.h>
-
-#include <algorithm>
 
 namespace braid {
 
 Plan plan_file::ready(const SavedPlan& saved, const Options& wanted) {
   const Options options = settings::with_kernels_of(saved.options, wanted);
-  check_options(options, saved.program);
+  check_options(options, saved.program());
 
   Plan::Parts parts{.options = saved.options,
                     .provenance = saved.provenance,
@@ -19,17 +17,11 @@ Plan plan_file::ready(const SavedPlan& saved, const Options& wanted) {
                     .saved_mode = saved.options.mode,
                     .saved_threads = saved.options.threads};
   scheduler::LoweredPlan plan = scheduler::lower(
-      saved.program, open_device(options.device),
+      saved.program(), open_device(options.device),
       {.allow_tf32 = options.precision == Precision::Tf32}, saved.provenance.choices);
   plan.target = saved.target;
   plan.costs = saved.costs;
-  plan.schedule = saved.schedule;
-
-  // Another device's kernels may need more scratch than the file made room for.
-  const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
-  const bool fits = std::ranges::equal(scratch_bytes, saved.scratch_bytes, std::less_equal{});
-  plan.memory = fits ? saved.memory : plan_memory(plan.program, scratch_bytes, plan.schedule);
-  parts.arrange(std::move(plan), options);
+  parts.arrange(std::move(plan), options, &saved.verified);
   return std::move(parts).seal();
 }
 

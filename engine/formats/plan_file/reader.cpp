@@ -5,7 +5,6 @@
 #include <braid/engine/settings/saved.h>
 #include <braid/ir/text/embedding.h>
 #include <braid/ir/text/literals.h>
-#include <braid/scheduler/verifier/verifier.h>
 
 #include <fmt/format.h>
 
@@ -51,10 +50,11 @@ class PlanReader {
         weights_(weights),
         most_events_(std::min<std::size_t>(length, 1 << 24)) {}
 
+  /// Throws VerificationError too.
   SavedPlan read() && {
     expect_section("plan");
-    saved_.target = files::device_from(read_named_fields("device"));
-    apply_settings(read_named_fields("settings"));
+    const scheduler::DeviceInfo target = files::device_from(read_named_fields("device"));
+    const Options options = read_settings();
     each_statement([&] { read_specialisation(); });
 
     expect_section("program");
@@ -62,25 +62,38 @@ class PlanReader {
       BRAID_REQUIRE(weights_.tensors.contains(key), "the weights have no {}", text::quote(key));
       return weights_.tensors.at(key);
     });
-    saved_.program = std::move(names_.program);
-    const std::size_t count = saved_.program.instructions.size();
-    saved_.costs.resize(count);
-    saved_.scratch_bytes.resize(count);
-    saved_.provenance.choices.resize(count);
+    const std::size_t count = names_.program.instructions.size();
+    costs_.resize(count);
+    scratch_bytes_.resize(count);
+    provenance_.choices.resize(count);
 
     expect_section("kernels");
     each_statement([&] { read_kernel(); });
     expect_section("schedule");
     each_statement([&] { read_command(); });
     if (accept_section("memory")) {
-      saved_.memory.tensors.resize(saved_.program.tensors.size());
-      saved_.memory.scratch.resize(count);
+      memory_.tensors.resize(names_.program.tensors.size());
+      memory_.scratch.resize(count);
       each_statement([&] { read_place(); });
     }
-    return std::move(saved_);
+    return {prove(), options, target, provenance_, specialisation_, costs_};
   }
 
  private:
+  /// Places the memory too, if the file does not.
+  scheduler::VerifiedSchedule prove() {
+    scheduler::VerifiedSchedule verified(std::move(names_.program), std::move(schedule_));
+    if (memory_.tensors.empty())
+      memory_ = plan_memory(verified.program(), scratch_bytes_, verified.schedule());
+    try {
+      verified.add_memory(std::move(scratch_bytes_), std::move(memory_));
+    } catch (const VerificationError& error) {
+      fail<VerificationError>("{}; without its [memory] section, the plan gets new places",
+                              error.what());
+    }
+    return verified;
+  }
+
   bool next_statement() {
     const bool found = scanner_.find_statement();
     line_ = scanner_.line();
@@ -145,10 +158,11 @@ class PlanReader {
     return names_.labels[label];
   }
 
-  void apply_settings(Attributes fields) {
-    saved_.provenance.costs_measured = files::count_from(fields, "measured", 0, 1) == 1;
+  Options read_settings() {
+    Attributes fields = read_named_fields("settings");
+    provenance_.costs_measured = files::count_from(fields, "measured", 0, 1) == 1;
     fields.erase("measured");
-    saved_.options = settings::options_from(fields);
+    return settings::options_from(fields);
   }
 
   void read_specialisation() {
@@ -157,52 +171,50 @@ class PlanReader {
     const std::string name = scanner_.string();
     if (is_dim) {
       scanner_.expect('=');
-      saved_.specialisation.dims[name] = text::read_integer(scanner_);
+      specialisation_.dims[name] = text::read_integer(scanner_);
       return;
     }
     scanner_.expect(':');
     const TensorType type = text::read_type(scanner_);
     scanner_.expect('=');
-    saved_.specialisation.pinned[name] = text::read_array(scanner_, type);
+    specialisation_.pinned[name] = text::read_array(scanner_, type);
   }
 
   void read_kernel() {
     const InstructionId id = read_label();
     const Attributes fields = read_fields();
-    saved_.costs[id] = files::cost_from(fields);
-    saved_.provenance.choices[id] = files::choice_from(fields);
+    costs_[id] = files::cost_from(fields);
+    provenance_.choices[id] = files::choice_from(fields);
     if (fields.contains("scratch"))
-      saved_.scratch_bytes[id] = files::count_from(fields, "scratch", 0, most_bytes);
+      scratch_bytes_[id] = files::count_from(fields, "scratch", 0, most_bytes);
   }
 
   void read_command() {
-    scheduler::Schedule& schedule = saved_.schedule;
     expect_word("stream");
     const std::size_t stream = read_below(Options::most_streams, "a stream");
-    schedule.streams = std::max(schedule.streams, stream + 1);
+    schedule_.streams = std::max(schedule_.streams, stream + 1);
     scanner_.expect(':');
     if (scanner_.accept_word("launch")) {
-      schedule.commands.push_back({Command::Kind::Launch, stream, read_label()});
+      schedule_.commands.push_back({Command::Kind::Launch, stream, read_label()});
       return;
     }
     const bool records = scanner_.accept_word("record");
     if (!records && !scanner_.accept_word("wait")) scanner_.unexpected("launch, record or wait");
     const std::size_t event = read_below(most_events_, "an event");
-    schedule.events = std::max(schedule.events, event + 1);
-    schedule.commands.push_back(
+    schedule_.events = std::max(schedule_.events, event + 1);
+    schedule_.commands.push_back(
         {records ? Command::Kind::Record : Command::Kind::Wait, stream, event});
   }
 
   void read_place() {
-    scheduler::MemoryPlan& memory = saved_.memory;
     if (scanner_.accept_word("arena")) {
-      memory.arena_bytes = read_below(most_bytes, "the arena's size");
+      memory_.arena_bytes = read_below(most_bytes, "the arena's size");
       return;
     }
     const bool is_scratch = scanner_.accept_word("scratch");
     if (!is_scratch && !scanner_.accept_word("tensor"))
       scanner_.unexpected("arena, tensor or scratch");
-    auto& offset = is_scratch ? memory.scratch[read_label()] : memory.tensors[read_temporary()];
+    auto& offset = is_scratch ? memory_.scratch[read_label()] : memory_.tensors[read_temporary()];
     expect_word("at");
     offset = read_below(most_bytes, "an offset");
   }
@@ -214,7 +226,7 @@ class PlanReader {
       return tensor.role == Role::Temporary && !tensor.on_host;
     };
     BRAID_REQUIRE(
-        found != names_.tensors.end() && is_in_arena(saved_.program.tensors[found->second]),
+        found != names_.tensors.end() && is_in_arena(names_.program.tensors[found->second]),
         "the program has no temporary {} on the device", to_string(handle));
     return found->second;
   }
@@ -224,40 +236,27 @@ class PlanReader {
   const TensorArchive& weights_;
   std::size_t most_events_;  ///< Each number up to the highest costs memory.
   text::Embedded names_;
-  SavedPlan saved_;
+  Provenance provenance_;
+  Specialisation specialisation_;
+  std::vector<scheduler::Cost> costs_;
+  std::vector<std::size_t> scratch_bytes_;
+  scheduler::Schedule schedule_;
+  scheduler::MemoryPlan memory_;
 };
-
-/// Places the memory too, if the file does not.
-void prove(SavedPlan& saved) {
-  scheduler::verify_order(saved.program, saved.schedule);
-  if (saved.memory.tensors.empty()) {
-    saved.memory = plan_memory(saved.program, saved.scratch_bytes, saved.schedule);
-  }
-  try {
-    verify_memory(saved.program, saved.scratch_bytes, saved.schedule, saved.memory);
-  } catch (const VerificationError& error) {
-    fail<VerificationError>("{}; without its [memory] section, the plan gets new places",
-                            error.what());
-  }
-}
 
 }  // namespace
 
 std::vector<SavedPlan> read(const std::filesystem::path& path) {
-  const std::string text = files::naming(path, [&] {
-    files::Reader file(path);
-    return file.text(file.remaining());
-  });
+  const std::string text = files::reading(path, &files::Reader::rest);
   return text::reading(text, path.string(), [&](Scanner& scanner, std::size_t& line) {
     const std::string digest = read_heading(scanner, line);
     const TensorArchive weights = digest.empty() ? TensorArchive{} : read_weights(path, digest);
     std::vector<SavedPlan> plans;
     do {
-      plans.push_back(PlanReader(scanner, line, weights, text.size()).read());
       try {
-        prove(plans.back());
+        plans.push_back(PlanReader(scanner, line, weights, text.size()).read());
       } catch (const VerificationError& error) {
-        fail<VerificationError>("{}, plan {}: {}", path.string(), plans.size(), error.what());
+        fail<VerificationError>("{}, plan {}: {}", path.string(), plans.size() + 1, error.what());
       }
     } while (scanner.find_statement());
     return plans;

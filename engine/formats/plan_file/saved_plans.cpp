@@ -12,8 +12,9 @@ namespace {
 bool takes(const SavedPlan& plan, const std::string& name, const Array& value) {
   const NamedArrays& pinned = plan.specialisation.pinned;
   if (pinned.contains(name)) return pinned.at(name) == value;
-  return std::ranges::any_of(plan.program.inputs, [&](TensorId id) {
-    return plan.program.tensors[id].name == name && plan.program.tensors[id].type == value.type();
+  return std::ranges::any_of(plan.program().inputs, [&](TensorId id) {
+    return plan.program().tensors[id].name == name &&
+           plan.program().tensors[id].type == value.type();
   });
 }
 
@@ -21,8 +22,8 @@ bool takes(const SavedPlan& plan, const std::string& name, const Array& value) {
 bool has_size(const SavedPlan& plan, const std::string& name, std::int64_t size) {
   const Dims& dims = plan.specialisation.dims;
   if (dims.contains(name)) return dims.at(name) == size;
-  for (const TensorId id : plan.program.inputs) {
-    const Tensor& input = plan.program.tensors[id];
+  for (const TensorId id : plan.program().inputs) {
+    const Tensor& input = plan.program().tensors[id];
     for (std::size_t axis = 0; axis < input.type.shape.size(); ++axis) {
       if (axis_name(input.name, axis) == name) return input.type.shape[axis] == size;
     }
@@ -35,8 +36,8 @@ std::string describe(const std::vector<SavedPlan>& plans) {
   std::vector<std::string> all;
   for (const SavedPlan& plan : plans) {
     std::vector<std::string> parts;
-    for (const TensorId id : plan.program.inputs) {
-      const Tensor& input = plan.program.tensors[id];
+    for (const TensorId id : plan.program().inputs) {
+      const Tensor& input = plan.program().tensors[id];
       const bool is_pinned = plan.specialisation.pinned.contains(input.name);
       parts.push_back(fmt::format("{} {}{}", input.name, to_string(input.type),
                                   is_pinned ? " of one value" : ""));

@@ -1,8 +1,6 @@
 #include <braid/engine/config.h>
 #include <braid/engine/settings.h>
-#include <braid/engine/settings/config/layers.h>
-#include <braid/engine/settings/config/setting.h>
-#include <braid/engine/settings/config/training.h>
+#include <braid/engine/settings/config/sections.h>
 #include <braid/ir/require.h>
 
 namespace braid {
@@ -18,14 +16,9 @@ void check_config_version(const Setting& version) {
                          version.place(), version.text());
 }
 
-/// A single value counts as a list of one.
-std::vector<Setting> items_of(const Setting& list) {
-  return list.is_list() ? list.items() : std::vector{list};
-}
-
 std::vector<Setting> some_items_of(const Setting& list) {
-  if (list.is_list() && list.items().empty()) list.reject("the list is empty");
-  return items_of(list);
+  if (list.items().empty()) list.reject("the list is empty");
+  return list.items();
 }
 
 /// Checked here, where an error can give the line.
@@ -48,7 +41,7 @@ GivenSettings read_settings(const Setting& root) {
     const Setting* entry = root.find(row.key);
     if (entry == nullptr) continue;
     std::vector values{*entry};
-    if (row.field.form == Form::Names) values = items_of(*entry);
+    if (row.field.form == Form::Names) values = entry->items();
     if (row.field.form == Form::Sizes) values = entry->entries();
     given.emplace(row.key, texts_of(row, values));
   }

@@ -1,4 +1,4 @@
-#include <braid/engine/settings/config/layers.h>
+#include <braid/engine/settings/config/sections.h>
 #include <braid/engine/settings/names.h>
 #include <braid/ir/layers.h>
 
@@ -97,22 +97,22 @@ nn::Layer make_attention_head(const LayerSettings& layer) {
   return nn::AttentionHead(layer.width(), layer.out_width(), layer.reserve_mask(), layer.seed());
 }
 
-nn::Layer make_multi_head_attention(const LayerSettings& layer) {
-  layer.reserve(4 * layer.width() * layer.width());
+/// `matrices` is the count of its weights, over the width squared.
+template <class Layer>
+Layer with_heads(const LayerSettings& layer, std::int64_t matrices) {
+  layer.reserve(matrices * layer.width() * layer.width());
   const std::int64_t heads = layer.setting.at("heads").integer(1, most_heads);
   const nn::Mask mask = layer.reserve_mask();
   const std::uint64_t seed = layer.seed();
-  return layer.setting.at("heads").blame(
-      [&] { return nn::MultiHeadAttention(layer.width(), heads, mask, seed); });
+  return layer.setting.at("heads").blame([&] { return Layer(layer.width(), heads, mask, seed); });
+}
+
+nn::Layer make_multi_head_attention(const LayerSettings& layer) {
+  return with_heads<nn::MultiHeadAttention>(layer, 4);
 }
 
 nn::Layer make_transformer_block(const LayerSettings& layer) {
-  layer.reserve(12 * layer.width() * layer.width());
-  const std::int64_t heads = layer.setting.at("heads").integer(1, most_heads);
-  const nn::Mask mask = layer.reserve_mask();
-  const std::uint64_t seed = layer.seed();
-  nn::TransformerBlock block = layer.setting.at("heads").blame(
-      [&] { return nn::TransformerBlock(layer.width(), heads, mask, seed); });
+  auto block = with_heads<nn::TransformerBlock>(layer, 12);
   block.dropout = layer.dropout("dropout", 0);
   return block;
 }

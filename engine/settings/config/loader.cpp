@@ -70,13 +70,10 @@ class Loader {
   }
 
   [[nodiscard]] std::string read() const {
-    try {
-      files::Reader file(*root_.file_);
+    return files::reading(*root_.file_, [](files::Reader& file) {
       BRAID_REQUIRE(file.remaining() <= most_file_bytes, "a config may have at most 1 MiB");
-      return with_line_feeds(file.text(file.remaining()));
-    } catch (const InputError& error) {
-      fail("{}: {}", root_.file_->string(), error.what());
-    }
+      return with_line_feeds(file.rest());
+    });
   }
 
   [[nodiscard]] std::vector<YAML::Node> parse(const std::string& text) const {
@@ -124,7 +121,7 @@ class Loader {
       }
       Setting entry = copy(pair.second, key, depth);
       if (entry.key_ == "<<") {
-        merged = entry.is_list() ? entry.items() : std::vector{entry};
+        merged = entry.items();
       } else {
         entries.push_back(std::move(entry));
       }

@@ -4,22 +4,10 @@
 #include <braid/ir/require.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 
 namespace braid::config {
-namespace {
-
-template <class T>
-bool parse_decimal(std::string_view text, T& value) {
-  if (text.starts_with('+')) text.remove_prefix(1);
-  const char* end = text.data() + text.size();
-  const std::from_chars_result result = std::from_chars(text.data(), end, value);
-  return result.ec == std::errc{} && result.ptr == end;
-}
-
-}  // namespace
 
 const std::vector<Setting>& Setting::entries() const {
   if (kind_ != Kind::Map && kind_ != Kind::Nothing) reject_type("a map of the form 'key: value'");
@@ -57,19 +45,19 @@ const std::string& Setting::text() const {
 }
 
 std::int64_t Setting::integer(std::int64_t lowest, std::int64_t highest) const {
-  std::int64_t value = 0;
-  if (!is_text() || !parse_decimal(text_, value) || value < lowest || value > highest) {
+  const auto value = typed_number<std::int64_t>(text_);
+  if (!value || *value < lowest || *value > highest) {
     reject_type(fmt::format("a whole number from {} to {}", lowest, highest));
   }
   refuse_octal();
-  return value;
+  return *value;
 }
 
 double Setting::number() const {
-  double value = 0;
-  if (!is_text() || !parse_decimal(text_, value) || !std::isfinite(value)) reject_type("a number");
+  const auto value = typed_number<double>(text_);
+  if (!value || !std::isfinite(*value)) reject_type("a number");
   refuse_octal();
-  return value;
+  return *value;
 }
 
 bool Setting::boolean() const {
@@ -94,9 +82,8 @@ std::string Setting::place() const { return fmt::format("{}:{}", file_->string()
 void Setting::reject(std::string_view cause) const { fail("{}: {}", place(), cause); }
 
 void Setting::refuse_octal() const {
-  std::int64_t value = 0;
-  // Below 8, octal and decimal agree.
-  if (!parse_decimal(text_, value) || (-8 < value && value < 8)) return;
+  const std::int64_t value = typed_number<std::int64_t>(text_).value_or(0);
+  if (-8 < value && value < 8) return;  // Octal and decimal agree.
   if (text_[text_.find_first_of("0123456789")] == '0')
     reject(fmt::format("'{}' is {}, which could be octal; drop the leading zero", key_, text_));
 }

@@ -24,8 +24,10 @@ class Setting {
   [[nodiscard]] bool is_text() const { return kind_ == Kind::Text; }
   [[nodiscard]] bool is_list() const { return kind_ == Kind::List; }
 
-  /// A list's items.
-  [[nodiscard]] const std::vector<Setting>& items() const { return children_; }
+  /// A list's items. Any other value counts as a list of one.
+  [[nodiscard]] std::vector<Setting> items() const {
+    return is_list() ? children_ : std::vector{*this};
+  }
 
   /// A map's entries. A key with no value counts as an empty map.
   [[nodiscard]] const std::vector<Setting>& entries() const;

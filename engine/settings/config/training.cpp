@@ -1,4 +1,4 @@
-#include <braid/engine/settings/config/training.h>
+#include <braid/engine/settings/config/sections.h>
 #include <braid/engine/settings/names.h>
 
 #include <fmt/core.h>
@@ -82,8 +82,7 @@ training::Settings read_step_settings(const Setting& train) {
     settings.accumulation = runs->integer(1, 1 << 16);
   if (const Setting* seed = train.find("seed")) settings.seed = seed->integer(0, INT64_MAX);
   if (const Setting* frozen = train.find("frozen")) {
-    for (const Setting& pattern : frozen->is_list() ? frozen->items() : std::vector{*frozen})
-      settings.frozen.push_back(pattern.text());
+    for (const Setting& pattern : frozen->items()) settings.frozen.push_back(pattern.text());
   }
   return settings;
 }

@@ -1,5 +1,5 @@
 #include <braid/engine/ranks.h>
-#include <braid/engine/runtime/open_device.h>
+#include <braid/engine/runtime/backends.h>
 #include <braid/engine/training/ranks/mpi.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/operator.h>

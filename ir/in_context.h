@@ -4,7 +4,7 @@
 
 #include <new>
 
-namespace braid::onnx_import {
+namespace braid {
 
 /// Calls `action`. An InputError from it keeps its type and gains "`where()`: " in front.
 template <class Where, class Action>
@@ -20,4 +20,4 @@ auto in_context(const Where& where, const Action& action) {
   }
 }
 
-}  // namespace braid::onnx_import
+}  // namespace braid

@@ -8,17 +8,12 @@
 
 namespace braid {
 
-struct WeightsFile {
-  training::Snapshot values;
-  training::SavedBy saved_by;
-};
-
-[[nodiscard]] WeightsFile read_weights_file(const std::filesystem::path& path);
-
 /// The parameters of a file, which replace a model's own in its program for each shape.
 class GivenWeights {
  public:
   GivenWeights(std::filesystem::path file, std::function<void(std::string_view)> on_missing);
+
+  [[nodiscard]] const training::Snapshot& values() const { return values_; }
 
   /// Throws InputError, naming the file, if they do not fit.
   [[nodiscard]] training::Fitted fit_to(const Program& program);
@@ -26,7 +21,8 @@ class GivenWeights {
 
  private:
   std::filesystem::path file_;
-  WeightsFile contents_;
+  training::Snapshot values_;
+  training::SavedBy saved_by_;
   std::function<void(std::string_view)> on_missing_;  ///< Empty once it has been told.
 };
 
