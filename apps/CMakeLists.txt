@@ -27,7 +27,6 @@ braid_add_program(braid_cli
   cli/json.cpp
   cli/main.cpp
   cli/named_files.cpp
-  cli/policy_library.cpp
   cli/run.cpp
   cli/source.cpp
   cli/test_data.cpp

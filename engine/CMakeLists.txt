@@ -45,8 +45,8 @@ braid_add_layer(braid_engine
   settings/config/config.cpp
   settings/config/layers.cpp
   settings/config/loader.cpp
-  settings/config/setting.cpp
   settings/config/training.cpp
+  settings/config/yaml.cpp
   settings/fields.cpp
   settings/names.cpp
   settings/saved.cpp

@@ -8,7 +8,6 @@
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
 #include <cstdio>
 
@@ -17,7 +16,7 @@
 namespace braid::apps {
 namespace {
 
-struct Request {
+struct Flags {
   std::string model;
   std::string batches;
   std::string weights;
@@ -32,9 +31,9 @@ struct Request {
 };
 
 /// The file's tensors are named "STEP/INPUT", with steps counted from 0.
-std::vector<NamedArrays> read_batches(const Request& request) {
+std::vector<NamedArrays> read_batches(const Flags& flags) {
   std::vector<NamedArrays> batches;
-  const auto tensors = read_safetensors(request.batches).tensors;
+  const auto tensors = read_safetensors(flags.batches).tensors;
   for (;;) {
     const std::string prefix = fmt::format("{}/", batches.size());
     NamedArrays batch;
@@ -43,10 +42,10 @@ std::vector<NamedArrays> read_batches(const Request& request) {
     }
     if (batch.empty()) break;
     batch[std::string(training::learning_rate_input)] =
-        Array::from_doubles({DType::Float32, {}}, {request.learning_rate});
+        Array::from_doubles({DType::Float32, {}}, {flags.learning_rate});
     batches.push_back(std::move(batch));
   }
-  if (batches.empty()) throw std::runtime_error(request.batches + " has no tensor named 0/INPUT");
+  if (batches.empty()) throw std::runtime_error(flags.batches + " has no tensor named 0/INPUT");
   return batches;
 }
 
@@ -64,33 +63,25 @@ std::string losses_of(const Plan& plan, const std::vector<NamedArrays>& batches)
 double median_us(const Plan& plan, const NamedArrays& batch, int runs) {
   Instance instance(plan);
   for (const auto& [name, value] : batch) instance.write_input(name, value);
-  for (int i = 0; i < std::max(2, runs / 10); ++i) instance.run_bound();
-  std::vector<double> times(runs);
-  for (double& time : times) {
-    const Stopwatch stopwatch;
-    instance.run_bound();
-    time = stopwatch.microseconds();
-  }
-  std::ranges::sort(times);
-  return (times[(runs - 1) / 2] + times[runs / 2]) / 2;
+  return time_calls(warm_up_for(runs), runs, [&] { instance.run_bound(); }).median_us;
 }
 
-void run(Request request) {
-  request.options.precision = parse_precision(request.precision);
-  if (request.options.precision == Precision::BFloat16) {
-    request.options.precision = Precision::Float32;
-    request.settings.compute = DType::BFloat16;
+void run(Flags flags) {
+  flags.options.precision = parse_precision(flags.precision);
+  if (flags.options.precision == Precision::BFloat16) {
+    flags.options.precision = Precision::Float32;
+    flags.settings.compute = DType::BFloat16;
   }
-  const std::vector<NamedArrays> batches = read_batches(request);
+  const std::vector<NamedArrays> batches = read_batches(flags);
   const training::Step step(
-      Model(request.model).program(), request.settings,
-      request.weights.empty() ? training::Snapshot() : read_safetensors(request.weights).tensors);
+      Model(flags.model).program(), flags.settings,
+      flags.weights.empty() ? training::Snapshot() : read_safetensors(flags.weights).tensors);
   std::vector<Plan> plans;
-  for (const int streams : request.streams) {
-    request.options.streams = streams;
-    plans.push_back(compile(step.program(), request.options));
+  for (const int streams : flags.streams) {
+    flags.options.streams = streams;
+    plans.push_back(compile(step.program(), flags.options));
   }
-  if (request.waits) {
+  if (flags.waits) {
     std::puts("ready");
     if (std::fflush(stdout) != 0 || std::getchar() == EOF) return;
   }
@@ -100,10 +91,10 @@ void run(Request request) {
     rows.push_back(fmt::format(
         R"({{"streams": {}, "instructions": {}, "losses": {}, "median_us": {}}})",
         plan.summary().physical_streams, plan.program().instructions.size(), losses,
-        request.runs > 0 ? fmt::to_string(median_us(plan, batches[0], request.runs)) : "null"));
+        flags.runs > 0 ? fmt::to_string(median_us(plan, batches[0], flags.runs)) : "null"));
   }
-  if (!request.trace.empty())
-    write_report(request.trace, Report(plans[0], trace(plans[0], batches[0])).chrome_trace());
+  if (!flags.trace.empty())
+    write_report(flags.trace, Report(plans[0], trace(plans[0], batches[0])).chrome_trace());
   fmt::print("{{\"parameters\": {}, \"plans\": [{}]}}\n", step.parameter_names().size(),
              fmt::join(rows, ", "));
 }
@@ -112,30 +103,30 @@ int parse_and_run(int count, char** arguments) {
   using training::Optimiser;
   const std::map<std::string, Optimiser> optimisers = {
       {"sgd", Optimiser::Sgd}, {"adam", Optimiser::Adam}, {"adamw", Optimiser::AdamW}};
-  Request request;
+  Flags flags;
   CLI::App app("Takes a training step on each batch, and then times steps on the first.");
-  app.add_option("model", request.model, "An ONNX model or text program with the output 'loss'")
+  app.add_option("model", flags.model, "An ONNX model or text program with the output 'loss'")
       ->required();
-  app.add_option("batches", request.batches, "A .safetensors file of STEP/INPUT")->required();
-  app.add_option("--weights", request.weights, "A .safetensors file of parameters/NAME");
-  app.add_option("--device", request.options.device);
-  app.add_option("--precision", request.precision);
-  app.add_flag("--tune", request.options.tune);
-  app.add_option("--streams", request.streams, "A plan for each limit; 0 is the default")
+  app.add_option("batches", flags.batches, "A .safetensors file of STEP/INPUT")->required();
+  app.add_option("--weights", flags.weights, "A .safetensors file of parameters/NAME");
+  app.add_option("--device", flags.options.device);
+  app.add_option("--precision", flags.precision);
+  app.add_flag("--tune", flags.options.tune);
+  app.add_option("--streams", flags.streams, "A plan for each limit; 0 is the default")
       ->delimiter(',');
-  app.add_option("--optimiser", request.settings.optimiser)
+  app.add_option("--optimiser", flags.settings.optimiser)
       ->transform(CLI::CheckedTransformer(optimisers));
-  app.add_option("--learning-rate", request.learning_rate);
-  app.add_option("--momentum", request.settings.momentum);
-  app.add_option("--weight-decay", request.settings.weight_decay);
-  app.add_option("--max-gradient-norm", request.settings.max_gradient_norm);
-  app.add_option("--accumulation", request.settings.accumulation);
-  app.add_option("--freeze", request.settings.frozen);
-  app.add_option("--runs", request.runs, "Steps to time")->check(CLI::Range(0, most_runs));
-  app.add_option("--trace", request.trace, "A file for the trace of the first plan's step");
-  app.add_flag("--wait", request.waits, "Once compiled, print 'ready' and wait for a line");
+  app.add_option("--learning-rate", flags.learning_rate);
+  app.add_option("--momentum", flags.settings.momentum);
+  app.add_option("--weight-decay", flags.settings.weight_decay);
+  app.add_option("--max-gradient-norm", flags.settings.max_gradient_norm);
+  app.add_option("--accumulation", flags.settings.accumulation);
+  app.add_option("--freeze", flags.settings.frozen);
+  app.add_option("--runs", flags.runs, "Steps to time")->check(CLI::Range(0, most_runs));
+  app.add_option("--trace", flags.trace, "A file for the trace of the first plan's step");
+  app.add_flag("--wait", flags.waits, "Once compiled, print 'ready' and wait for a line");
   CLI11_PARSE(app, count, arguments);
-  run(std::move(request));
+  run(std::move(flags));
   return 0;
 }
 

@@ -10,6 +10,7 @@
 
 namespace braid::apps {
 
+/// How one output compares with the expected one.
 struct Comparison {
   std::string name;
   double relative_error = 0;

@@ -1,5 +1,4 @@
 #include <braid/engine/report.h>
-#include <braid/ir/error.h>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -131,8 +130,7 @@ class Bench {
     for (const std::string& path : request.sources) add_source(path);
     if (request.tolerance &&
         std::ranges::none_of(jobs_, [&](const Job& job) { return may_be_judged(job); }))
-      throw InputError(
-          "--tolerance needs expected outputs: give a test-data folder, and no inputs");
+      refuse("--tolerance needs expected outputs: give a test-data folder, and no inputs");
     if (request.save_costs || !output_dirs_.empty()) check_files();
     if (request.save_costs) prepare_to_write(*request.save_costs);
   }

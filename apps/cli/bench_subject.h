@@ -3,7 +3,6 @@
 #include <braid/engine/config.h>
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "cli/accuracy.h"

@@ -14,7 +14,7 @@
 namespace braid::apps {
 namespace {
 
-struct Verdict {
+struct FolderResult {
   std::string status = "PASS";
   Exit exit = Exit::Done;
   std::string message;
@@ -23,7 +23,7 @@ struct Verdict {
 };
 
 void check_data_set(Model& model, const std::filesystem::path& set, const Request& request,
-                    Verdict& verdict) {
+                    FolderResult& verdict) {
   const NamedArrays inputs = read_set_inputs(set, model);
   const Plan plan = model.plan(inputs);
   const std::vector<Array> expected = read_set_outputs(set, plan.program());
@@ -46,8 +46,8 @@ void check_data_set(Model& model, const std::filesystem::path& set, const Reques
   }
 }
 
-Verdict check_folder(const std::filesystem::path& folder, const Request& request) {
-  Verdict verdict;
+FolderResult check_folder(const std::filesystem::path& folder, const Request& request) {
+  FolderResult verdict;
   const auto stop = [&](std::string_view status, const Failure& failure) {
     if (verdict.exit == Exit::Failed) return;  // An earlier wrong answer matters more.
     verdict.status = status;
@@ -67,7 +67,7 @@ Verdict check_folder(const std::filesystem::path& folder, const Request& request
   return verdict;
 }
 
-void print_verdict(const std::string& folder, const Verdict& verdict) {
+void print_verdict(const std::string& folder, const FolderResult& verdict) {
   std::string message;
   for (const char c : verdict.message) {
     const bool is_blank = c == ' ' || c == '\n';
@@ -87,7 +87,7 @@ Exit check_command(const Request& request) {
   std::map<std::string, int> counts;
   Json results = Json::array();
   for (const std::string& folder : request.sources) {
-    const Verdict verdict = check_folder(folder, request);
+    const FolderResult verdict = check_folder(folder, request);
     ++counts[verdict.status];
     exit = graver(exit, verdict.exit);
     if (!request.json) print_verdict(folder, verdict);

@@ -1,6 +1,7 @@
 #include <braid/ir/error.h>
 
 #include <CLI/CLI.hpp>
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -11,21 +12,20 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/policy_library.h"
 #include "common/timing.h"
 
 namespace braid::apps {
 namespace {
 
-/// Decimal only: CLI11's own conversion reads 010 as octal.
-template <class Number>
-Number parse_number(std::string_view flag, std::string_view text, Number lowest, Number highest) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error == std::errc{} && end == text.end() && value >= lowest && value <= highest)
-    return value;
-  throw InputError(fmt::format("{} takes a {}number from {} to {}, not '{}'", flag,
-                               std::is_integral_v<Number> ? "whole " : "", lowest, highest, text));
+/// The library stays loaded for good.
+void load_policies(const std::filesystem::path& path, Policies& policies) {
+  // A bare name would be looked for among the system's libraries.
+  void* library = dlopen(absolute(path).c_str(), RTLD_NOW);
+  if (library == nullptr) refuse("--policy-library: {}", dlerror());
+  auto* add = reinterpret_cast<void (*)(Policies&)>(dlsym(library, "braid_add_policies"));
+  if (add == nullptr)
+    refuse(R"({} has no `extern "C" void braid_add_policies(braid::Policies&)`)", path.string());
+  add(policies);
 }
 
 using settings::Form;
@@ -50,7 +50,7 @@ void take_setting(const settings::Row& row, const std::string& flag, const std::
   const bool is_size = row.field.form == Form::Sizes;
   const auto name_of = [](const std::string& size) { return size.substr(0, size.rfind('=')); };
   if (is_size && std::ranges::count(values, name_of(text), name_of) > 0)
-    throw InputError(fmt::format("{} gives '{}' twice", flag, name_of(text)));
+    refuse("{} gives '{}' twice", flag, name_of(text));
   for (std::string& value : split_sizes(text, is_size && lists == Lists::Sizes)) {
     row.check({flag, value});
     values.push_back(std::move(value));
@@ -58,9 +58,9 @@ void take_setting(const settings::Row& row, const std::string& flag, const std::
 }
 
 /// Declares a command's flags, which fill in a Request as they are parsed.
-class Command {
+class Subcommand {
  public:
-  Command(CLI::App& app, Request& request, const std::string& name, const std::string& summary)
+  Subcommand(CLI::App& app, Request& request, const std::string& name, const std::string& summary)
       : command_(*app.add_subcommand(name, summary)), request_(request) {
     command_.add_flag("--json", request.json, "Print one JSON object");
   }
@@ -73,7 +73,7 @@ class Command {
                       const std::function<void(const std::string&)>& take) {
     const auto take_each = [name, take](const CLI::results_t& values) {
       // As from a shell's variable that is not set. It would otherwise count as not given.
-      if (std::ranges::count(values, "") > 0) throw InputError(name + " must not be empty");
+      if (std::ranges::count(values, "") > 0) refuse("{} must not be empty", name);
       std::ranges::for_each(values, take);
       return true;
     };
@@ -95,21 +95,36 @@ class Command {
         ->take_all();
   }
 
-  void file(const std::string& name, std::optional<std::string>& path, const std::string& help) {
-    option(name, "FILE", help, [&path](const auto& text) { path = text; });
+  template <class Target>
+  CLI::Option* text(const std::string& name, const std::string& value, Target& target,
+                    const std::string& help) {
+    return option(name, value, help, [&target](const auto& given) { target = given; });
+  }
+
+  /// Decimal only: CLI11's own conversion reads 010 as octal.
+  template <class Target, class Number>
+  void number(const std::string& name, Target& target, Number lowest, Number highest,
+              const std::string& help) {
+    constexpr bool is_whole = std::is_integral_v<Number>;
+    option(name, is_whole ? "N" : "X", help, [=, &target](std::string_view given) {
+      Number value{};
+      const auto [end, error] = std::from_chars(given.begin(), given.end(), value);
+      if (error != std::errc{} || end != given.end() || !(value >= lowest && value <= highest))
+        refuse("{} takes a {}number from {} to {}, not '{}'", name, is_whole ? "whole " : "",
+               lowest, highest, given);
+      target = value;
+    });
   }
 
   void reports() {
-    file("--html", request_.report_files.html, html_help);
-    file("--dot", request_.report_files.dot, "Write the graph for Graphviz");
-    file("--trace", request_.report_files.trace, trace_help);
+    text("--html", "FILE", request_.report_files.html, html_help);
+    text("--dot", "FILE", request_.report_files.dot, "Write the graph for Graphviz");
+    text("--trace", "FILE", request_.report_files.trace, trace_help);
   }
 
   void tolerance() {
-    option("--tolerance", "X", "The largest relative L2 error that passes",
-           [this](const auto& text) {
-             request_.tolerance = parse_number("--tolerance", text, 0.0, 1e6);
-           });
+    number("--tolerance", request_.tolerance, 0.0, 1e6,
+           "The largest relative L2 error that passes");
   }
 
   void settings(Lists lists = Lists::None) {
@@ -175,88 +190,76 @@ class Command {
 constexpr const char* source_help =
     "An ONNX model, text program, plan, YAML config or test-data folder";
 
-void declare_run(Command& run, Request& request) {
+void declare_run(Subcommand& run, Request& request) {
   run.sources("SOURCE", source_help, false);
   run.inputs();
-  run.option("--output-dir", "DIR", "Where the outputs go (out)",
-             [&](const auto& text) { request.output_dir = text; });
-  run.file("--trace", request.report_files.trace, trace_help);
+  run.text("--output-dir", "DIR", request.output_dir, "Where the outputs go (out)");
+  run.text("--trace", "FILE", request.report_files.trace, trace_help);
   run.settings();
 }
 
-void declare_compile(Command& compile, Request& request) {
+void declare_compile(Subcommand& compile, Request& request) {
   compile.sources("SOURCE", source_help, false);
-  compile
-      .option("-o,--output", "PLAN", "The file to write",
-              [&](const auto& text) { request.plan_file = text; })
-      ->required();
+  compile.text("-o,--output", "PLAN", request.plan_file, "The file to write")->required();
   compile.inputs();
   compile.settings(Lists::Sizes);
 }
 
-void declare_verify(Command& verify, Request& /*request*/) {
+void declare_verify(Subcommand& verify, Request& /*request*/) {
   verify.sources("PLAN", "A file from `compile`, perhaps edited", false);
 }
 
-void declare_check(Command& check, Request& /*request*/) {
+void declare_check(Subcommand& check, Request& /*request*/) {
   check.sources("DIR", "A folder with model.onnx and test_data_set_N", true);
   check.tolerance();
   check.settings();
 }
 
-void declare_bench(Command& bench, Request& request) {
+void declare_bench(Subcommand& bench, Request& request) {
   bench.sources("SOURCE", source_help, true);
   bench.inputs();
-  bench.option("--runs", "N", "Timed runs (100 on a GPU, 20 on the CPU)", [&](const auto& text) {
-    request.runs = parse_number("--runs", text, 1, most_runs);
-  });
-  bench.option("--rounds", "N", "Time the combinations in turn this often, and give the noise",
-               [&](const auto& text) { request.rounds = parse_number("--rounds", text, 1, 1000); });
-  bench.option("--output-dir", "DIR", "Write bench.json and the chart bench.svg there",
-               [&](const auto& text) { request.output_dir = text; });
-  bench.option("--save-costs", "FILE", "Measure the kernels, and add their costs to this file",
-               [&](const auto& text) { request.save_costs = text; });
+  bench.number("--runs", request.runs, 1, most_runs, "Timed runs (100 on a GPU, 20 on the CPU)");
+  bench.number("--rounds", request.rounds, 1, 1000,
+               "Time the combinations in turn this often, and give the noise");
+  bench.text("--output-dir", "DIR", request.output_dir,
+             "Write bench.json and the chart bench.svg there");
+  bench.text("--save-costs", "FILE", request.save_costs,
+             "Measure the kernels, and add their costs to this file");
   bench.tolerance();
   bench.settings(Lists::Sweeps);
 }
 
-void declare_explain(Command& explain, Request& request) {
+void declare_explain(Subcommand& explain, Request& request) {
   explain.sources("SOURCE", source_help, false);
   explain.inputs();
   explain.flag("--all", request.all, "List every instruction");
   explain.flag("--measure", request.measure, "Run it too, and give the measured time");
-  explain.option("--instruction", "NAME",
-                 "Say what this one waits for, and why; or give its number",
-                 [&](const auto& text) { request.instruction = text; });
+  explain.text("--instruction", "NAME", request.instruction,
+               "Say what this one waits for, and why; or give its number");
   explain.reports();
   explain.settings();
 }
 
-void declare_train(Command& train, Request& request) {
+void declare_train(Subcommand& train, Request& request) {
   train.sources("CONFIG", "A YAML config with the key 'train'", false);
-  train.option("--steps", "N", "The step at which the run ends", [&](const auto& text) {
-    request.steps = parse_number("--steps", text, 1, INT32_MAX);
-  });
-  train.option("--checkpoint", "FILE", "Where the run is saved (out/CONFIG.safetensors)",
-               [&](const auto& text) { request.checkpoint = text; });
-  train.option("--output-dir", "DIR", "The folder of a checkpoint that has no name (out)",
-               [&](const auto& text) { request.output_dir = text; });
+  train.number("--steps", request.steps, 1, INT32_MAX, "The step at which the run ends");
+  train.text("--checkpoint", "FILE", request.checkpoint,
+             "Where the run is saved (out/CONFIG.safetensors)");
+  train.text("--output-dir", "DIR", request.output_dir,
+             "The folder of a checkpoint that has no name (out)");
   train.flag("--restart", request.restart, "Start at step 0, and replace the checkpoint");
-  train.option("--sample", "N", "Bytes of text to draw at the end", [&](const auto& text) {
-    request.sample_length = parse_number("--sample", text, 0, 1 << 20);
-  });
-  train.option("--prompt", "TEXT", "What the sample goes on from",
-               [&](const auto& text) { request.prompt = text; });
+  train.number("--sample", request.sample_length, 0, 1 << 20, "Bytes of text to draw at the end");
+  train.text("--prompt", "TEXT", request.prompt, "What the sample goes on from");
   train.reports();
   train.settings();
 }
 
-void declare_nothing(Command& /*command*/, Request& /*request*/) {}
+void declare_nothing(Subcommand& /*command*/, Request& /*request*/) {}
 
 struct Verb {
   const char* name;
   const char* summary;
-  void (*declare)(Command&, Request&);
+  void (*declare)(Subcommand&, Request&);
   Exit (*perform)(const Request&);
 };
 
@@ -279,7 +282,7 @@ Exit dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "braid " BRAID_VERSION);
   app.require_subcommand(0, 1);
 
-  std::list<Command> commands;  // The flags' callbacks refer to them.
+  std::list<Subcommand> commands;  // The flags' callbacks refer to them.
   for (const Verb& verb : verbs) {
     verb.declare(commands.emplace_back(app, request, verb.name, verb.summary), request);
   }
@@ -289,13 +292,12 @@ Exit dispatch(int argc, char** argv) {
     app.exit(request_for_help);
     return Exit::Done;
   } catch (const CLI::ParseError& error) {
-    throw InputError(fmt::format("{}; see --help", error.what()));
+    refuse("{}; see --help", error.what());
   }
   for (const Verb& verb : verbs) {
     if (app.got_subcommand(verb.name)) return verb.perform(request);
   }
-  throw InputError(
-      "give a command: run, compile, verify, check, bench, explain, train or info; see --help");
+  refuse("give a command: run, compile, verify, check, bench, explain, train or info; see --help");
 }
 
 }  // namespace

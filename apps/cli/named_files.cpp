@@ -2,7 +2,6 @@
 
 #include <braid/ir/error.h>
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -69,7 +68,7 @@ void prepare_to_write(const fs::path& file) {
   std::error_code error;
   create_directories(folder, error);
   if (!error && access(folder.c_str(), W_OK) != 0) error = {errno, std::generic_category()};
-  if (error) throw InputError(fmt::format("cannot write {}: {}", file.string(), error.message()));
+  if (error) refuse("cannot write {}: {}", file.string(), error.message());
 }
 
 }  // namespace braid::apps

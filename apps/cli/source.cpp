@@ -1,7 +1,6 @@
 #include "cli/source.h"
 
 #include <braid/engine/tensor_file.h>
-#include <braid/ir/error.h>
 
 #include <strings.h>
 
@@ -23,7 +22,7 @@ bool is_config(const std::filesystem::path& path) {
 /// A name or a path may itself hold '=', so the model's own names decide where NAME=FILE divides.
 std::size_t name_length(const std::string& flag, const std::vector<std::string>& names) {
   std::size_t length = flag.find('=');
-  if (length == std::string::npos) throw InputError("--input takes NAME=FILE, not '" + flag + "'");
+  if (length == std::string::npos) refuse("--input takes NAME=FILE, not '{}'", flag);
   for (const std::string& name : names) {
     if (flag.starts_with(name + '=')) length = std::max(length, name.size());
   }
@@ -50,7 +49,7 @@ Config configure(const std::filesystem::path& path, const Request& request) {
 Model open_model(Config& config) {
   if (Program* layers = std::get_if<Program>(&config.model)) {
     if (config.dims.empty()) return Model(std::move(*layers), config.options);
-    throw InputError("a model of layers has no size named '" + config.dims.begin()->first + "'");
+    refuse("a model of layers has no size named '{}'", config.dims.begin()->first);
   }
   Model model(std::get<std::filesystem::path>(config.model), config.options, config.dims);
   for (const std::filesystem::path& file : model.files())
@@ -81,7 +80,7 @@ Source open_source(Config config, const Request& request) {
   std::set<std::string> given;
   for (const std::string& flag : request.inputs) {
     const std::string name = flag.substr(0, name_length(flag, names));
-    if (!given.insert(name).second) throw InputError("--input gives '" + name + "' twice");
+    if (!given.insert(name).second) refuse("--input gives '{}' twice", name);
     config.inputs[name] = flag.substr(name.size() + 1);
   }
   for (const auto& [name, file] : config.inputs)

@@ -3,8 +3,6 @@
 #include <braid/engine/config.h>
 
 #include <filesystem>
-#include <string>
-#include <vector>
 
 #include "cli/commands.h"
 

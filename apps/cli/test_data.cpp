@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "common/console.h"
+
 namespace braid::apps {
 namespace {
 
@@ -25,8 +27,8 @@ NamedArrays read_numbered(const fs::path& set, std::string_view kind,
   const auto is_stored = [&](const std::string& name) { return named.contains(name); };
   if (named.size() == in_order.size() && std::ranges::all_of(names, is_stored)) return named;
   if (in_order.size() != names.size()) {
-    throw InputError(fmt::format("{} has {} {} files, but the model has {} {}s", set.string(),
-                                 in_order.size(), kind, names.size(), kind));
+    refuse("{} has {} {} files, but the model has {} {}s", set.string(), in_order.size(), kind,
+           names.size(), kind);
   }
   named.clear();
   for (std::size_t i = 0; i < names.size(); ++i) named[names[i]] = in_order[i];
@@ -59,8 +61,7 @@ std::vector<fs::path> data_sets_in(const fs::path& folder) {
     if (is_data_set(entry)) sets.push_back(entry.path());
   }
   if (sets.empty()) {
-    throw InputError(fmt::format("{}: {}", folder.string(),
-                                 error ? error.message() : "it has no test_data_set_N folder"));
+    refuse("{}: {}", folder.string(), error ? error.message() : "it has no test_data_set_N folder");
   }
   std::ranges::sort(sets, {},
                     [](const fs::path& set) { return std::pair(set.native().size(), set); });
@@ -85,9 +86,7 @@ std::vector<Array> read_set_outputs(const fs::path& set, const Program& program)
   std::vector<std::string> names;
   for (const TensorId id : program.outputs) names.push_back(program.tensors[id].name);
   const NamedArrays named = read_numbered(set, "output", names);
-  if (named.size() > names.size()) {
-    throw InputError(fmt::format("{} has more outputs than the model", set.string()));
-  }
+  if (named.size() > names.size()) refuse("{} has more outputs than the model", set.string());
   std::vector<Array> outputs;
   for (const TensorId id : program.outputs) {
     const Tensor& output = program.tensors[id];

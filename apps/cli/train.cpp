@@ -18,7 +18,7 @@ namespace {
 Program trainable_program(Config& config) {
   const Model model = open_model(config);
   if (!model.is_compiled()) return model.program();
-  throw InputError(
+  refuse(
       "a saved plan cannot be trained, since its weights are folded; name the model that it was "
       "compiled from");
 }
@@ -26,10 +26,8 @@ Program trainable_program(Config& config) {
 Config configure_training(const Request& request) {
   const std::filesystem::path path = request.sources.front();
   Config config = configure(path, request);
-  if (!config.train) {
-    throw InputError(
-        fmt::format("{}: `braid train` takes a YAML config with the key 'train'", path.string()));
-  }
+  if (!config.train)
+    refuse("{}: `braid train` takes a YAML config with the key 'train'", path.string());
   TrainingConfig& train = *config.train;
   train.steps = request.steps.value_or(train.steps);
   train.sample.length = request.sample_length.value_or(train.sample.length);
@@ -37,19 +35,19 @@ Config configure_training(const Request& request) {
   if (request.prompt && !request.sample_length && train.sample.length == 0)
     train.sample.length = 200;
   if (train.sample.length > 0 && !std::holds_alternative<TrainingConfig::Text>(train.data))
-    throw InputError("only a model that is trained on text can be sampled");
+    refuse("only a model that is trained on text can be sampled");
   return config;
 }
 
 /// Settles `train.checkpoint`, and adds it to the record.
-Claim claim_checkpoint(Config& config, const Request& request) {
+CheckpointClaim claim_checkpoint(Config& config, const Request& request) {
   const std::filesystem::path path = request.sources.front();
   std::filesystem::path& checkpoint = config.train->checkpoint;
-  Claim claim{.config = path, .is_default = checkpoint.empty(), .restarts = request.restart};
+  CheckpointClaim claim{
+      .config = path, .is_default = checkpoint.empty(), .restarts = request.restart};
   const bool is_named = !claim.is_default || !request.checkpoint.empty();
   if (is_named && !request.output_dir.empty())
-    throw InputError(
-        "--output-dir cannot move a checkpoint that has a name; use --checkpoint alone");
+    refuse("--output-dir cannot move a checkpoint that has a name; use --checkpoint alone");
   checkpoint = checkpoint_of(config, path);
   if (!request.checkpoint.empty()) {
     claim.is_by_flag = true;
@@ -81,7 +79,7 @@ void print_sample(const std::string& text) {
 
 Exit train_command(const Request& request) {
   Config config = configure_training(request);
-  const Claim claim = claim_checkpoint(config, request);
+  const CheckpointClaim claim = claim_checkpoint(config, request);
   const TrainingConfig train = *config.train;
   const Ranks ranks = Ranks::join(train.rank_timeout);
   const bool reports = ranks.rank() == 0;
@@ -89,7 +87,7 @@ Exit train_command(const Request& request) {
   if (!reports && std::freopen("/dev/null", "w", stdout) == nullptr)
     throw RunError("cannot open /dev/null");
   if (ranks.count() > 1 && request.report_files.trace)
-    throw InputError("--trace takes one rank, since the others would not join in the traced runs");
+    refuse("--trace takes one rank, since the others would not join in the traced runs");
   if (ranks.count() == 1) announce_device(config.options);
   config.options.device = ranks.own_device(config.options.device);
 

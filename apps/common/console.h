@@ -3,6 +3,9 @@
 // What both programs do at the terminal.
 
 #include <braid/engine/printable.h>
+#include <braid/ir/error.h>
+
+#include <fmt/core.h>
 
 #include <functional>
 #include <string>
@@ -22,8 +25,10 @@ enum class Exit : int { Done = 0, Failed = 1, BadInput = 2 };
   return a == Exit::Failed || b == Exit::Done ? a : b;
 }
 
-/// `printable`, but with the line breaks kept.
-[[nodiscard]] std::string printable_lines(std::string_view text);
+template <class... Values>
+[[noreturn]] void refuse(fmt::format_string<Values...> message, Values&&... values) {
+  throw InputError(fmt::format(message, std::forward<Values>(values)...));
+}
 
 /// A line on standard error.
 void note(std::string_view message);

@@ -1,24 +1,7 @@
 #include "common/timing.h"
 
-#include <algorithm>
-#include <functional>
-
 namespace braid::apps {
 namespace {
-
-int warm_up_for(int runs) { return std::max(2, runs / 10); }
-
-Latency time_calls(int warm_up, int runs, const std::function<void()>& call) {
-  for (int i = 0; i < warm_up; ++i) call();
-  std::vector<double> times(runs);
-  for (double& time : times) {
-    const Stopwatch stopwatch;
-    call();
-    time = stopwatch.microseconds();
-  }
-  std::ranges::sort(times);
-  return {(times[(runs - 1) / 2] + times[runs / 2]) / 2, times[runs - 1 - runs / 100]};
-}
 
 bool carries_over(const Tensor& tensor) {
   return tensor.is_mutable && (tensor.role == Role::State || tensor.role == Role::Input);
@@ -52,6 +35,18 @@ Trial exercise(const Plan& plan, const NamedArrays& inputs, int warm_up, int run
 }
 
 }  // namespace
+
+Latency time_calls(int warm_up, int runs, const std::function<void()>& call) {
+  for (int i = 0; i < warm_up; ++i) call();
+  std::vector<double> times(runs);
+  for (double& time : times) {
+    const Stopwatch stopwatch;
+    call();
+    time = stopwatch.microseconds();
+  }
+  std::ranges::sort(times);
+  return {(times[(runs - 1) / 2] + times[runs / 2]) / 2, times[runs - 1 - runs / 100]};
+}
 
 Trial run_trial(const Plan& plan, const NamedArrays& inputs, int runs) {
   return exercise(plan, inputs, warm_up_for(runs), runs);

@@ -4,7 +4,9 @@
 
 #include <braid/engine/instance.h>
 
+#include <algorithm>
 #include <chrono>
+#include <functional>
 #include <thread>
 #include <vector>
 
@@ -30,6 +32,11 @@ struct Latency {
   double p99_us = 0;
 };
 
+[[nodiscard]] inline int warm_up_for(int runs) { return std::max(2, runs / 10); }
+
+[[nodiscard]] Latency time_calls(int warm_up, int runs, const std::function<void()>& call);
+
+/// The times and results of one instance's runs.
 struct Trial {
   double instance_ms = 0;  ///< Making the instance.
   Latency bound, plain;

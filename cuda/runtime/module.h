@@ -10,6 +10,7 @@
 
 namespace braid::cuda {
 
+/// A launch's grid, blocks and attributes.
 struct LaunchShape {
   unsigned blocks = 1;
   unsigned threads = 1;

@@ -6,7 +6,6 @@
 #include <braid/ir/require.h>
 #include <braid/scheduler/planning/policies/policies.h>
 
-#include <algorithm>
 #include <tuple>
 #include <utility>
 

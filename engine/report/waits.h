@@ -25,6 +25,7 @@ enum class Means : std::uint8_t {
   OtherWaits,  ///< The events that it or its stream waits for anyway imply it.
 };
 
+/// One earlier instruction that an instruction waits for, and why.
 struct Wait {
   InstructionId source;
   Means means;

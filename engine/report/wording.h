@@ -31,6 +31,7 @@ namespace braid::report {
 /// "estimated costs", or "measured costs for NVIDIA H100" if that is not the plan's device
 [[nodiscard]] std::string costs_of(const PlanSummary& summary);
 
+/// What limits a plan, and what to do about it.
 struct Verdict {
   std::string_view key;
   std::string cause;

@@ -5,8 +5,8 @@ target_sources(braid_ir PRIVATE
   custom.cpp
   element_type.cpp
   external_data.cpp
-  frame.cpp
   graph.cpp
+  graph_scope.cpp
   import.cpp
   known_values.cpp
   model_file.cpp

@@ -5,9 +5,9 @@
 
 namespace braid::onnx_import {
 
-Call::Call(const Node& node, const Frame& frame) : node_(node), frame_(frame) {
+Call::Call(const Node& node, const GraphScope& scope) : node_(node), scope_(scope) {
   for (const std::string& name : node.inputs) {
-    items_.push_back(name.empty() ? Item{} : frame.find(name));
+    items_.push_back(name.empty() ? Item{} : scope.find(name));
   }
 }
 
@@ -72,7 +72,7 @@ std::int64_t Call::known_integer(const Value& value) const {
 
 std::optional<Array> Call::if_constant(const Value& value) const {
   constexpr std::int64_t small = 4096;
-  if (value.view().size() > small || !frame_.known().is_constant(value)) return std::nullopt;
+  if (value.view().size() > small || !scope_.known().is_constant(value)) return std::nullopt;
   return known(value);
 }
 
@@ -84,7 +84,7 @@ std::optional<Integers> Call::list(std::string_view attribute, std::size_t index
 }
 
 Items Call::lower(const Graph& graph, Items inputs) const {
-  return Frame(builder(), frame_.known(), &frame_).lower(graph, std::move(inputs));
+  return GraphScope(builder(), scope_.known(), &scope_).lower(graph, std::move(inputs));
 }
 
 const NodeAttribute& Call::find(std::string_view attribute) const {

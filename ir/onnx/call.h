@@ -2,7 +2,7 @@
 
 // What an operator's lowering sees of its node.
 
-#include <braid/ir/onnx/frame.h>
+#include <braid/ir/onnx/graph_scope.h>
 
 #include <optional>
 #include <string_view>
@@ -14,9 +14,9 @@ namespace braid::onnx_import {
 /// A node with its inputs. Asking for what is missing, or of another kind, throws InputError.
 class Call {
  public:
-  Call(const Node& node, const Frame& frame);
+  Call(const Node& node, const GraphScope& scope);
 
-  [[nodiscard]] Builder& builder() const { return frame_.builder(); }
+  [[nodiscard]] Builder& builder() const { return scope_.builder(); }
   [[nodiscard]] std::int64_t opset() const { return node_.opset; }
 
   /// Settles the meaning where releases of ONNX disagree.
@@ -53,7 +53,7 @@ class Call {
   [[nodiscard]] std::string text(std::string_view attribute, std::string fallback) const;
 
   /// The value at compile time. If it depends on an input, the plan is made for that input's value.
-  [[nodiscard]] Array known(const Value& value) const { return frame_.known().evaluate(value); }
+  [[nodiscard]] Array known(const Value& value) const { return scope_.known().evaluate(value); }
   [[nodiscard]] Integers known_integers(std::size_t index) const;
   [[nodiscard]] std::int64_t known_integer(const Value& value) const;
 
@@ -71,7 +71,7 @@ class Call {
   [[noreturn]] void fail_on_kind(std::string_view attribute, const NodeAttribute& wanted) const;
 
   const Node& node_;
-  const Frame& frame_;
+  const GraphScope& scope_;
   Items items_;
 };
 

@@ -1,6 +1,6 @@
 #include <braid/ir/functions.h>
 #include <braid/ir/in_context.h>
-#include <braid/ir/onnx/frame.h>
+#include <braid/ir/onnx/graph_scope.h>
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/table.h>
 #include <braid/ir/operator.h>
@@ -74,7 +74,7 @@ Imported import_graph(const Graph& graph, const InputTypes& types, const InputVa
     const auto type = types.find(port.name);
     inputs.push_back(type == types.end() ? Item{} : builder.input(port.name, type->second));
   }
-  const Items outputs = Frame(builder, known).lower(graph, inputs);
+  const Items outputs = GraphScope(builder, known).lower(graph, inputs);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto pinned = known.pinned().find(graph.inputs[i].name);
     if (pinned != known.pinned().end()) guard(tensor_of(inputs[i]), pinned->first, pinned->second);

@@ -49,9 +49,9 @@ struct Surroundings {
 };
 
 /// Turns the messages into a Graph, and empties their tensors on the way.
-class Reader {
+class ModelReader {
  public:
-  Reader(const ModelProto& model, std::filesystem::path file, const CustomOperators& custom)
+  ModelReader(const ModelProto& model, std::filesystem::path file, const CustomOperators& custom)
       : external_(std::move(file)),
         custom_(custom),
         is_from_pytorch_(model.producer_name() == "pytorch") {
@@ -278,7 +278,7 @@ Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesyst
   Surroundings around;
   around.import_opsets(model.opset_import());
   Graph graph =
-      Reader(model, path, custom).read_main_graph(*model.mutable_graph(), around, raw_places);
+      ModelReader(model, path, custom).read_main_graph(*model.mutable_graph(), around, raw_places);
   sort_nodes(graph);
   return graph;
 }

@@ -34,6 +34,7 @@ class OpenFile {
   std::pair<std::int64_t, std::int64_t> modified_;
 };
 
+/// Where a tensor's elements start in a file.
 struct FilePlace {
   std::shared_ptr<const OpenFile> file;
   std::uint64_t offset = 0;

@@ -15,6 +15,7 @@
 
 namespace braid::training {
 
+/// What one constant was in the module.
 struct Origin {
   enum class Kind : std::uint8_t {
     Parameter,

@@ -4,7 +4,6 @@
 #include <braid/engine/plan_file.h>
 #include <braid/engine/report.h>
 #include <braid/engine/settings.h>
-#include <braid/ir/error.h>
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>

@@ -1,4 +1,3 @@
-#include <braid/ir/error.h>
 #include <braid/scheduler/device/drain.h>
 #include <braid/scheduler/execution/async_slot.h>
 

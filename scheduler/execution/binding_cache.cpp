@@ -1,4 +1,3 @@
-#include <braid/ir/require.h>
 #include <braid/scheduler/execution/binding_cache.h>
 #include <braid/scheduler/planning/buffers.h>
 

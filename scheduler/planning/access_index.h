@@ -19,6 +19,7 @@ struct Interval {
 /// share no element. The remainders tell interleaved columns apart, whose offsets all overlap.
 using Box = std::array<Interval, 2>;
 
+/// One instruction's read or write of a tensor.
 struct Access {
   InstructionId instruction = 0;
   const View* view = nullptr;  ///< Not empty.

@@ -1,7 +1,6 @@
 #include "cli/train/data.h"
 
 #include <braid/engine/tensor_file.h>
-#include <braid/ir/error.h>
 #include <braid/ir/training/losses.h>
 
 #include <fmt/core.h>
@@ -17,16 +16,12 @@
 #include "cli/train/draws.h"
 #include "cli/train/fingerprint.h"
 #include "cli/train/text_model.h"
+#include "common/console.h"
 
 namespace braid::apps {
 namespace {
 
 using InputTypes = std::map<std::string, TensorType, std::less<>>;
-
-template <class... Values>
-[[noreturn]] void refuse(fmt::format_string<Values...> message, Values&&... values) {
-  throw InputError(fmt::format(message, std::forward<Values>(values)...));
-}
 
 InputTypes inputs_of(const Program& program) {
   InputTypes types;
@@ -48,10 +43,10 @@ std::vector<std::byte> read_bytes(const std::filesystem::path& path) {
 }
 
 /// Windows of a text, each at a random place.
-class Windows final : public Data {
+class TextWindows final : public Data {
  public:
-  Windows(const std::filesystem::path& path, const Program& forward, std::int64_t classes,
-          std::uint64_t seed)
+  TextWindows(const std::filesystem::path& path, const Program& forward, std::int64_t classes,
+              std::uint64_t seed)
       : inputs_(forward), text_(read_bytes(path)), draws_(seed) {
     const Shape& shape = inputs_.type.shape;
     if (classes == 0 || inputs_of(forward).at(std::string(targets_input)).shape != shape) {
@@ -94,10 +89,10 @@ class Windows final : public Data {
 };
 
 /// Rows of tensors, each once in an epoch, in a new order for each epoch.
-class Rows final : public Data {
+class ShuffledRows final : public Data {
  public:
   /// `tensors` fit `types` but for their first axes, which are alike.
-  Rows(NamedArrays tensors, InputTypes types, std::string description, std::uint64_t seed)
+  ShuffledRows(NamedArrays tensors, InputTypes types, std::string description, std::uint64_t seed)
       : tensors_(std::move(tensors)),
         types_(std::move(types)),
         order_(tensors_.begin()->second.shape()[0]),
@@ -221,7 +216,7 @@ std::unique_ptr<Data> open_tensors(const TrainingConfig::Tensors& given, const I
   }
   std::string identity = fmt::format("{} examples, {:016x}", tensors.begin()->second.shape()[0],
                                      fingerprint(std::as_bytes(std::span(marks))));
-  return std::make_unique<Rows>(std::move(tensors), types, std::move(identity), seed);
+  return std::make_unique<ShuffledRows>(std::move(tensors), types, std::move(identity), seed);
 }
 
 std::unique_ptr<Data> make_spirals(std::int64_t points, const Program& forward,
@@ -245,8 +240,9 @@ std::unique_ptr<Data> make_spirals(std::int64_t points, const Program& forward,
   NamedArrays tensors;
   tensors.emplace(input.name, Array::from_doubles({input.type.dtype, {points, 2}}, places));
   tensors.emplace(targets_input, Array::from_integers({DType::Int64, {points}}, arms));
-  return std::make_unique<Rows>(std::move(tensors), inputs_of(forward),
-                                fmt::format("{} points on {} spirals", points, classes), seed);
+  return std::make_unique<ShuffledRows>(std::move(tensors), inputs_of(forward),
+                                        fmt::format("{} points on {} spirals", points, classes),
+                                        seed);
 }
 
 }  // namespace
@@ -255,7 +251,7 @@ std::unique_ptr<Data> open_data(const TrainingConfig& config, const Program& for
                                 std::int64_t classes) {
   const std::uint64_t seed = config.settings.seed;
   if (const auto* text = std::get_if<TrainingConfig::Text>(&config.data))
-    return std::make_unique<Windows>(text->file, forward, classes, seed);
+    return std::make_unique<TextWindows>(text->file, forward, classes, seed);
   if (const auto* spirals = std::get_if<TrainingConfig::Spirals>(&config.data))
     return make_spirals(spirals->points, forward, classes, seed);
   return open_tensors(std::get<TrainingConfig::Tensors>(config.data), inputs_of(forward), classes,

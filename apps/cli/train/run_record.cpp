@@ -21,7 +21,7 @@ std::int64_t read_count(Checkpoint& checkpoint, const std::string& key) {
   std::int64_t count = -1;
   const char* end = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
   if (count >= 0 && count <= INT64_MAX / 4 && end == text.data() + text.size()) return count;
-  throw InputError(fmt::format("its count of {} is '{}'", key, text));
+  refuse("its count of {} is '{}'", key, text);
 }
 
 std::filesystem::path folder_of(const std::filesystem::path& file) {
@@ -48,7 +48,7 @@ std::string operators_of(const Program& model) {
 }  // namespace
 
 RunRecord::RunRecord(const TrainingConfig& config, const Program& model, const std::string& data,
-                     Claim claim)
+                     CheckpointClaim claim)
     : file_(config.checkpoint), claim_(std::move(claim)) {
   constexpr std::array optimisers = {"sgd", "adam", "adamw"};
   constexpr std::array losses = {"cross_entropy", "squared_error", "none"};
@@ -70,11 +70,11 @@ std::optional<RunRecord::Saved> RunRecord::load() {
   require_not_anothers(checkpoint.notes);
   for (const auto& [key, ours] : facts_) {
     if (const std::string& theirs = checkpoint.notes[key]; theirs != ours)
-      throw InputError(fmt::format("its {} is '{}', but this run's is '{}'", key, theirs, ours));
+      refuse("its {} is '{}', but this run's is '{}'", key, theirs, ours);
   }
   Saved saved{{read_count(checkpoint, "steps"), read_count(checkpoint, "examples")},
               std::move(checkpoint.tensors)};
-  if (!saved.snapshot.contains("runs")) throw InputError("it lacks the optimiser's state");
+  if (!saved.snapshot.contains("runs")) refuse("it lacks the optimiser's state");
   if (claim_.restarts) return saved;
 
   saved_steps_ = saved.progress.steps;
@@ -91,10 +91,10 @@ void RunRecord::require_not_anothers(const Checkpoint::Notes& theirs) const {
   std::error_code unknown;
   const bool is_there = exists(config, unknown);
   const bool may_share = claim_.is_by_flag || (!claim_.is_default && !claim_.restarts);
-  if (is_there && !may_share) throw InputError("it is the checkpoint of " + config.string());
+  if (is_there && !may_share) refuse("it is the checkpoint of {}", config.string());
   if ((is_there || !claim_.is_by_flag) && theirs.contains("operators") &&
       theirs.at("operators") != owner_.at("operators"))
-    throw InputError("it is the checkpoint of another model, from " + config.string());
+    refuse("it is the checkpoint of another model, from {}", config.string());
 }
 
 bool RunRecord::may_replace() const {

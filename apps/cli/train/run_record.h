@@ -10,13 +10,14 @@
 
 namespace braid::apps {
 
+/// How far a run has got.
 struct Progress {
   std::int64_t steps = 0;
   std::int64_t examples = 0;  ///< Over all ranks. With the seed, this fixes the data to come.
 };
 
 /// How a run came by its checkpoint's path, which decides what it may do to a file that is there.
-struct Claim {
+struct CheckpointClaim {
   std::filesystem::path config;
   bool is_default = false;    ///< The config names no checkpoint, so a namesake may have taken it.
   bool is_by_flag = false;    ///< The user has named this very file.
@@ -34,7 +35,7 @@ class RunRecord {
 
   /// Makes the folder. Throws InputError if no checkpoint could be written there.
   RunRecord(const TrainingConfig& config, const Program& model, const std::string& data,
-            Claim claim);
+            CheckpointClaim claim);
 
   [[nodiscard]] const std::filesystem::path& file() const { return file_; }
 
@@ -60,7 +61,7 @@ class RunRecord {
   void require_not_anothers(const Checkpoint::Notes& theirs) const;
 
   std::filesystem::path file_;
-  Claim claim_;
+  CheckpointClaim claim_;
   Checkpoint::Notes facts_;
   Checkpoint::Notes owner_;  ///< The config's path from the checkpoint's folder, and its operators.
   Checkpoint::Notes saved_owner_;  ///< What `save` records: none in a file that is no config's own.

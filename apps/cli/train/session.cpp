@@ -61,7 +61,8 @@ std::unique_ptr<Data> data_for(const Program& model, const TrainingConfig& confi
 
 }  // namespace
 
-Session::Session(const Config& config, Program model, const Ranks& ranks, const Claim& claim)
+Session::Session(const Config& config, Program model, const Ranks& ranks,
+                 const CheckpointClaim& claim)
     : config_(*config.train),
       options_(config.options),
       ranks_(ranks),
@@ -199,10 +200,10 @@ void Session::require_agreement(const training::Snapshot& start) const {
   ranks_.sum(all);
   for (int rank = 1; rank < ranks_.count(); ++rank) {
     if (all[rank] == all[0]) continue;
-    throw InputError(
-        fmt::format("the ranks 0 and {} differ in their config, data or checkpoint; all must see "
-                    "the same files",
-                    rank));
+    refuse(
+        "the ranks 0 and {} differ in their config, data or checkpoint; all must see "
+        "the same files",
+        rank);
   }
 }
 

@@ -16,7 +16,7 @@ namespace braid::apps {
 class Session {
  public:
   /// Goes on from the config's checkpoint if there is one, unless the claim restarts.
-  Session(const Config& config, Program model, const Ranks& ranks, const Claim& claim);
+  Session(const Config& config, Program model, const Ranks& ranks, const CheckpointClaim& claim);
 
   /// Until the last step or a signal, which it returns. Either way, it saves a checkpoint.
   int train();

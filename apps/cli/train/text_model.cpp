@@ -1,15 +1,12 @@
 #include "cli/train/text_model.h"
 
-#include <braid/ir/error.h>
-
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <span>
 
 #include "cli/train/draws.h"
+#include "common/console.h"
 
 namespace braid::apps {
 namespace {
@@ -39,15 +36,12 @@ TextInputs::TextInputs(const Program& program) {
       ++count;
     }
   }
-  if (count != 1) {
-    throw InputError(fmt::format("a model of text has one input, but this one has {}", count));
-  }
+  if (count != 1) refuse("a model of text has one input, but this one has {}", count);
   const bool holds_bytes =
       !is_floating(type.dtype) && type.dtype != DType::Bool && type.dtype != DType::Int8;
   if (!holds_bytes || type.shape.size() != 2 || element_count(type.shape) == 0) {
-    throw InputError(fmt::format(
-        "a model of text takes integers [batch, length], as an embedding does, but '{}' is {}",
-        name, to_string(type)));
+    refuse("a model of text takes integers [batch, length], as an embedding does, but '{}' is {}",
+           name, to_string(type));
   }
 }
 
@@ -76,7 +70,7 @@ void require_causal(Program model, const std::string& device, NamedArrays batch)
   // Some kernels for convolutions mix all positions, and so differ by rounding.
   constexpr double rounding = 1e-5;
   if (relative_error(first_halves(), before) <= rounding) return;
-  throw InputError(
+  refuse(
       "the model is not causal: its output for a byte depends on later ones, so it would learn to "
       "read the answer; give attention layers `causal: true`, or a mask");
 }

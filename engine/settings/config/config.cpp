@@ -6,26 +6,26 @@
 namespace braid {
 namespace {
 
-using config::Setting;
+using config::Yaml;
 using settings::Form;
 using settings::Row;
 
-void check_config_version(const Setting& version) {
+void check_config_version(const Yaml& version) {
   if (version.integer(1, INT32_MAX) == 1) return;
   fail<UnsupportedError>("{}: this is version {} of the config, and this Braid reads version 1",
                          version.place(), version.text());
 }
 
-std::vector<Setting> some_items_of(const Setting& list) {
+std::vector<Yaml> some_items_of(const Yaml& list) {
   if (list.items().empty()) list.reject("the list is empty");
   return list.items();
 }
 
 /// Checked here, where an error can give the line.
-std::vector<std::string> texts_of(const Row& row, const std::vector<Setting>& values) {
+std::vector<std::string> texts_of(const Row& row, const std::vector<Yaml>& values) {
   const Form form = row.field.form;
   std::vector<std::string> texts;
-  for (const Setting& value : values) {
+  for (const Yaml& value : values) {
     std::string text = form == Form::Path ? value.path().string() : value.text();
     if (form == Form::Sizes) text.insert(0, value.key() + '=');
     value.blame([&] { row.check({fmt::format("'{}'", row.key), text}); });
@@ -35,10 +35,10 @@ std::vector<std::string> texts_of(const Row& row, const std::vector<Setting>& va
   return texts;
 }
 
-GivenSettings read_settings(const Setting& root) {
+GivenSettings read_settings(const Yaml& root) {
   GivenSettings given;
   for (const Row& row : settings::table()) {
-    const Setting* entry = root.find(row.key);
+    const Yaml* entry = root.find(row.key);
     if (entry == nullptr) continue;
     std::vector values{*entry};
     if (row.field.form == Form::Names) values = entry->items();
@@ -48,30 +48,30 @@ GivenSettings read_settings(const Setting& root) {
   return given;
 }
 
-std::variant<std::filesystem::path, Program> read_model(const Setting& model) {
+std::variant<std::filesystem::path, Program> read_model(const Yaml& model) {
   if (model.is_text()) return model.path();
   return config::build_layers(model);
 }
 
-Sweep read_sweep(const Setting& sweep) {
+Sweep read_sweep(const Yaml& sweep) {
   Sweep result;
   std::vector<std::string_view> keys = {"models"};
   for (const Row& row : settings::table()) {
     if (row.sweep_key.empty()) continue;
     keys.push_back(row.sweep_key);
-    if (const Setting* list = sweep.find(row.sweep_key))
+    if (const Yaml* list = sweep.find(row.sweep_key))
       result.lists.emplace(row.key, texts_of(row, some_items_of(*list)));
   }
   sweep.allow_only(keys);
-  const Setting* models = sweep.find("models");
+  const Yaml* models = sweep.find("models");
   if (models == nullptr) return result;
   if (models->is_list() || models->is_text()) {
-    for (const Setting& one : some_items_of(*models)) {
+    for (const Yaml& one : some_items_of(*models)) {
       if (!one.is_text()) one.reject("a list holds files; for layers, write models as NAME: MODEL");
       result.models.push_back({one.text(), one.path()});
     }
   } else {
-    for (const Setting& named : models->entries())
+    for (const Yaml& named : models->entries())
       result.models.push_back({named.key(), read_model(named)});
   }
   return result;
@@ -114,23 +114,23 @@ std::filesystem::path checkpoint_of(const Config& config, const std::filesystem:
 }
 
 Config read_config(const std::filesystem::path& path) {
-  const Setting root = Setting::load(path);
+  const Yaml root = Yaml::load(path);
   // First, because a later version may have keys that this one does not.
-  if (const Setting* version = root.find("version")) check_config_version(*version);
+  if (const Yaml* version = root.find("version")) check_config_version(*version);
   std::vector<std::string_view> keys = {"version", "model", "train",
                                         "inputs",  "sweep", "output_dir"};
   for (const Row& row : settings::table()) keys.push_back(row.key);
   root.allow_only(keys);
   Config result;
   settings::apply(read_settings(root), result);
-  if (const Setting* inputs = root.find("inputs")) {
-    for (const Setting& input : inputs->entries()) result.inputs[input.key()] = input.path();
+  if (const Yaml* inputs = root.find("inputs")) {
+    for (const Yaml& input : inputs->entries()) result.inputs[input.key()] = input.path();
   }
-  if (const Setting* folder = root.find("output_dir")) result.output_dir = folder->path();
-  if (const Setting* train = root.find("train")) result.train = config::read_training(*train);
-  if (const Setting* sweep = root.find("sweep")) result.sweep = read_sweep(*sweep);
+  if (const Yaml* folder = root.find("output_dir")) result.output_dir = folder->path();
+  if (const Yaml* train = root.find("train")) result.train = config::read_training(*train);
+  if (const Yaml* sweep = root.find("sweep")) result.sweep = read_sweep(*sweep);
   if (result.sweep && !result.sweep->models.empty()) {
-    if (const Setting* model = root.find("model")) model->reject("the sweep lists models too");
+    if (const Yaml* model = root.find("model")) model->reject("the sweep lists models too");
     result.model = result.sweep->models.front().model;
   } else {
     result.model = read_model(root.at("model"));

@@ -16,7 +16,7 @@ constexpr std::int64_t most_weights = 1 << 28;
 
 /// One layer's settings, and what it has to know of the layers before it.
 struct LayerSettings {
-  const Setting& setting;
+  const Yaml& setting;
   Shape input;
   std::int64_t position;
   std::int64_t& weights;
@@ -27,23 +27,23 @@ struct LayerSettings {
   }
 
   [[nodiscard]] std::uint64_t seed() const {
-    const Setting* given = setting.find("seed");
+    const Yaml* given = setting.find("seed");
     return given != nullptr ? given->integer(0, INT64_MAX) : position;
   }
 
   [[nodiscard]] bool flag(std::string_view key, bool fallback) const {
-    const Setting* given = setting.find(key);
+    const Yaml* given = setting.find(key);
     return given != nullptr ? given->boolean() : fallback;
   }
 
   [[nodiscard]] std::int64_t size(std::string_view key, std::int64_t lowest,
                                   std::int64_t fallback) const {
-    const Setting* given = setting.find(key);
+    const Yaml* given = setting.find(key);
     return given != nullptr ? given->integer(lowest, most_size) : fallback;
   }
 
   [[nodiscard]] nn::Dropout dropout(std::string_view key, double fallback) const {
-    const Setting* given = setting.find(key);
+    const Yaml* given = setting.find(key);
     if (given == nullptr) return {fallback};
     if (given->number() < 0 || given->number() >= 1)
       given->reject(fmt::format("'{}' must be at least 0 and below 1", key));
@@ -85,7 +85,7 @@ nn::Layer make_linear(const LayerSettings& layer) {
 nn::Layer make_layer_norm(const LayerSettings& layer) {
   layer.reserve(2 * layer.width());
   nn::LayerNorm norm(layer.width());
-  if (const Setting* epsilon = layer.setting.find("epsilon")) {
+  if (const Yaml* epsilon = layer.setting.find("epsilon")) {
     norm.epsilon = epsilon->number();
     if (norm.epsilon < 0) epsilon->reject("'epsilon' must not be negative");
   }
@@ -169,7 +169,7 @@ struct LayerKind {
 };
 
 /// Finds the layer that `setting` names, and checks its keys.
-const LayerKind& kind_of(const Setting& setting) {
+const LayerKind& kind_of(const Yaml& setting) {
   static const std::vector<LayerKind> kinds = {
       {"linear", {"out_width", "bias", "seed"}, make_linear},
       {"layer_norm", {"epsilon"}, make_layer_norm},
@@ -202,9 +202,9 @@ const LayerKind& kind_of(const Setting& setting) {
 }
 
 /// Lists may be nested, so that an alias can repeat a block of layers.
-void flatten(const Setting& model, std::vector<Setting>& layers) {
+void flatten(const Yaml& model, std::vector<Yaml>& layers) {
   if (model.is_list()) {
-    for (const Setting& item : model.items()) flatten(item, layers);
+    for (const Yaml& item : model.items()) flatten(item, layers);
   } else if (model.is_text()) {
     layers.push_back(model.as_key());
   } else if (model.entries().size() == 1) {
@@ -214,8 +214,8 @@ void flatten(const Setting& model, std::vector<Setting>& layers) {
   }
 }
 
-TensorType input_type(const Setting& first, const LayerKind& kind) {
-  const Setting* batch = first.find("batch");
+TensorType input_type(const Yaml& first, const LayerKind& kind) {
+  const Yaml* batch = first.find("batch");
   Shape shape = {batch != nullptr ? batch->integer(1, most_size) : 1};
   const auto add = [&](std::string_view key) {
     shape.push_back(first.at(key).integer(1, most_size));
@@ -231,10 +231,10 @@ TensorType input_type(const Setting& first, const LayerKind& kind) {
   return {DType::Float32, shape};
 }
 
-void check_stated_sizes(const Setting& layer, const Value& value) {
+void check_stated_sizes(const Yaml& layer, const Value& value) {
   const Shape& input = value.shape();
   const auto check = [&](std::string_view key, std::int64_t actual) {
-    const Setting* stated = layer.find(key);
+    const Yaml* stated = layer.find(key);
     if (stated == nullptr || stated->integer(1, most_size) == actual) return;
     stated->reject(fmt::format("'{}' is {}, but the layer before gives {}", key, stated->text(),
                                to_string(input)));
@@ -248,8 +248,8 @@ void check_stated_sizes(const Setting& layer, const Value& value) {
 
 }  // namespace
 
-Program build_layers(const Setting& model) {
-  std::vector<Setting> layers;
+Program build_layers(const Yaml& model) {
+  std::vector<Yaml> layers;
   flatten(model, layers);
   if (layers.empty()) model.reject("the list of layers is empty");
   std::vector<std::reference_wrapper<const LayerKind>> kinds;

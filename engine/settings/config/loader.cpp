@@ -1,5 +1,5 @@
 #include <braid/engine/formats/file.h>
-#include <braid/engine/settings/config/setting.h>
+#include <braid/engine/settings/config/yaml.h>
 #include <braid/ir/require.h>
 
 #include <yaml-cpp/depthguard.h>
@@ -37,14 +37,14 @@ std::string likely_cause(const std::string& text, int first, int last) {
 
 }  // namespace
 
-/// Copies a YAML document into Settings, within limits that aliases cannot get round.
+/// Copies a YAML document into Yaml values, within limits that aliases cannot get round.
 class Loader {
  public:
   explicit Loader(const std::filesystem::path& path) {
     root_.file_ = std::make_shared<const std::filesystem::path>(path);
   }
 
-  Setting load() {
+  Yaml load() {
     const std::string text = read();
     std::vector<YAML::Node> documents = parse(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
@@ -62,8 +62,8 @@ class Loader {
   static constexpr std::size_t most_copied_bytes = 16 << 20;
   static constexpr int most_depth = 32;
 
-  [[nodiscard]] Setting at(const YAML::Mark& mark, std::string key = {}) const {
-    Setting setting = root_;
+  [[nodiscard]] Yaml at(const YAML::Mark& mark, std::string key = {}) const {
+    Yaml setting = root_;
     setting.line_ = std::max(mark.line, 0) + 1;
     setting.key_ = std::move(key);
     return setting;
@@ -88,56 +88,56 @@ class Loader {
     }
   }
 
-  Setting copy(const YAML::Node& node, Setting setting, int depth) {
+  Yaml copy(const YAML::Node& node, Yaml setting, int depth) {
     if (depth > most_depth) setting.reject("it is nested too deeply, or an alias contains itself");
-    copied_bytes_ += sizeof(Setting) + setting.key_.size() + node.Scalar().size();
+    copied_bytes_ += sizeof(Yaml) + setting.key_.size() + node.Scalar().size();
     if (copied_bytes_ > most_copied_bytes) setting.reject("with its aliases, it is too large");
     if (node.IsScalar()) {
-      setting.kind_ = Setting::Kind::Text;
+      setting.kind_ = Yaml::Kind::Text;
       setting.text_ = node.Scalar();
     } else if (node.IsSequence()) {
-      setting.kind_ = Setting::Kind::List;
+      setting.kind_ = Yaml::Kind::List;
       for (const YAML::Node& item : node) {
         setting.children_.push_back(copy(item, at(item.Mark(), setting.key_), depth + 1));
       }
     } else if (node.IsMap()) {
-      setting.kind_ = Setting::Kind::Map;
+      setting.kind_ = Yaml::Kind::Map;
       setting.children_ = copy_entries(node, depth + 1);
     }
     return setting;
   }
 
   /// A map's own keys win over merged ones, and earlier merged maps over later ones.
-  std::vector<Setting> copy_entries(const YAML::Node& map, int depth) {
-    std::vector<Setting> entries;
-    std::vector<Setting> merged;
+  std::vector<Yaml> copy_entries(const YAML::Node& map, int depth) {
+    std::vector<Yaml> entries;
+    std::vector<Yaml> merged;
     std::map<std::string, int> lines;
     for (const auto& pair : map) {
-      const Setting key = at(pair.first.Mark(), pair.first.Scalar());
+      const Yaml key = at(pair.first.Mark(), pair.first.Scalar());
       if (!pair.first.IsScalar()) key.reject("a key must be plain text; put it in quotes");
       const auto [first, is_new] = lines.emplace(key.key_, key.line_);
       if (!is_new) {
         key.reject(fmt::format("the key '{}' is repeated from line {}", key.key_, first->second));
       }
-      Setting entry = copy(pair.second, key, depth);
+      Yaml entry = copy(pair.second, key, depth);
       if (entry.key_ == "<<") {
         merged = entry.items();
       } else {
         entries.push_back(std::move(entry));
       }
     }
-    for (const Setting& source : merged) {
-      for (const Setting& entry : source.entries()) {
+    for (const Yaml& source : merged) {
+      for (const Yaml& entry : source.entries()) {
         if (lines.emplace(entry.key_, entry.line_).second) entries.push_back(entry);
       }
     }
     return entries;
   }
 
-  Setting root_;
+  Yaml root_;
   std::size_t copied_bytes_ = 0;
 };
 
-Setting Setting::load(const std::filesystem::path& path) { return Loader(path).load(); }
+Yaml Yaml::load(const std::filesystem::path& path) { return Loader(path).load(); }
 
 }  // namespace braid::config

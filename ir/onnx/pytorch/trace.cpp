@@ -1,6 +1,5 @@
 #include <braid/ir/onnx/pytorch/trace.h>
 
-#include <algorithm>
 #include <sstream>
 
 namespace braid::onnx_import {

@@ -20,9 +20,9 @@ using Items = std::vector<Item>;
 [[nodiscard]] const Value& tensor_of(const Item& item);
 
 /// The names of one graph while it is lowered. A subgraph also sees those of the graphs around it.
-class Frame {
+class GraphScope {
  public:
-  Frame(Builder& builder, KnownValues& known, const Frame* outer = nullptr)
+  GraphScope(Builder& builder, KnownValues& known, const GraphScope* outer = nullptr)
       : builder_(builder), known_(known), outer_(outer) {}
 
   /// Adds the graph's instructions and returns its outputs. An input that is empty or missing takes
@@ -40,7 +40,7 @@ class Frame {
 
   Builder& builder_;
   KnownValues& known_;
-  const Frame* outer_;
+  const GraphScope* outer_;
   std::unordered_map<std::string_view, Item> items_;
 };
 

@@ -15,28 +15,28 @@
 namespace braid::config {
 
 /// A value with its key and its place in the file. Its errors are InputError, and give both.
-class Setting {
+class Yaml {
  public:
   /// The file's one document, with aliases and merge keys resolved.
-  static Setting load(const std::filesystem::path& path);
+  static Yaml load(const std::filesystem::path& path);
 
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool is_text() const { return kind_ == Kind::Text; }
   [[nodiscard]] bool is_list() const { return kind_ == Kind::List; }
 
   /// A list's items. Any other value counts as a list of one.
-  [[nodiscard]] std::vector<Setting> items() const {
+  [[nodiscard]] std::vector<Yaml> items() const {
     return is_list() ? children_ : std::vector{*this};
   }
 
   /// A map's entries. A key with no value counts as an empty map.
-  [[nodiscard]] const std::vector<Setting>& entries() const;
+  [[nodiscard]] const std::vector<Yaml>& entries() const;
   void allow_only(const std::vector<std::string_view>& keys) const;
-  [[nodiscard]] const Setting* find(std::string_view key) const;
-  [[nodiscard]] const Setting& at(std::string_view key) const;
+  [[nodiscard]] const Yaml* find(std::string_view key) const;
+  [[nodiscard]] const Yaml& at(std::string_view key) const;
 
   /// Text with no value of its own, read as a key: `relu` for `relu: {}`.
-  [[nodiscard]] Setting as_key() const;
+  [[nodiscard]] Yaml as_key() const;
 
   [[nodiscard]] const std::string& text() const;
   [[nodiscard]] std::int64_t integer(std::int64_t lowest, std::int64_t highest) const;
@@ -71,7 +71,7 @@ class Setting {
   std::string key_;
   Kind kind_ = Kind::Nothing;
   std::string text_;
-  std::vector<Setting> children_;
+  std::vector<Yaml> children_;
 };
 
 }  // namespace braid::config

@@ -2,7 +2,7 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/onnx/call.h>
 #include <braid/ir/onnx/custom.h>
-#include <braid/ir/onnx/frame.h>
+#include <braid/ir/onnx/graph_scope.h>
 #include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/pytorch/kinks.h>
 #include <braid/ir/onnx/restoration.h>
@@ -40,7 +40,7 @@ const Value& tensor_of(const Item& item) {
   return std::get<Value>(item);
 }
 
-Items Frame::lower(const Graph& graph, Items inputs) {
+Items GraphScope::lower(const Graph& graph, Items inputs) {
   BRAID_REQUIRE(inputs.size() <= graph.inputs.size(), "its graph takes {} inputs, not {}",
                 graph.inputs.size(), inputs.size());
   inputs.resize(graph.inputs.size());
@@ -58,11 +58,11 @@ Items Frame::lower(const Graph& graph, Items inputs) {
   return outputs;
 }
 
-const Item& Frame::find(std::string_view name) const {
+const Item& GraphScope::find(std::string_view name) const {
   return outer_ == nullptr || items_.contains(name) ? items_.at(name) : outer_->find(name);
 }
 
-void Frame::lower(const Node& node) {
+void GraphScope::lower(const Node& node) {
   check_growth(builder_);
   check_interrupt();
   const Builder::Scope scope(builder_, node.name);
@@ -71,7 +71,7 @@ void Frame::lower(const Node& node) {
   if (node.custom) {
     results = lower_custom(node, call);
   } else if (node.function) {
-    results = Frame(builder_, known_).lower(*node.function, call.items());
+    results = GraphScope(builder_, known_).lower(*node.function, call.items());
   } else if (node.op_type == marker_op_type) {
     results = lower_marker(call);
   } else if (node.op_type == kink_op_type) {
