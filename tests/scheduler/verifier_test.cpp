@@ -136,6 +136,24 @@ TEST(Verifier, AloneMakesThePlanThatRuns) {
   EXPECT_THROW(TunablePlan(plan, plan.scratch_bytes()), VerificationError);
 }
 
+TEST(Verifier, ReusesAProofOnlyForWhatItCovers) {
+  const LoweredPlan sound = two_branches(2);
+  VerifiedSchedule known(sound.program, sound.schedule);
+  known.add_memory(sound.scratch_bytes(), sound.memory);
+
+  LoweredPlan plan = sound;
+  std::erase_if(plan.schedule.commands, [](const Command& one) { return one.kind == Kind::Wait; });
+  EXPECT_THROW(VerifiedSchedule(plan.program, plan.schedule), VerificationError);
+  plan.memory = {};
+  EXPECT_EQ(verify(plan, known)->schedule.commands, sound.schedule.commands);
+  EXPECT_EQ(verify(plan, known)->memory.tensors, sound.memory.tensors);
+
+  const auto kernel = std::make_shared<Kernel>();
+  kernel->scratch_bytes = sound.memory.arena_bytes + 1000;
+  plan.kernels[1] = kernel;
+  EXPECT_GE(verify(plan, known)->memory.arena_bytes, kernel->scratch_bytes);
+}
+
 TEST(Verifier, LetsTuningExchangeOnlyKernelsThatFitTheProof) {
   LoweredPlan plan = two_branches(2);
   std::vector<std::size_t> limits = plan.scratch_bytes();
