@@ -62,7 +62,7 @@ FamilyTraits traits_of(const Instruction& instruction) {
     case Reduce:      return {LikeInput,    0, 0,     false, true,  true,  false, false, false};
     case Normalize:   return {LikeInput,    0, 0,     false, true,  true,  false, false, true};
     case Gather:      return {RowMajor,     0, 1,     false, false, false, false, false, false};
-    case Scatter:     return {LikeInput,    0, 2,     false, false, false, false, false, false};
+    case Scatter:     return {LikeInput,    0, 2,     true,  false, false, false, false, false};
     case TopK:
     case HostTask:
     case DeviceTask:  return {RowMajor,     0, 0,     false, false, false, false, false, false};
@@ -94,7 +94,7 @@ void check_operands(const Instruction& instruction) {
   BRAID_REQUIRE(results.size() == instruction.outputs.size(), "it has {} outputs, not {}",
                 results.size(), instruction.outputs.size());
   if (instruction.device_task) return;  // Only its author knows which overlaps it can bear.
-  const bool can_work_in_place = traits_of(instruction).works_in_place;
+  const FamilyTraits traits = traits_of(instruction);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const View& output = instruction.outputs[i];
     BRAID_REQUIRE(output.shape == results[i].shape, "its result is {}, but the output is {}",
@@ -102,9 +102,11 @@ void check_operands(const Instruction& instruction) {
     require_compatible(results[i].dtype, output.dtype);
     BRAID_REQUIRE(is_injective(output), "its output names an element more than once");
     for (const View& input : instruction.inputs) {
+      const bool can_work_in_place =
+          traits.works_in_place && (&input == instruction.inputs.data() || traits.first_index == 0);
       BRAID_REQUIRE(!overlaps(input, output) || (can_work_in_place && same_elements(input, output)),
-                    "its output overlaps an input; only elementwise operators work in place, and "
-                    "only on the very same view");
+                    "its output overlaps an input; only elementwise operators and a scatter's data "
+                    "work in place, and only on the very same view");
     }
     for (std::size_t j = 0; j < i; ++j) {
       BRAID_REQUIRE(!overlaps(instruction.outputs[j], output), "its outputs overlap");

@@ -129,7 +129,7 @@ class Scatter final : public Kernel {
     std::byte* const output = arguments.operands.back();
     std::byte* const old_values = arguments.scratch + old_values_;
     std::byte* const new_values = arguments.scratch + new_values_;
-    copy_data_(arguments.operands[0], output);
+    if (arguments.operands[0] != output) copy_data_(arguments.operands[0], output);
     pairs_.for_each(arguments, [&](std::int64_t to, std::int64_t from) {
       for (std::int64_t first = 0; first < run_length_; first += block) {
         const std::int64_t count = std::min(block, run_length_ - first);

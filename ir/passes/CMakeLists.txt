@@ -16,5 +16,6 @@ target_sources(braid_ir PRIVATE
   rewrite.cpp
   share_duplicates.cpp
   split_relus.cpp
+  versions.cpp
   wrap_elementwise.cpp
   write_in_place.cpp)

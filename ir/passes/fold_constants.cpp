@@ -53,6 +53,7 @@ Program fold_constants(Program program, const Evaluator& evaluator) {
   };
   for (const InstructionId id : rewrite.ids()) {
     if (rewrite.defines_temporary(id) && !is_compound(rewrite[id]) &&
+        !rewrite.is_mutable(rewrite[id].outputs[0]) &&
         std::ranges::all_of(rewrite[id].inputs, is_known) &&
         is_worth_storing(rewrite, rewrite[id])) {
       fold(rewrite, id, evaluator);

@@ -69,7 +69,7 @@ void fold_into(Rewrite& rewrite, InstructionId id, const Instruction& pad) {
   attr::before.set(windowed.attributes, before);
   attr::after.set(windowed.attributes, after);
   if (windowed.opcode == op::avg_pool) attr::count_padding.set(windowed.attributes, true);
-  rewrite.replace(id, std::move(windowed));
+  if (rewrite.can_run_at(id, windowed)) rewrite.replace(id, std::move(windowed));
 }
 
 }  // namespace

@@ -8,8 +8,10 @@ Program forward_copies(Program program) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& copy = rewrite[id];
-    if (is_copy(copy.opcode) && rewrite.defines_temporary(id) &&
-        copy.inputs[0].dtype == copy.outputs[0].dtype &&
+    if (!is_copy(copy.opcode) || !rewrite.defines_temporary(id)) continue;
+    // `write_in_place` does better: it saves the source's memory too.
+    if (rewrite.is_mutable(copy.outputs[0]) && rewrite.producer(copy.inputs[0].tensor)) continue;
+    if (copy.inputs[0].dtype == copy.outputs[0].dtype &&
         rewrite.redirect_readers(copy.outputs[0], copy.inputs[0])) {
       rewrite.erase(id);
     }

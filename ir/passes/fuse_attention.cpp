@@ -137,8 +137,8 @@ Program fuse_attention(Program program) {
     if (last.opcode != op::matmul || !rewrite.is_pure(id) || last.inputs.size() != 2 ||
         !last.attributes.empty())
       continue;
-    if (auto attention = AttentionMatch(rewrite, last).match())
-      rewrite.replace(id, std::move(*attention));
+    std::optional<Instruction> attention = AttentionMatch(rewrite, last).match();
+    if (attention && rewrite.can_run_at(id, *attention)) rewrite.replace(id, std::move(*attention));
   }
   return remove_unused(rewrite.finish());
 }

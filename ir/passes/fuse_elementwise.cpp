@@ -87,7 +87,7 @@ bool absorb_a_producer(Rewrite& rewrite, InstructionId id) {
     }
     std::optional<Instruction> fused =
         inline_producer(rewrite, rewrite[*producer], rewrite[id], read);
-    if (!fused) continue;
+    if (!fused || !rewrite.can_run_at(id, *fused)) continue;
     const TensorId result = read.tensor;
     rewrite.replace(id, std::move(*fused));
     if (rewrite.readers(result).empty()) rewrite.erase(*producer);

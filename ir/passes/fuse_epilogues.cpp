@@ -233,7 +233,8 @@ std::optional<InstructionId> absorb(Rewrite& rewrite, Bounds& bounds, const Targ
     fused = Epilogue(rewrite, bounds, target, std::move(*fused), follower).fuse();
     if (!fused) return std::nullopt;
   }
-  if (!addends_fit(rewrite, bounds, *fused)) return std::nullopt;
+  if (!addends_fit(rewrite, bounds, *fused) || !rewrite.can_run_at(followers.back(), *fused))
+    return std::nullopt;
   for (const InstructionId follower : followers) rewrite.erase(std::exchange(id, follower));
   rewrite.replace(id, std::move(*fused));
   return id;

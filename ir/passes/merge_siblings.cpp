@@ -62,6 +62,7 @@ class SiblingIndex {
   void update(InstructionId id) {
     if (const auto old = siblings_of_.extract(id)) old.mapped()->ids.erase(id);
     if (!rewrite_.is_original(id) || !rewrite_.defines_temporary(id)) return;
+    if (rewrite_.is_mutable(rewrite_[id].outputs[0])) return;  // It needs no memory of its own.
     std::optional<Likeness> likeness = describe_(rewrite_, rewrite_[id]);
     if (!likeness) return;
     Siblings& siblings = by_likeness_[std::move(*likeness)];

@@ -63,7 +63,8 @@ class Narrower {
   /// What a tensor's readers want of it. The last of these that any of them wants holds.
   enum class Use : std::uint8_t { Indifferent, Narrow, Exact };
 
-  void want(const View& view, Use use) { uses_[view.tensor] = std::max(uses_[view.tensor], use); }
+  Use& use_of(const View& view) { return uses_[rewrite_.home(view.tensor)]; }
+  void want(const View& view, Use use) { use_of(view) = std::max(use_of(view), use); }
 
   [[nodiscard]] bool fits(TensorId id) const { return ranges_[id] <= Range::Scale; }
 
@@ -76,8 +77,12 @@ class Narrower {
 
   [[nodiscard]] bool is_narrow_product(InstructionId id) const {
     const std::span factors = factors_of(rewrite_[id]);
+    // What was just updated in place, as a cache is, would have to be copied whole.
+    const auto can_narrow = [&](const View& factor) {
+      return rewrite_.home(factor.tensor) == factor.tensor && fits(factor.tensor);
+    };
     return !factors.empty() && rewrite_.is_pure(id) && !has_full_precision(rewrite_[id]) &&
-           std::ranges::all_of(factors, [&](const View& factor) { return fits(factor.tensor); });
+           std::ranges::all_of(factors, can_narrow);
   }
 
   /// Passes what is wanted of an instruction's result on to its inputs.
@@ -94,7 +99,7 @@ class Narrower {
     }
     if (!factors.empty()) want(instruction.outputs[0], of_factors);
 
-    const Use use = is_tolerant(instruction) ? uses_[instruction.outputs[0].tensor] : Use::Exact;
+    const Use use = is_tolerant(instruction) ? use_of(instruction.outputs[0]) : Use::Exact;
     for (const View& input : std::span(instruction.inputs).subspan(factors.size())) {
       const bool is_kept =
           use == Use::Narrow && rewrite_.is_constant(input) && !gains(instruction, input);

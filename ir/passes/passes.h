@@ -1,9 +1,9 @@
 #pragma once
 
 // Each pass takes a valid program to a valid program with the same inputs, outputs and state, and
-// the same results but for rounding. Instructions that touch a mutable tensor or have an explicit
-// edge are never moved, merged or dropped. The exception is what a training step does: state that
-// only the program's last instructions write is, until then, read like any input.
+// the same results but for rounding. Passes see each write to a mutable tensor as a new value: see
+// rewrite.h. Tasks, and instructions that have an explicit edge, are never moved, merged or
+// dropped.
 
 #include <braid/ir/evaluator.h>
 #include <braid/ir/passes/target.h>
@@ -39,7 +39,8 @@ namespace braid::passes {
 /// Makes one wide or batched instruction of several that do alike to the same tensors.
 [[nodiscard]] Program merge_siblings(Program program);
 
-/// Lets producers write straight to where a concat or a copy would put their results.
+/// Lets producers write straight to where a concat or a copy would put their results. This is
+/// what updates state in place, if no reader of the old version is left.
 [[nodiscard]] Program write_in_place(Program program, const Target& target);
 
 /// Moves elementwise work into the reduction, normalisation, pool or convolution next to it. No

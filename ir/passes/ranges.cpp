@@ -74,13 +74,14 @@ Range range_of_product(const Instruction& product, const Ranges& inputs) {
   return std::max(sums, range_of_expression(activation_expression(product), {sums}));
 }
 
-Range range_of_instruction(const Instruction& instruction, const Ranges& tensors) {
+Range range_of_instruction(const Rewrite& rewrite, const Instruction& instruction,
+                           const Ranges& tensors) {
   const Family family = family_of(instruction);
   if (is_opaque(instruction)) return Range::Unknown;
   Ranges inputs;
   for (const View& input : instruction.inputs) {
     const bool is_index = family != Family::Elementwise && !is_floating(input.dtype);
-    inputs.push_back(is_index ? Range::Ordinary : tensors[input.tensor]);
+    inputs.push_back(is_index ? Range::Ordinary : tensors[rewrite.home(input.tensor)]);
   }
   if (!factors_of(instruction).empty()) return range_of_product(instruction, inputs);
   if (instruction.opcode == op::reduce_sum && rows_of(instruction).length() > harmless_scale) {
@@ -111,19 +112,19 @@ std::vector<Range> find_ranges(const Rewrite& rewrite, std::size_t tensors) {
   const std::vector<InstructionId> ids = rewrite.ids();
   std::vector<bool> is_factor(tensors, false);
   for (const InstructionId id : ids) {
-    for (const View& factor : factors_of(rewrite[id])) is_factor[factor.tensor] = true;
+    for (const View& factor : factors_of(rewrite[id]))
+      is_factor[rewrite.home(factor.tensor)] = true;
   }
   Ranges ranges(tensors);
   for (TensorId id = 0; id < tensors; ++id) {
     ranges[id] = first_range(rewrite.tensor(id), is_factor[id]);
   }
   for (const InstructionId id : ids) {
-    const Range range = range_of_instruction(rewrite[id], ranges);
+    const Range range = range_of_instruction(rewrite, rewrite[id], ranges);
     for (const View& output : rewrite[id].outputs) {
-      if (!is_floating(output.dtype) || (range == Range::Unknown && is_factor[output.tensor])) {
-        continue;
-      }
-      ranges[output.tensor] = std::max(ranges[output.tensor], range);
+      const TensorId home = rewrite.home(output.tensor);
+      if (is_floating(output.dtype) && !(range == Range::Unknown && is_factor[home]))
+        ranges[home] = std::max(ranges[home], range);
     }
   }
   return ranges;

@@ -18,7 +18,7 @@ Rewrite::Rewrite(Program program)
     for (const InstructionId earlier : instruction.after) slots_[earlier].is_awaited = true;
     slots_.push_back({std::move(instruction)});
   }
-  find_steady_state();
+  number_versions();
   for (InstructionId id = 0; id < original_count_; ++id) link(id);
 }
 
@@ -34,6 +34,12 @@ std::optional<double> Rewrite::scalar_value(const View& view) const {
   return with_element_type(view.dtype, [&]<class T>(T) {
     return convert<double>(tensor(view.tensor).value.elements<T>()[view.offset]);
   });
+}
+
+bool Rewrite::is_before(InstructionId a, InstructionId b) const {
+  if (slots_[a].anchor == slots_[b].anchor) return a < b;
+  if (a > b) return slots_[a].anchor == b || is_before(*slots_[a].anchor, b);
+  return is_before(a, *slots_[b].anchor);
 }
 
 bool Rewrite::is_pure(InstructionId id) const {
@@ -58,8 +64,9 @@ std::optional<InstructionId> Rewrite::producer(TensorId id) const {
 }
 
 bool Rewrite::arrives_in_parts(TensorId id) const {
-  const std::set<InstructionId>& all = writers(id);
-  return all.size() > 1 || (all.size() == 1 && (*this)[*all.begin()].opcode == op::concat);
+  if (writers(id).size() != 1) return !writers(id).empty();
+  const Instruction& writer = (*this)[*writers(id).begin()];
+  return writer.opcode == op::concat || (tensor(id).is_mutable && !is_whole(writer.outputs[0]));
 }
 
 std::optional<InstructionId> Rewrite::sole_consumer(InstructionId id) const {
@@ -104,11 +111,11 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner,
   const auto redirect = [&](InstructionId id) {
     Instruction& reader = slots_[id].instruction;
     if (is_opaque(reader)) return false;  // It relies on the strides that it was written for.
-    if (slots_[id].is_closing && tensor(destination).is_mutable) return false;
     for (const std::size_t i : positions_of(id, source)) {
       const std::optional<View> moved = carry_over(reader.inputs[i], whole, partner);
       if (!moved) return false;
       originals.emplace_back(&reader.inputs[i], std::exchange(reader.inputs[i], *moved));
+      if (overwriter(id, reader, i)) return false;
     }
     return !is_acceptable || is_acceptable(reader);
   };
@@ -136,7 +143,7 @@ InstructionId Rewrite::insert_before(InstructionId id, Instruction instruction) 
   instruction.category = slots_[id].instruction.category;
   instruction.after = slots_[id].instruction.after;
   const InstructionId added = slots_.size();
-  slots_.push_back({.instruction = std::move(instruction), .is_closing = slots_[id].is_closing});
+  slots_.push_back({.instruction = std::move(instruction), .anchor = id});
   slots_[id].inserted_before.push_back(added);
   link(added);
   return added;
@@ -163,31 +170,24 @@ View Rewrite::copy_before(InstructionId id, const View& view, DType dtype, const
 }
 
 Program Rewrite::finish() {
+  keep_overwritten_versions();
+  std::vector<TensorId> stored_in;
+  shell_.tensors.reserve(tensors_.size());
+  for (TensorSlot& slot : tensors_) {
+    stored_in.push_back(slot.home.value_or(shell_.tensors.size()));
+    if (!slot.home) shell_.tensors.push_back(std::move(slot.tensor));
+  }
   std::vector<InstructionId> new_id(slots_.size());
   shell_.instructions.reserve(slots_.size());
-  shell_.tensors.reserve(tensors_.size());
   for (const InstructionId id : ids()) {
     check_interrupt();
     new_id[id] = shell_.instructions.size();
     Instruction& moved = shell_.instructions.emplace_back(std::move(slots_[id].instruction));
     for (InstructionId& earlier : moved.after) earlier = new_id[earlier];
+    for (View& view : moved.inputs) view.tensor = stored_in[view.tensor];
+    for (View& view : moved.outputs) view.tensor = stored_in[view.tensor];
   }
-  for (TensorSlot& slot : tensors_) shell_.tensors.push_back(std::move(slot.tensor));
   return std::move(shell_);
-}
-
-/// No pass moves work to an instruction that is not pure, so none moves a read past these writes.
-void Rewrite::find_steady_state() {
-  const auto is_state = [&](const View& view) { return tensor(view.tensor).role == Role::State; };
-  for (TensorSlot& slot : tensors_) slot.is_steady = slot.tensor.role == Role::State;
-  bool is_closing = true;
-  for (InstructionId id = slots_.size(); id-- > 0;) {
-    const std::vector<View>& outputs = slots_[id].instruction.outputs;
-    is_closing = is_closing && std::ranges::any_of(outputs, is_state);
-    slots_[id].is_closing = is_closing;
-    if (is_closing) continue;
-    for (const View& output : outputs) tensors_[output.tensor].is_steady = false;
-  }
 }
 
 std::vector<std::size_t>& Rewrite::positions_of(InstructionId reader, TensorId tensor) {
@@ -202,15 +202,12 @@ std::vector<std::size_t>& Rewrite::positions_of(InstructionId reader, TensorId t
 void Rewrite::link(InstructionId id) {
   check_interrupt();
   const Instruction& instruction = slots_[id].instruction;
-  const auto is_special = [&](const View& view) {
-    const TensorSlot& slot = tensors_[view.tensor];
-    return (slot.tensor.is_mutable && !slot.is_steady) || slot.tensor.on_host;
-  };
+  const auto is_on_host = [&](const View& view) { return tensor(view.tensor).on_host; };
   // Passes know of only one result for elementwise work.
-  slots_[id].has_effects = slots_[id].is_closing || !instruction.after.empty() ||
-                           is_opaque(instruction) || instruction.opcode == op::update ||
-                           std::ranges::any_of(instruction.inputs, is_special) ||
-                           std::ranges::any_of(instruction.outputs, is_special);
+  slots_[id].has_effects = !instruction.after.empty() || is_opaque(instruction) ||
+                           instruction.opcode == op::update ||
+                           std::ranges::any_of(instruction.inputs, is_on_host) ||
+                           std::ranges::any_of(instruction.outputs, is_on_host);
   for (const View& view : instruction.inputs) {
     std::set<InstructionId>& readers = tensors_[view.tensor].readers;
     readers.insert(readers.end(), id);
@@ -224,14 +221,19 @@ void Rewrite::link_outputs(InstructionId id) {
       std::ranges::all_of(instruction.inputs, [&](const View& view) { return is_fixed(view); });
   for (const View& view : instruction.outputs) {
     tensors_[view.tensor].writers.insert(id);
-    tensors_[view.tensor].is_made_from_constants = has_fixed_inputs && defines_temporary(id);
+    tensors_[view.tensor].is_made_from_constants =
+        has_fixed_inputs && defines_temporary(id) && !is_mutable(view);
+    if (is_mutable(view)) tensors_[home(view.tensor)].versions.insert(view.tensor);
   }
 }
 
 void Rewrite::unlink(InstructionId id) {
   check_interrupt();
   for (const View& view : slots_[id].instruction.inputs) tensors_[view.tensor].readers.erase(id);
-  for (const View& view : slots_[id].instruction.outputs) tensors_[view.tensor].writers.erase(id);
+  for (const View& view : slots_[id].instruction.outputs) {
+    tensors_[view.tensor].writers.erase(id);
+    if (writers(view.tensor).empty()) tensors_[home(view.tensor)].versions.erase(view.tensor);
+  }
 }
 
 void Rewrite::list(InstructionId id, std::vector<InstructionId>& order) const {

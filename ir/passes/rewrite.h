@@ -13,6 +13,11 @@ namespace braid::passes {
 
 /// A program under edit, which knows who reads and writes each tensor. Ids and references stay
 /// valid until `finish`, and new instructions take the next free ids.
+///
+/// Each write to a mutable tensor makes a new tensor, a *version* of it, so that an id always
+/// stands for one value. A version is a temporary, or has the role of state if it must be stored
+/// whoever reads it: it outlives the run, or the next version keeps a part of it. `finish` puts all
+/// versions back in their *home*, the mutable tensor, which is itself the first version.
 class Rewrite {
  public:
   explicit Rewrite(Program program);
@@ -32,6 +37,19 @@ class Rewrite {
     return tensors_[id].writers;
   }
 
+  /// The tensor in which `id` will be stored: itself, unless it is a version.
+  [[nodiscard]] TensorId home(TensorId id) const { return tensors_[id].home.value_or(id); }
+
+  /// The version that `id` overwrites.
+  [[nodiscard]] TensorId previous_version(TensorId id) const;
+
+  [[nodiscard]] bool is_before(InstructionId a, InstructionId b) const;
+
+  /// Whether `instruction` can take the place of `id` for free, because no version that it reads is
+  /// overwritten by then. Otherwise `finish` would have to keep a copy.
+  [[nodiscard]] bool can_run_at(InstructionId id, const Instruction& instruction) const;
+
+  [[nodiscard]] bool is_mutable(const View& view) const { return tensor(view.tensor).is_mutable; }
   [[nodiscard]] bool is_constant(const View& view) const {
     return tensor(view.tensor).role == Role::Constant;
   }
@@ -98,15 +116,16 @@ class Rewrite {
     std::set<InstructionId> readers;
     std::set<InstructionId> writers;
     bool is_made_from_constants = false;
-    bool is_steady = false;  ///< State that nothing before the closing writes changes.
+    std::optional<TensorId> home;
+    std::set<TensorId> versions;  ///< Of a home, those that have a writer. Ids follow their order.
   };
 
   struct InstructionSlot {
     Instruction instruction;
     bool is_erased = false;
-    bool is_awaited = false;   ///< By an explicit edge.
-    bool has_effects = false;  ///< Or waits by one: see `is_pure`.
-    bool is_closing = false;   ///< Among the writes to state with which the program ends.
+    bool is_awaited = false;              ///< By an explicit edge.
+    bool has_effects = false;             ///< Or waits by one: see `is_pure`.
+    std::optional<InstructionId> anchor;  ///< What it was inserted before.
     std::vector<InstructionId> inserted_before;
 
     /// Where each tensor is among the inputs. Filled on demand, and emptied by a replacement.
@@ -114,7 +133,10 @@ class Rewrite {
   };
 
   std::vector<std::size_t>& positions_of(InstructionId reader, TensorId tensor);
-  void find_steady_state();
+  void number_versions();
+  void keep_overwritten_versions();
+  [[nodiscard]] std::optional<InstructionId> overwriter(InstructionId id, const Instruction& reader,
+                                                        std::size_t input) const;
   void link(InstructionId id);
   void link_outputs(InstructionId id);
   void unlink(InstructionId id);

@@ -20,7 +20,8 @@ void split(Rewrite& rewrite, InstructionId concat_id, InstructionId relu_id) {
   const Instruction& relu = rewrite[relu_id];
   const auto is_costly = [&](const View& part) { return needs_kernel(rewrite, part); };
   const auto changes_type = [&](const View& view) { return view.dtype != relu.outputs[0].dtype; };
-  if (!same_elements(relu.inputs[0], concat.outputs[0]) ||
+  if (!same_elements(relu.inputs[0], concat.outputs[0]) || rewrite.is_mutable(relu.outputs[0]) ||
+      !rewrite.can_run_at(relu_id, concat) ||
       std::ranges::any_of(operands_of(concat), changes_type) ||
       std::ranges::count_if(concat.inputs, is_costly) > 1) {
     return;

@@ -57,7 +57,7 @@ void sink_into_readers(Rewrite& rewrite, const Target& target, InstructionId id)
   std::vector<std::pair<InstructionId, Instruction>> hosts;
   for (const InstructionId reader : rewrite.readers(work.outputs[0].tensor)) {
     std::optional<Instruction> host = with_prologue(rewrite[reader], work, target);
-    if (!host || !rewrite.is_pure(reader)) return;
+    if (!host || !rewrite.is_pure(reader) || !rewrite.can_run_at(reader, *host)) return;
     hosts.emplace_back(reader, std::move(*host));
   }
   for (auto& [reader, host] : hosts) rewrite.replace(reader, std::move(host));
@@ -84,6 +84,7 @@ void absorb_follower(Rewrite& rewrite, const Target& target, InstructionId id) {
   };
   attach(host, attr::epilogue.name, work, operands, main);
   if (std::ranges::any_of(operands, reads_elsewhere) || !target.runs_compound(host)) return;
+  if (!rewrite.can_run_at(*follower, host)) return;
   rewrite.erase(id);
   rewrite.replace(*follower, std::move(host));
 }

@@ -87,13 +87,63 @@ void dissolve(Rewrite& rewrite, const Target& target, InstructionId id) {
   }
 }
 
+/// The readers of `version` that must move before `writer` so that it can overwrite that. Nothing
+/// if one of them cannot, or if their results would take more memory meanwhile than is saved.
+std::optional<std::vector<InstructionId>> late_readers(const Rewrite& rewrite, TensorId version,
+                                                       InstructionId writer) {
+  const auto is_ready = [&](TensorId id) {
+    const std::set<InstructionId>& all = rewrite.writers(id);
+    return all.empty() || (all.size() == 1 && rewrite.is_before(*all.begin(), writer));
+  };
+  if (!is_ready(version)) return std::nullopt;
+  std::vector<InstructionId> late;
+  std::size_t bytes = 0;
+  for (const InstructionId id : rewrite.readers(version)) {
+    if (!rewrite.is_before(writer, id)) continue;
+    if (!rewrite.is_pure(id) || !std::ranges::all_of(rewrite[id].inputs, is_ready, &View::tensor))
+      return std::nullopt;
+    for (const View& output : rewrite[id].outputs) {
+      const Tensor& result = rewrite.tensor(output.tensor);
+      if (result.role == Role::Temporary) bytes += result.type.bytes();
+      if (result.is_mutable || bytes > rewrite[writer].outputs[0].type().bytes())
+        return std::nullopt;
+    }
+    late.push_back(id);
+  }
+  return late;
+}
+
+/// Drops a copy into a mutable tensor, if the producer of its source can overwrite that tensor.
+void update_in_place(Rewrite& rewrite, const Target& target, InstructionId copy) {
+  const View from = rewrite[copy].inputs[0];
+  const View to = rewrite[copy].outputs[0];
+  const std::optional<View> output = rerouted(rewrite, target, from, to);
+  if (!output) return;
+  const InstructionId id = *rewrite.producer(from.tensor);
+  Instruction producer = rewrite[id];
+  producer.outputs = {*output};
+  const auto late = late_readers(rewrite, rewrite.previous_version(to.tensor), id);
+  if (!late || !rewrite.can_run_at(id, producer) || !reroute(rewrite, target, from, to)) return;
+  rewrite.erase(copy);
+  for (const InstructionId reader : *late) {
+    // The replacement gives it back its own name and category.
+    rewrite.replace(rewrite.insert_before(id, rewrite[reader]), rewrite[reader]);
+    rewrite.erase(reader);
+  }
+}
+
 }  // namespace
 
 Program write_in_place(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const bool moves = rewrite[id].opcode == op::copy || rewrite[id].opcode == op::concat;
-    if (moves && rewrite.is_pure(id)) dissolve(rewrite, target, id);
+    if (!moves || !rewrite.is_pure(id)) continue;
+    if (!rewrite.is_mutable(rewrite[id].outputs[0])) {
+      dissolve(rewrite, target, id);
+    } else if (rewrite[id].opcode == op::copy) {
+      update_in_place(rewrite, target, id);
+    }
   }
   return rewrite.finish();
 }

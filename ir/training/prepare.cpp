@@ -21,7 +21,7 @@
 namespace braid::training {
 namespace {
 
-constexpr std::string_view held_back = "training/detached";
+constexpr std::string_view held_back = "training/held back/";
 
 /// Asks for no more than the gradient rules can take.
 struct RuleTarget final : passes::Target {
@@ -41,6 +41,7 @@ class Preparer {
   Prepared run(std::int64_t rank) {
     mark_parameters();
     apply(passes::remove_unused);
+    hold_back_overwritten();
     settle_detaches();
     const TensorId runs = program_.tensors.size();
     program_.tensors.push_back({.name = std::string(runs_state),
@@ -65,7 +66,7 @@ class Preparer {
     apply(passes::write_in_place, RuleTarget());
     apply(passes::remove_unused);
     if (settings_.compute != DType::Float32) apply(passes::narrow_precision, settings_.compute);
-    release_detaches();
+    release_held_back();
     return finish();
   }
 
@@ -116,8 +117,23 @@ class Preparer {
     }
   }
 
-  /// To the passes a `detach` is a copy. One that stops a gradient gets a mutable result, so that
-  /// they leave it alone, and the others become copies.
+  /// Passes leave alone whatever touches the host, so the tensor pretends to be there.
+  static void hold_back(Tensor& tensor) {
+    if (!std::exchange(tensor.on_host, true)) tensor.name.insert(0, held_back);
+  }
+
+  /// Rules read their operands after the whole forward pass, so a copy of a tensor that the
+  /// program overwrites must stay one.
+  void hold_back_overwritten() {
+    for (const Instruction& instruction : program_.instructions) {
+      for (const View& output : instruction.outputs) {
+        if (program_.tensors[output.tensor].is_mutable) hold_back(program_.tensors[output.tensor]);
+      }
+    }
+  }
+
+  /// To the passes a `detach` is a copy. One that stops a gradient is held back, and the others
+  /// become copies.
   void settle_detaches() {
     std::vector<TensorId> holders;
     for (TensorId id = 0; id < program_.tensors.size(); ++id) {
@@ -130,8 +146,7 @@ class Preparer {
       const TensorId result = instruction.outputs[0].tensor;
       const bool matters = varies[instruction.inputs[0].tensor];
       if (matters && stops_gradient(instruction)) {
-        Tensor& tensor = program_.tensors[result];
-        if (!std::exchange(tensor.is_mutable, true)) tensor.name = held_back;
+        hold_back(program_.tensors[result]);
         continue;
       }
       if (matters && is_reached[result]) doubt(attribute(instruction, attr::doubt));
@@ -140,9 +155,10 @@ class Preparer {
     }
   }
 
-  void release_detaches() {
+  void release_held_back() {
     for (Tensor& tensor : program_.tensors) {
-      if (tensor.role == Role::Temporary && tensor.name == held_back) tensor.is_mutable = false;
+      if (tensor.name.starts_with(held_back) && std::exchange(tensor.on_host, false))
+        tensor.name.erase(0, held_back.size());
     }
   }
 

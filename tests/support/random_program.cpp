@@ -32,6 +32,13 @@ class Generator {
                    builder_.mutable_buffer(whole)};
       builder_.assign(mutables_.back(), values_[0]);
     }
+    if (options_.stores_results) {
+      const TensorType small{DType::Float32, {half, half}};
+      mutables_.insert(mutables_.end(), {builder_.state("a", Array::random(small, random_())),
+                                         builder_.state("b", Array::random(small, random_())),
+                                         builder_.mutable_buffer(small)});
+      builder_.assign(mutables_.back(), part_of(values_[1]));
+    }
     for (int step = 0; step < options_.steps; ++step) add_step();
     expose_results();
 
@@ -60,6 +67,10 @@ class Generator {
   }
 
   Value operand() {
+    if (options_.stores_results && below(3) > 0) {
+      const std::int64_t age = below(std::min<std::size_t>(values_.size(), 2));
+      return part_of(below(2) == 0 ? values_.end()[-1 - age] : any_of(mutables_));
+    }
     const Value part = part_of(any_of(options_.mutates && below(3) == 0 ? mutables_ : values_));
     return below(12) == 0 ? part.select(0, below(half)).broadcast_to({half, half}) : part;
   }
@@ -80,12 +91,28 @@ class Generator {
 
   void overwrite() {
     const Value target = part_of(any_of(mutables_));
+    if (options_.stores_results && below(3) > 0) return store(target);
     const Value source = operand();
     if (overlaps(target.view(), source.view()) || below(3) == 0) {
       builder_.assign(target, source);
     } else {
       builder_.call_into("sub", {target, source}, {target});
     }
+  }
+
+  /// Other work may come between a result and its store, and may read either version.
+  void store(const Value& target) {
+    const Value result = below(4) == 0 ? scattered(target) : compute();
+    if (below(3) == 0) values_.push_back(result);
+    if (below(3) == 0) values_.push_back(below(2) == 0 ? tanh(target) : compute());
+    builder_.assign(target, part_of(result));
+  }
+
+  Value scattered(const Value& data) {
+    const Value places = builder_.constant(Array::random({DType::Int64, {2}}, random_(), 0, half));
+    const Value updates = operand().slice(1, 0, 2);
+    return builder_.call("scatter", {data, updates, places.broadcast_to({half, 2})},
+                         {{"reduction", below(2) == 0 ? "none" : "add"}})[0];
   }
 
   Value compute() {

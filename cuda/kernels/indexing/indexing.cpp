@@ -56,7 +56,11 @@ KernelPointer make_scatter_rows(const Lowering& lowering) {
   constexpr double votes_per_us = 200;  // On each multiprocessor.
   const double search_us = static_cast<double>(targets * warps * divide_up(count, 32)) /
                            (votes_per_us * lowering.card().multiprocessors);
-  if (search_us > update_us * static_cast<double>(count) || targets * warps >= 1 << 25)
+  // This kernel passes over the whole table, which the other need not do in place.
+  const double extra_us = same_elements(inputs[0], output)
+                              ? estimate_us(lowering, search_us, scalar_operations_per_us)
+                              : search_us;
+  if (extra_us > update_us * static_cast<double>(count) || targets * warps >= 1 << 25)
     return nullptr;
 
   KernelSource source(lowering, "indexing/scatter_rows");
@@ -125,6 +129,7 @@ KernelPointer make_scatter(const Lowering& lowering) {
   KernelPointer update = source.build(
       spread(rows.size()), kernel_start_us + update_us * static_cast<double>(updates.shape.back()));
   update->checks_indices = true;
+  if (same_elements(data, output)) return update;
   return in_sequence(std::move(copy), std::move(update));
 }
 

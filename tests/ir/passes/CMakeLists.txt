@@ -2,4 +2,5 @@ braid_add_tests(passes_tests
   SOURCES
     passes_test.cpp
     precision_test.cpp
+    versions_test.cpp
   LIBRARIES braid_engine braid_test_support)

@@ -199,5 +199,15 @@ TEST(GradientRules, NameAnOperatorThatHasNone) {
               fails_with<UnsupportedError>("mul", "'factor'", "overwritten"));
 }
 
+TEST(GradientRules, PassThroughACopyOfStateThatIsThenOverwritten) {
+  Writer p;
+  const Array first = Array::random({f64, {3}}, 1);
+  const Value factor = p.builder.state("factor", first);
+  p.builder.output("loss", reduce("reduce_sum", p({3}) * p.call("copy", {factor}), {0}));
+  p.builder.assign(factor, p.fixed({3}));
+  const training::Step step(p.builder.finish(), {.until = Category::Gradient});
+  EXPECT_EQ(Instance(compile(step.program(), {.device = "cpu"})).run({}).at(1), first);
+}
+
 }  // namespace
 }  // namespace braid::testing
