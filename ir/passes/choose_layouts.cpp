@@ -55,6 +55,11 @@ class Arranger {
         is_conv_(product_.opcode == op::conv) {}
 
   void run() {
+    for (const std::size_t i : {0, 1}) {
+      const bool suits =
+          product_.inputs[0].dtype == product_.inputs[1].dtype && suits_libraries(product_, i);
+      if (!suits && rewrite_.is_updated(product_.inputs[i])) return;
+    }
     if (target_.is_gpu() && is_conv_) pad_channels();
     // Libraries want both factors alike, and the addends like the result.
     const DType a = product_.inputs[0].dtype;

@@ -77,9 +77,8 @@ class Narrower {
 
   [[nodiscard]] bool is_narrow_product(InstructionId id) const {
     const std::span factors = factors_of(rewrite_[id]);
-    // What was just updated in place, as a cache is, would have to be copied whole.
     const auto can_narrow = [&](const View& factor) {
-      return rewrite_.home(factor.tensor) == factor.tensor && fits(factor.tensor);
+      return !rewrite_.is_updated(factor) && fits(factor.tensor);
     };
     return !factors.empty() && rewrite_.is_pure(id) && !has_full_precision(rewrite_[id]) &&
            std::ranges::all_of(factors, can_narrow);

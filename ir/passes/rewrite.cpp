@@ -223,7 +223,9 @@ void Rewrite::link_outputs(InstructionId id) {
     tensors_[view.tensor].writers.insert(id);
     tensors_[view.tensor].is_made_from_constants =
         has_fixed_inputs && defines_temporary(id) && !is_mutable(view);
-    if (is_mutable(view)) tensors_[home(view.tensor)].versions.insert(view.tensor);
+    if (!is_mutable(view)) continue;
+    std::set<TensorId>& versions = tensors_[home(view.tensor)].versions;
+    versions.insert(versions.end(), view.tensor);
   }
 }
 

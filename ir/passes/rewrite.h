@@ -40,6 +40,10 @@ class Rewrite {
   /// The tensor in which `id` will be stored: itself, unless it is a version.
   [[nodiscard]] TensorId home(TensorId id) const { return tensors_[id].home.value_or(id); }
 
+  /// Whether it is a version that this run writes. Copying one, such as a cache, for a product's
+  /// sake would undo what writing in place saves.
+  [[nodiscard]] bool is_updated(const View& view) const { return home(view.tensor) != view.tensor; }
+
   /// The version that `id` overwrites.
   [[nodiscard]] TensorId previous_version(TensorId id) const;
 

@@ -45,7 +45,7 @@ TensorId Rewrite::previous_version(TensorId id) const {
 std::optional<InstructionId> Rewrite::overwriter(InstructionId id, const Instruction& reader,
                                                  std::size_t input) const {
   if (!is_mutable(reader.inputs[input]) || is_opaque(reader)) return std::nullopt;
-  View read = reader.inputs[input];
+  const View& read = reader.inputs[input];
   const std::set<TensorId>& versions = tensors_[home(read.tensor)].versions;
   for (auto next = versions.upper_bound(read.tensor); next != versions.end(); ++next) {
     const InstructionId writer = *writers(*next).begin();
@@ -58,8 +58,9 @@ std::optional<InstructionId> Rewrite::overwriter(InstructionId id, const Instruc
   const bool is_in_place = traits.works_in_place && (input == 0 || traits.first_index == 0);
   for (const View& output : reader.outputs) {
     if (home(output.tensor) != home(read.tensor)) continue;
-    read.tensor = output.tensor;
-    if (overlaps(read, output) && !(is_in_place && same_elements(read, output))) return id;
+    View stored = read;
+    stored.tensor = output.tensor;
+    if (!(is_in_place && same_elements(stored, output)) && overlaps(stored, output)) return id;
   }
   return std::nullopt;
 }

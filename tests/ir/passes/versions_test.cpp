@@ -1,4 +1,5 @@
 #include <braid/cpu/device.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/text.h>
 
@@ -108,6 +109,14 @@ TEST_P(Versions, GiveTheExpectedKernelsAndResults) {
 
 INSTANTIATE_TEST_SUITE_P(, Versions, ::testing::ValuesIn(cases),
                          ::testing::PrintToStringParamName());
+
+TEST(Passes, DoNotCopyACacheToSuitAProduct) {
+  Settings settings = testing::all_fusions();
+  settings.narrow_to = DType::Float16;
+  const Program program = parse("s[0] = tanh(x[0])\n output y = matmul(x[:, 0:4], s[0:4, ::2])");
+  EXPECT_EQ(outline(optimized(program, settings, testing::Layouts::OfLibraries)),
+            "tanh:s matmul:y");
+}
 
 TEST(Rewrite, KeepsACopyOfAVersionThatIsReadAfterItIsOverwritten) {
   const Program program = parse("a = copy(s)\n s = add(s, x)\n output y = mul(a, s)");
