@@ -70,7 +70,7 @@ const Case cases[] = {
      "state t: float32[8, 8] = 1\n a = copy(s)\n s = copy(t)\n t = copy(a)\n output y = sub(s, t)",
      "copy copy:s copy:t sub:y"},
     {"OnlyReadsOfOneVersionAreShared",
-     "a = cumsum(s, axis=0)\n b = cumsum(s, axis=0)\n s = add(a, b)\n c = cumsum(s, axis=0)\n"
+     "a = cumsum(s, axes=[0])\n b = cumsum(s, axes=[0])\n s = add(a, b)\n c = cumsum(s, axes=[0])\n"
      "output y = tanh(c)",
      "cumsum add:s cumsum tanh:y"},
     {"AnOverwrittenWriteGoes", "s = exp(x)\n s = tanh(x)\n output y = relu(s)", "tanh:s relu:y"},

@@ -341,7 +341,7 @@ TEST(Training, PassesFuseReadsOfStateButMoveNonePastAWrite) {
     if (reads_afterwards) builder.output("y", square + 1);
 
     const Plan plan = compile(builder.finish(), {.device = "cpu"});
-    EXPECT_EQ(plan.program().instructions.size(), reads_afterwards ? 5 : 4);
+    EXPECT_EQ(plan.program().instructions.size(), reads_afterwards ? 4 : 3);
     Instance instance(plan);
     EXPECT_THAT(instance.run({})[0].to_doubles(), ElementsAre(10));
     EXPECT_THAT(instance.read_state("saved").to_doubles(), ElementsAre(3));
