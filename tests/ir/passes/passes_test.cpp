@@ -78,8 +78,10 @@ TEST(Narrowing, KeepsTheResultsOfRandomPrograms) {
   Settings settings = all_fusions();
   settings.narrow_to = DType::Float16;
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
-    const Program program = testing::random_program(
-        seed, {.mutates = seed % 3 == 0, .has_host_tasks = seed % 5 == 0, .has_layers = true});
+    const Program program = testing::random_program(seed, {.mutates = seed % 3 == 0,
+                                                           .stores_results = seed % 6 == 0,
+                                                           .has_host_tasks = seed % 5 == 0,
+                                                           .has_layers = true});
     ASSERT_LT(error_on_cpu(optimized(program, settings), program), 1e-2) << "seed " << seed;
   }
 }

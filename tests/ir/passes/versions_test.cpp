@@ -1,4 +1,5 @@
 #include <braid/cpu/device.h>
+#include <braid/engine/instance.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/text.h>
@@ -8,6 +9,8 @@
 #include <algorithm>
 
 #include "support/differential.h"
+#include "support/errors.h"
+#include "support/gpu.h"
 #include "support/gpu_like_target.h"
 #include "support/random_program.h"
 #include "support/rounding.h"
@@ -80,6 +83,11 @@ const Case cases[] = {
      "matmul:s matmul:y"},
     {"AScatterWorksInPlace", "a = " + scatter_a_column + "output y = matmul(x, a)\n s = copy(a)",
      "scatter:s matmul:y"},
+    {"AScatterOfManyUpdatesWorksInPlace",
+     "constant places: int64[8] = [1, 5, 1, 0, 7, 5, 1, 2]\n"
+     "a = scatter(s, x, places{shape=[8, 8], strides=[0, 1]}, reduction=\"add\")\n"
+     "s = copy(a)\n output y = tanh(s)",
+     "scatter:s tanh:y"},
     {"ScattersInARowWorkInPlace",
      "a = " + scatter_a_column + "s = copy(a)\n b = " + scatter_a_column +
          "s = copy(b)\n output y = exp(s)",
@@ -107,8 +115,26 @@ TEST_P(Versions, GiveTheExpectedKernelsAndResults) {
   EXPECT_EQ(find_change(result, program), "");
 }
 
+TEST_P(Versions, GiveTheSameResultsOnCuda) {
+  BRAID_NEEDS_GPU();
+  const Program program = parse(GetParam().body);
+  Instance actual(compile(program, {.device = "cuda"}));
+  Instance expected(compile(program, {.device = "cpu", .fuse = false}));
+  for (std::uint64_t run = 0; run < 3; ++run) {
+    const NamedArrays inputs = {{"x", testing::random_inputs(program, run)[0]}};
+    EXPECT_LT(relative_error(actual.run(inputs)[0], expected.run(inputs)[0]), 1e-5);
+    EXPECT_LT(relative_error(actual.read_state("s"), expected.read_state("s")), 1e-5);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Versions, ::testing::ValuesIn(cases),
                          ::testing::PrintToStringParamName());
+
+TEST(Scatter, OverwritesItsDataButNotItsUpdates) {
+  EXPECT_EQ(outline(parse("s = " + scatter_a_column)), "scatter:s");
+  EXPECT_THAT([] { parse("s = scatter(x, s, at{shape=[8, 8], strides=[0, 0]})"); },
+              testing::fails_with<InputError>("overlaps an input"));
+}
 
 TEST(Passes, DoNotCopyACacheToSuitAProduct) {
   Settings settings = testing::all_fusions();
