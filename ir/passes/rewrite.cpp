@@ -172,6 +172,7 @@ View Rewrite::copy_before(InstructionId id, const View& view, DType dtype, const
 Program Rewrite::finish() {
   keep_overwritten_versions();
   std::vector<TensorId> stored_in;
+  stored_in.reserve(tensors_.size());
   shell_.tensors.reserve(tensors_.size());
   for (TensorSlot& slot : tensors_) {
     stored_in.push_back(slot.home.value_or(shell_.tensors.size()));

@@ -73,7 +73,8 @@ bool Rewrite::can_run_at(InstructionId id, const Instruction& instruction) const
 }
 
 void Rewrite::keep_overwritten_versions() {
-  for (const InstructionId id : ids()) {
+  for (InstructionId id = 0; id < slots_.size(); ++id) {
+    if (slots_[id].is_erased) continue;
     std::vector<View>& inputs = slots_[id].instruction.inputs;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const auto writer = overwriter(id, (*this)[id], i);
