@@ -5,6 +5,14 @@ braid_add_layer(braid_ir
   array_view.cpp
   attributes.cpp
   builder.cpp
+  compose/arithmetic.cpp
+  compose/attention.cpp
+  compose/basics.cpp
+  compose/movement.cpp
+  compose/normalization.cpp
+  compose/recurrent.cpp
+  compose/resize.cpp
+  compose/windows.cpp
   digest.cpp
   dtype.cpp
   expression.cpp

@@ -1,3 +1,5 @@
+#include <braid/ir/compose/movement.h>
+#include <braid/ir/compose/normalization.h>
 #include <braid/ir/element.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/operator.h>
@@ -19,11 +21,6 @@ Value with_number(Opcode opcode, const Value& x, double number) {
   }
   const Value operand = builder.scalar(number, arithmetic_type(x.dtype()));
   return cast(elementwise(opcode, {x, operand}), x.dtype());
-}
-
-Shape joined(Shape front, const Shape& back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
 }
 
 Shape batch_of(const Value& matrix) { return {matrix.shape().begin(), matrix.shape().end() - 2}; }
@@ -67,9 +64,9 @@ Value matmul(const Value& a, const Value& b, const std::optional<Value>& bias) {
     return bias ? product + bias->broadcast_to(product.shape()) : product;
   }
   const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
-  std::vector<Value> inputs = {a.broadcast_to(joined(batch, {a.size(-2), a.size(-1)})),
-                               b.broadcast_to(joined(batch, {b.size(-2), b.size(-1)}))};
-  if (bias) inputs.push_back(bias->broadcast_to(joined(batch, {a.size(-2), b.size(-1)})));
+  std::vector<Value> inputs = {a.broadcast_to(compose::join({batch, {a.size(-2), a.size(-1)}})),
+                               b.broadcast_to(compose::join({batch, {b.size(-2), b.size(-1)}}))};
+  if (bias) inputs.push_back(bias->broadcast_to(compose::join({batch, {a.size(-2), b.size(-1)}})));
   return a.builder().call(op::matmul, inputs)[0];
 }
 
@@ -78,10 +75,8 @@ Value softmax(const Value& x, std::int64_t axis) {
 }
 
 Value layer_norm(const Value& x, const Value& scale, const Value& bias, double epsilon) {
-  const std::vector<Value> inputs = {x, scale.broadcast_to(x.shape()),
-                                     bias.broadcast_to(x.shape())};
-  const Axes axes = other_axes(all_axes(x.rank() - scale.rank()), x.rank());
-  return x.builder().call(op::layer_norm, inputs, {attr::axes(axes), attr::epsilon(epsilon)})[0];
+  const Axes axes = compose::axes_from(x.rank() - scale.rank(), x.rank());
+  return compose::normalize(op::layer_norm, x, axes, {scale, bias}, epsilon);
 }
 
 Value reduce(OpcodeOrName opcode, const Value& x, const Axes& axes, bool keep_axes) {
@@ -98,15 +93,7 @@ Value concat(const std::vector<Value>& parts, std::int64_t axis) {
 }
 
 Value take(const Value& data, const Value& indices, std::int64_t axis) {
-  axis = normalize_axis(axis, data.rank());
-  Value source = data.permute(joined(other_axes({axis}, data.rank()), {axis}));
-  for (std::int64_t i = 0; i < indices.rank(); ++i) source = source.unsqueeze(axis);
-  Value index = indices;
-  for (std::int64_t i = axis + 1; i < data.rank(); ++i) index = index.unsqueeze(-1);
-  const Shape shape =
-      broadcast_shapes({source.shape().begin(), source.shape().end() - 1}, index.shape());
-  return data.builder().call(op::gather, {source.broadcast_to(joined(shape, {data.size(axis)})),
-                                          index.broadcast_to(shape)})[0];
+  return compose::index_axes(data, {normalize_axis(axis, data.rank())}, {indices});
 }
 
 }  // namespace braid

@@ -1,3 +1,4 @@
+#include <braid/ir/compose/windows.h>
 #include <braid/ir/layers.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/require.h>
@@ -49,11 +50,12 @@ Value apply_in_scope(std::string_view name, const Part& part, const Value& x) {
   return part(x);
 }
 
-Attributes sliding(const Value& x, std::int64_t stride, std::int64_t padding) {
+compose::Window square_window(const Value& x, std::int64_t size, std::int64_t stride,
+                              std::int64_t padding, std::int64_t dilation = 1) {
   BRAID_REQUIRE(x.rank() == 4, "the layer takes [batch, channels, height, width], not {}",
                 to_string(x.shape()));
-  return {attr::strides(Shape(2, stride)), attr::before(Shape(2, padding)),
-          attr::after(Shape(2, padding))};
+  return {Shape(2, size), Shape(2, stride), Shape(2, dilation), Shape(2, padding),
+          Shape(2, padding)};
 }
 
 Shape filter_shape(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
@@ -153,23 +155,19 @@ Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t
 }
 
 Value Conv2d::operator()(const Value& x) const {
-  Attributes attributes = sliding(x, stride, padding);
-  attributes.insert({attr::dilations(Shape(2, dilation)), attr::groups(groups)});
-  std::vector<Value> inputs = {x, parameter(x, weight, "weight")};
-  if (bias) inputs.push_back(parameter(x, *bias, "bias"));
-  return x.builder().call(op::conv, inputs, attributes)[0];
+  const Value filters = parameter(x, weight, "weight");
+  const compose::Window window = square_window(x, filters.size(-1), stride, padding, dilation);
+  return compose::convolve(
+      x, filters, bias ? std::optional(parameter(x, *bias, "bias")) : std::nullopt, window, groups);
 }
 
 Value MaxPool2d::operator()(const Value& x) const {
-  Attributes attributes = sliding(x, stride.value_or(window), padding);
-  attr::window.set(attributes, Shape(2, window));
-  return x.builder().call(op::max_pool, {x}, attributes)[0];
+  return compose::pool(op::max_pool, x, square_window(x, window, stride.value_or(window), padding));
 }
 
 Value AvgPool2d::operator()(const Value& x) const {
-  Attributes attributes = sliding(x, stride.value_or(window), padding);
-  attributes.insert({attr::window(Shape(2, window)), attr::count_padding(true)});
-  return x.builder().call(op::avg_pool, {x}, attributes)[0];
+  return compose::pool(op::avg_pool, x, square_window(x, window, stride.value_or(window), padding),
+                       {attr::count_padding(true)});
 }
 
 Value CausalMask::operator()(const Value& scores) const {

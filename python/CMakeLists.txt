@@ -11,10 +11,12 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(braid_python NB_DOMAIN braid NB_SUPPRESS_WARNINGS
   bindings/arrays.cpp
   bindings/builder.cpp
+  bindings/compose.cpp
   bindings/engine.cpp
   bindings/module.cpp
   bindings/process.cpp)
-target_link_libraries(braid_python PRIVATE braid::braid)
+# The PyTorch front end calls ir/compose/, whose headers are not public.
+target_link_libraries(braid_python PRIVATE braid::braid braid_ir)
 target_compile_definitions(braid_python PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 braid_enable_warnings(braid_python)
 

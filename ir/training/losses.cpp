@@ -1,9 +1,5 @@
-#include <braid/ir/element.h>
-#include <braid/ir/functions.h>
-#include <braid/ir/operator.h>
-#include <braid/ir/require.h>
+#include <braid/ir/compose/arithmetic.h>
 #include <braid/ir/training/losses.h>
-#include <braid/ir/view.h>
 
 namespace braid::training {
 namespace {
@@ -20,8 +16,6 @@ Value as_loss(Builder& builder, Make make) {
   return loss;
 }
 
-Value widened(const Value& x) { return cast(x, arithmetic_type(x.dtype())); }
-
 Value mean(const Value& x) { return reduce(op::reduce_mean, x, all_axes(x.rank())); }
 
 }  // namespace
@@ -35,8 +29,8 @@ Value cross_entropy(const Value& logits, const Value& targets) {
       to_string(logits.view().type()), to_string(targets.view().type()));
   Builder& builder = logits.builder();
   return as_loss(builder, [&] {
-    const Value logs =
-        builder.call(op::log_softmax, {widened(logits)}, {attr::axes(Axes{logits.rank() - 1})})[0];
+    const Value logs = builder.call(op::log_softmax, {compose::widen(logits)},
+                                    {attr::axes(Axes{logits.rank() - 1})})[0];
     const auto number = [&](double value, DType dtype) { return builder.scalar(value, dtype); };
     const Value given = cast(targets, DType::Int64);
     const Value is_ignored = elementwise(op::equal, {given, number(ignored_target, DType::Int64)});
@@ -56,7 +50,7 @@ Value squared_error(const Value& predictions, const Value& targets) {
                 "squared_error takes floating predictions and targets of one shape, not {} and {}",
                 to_string(predictions.view().type()), to_string(targets.view().type()));
   return as_loss(predictions.builder(), [&] {
-    const Value error = widened(predictions) - targets;
+    const Value error = compose::widen(predictions) - targets;
     return mean(error * error);
   });
 }

@@ -19,13 +19,6 @@ std::int64_t middle_divisor(std::int64_t number) {
 
 }  // namespace
 
-Value buffer_like(const Value& model, DType dtype) {
-  const Axes order = storage_order(model.view());
-  return model.builder()
-      .buffer({dtype, model.permute(order).shape()})
-      .permute(inverse_permutation(order));
-}
-
 Value reduce_to(Opcode opcode, const Value& x, const Axes& axes, DType dtype) {
   View model = x.view();
   for (const std::int64_t axis : axes) model.shape[axis] = 1;

@@ -2,12 +2,11 @@
 
 // New values that are stored in a chosen type, with their axes in the order of their source's.
 
-#include <braid/ir/builder.h>
+#include <braid/ir/compose/basics.h>
 
 namespace braid::training {
 
-/// A tensor with the shape of `model`, yet to be written.
-[[nodiscard]] Value buffer_like(const Value& model, DType dtype);
+using compose::buffer_like;
 
 /// Any reducing opcode over `axes`, which stay with size 1.
 [[nodiscard]] Value reduce_to(Opcode opcode, const Value& x, const Axes& axes, DType dtype);

@@ -8,6 +8,7 @@ namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
 void bind_builder(nb::module_& module);
+void bind_compose(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_process(nb::module_& module);
 

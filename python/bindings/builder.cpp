@@ -29,6 +29,20 @@ Value restride(const Value& value, Shape shape, Strides strides, std::int64_t of
           {view.tensor, view.dtype, std::move(shape), std::move(strides), view.offset + offset}};
 }
 
+/// Python's integers keep all their bits.
+Value scalar(NamingBuilder& builder, std::variant<std::int64_t, std::uint64_t, double> number,
+             std::string_view dtype) {
+  const auto exact = [](auto value) {
+    const DType type = std::is_floating_point_v<decltype(value)> ? DType::Float64
+                       : std::is_signed_v<decltype(value)>       ? DType::Int64
+                                                                 : DType::UInt64;
+    Array array({type, {}});
+    array.elements<decltype(value)>()[0] = value;
+    return array;
+  };
+  return builder.constant(std::visit(exact, number).converted(dtype_named(dtype)));
+}
+
 Program finish(NamingBuilder& builder, const std::vector<InstructionId>& in_full_precision) {
   Program program = builder.finish();
   for (const InstructionId id : in_full_precision) give_full_precision(program.instructions.at(id));
@@ -65,15 +79,7 @@ void bind_builder(nb::module_& module) {
              return builder.input(std::move(name), {dtype_named(dtype), std::move(shape)});
            })
       .def("constant", &Builder::constant)
-      .def("buffer",
-           [](NamingBuilder& builder, std::string_view dtype, Shape shape) {
-             return builder.buffer({dtype_named(dtype), std::move(shape)});
-           })
-      .def("call_into",
-           [](NamingBuilder& builder, std::string_view opcode, const Values& inputs,
-              const Values& outputs, const Attributes& attributes) {
-             return builder.call_into(opcode, inputs, outputs, attributes);
-           })
+      .def("scalar", scalar)
       .def("output", &Builder::output)
       .def("call",
            [](NamingBuilder& builder, std::string_view opcode, const Values& inputs,
@@ -86,7 +92,6 @@ void bind_builder(nb::module_& module) {
   module.def("elementwise", [](std::string_view opcode, const Values& inputs) {
     return elementwise(opcode, inputs);
   });
-  module.def("matmul", matmul, nb::arg("a"), nb::arg("b"), nb::arg("bias") = nb::none());
   module.def("reduce", [](std::string_view opcode, const Value& x, const Axes& axes,
                           bool keep_axes) { return braid::reduce(opcode, x, axes, keep_axes); });
   module.def("concat", concat);

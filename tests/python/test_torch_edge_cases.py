@@ -48,6 +48,20 @@ def test_resizing_by_fractions(route, device):
     check(route, resize, x, many, wide)
 
 
+def test_an_axis_that_keeps_its_size_is_blended_as_in_pytorch(route, device):
+    def resize(x):
+        return [F.interpolate(x, (4, 9), mode=mode) for mode in ("bilinear", "bicubic")]
+
+    x = torch.randn(1, 2, 4, 5, device=device)
+    x[0, 0, 1, 2] = math.inf
+    check(route, resize, x)
+
+
+def test_a_scaled_product_of_large_integers_is_exact(route):
+    a = torch.tensor([[2**60 + 1, 3], [5, 7]])
+    check(route, lambda a, b: torch.addmm(a, a, b, beta=-1, alpha=3), a, torch.eye(2).long())
+
+
 def test_an_infinity_stays_near_its_place_in_resampling(route, device):
     def resample(x, grid):
         paddings = ("zeros", "border", "reflection")

@@ -57,6 +57,7 @@ def activations(x, y, i):
     return [
         *(f(x) for f in plain),
         *(F.gelu(x, approximate="tanh"), F.leaky_relu(x, 0.2), F.softplus(x, 2, 1), F.celu(x, 2)),
+        *(torch.ops.aten.elu(x / 2, 0.5, 2, input_scale) for input_scale in (0.7, -0.7)),
         *(F.glu(x), F.prelu(x, y[0, :, 0, 0]), x.softmax(1), x.log_softmax(-1), F.normalize(x)),
     ]
 
@@ -91,6 +92,8 @@ def indexing(x, y, i):
         *(F.embedding(i, x[0, 0]), x.index_select(2, i), x.gather(2, places[:1, :2])),
         *(x[:, i], x[:, i, i - 1], x[:, i[:, None], :, i], x[i % 2, :, i], x[..., i[:, None], i]),
         *(x.scatter(2, unique, y), x.scatter(2, unique, 1.5), x.scatter_add(2, unique, y)),
+        *(x.scatter(2, unique[:1, :3], y), (x > 0).scatter_add(2, places, y > 0)),
+        *(F.interpolate(x, size=size) for size in ((10, 3), (10, 7), (5, 2))),
         *(F.interpolate(x, scale_factor=2), F.interpolate(x, size=(7, 4))),
         *(F.interpolate(x, size=(8, 9), mode="bilinear"), F.interpolate(x[0], scale_factor=3)),
     ]

@@ -11,8 +11,6 @@ Value hard_sigmoid(const Value& x, double alpha, double beta) {
   return clamp(x * alpha + beta, 0, 1);
 }
 
-Value elu(const Value& x, double alpha) { return elementwise(op::elu, {x, scalar_like(x, alpha)}); }
-
 Value is_above(const Value& x, double bound) {
   return elementwise(op::less, {scalar_like(x, bound), x});
 }
@@ -63,10 +61,7 @@ Lowering like_gate(std::string_view name) {
 Value celu(const Call& call, const Value& x) {
   const double alpha = call.number("alpha", 1);
   BRAID_REQUIRE(alpha != 0, "alpha cannot be zero");
-  const Value scaled = x / scalar_like(x, alpha);
-  // `elu` is the more exact near zero, but takes the wrong branch if alpha is negative.
-  const Value curve = alpha > 0 ? elu(scaled, 1) : elementwise(op::exp, {scaled}) + -1;
-  return where(is_above(x, 0), x, curve * alpha);
+  return elu(x, alpha, 1, 1 / alpha);
 }
 
 Value hard_swish(const Call& /*call*/, const Value& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
@@ -76,8 +71,7 @@ Value mish(const Call& /*call*/, const Value& x) {
 }
 
 Value selu(const Call& call, const Value& x) {
-  return elu(x, call.number("alpha", 1.6732632423543772)) *
-         call.number("gamma", 1.0507009873554805);
+  return elu(x, call.number("alpha", 1.6732632423543772), call.number("gamma", 1.0507009873554805));
 }
 
 Value shrink(const Call& call, const Value& x) {

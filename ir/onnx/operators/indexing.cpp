@@ -22,33 +22,13 @@ Items lower_gather(const Call& call) {
                   "index {} is out of range for an axis of {}", position, size);
     if (position < 0) position += size;
   }
-  return {pick(data, axis, positions)
+  return {pick(data, {{axis, positions}})
               .reshape(join(
                   {part(data.shape(), 0, axis), indices.shape(), part(data.shape(), axis + 1)}))};
 }
 
-/// The part of `data` that `indices` spans on every axis but `axis`.
-Value spanned_part(Value data, const Value& indices, std::int64_t axis) {
-  require_rank(indices, data.rank(), "the indices");
-  for (const std::int64_t other : other_axes({axis}, data.rank())) {
-    BRAID_REQUIRE(indices.size(other) <= data.size(other),
-                  "the indices {} are larger than the data on axis {}", to_string(indices.shape()),
-                  other);
-    data = data.slice(other, 0, indices.size(other));
-  }
-  return data;
-}
-
-Value gather_elements(const Value& data, const Value& indices, std::int64_t axis) {
-  const Value rows = move_axis(spanned_part(data, indices, axis), axis, -1).unsqueeze(axis);
-  return data.builder().call(
-      op::gather, {rows.broadcast_to(join({indices.shape(), {data.size(axis)}})), indices})[0];
-}
-
 Items lower_gather_elements(const Call& call) {
-  const Value& data = call.input(0);
-  return {
-      gather_elements(data, call.input(1), normalize_axis(call.integer("axis", 0), data.rank()))};
+  return {gather_elements(call.input(0), call.input(1), call.integer("axis", 0))};
 }
 
 /// data[batch..., indexed..., rest...], indices[batch..., tuples..., k] -> [batch..., tuples...,
@@ -75,39 +55,15 @@ Items lower_gather_nd(const Call& call) {
   return {call.builder().call(op::gather, operands)[0]};
 }
 
-Value scatter(const Call& call, const std::vector<Value>& operands, Attributes attributes = {}) {
+std::optional<Opcode> reduction_in(const Call& call) {
   const std::string word = call.text("reduction", "none");
-  const bool is_bool = operands[0].dtype() == DType::Bool;
-  std::string reduction = word;
-  if (word == "max" || (is_bool && word == "add")) reduction = to_string(op::maximum);
-  if (word == "min" || (is_bool && word == "mul")) reduction = to_string(op::minimum);
-  attr::reduction.set(attributes, reduction);
-  return call.builder().call(op::scatter, operands, std::move(attributes))[0];
-}
-
-Value scatter_elements(const Call& call, const Value& data, const Value& indices,
-                       const Value& updates, std::int64_t axis, const Attributes& attributes = {}) {
-  require_shape(updates, indices.shape(), "the updates");
-  if (spanned_part(data, indices, axis).shape() == data.shape()) {
-    const auto rows = [&](const Value& x) { return move_axis(x, axis, -1); };
-    return move_axis(scatter(call, {rows(data), rows(updates), rows(indices)}, attributes), -1,
-                     axis);
-  }
-  // Some rows get no update, so each update names its place on every axis.
-  const Shape flat = {indices.view().size()};
-  std::vector<Value> operands = {data, updates.reshape(flat)};
-  for (std::int64_t i = 0; i < data.rank(); ++i) {
-    const Value place =
-        i == axis ? indices : along_axis(iota(call.builder(), indices.size(i)), i, data.rank());
-    operands.push_back(place.broadcast_to(indices.shape()).reshape(flat));
-  }
-  return scatter(call, operands, attributes);
+  if (word == "none") return std::nullopt;
+  return word == "max" ? op::maximum : word == "min" ? op::minimum : opcode_named(word);
 }
 
 Items lower_scatter_elements(const Call& call) {
-  const Value& data = call.input(0);
-  return {scatter_elements(call, data, call.input(1), call.input(2),
-                           normalize_axis(call.integer("axis", 0), data.rank()))};
+  return {scatter_elements(call.input(0), call.input(1), call.input(2), call.integer("axis", 0),
+                           reduction_in(call))};
 }
 
 /// data[indexed..., rest...], indices[tuples..., k], updates[tuples..., rest...]
@@ -124,14 +80,14 @@ Items lower_scatter_nd(const Call& call) {
   const Value updates = move_axis(call.input(2).reshape(join({count, rest})), 0, -1);
   if (k == 0) {
     const Value zeros = call.builder().scalar(0, DType::Int64).broadcast_to(updates.shape());
-    return {scatter(call, {data.unsqueeze(-1), updates, zeros}).select(-1, 0)};
+    return {scatter({data.unsqueeze(-1), updates, zeros}, reduction_in(call)).select(-1, 0)};
   }
   const Axes order = join({axes_from(k, data.rank()), all_axes(k)});
   std::vector<Value> operands = {data.permute(order), updates};
   for (std::int64_t i = 0; i < k; ++i) {
     operands.push_back(indices.select(-1, i).reshape(count).broadcast_to(updates.shape()));
   }
-  return {scatter(call, operands).permute(inverse_permutation(order))};
+  return {scatter(operands, reduction_in(call)).permute(inverse_permutation(order))};
 }
 
 Items lower_tensor_scatter(const Call& call) {
@@ -149,8 +105,8 @@ Items lower_tensor_scatter(const Call& call) {
         elementwise(op::mod, {places, integer_list(call.builder(), {cache.size(axis)})});
     places = elementwise(op::minimum, {places, wrapped});  // A negative place stays out of range.
   }
-  return {scatter_elements(call, cache, places.broadcast_to(updates.shape()), updates, axis,
-                           {attr::from_end(false)})};
+  return {scatter_elements(cache, places.broadcast_to(updates.shape()), updates, axis, std::nullopt,
+                           Negative::Fails)};
 }
 
 Items lower_reverse_sequence(const Call& call) {

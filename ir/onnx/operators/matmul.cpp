@@ -12,16 +12,7 @@ Items lower_gemm(const Call& call) {
   require_rank(b, 2, "B");
   if (call.flag("transA") && a.rank() > 1) a = a.transpose(-1, -2);
   if (call.flag("transB")) b = b.transpose(0, 1);
-  const double alpha = call.number("alpha", 1);
-  const double beta = call.number("beta", 1);
-  const std::optional<Value> c = beta == 0 ? std::nullopt : call.optional_input(2);
-  if (alpha == 1 && (beta == 1 || !c)) return {matmul(a, b, c)};
-
-  const Value product =
-      a.rank() > 1 ? wide_matmul(a, b) : wide_matmul(a.unsqueeze(0), b).select(0, 0);
-  Value result = as_real(product) * alpha;
-  if (c) result = result + (as_real(*c) * beta).broadcast_to(result.shape());
-  return {cast(result, a.dtype())};
+  return {gemm(a, b, call.optional_input(2), call.number("alpha", 1), call.number("beta", 1))};
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include <braid/ir/compose/normalization.h>
 #include <braid/ir/onnx/element_type.h>
 #include <braid/ir/onnx/operators/common.h>
 
@@ -6,22 +7,6 @@ namespace {
 
 double epsilon(const Call& call) { return call.number("epsilon", 1e-5); }
 
-Value normalize(const Call& call, Opcode opcode, const Axes& axes, std::vector<Value> inputs) {
-  const Shape shape = inputs[0].shape();
-  for (Value& input : inputs) input = input.broadcast_to(shape);
-  return call.builder().call(opcode, inputs, {attr::axes(axes), attr::epsilon(epsilon(call))})[0];
-}
-
-struct Moments {
-  Value mean, variance;  ///< Wide, with the axes kept.
-};
-
-Moments moments(const Value& input, const Axes& axes) {
-  const Value x = widen(input);
-  const Value mean = reduce(op::reduce_mean, x, axes, true);
-  return {mean, reduce(op::reduce_mean, power(x - mean, 2), axes, true)};
-}
-
 /// Input `index`, which has a number for each channel.
 const Value& per_channel(const Call& call, std::size_t index) {
   const Value& x = call.input(0);
@@ -29,57 +14,39 @@ const Value& per_channel(const Call& call, std::size_t index) {
   return call.input(index);
 }
 
-/// One product and one sum with numbers for each channel, which a convolution can absorb.
-Value apply_batch_norm(const Call& call, const Value& mean, const Value& variance) {
-  const Value& x = call.input(0);
-  const Value factor =
-      per_channel(call, 1) / elementwise(op::sqrt, {widen(variance) + epsilon(call)});
-  const Value shift = per_channel(call, 2) - mean * factor;
-  const std::int64_t axis = x.rank() == 1 ? 0 : 1;
-  return cast(x * along_axis(factor, axis, x.rank()) + along_axis(shift, axis, x.rank()),
-              x.dtype());
-}
+Affine per_channel_affine(const Call& call) { return {per_channel(call, 1), per_channel(call, 2)}; }
 
 Items lower_batch_norm(const Call& call) {
+  const Value& x = call.input(0);
+  const Affine affine = per_channel_affine(call);
   const Value& mean = per_channel(call, 3);
   const Value& variance = per_channel(call, 4);
-  if (!call.flag("training_mode")) return {apply_batch_norm(call, mean, variance)};
+  if (!call.flag("training_mode")) return {batch_norm(x, mean, variance, affine, epsilon(call))};
 
-  const Moments batch = moments(call.input(0), other_axes({1}, call.input(0).rank()));
+  const Moments batch = moments(x, other_axes({1}, x.rank()));
   const Value batch_mean = batch.mean.reshape(mean.shape());
   const Value batch_variance = batch.variance.reshape(mean.shape());
   const double momentum = call.number("momentum", 0.9);
   const auto running = [&](const Value& old, const Value& current) {
     return cast(widen(old) * momentum + current * (1 - momentum), old.dtype());
   };
-  return {apply_batch_norm(call, batch_mean, batch_variance), running(mean, batch_mean),
-          running(variance, batch_variance)};
+  return {batch_norm(x, batch_mean, batch_variance, affine, epsilon(call)),
+          running(mean, batch_mean), running(variance, batch_variance)};
 }
 
 Items lower_instance_norm(const Call& call) {
   const Value& x = call.input(0);
-  BRAID_REQUIRE(x.rank() >= 2, "{} has no channels", to_string(x.shape()));
-  return {normalize(call, op::layer_norm, axes_from(2, x.rank()),
-                    {x, along_axis(per_channel(call, 1), 1, x.rank()),
-                     along_axis(per_channel(call, 2), 1, x.rank())})};
+  return {channel_norm(x, axes_from(2, x.rank()), per_channel_affine(call), epsilon(call))};
 }
 
 Items lower_group_norm(const Call& call) {
   const Value& x = call.input(0);
   const auto groups = call.get<std::int64_t>("num_groups");
-  BRAID_REQUIRE(groups > 0 && x.size(1) % groups == 0, "{} channels do not make {} groups",
-                x.size(1), groups);
-  const Value grouped =
-      x.reshape(join({{x.size(0), groups, x.size(1) / groups}, part(x.shape(), 2)}));
   // Before opset 21, the scale and the bias have a number for each group.
-  const Shape shape = {groups, call.opset() < 21 ? 1 : grouped.size(2)};
-  const auto parameter = [&](std::size_t index) {
-    require_shape(call.input(index), {element_count(shape)}, fmt::format("input {}", index));
-    return along_axis(call.input(index).reshape(shape), 1, grouped.rank());
-  };
-  return {normalize(call, op::layer_norm, axes_from(2, grouped.rank()),
-                    {grouped, parameter(1), parameter(2)})
-              .reshape(x.shape())};
+  const Shape shape = {call.opset() < 21 ? groups : x.size(1)};
+  for (const std::size_t index : {1, 2})
+    require_shape(call.input(index), shape, fmt::format("input {}", index));
+  return {group_norm(x, groups, {call.input(1), call.input(2)}, epsilon(call))};
 }
 
 Axes trailing_axes(const Call& call) {
@@ -89,9 +56,8 @@ Axes trailing_axes(const Call& call) {
 
 Items lower_layer_norm(const Call& call) {
   const Axes axes = trailing_axes(call);
-  std::vector<Value> inputs = {call.input(0), call.input(1)};
-  if (call.has_input(2)) inputs.push_back(call.input(2));
-  const Value y = normalize(call, op::layer_norm, axes, inputs);
+  const Value y = normalize(op::layer_norm, call.input(0), axes,
+                            {call.input(1), call.optional_input(2)}, epsilon(call));
   if (!call.wants_output(1) && !call.wants_output(2)) return {y};
 
   const DType stash_type = dtype_of(call.integer("stash_type", 1));
@@ -104,7 +70,8 @@ Items lower_layer_norm(const Call& call) {
 Items lower_rms_norm(const Call& call) {
   const Value& scale = call.input(1);
   const Value x = call.input(0).dtype() == scale.dtype() ? call.input(0) : widen(call.input(0));
-  return {cast(normalize(call, op::rms_norm, trailing_axes(call), {x, scale}), scale.dtype())};
+  return {cast(normalize(op::rms_norm, x, trailing_axes(call), {scale, {}}, epsilon(call)),
+               scale.dtype())};
 }
 
 Items lower_mean_variance_norm(const Call& call) {

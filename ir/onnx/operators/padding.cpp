@@ -1,4 +1,3 @@
-#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/common.h>
 
 #include <algorithm>
@@ -32,7 +31,7 @@ Value pad_from_self(Value x, const Shape& before, const Shape& after, std::strin
          position < size + std::max<std::int64_t>(after[axis], 0); ++position) {
       sources.push_back(source_of(position, size, mode));
     }
-    x = pick(x, axis, sources);
+    x = pick(x, {{axis, sources}});
   }
   return x;
 }

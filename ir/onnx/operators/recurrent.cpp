@@ -1,6 +1,7 @@
 // LSTM, GRU and RNN, unrolled. The directions share no instruction, and a layer needs only a few
 // steps of the one below it to start, so that the scheduler can run them side by side.
 
+#include <braid/ir/compose/recurrent.h>
 #include <braid/ir/element.h>
 #include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/activations.h>
@@ -12,83 +13,18 @@ namespace {
 /// ONNX's positions of the inputs.
 enum Input : std::size_t { X, W, R, B, Lengths, FirstHidden, FirstCell, Peepholes };
 
-using Activate = std::function<Value(const Value&)>;
-
-/// The hidden state, and for an LSTM then the cell. Each is [batch, width].
-using State = std::vector<Value>;
-
-/// The parameters of one direction, with the gates side by side on their last axis.
-struct Direction {
-  std::int64_t width;
-  Value recurrence;                      ///< [width, gates * width]
-  std::optional<Value> recurrence_bias;  ///< Only if it could not join the input's bias.
-  std::optional<Value> peepholes;
-  std::vector<Activate> activations;
-  std::optional<double> clip;
-
-  [[nodiscard]] Value gates(const Value& all, std::int64_t first, std::int64_t count = 1) const {
-    return all.slice(-1, first * width, (first + count) * width);
-  }
-
-  [[nodiscard]] Value activate(std::size_t which, const Value& x) const {
-    return activations[which](clip ? clamp(x, -*clip, *clip) : x);
-  }
-};
-
-struct Cell {
+struct CellKind {
   std::int64_t gates;
   std::size_t states;
   Strings activations;  ///< The defaults for one direction.
-  State (*step)(const Call&, const Direction&, const Value& projected, const State&);
+  State (*step)(const Cell&, const Value& projected, const State&);
 };
 
-Value one_minus(const Value& x) { return scalar_like(x, 1) - x; }
-
-State rnn_step(const Call& /*call*/, const Direction& d, const Value& projected,
-               const State& state) {
-  return {d.activate(0, matmul(state[0], d.recurrence, projected))};
-}
-
-/// The gates are update, reset, candidate.
-State gru_step(const Call& call, const Direction& d, const Value& projected, const State& state) {
-  const Value& hidden = state[0];
-  const auto blend = [&](const Value& update, const Value& candidate) -> State {
-    return {one_minus(update) * d.activate(1, candidate) + update * hidden};
-  };
-  if (call.flag("linear_before_reset")) {
-    const Value recurrent = matmul(hidden, d.recurrence, d.recurrence_bias);
-    const auto gate = [&](std::int64_t i) {
-      return d.activate(0, d.gates(projected, i) + d.gates(recurrent, i));
-    };
-    const Value candidate = d.gates(projected, 2) + gate(1) * d.gates(recurrent, 2);
-    return blend(gate(0), candidate);
-  }
-  const Value sums = matmul(hidden, d.gates(d.recurrence, 0, 2), d.gates(projected, 0, 2));
-  const Value reset = d.activate(0, d.gates(sums, 1));
-  const Value candidate = matmul(reset * hidden, d.gates(d.recurrence, 2), d.gates(projected, 2));
-  return blend(d.activate(0, d.gates(sums, 0)), candidate);
-}
-
-/// The gates are input, output, forget, candidate.
-State lstm_step(const Call& call, const Direction& d, const Value& projected, const State& state) {
-  const Value sums = matmul(state[0], d.recurrence, projected);
-  const auto gate = [&](std::int64_t i, const Value& cell) {
-    return d.activate(
-        0, d.peepholes ? d.gates(sums, i) + d.gates(*d.peepholes, i) * cell : d.gates(sums, i));
-  };
-  const Value input = gate(0, state[1]);
-  const Value forget = call.flag("input_forget") ? one_minus(input) : gate(2, state[1]);
-  const Value kept = forget * state[1];
-  const Value cell = kept + input * d.activate(1, d.gates(sums, 3));
-  const Value output = gate(1, cell);
-  return {output * d.activations[2](cell), cell};
-}
-
 /// Those of all directions in a row. Each takes its parameters from the front of the two lists.
-std::vector<Activate> read_activations(const Call& call, const Cell& cell,
+std::vector<Activate> read_activations(const Call& call, const CellKind& kind,
                                        std::int64_t directions) {
-  Strings names = cell.activations;
-  if (directions == 2) names.insert(names.end(), cell.activations.begin(), cell.activations.end());
+  Strings names = kind.activations;
+  if (directions == 2) names.insert(names.end(), kind.activations.begin(), kind.activations.end());
   const std::size_t count = names.size();
   names = call.get("activations", names);
   BRAID_REQUIRE(names.size() >= count, "it needs {} activations, not {}", count, names.size());
@@ -112,13 +48,13 @@ std::vector<Activate> read_activations(const Call& call, const Cell& cell,
 
 class Layer {
  public:
-  Layer(const Call& call, const Cell& cell)
+  Layer(const Call& call, const CellKind& kind)
       : call_(call),
-        cell_(cell),
+        kind_(kind),
         x_(batch_second(X)),
         directions_(call.text("direction", "") == "bidirectional" ? 2 : 1),
         width_(call.integer("hidden_size", call.input(R).size(-1))) {
-    const std::int64_t all_gates = element_count({cell.gates, width_});
+    const std::int64_t all_gates = element_count({kind.gates, width_});
     require_shape(call.input(W), {directions_, all_gates, x_.size(2)}, "W");
     require_shape(call.input(R), {directions_, all_gates, width_}, "R");
     if (x_.size(0) > most_iterations)
@@ -142,7 +78,7 @@ class Layer {
     const Value y =
         outputs.empty() ? scalar_like(x_, 0).broadcast_to(shape) : stack(outputs, 0).reshape(shape);
     Items results = {is_batch_first ? move_axis(y, 2, 0) : y};
-    for (std::size_t i = 0; i < cell_.states; ++i) {
+    for (std::size_t i = 0; i < kind_.states; ++i) {
       std::vector<Value> parts;
       parts.reserve(last.size());
       for (const State& state : last) parts.push_back(state[i]);
@@ -172,8 +108,8 @@ class Layer {
   }
 
   [[nodiscard]] State first_state(std::int64_t direction) const {
-    State state(cell_.states, zeros());
-    for (std::size_t i = 0; i < cell_.states; ++i) {
+    State state(kind_.states, zeros());
+    for (std::size_t i = 0; i < kind_.states; ++i) {
       if (!call_.has_input(FirstHidden + i)) continue;
       const Value given = batch_second(FirstHidden + i);
       require_shape(given, {directions_, x_.size(1), width_}, "an initial state");
@@ -191,17 +127,19 @@ class Layer {
       return widen(call_.input(index).select(0, direction));
     };
 
-    Direction d{width_, parameter(R).transpose(0, 1)};
-    d.activations = read_activations(call_, cell_, directions_);
-    d.activations.erase(d.activations.begin(),
-                        d.activations.begin() + direction * std::ssize(cell_.activations));
-    if (call_.has("clip")) d.clip = call_.get<double>("clip");
-    if (call_.has_input(Peepholes)) d.peepholes = parameter(Peepholes);
+    Cell cell{parameter(R).transpose(0, 1)};
+    cell.resets_after_product = call_.flag("linear_before_reset");
+    cell.couples_gates = call_.flag("input_forget");
+    cell.activations = read_activations(call_, kind_, directions_);
+    cell.activations.erase(cell.activations.begin(),
+                           cell.activations.begin() + direction * std::ssize(kind_.activations));
+    if (call_.has("clip")) cell.clip = call_.get<double>("clip");
+    if (call_.has_input(Peepholes)) cell.peepholes = parameter(Peepholes);
     std::optional<Value> bias;
     if (call_.has_input(B)) {
-      const Value both = parameter(B).reshape({2, cell_.gates * width_});
-      if (call_.flag("linear_before_reset")) d.recurrence_bias = both.select(0, 1);
-      bias = d.recurrence_bias ? both.select(0, 0) : both.select(0, 0) + both.select(0, 1);
+      const Value both = parameter(B).reshape({2, kind_.gates * width_});
+      if (cell.resets_after_product) cell.recurrence_bias = both.select(0, 1);
+      bias = cell.recurrence_bias ? both.select(0, 0) : both.select(0, 0) + both.select(0, 1);
     }
     const Value weights = parameter(W).transpose(0, 1);
     const std::int64_t chunk = steps_per_projection();
@@ -216,7 +154,7 @@ class Layer {
       check_growth(call_.builder());
       const std::int64_t step = is_reversed ? x_.size(0) - 1 - i : i;
       const Builder::Scope step_scope(call_.builder(), std::to_string(step));
-      State next = cell_.step(call_, d, projected[step / chunk].select(0, step % chunk), state);
+      State next = kind_.step(cell, projected[step / chunk].select(0, step % chunk), state);
       Value output = next[0];
       if (lengths_) {
         // A sequence keeps its state outside its length, so in reverse it starts at its own end.
@@ -233,14 +171,14 @@ class Layer {
   }
 
   const Call& call_;
-  const Cell& cell_;
+  const CellKind& kind_;
   Value x_;  ///< [step, batch, features]
   std::int64_t directions_;
   std::int64_t width_;
   std::optional<Value> lengths_;
 };
 
-OperatorRule recurrent(std::string_view name, std::size_t inputs, Cell cell,
+OperatorRule recurrent(std::string_view name, std::size_t inputs, CellKind kind,
                        std::vector<AttributeRule> attributes) {
   std::vector<std::string_view> activations;
   for (const GateActivation& gate : gate_activations()) activations.push_back(gate.name);
@@ -249,7 +187,7 @@ OperatorRule recurrent(std::string_view name, std::size_t inputs, Cell cell,
                                        one_of("direction", {"forward", "reverse", "bidirectional"}),
                                        "hidden_size", one_of("layout", {"0", "1"})});
   return {name, 7, inputs,
-          [cell = std::move(cell)](const Call& call) { return Layer(call, cell).lower(); },
+          [kind = std::move(kind)](const Call& call) { return Layer(call, kind).lower(); },
           std::move(attributes)};
 }
 

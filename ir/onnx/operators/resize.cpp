@@ -1,7 +1,7 @@
-// Resize works on one axis at a time, with positions and weights that are computed here.
+// Where ONNX puts each element of a resized axis.
 
+#include <braid/ir/compose/resize.h>
 #include <braid/ir/element.h>
-#include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/common.h>
 
 #include <algorithm>
@@ -99,118 +99,32 @@ Numbers positions_of(const ResizedAxis& axis, std::string_view transformation) {
   return positions;
 }
 
-std::int64_t clamp_index(double index, std::int64_t size) {
-  return std::clamp<std::int64_t>(convert<std::int64_t>(index), 0, size - 1);
-}
-
-Integers nearest_sources(const Call& call, const ResizedAxis& axis, const Numbers& positions) {
+Integers nearest_sources(const Call& call, const ResizedAxis& axis) {
   const char* fallback = call.opset() >= 11 ? "round_prefer_floor"
                          : axis.scale < 1   ? "ceil"
                                             : "floor";
   const std::string mode = call.text("nearest_mode", fallback);
   Integers sources;
-  for (const double exact : positions) {
+  for (const double exact : positions_of(axis, transformation_of(call))) {
     // A scale is a float32, so a position that is whole or half at that precision is meant to be.
     const double position = std::abs(exact) < 1e-9 ? 0 : static_cast<float>(exact);
     const double index = mode == "floor"               ? std::floor(position)
                          : mode == "ceil"              ? std::ceil(position)
                          : mode == "round_prefer_ceil" ? std::floor(position + 0.5)
                                                        : std::ceil(position - 0.5);
-    sources.push_back(clamp_index(index, axis.input));
+    sources.push_back(std::clamp<std::int64_t>(convert<std::int64_t>(index), 0, axis.input - 1));
   }
   return sources;
 }
 
-/// Whether the sources repeat each element the same number of times, which a view can say.
-bool is_repetition(const Integers& sources, std::int64_t size) {
-  if (sources.empty() || std::ssize(sources) % size != 0) return false;
-  const std::int64_t times = std::ssize(sources) / size;
-  for (std::int64_t i = 0; i < std::ssize(sources); ++i) {
-    if (sources[i] != i / times) return false;
-  }
-  return true;
-}
-
-/// Repeats each element `times[axis]` times, with one copy that is stored in the same order as `x`.
-Value repeat_elements(const Value& x, const Integers& times) {
-  const Axes order = storage_order(x.view());
-  Shape spaced;
-  Shape repeated;
-  Shape merged;
-  for (const std::int64_t axis : order) {
-    spaced.insert(spaced.end(), {x.size(axis), 1});
-    repeated.insert(repeated.end(), {x.size(axis), times[axis]});
-    merged.push_back(x.size(axis) * times[axis]);
-  }
-  return x.permute(order).reshape(spaced).broadcast_to(repeated).reshape(merged).permute(
-      inverse_permutation(order));
-}
-
-Value resize_nearest(const Call& call, const std::vector<ResizedAxis>& axes) {
-  Value x = call.input(0);
-  Integers times(x.rank(), 1);
-  for (const ResizedAxis& axis : axes) {
-    const Integers sources =
-        nearest_sources(call, axis, positions_of(axis, transformation_of(call)));
-    if (is_repetition(sources, axis.input)) {
-      times[axis.axis] = axis.output / axis.input;
-    } else {
-      x = pick(x, axis.axis, sources);
-    }
-  }
-  return repeat_elements(x, times);
-}
-
-double cubic_weight(double distance, double a) {
-  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-  return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * a : 0;
-}
-
-/// One gather brings every tap, and the weighted sum of its slices fuses into one kernel.
-Value interpolate(const Call& call, const Value& x, const ResizedAxis& axis) {
+Value resize_smoothly(const Call& call, const Value& x, const ResizedAxis& axis) {
   const Numbers positions = positions_of(axis, transformation_of(call));
-  if (positions.empty()) return x.slice(axis.axis, 0, 0);
-  const bool is_cubic = call.text("mode", "") == "cubic";
-  const double a = call.number("cubic_coeff_a", -0.75);
-  const bool excludes_outside = call.flag("exclude_outside");
-  const double narrowing = call.flag("antialias") ? std::min(axis.scale, 1.0) : 1;
-  const bool keeps_size = narrowing == 1 && axis.output == axis.input;
+  Filter filter{.narrowing = call.flag("antialias") ? std::min(axis.scale, 1.0) : 1,
+                .excludes_outside = call.flag("exclude_outside")};
+  if (call.text("mode", "") == "cubic") filter.cubic = call.number("cubic_coeff_a", -0.75);
+  const bool keeps_size = filter.narrowing == 1 && axis.output == axis.input;
   if (keeps_size && std::ranges::equal(positions, all_axes(axis.input))) return x;
-  const double reach = std::ceil((is_cubic ? 2 : 1) / narrowing);
-  check_table_size(2 * reach * static_cast<double>(axis.output));
-  const auto radius = static_cast<std::int64_t>(reach);
-
-  const std::int64_t taps = 2 * radius;
-  Integers sources(taps * axis.output);
-  Numbers weights(sources.size());
-  for (std::int64_t i = 0; i < axis.output; ++i) {
-    double total = 0;
-    for (std::int64_t tap = 0; tap < taps; ++tap) {
-      const double index = std::floor(positions[i]) + static_cast<double>(tap + 1 - radius);
-      const double distance = std::abs(index - positions[i]) * narrowing;
-      const std::int64_t at = tap * axis.output + i;
-      sources[at] = clamp_index(index, axis.input);
-      if (excludes_outside && static_cast<double>(sources[at]) != index) continue;
-      weights[at] = is_cubic ? cubic_weight(distance, a) : std::max(1 - distance, 0.0);
-      total += weights[at];
-    }
-    for (std::int64_t tap = 0; total != 0 && tap < taps; ++tap)
-      weights[tap * axis.output + i] /= total;
-  }
-
-  const Value gathered = as_real(pick(x, axis.axis, sources));
-  const Value factors = call.builder().constant(
-      Array::from_doubles({gathered.dtype(), {taps, axis.output}}, weights));
-  const auto term = [&](std::int64_t tap) {
-    return gathered.slice(axis.axis, tap * axis.output, (tap + 1) * axis.output) *
-           along_axis(factors.select(0, tap), axis.axis, x.rank());
-  };
-  Value sum = term(0);
-  for (std::int64_t tap = 1; tap < taps; ++tap) {
-    check_growth(call.builder());
-    sum = sum + term(tap);
-  }
-  return sum;
+  return interpolate(x, axis.axis, positions, filter);
 }
 
 /// Integers round and saturate, since a cubic curve overshoots.
@@ -257,9 +171,11 @@ Items lower_resize(const Call& call) {
   Value x = call.input(0);
   if (call.text("mode", "nearest") == "nearest") {
     if (call.flag("antialias")) fail<UnsupportedError>("'antialias' has no meaning for 'nearest'");
-    x = resize_nearest(call, axes);
+    IndicesByAxis sources;
+    for (const ResizedAxis& axis : axes) sources[axis.axis] = nearest_sources(call, axis);
+    x = resize_nearest(x, sources);
   } else {
-    for (const ResizedAxis& axis : axes) x = interpolate(call, x, axis);
+    for (const ResizedAxis& axis : axes) x = resize_smoothly(call, x, axis);
     x = convert_back(x, call.input(0).dtype());
   }
   if (transformation_of(call) == "tf_crop_and_resize") {

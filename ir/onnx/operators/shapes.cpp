@@ -65,21 +65,7 @@ Items lower_expand(const Call& call) {
   return {x.broadcast_to(broadcast_shapes(x.shape(), call.known_integers(1)))};
 }
 
-Items lower_tile(const Call& call) {
-  const Value& x = call.input(0);
-  const Integers repeats = call.known_integers(1);
-  BRAID_REQUIRE(std::ssize(repeats) == x.rank(), "{} cannot be repeated {} times",
-                to_string(x.shape()), to_string(repeats));
-  Shape spaced;
-  Shape repeated;
-  Shape merged;
-  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
-    spaced.insert(spaced.end(), {1, x.size(axis)});
-    repeated.insert(repeated.end(), {repeats[axis], x.size(axis)});
-    merged.push_back(element_count({repeats[axis], x.size(axis)}));
-  }
-  return {x.reshape(spaced).broadcast_to(repeated).reshape(merged)};
-}
+Items lower_tile(const Call& call) { return {tile(call.input(0), call.known_integers(1))}; }
 
 Items lower_slice(const Call& call) {
   Value x = call.input(0);

@@ -1,32 +1,18 @@
 // Convolutions and pools.
 
+#include <braid/ir/compose/windows.h>
 #include <braid/ir/onnx/operators/common.h>
 
 #include <algorithm>
-#include <utility>
 
 namespace braid::onnx_import {
 namespace {
 
-/// One number for each spatial axis in each list.
-struct Window {
-  Shape size, strides, dilations, before, after;
-
-  [[nodiscard]] std::size_t rank() const { return size.size(); }
-  [[nodiscard]] std::int64_t reach(std::size_t i) const { return (size[i] - 1) * dilations[i] + 1; }
-
-  /// Shares `total` between the two ends of axis `i`.
-  void spread(std::size_t i, std::int64_t total, bool extra_after) {
-    before[i] = extra_after ? total / 2 : total - total / 2;
-    after[i] = total - before[i];
-  }
-
-  [[nodiscard]] Attributes with(Attributes more) const {
-    more.insert({attr::strides(strides), attr::dilations(dilations), attr::before(before),
-                 attr::after(after)});
-    return more;
-  }
-};
+/// Shares `total` between the two ends of axis `i`.
+void spread(const Call& call, Window& window, std::size_t i, std::int64_t total) {
+  window.before[i] = call.text("auto_pad", "") == "SAME_UPPER" ? total / 2 : total - total / 2;
+  window.after[i] = total - window.before[i];
+}
 
 Shape checked_list(const Call& call, std::string_view name, const Shape& fallback,
                    std::int64_t least) {
@@ -69,40 +55,19 @@ Window sliding_window(const Call& call, const Shape& size = {}) {
   const Shape input = spatial_shape(call.input(0));
   for (std::size_t i = 0; i < window.rank(); ++i) {
     const std::int64_t last_start = (input[i] - 1) / window.strides[i] * window.strides[i];
-    window.spread(i, std::max<std::int64_t>(last_start + window.reach(i) - input[i], 0),
-                  call.text("auto_pad", "") == "SAME_UPPER");
+    spread(call, window, i, std::max<std::int64_t>(last_start + window.reach(i) - input[i], 0));
   }
   return window;
 }
 
-Value convolve(const Call& call, const Value& x, const Value& weights, const Window& window) {
-  std::vector<Value> inputs = {x, weights};
-  if (call.has_input(2)) inputs.push_back(call.input(2));
-  return call.builder().call(op::conv, inputs,
-                             window.with({attr::groups(call.integer("group", 1))}))[0];
-}
-
 Items lower_conv(const Call& call) {
   const Value& weights = call.input(1);
-  return {convolve(call, call.input(0), weights, sliding_window(call, spatial_shape(weights)))};
+  return {convolve(call.input(0), weights, call.optional_input(2),
+                   sliding_window(call, spatial_shape(weights)), call.integer("group", 1))};
 }
 
-/// From [C, K / groups, window...] to [K, C / groups, window...], with the window reversed.
-Value transposed_weights(Value weights, std::int64_t groups) {
-  const Shape window = spatial_shape(weights);
-  BRAID_REQUIRE(groups > 0 && weights.size(0) % groups == 0, "the weights {} do not make {} groups",
-                to_string(weights.shape()), groups);
-  const std::int64_t inputs = weights.size(0) / groups;
-  const std::int64_t outputs = weights.size(1);
-  for (std::int64_t axis = 2; axis < weights.rank(); ++axis) weights = weights.flip(axis);
-  return weights.reshape(join({{groups, inputs, outputs}, window}))
-      .transpose(1, 2)
-      .reshape(join({{groups * outputs, inputs}, window}));
-}
-
-/// A convolution of stride 1 over the input with zeros between its elements.
 Items lower_conv_transpose(const Call& call) {
-  Value x = call.input(0);
+  const Value& x = call.input(0);
   Window window = read_window(call, spatial_shape(call.input(1)));
   const std::size_t rank = window.rank();
   const Shape extra = checked_list(call, "output_padding", Shape(rank, 0), 0);
@@ -111,42 +76,26 @@ Items lower_conv_transpose(const Call& call) {
   BRAID_REQUIRE(wanted.empty() || (wanted.size() == rank && element_count(wanted) > 0),
                 "'output_shape' must be {} positive sizes", rank);
 
-  Shape between = {0, 0};
-  Shape crop_before = {0, 0};
-  Shape crop_after = {0, 0};
   for (std::size_t i = 0; i < rank; ++i) {
-    const std::int64_t stride = std::exchange(window.strides[i], 1);
+    const std::int64_t stride = window.strides[i];
     const std::int64_t same = element_count({x.shape()[i + 2], stride});
     if (!wanted.empty() || pads_to_same(call)) {
       const std::int64_t full = same - stride + window.reach(i) + extra[i];
       const std::int64_t excess = full - (wanted.empty() ? same : wanted[i]);
-      window.spread(i, std::max<std::int64_t>(excess, 0),
-                    call.text("auto_pad", "") == "SAME_UPPER");
+      spread(call, window, i, std::max<std::int64_t>(excess, 0));
       window.after[i] += std::min<std::int64_t>(excess, 0);
     }
-    // Padding here shrinks the result, so the convolution pads by that much less, or even crops.
-    const std::int64_t before = window.reach(i) - 1 - window.before[i];
-    const std::int64_t after = window.reach(i) - 1 - window.after[i] + extra[i];
-    window.before[i] = std::max<std::int64_t>(before, 0);
-    window.after[i] = std::max<std::int64_t>(after, 0);
-    crop_before.push_back(before - window.before[i]);
-    crop_after.push_back(after - window.after[i]);
-    between.push_back(stride - 1);
+    window.after[i] -= extra[i];
   }
-  const Value zero = scalar_like(x, 0);
-  if (std::ranges::max(between) > 0)
-    x = call.builder().call(op::pad, {x, zero}, {attr::between(between)})[0];
-  const Value weights = transposed_weights(call.input(1), call.integer("group", 1));
-  const Value full = convolve(call, x, weights, window);
-  return {pad(full, crop_before, crop_after, zero)};
+  return {convolve_transposed(x, call.input(1), call.optional_input(2), window,
+                              call.integer("group", 1))};
 }
 
 bool rounds_up(const Call& call) { return call.flag("ceil_mode") && !pads_to_same(call); }
 
-Value pool(const Call& call, Opcode opcode, Attributes more = {}) {
-  const Window window = sliding_window(call);
-  more.insert({attr::window(window.size), attr::ceil_mode(rounds_up(call))});
-  return call.builder().call(opcode, {call.input(0)}, window.with(std::move(more)))[0];
+Value pool_input(const Call& call, Opcode opcode, Attributes options = {}) {
+  options.insert(attr::ceil_mode(rounds_up(call)));
+  return pool(opcode, call.input(0), sliding_window(call), std::move(options));
 }
 
 /// On a node with no `pads`, ONNX's reference counts what `ceil_mode` adds as padding. Its runtimes
@@ -165,13 +114,13 @@ void refuse_ambiguous_divisor(const Call& call, const Value& result) {
 
 Items lower_average_pool(const Call& call) {
   const bool counts_padding = call.flag("count_include_pad");
-  const Value result = pool(call, op::avg_pool, {attr::count_padding(counts_padding)});
+  const Value result = pool_input(call, op::avg_pool, {attr::count_padding(counts_padding)});
   if (counts_padding) refuse_ambiguous_divisor(call, result);
   return {result};
 }
 
 Items lower_max_pool(const Call& call) {
-  const Value values = pool(call, op::max_pool);
+  const Value values = pool_input(call, op::max_pool);
   if (!call.wants_output(1)) return {values};
 
   // ONNX counts positions through the whole tensor, with the spatial axes in either order.
@@ -179,7 +128,7 @@ Items lower_max_pool(const Call& call) {
   const Value& x = call.input(0);
   Shape spatial = spatial_shape(x);
   const std::int64_t plane = element_count(spatial);
-  Value positions = pool(call, op::arg_max_pool);
+  Value positions = pool_input(call, op::arg_max_pool);
   if (call.flag("storage_order")) {
     Axes reversed = all_axes(std::ssize(spatial));
     std::ranges::reverse(reversed);
@@ -236,8 +185,7 @@ Items lower_lp_pool(const Call& call) {
     if (last_start < end) window.after[i] += last_start - travel;
   }
   const Value mean =
-      call.builder().call(op::avg_pool, {magnitude_powers(call)},
-                          window.with({attr::window(window.size), attr::count_padding(true)}))[0];
+      pool(op::avg_pool, magnitude_powers(call), window, {attr::count_padding(true)});
   const Value sum = mean * static_cast<double>(element_count(window.size));
   return {cast(power(sum, 1 / norm_order(call)), call.input(0).dtype())};
 }

@@ -1,3 +1,4 @@
+#include <braid/ir/compose/arithmetic.h>
 #include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
@@ -8,14 +9,6 @@ namespace braid::training {
 namespace {
 
 Value turned(const Value& matrices) { return matrices.transpose(-2, -1); }
-
-Value product(const Value& left, const Value& right, DType dtype) {
-  Shape shape = left.shape();
-  shape.back() = right.size(-1);
-  Value result = left.builder().buffer({dtype, shape});
-  left.builder().call_into(op::matmul, {left, right}, {result});
-  return result;
-}
 
 /// Gives `left` times `right` as the gradient of input `i`, stored as that input is. Batch axes
 /// along which the input is shared join the sum, so a weight's gradient is one product.
@@ -61,14 +54,11 @@ void of_matmul(const Backward& backward) {
 /// The forward kernel keeps no weights. They are computed again, which waits for no gradient.
 Value attention_weights(const Backward& backward, double scale) {
   const Instruction& attention = backward.instruction;
-  Term scores =
-      Term(product(backward.input(0), turned(backward.input(1)), backward.wide())) * scale;
+  Term scores = Term(compose::wide_matmul(backward.input(0), turned(backward.input(1)))) * scale;
   if (attention.inputs.size() > 3) scores = scores + backward.input(3);
   if (attribute(attention, attr::causal)) {
     const auto places = [&](std::size_t input) {
-      const std::int64_t count = backward.input(input).size(-2);
-      return backward.builder().constant(
-          Array::from_integers({DType::Int64, {count}}, all_axes(count)));
+      return compose::iota(backward.builder(), backward.input(input).size(-2));
     };
     scores = where(Term(places(0).unsqueeze(1)) < places(1), -HUGE_VAL, scores);
   }
@@ -90,7 +80,7 @@ void of_attention(const Backward& backward) {
   // A row's sum of weights times their gradients is also that of results times theirs.
   const Value centre = sum(compute(Term(gradient) * backward.output(), backward.wide()),
                            {gradient.rank() - 1}, backward.wide());
-  const Value of_weights = product(gradient, turned(backward.input(2)), backward.wide());
+  const Value of_weights = compose::wide_matmul(gradient, turned(backward.input(2)));
   const Term of_logits = weights * (Term(of_weights) - centre);
   backward.give(3, of_logits);
   const Value of_scores = compute(of_logits * scale, backward.input(0).dtype());

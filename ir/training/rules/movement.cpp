@@ -6,8 +6,6 @@
 #include <braid/ir/training/rules/rules.h>
 #include <braid/ir/view.h>
 
-#include <numeric>
-
 namespace braid::training {
 namespace {
 
@@ -105,10 +103,7 @@ void of_scatter(const Backward& backward) {
   backward.give(0, scatter(gradient, zeros, indices));
 
   // Of several updates of one element, only the last counts.
-  const Array counts({DType::Int64, {shape.back()}});
-  const std::span<std::int64_t> count = counts.elements<std::int64_t>();
-  std::iota(count.begin(), count.end(), 0);
-  const Value turns = builder.constant(counts).broadcast_to(shape);
+  const Value turns = compose::iota(builder, shape.back()).broadcast_to(shape);
   const Value last =
       scatter(builder.scalar(0, DType::Int64).broadcast_to(gradient.shape()), turns, indices);
   backward.give(1, where(equal(gather_back(last, indices), turns), gathered, 0));

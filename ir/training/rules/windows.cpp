@@ -1,3 +1,5 @@
+#include <braid/ir/compose/movement.h>
+#include <braid/ir/compose/windows.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/region.h>
 #include <braid/ir/training/rules/rules.h>
@@ -119,39 +121,18 @@ Value by_group(const Value& value, std::int64_t axis, std::int64_t groups) {
   return value.reshape(shape);
 }
 
-Value with_zeros(const Value& x, Attributes padding) {
-  const auto is_nothing = [](const auto& entry) {
-    return std::ranges::max(std::get<Shape>(entry.second)) == 0;
-  };
-  if (std::ranges::all_of(padding, is_nothing)) return x;
-  return x.builder().call(op::pad, {x, x.builder().scalar(0, x.dtype())}, std::move(padding))[0];
-}
-
-/// A convolution of the gradient, spread out by the stride, with the mirrored weights.
+/// The transposed convolution of the gradient, padded so that it has the input's size.
 void give_conv_input(const Backward& backward, const Window& window, const Value& sums) {
-  const std::int64_t groups = attribute(backward.instruction, attr::groups);
-  Value weights = by_group(backward.input(1), 0, groups).transpose(1, 2);
-  Shape before, after, dilations, cut;
-  Shape between(2, 0);
+  compose::Window lists;
   for (const WindowAxis& axis : window) {
-    weights = weights.flip(3 + std::ssize(before));
-    const std::int64_t lead = (axis.window - 1) * axis.dilation - axis.before;
-    before.push_back(std::max<std::int64_t>(lead, 0));
-    cut.push_back(before.back() - lead);
-    after.push_back(
-        std::max<std::int64_t>(axis.input + axis.before - (axis.output - 1) * axis.stride - 1, 0));
-    dilations.push_back(axis.dilation);
-    between.push_back(axis.stride - 1);
+    lists.size.push_back(axis.window);
+    lists.strides.push_back(axis.stride);
+    lists.dilations.push_back(axis.dilation);
+    lists.before.push_back(axis.before);
+    lists.after.push_back(position_of(axis, axis.output - 1, axis.window - 1) + 1 - axis.input);
   }
-  Shape shape(weights.shape().begin() + 1, weights.shape().end());
-  shape[0] *= groups;
-  Value result = backward.builder().call(
-      op::conv, {with_zeros(sums, {attr::between(between)}), weights.reshape(shape)},
-      {attr::groups(groups), attr::dilations(dilations), attr::before(before),
-       attr::after(after)})[0];
-  for (std::int64_t i = 0; i < std::ssize(window); ++i)
-    result = result.slice(2 + i, cut[i], cut[i] + window[i].input);
-  backward.give(0, result);
+  const std::int64_t groups = attribute(backward.instruction, attr::groups);
+  backward.give(0, compose::convolve_transposed(sums, backward.input(1), {}, lists, groups));
 }
 
 /// For each group, the product of the gradient and a matrix that has a row for each window.
@@ -176,7 +157,8 @@ void give_conv_weights(const Backward& backward, Window window, const Value& sum
   by_window.push_back(2);
   stored.push_back(2);
 
-  const Value padded = with_zeros(backward.input(0), {attr::before(before), attr::after(after)});
+  const Value x = backward.input(0);
+  const Value padded = compose::pad(x, before, after, compose::scalar_like(x, 0));
   const std::int64_t count = sums.view().size() / sums.size(1);
   const Value rows = by_group({builder, as_windows(padded.view(), window)}, 1, groups)
                          .permute(by_window)

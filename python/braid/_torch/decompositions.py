@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import suggest_memory_format
 
-from braid._torch.resizing import cubic_taps
+from braid._torch.resizing import CUBIC
 
 BILINEAR, NEAREST, BICUBIC = range(3)
 ZEROS, BORDER, REFLECTION = range(3)
@@ -46,6 +46,15 @@ def brought_inside(places: Tensor, size: int, padding: int, align_corners: bool)
         phase = (places - edge).abs() % (2 * span)
         places = torch.minimum(phase, 2 * span - phase) + edge
     return torch.where(places > 0, places, 0).clamp(max=size - 1)  # NaN becomes zero.
+
+
+def cubic_taps(places: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Keys' kernel, for places that are known only at run time."""
+    a, first = CUBIC, places.floor()
+    past = places - first
+    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (past, 1 - past)]
+    far = [a * (((d - 5) * d + 8) * d - 4) for d in (1 + past, 2 - past)]
+    return [(first - 1, far[0]), (first, near[0]), (first + 1, near[1]), (first + 2, far[1])]
 
 
 def grid_taps(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch.fx.node import map_arg
 
+from braid import _core
 from braid._core import Value
 from braid._torch.tensors import dtype_name
 from braid._torch.translation import Op, Operand, is_floating, require, rule, traced, widened
@@ -82,7 +83,7 @@ def divisor(op: Op, x: Operand) -> Operand:
     if is_floating(op.dtype):
         return op.operand(x)
     value = x.cast(op.dtype) if isinstance(x, Value) else op.scalar(x)
-    return op.checked(value, op.apply("logical_not", value), "integer division by zero")
+    return _core.checked(value, op.apply("logical_not", value), "integer division by zero")
 
 
 def remainder(opcode: str, *overloads: str) -> None:
@@ -111,11 +112,10 @@ def divide(op: Op, a: Operand, b: Operand, rounding: str | None = None) -> Value
 def power(op: Op, base: Value, exponent: float) -> Value:
     require(is_floating(op.dtype) or exponent >= 0, "an integer has no negative power")
     x = wide(base.cast(op.dtype))
-    if exponent in (2, 3):
-        square = op.apply("mul", x, x)
-        return square if exponent == 2 else op.apply("mul", square, x)
-    if abs(exponent) == 0.5:  # Unlike a power, the root of -inf is NaN.
-        return op.apply("sqrt", x) if exponent > 0 else inverse_root(op, x)
+    if exponent in (2, 3, 0.5):  # Unlike a power, the root of -inf is NaN.
+        return _core.power(x, exponent)
+    if exponent == -0.5:
+        return inverse_root(op, x)
     return op.apply("pow", x, op.rounded(op.fitting(exponent)))
 
 
@@ -185,12 +185,7 @@ def silu(op: Op, x: Value) -> Value:
     return op.apply("mul", x, op.apply("sigmoid", x))
 
 
-@rule("elu")
-def elu(op: Op, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    y = op.apply("elu", scaled(op, x, input_scale), alpha)
-    if input_scale != 1:
-        y = where(op, op.apply("less", x, 0), y, x)
-    return y if scale == 1 else op.apply("mul", y, scale)
+rule("elu")(lambda op, *arguments: _core.elu(*arguments))
 
 
 @rule("softplus")

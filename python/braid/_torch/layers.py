@@ -7,9 +7,8 @@ from typing import Any
 import torch
 
 from braid import _core
-from braid._core import Value
+from braid._core import Affine, Value, Window
 from braid._torch.elementwise import clamp, log_of_one_plus, wide
-from braid._torch.movement import pad
 from braid._torch.translation import Op, is_floating, require, rule, widened
 
 
@@ -21,16 +20,16 @@ def require_alike(*operands: Value | None) -> None:
 @rule("mm", "bmm")
 def product(op: Op, a: Value, b: Value) -> Value:
     require_alike(a, b)
-    return _core.matmul(a, b)
+    return _core.gemm(a, b, None, 1, 0)
 
 
 @rule("addmm", "baddbmm")
 def product_with_bias(op: Op, bias: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
     require_alike(bias, a, b)
-    if alpha == 1 and beta == 1:
-        return _core.matmul(a, b, bias)
-    product = op.apply("mul", _core.matmul(wide(a), wide(b)), alpha)
-    return product if beta == 0 else op.apply("add", product, op.apply("mul", wide(bias), beta))
+    if not is_floating(op.dtype):
+        alpha, beta = math.trunc(alpha), math.trunc(beta)
+        require(max(abs(alpha), abs(beta)) <= 2**53, "a factor is too large")
+    return _core.gemm(a, b, bias, alpha, beta)
 
 
 @rule(
@@ -43,28 +42,13 @@ def attention(op: Op, query: Value, key: Value, value: Value, *_: Any) -> list[V
     """PyTorch has chosen one of its kernels by now. They differ in the order of their arguments."""
     named = op.arguments
     require(named["dropout_p"] == 0, "it has dropout")
-    *batch, queries, width = query.shape
-    keys = key.shape[-2]
-    mask = named.get("attn_mask") or named.get("attn_bias")
-    if mask and mask.dtype == "bool":
-        mask = op.apply("where", mask, op.scalar(0.0), op.scalar(-math.inf))
     if named["is_causal"]:
         # Flash attention on a GPU alone lines the last query up with the last key.
         is_flash = "return_debug_mask" in named and "attn_bias" not in named
-        require(queries == keys or not is_flash, "it is causal but not square")
-    masks = [mask.broadcast_to([*batch, queries, keys])] if mask else []
-
-    if key.shape[-3] not in (1, batch[-1]):  # Neighbouring heads share their keys and values.
-        batch[-1:] = key.shape[-3], batch[-1] // key.shape[-3]
-        query, *masks = (x.reshape(batch + x.shape[-2:]) for x in (query, *masks))
-        key, value = key.unsqueeze(-3), value.unsqueeze(-3)
-    key, value = (x.broadcast_to(batch + x.shape[-2:]) for x in (key, value))
-    scale = float(width**-0.5 if named["scale"] is None else named["scale"])
-    inputs = [query, key, value, *masks]
-    result = op.call(
-        "attention", *inputs, scale=scale, causal=int(named["is_causal"]), masked_to_zero=1
-    )
-    return [result.reshape(op.shape)]
+        require(query.shape[-2] == key.shape[-2] or not is_flash, "it is causal but not square")
+    mask = named.get("attn_mask") or named.get("attn_bias")
+    scale = query.shape[-1] ** -0.5 if named["scale"] is None else named["scale"]
+    return [_core.attention(query, key, value, mask, scale, named["is_causal"])]
 
 
 def each_axis(numbers: int | Sequence[int], rank: int) -> list[int]:
@@ -86,45 +70,24 @@ def convolution(
     groups: int,
 ) -> Value:
     require_alike(x, weights, bias)
-    window = weights.shape[2:]
-    rank = len(window)
-    strides, before, dilations = (each_axis(n, rank) for n in (strides, padding, dilations))
-    after = before
-    if is_transposed:  # A convolution of stride 1, with zeros between the input's elements.
-        if max(strides) > 1:
-            between = [0, 0, *(stride - 1 for stride in strides)]
-            x = op.call("pad", x, op.scalar(0), between=between)
-        strides = [1] * rank
-        before = [d * (w - 1) - p for d, w, p in zip(dilations, window, before, strict=True)]
-        after = [b + e for b, e in zip(before, each_axis(extra, rank), strict=True)]
-        pairs = reversed([*zip(before, after, strict=True)])
-        if min(before) < 0:
-            x = pad(op, x, [amount for pair in pairs for amount in pair], 0)
-            before = after = [0] * rank
-        for axis in range(2, 2 + rank):
-            weights = weights.flip(axis)
-        inputs = weights.shape[0] // groups
-        grouped = weights.reshape([groups, inputs, *weights.shape[1:]])
-        weights = grouped.permute([0, 2, 1, *range(3, 3 + rank)]).reshape([-1, inputs, *window])
-    sliding = {"strides": strides, "dilations": dilations, "before": before, "after": after}
-    return op.call("conv", x, weights, *([bias] if bias else []), groups=groups, **sliding)
+    size = weights.shape[2:]
+    strides, padding, dilations, extra = (
+        each_axis(n, len(size)) for n in (strides, padding, dilations, extra)
+    )
+    after = [p - e for p, e in zip(padding, extra, strict=True)] if is_transposed else padding
+    convolve = _core.convolve_transposed if is_transposed else _core.convolve
+    return convolve(x, weights, bias, Window(size, strides, dilations, padding, after), groups)
 
 
-def pool(op: Op, opcode: str, x: Value, **attributes: int) -> Value:
+def pool(op: Op, opcode: str, x: Value, **options: int) -> Value:
     named = op.arguments
     rank = 3 if "3d" in str(op.node.target) else 2
-    padding = each_axis(named["padding"], rank)
-    return op.call(
-        opcode,
-        x if len(x.shape) == rank + 2 else x.unsqueeze(0),
-        window=each_axis(named["kernel_size"], rank),
-        strides=each_axis(named["stride"] or named["kernel_size"], rank),
-        dilations=each_axis(named.get("dilation", 1), rank),
-        before=padding,
-        after=padding,
-        ceil_mode=int(named["ceil_mode"]),
-        **attributes,
-    ).reshape(op.shape)
+    size, padding = named["kernel_size"], named["padding"]
+    lists = size, named["stride"] or size, named.get("dilation", 1), padding, padding
+    window = Window(*(each_axis(numbers, rank) for numbers in lists))
+    batch = x if len(x.shape) == rank + 2 else x.unsqueeze(0)
+    options["ceil_mode"] = int(named["ceil_mode"])
+    return _core.pool(opcode, batch, window, options).reshape(op.shape)
 
 
 def places_of_maxima(op: Op, x: Value) -> Value:
@@ -151,22 +114,9 @@ def average_pool(op: Op, x: Value, *_: Any) -> Value:
     return pool(op, "avg_pool", x, count_padding=int(op.arguments["count_include_pad"]))
 
 
-def along_channels(vector: Value, x: Value) -> Value:
-    return vector.reshape([-1, *[1] * (len(x.shape) - 2)])
-
-
 def require_parameters(x: Value, *parameters: Value | None) -> None:
     allowed = x.dtype, widened(x.dtype)
     require(all(p.dtype in allowed for p in parameters if p), "its operands differ in type")
-
-
-def normalize(
-    op: Op, opcode: str, x: Value, axes: range, scale: Value | None, bias: Value | None, eps: float
-) -> Value:
-    require_parameters(x, scale, bias)
-    affine = [scale or op.scalar(1), bias] if bias else [scale] if scale else []
-    inputs = [value.broadcast_to(x.shape) for value in affine]
-    return op.call(opcode, x, *inputs, axes=list(axes), epsilon=float(eps))
 
 
 @rule("_native_batch_norm_legit_no_training", "_batch_norm_no_update")
@@ -175,43 +125,26 @@ def batch_norm(op: Op, x: Value, scale: Value | None, bias: Value | None, *_: An
     named = op.arguments
     eps = named["eps"] if "eps" in named else named["epsilon"]
     mean, variance = named.get("running_mean"), named.get("running_var")
-    if mean is None or variance is None:
-        order = [1, 0, *range(2, len(x.shape))]
-        scale, bias = (p and along_channels(p, x).unsqueeze(1) for p in (scale, bias))
-        axes = range(1, len(x.shape))
-        return [
-            normalize(op, "layer_norm", x.permute(order), axes, scale, bias, eps).permute(order)
-        ]
-
-    # One product and one sum with a number for each channel, which a convolution can absorb.
-    require(not named.get("training"), "it updates its statistics")
     require_parameters(x, scale, bias, mean, variance)
-    deviation = op.apply("sqrt", op.apply("add", wide(variance), eps))
-    factor = op.apply("div", wide(scale) if scale else 1, deviation)
-    shift = op.apply("sub", wide(bias) if bias else 0, op.apply("mul", wide(mean), factor))
-    product = op.apply("mul", x, along_channels(factor, x))
-    return [op.apply("add", product, along_channels(shift, x))]
-
-
-def last_axes(x: Value, count: int) -> range:
-    return range(len(x.shape) - count, len(x.shape))
+    if mean is None or variance is None:
+        return [_core.channel_norm(x, [0, *range(2, len(x.shape))], Affine(scale, bias), eps)]
+    require(not named.get("training"), "it updates its statistics")
+    return [_core.batch_norm(x, mean, variance, Affine(scale, bias), eps)]
 
 
 @rule("native_layer_norm")
 def layer_norm(
     op: Op, x: Value, shape: list[int], scale: Value | None, bias: Value | None, eps: float
 ) -> list[Value]:
-    return [normalize(op, "layer_norm", x, last_axes(x, len(shape)), scale, bias, eps)]
+    require_parameters(x, scale, bias)
+    axes = range(len(x.shape) - len(shape), len(x.shape))
+    return [_core.layer_norm(x, axes, Affine(scale, bias), eps)]
 
 
 @rule("native_group_norm")
 def group_norm(op: Op, x: Value, scale: Value | None, bias: Value | None, *_: Any) -> list[Value]:
-    groups, eps = op.arguments["group"], op.arguments["eps"]
-    grouped = x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
-    shape = [groups, -1, *[1] * (len(x.shape) - 2)]
-    scale, bias = (p and p.reshape(shape) for p in (scale, bias))
-    axes = range(2, len(grouped.shape))
-    return [normalize(op, "layer_norm", grouped, axes, scale, bias, eps).reshape(x.shape)]
+    require_parameters(x, scale, bias)
+    return [_core.group_norm(x, op.arguments["group"], Affine(scale, bias), op.arguments["eps"])]
 
 
 def axes_of(x: Value, dims: int | Sequence[int] | None) -> list[int]:
@@ -261,25 +194,22 @@ def any_of(op: Op, x: Value, *_: object) -> Value:
     return truth if op.arguments.get("dim") == [] else reduced(op, "reduce_max", truth)
 
 
-@rule("var.correction")
-def variance(op: Op, x: Value, dims: list[int] | None, correction: float | None, _: bool) -> Value:
-    axes = axes_of(x, dims)
-    centred = op.apply("sub", wide(x), _core.reduce("reduce_mean", wide(x), axes, True))
-    count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
-    squares = reduced(op, "reduce_sum", op.apply("mul", centred, centred))
-    return op.apply("div", squares, max(count, 0))
-
-
 @rule("var_mean.correction")
-def variance_and_mean(op: Op, x: Value, *rest: Any) -> list[Value]:
-    return [variance(op, x, *rest), reduced(op, "reduce_mean", x)]
+def variance_and_mean(
+    op: Op, x: Value, dims: list[int] | None, correction: float | None, _: bool
+) -> list[Value]:
+    mean, variance = _core.moments(x, axes_of(x, dims), 1 if correction is None else correction)
+    return [variance.reshape(op.shape), mean.reshape(op.shape)]
+
+
+rule("var.correction")(lambda op, *arguments: variance_and_mean(op, *arguments)[0])
 
 
 @rule("binary_cross_entropy")
 def binary_cross_entropy(op: Op, p: Value, target: Value, weight: Value | None, how: int) -> Value:
     def probability(x: Value) -> Value:
         is_bad = op.apply("logical_not", op.apply("equal", x, clamp(op, x, 0, 1)))
-        return wide(op.checked(x, is_bad, "a probability is not between 0 and 1"))
+        return wide(_core.checked(x, is_bad, "a probability is not between 0 and 1"))
 
     p, target = probability(p), probability(target)
     logs = op.apply("log", p), log_of_one_plus(op, op.apply("neg", p))

@@ -137,20 +137,11 @@ def replace_slice(
 
 @rule("constant_pad_nd")
 def pad(op: Op, x: Value, amounts: list[int], value: float) -> Value:
-    rank = len(x.shape)
-    amounts = [*amounts, *[0] * (2 * rank - len(amounts))]
-    before, after = amounts[-2::-2], amounts[::-2]
-    if max(amounts, default=0) > 0:
-        front, back = ([max(amount, 0) for amount in side] for side in (before, after))
-        x = op.call("pad", x, op.scalar(op.fitting(value), x.dtype), before=front, after=back)
-    for axis in range(rank):
-        x = x.slice(axis, max(-before[axis], 0), x.shape[axis] + min(after[axis], 0), 1)
-    return x
+    amounts = [*amounts, *[0] * (2 * len(x.shape) - len(amounts))]
+    fill = op.fitting(value) if max(amounts, default=0) > 0 else 0
+    return _core.pad(x, amounts[-2::-2], amounts[::-2], op.scalar(fill))
 
 
 @rule("repeat")
 def tile(op: Op, x: Value, times: list[int]) -> Value:
-    shape = [1] * (len(times) - len(x.shape)) + x.shape
-    spaced = x.reshape([n for size in shape for n in (1, size)])
-    tiled = spaced.broadcast_to([n for pair in zip(times, shape, strict=True) for n in pair])
-    return tiled.reshape(op.shape)
+    return _core.tile(x.reshape([1] * (len(times) - len(x.shape)) + x.shape), times)

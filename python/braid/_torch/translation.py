@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import Node
@@ -13,7 +12,7 @@ from torch.fx.node import map_arg
 from braid import _core
 from braid._core import UnsupportedError, Value
 from braid._libraries import snapshot
-from braid._torch.tensors import Layout, dtype_name, inverse, storage_order
+from braid._torch.tensors import Layout, dtype_name, inverse
 
 Rule = Callable[..., Any]
 AnyRule = TypeVar("AnyRule", bound=Rule)
@@ -80,16 +79,7 @@ class Op:
 
     def scalar(self, number: float, dtype: str | None = None) -> Value:
         require(isinstance(number, int | float), f"it is given {number!r}")
-        is_large = isinstance(number, int) and number >= 2**63
-        exact = (
-            torch.float64
-            if isinstance(number, float)
-            else torch.uint64
-            if is_large
-            else torch.int64
-        )
-        tensor = torch.tensor(number, dtype=exact, device="cpu")
-        return self.constant(tensor.to(getattr(torch, dtype or self.dtype)))
+        return self.builder.scalar(number, dtype or self.dtype)
 
     def fitting(self, number: float) -> float:
         """Where PyTorch refuses a number that the type cannot hold, it is left to do so."""
@@ -119,29 +109,16 @@ class Op:
         )
 
     def apply(self, opcode: str, *operands: Operand) -> Value:
-        """Elementwise, in the type of the first value.
-
-        A number is not rounded to a half type. The result is, in the same instruction, because a
-        cast after it would hide it from the passes that fuse.
-        """
+        """Elementwise, in the type of the first value. A number is not rounded to a half type."""
         first = next(x for x in operands if isinstance(x, Value))
         wide = widened(first.dtype)
         values = [x if isinstance(x, Value) else self.scalar(x, wide) for x in operands]
         if opcode in COMPARISONS or wide == first.dtype or all(x.dtype != wide for x in values):
             return _core.elementwise(opcode, values)
-        shape = np.broadcast_shapes(*(x.shape for x in values))
-        order = storage_order(first.broadcast_to(shape).strides)
-        stored = self.builder.buffer(first.dtype, [shape[axis] for axis in order])
-        result = stored.permute(inverse(order))
-        self.builder.call_into(opcode, [x.broadcast_to(shape) for x in values], [result], {})
-        return result
+        return _core.elementwise_like(first, opcode, values)
 
     def call(self, opcode: str, *inputs: Value, **attributes: Any) -> Value:
         return self.builder.call(opcode, inputs, attributes)[0]
-
-    def checked(self, x: Value, is_bad: Value, failure: str) -> Value:
-        """`x`, but the run fails with that message if `is_bad`, of the same shape, is ever true."""
-        return self.call("gather", x.unsqueeze(-1), is_bad.cast("uint8"), failure=failure)
 
 
 class Translation:
