@@ -1,8 +1,8 @@
 #include <braid/cuda/lowering.h>
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/windows.h>
-#include <braid/ir/operators/wrapping.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -14,6 +14,13 @@ namespace {
 template <KernelPointer (*Make)(const Lowering&)>
 std::vector<Candidate> only(const Lowering& lowering) {
   return {{"only", [&lowering] { return Make(lowering); }}};
+}
+
+/// Only the direct kernel has prologues. It is worth having to save a launch where the sums are too
+/// short for the tensor cores, and the card has room for all results at once.
+bool suits_direct_kernel(const Card& card, const Instruction& matmul) {
+  return matmul.inputs[0].shape.back() < 16 &&
+         matmul.outputs[0].size() <= std::int64_t{128} * card.multiprocessors;
 }
 
 KernelPointer build(const Candidate& candidate) {
@@ -60,17 +67,17 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
 bool runs_compound(const Card& card, const Instruction& instruction,
                    const scheduler::KernelOptions& options) {
   const Family family = family_of(instruction);
-  if (family == Family::Attention) return can_run_attention(card, instruction, options);
-  if (!is_wrapped(instruction)) return true;
-  const Wrapping parts = unwrap(instruction);
-  if (arithmetic_type(parts.core) != DType::Float32) return false;
+  if (!is_wrapped(instruction))
+    return family != Family::Attention || can_run_attention(card, instruction, options);
+  if (arithmetic_type(core_of(instruction)) != DType::Float32) return false;
   if (family == Family::Reduce || family == Family::Normalize) return true;
+  if (family == Family::Attention) return false;
+  if (is_product(instruction) && instruction.epilogue.inputs > 1) return false;
+  if (family == Family::Matmul) return suits_direct_kernel(card, instruction);
   // A window reads each element many times, and would repeat the prologue as often.
-  const auto& steps = parts.prologue.expression.steps;
-  const bool is_cheap = steps.empty() || (steps.size() == 1 && steps[0].scalar->opcode == op::relu);
-  return is_cheap && parts.prologue.extras.empty() &&
-         (family == Family::Pool ||
-          (is_depthwise(instruction) && parts.epilogue.expression.steps.empty()));
+  const auto is_cheap = [](const auto& entry) { return is_relu(entry.second); };
+  return std::ranges::all_of(instruction.prologues, is_cheap) &&
+         (family == Family::Pool || is_depthwise(instruction));
 }
 
 std::vector<std::string> worth_timing(const std::vector<Candidate>& candidates) {

@@ -24,17 +24,17 @@ braid_add_layer(braid_ir
   operator.cpp
   operators/assembly.cpp
   operators/elementwise.cpp
-  operators/epilogue.cpp
+  operators/fusion.cpp
   operators/indexing.cpp
   operators/matmul.cpp
   operators/rows.cpp
   operators/tasks.cpp
   operators/windows.cpp
-  operators/wrapping.cpp
   program.cpp
   region.cpp
   replace_file.cpp
   shape.cpp
+  text/expressions.cpp
   text/literals.cpp
   text/parser.cpp
   text/printer.cpp

@@ -3,6 +3,7 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
+#include <braid/ir/text/expressions.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -23,7 +24,7 @@ Axes choose_order(const Instruction& instruction, std::int64_t rank) {
 }
 
 template <class Action>
-auto blaming(const Instruction& instruction, Action&& action) {
+auto blaming(Instruction& instruction, Action&& action) {
   try {
     return action(instruction);
   } catch (const InputError& error) {
@@ -93,8 +94,8 @@ void Builder::output(std::string name, const Value& value) {
 }
 
 std::vector<Value> Builder::call(OpcodeOrName opcode, const std::vector<Value>& inputs,
-                                 Attributes attributes) {
-  Instruction instruction = start(opcode, inputs, std::move(attributes));
+                                 Attributes attributes, Expression epilogue) {
+  Instruction instruction = start(opcode, inputs, std::move(attributes), std::move(epilogue));
   std::vector<Value> results;
   for (const TensorType& type : blaming(instruction, infer_results)) {
     results.push_back(add_result(instruction, type));
@@ -105,8 +106,9 @@ std::vector<Value> Builder::call(OpcodeOrName opcode, const std::vector<Value>& 
 }
 
 InstructionId Builder::call_into(OpcodeOrName opcode, const std::vector<Value>& inputs,
-                                 const std::vector<Value>& outputs, Attributes attributes) {
-  Instruction instruction = start(opcode, inputs, std::move(attributes));
+                                 const std::vector<Value>& outputs, Attributes attributes,
+                                 Expression epilogue) {
+  Instruction instruction = start(opcode, inputs, std::move(attributes), std::move(epilogue));
   instruction.outputs = views_of(outputs);
   blaming(instruction, check_operands);
   return append(std::move(instruction));
@@ -131,7 +133,7 @@ std::vector<Value> Builder::host_task(const std::vector<Value>& inputs,
   std::vector<Value> outputs;
   std::ranges::transform(results, std::back_inserter(outputs), on_host);
 
-  Instruction instruction = start(op::host_task, staged, {});
+  Instruction instruction = start(op::host_task, staged);
   instruction.outputs = views_of(outputs);
   instruction.host_task = std::make_shared<const HostTask>(std::move(task));
   append(std::move(instruction));
@@ -142,7 +144,7 @@ std::vector<Value> Builder::host_task(const std::vector<Value>& inputs,
 InstructionId Builder::device_task(std::shared_ptr<const DeviceTask> task,
                                    const std::vector<Value>& reads,
                                    const std::vector<Value>& writes) {
-  Instruction instruction = start(op::device_task, reads, {});
+  Instruction instruction = start(op::device_task, reads);
   instruction.outputs = views_of(writes);
   instruction.device_task = std::move(task);
   blaming(instruction, check_operands);
@@ -191,9 +193,12 @@ std::vector<View> Builder::views_of(const std::vector<Value>& values) const {
   return views;
 }
 
-Instruction Builder::start(Opcode opcode, const std::vector<Value>& inputs,
-                           Attributes attributes) const {
-  return {opcode, views_of(inputs), {}, std::move(attributes), scope_, category_};
+Instruction Builder::start(Opcode opcode, const std::vector<Value>& inputs, Attributes attributes,
+                           Expression epilogue) const {
+  Instruction instruction{opcode, views_of(inputs), {}, std::move(attributes), scope_, category_};
+  instruction.epilogue = std::move(epilogue);
+  blaming(instruction, text::read_expressions);
+  return instruction;
 }
 
 InstructionId Builder::append(Instruction instruction) {

@@ -104,12 +104,14 @@ class Builder {
   void output(std::string name, const Value& value);
 
   /// Adds an instruction that writes new tensors. Inputs are taken as they are, not broadcast.
+  /// Attributes may spell its expressions, as in a text program.
   std::vector<Value> call(OpcodeOrName opcode, const std::vector<Value>& inputs,
-                          Attributes attributes = {});
+                          Attributes attributes = {}, Expression epilogue = {});
 
   /// Adds an instruction that writes into `outputs`.
   InstructionId call_into(OpcodeOrName opcode, const std::vector<Value>& inputs,
-                          const std::vector<Value>& outputs, Attributes attributes = {});
+                          const std::vector<Value>& outputs, Attributes attributes = {},
+                          Expression epilogue = {});
 
   /// `target[...] = source`, broadcast and converted. The two may overlap.
   InstructionId assign(const Value& target, const Value& source);
@@ -141,7 +143,7 @@ class Builder {
   Value add_result(const Instruction& instruction, const TensorType& type);
   [[nodiscard]] std::vector<View> views_of(const std::vector<Value>& values) const;
   [[nodiscard]] Instruction start(Opcode opcode, const std::vector<Value>& inputs,
-                                  Attributes attributes) const;
+                                  Attributes attributes = {}, Expression epilogue = {}) const;
   InstructionId append(Instruction instruction);
 
   Program program_;

@@ -4,13 +4,8 @@
 #include <braid/ir/operators/scalar.h>
 #include <braid/ir/require.h>
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <optional>
-#include <sstream>
 
 namespace braid {
 namespace {
@@ -29,39 +24,46 @@ bool accepts(Takes takes, DType dtype) {
   return takes == Takes::Any || dtype != DType::Bool;
 }
 
-/// Checks a step against the `types` of the values so far. `wanted` is its type, where stated.
-Expression::Step make_step(Opcode opcode, std::vector<std::size_t> arguments,
-                           const std::vector<DType>& types, std::optional<DType> wanted) {
-  const ScalarOperator* scalar = &scalar_operator(opcode);
-  const std::string_view name = to_string(opcode);
-  BRAID_REQUIRE(arguments.size() == scalar->inputs, "{} takes {} inputs, not {}", name,
-                scalar->inputs, arguments.size());
+struct StepTypes {
+  DType arithmetic;
+  DType result;  ///< Unless the step states another.
+};
+
+/// Checks a step against the `types` of the values so far.
+StepTypes types_of(const Expression::Step& step, const std::vector<DType>& types) {
+  const std::vector<std::size_t>& arguments = step.arguments;
+  const std::string_view name = to_string(step.opcode);
+  BRAID_REQUIRE(step.opcode <= table.back().opcode, "there is no elementwise opcode '{}'", name);
+  const ScalarOperator& scalar = scalar_operator(step.opcode);
+  BRAID_REQUIRE(arguments.size() == scalar.inputs, "{} takes {} inputs, not {}", name,
+                scalar.inputs, arguments.size());
   BRAID_REQUIRE(std::ranges::max(arguments) < types.size(), "{} uses a value that comes later",
                 name);
 
-  const std::size_t lead = scalar->gives == Gives::Second ? 1 : 0;
+  const std::size_t lead = scalar.gives == Gives::Second ? 1 : 0;
   BRAID_REQUIRE(lead == 0 || types[arguments[0]] == DType::Bool, "the condition must be bool");
   DType result = types[arguments[lead]];
   DType arithmetic = arithmetic_type(result);
   for (std::size_t i = lead; i < arguments.size(); ++i) {
     const DType dtype = types[arguments[i]];
-    BRAID_REQUIRE(accepts(scalar->takes, dtype), "{} does not take {}", name, to_string(dtype));
-    if (scalar->takes != Takes::Mixed) require_compatible(result, dtype);
+    BRAID_REQUIRE(accepts(scalar.takes, dtype), "{} does not take {}", name, to_string(dtype));
+    if (scalar.takes != Takes::Mixed) require_compatible(result, dtype);
     arithmetic = arithmetic_type(arithmetic, dtype);
     if (is_floating(result) && is_floating(dtype) && dtype != result) {
       result = arithmetic_type(result, dtype);
     }
   }
-  if (scalar->gives == Gives::Bool) result = DType::Bool;
-  if (wanted && scalar->gives != Gives::Output) require_compatible(result, *wanted);
-  return {scalar, std::move(arguments), arithmetic, wanted.value_or(result)};
+  return {arithmetic, scalar.gives == Gives::Bool ? DType::Bool : result};
+}
+
+/// Appends `count` values, from `first` on.
+std::vector<std::size_t> with_run(std::vector<std::size_t> values, std::size_t first,
+                                  std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) values.push_back(first + i);
+  return values;
 }
 
 }  // namespace
-
-DType Expression::Step::kept_type() const {
-  return is_floating(dtype) && scalar->gives != Gives::Output ? arithmetic_type(dtype) : dtype;
-}
 
 std::span<const ScalarOperator> scalar_operators() { return table; }
 
@@ -69,74 +71,66 @@ const ScalarOperator& scalar_operator(Opcode opcode) {
   return table.at(static_cast<std::size_t>(opcode));
 }
 
-Expression expression_of(const Instruction& instruction) {
-  std::vector<DType> types;
-  std::vector<std::size_t> arguments;
-  for (const View& input : instruction.inputs) {
-    arguments.push_back(types.size());
-    types.push_back(input.dtype);
+std::vector<DType> arithmetic_types(const Expression& expression, std::vector<DType> types) {
+  BRAID_REQUIRE(types.size() == expression.inputs, "the expression takes {} inputs, not {}",
+                expression.inputs, types.size());
+  types.insert(types.end(), expression.literals.size(), DType::Float32);
+  std::vector<DType> all;
+  for (const Expression::Step& step : expression.steps) {
+    const auto [arithmetic, result] = types_of(step, types);
+    if (scalar_operator(step.opcode).gives != Gives::Output) require_compatible(result, step.dtype);
+    all.push_back(arithmetic);
+    types.push_back(step.dtype);
   }
-  if (instruction.opcode == op::fused || instruction.opcode == op::update) {
-    Expression expression = parse_expression(attribute(instruction, attr::expression), types);
-    BRAID_REQUIRE(expression.literals.empty(), "the expression has a number; make it an input");
-    return expression;
-  }
-  std::optional<DType> wanted;
-  if (!instruction.outputs.empty()) wanted = instruction.outputs.front().dtype;
-  const Opcode opcode = is_copy(instruction.opcode) ? op::copy : instruction.opcode;
-  return {{make_step(opcode, std::move(arguments), types, wanted)}};
+  return all;
 }
 
-std::size_t append_steps(Expression& target, std::size_t inputs, const Expression& source,
+DType kept_type(const Expression::Step& step) {
+  const bool stays_wide = scalar_operator(step.opcode).gives != Gives::Output;
+  return is_floating(step.dtype) && stays_wide ? arithmetic_type(step.dtype) : step.dtype;
+}
+
+std::vector<DType> dtypes_of(std::span<const View> views) {
+  std::vector<DType> types(views.size());
+  std::ranges::transform(views, types.begin(), &View::dtype);
+  return types;
+}
+
+bool is_relu(const Expression& expression) {
+  return expression.inputs == 1 && expression.literals.empty() && expression.steps.size() == 1 &&
+         expression.steps[0].opcode == op::relu;
+}
+
+Expression expression_of(const Instruction& instruction) {
+  if (!instruction.epilogue.empty()) return instruction.epilogue;
+  const std::size_t inputs = instruction.inputs.size();
+  Expression::Step step{is_copy(instruction.opcode) ? op::copy : instruction.opcode,
+                        with_run({}, 0, inputs)};
+  step.dtype = instruction.outputs.empty() ? types_of(step, dtypes_of(instruction.inputs)).result
+                                           : instruction.outputs[0].dtype;
+  return {inputs, {}, {std::move(step)}};
+}
+
+std::size_t append_steps(Expression& target, const Expression& source,
                          std::vector<std::size_t> values) {
   for (Expression::Step step : source.steps) {
     for (std::size_t& argument : step.arguments) argument = values[argument];
-    values.push_back(inputs + target.literals.size() + target.steps.size());
+    values.push_back(target.inputs + target.literals.size() + target.steps.size());
     target.steps.push_back(std::move(step));
   }
   return values.back();
 }
 
-Expression parse_expression(const std::string& text, std::vector<DType> types) {
-  Expression expression;
-  std::istringstream steps(text);
-  for (std::string step; std::getline(steps, step, ';');) {
-    std::istringstream words(step);
-    std::string word;
-    std::string dtype_name;
-    words >> word >> dtype_name;
-    float literal = 0;
-    const char* end = word.data() + word.size();
-    if (const auto parsed = std::from_chars(word.data(), end, literal);
-        parsed.ec == std::errc() && parsed.ptr == end && dtype_name.empty() &&
-        expression.steps.empty()) {
-      expression.literals.push_back(literal);
-      types.push_back(DType::Float32);
-      continue;
-    }
-    std::vector<std::size_t> arguments;
-    for (std::size_t argument = 0; words >> argument;) arguments.push_back(argument);
-    const std::optional<DType> dtype = parse_dtype(dtype_name);
-    BRAID_REQUIRE(dtype && words.eof(), "'{}' is not of the form OPCODE TYPE VALUE...", step);
-    const std::optional<Opcode> opcode = parse_opcode(word);
-    BRAID_REQUIRE(opcode && *opcode <= table.back().opcode, "there is no elementwise opcode '{}'",
-                  word);
-    expression.steps.push_back(make_step(*opcode, std::move(arguments), types, dtype));
-    types.push_back(*dtype);
-  }
-  BRAID_REQUIRE(!expression.steps.empty(), "the expression is empty");
-  return expression;
-}
-
-std::string to_string(const Expression& expression) {
-  std::vector<std::string> steps;
-  steps.reserve(expression.literals.size() + expression.steps.size());
-  for (const float literal : expression.literals) steps.push_back(fmt::to_string(literal));
-  for (const Expression::Step& step : expression.steps) {
-    steps.push_back(fmt::format("{} {} {}", to_string(step.scalar->opcode), to_string(step.dtype),
-                                fmt::join(step.arguments, " ")));
-  }
-  return fmt::format("{}", fmt::join(steps, "; "));
+Expression chain(const Expression& first, const Expression& second) {
+  Expression both{first.inputs + second.inputs - 1, first.literals};
+  std::ranges::copy(second.literals, std::back_inserter(both.literals));
+  const std::size_t early = first.literals.size();
+  const std::size_t between =
+      append_steps(both, first, with_run(with_run({}, 0, first.inputs), both.inputs, early));
+  append_steps(both, second,
+               with_run(with_run({between}, first.inputs, second.inputs - 1), both.inputs + early,
+                        second.literals.size()));
+  return both;
 }
 
 }  // namespace braid

@@ -1,12 +1,10 @@
 #pragma once
 
-// Elementwise instructions as devices see them: a list of scalar operations. A plain instruction
-// has one, and the opcode "fused" has many, in its attribute `expression`.
+// The types of expressions, and how to put them together.
 
 #include <braid/ir/program.h>
 
 #include <span>
-#include <string>
 #include <vector>
 
 namespace braid {
@@ -34,35 +32,28 @@ struct ScalarOperator {
 /// `opcode` must be one of them.
 [[nodiscard]] const ScalarOperator& scalar_operator(Opcode opcode);
 
-/// Values are numbered: first the inputs, then the literals, then the result of each step. The last
-/// is the output.
-struct Expression {
-  /// Converts its arguments to `arithmetic`, applies the operator, and converts to `dtype`.
-  struct Step {
-    const ScalarOperator* scalar;
-    std::vector<std::size_t> arguments;
-    DType arithmetic;
-    DType dtype;
+/// For each step, the type that its arguments are converted to. Throws InputError unless the
+/// expression is well formed for inputs of these `types`.
+[[nodiscard]] std::vector<DType> arithmetic_types(const Expression& expression,
+                                                  std::vector<DType> types);
 
-    /// The type of its value: half types stay in float32, except that `copy` really rounds.
-    [[nodiscard]] DType kept_type() const;
-  };
+/// The type of a step's value: half types stay in float32, except that `copy` really rounds.
+[[nodiscard]] DType kept_type(const Expression::Step& step);
 
-  std::vector<Step> steps;
-  std::vector<float>
-      literals;  ///< Only an activation has any: it has no operands to read them from.
-};
+[[nodiscard]] std::vector<DType> dtypes_of(std::span<const View> views);
 
-/// Throws InputError if the operands' types do not suit the operators.
+/// Whether it is a relu of its one input, and no more.
+[[nodiscard]] bool is_relu(const Expression& expression);
+
+/// All that an elementwise instruction does. A plain one has one step.
 [[nodiscard]] Expression expression_of(const Instruction& instruction);
 
-/// Adds the steps of `source` to `target`, which has `inputs` inputs. `values` says which of the
-/// target's values stand for the source's inputs and literals. Returns the value of the result.
-std::size_t append_steps(Expression& target, std::size_t inputs, const Expression& source,
+/// Adds the steps of `source` to `target`. `values` says which of the target's values stand for the
+/// source's inputs and literals. Returns the value of the result.
+std::size_t append_steps(Expression& target, const Expression& source,
                          std::vector<std::size_t> values);
 
-/// The text of an attribute: with one input x, "0.5; mul float32 0 1; add float32 2 0" is x/2 + x.
-[[nodiscard]] std::string to_string(const Expression& expression);
-[[nodiscard]] Expression parse_expression(const std::string& text, std::vector<DType> types);
+/// `second` of the result of `first`. Its other inputs follow those of `first`.
+[[nodiscard]] Expression chain(const Expression& first, const Expression& second);
 
 }  // namespace braid

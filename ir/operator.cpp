@@ -1,11 +1,11 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/definitions.h>
-#include <braid/ir/operators/epilogue.h>
-#include <braid/ir/operators/wrapping.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/precision.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
+#include <braid/ir/text/expressions.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -51,28 +51,29 @@ FamilyTraits traits_of(const Instruction& instruction) {
   // clang-format off
   switch (family_of(instruction)) {
     //                        order   factors, index, place, wrap,  batch, relu,  window, axes
-    case Elementwise: return {LikeInput,    0, 0,     true,  false, true,  false, false, true};
+    case Elementwise: return {LikeInput,    0, 0,     true,  0,     true,  false, false, true};
     case Concat:
     case Pad:
-    case Scan:        return {LikeInput,    0, 0,     false, false, false, false, false, false};
-    case Matmul:      return {RowMajor,     2, 0,     false, false, true,  true,  false, false};
-    case Attention:   return {RowMajor,     3, 0,     false, false, true,  false, false, false};
-    case Conv:        return {ChannelsLast, 2, 0,     false, true,  false, true,  true,  false};
-    case Pool:        return {LikeInput,    0, 0,     false, true,  false, true,  true,  true};
-    case Reduce:      return {LikeInput,    0, 0,     false, true,  true,  false, false, false};
-    case Normalize:   return {LikeInput,    0, 0,     false, true,  true,  false, false, true};
-    case Gather:      return {RowMajor,     0, 1,     false, false, false, false, false, false};
-    case Scatter:     return {LikeInput,    0, 2,     true,  false, false, false, false, false};
+    case Scan:        return {LikeInput,    0, 0,     false, 0,     false, false, false, false};
+    case Matmul:      return {RowMajor,     2, 0,     false, 2,     true,  true,  false, false};
+    case Attention:   return {RowMajor,     3, 0,     false, 3,     true,  false, false, false};
+    case Conv:        return {ChannelsLast, 2, 0,     false, 1,     false, true,  true,  false};
+    case Pool:        return {LikeInput,    0, 0,     false, 1,     false, true,  true,  true};
+    case Reduce:      return {LikeInput,    0, 0,     false, 1,     true,  false, false, false};
+    case Normalize:   return {LikeInput,    0, 0,     false, 1,     true,  false, false, true};
+    case Gather:      return {RowMajor,     0, 1,     false, 0,     false, false, false, false};
+    case Scatter:     return {LikeInput,    0, 2,     true,  0,     false, false, false, false};
     case TopK:
     case HostTask:
-    case DeviceTask:  return {RowMajor,     0, 0,     false, false, false, false, false, false};
+    case DeviceTask:  return {RowMajor,     0, 0,     false, 0,     false, false, false, false};
   }
   // clang-format on
   __builtin_unreachable();
 }
 
 std::vector<TensorType> infer_results(const Instruction& instruction) {
-  if (is_wrapped(instruction)) return infer_results(unwrap(instruction).core);
+  if (is_wrapped(instruction) || (is_product(instruction) && !instruction.epilogue.empty()))
+    return infer_around_core(instruction);
   const Operator& definition = definition_of(instruction.opcode);
   const std::size_t count = instruction.inputs.size();
   BRAID_REQUIRE(count >= definition.fewest_inputs, "it needs at least {} inputs, not {}",
@@ -151,7 +152,7 @@ std::string signature_of(const Instruction& instruction) {
     text += fmt::format(" {}{}+{}", to_string(view.type()), to_string(view.strides),
                         view.offset * size_of(view.dtype) % widest_alignment);
   }
-  for (const auto& [name, value] : instruction.attributes) {
+  for (const auto& [name, value] : text::spelt_attributes(instruction)) {
     text += " " + name + "=";
     std::visit(
         [&]<class T>(const T& content) {

@@ -56,11 +56,11 @@ struct FamilyTraits {
   Stated<std::size_t> factors;      ///< How many of its first inputs it multiplies together.
   Stated<std::size_t> first_index;  ///< The inputs from this one on index the first; 0 if none do.
   Stated<bool> works_in_place;      ///< An output may be the very view that it reads.
-  Stated<bool> can_be_wrapped;      ///< It may have a prologue and an epilogue: see wrapping.h.
-  Stated<bool> can_be_batched;      ///< One more leading axis on all operands makes a batch of it.
-  Stated<bool> absorbs_relu;        ///< A relu of its result is expected to need no kernel.
-  Stated<bool> has_window;          ///< It has the attributes of windows.h.
-  Stated<bool> keeps_axes;          ///< Each axis of its result means what that of its input does.
+  Stated<std::size_t> wrapped_inputs;  ///< How many may have a prologue: see fusion.h.
+  Stated<bool> can_be_batched;  ///< One more leading axis on all operands makes a batch of it.
+  Stated<bool> absorbs_relu;    ///< A relu of its result is expected to need no kernel.
+  Stated<bool> has_window;      ///< It has the attributes of windows.h.
+  Stated<bool> keeps_axes;      ///< Each axis of its result means what that of its input does.
 };
 
 /// Whether a small relative error in the inputs stays small in the result, so that a lower
@@ -82,8 +82,8 @@ enum class Gradient : std::uint8_t {
   Marker,  ///< It is a copy that marks a place, which a training step rewrites first.
 };
 
-/// The definition of an opcode. Where it has an expression or an activation, passes ask each step
-/// of that about rounding and growth.
+/// The definition of an opcode. Where it has an expression, passes ask each step of that about
+/// rounding and growth.
 struct Operator {
   Stated<Family> family;
   Stated<std::size_t> fewest_inputs;

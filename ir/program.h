@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -75,6 +76,25 @@ struct DeviceTask {
 /// A handle to an operator's definition. operators/opcodes.h lists them.
 enum class Opcode : std::uint8_t;
 
+/// Elementwise work. Its values are numbered: first the inputs, then the literals, then the result
+/// of each step. The last is its result, and with no steps it passes its first input on.
+struct Expression {
+  struct Step {
+    Opcode opcode;  ///< One of operators/scalar.h.
+    std::vector<std::size_t> arguments;
+    DType dtype;
+
+    bool operator==(const Step&) const = default;
+  };
+
+  std::size_t inputs = 1;
+  std::vector<float> literals;
+  std::vector<Step> steps;
+
+  [[nodiscard]] bool empty() const { return steps.empty(); }
+  bool operator==(const Expression&) const = default;
+};
+
 struct Instruction {
   Opcode opcode{};
   std::vector<View> inputs;
@@ -85,6 +105,10 @@ struct Instruction {
   std::vector<InstructionId> after;  ///< Earlier instructions that must finish first, data aside.
   std::shared_ptr<const HostTask> host_task;      ///< Set for op::host_task alone.
   std::shared_ptr<const DeviceTask> device_task;  ///< Set for op::device_task alone.
+
+  /// Work that is fused with the operator: see operators/fusion.h.
+  std::map<std::size_t, Expression> prologues;  ///< By the input that each applies to.
+  Expression epilogue;
 };
 
 namespace training {

@@ -8,7 +8,7 @@
 #include <braid/cpu/kernels/windows.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>

@@ -48,11 +48,7 @@ class Elementwise final : public Kernel {
     std::vector<Place> values;
     for (std::size_t i = 0; i < instruction.inputs.size(); ++i)
       values.push_back(load(operands[i], i));
-    if (instruction.opcode == op::update) {
-      add_update(instruction, operands, std::move(values));
-    } else {
-      add_expression(instruction, operands.back(), std::move(values));
-    }
+    add_expression(instruction, operands, std::move(values));
   }
 
   void run(const Arguments& arguments) const override {
@@ -67,37 +63,29 @@ class Elementwise final : public Kernel {
  private:
   using Pass = std::function<void(const Block&)>;
 
-  /// Stores nothing until every step is done, because the outputs may be the inputs.
-  void add_update(const Instruction& instruction, const std::vector<View>& operands,
-                  std::vector<Place> values) {
-    for (const Expression::Step& step : expression_of(instruction).steps) {
-      const Place result = add_slot(step.arithmetic);
-      apply(step, values, result);
-      values.push_back(converted(result, step.kept_type()));
-    }
-    std::size_t operand = instruction.inputs.size();
-    for (const std::int64_t value : attribute(instruction, attr::results)) {
-      store(values[value], operands[operand], operand);
-      ++operand;
-    }
-  }
-
-  void add_expression(const Instruction& instruction, const View& output,
+  /// Stores nothing before the last step, because the outputs may be the inputs.
+  void add_expression(const Instruction& instruction, const std::vector<View>& operands,
                       std::vector<Place> values) {
-    const std::size_t operand = instruction.inputs.size();
-    const std::vector<Expression::Step> steps = expression_of(instruction).steps;
-    for (const Expression::Step& step : steps) {
+    const bool is_update = instruction.opcode == op::update;
+    const Expression expression = expression_of(instruction);
+    const std::vector<DType> types = arithmetic_types(expression, dtypes_of(instruction.inputs));
+    std::size_t output = instruction.inputs.size();
+    for (std::size_t i = 0; i < types.size(); ++i) {
+      const Expression::Step& step = expression.steps[i];
       // Storing the last value converts it anyway.
-      const bool is_stored = &step == &steps.back() && step.dtype == output.dtype;
-      if (is_stored && Sequence(output, step.arithmetic).is_direct()) {
-        apply(step, values, {step.dtype, operand, size_of(step.dtype)});
-        return;
-      }
-      const Place result = add_slot(step.arithmetic);
-      apply(step, values, result);
-      values.push_back(is_stored ? result : converted(result, step.kept_type()));
+      const bool is_stored =
+          !is_update && i + 1 == types.size() && step.dtype == operands[output].dtype;
+      if (is_stored && Sequence(operands[output], types[i]).is_direct())
+        return apply(step, types[i], values, {step.dtype, output, size_of(step.dtype)});
+      const Place result = add_slot(types[i]);
+      apply(step, types[i], values, result);
+      values.push_back(is_stored ? result : converted(result, kept_type(step)));
     }
-    store(values.back(), output, operand);
+    const Shape last = {std::ssize(values) - 1};
+    for (const std::int64_t value : is_update ? attribute(instruction, attr::results) : last) {
+      store(values[value], operands[output], output);
+      ++output;
+    }
   }
 
   Place add_slot(DType dtype) { return {.dtype = dtype, .bytes = reserve(block_size_, dtype)}; }
@@ -129,12 +117,13 @@ class Elementwise final : public Kernel {
     return slot;
   }
 
-  void apply(const Expression::Step& step, const std::vector<Place>& values, Place result) {
+  void apply(const Expression::Step& step, DType arithmetic, const std::vector<Place>& values,
+             Place result) {
     std::vector<Place> in;
     in.reserve(3);
-    for (const std::size_t i : step.arguments) in.push_back(converted(values[i], step.arithmetic));
+    for (const std::size_t i : step.arguments) in.push_back(converted(values[i], arithmetic));
     in.resize(3, Place(in[0]));
-    const ScalarLoop loop = find_scalar_loop(step.scalar->opcode, step.arithmetic);
+    const ScalarLoop loop = find_scalar_loop(step.opcode, arithmetic);
     passes_.emplace_back([=](const Block& block) {
       loop(block[in[0]], block[in[1]], block[in[2]], block[result], block.count);
     });

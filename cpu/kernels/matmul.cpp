@@ -2,7 +2,7 @@
 #include <braid/cpu/kernels/blas.h>
 #include <braid/cpu/kernels/staged.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/view.h>
 
 #include <vector>

@@ -14,6 +14,11 @@ std::string layout_question(const Instruction& product) {
   return digest("layout " + signature_of(product));
 }
 
+/// That a product has a kernel does not mean that one with a prologue has.
+std::pair<std::string_view, bool> kind_of(std::string_view signature) {
+  return {without_attributes(signature), signature.find(" prologue") != signature.npos};
+}
+
 }  // namespace
 
 bool RecordingTarget::runs_compound(const Instruction& instruction) const {
@@ -31,14 +36,13 @@ bool RecordingTarget::takes_layout(const Instruction& product) const {
 void SavedTarget::add(const SavedProgram& saved, bool has_changed) {
   accepted_.insert(saved.accepted.begin(), saved.accepted.end());
   if (!has_changed) return;
-  for (const SavedKernel& kernel : saved.kernels)
-    kernels_.insert(without_attributes(kernel.signature));
+  for (const SavedKernel& kernel : saved.kernels) kernels_.insert(kind_of(kernel.signature));
 }
 
 bool SavedTarget::runs_compound(const Instruction& instruction) const {
   if (accepted_.contains(compound_question(instruction))) return true;
   // The CPU asks for no compound instruction, but can run any. A GPU must have the kernel.
-  return is_gpu_ && kernels_.contains(without_attributes(signature_of(instruction))) &&
+  return is_gpu_ && kernels_.contains(kind_of(signature_of(instruction))) &&
          (!runner_.is_gpu() || runner_.runs_compound(instruction));
 }
 

@@ -9,6 +9,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace braid {
 
@@ -46,7 +47,7 @@ class SavedTarget final : public passes::Target {
   bool is_gpu_;
   const passes::Target& runner_;
   std::set<std::string_view> accepted_;
-  std::set<std::string_view> kernels_;
+  std::set<std::pair<std::string_view, bool>> kernels_;
 };
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 // The operators of scalar.h, and four that are made of them. All operands have one shape.
 //
 //   fused(x...) {expression}
+//       An expression with no core and no literals: see fusion.h.
 //   update(x...) {expression, results} -> one floating output for each value named in `results`
 //       Each element of every input is read before that element of any output is written.
 //   dropout(x) {rate}
@@ -29,12 +30,21 @@ std::vector<TensorType> infer_elementwise(const Instruction& instruction) {
     BRAID_REQUIRE(input.shape == shape, "its inputs have the shapes {} and {}", to_string(shape),
                   to_string(input.shape));
   }
-  return {{expression_of(instruction).steps.back().dtype, shape}};
+  const Expression expression = expression_of(instruction);
+  static_cast<void>(arithmetic_types(expression, dtypes_of(instruction.inputs)));
+  return {{expression.steps.back().dtype, shape}};
+}
+
+std::vector<TensorType> infer_fused(const Instruction& instruction) {
+  BRAID_REQUIRE(!instruction.epilogue.empty(), "the attribute 'expression' is missing");
+  BRAID_REQUIRE(instruction.epilogue.literals.empty(),
+                "the expression has a number; make it an input");
+  return infer_elementwise(instruction);
 }
 
 std::vector<TensorType> infer_update(const Instruction& instruction) {
-  const Shape shape = infer_elementwise(instruction)[0].shape;
-  const std::vector<Expression::Step> steps = expression_of(instruction).steps;
+  const Shape shape = infer_fused(instruction)[0].shape;
+  const std::vector<Expression::Step>& steps = instruction.epilogue.steps;
   std::vector<TensorType> types;
   for (const std::int64_t value : attribute(instruction, attr::results)) {
     const std::int64_t first = std::ssize(instruction.inputs);
@@ -61,7 +71,7 @@ std::vector<TensorType> infer_detach(const Instruction& instruction) {
 
 double count_operations(const Instruction& instruction) {
   return static_cast<double>(instruction.inputs[0].size()) *
-         static_cast<double>(expression_of(instruction).steps.size());
+         static_cast<double>(instruction.epilogue.steps.size());
 }
 
 }  // namespace
@@ -76,10 +86,9 @@ BRAID_SCALAR_OPERATORS(BRAID_DEFINE)
 #undef BRAID_DEFINE
 
 const Operator fused =
-    {Elementwise, 1, many, {attr::expression},
-     Tolerant, Steady, Rule, infer_elementwise, count_operations};
+    {Elementwise, 1, many, {}, Tolerant, Steady, Rule, infer_fused, count_operations};
 const Operator update =
-    {Elementwise, 1, many, {attr::expression, attr::results},
+    {Elementwise, 1, many, {attr::results},
      Tolerant, Steady, NoRule, infer_update, count_operations};
 const Operator dropout = {Elementwise, 1, 1, {attr::rate}, Tolerant, Steady, Marker, infer_dropout};
 const Operator detach = {Elementwise, 1, 1, {attr::doubt}, Tolerant, Steady, Marker, infer_detach};

@@ -1,5 +1,5 @@
 #include <braid/ir/operators/definitions.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -24,7 +24,6 @@ std::vector<TensorType> infer_matmul(const Instruction& instruction) {
     BRAID_REQUIRE(addend.shape == result.shape, "the bias and residual must have the shape {}",
                   to_string(result.shape));
   }
-  static_cast<void>(activation_expression(instruction));
   return {result};
 }
 
@@ -114,8 +113,7 @@ std::optional<BlasMatrix> as_blas_matrix(const View& view) {
 namespace definitions {
 
 // clang-format off
-const Operator matmul =
-    {Matmul, 2, 4, {attr::activation}, Tolerant, Steady, Rule, infer_matmul, count_operations};
+const Operator matmul = {Matmul, 2, 4, {}, Tolerant, Steady, Rule, infer_matmul, count_operations};
 const Operator attention =
     {Attention, 3, 4, {attr::scale, attr::causal, attr::masked_to_zero, attr::nan_to_zero},
      Tolerant, Bounded, Rule, infer_attention, count_attention_operations};

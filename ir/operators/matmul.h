@@ -2,6 +2,7 @@
 
 //   matmul(a[B..., M, K], b[B..., K, N][, bias[, residual]]) {activation} -> [B..., M, N]
 //       activation(a b + bias + residual), where both addends have the shape of the result.
+//       The activation is its epilogue: see fusion.h.
 //   attention(q[B..., M, K], k[B..., N, K], v[B..., N, V][, mask[B..., M, N]]) -> [B..., M, V]
 //       {scale = 1, causal = 0, masked_to_zero = 0, nan_to_zero = 0}
 //       softmax(scale q kᵀ + mask) v. With `causal`, the score of query i for a key after i is

@@ -1,5 +1,4 @@
 #include <braid/ir/operators/definitions.h>
-#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -39,7 +38,6 @@ std::vector<TensorType> infer_conv(const Instruction& instruction) {
                 "the bias must have the shape [{}]", w.shape[0]);
   BRAID_REQUIRE(inputs.size() < 4 || inputs[3].shape == shape,
                 "the residual must have the shape {}", to_string(shape));
-  static_cast<void>(activation_expression(instruction));
   return {{x.dtype, shape}};
 }
 
@@ -114,8 +112,7 @@ namespace definitions {
 
 // clang-format off
 const Operator conv =
-    {Conv, 2, 4, {attr::strides, attr::dilations, attr::before, attr::after, attr::groups,
-                  attr::activation},
+    {Conv, 2, 4, {attr::strides, attr::dilations, attr::before, attr::after, attr::groups},
      Tolerant, Steady, Rule, infer_conv, count_conv_operations};
 const Operator max_pool =
     {Pool, 1, 1, {attr::strides, attr::dilations, attr::before, attr::after, attr::window,

@@ -1,5 +1,5 @@
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/passes/layouts.h>

@@ -1,6 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/passes.h>
@@ -64,37 +64,77 @@ void expand_attention(Rewrite& rewrite, InstructionId id) {
   rewrite.replace(id, std::move(last));
 }
 
-void expand_epilogue(Rewrite& rewrite, InstructionId id) {
-  Instruction last = rewrite[id];
-  const View output = last.outputs[0];
-  const std::size_t kept = std::min(last.inputs.size(), residual_input);
-  Expression rest = rest_of_epilogue(last, kept);
-
-  Instruction product{
-      last.opcode, {last.inputs.begin(), last.inputs.begin() + kept}, {}, last.attributes};
-  product.attributes.erase(attr::activation.name);
-  product.outputs = {rewrite.add_temporary(output.type(), storage_order(output))};
-  last.inputs.erase(last.inputs.begin(), last.inputs.begin() + kept);
-  last.inputs.insert(last.inputs.begin(), product.outputs[0]);
-  rewrite.insert_before(id, std::move(product));
-
+/// Makes `work` an instruction that applies `expression` to its inputs.
+Instruction as_fused(Rewrite& rewrite, Instruction work, Expression expression) {
   // Literals are numbered right after the inputs, so they can become inputs where they stand.
-  for (const float literal : std::exchange(rest.literals, {})) {
-    last.inputs.push_back(scalar_like(rewrite, literal, DType::Float32, output.shape));
+  for (const float literal : std::exchange(expression.literals, {}))
+    work.inputs.push_back(scalar_like(rewrite, literal, DType::Float32, work.outputs[0].shape));
+  expression.inputs = work.inputs.size();
+  work.opcode = op::fused;
+  work.attributes.clear();
+  work.epilogue = std::move(expression);
+  return work;
+}
+
+View add_wide_temporary(Rewrite& rewrite, const TensorType& type) {
+  return rewrite.add_temporary({arithmetic_type(type.dtype), type.shape});
+}
+
+void expand_prologues(Rewrite& rewrite, InstructionId id) {
+  const Instruction whole = rewrite[id];
+  Instruction rest = core_of(whole);
+  for (const auto& [input, prologue] : whole.prologues) {
+    View& value = rest.inputs[input];
+    Instruction work{op::fused, {value}, {add_wide_temporary(rewrite, value.type())}};
+    for (const std::size_t i : extras_of(whole, input)) work.inputs.push_back(whole.inputs[i]);
+    value = work.outputs[0];
+    rewrite.insert_before(id, as_fused(rewrite, std::move(work), prologue));
   }
-  last.opcode = op::fused;
-  last.attributes = {attr::expression(to_string(rest))};
-  rewrite.replace(id, std::move(last));
+  for (const std::size_t i : extras_of(whole, whole.inputs.size()))
+    rest.inputs.push_back(whole.inputs[i]);
+  rest.epilogue = whole.epilogue;
+  rewrite.replace(id, std::move(rest));
+}
+
+/// Leaves the core at most `most_kept` of its inputs, and has it write to `result`.
+void expand_epilogue(Rewrite& rewrite, InstructionId id, std::size_t most_kept,
+                     const View& result) {
+  Instruction last = rewrite[id];
+  Instruction core = core_of(last);
+  const std::size_t kept = std::min(core.inputs.size(), most_kept);
+  Expression rest = rest_of_epilogue(last, kept);
+  core.inputs.resize(kept);
+  core.outputs = {result};
+  rewrite.insert_before(id, std::move(core));
+  last.inputs.erase(last.inputs.begin() + 1, last.inputs.begin() + kept);
+  last.inputs[0] = result;
+  rewrite.replace(id, as_fused(rewrite, std::move(last), std::move(rest)));
 }
 
 }  // namespace
+
+Program unwrap_elementwise(Program program) {
+  Rewrite rewrite(std::move(program));
+  for (const InstructionId id : rewrite.ids()) {
+    if (!rewrite[id].prologues.empty()) expand_prologues(rewrite, id);
+    if (!is_wrapped(rewrite[id])) continue;
+    const View result = add_wide_temporary(rewrite, infer_results(rewrite[id])[0]);
+    expand_epilogue(rewrite, id, rewrite[id].inputs.size(), result);
+  }
+  return rewrite.finish();
+}
 
 Program expand_compound(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     if (!is_compound(rewrite[id]) || target.runs_compound(rewrite[id])) continue;
-    rewrite[id].opcode == op::attention ? expand_attention(rewrite, id)
-                                        : expand_epilogue(rewrite, id);
+    if (rewrite[id].opcode == op::attention) {
+      expand_attention(rewrite, id);
+    } else {
+      const View output = rewrite[id].outputs[0];
+      expand_epilogue(rewrite, id, residual_input,
+                      rewrite.add_temporary(output.type(), storage_order(output)));
+    }
   }
   return rewrite.finish();
 }

@@ -1,5 +1,4 @@
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
@@ -28,7 +27,7 @@ class AttentionMatch {
 
     const Instruction* scores = source_of(at_, op::matmul);
     if (scores == nullptr || scores->inputs.size() != 2 || has_full_precision(*scores) ||
-        activation_of(*scores) != Activation::None || !same_elements(at_, scores->outputs[0])) {
+        !scores->epilogue.empty() || !same_elements(at_, scores->outputs[0])) {
       return std::nullopt;
     }
     View queries = scores->inputs[0];
@@ -135,7 +134,7 @@ Program fuse_attention(Program program) {
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& last = rewrite[id];
     if (last.opcode != op::matmul || !rewrite.is_pure(id) || last.inputs.size() != 2 ||
-        !last.attributes.empty())
+        !last.attributes.empty() || !last.epilogue.empty())
       continue;
     std::optional<Instruction> attention = AttentionMatch(rewrite, last).match();
     if (attention && rewrite.can_run_at(id, *attention)) rewrite.replace(id, std::move(*attention));

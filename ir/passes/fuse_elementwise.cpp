@@ -14,37 +14,17 @@ namespace {
 constexpr std::size_t most_inputs = 16;
 constexpr std::size_t most_steps = 64;
 
-/// Builds one expression from several, sharing the inputs that they have in common.
-class Splice {
- public:
-  explicit Splice(const std::vector<View>& inputs) {
-    for (const View& input : inputs) {
-      if (value_of(input) == inputs_.size()) inputs_.push_back(input);
-    }
+/// The values that `views` are among `inputs`, which gains those that it lacks. `read` gets none.
+std::vector<std::size_t> enlist(std::vector<View>& inputs, const std::vector<View>& views,
+                                const View& read) {
+  std::vector<std::size_t> values;
+  for (const View& view : views) {
+    const auto is_same = [&](const View& known) { return same_elements(known, view); };
+    values.push_back(std::ranges::find_if(inputs, is_same) - inputs.begin());
+    if (view != read && values.back() == inputs.size()) inputs.push_back(view);
   }
-
-  [[nodiscard]] std::size_t value_of(const View& input) const {
-    const auto is_same = [&](const View& known) { return same_elements(known, input); };
-    return std::ranges::find_if(inputs_, is_same) - inputs_.begin();
-  }
-
-  /// Adds the steps of `source`, whose inputs are `values`, and returns the value of its result.
-  std::size_t append(const Expression& source, std::vector<std::size_t> values) {
-    return append_steps(expression_, inputs_.size(), source, std::move(values));
-  }
-
-  [[nodiscard]] std::optional<Instruction> into(Instruction instruction) const {
-    if (inputs_.size() > most_inputs || expression_.steps.size() > most_steps) return std::nullopt;
-    instruction.opcode = op::fused;
-    instruction.inputs = inputs_;
-    instruction.attributes = {attr::expression(to_string(expression_))};
-    return instruction;
-  }
-
- private:
-  std::vector<View> inputs_;
-  Expression expression_;
-};
+  return values;
+}
 
 /// `consumer`, computing for itself what it read from `producer` through `read`.
 std::optional<Instruction> inline_producer(const Rewrite& rewrite, Instruction producer,
@@ -58,19 +38,21 @@ std::optional<Instruction> inline_producer(const Rewrite& rewrite, Instruction p
     }
     read = *carry_over(written, read, read);
   }
-  std::vector<View> inputs = producer.inputs;
-  std::ranges::remove_copy(consumer.inputs, std::back_inserter(inputs), read);
-  Splice splice(inputs);
-
-  std::vector<std::size_t> values;
-  for (const View& input : producer.inputs) values.push_back(splice.value_of(input));
-  const std::size_t produced = splice.append(expression_of(producer), values);
-  values.clear();
-  for (const View& input : consumer.inputs) {
-    values.push_back(input == read ? produced : splice.value_of(input));
+  std::vector<View> inputs;
+  const std::vector<std::size_t> of_producer = enlist(inputs, producer.inputs, read);
+  std::vector<std::size_t> of_consumer = enlist(inputs, consumer.inputs, read);
+  Expression both{inputs.size()};
+  const std::size_t produced = append_steps(both, expression_of(producer), of_producer);
+  for (std::size_t i = 0; i < of_consumer.size(); ++i) {
+    if (consumer.inputs[i] == read) of_consumer[i] = produced;
   }
-  splice.append(expression_of(consumer), values);
-  return splice.into(std::move(consumer));
+  append_steps(both, expression_of(consumer), of_consumer);
+  if (inputs.size() > most_inputs || both.steps.size() > most_steps) return std::nullopt;
+  consumer.opcode = op::fused;
+  consumer.inputs = std::move(inputs);
+  consumer.attributes.clear();
+  consumer.epilogue = std::move(both);
+  return consumer;
 }
 
 bool is_elementwise(const Rewrite& rewrite, InstructionId id) {

@@ -1,6 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/ranges.h>
@@ -59,7 +59,7 @@ class Epilogue {
     const Instruction& next = rewrite_[follower_];
     const View& result = product_.outputs[0];
     const auto reads_result = [&](const View& input) { return input.tensor == result.tensor; };
-    if (family_of(next) != Family::Elementwise || activation_of(product_) != Activation::None ||
+    if (family_of(next) != Family::Elementwise || !product_.epilogue.empty() ||
         std::ranges::count_if(next.inputs, reads_result) != 1) {
       return std::nullopt;
     }
@@ -76,7 +76,7 @@ class Epilogue {
       const auto other = in_product_terms(next.inputs[read == next.inputs.begin() ? 1 : 0]);
       is_taken = other && (next.opcode == op::add ? add(*other) : scale(*other));
     } else if (next.opcode == op::relu) {
-      attr::activation.set(product_.attributes, "relu");
+      product_.epilogue = relu_for(product_);
       is_taken = true;
     } else {
       is_taken = activate(next, read - next.inputs.begin());
@@ -118,7 +118,7 @@ class Epilogue {
   /// Takes a function of input `variable` alone, whose other inputs are fixed numbers.
   bool activate(const Instruction& function, std::size_t variable) {
     if (arithmetic_type(function) != DType::Float32) return false;
-    Expression activation;
+    Expression& activation = product_.epilogue;
     std::vector<std::size_t> values(function.inputs.size(), 0);
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (i == variable) continue;
@@ -127,8 +127,7 @@ class Epilogue {
       activation.literals.push_back(static_cast<float>(*number));
       values[i] = activation.literals.size();
     }
-    append_steps(activation, 1, expression_of(function), values);
-    attr::activation.set(product_.attributes, to_string(activation));
+    append_steps(activation, expression_of(function), values);
     return true;
   }
 

@@ -2,6 +2,7 @@
 
 #include <braid/ir/program.h>
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -10,8 +11,8 @@
 
 namespace braid::passes {
 
-/// A key for finding alike instructions without comparing each pair: the operator, its attributes,
-/// the category, the result's type, and whatever a pass adds about the inputs.
+/// A key for finding alike instructions without comparing each pair: the operator, its attributes
+/// and expressions, the category, the result's type, and whatever a pass adds about the inputs.
 class Likeness {
  public:
   /// Nothing if an attribute is NaN, which is like nothing else.
@@ -24,6 +25,8 @@ class Likeness {
     likeness.opcode_ = instruction.opcode;
     likeness.attributes_ = instruction.attributes;
     likeness.add(instruction.category, instruction.outputs[0].dtype, instruction.inputs.size());
+    likeness.add_expression(instruction.prologues.size(), instruction.epilogue);
+    for (const auto& [input, part] : instruction.prologues) likeness.add_expression(input, part);
     return likeness;
   }
 
@@ -49,6 +52,15 @@ class Likeness {
   }
 
  private:
+  void add_expression(std::size_t tag, const Expression& expression) {
+    add(tag, expression.inputs, expression.literals.size(), expression.steps.size());
+    for (const float literal : expression.literals) add(std::bit_cast<std::uint32_t>(literal));
+    for (const Expression::Step& step : expression.steps) {
+      add(step.opcode, step.dtype);
+      for (const std::size_t argument : step.arguments) add(argument);
+    }
+  }
+
   std::vector<std::int64_t> numbers_;
   Opcode opcode_{};
   Attributes attributes_;

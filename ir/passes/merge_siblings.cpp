@@ -1,6 +1,6 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/likeness.h>
 #include <braid/ir/passes/passes.h>

@@ -5,8 +5,8 @@
 // Nothing is known of the caller's values, so there is a limit: an input that reaches a product as
 // a factor, and the sums of a product of ordinary factors, must lie within the narrow type's range.
 
+#include <braid/ir/expression.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/rewrite.h>
@@ -24,7 +24,7 @@ bool is_tolerant(Opcode opcode) { return definition_of(opcode).rounding == Round
 
 bool is_tolerant(const Expression& expression) {
   return std::ranges::all_of(expression.steps, [](const Expression::Step& step) {
-    const Opcode opcode = step.scalar->opcode;
+    const Opcode opcode = step.opcode;
     return is_tolerant(opcode) && (is_floating(step.dtype) || opcode == op::is_nan);
   });
 }
@@ -33,8 +33,7 @@ bool is_tolerant(const Expression& expression) {
 bool is_tolerant(const Instruction& instruction) {
   if (has_full_precision(instruction)) return false;
   if (family_of(instruction) == Family::Elementwise) return is_tolerant(expression_of(instruction));
-  return is_tolerant(instruction.opcode) &&
-         (!is_product(instruction) || is_tolerant(activation_expression(instruction)));
+  return is_tolerant(instruction.opcode) && is_tolerant(instruction.epilogue);
 }
 
 class Narrower {

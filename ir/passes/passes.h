@@ -43,8 +43,8 @@ namespace braid::passes {
 /// what updates state in place, if no reader of the old version is left.
 [[nodiscard]] Program write_in_place(Program program, const Target& target);
 
-/// Moves elementwise work into the reduction, normalisation, pool or convolution next to it. No
-/// other pass understands the result, so this comes last, and `unwrap_elementwise`, its inverse,
+/// Moves elementwise work into a prologue or epilogue of the core next to it, if the target agrees.
+/// No other pass understands the result, so this comes last, and `unwrap_elementwise`, its inverse,
 /// first.
 [[nodiscard]] Program wrap_elementwise(Program program, const Target& target);
 [[nodiscard]] Program unwrap_elementwise(Program program);

@@ -1,7 +1,7 @@
 #include <braid/ir/element.h>
+#include <braid/ir/expression.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/ranges.h>
 
@@ -56,7 +56,7 @@ Range range_of_expression(const Expression& expression, Ranges values) {
   for (const Expression::Step& step : expression.steps) {
     Ranges inputs;
     for (const std::size_t argument : step.arguments) inputs.push_back(values[argument]);
-    const Opcode opcode = step.scalar->opcode;
+    const Opcode opcode = step.opcode;
     const bool is_square = opcode == op::mul && step.arguments[0] == step.arguments[1];
     values.push_back(step.dtype == DType::Bool ? Range::Ordinary
                      : is_square               ? Range::Wide
@@ -71,7 +71,7 @@ Range range_of_product(const Instruction& product, const Ranges& inputs) {
   if (definition_of(product.opcode).growth == Growth::Bounded) return Range::Ordinary;
   // The sums and addends may be stored in the type of the result, so no activation narrows it.
   const Range sums = widest(std::span(inputs).subspan(factors));
-  return std::max(sums, range_of_expression(activation_expression(product), {sums}));
+  return std::max(sums, range_of_expression(product.epilogue, {sums}));
 }
 
 Range range_of_instruction(const Rewrite& rewrite, const Instruction& instruction,

@@ -1,6 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/wrapping.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
@@ -13,39 +13,39 @@ namespace {
 
 bool is_single_precision(const View& view) { return arithmetic_type(view.dtype) == DType::Float32; }
 
-/// Adds `work` to `host` as its `part`, with `main` as value 0. `inputs` are `work`'s, in the
+/// `work` as an expression of `main`, whose extras it adds to `host`. `inputs` are `work`'s, in the
 /// host's terms.
-void attach(Instruction& host, const std::string& part, const Instruction& work,
-            const std::vector<View>& inputs, const View& main) {
-  std::int64_t extras = 0;
+Expression attach(Instruction& host, const Instruction& work, const std::vector<View>& inputs,
+                  const View& main) {
+  Expression expression;
   std::vector<std::size_t> values;
   for (const View& input : inputs) {
     if (input != main) host.inputs.push_back(input);
-    values.push_back(input == main ? 0 : ++extras);
+    values.push_back(input == main ? 0 : expression.inputs++);
   }
-  Expression expression;
-  append_steps(expression, 1 + extras, expression_of(work), values);
-  host.attributes[part] = to_string(expression);
-  if (extras > 0) host.attributes[part + "_inputs"] = extras;
+  append_steps(expression, expression_of(work), values);
+  return expression;
 }
 
-/// `reader`, computing its first input as `work` did.
-std::optional<Instruction> with_prologue(const Instruction& reader, const Instruction& work,
+/// `host`, computing one of its inputs as `work` did.
+std::optional<Instruction> with_prologue(Instruction host, const Instruction& work,
                                          const Target& target) {
-  const auto reads_result = [&](const View& input) {
-    return input.tensor == work.outputs[0].tensor;
-  };
-  if (!traits_of(reader).can_be_wrapped || is_wrapped(reader) || !reads_result(reader.inputs[0]) ||
-      std::ranges::count_if(reader.inputs, reads_result) > 1) {
+  const TensorId result = work.outputs[0].tensor;
+  const std::size_t index =
+      std::ranges::find(host.inputs, result, &View::tensor) - host.inputs.begin();
+  if (index >= traits_of(host).wrapped_inputs || host.prologues.contains(index) ||
+      std::ranges::count(host.inputs, result, &View::tensor) > 1) {
     return std::nullopt;
   }
-  Instruction host = reader;
   std::vector<View> inputs = work.inputs;
-  if (!carry_all_over(host.inputs[0], work.outputs[0], inputs)) return std::nullopt;
+  if (!carry_all_over(host.inputs[index], work.outputs[0], inputs)) return std::nullopt;
   const auto main = std::ranges::find_if(inputs, is_single_precision);
   if (main == inputs.end()) return std::nullopt;
-  host.inputs[0] = *main;
-  attach(host, attr::prologue.name, work, inputs, *main);
+  host.inputs[index] = *main;
+  host.prologues[index] = attach(host, work, inputs, *main);
+  const std::vector<std::size_t> extras = extras_of(host, index);  // Those of later inputs follow.
+  const auto end = host.inputs.end();
+  if (!extras.empty()) std::rotate(host.inputs.begin() + extras[0], end - extras.size(), end);
   return target.runs_compound(host) ? std::optional(host) : std::nullopt;
 }
 
@@ -82,7 +82,7 @@ void absorb_follower(Rewrite& rewrite, const Target& target, InstructionId id) {
   const auto reads_elsewhere = [&](const View& input) {
     return input.tensor == main.tensor && input != main;
   };
-  attach(host, attr::epilogue.name, work, operands, main);
+  host.epilogue = attach(host, work, operands, main);
   if (std::ranges::any_of(operands, reads_elsewhere) || !target.runs_compound(host)) return;
   if (!rewrite.can_run_at(*follower, host)) return;
   rewrite.erase(id);
@@ -100,44 +100,10 @@ Program wrap_elementwise(Program program, const Target& target) {
     }
   }
   for (const InstructionId id : rewrite.ids()) {
-    const Instruction& host = rewrite[id];
-    if (traits_of(host).can_be_wrapped && host.opcode != op::conv &&
-        !host.attributes.contains(attr::epilogue.name)) {
+    // What follows a product is for `fuse_epilogues`.
+    const FamilyTraits traits = traits_of(rewrite[id]);
+    if (traits.wrapped_inputs > 0 && traits.factors == 0 && rewrite[id].epilogue.empty())
       absorb_follower(rewrite, target, id);
-    }
-  }
-  return rewrite.finish();
-}
-
-Program unwrap_elementwise(Program program) {
-  Rewrite rewrite(std::move(program));
-  for (const InstructionId id : rewrite.ids()) {
-    if (!is_wrapped(rewrite[id])) continue;
-    const Instruction whole = rewrite[id];
-    Wrapping parts = unwrap(whole);
-    const auto as_instruction = [&](const Wrapper& wrapper, const View& value) {
-      Instruction work{op::fused,     {value},
-                       whole.outputs, {attr::expression(to_string(wrapper.expression))},
-                       whole.name,    whole.category,
-                       whole.after};
-      for (const std::size_t extra : wrapper.extras) work.inputs.push_back(whole.inputs[extra]);
-      return work;
-    };
-    const auto run_first = [&](Instruction step, TensorType type) {
-      type.dtype = arithmetic_type(type.dtype);
-      step.outputs = {rewrite.add_temporary(type)};
-      return rewrite[rewrite.insert_before(id, std::move(step))].outputs[0];
-    };
-
-    View& input = parts.core.inputs[0];
-    if (!parts.prologue.expression.steps.empty())
-      input = run_first(as_instruction(parts.prologue, input), input.type());
-    if (parts.epilogue.expression.steps.empty()) {
-      rewrite.replace(id, parts.core);
-    } else {
-      rewrite.replace(
-          id, as_instruction(parts.epilogue, run_first(parts.core, infer_results(parts.core)[0])));
-    }
   }
   return rewrite.finish();
 }

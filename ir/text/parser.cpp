@@ -3,6 +3,7 @@
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
 #include <braid/ir/text/embedding.h>
+#include <braid/ir/text/expressions.h>
 #include <braid/ir/text/literals.h>
 #include <braid/ir/text/views.h>
 #include <braid/ir/view.h>
@@ -175,6 +176,7 @@ class Parser {
     instruction.opcode = opcode_named(scanner_.word("an opcode"));
     scanner_.expect('(');
     scanner_.items_until(')', [&] { read_argument(instruction); });
+    read_expressions(instruction);
     read_annotations(instruction);
 
     const auto is_open = [](const Target& target) { return !target.view && !target.has_type; };

@@ -2,6 +2,7 @@
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
 #include <braid/ir/text/embedding.h>
+#include <braid/ir/text/expressions.h>
 #include <braid/ir/text/literals.h>
 #include <braid/ir/text/views.h>
 #include <braid/ir/view.h>
@@ -106,7 +107,7 @@ class Printer {
       declare_below(view.tensor + 1);
       arguments.push_back(operand(view));
     }
-    for (const auto& [name, value] : instruction.attributes) {
+    for (const auto& [name, value] : spelt_attributes(instruction)) {
       arguments.push_back(fmt::format("{}={}", name, print_attribute(value)));
     }
     const std::vector<std::string> results = print_results(instruction);

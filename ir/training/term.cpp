@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <map>
-#include <string>
 
 namespace braid::training {
 
@@ -14,7 +13,7 @@ struct Term::Node {
   std::optional<DType> dtype;  ///< A number has none.
   std::optional<Value> value;
   double number = 0;
-  const ScalarOperator* scalar = nullptr;
+  Opcode opcode{};
   std::vector<Term> arguments;
   DType operand_type = DType::Float32;  ///< That of the numbers among the arguments.
 
@@ -68,14 +67,13 @@ class Listing {
   }
 
   /// `last` is the type of the last step.
-  [[nodiscard]] std::string expression(std::optional<DType> last = {}) const {
-    Expression whole;
+  [[nodiscard]] Expression expression(std::optional<DType> last = {}) const {
+    Expression whole{inputs_.size()};
     for (const Node* step : steps_) {
       const DType dtype = step == steps_.back() && last ? *last : *step->dtype;
-      whole.steps.push_back(
-          {step->scalar, arguments_of(*step), arithmetic_type(step->operand_type), dtype});
+      whole.steps.push_back({step->opcode, arguments_of(*step), dtype});
     }
-    return to_string(whole);
+    return whole;
   }
 
  private:
@@ -134,7 +132,7 @@ Term::Term(Opcode opcode, std::vector<Term> arguments, std::optional<DType> dtyp
   const DType operands = common.value_or(DType::Float32);
   const DType usual = scalar->gives == ScalarOperator::Gives::Bool ? DType::Bool : operands;
   node_ = std::make_shared<Node>(Node{.dtype = dtype.value_or(usual),
-                                      .scalar = scalar,
+                                      .opcode = opcode,
                                       .arguments = std::move(arguments),
                                       .operand_type = operands});
 }
@@ -153,8 +151,8 @@ Value compute(const Term& term, DType dtype) {
   }
   Builder& builder = inputs[0].builder();
   if (listing.step_count() > 1) {
-    const Attributes attributes = {attr::expression(listing.expression(dtype))};
-    return builder.call(op::fused, inputs, attributes)[0].broadcast_to(listing.shape());
+    const Value result = builder.call(op::fused, inputs, {}, listing.expression(dtype))[0];
+    return result.broadcast_to(listing.shape());
   }
   // Passes know a plain opcode, and can put it in a product's epilogue.
   std::vector<Value> arguments;
@@ -164,7 +162,7 @@ Value compute(const Term& term, DType dtype) {
     return std::ranges::count(value.view().strides, 0);
   };
   const Value result = buffer_like(*std::ranges::min_element(arguments, {}, repeats), dtype);
-  builder.call_into(term.node().scalar->opcode, arguments, {result});
+  builder.call_into(term.node().opcode, arguments, {result});
   return result.broadcast_to(listing.shape());
 }
 
@@ -180,7 +178,7 @@ void update(const std::vector<std::pair<Value, Term>>& changes) {
   for (const Term& term : terms)
     results.push_back(static_cast<std::int64_t>(listing.place_of(term)));
   targets[0].builder().call_into(op::update, listing.inputs(targets[0].shape()), targets,
-                                 {attr::expression(listing.expression()), attr::results(results)});
+                                 {attr::results(results)}, listing.expression());
 }
 
 }  // namespace braid::training

@@ -7,6 +7,7 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/text.h>
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <fstream>
@@ -51,6 +52,27 @@ TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
     EXPECT_THAT(Compiler(80, DiskCache("")).compile(on_ampere.at(file).second),
                 ::testing::StartsWith("\177ELF"));
   }
+}
+
+TEST(Compiler, CompilesTheDirectKernelForAProductWithPrologues) {
+  const auto product_of = [](int depth) {
+    return parse_program(fmt::format(R"(braid 1
+      input x: float16[4, {0}]
+      input w: float16[{0}, 8]
+      y = matmul(x, w, x, w, activation="relu", prologue="mul float16 0 1", prologue_inputs=1,
+                 prologue1="2; sub float32 0 1; div float32 3 2", prologue1_inputs=1))",
+                                     depth),
+                         "product")
+        .instructions.at(0);
+  };
+  testing::OfflineJitContext jit;
+  EXPECT_FALSE(jit.runs_compound(product_of(256)));
+  const Instruction product = product_of(8);
+  ASSERT_TRUE(jit.runs_compound(product));
+  EXPECT_EQ(jit.lower(product)->choice, "direct");
+  EXPECT_THAT(*jit.sources.begin(), ::testing::HasSubstr("using Bias = Absent"));
+  EXPECT_THAT(Compiler(90, DiskCache("")).compile(*jit.sources.begin()),
+              ::testing::StartsWith("\177ELF"));
 }
 
 TEST(Candidates, AreTheSameWhateverRunsBeside) {

@@ -39,7 +39,7 @@ void expect_same(const Program& a, const Program& b) {
   for (InstructionId id = 0; id < a.instructions.size(); ++id) {
     const auto fields = [](const Instruction& i) {
       return std::tuple(i.opcode, i.inputs, i.outputs, with_doubles_as_bits(i.attributes), i.name,
-                        i.category, i.after);
+                        i.category, i.after, i.prologues, i.epilogue);
     };
     EXPECT_TRUE(fields(a.instructions[id]) == fields(b.instructions[id]))
         << describe_instruction(a, id);
@@ -151,6 +151,27 @@ TEST(Text, KeepsTheKindAndBitsOfAttributes) {
   expect_round_trip(builder.finish());
 }
 
+TEST(Text, SpellsExpressionsAsAttributes) {
+  const std::string start = "input x: float32[2, 2]\n";
+  for (const std::string call :
+       {R"(matmul(x, x, activation="relu"))",
+        R"(matmul(x, x, x, activation="-0; 2; mul float32 0 2; maximum float32 3 1"))",
+        R"(matmul(x, x, x, x, epilogue="mul float32 0 1", epilogue_inputs=1, )"
+        R"(prologue="neg float32 0", prologue1="add float32 1 0", prologue1_inputs=1))",
+        R"(attention(x, x, x, prologue2="tanh float32 0"))",
+        R"(softmax(x, axes=[1], epilogue="relu float32 0"))"}) {
+    const Program program = parse(start + "y = " + call);
+    EXPECT_LE(program.instructions[0].attributes.size(), 1) << call;
+    EXPECT_THAT(to_text(program), ::testing::HasSubstr(call));
+    expect_round_trip(program);
+  }
+  const Program both =
+      parse(start + R"(y = matmul(x, x, x, activation="2; mul float32 0 1", )"
+                    R"(epilogue="3; sub float32 1 0; div float32 3 2", epilogue_inputs=1))");
+  EXPECT_THAT(to_text(both),
+              ::testing::HasSubstr("2; 3; mul float32 0 2; sub float32 1 4; div float32 5 3"));
+}
+
 TEST(Text, KeepsAnyOrderOfTensors) {
   Builder builder;
   const Value late = builder.buffer({DType::Float32, {2, 2}});
@@ -217,6 +238,19 @@ TEST(Text, ErrorsGiveTheLineAndTheCause) {
       {R"(y = relu(x) name "\q")", "escapes"},
       {"y = softmax(x, axes=[0], axes=[0])", "twice"},
       {"y = matmul(x, x, activation=relu)", "double quotes"},
+      {"y = fused(x)", "'expression' is missing"},
+      {R"(y = fused(x, expression="neg float32 1"))", "comes later"},
+      {R"(y = fused(x, expression="1; add float32 0 1"))", "has a number"},
+      {R"(y = fused(x, expression="softmax float32 0"))", "no elementwise opcode"},
+      {R"(y = relu(x, prologue="neg float32 0"))", "no attribute named 'prologue'"},
+      {R"(y = softmax(x, axes=[0], prologue1="neg float32 0"))", "no attribute named"},
+      {R"(y = softmax(x, axes=[0], prologue="is_nan bool 0"))", "floating values"},
+      {R"(y = softmax(x, prologue="neg float32 0", prologue_inputs=1))", "cannot be 1"},
+      {R"(y = softmax(x, x, prologue="neg float32 0", prologue_inputs=1, )"
+       R"(epilogue="neg float32 0", epilogue_inputs=1))",
+       "too few inputs"},
+      {R"(y = reduce_sum(x, x, axes=[0], epilogue="add float32 0 1", epilogue_inputs=1))",
+       "must have the shape [1]"},
       {"input x: bool[]", "already declared, on line 2"},
       {"input x%1: bool[]", "two input tensors"},
       {"input y: float[2]", "'float' is not an element type"},

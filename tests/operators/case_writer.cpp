@@ -2,6 +2,7 @@
 
 #include <braid/ir/builder.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/text/expressions.h>
 #include <braid/ir/view.h>
 
 #include <fmt/format.h>
@@ -131,6 +132,7 @@ Case& Cases::add(const std::string& opcode, const std::vector<Operand>& inputs,
   name += ")";
   for (const auto& [key, value] : attributes) name += fmt::format(" {}={}", key, describe(value));
 
+  text::read_expressions(draft);
   std::vector<Value> targets;
   for (const TensorType& type : infer_results(draft)) {
     const DType dtype = targets.empty() ? output.dtype.value_or(type.dtype) : type.dtype;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "operators/reference.h"
@@ -53,20 +54,40 @@ std::string judge_output(const Problem& problem, const View& view, const Results
   return faults;
 }
 
+/// Puts each prologue's result in place of its input, and drops the extras.
+void apply_prologues(Instruction& instruction, std::vector<Elements>& inputs) {
+  std::size_t own = inputs.size();
+  for (const auto& [input, prologue] : instruction.prologues) own -= prologue.inputs - 1;
+  std::size_t extra = own;
+  for (const auto& [input, prologue] : instruction.prologues) {
+    Instruction work{op::fused, {instruction.inputs[input]}, {instruction.inputs[input]}};
+    work.epilogue = prologue;
+    Problem part{work, {inputs[input]}};
+    for (; work.inputs.size() < prologue.inputs; ++extra) {
+      work.inputs.push_back(instruction.inputs[extra]);
+      part.inputs.push_back(inputs[extra]);
+    }
+    for (const float literal : prologue.literals) {
+      work.inputs.emplace_back();
+      part.inputs.emplace_back(inputs[input].size(), literal);
+    }
+    std::ranges::transform(solve(part)[0], inputs[input].begin(), &Expected::value);
+  }
+  instruction.inputs.resize(own);
+  inputs.resize(own);
+}
+
 }  // namespace
 
 std::string find_faults(const Case& one, const std::vector<Array>& contents) {
-  const Instruction& instruction = one.program.instructions[0];
+  Instruction instruction = one.program.instructions[0];
   Problem problem = {instruction, {}, one.allows_tf32};
   for (const View& input : instruction.inputs) {
     const Elements whole = numbers_of(one.contents[input.tensor]);
     Elements& elements = problem.inputs.emplace_back();
     for (const std::int64_t at : places_of(input)) elements.push_back(whole[at]);
   }
-  if (attribute<std::string>(instruction.attributes, "prologue", "") ==
-      fmt::format("relu {} 0", to_string(instruction.inputs[0].dtype))) {
-    for (Number& element : problem.inputs[0]) element = element < 0 ? 0 : element;
-  }
+  apply_prologues(instruction, problem.inputs);
   const std::vector<Results> results = solve(problem);
   std::string faults;
   for (std::size_t k = 0; k < results.size(); ++k) {

@@ -123,6 +123,27 @@ std::vector<Case> other_types() {
   return cases.take();
 }
 
+std::vector<Case> prologues() {
+  Cases cases;
+  const Attributes on_left = {{"prologue", "mul float32 0 1"},
+                              {"prologue_inputs", std::int64_t{1}}};
+  Attributes on_both = {{"prologue1", "0.5; sub float32 0 1; mul float32 3 2"},
+                        {"prologue1_inputs", std::int64_t{1}},
+                        {"activation", "relu"}};
+  on_both.insert(on_left.begin(), on_left.end());
+  for (const DType t : {f32, f16}) {
+    const Operand a = {t, {2, 9, 12}};
+    const Operand b = {t, {2, 12, 7}, Transposed};
+    const Operand scale = Operand{f32, {12}}.to(a.shape).constant();
+    cases.add("matmul", {a, b, scale}, on_left);
+    cases.add("matmul", {a, b}, {{"prologue1", "relu float32 0"}}, {Sliced});
+    cases.add("matmul",
+              {a, b, Operand{t, {7}}.to({2, 9, 7}), {t, {2, 9, 7}}, scale, {t, b.shape, Strided}},
+              on_both, {.dtype = f32});
+  }
+  return cases.take();
+}
+
 std::vector<Case> special_values() {
   Cases cases;
   const Values values = with(not_a_number, {3}, with(infinity, {70}));
@@ -186,7 +207,7 @@ std::vector<CaseGroup> product_groups() {
           {"MatmulFloat64", usual<f64>},  {"MatmulLayouts", layouts},
           {"MatmulBatches", batches},     {"MatmulOtherTypes", other_types},
           {"MatmulResiduals", residuals}, {"MatmulSpecialValues", special_values},
-          {"Attention", attention}};
+          {"MatmulPrologues", prologues}, {"Attention", attention}};
 }
 
 }  // namespace braid::testing

@@ -39,9 +39,7 @@ class Dot {
   std::uint64_t bits_ = 0;
 };
 
-bool has_relu(const Problem& problem) {
-  return attribute<std::string>(problem.instruction.attributes, "activation", "") == "relu";
-}
+bool has_relu(const Problem& problem) { return !problem.instruction.epilogue.empty(); }
 
 Results solve_matmul(const Problem& problem) {
   const std::int64_t rows = problem.shape(0).end()[-2];

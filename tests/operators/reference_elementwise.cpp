@@ -2,7 +2,6 @@
 #include <cmath>
 #include <map>
 #include <numbers>
-#include <sstream>
 
 #include "operators/reference.h"
 
@@ -116,7 +115,7 @@ struct Step {
 };
 
 std::vector<Step> steps_of(const Instruction& instruction) {
-  if (!instruction.attributes.contains("expression")) {
+  if (instruction.epilogue.empty()) {
     const bool is_marker = instruction.opcode == op::dropout || instruction.opcode == op::detach;
     const std::string opcode(to_string(is_marker ? op::copy : instruction.opcode));
     Step step = {opcode, instruction.outputs[0].dtype, {0, 1, 2}};
@@ -124,11 +123,8 @@ std::vector<Step> steps_of(const Instruction& instruction) {
     return {step};
   }
   std::vector<Step> steps;
-  std::istringstream text(attribute<std::string>(instruction.attributes, "expression"));
-  for (std::string opcode, dtype; text >> opcode >> dtype; text.clear(), text.ignore()) {
-    steps.push_back({opcode, *parse_dtype(dtype), {}});
-    for (std::size_t argument = 0; text >> argument;) steps.back().arguments.push_back(argument);
-  }
+  for (const Expression::Step& step : instruction.epilogue.steps)
+    steps.push_back({std::string(to_string(step.opcode)), step.dtype, step.arguments});
   return steps;
 }
 

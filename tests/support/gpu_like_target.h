@@ -1,6 +1,7 @@
 #pragma once
 
 #include <braid/cpu/device.h>
+#include <braid/ir/operators/opcodes.h>
 #include <braid/ir/passes/pipeline.h>
 
 namespace braid::testing {
@@ -14,8 +15,10 @@ class GpuLikeTarget final : public passes::Target {
   explicit GpuLikeTarget(Layouts layouts) : layouts_(layouts) {}
 
   [[nodiscard]] bool is_gpu() const override { return true; }
-  [[nodiscard]] bool runs_compound(const Instruction& /*instruction*/) const override {
-    return true;
+  [[nodiscard]] bool runs_compound(const Instruction& instruction) const override {
+    const bool is_for_library =
+        layouts_ == Layouts::OfLibraries && instruction.opcode == op::matmul;
+    return !is_for_library || instruction.prologues.empty();
   }
   [[nodiscard]] bool takes_layout(const Instruction& /*product*/) const override {
     return layouts_ == Layouts::Any;

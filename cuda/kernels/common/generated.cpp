@@ -120,36 +120,47 @@ void KernelSource::define_kind() {
 }
 
 void KernelSource::define_function(std::string_view name, const Expression& expression,
-                                   std::size_t inputs, const std::string& result) {
+                                   const std::vector<DType>& types, const std::string& result) {
   std::vector<std::string> parameters;
   std::size_t values = 0;
-  while (values < inputs) parameters.push_back(fmt::format("auto v{}", values++));
+  while (values < types.size()) parameters.push_back(fmt::format("auto v{}", values++));
   add_code(fmt::format("auto {}({}) {{", name, fmt::join(parameters, ", ")));
   for (const float literal : expression.literals) {
     add_code(fmt::format("  const float v{} = __uint_as_float({:#x});", values++,
                          std::bit_cast<std::uint32_t>(literal)));
   }
-  for (const Expression::Step& step : expression.steps) {
+  const std::vector<DType> arithmetic = arithmetic_types(expression, types);
+  for (std::size_t i = 0; i < arithmetic.size(); ++i) {
+    const Expression::Step& step = expression.steps[i];
     std::vector<std::string> arguments;
     for (const std::size_t value : step.arguments) {
-      arguments.push_back(fmt::format("convert<{}>(v{})", to_string(step.arithmetic), value));
+      arguments.push_back(fmt::format("convert<{}>(v{})", to_string(arithmetic[i]), value));
     }
     add_code(fmt::format("  const auto v{} = convert<{}>(apply_{}({}));", values++,
-                         to_string(step.kept_type()), to_string(step.scalar->opcode),
+                         to_string(kept_type(step)), to_string(step.opcode),
                          fmt::join(arguments, ", ")));
   }
   add_code(
       fmt::format("  return {};\n}}", result.empty() ? fmt::format("v{}", values - 1) : result));
 }
 
-std::string KernelSource::wrapped(const std::string& part, const Wrapper& wrapper, std::string main,
+std::string KernelSource::wrapped(std::size_t operand,
                                   const std::function<std::string(std::size_t)>& type_of) {
-  if (wrapper.expression.steps.empty()) return main;
-  for (const std::size_t extra : wrapper.extras) main += ", " + type_of(extra);
-  add_code(fmt::format("#include <braid/cuda/kernels/common/wrapping.cuh>\nstruct {} {{", part));
-  define_function("operator()", wrapper.expression, 1 + wrapper.extras.size());
+  const Instruction& whole = lowering_.instruction;
+  std::string main = type_of(operand);
+  if (expression_on(whole, operand).empty()) return main;
+  const bool is_input = operand < whole.inputs.size();
+  std::vector<DType> types = {whole.inputs[is_input ? operand : 0].dtype};
+  for (const std::size_t extra : extras_of(whole, operand)) {
+    main += ", " + type_of(extra);
+    types.push_back(whole.inputs[extra].dtype);
+  }
+  const std::string part = is_input ? "Prologue" : "Epilogue";
+  const std::string name = is_input && operand > 0 ? part + std::to_string(operand) : part;
+  add_code(fmt::format("#include <braid/cuda/kernels/common/wrapping.cuh>\nstruct {} {{", name));
+  define_function("operator()", expression_on(whole, operand), types);
   add_code("};");
-  return fmt::format("With{0}<{0}, {1}>", part, main);
+  return fmt::format("With{}<{}, {}>", part, name, main);
 }
 
 void KernelSource::add_code(std::string_view code) { (definitions_ += code) += '\n'; }

@@ -3,8 +3,7 @@
 // The host's half of prelude.cuh.
 
 #include <braid/cuda/lowering.h>
-#include <braid/ir/expression.h>
-#include <braid/ir/operators/wrapping.h>
+#include <braid/ir/operators/fusion.h>
 
 #include <cstddef>
 #include <span>
@@ -41,15 +40,13 @@ class KernelSource {
   /// Defines BRAID_KIND as the opcode.
   void define_kind();
 
-  /// A function with an argument for each of the expression's `inputs`. It returns the last
+  /// A function with an argument for each input, of these `types`. It returns the last
   /// value, or else the C++ expression `result`, in which value N is called vN.
-  void define_function(std::string_view name, const Expression& expression, std::size_t inputs,
-                       const std::string& result = {});
+  void define_function(std::string_view name, const Expression& expression,
+                       const std::vector<DType>& types, const std::string& result = {});
 
-  /// The type `main`, inside "Prologue" or "Epilogue" if `wrapper` has any steps. `type_of` gives
-  /// the type for each of its extra inputs.
-  std::string wrapped(const std::string& part, const Wrapper& wrapper, std::string main,
-                      const std::function<std::string(std::size_t)>& type_of);
+  /// The type that `type_of` gives for `operand`, inside its prologue or epilogue if it has one.
+  std::string wrapped(std::size_t operand, const std::function<std::string(std::size_t)>& type_of);
 
   void add_code(std::string_view code);
 

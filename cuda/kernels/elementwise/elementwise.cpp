@@ -10,7 +10,7 @@ namespace {
 
 KernelPointer make_update(const Lowering& lowering) {
   const Instruction& instruction = lowering.instruction;
-  const Expression expression = expression_of(instruction);
+  const Expression& expression = instruction.epilogue;
   const std::size_t inputs = instruction.inputs.size();
   std::vector<View> views = operands_of(instruction);
   coalesce_unordered(views);
@@ -35,7 +35,7 @@ KernelPointer make_update(const Lowering& lowering) {
   source.define_type("Results", fmt::format("Pack<T, {}>", results.size()));
   source.define_type("Inputs", list(std::span(types).first(inputs)));
   source.define_type("Outputs", list(std::span(types).subspan(inputs)));
-  source.define_function("compute", expression, inputs,
+  source.define_function("compute", expression, dtypes_of(instruction.inputs),
                          fmt::format("Results{{{{{}}}}}", fmt::join(results, ", ")));
   return source.build(spread(size / vector_width),
                       estimate_us(lowering, kernel_start_us, 4 * scalar_operations_per_us));
@@ -60,7 +60,7 @@ KernelPointer make_elementwise(const Lowering& lowering, const Expression& expre
   source.define_index("vector_width", vector_width);
   source.define_type("Inputs", fmt::format("List<{}>", fmt::join(inputs, ", ")));
   source.define_type("Output", source.view(operands.back().index, output));
-  source.define_function("compute", expression, inputs.size());
+  source.define_function("compute", expression, dtypes_of(std::span(views).first(inputs.size())));
 
   double bytes = 0;
   for (const View& view : views) bytes += static_cast<double>(view.type().bytes());

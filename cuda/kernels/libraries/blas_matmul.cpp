@@ -1,7 +1,7 @@
 #include <braid/cuda/kernels/libraries/blas_errata.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/runtime/shared_library.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>

@@ -1,6 +1,6 @@
 #include <braid/cuda/kernels/libraries/dnn_descriptor.h>
 #include <braid/cuda/kernels/products/products.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
 

@@ -1,7 +1,7 @@
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/ir/error.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
 
@@ -20,8 +20,11 @@ KernelPointer make_direct_matmul(const Lowering& lowering) {
   define_epilogue(source, instruction, -1);
   source.define_index("row_count", output.size() / output.shape.back());
   source.define_index("rows_per_matrix", output.shape.end()[-2]);
-  source.define_type("Left", source.rows(0, instruction.inputs[0], -1));
-  source.define_type("Right", source.rows(1, instruction.inputs[1], -2));
+  const auto along = [&](std::int64_t axis) {
+    return [&, axis](std::size_t i) { return source.rows(i, instruction.inputs[i], axis); };
+  };
+  source.define_type("Left", source.wrapped(0, along(-1)));
+  source.define_type("Right", source.wrapped(1, along(-2)));
   return source.build(spread(output.size()),
                       estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
 }
@@ -96,8 +99,10 @@ bool rounds_factor(const Lowering& lowering) {
 }
 
 std::vector<Candidate> matmul_candidates(const Lowering& lowering) {
-  std::vector<Candidate> candidates = with_library(lowering, "cublasLt", make_blas_matmul);
-  candidates.push_back({"direct", [&lowering] { return make_direct_matmul(lowering); }, true});
+  const bool is_plain = !is_wrapped(lowering.instruction);
+  std::vector<Candidate> candidates;
+  if (is_plain) candidates = with_library(lowering, "cublasLt", make_blas_matmul);
+  candidates.push_back({"direct", [&lowering] { return make_direct_matmul(lowering); }, is_plain});
   return candidates;
 }
 
@@ -110,11 +115,12 @@ std::vector<Candidate> conv_candidates(const Lowering& lowering) {
 }
 
 void define_epilogue(KernelSource& source, const Instruction& product, std::int64_t axis) {
-  source.define_type("T", to_string(arithmetic_type(product)));
-  source.define_function("activate", activation_expression(product), 1);
+  const Instruction core = core_of(product);
+  source.define_type("T", to_string(arithmetic_type(core)));
+  source.define_function("activate", product.epilogue, {product.inputs[0].dtype});
   const auto addend = [&](std::size_t input) {
-    return input < product.inputs.size() ? source.rows(input, addend_of(product, input), axis)
-                                         : "Absent";
+    return input < core.inputs.size() ? source.rows(input, addend_of(product, input), axis)
+                                      : "Absent";
   };
   source.define_type("Bias", addend(bias_input));
   source.define_type("Residual", addend(residual_input));

@@ -17,10 +17,10 @@ class RowSource : public KernelSource {
       : KernelSource(lowering, std::move(path)),
         lowering_(lowering),
         rows_(rows_of(lowering.instruction)),
-        parts_(unwrap(lowering.instruction)) {
-    define_type("T", to_string(arithmetic_type(parts_.core)));
+        core_(core_of(lowering.instruction)) {
+    define_type("T", to_string(arithmetic_type(core_)));
     define_index("row_count", rows_.count());
-    define_type("Input", wrapped("Prologue", parts_.prologue, type_of_(0), type_of_));
+    define_type("Input", wrapped(0, type_of_));
   }
 
   void define_operand(std::string_view name, std::size_t operand) {
@@ -28,11 +28,10 @@ class RowSource : public KernelSource {
   }
 
   void define_output() {
-    define_type("Output", wrapped("Epilogue", parts_.epilogue,
-                                  type_of_(lowering_.instruction.inputs.size()), type_of_));
+    define_type("Output", wrapped(lowering_.instruction.inputs.size(), type_of_));
   }
 
-  [[nodiscard]] const Instruction& core() const { return parts_.core; }
+  [[nodiscard]] const Instruction& core() const { return core_; }
 
   /// Defines what row_groups.cuh needs, and `vector_width`. Few rows get large groups, to fill the
   /// card.
@@ -67,7 +66,7 @@ class RowSource : public KernelSource {
   [[nodiscard]] std::size_t largest_input() const {
     const std::vector<View>& inputs = lowering_.instruction.inputs;
     std::size_t largest = 0;
-    for (const std::size_t extra : parts_.prologue.extras) {
+    for (const std::size_t extra : extras_of(lowering_.instruction, 0)) {
       if (footprint(inputs[extra]).size() > footprint(inputs[largest]).size()) largest = extra;
     }
     return largest;
@@ -75,7 +74,7 @@ class RowSource : public KernelSource {
 
   const Lowering& lowering_;
   Rows rows_;
-  Wrapping parts_;
+  Instruction core_;
   std::function<std::string(std::size_t)> type_of_ = [this](std::size_t operand) {
     return rows(operand, rows_.across[operand], rows_.along[operand]);
   };

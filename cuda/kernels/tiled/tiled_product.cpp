@@ -2,7 +2,7 @@
 #include <braid/cuda/kernels/tiled/tiled_problem.h>
 #include <braid/cuda/kernels/tiled/tiling.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
@@ -26,7 +26,7 @@ class Description {
   /// Nothing if the kernel cannot take it.
   static std::optional<Description> of(const Lowering& lowering) {
     Description description(lowering);
-    if (!description.has_usable_types()) return std::nullopt;
+    if (is_wrapped(lowering.instruction) || !description.has_usable_types()) return std::nullopt;
     const bool fits = lowering.instruction.opcode == op::conv ? description.read_conv()
                                                               : description.read_matmul();
     if (!fits || description.size_.copy_bytes < 4 || description.size_.batch > 65535)
@@ -46,9 +46,9 @@ class Description {
     source.define_type("Result", to_string(instruction_.outputs[0].dtype));
     // A floor serves for relu, the commonest by far, so that it needs no kernels of its own.
     const Activation activation = activation_of(instruction_);
-    source.define_function(
-        "activate",
-        activation == Activation::Other ? activation_expression(instruction_) : Expression(), 1);
+    source.define_function("activate",
+                           activation == Activation::Other ? instruction_.epilogue : Expression(),
+                           {instruction_.inputs[0].dtype});
     source.define_flag("is_windowed", size_.is_windowed);
     source.define_index("copy_bytes", size_.copy_bytes);
     source.define_flag("splits_sectors", alignment_ < sector_bytes);

@@ -36,7 +36,7 @@ void define_window(KernelSource& source, const Lowering& lowering, int vector_wi
       strides[0], strides[1], strides[2], strides[3]));
   source.define_type("Input", source.view(0, select_axes(input, {1}), strides));
   // `runs_compound` allows no other prologue.
-  source.define_flag("rectifies", !unwrap(lowering.instruction).prologue.expression.steps.empty());
+  source.define_flag("rectifies", !lowering.instruction.prologues.empty());
   source.define_index("vector_width", vector_width);
   source.define_index("pixel_count", output.size() / output.shape[1]);
 }
@@ -55,17 +55,13 @@ KernelPointer build_windowed(KernelSource& source, const Lowering& lowering, int
 KernelPointer make_pool(const Lowering& lowering) {
   const Instruction& instruction = lowering.instruction;
   const View& output = instruction.outputs[0];
-  const Wrapping parts = unwrap(instruction);
   KernelSource source(lowering, "windows/pool");
   source.define_kind();
-  source.define_type("T", to_string(arithmetic_type(parts.core)));
+  source.define_type("T", to_string(arithmetic_type(core_of(instruction))));
   source.define_flag("counts_padding", attribute(instruction, attr::count_padding));
-  const auto like_output = [&](std::size_t input) {
-    return source.rows(input, instruction.inputs[input], 1);
-  };
-  source.define_type(
-      "Output", source.wrapped("Epilogue", parts.epilogue,
-                               source.rows(instruction.inputs.size(), output, 1), like_output));
+  const std::vector<View> operands = operands_of(instruction);
+  const auto by_pixel = [&](std::size_t i) { return source.rows(i, operands[i], 1); };
+  source.define_type("Output", source.wrapped(instruction.inputs.size(), by_pixel));
   return build_windowed(
       source, lowering,
       choose_vector_width(lowering.card(), output.shape[1], output.size(), output.dtype));

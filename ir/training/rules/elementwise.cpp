@@ -117,7 +117,7 @@ void of_expression(const Backward& backward) {
   for (const Expression::Step& step : steps) {
     Terms arguments;
     for (const std::size_t value : step.arguments) arguments.push_back(values[value]);
-    values.emplace_back(step.scalar->opcode, arguments, step.dtype);
+    values.emplace_back(step.opcode, arguments, step.dtype);
     types.push_back(step.dtype);
   }
   values.back() = backward.output();
@@ -130,7 +130,7 @@ void of_expression(const Backward& backward) {
     const std::size_t last = step.arguments.back();
     // An exponent may be an integer.
     const Term b = is_floating(types[last]) ? values[last] : as(values[last], backward.wide());
-    const Terms shares = scalar_rules().at(step.scalar->opcode)(
+    const Terms shares = scalar_rules().at(step.opcode)(
         {values[step.arguments[0]], b, values[value], gradients[value]});
     for (std::size_t i = 0; i < shares.size(); ++i) {
       if (shares[i].is_zero() || !is_floating(types[step.arguments[i]])) continue;

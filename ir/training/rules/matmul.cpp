@@ -1,5 +1,5 @@
 #include <braid/ir/compose/arithmetic.h>
-#include <braid/ir/operators/epilogue.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/training/rules/rules.h>

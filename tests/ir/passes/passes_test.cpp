@@ -251,6 +251,25 @@ const Pattern patterns[] = {
          towers.push_back(m.linear(relu(m.linear(softmax(m.linear(x, 8)), 16)), 4));
        return concat(towers, 1);
      }},
+    {"WorkOnBothFactors", "matmul",
+     [](Model& m) {
+       // The right one comes first, so that the left one's extra goes before another.
+       const Value right = tanh(m.in({8, 5}) - m.in({5}));
+       const Value left = m.in({3, 8}) * m.in({3, 1});
+       return relu(matmul(left, right) + m.weights({5}));
+     }},
+    {"WorkOnQueriesAndValues", "attention",
+     [](Model& m) {
+       const Value queries = m.in({16, 16}) * m.in({16});
+       const Value weights = softmax(matmul(queries, m.in({16, 16})));
+       return matmul(weights, tanh(m.in({16, 16})));
+     }},
+    {"AnUpdateWhoseResultIsNotItsLastStep", "neg update tanh",
+     [](Model& m) {
+       const Attributes attributes = {{"expression", "exp float32 0; neg float32 1"},
+                                      {"results", Shape{1}}};
+       return tanh(m.call("update", {elementwise("neg", {m.in({4})})}, attributes)[0]);
+     }},
     {"WorkAroundAPool", "avg_pool",
      [](Model& m) {
        return tanh(m.pool("avg_pool", relu(m.image(8)), {1, 1}) + m.in({2, 8, 7, 8}));
@@ -341,8 +360,9 @@ TEST(Narrowing, StoresWeightsAndTemporariesInHalf) {
   model.output("y", model.linear(relu(model.linear(model.in({4, 16}), 32)), 8));
   Settings settings = all_fusions();
   settings.narrow_to = DType::Float16;
+  settings.fusions.erase(Fusion::Wrapping);
   const Program narrowed = optimized(model.finish(), settings);
-  EXPECT_EQ(opcodes_of(narrowed), "copy matmul matmul");
+  ASSERT_EQ(opcodes_of(narrowed), "copy matmul matmul");
   for (const InstructionId id : {1, 2}) {
     EXPECT_EQ(narrowed.instructions[id].inputs[0].dtype, DType::Float16);
     EXPECT_EQ(narrowed.instructions[id].inputs[1].dtype, DType::Float16);

@@ -1,6 +1,7 @@
 #include <braid/ir/builder.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/text.h>
 #include <braid/scheduler/device/device_target.h>
@@ -190,7 +191,10 @@ TEST_P(Hazards, StayAccurateInFloat16) {
     return testing::observe_serial_runs(program, device)[0];
   };
   const auto is_narrow_product = [](const Instruction& instruction) {
-    return !factors_of(instruction).empty() && instruction.inputs[0].dtype == DType::Float16;
+    if (factors_of(instruction).empty()) return false;
+    const Expression& prologue = expression_on(instruction, 0);
+    return (prologue.empty() ? instruction.inputs[0].dtype : prologue.steps.back().dtype) ==
+           DType::Float16;
   };
   const Program program = program_of(GetParam().body);
   for (const Program& narrowed : {testing::optimized(program, in_float16()),
@@ -267,17 +271,20 @@ TEST(Detours, LeaveUnscaledABiasThatMightNotFit) {
     p = matmul(h,rows,bias{N})
     output y = mul(p,c{N}))");
   const auto scales = [](const Instruction& instruction) {
-    return instruction.opcode == op::mul || instruction.attributes.contains("activation");
+    return instruction.opcode == op::mul ||
+           (instruction.opcode == op::matmul && !instruction.epilogue.empty());
   };
   EXPECT_EQ(std::ranges::count_if(testing::optimized(program).instructions, scales), 1);
 }
 
 TEST(Narrowing, LeavesProductsOfOneInputSiblings) {
+  Settings settings = in_float16();
+  settings.fusions.erase(Fusion::Wrapping);
   const Program narrowed = testing::optimized(program_of(R"(
     a = matmul(x{shape=[8,16],strides=[16,1]},w)
     b = matmul(x{shape=[8,16],strides=[16,1],offset=128},v)
     output y = mul(a,b))"),
-                                              in_float16());
+                                              settings);
   EXPECT_EQ(std::ranges::count(narrowed.instructions, op::copy, &Instruction::opcode), 1);
   EXPECT_EQ(std::ranges::count(narrowed.instructions, op::matmul, &Instruction::opcode), 1);
 }

@@ -1,0 +1,106 @@
+#include <braid/ir/element.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/fusion.h>
+#include <braid/ir/require.h>
+
+#include <numeric>
+
+namespace braid {
+namespace {
+
+void check_expression(const Instruction& whole, std::size_t operand, const TensorType& value) {
+  const Expression& part = expression_on(whole, operand);
+  const bool is_epilogue = operand == whole.inputs.size();
+  const std::string_view name = is_epilogue ? "epilogue" : "prologue";
+  std::vector<DType> types = {value.dtype};
+  for (const std::size_t extra : extras_of(whole, operand)) {
+    BRAID_REQUIRE(whole.inputs[extra].shape == value.shape,
+                  "the {}'s inputs must have the shape {}", name, to_string(value.shape));
+    types.push_back(whole.inputs[extra].dtype);
+  }
+  static_cast<void>(arithmetic_types(part, types));
+  const bool rectifies = is_epilogue && is_product(whole) && is_relu(part);
+  BRAID_REQUIRE(rectifies || (!part.empty() && is_floating(value.dtype) &&
+                              is_floating(part.steps.back().dtype)),
+                "the {} must take floating values to floating values", name);
+}
+
+}  // namespace
+
+Instruction core_of(Instruction instruction) {
+  const auto drop_extras = [&inputs = instruction.inputs](const Expression& part) {
+    BRAID_REQUIRE(part.inputs - 1 < inputs.size(), "it has too few inputs for its expressions");
+    inputs.resize(inputs.size() - (part.inputs - 1));
+  };
+  drop_extras(instruction.epilogue);
+  for (const auto& [input, prologue] : instruction.prologues) drop_extras(prologue);
+  instruction.prologues.clear();
+  instruction.epilogue = {};
+  return instruction;
+}
+
+const Expression& expression_on(const Instruction& whole, std::size_t operand) {
+  static const Expression none;
+  if (operand == whole.inputs.size()) return whole.epilogue;
+  return whole.prologues.contains(operand) ? whole.prologues.at(operand) : none;
+}
+
+std::vector<std::size_t> extras_of(const Instruction& whole, std::size_t operand) {
+  std::size_t first = whole.inputs.size();
+  for (std::size_t later = operand; later <= whole.inputs.size(); ++later)
+    first -= expression_on(whole, later).inputs - 1;
+  std::vector<std::size_t> extras(expression_on(whole, operand).inputs - 1);
+  std::iota(extras.begin(), extras.end(), first);
+  return extras;
+}
+
+bool is_wrapped(const Instruction& instruction) {
+  if (!instruction.prologues.empty()) return true;
+  if (instruction.opcode == op::fused || instruction.opcode == op::update) return false;
+  return instruction.epilogue.inputs != 1 ||
+         (!instruction.epilogue.empty() && !is_product(instruction));
+}
+
+std::vector<TensorType> infer_around_core(const Instruction& whole) {
+  const std::size_t most = traits_of(whole).wrapped_inputs;
+  BRAID_REQUIRE(most > 0, "it takes no prologue or epilogue");
+  std::vector<TensorType> results = infer_results(core_of(whole));
+  for (const auto& [input, prologue] : whole.prologues) {
+    BRAID_REQUIRE(input < most, "it takes no prologue on input {}", input);
+    check_expression(whole, input, whole.inputs[input].type());
+  }
+  if (whole.epilogue != Expression()) check_expression(whole, whole.inputs.size(), results[0]);
+  return results;
+}
+
+Activation activation_of(const Instruction& product) {
+  if (product.epilogue.empty()) return Activation::None;
+  return is_relu(product.epilogue) ? Activation::Relu : Activation::Other;
+}
+
+Expression relu_for(const Instruction& product) {
+  // The type of the sums, which outlasts any narrowing of the factors.
+  const DType dtype = product.inputs[0].dtype;
+  return {.steps = {{op::relu, {0}, is_floating(dtype) ? arithmetic_type(product) : dtype}}};
+}
+
+View addend_of(const Instruction& product, std::size_t input) {
+  View addend = product.inputs[input];
+  if (product.opcode == op::conv && input == bias_input) {
+    const std::int64_t stride = addend.strides[0];
+    addend.shape = product.outputs[0].shape;
+    addend.strides.assign(addend.shape.size(), 0);
+    addend.strides[1] = stride;
+  }
+  return addend;
+}
+
+Expression rest_of_epilogue(const Instruction& whole, std::size_t kept) {
+  Expression epilogue = whole.epilogue;
+  if (is_product(whole) && is_relu(epilogue)) epilogue.steps[0].dtype = whole.inputs[0].dtype;
+  const Expression add{2, {}, {{op::add, {0, 1}, whole.outputs[0].dtype}}};
+  while (kept + epilogue.inputs <= whole.inputs.size()) epilogue = chain(add, epilogue);
+  return epilogue;
+}
+
+}  // namespace braid
