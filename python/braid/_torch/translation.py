@@ -1,5 +1,6 @@
 """Writes ATen nodes into a Braid program, one rule for each operator."""
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -50,6 +51,12 @@ def is_floating(dtype: str) -> bool:
 
 def widened(dtype: str) -> str:
     return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
+@functools.cache
+def parameters_of(target: Any) -> list[tuple[str, Any]]:
+    """Names and defaults. PyTorch builds these objects anew each time that it is asked."""
+    return [(formal.name, formal.default_value) for formal in target._schema.arguments]
 
 
 def path_of(node: Node) -> str:
@@ -146,9 +153,8 @@ class Translation:
         self.builder.name_what_follows(path_of(node))
         op = Op(self.builder, node, self.values)
         args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
-        for i, formal in enumerate(node.target._schema.arguments):
-            given = args[i] if i < len(args) else kwargs.get(formal.name, formal.default_value)
-            op.arguments[formal.name] = given
+        for i, (name, default) in enumerate(parameters_of(node.target)):
+            op.arguments[name] = args[i] if i < len(args) else kwargs.get(name, default)
         result = RULES[str(node.target)](op, *op.arguments.values())
         if isinstance(result, Value):
             self.values[node] = conform(result, traced(node))
