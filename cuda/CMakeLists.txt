@@ -8,9 +8,11 @@ set(device_sources
   cuda/kernels/attention/attention.cuh
   cuda/kernels/attention/attention_softmax.cuh
   cuda/kernels/attention/attention_tiled.cuh
+  cuda/kernels/common/divisor.h
   cuda/kernels/common/latency.cuh
   cuda/kernels/common/mma.cuh
   cuda/kernels/common/prelude.cuh
+  cuda/kernels/common/views.cuh
   cuda/kernels/common/wgmma.cuh
   cuda/kernels/common/wrapping.cuh
   cuda/kernels/depthwise/depthwise.cuh
@@ -39,6 +41,7 @@ set(device_sources
   cuda/kernels/tiled/tiled_sums.cuh
   cuda/kernels/windows/direct_conv.cuh
   cuda/kernels/windows/pool.cuh
+  cuda/kernels/windows/window_axis.cuh
   cuda/kernels/windows/window_input.cuh
   cuda/kernels/windows/windows.cuh
   ir/operators/scalar.h)

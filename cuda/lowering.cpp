@@ -6,7 +6,9 @@
 #include <braid/ir/require.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
+#include <numeric>
 
 namespace braid::cuda {
 namespace {
@@ -39,6 +41,17 @@ KernelPointer build(const Candidate& candidate) {
 int Lowering::concurrency() const {
   constexpr std::size_t most_concurrent = 2;
   return 1 + static_cast<int>(std::min(options.concurrent_kernels, most_concurrent));
+}
+
+std::int64_t Lowering::typical(std::int64_t size) const {
+  if (!has_open_sizes()) return size;
+  const auto power = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(size));
+  return 4 * size <= 3 * power ? 3 * power / 4 : power;
+}
+
+std::int64_t Lowering::factor_of(std::int64_t number) const {
+  if (options.open_sizes != OpenSizes::Any) return std::gcd(number, 16);
+  return number % 4 == 0 ? std::gcd(number, 8) : 1;
 }
 
 std::vector<Candidate> candidates_for(const Lowering& lowering) {

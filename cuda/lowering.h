@@ -11,6 +11,8 @@
 
 namespace braid::cuda {
 
+using scheduler::OpenSizes;
+
 /// What kernels need to know of a GPU. The defaults are an H100's.
 struct Card {
   int architecture = 90;
@@ -61,6 +63,16 @@ struct Lowering {
 
   /// How many copies of the kernel, running at once, stand in for it and the concurrent kernels.
   [[nodiscard]] int concurrency() const;
+
+  [[nodiscard]] bool has_open_sizes() const { return options.open_sizes != OpenSizes::None; }
+
+  /// The size for which to choose a kernel. Where sizes are open it is rounded up to two or three
+  /// times a power of two, so that neighbouring sizes choose alike and few kernels are compiled.
+  [[nodiscard]] std::int64_t typical(std::int64_t size) const;
+
+  /// The largest power of two, up to 16, that a kernel may take `number` to be a multiple of. Where
+  /// any size is open it is 8, 4 or 1, for the same reason.
+  [[nodiscard]] std::int64_t factor_of(std::int64_t number) const;
 };
 
 /// One way to run an instruction. `build` gives null if it turns out not to apply.

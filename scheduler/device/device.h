@@ -121,9 +121,19 @@ struct DeviceInfo {
   Overheads overheads;
 };
 
+/// Which of a model's input sizes differ from plan to plan. It never changes what a kernel means.
+enum class OpenSizes : std::uint8_t {
+  None,
+  Batch,  ///< Only the first axes.
+  Any,
+};
+
 /// What a device is told, besides the instruction, when it makes a kernel.
 struct KernelOptions {
   bool allow_tf32 = false;
+
+  /// With open sizes, a kernel that serves many is better than a slightly faster one for each.
+  OpenSizes open_sizes = OpenSizes::None;
 
   /// About how many other kernels could run at the same time.
   std::size_t concurrent_kernels = 0;

@@ -2,6 +2,7 @@
 
 #include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/runtime/memory.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/parallel_for.h>
 #include <braid/scheduler/planning/weights.h>
@@ -15,8 +16,9 @@ namespace braid::testing {
 namespace {
 
 bool has_rounded_factor(const Case& one) {
-  const TensorId factor = one.program.instructions[0].inputs[1].tensor;
-  return one.allows_tf32 && one.program.tensors[factor].role == Role::Constant;
+  const Instruction& instruction = one.program.instructions[0];
+  return one.allows_tf32 && is_product(instruction) &&
+         one.program.tensors[instruction.inputs[1].tensor].role == Role::Constant;
 }
 
 std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one, cuda::JitContext& jit) {
@@ -49,17 +51,40 @@ std::vector<Array> run_kernel(const cuda::Kernel& kernel, const Case& one, cuda:
   return contents;
 }
 
+scheduler::KernelOptions options_of(const Case& one, scheduler::OpenSizes open_sizes) {
+  return scheduler::options_for(one.program, one.program.instructions[0],
+                                {.allow_tf32 = one.allows_tf32,
+                                 .open_sizes = open_sizes,
+                                 .is_factor_rounded = has_rounded_factor(one)});
+}
+
 }  // namespace
 
-void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of_tilings) {
+void check_first_candidates(const std::vector<Case>& cases, scheduler::OpenSizes open_sizes) {
+  const cuda::Context context(0);
+  cuda::GpuJitContext jit(context);
+  std::vector<cuda::KernelPointer> kernels(cases.size());
+  scheduler::parallel_for(cases.size(), [&](std::size_t i) {
+    const cuda::Context::Scope scope(context);
+    const Instruction& instruction = cases[i].program.instructions[0];
+    const cuda::Lowering lowering{jit, instruction, options_of(cases[i], open_sizes)};
+    if (instruction.outputs[0].size() > 0 && !cases[i].has_bad_index &&
+        cuda::runs_compound(jit.card(), instruction, lowering.options))
+      kernels[i] = cuda::build_first(cuda::candidates_for(lowering));
+  });
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (!kernels[i]) continue;
+    EXPECT_EQ(find_faults(cases[i], run_kernel(*kernels[i], cases[i], jit)), "")
+        << kernels[i]->name << " on " << cases[i].name;
+  }
+}
+
+void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of_tilings,
+                    scheduler::OpenSizes open_sizes) {
   const Instruction& instruction = one.program.instructions[0];
   const cuda::Context context(0);
   cuda::GpuJitContext jit(context);
-  const cuda::Lowering lowering{
-      jit, instruction,
-      scheduler::options_for(
-          one.program, instruction,
-          {.allow_tf32 = one.allows_tf32, .is_factor_rounded = has_rounded_factor(one)})};
+  const cuda::Lowering lowering{jit, instruction, options_of(one, open_sizes)};
   const auto candidates = cuda::candidates_for(lowering);
   ASSERT_GE(candidates.size(), 4);
 

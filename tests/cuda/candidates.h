@@ -2,6 +2,8 @@
 
 // Runs an operator case with each of the GPU's kernels for it.
 
+#include <braid/scheduler/device/device.h>
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -15,6 +17,10 @@ using CandidateCheck = std::function<void(const std::string&, const std::vector<
 
 /// From the first candidate on. Only one in `of_tilings` is tried of a product's tilings, which are
 /// many and alike but for their sizes.
-void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of_tilings = 1);
+void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of_tilings = 1,
+                    scheduler::OpenSizes open_sizes = {});
+
+/// Checks the kernel that each case gets by default.
+void check_first_candidates(const std::vector<Case>& cases, scheduler::OpenSizes open_sizes);
 
 }  // namespace braid::testing

@@ -1,9 +1,10 @@
 // All of this runs without a GPU.
 
 #include <braid/cuda/compiler.h>
+#include <braid/cuda/kernels/common/divisor.h>
 #include <braid/cuda/kernels/libraries/blas_errata.h>
-#include <braid/cuda/kernels/tiled/tiled_problem.h>
 #include <braid/cuda/kernels/tiled/tiling.h>
+#include <braid/ir/builder.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/text.h>
 
@@ -23,8 +24,10 @@ namespace braid::cuda {
 namespace {
 
 /// The first and last source of each kernel file that the operator cases use.
-std::map<std::string, std::pair<std::string, std::string>> sample_sources(int architecture) {
+std::map<std::string, std::pair<std::string, std::string>> sample_sources(int architecture,
+                                                                          OpenSizes open_sizes) {
   testing::OfflineJitContext jit({.architecture = architecture});
+  jit.options.open_sizes = open_sizes;
   for (const testing::CaseGroup& group : testing::case_groups()) {
     for (const testing::Case& one : group.make()) {
       const Instruction& instruction = one.program.instructions[0];
@@ -41,9 +44,9 @@ std::map<std::string, std::pair<std::string, std::string>> sample_sources(int ar
   return samples;
 }
 
-TEST(Compiler, CompilesEveryKernelForHopperAndAmpere) {
-  const auto samples = sample_sources(90);
-  const auto on_ampere = sample_sources(80);
+TEST(Compiler, CompilesEveryKernelForHopperAndAmpereWithFixedAndOpenSizes) {
+  const auto samples = sample_sources(90, OpenSizes::Any);
+  const auto on_ampere = sample_sources(80, OpenSizes::None);
   EXPECT_EQ(samples.size(), 20);
   for (const auto& [file, sources] : samples) {
     EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
@@ -73,6 +76,30 @@ TEST(Compiler, CompilesTheDirectKernelForAProductWithPrologues) {
   EXPECT_THAT(*jit.sources.begin(), ::testing::HasSubstr("using Bias = Absent"));
   EXPECT_THAT(Compiler(90, DiskCache("")).compile(*jit.sources.begin()),
               ::testing::StartsWith("\177ELF"));
+}
+
+TEST(OpenSizes, NeedFewKernelsForHundredsOfLengths) {
+  using testing::f16;
+  const auto count_sources = [](OpenSizes open_sizes) {
+    testing::OfflineJitContext jit;
+    jit.options.open_sizes = open_sizes;
+    for (std::int64_t length = 2; length <= 512; length += 5) {
+      Builder builder;
+      const Value rows = builder.input("rows", {f16, {length, 384}});
+      const Value heads = builder.input("heads", {f16, {12, length, 32}});
+      const Value mask = builder.input("mask", {f16, {length}}).broadcast_to({12, length, length});
+      const Value weights = builder.input("weights", {f16, {384, 384}}).transpose(0, 1);
+      builder.call(op::add, {rows, weights.select(1, 0).broadcast_to(rows.shape())});
+      builder.call(op::layer_norm, {rows}, {attr::axes({1})});
+      builder.call(op::reduce_mean, {rows}, {attr::axes({0})});
+      builder.call(op::matmul, {rows, weights});
+      builder.call(op::attention, {heads, heads, heads, mask});
+      for (const Instruction& instruction : builder.program().instructions) jit.lower(instruction);
+    }
+    return jit.sources.size();
+  };
+  EXPECT_GT(count_sources(OpenSizes::None), 400);
+  EXPECT_LE(count_sources(OpenSizes::Any), 30);
 }
 
 TEST(Candidates, AreTheSameWhateverRunsBeside) {

@@ -204,23 +204,33 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
 
 INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 11));
 
+void check_all_candidates(const Case& one) {
+  const auto check = [&](const std::string&, const std::vector<Array>& contents) {
+    EXPECT_EQ(find_faults(one, contents), "");
+  };
+  run_candidates(one, check);
+  run_candidates(one, check, 1, scheduler::OpenSizes::Any);
+}
+
 TEST(CudaCandidatesForDepthwise, AreAllRight) {
   BRAID_NEEDS_GPU();
-  for (const Case& one : depthwise_cases()) {
-    run_candidates(one, [&](const std::string&, const std::vector<Array>& contents) {
-      EXPECT_EQ(find_faults(one, contents), "");
-    });
-  }
+  for (const Case& one : depthwise_cases()) check_all_candidates(one);
 }
 
 TEST(CudaCandidatesForAttention, AreAllRight) {
   BRAID_NEEDS_GPU();
-  for (const Case& one : attention_cases()) {
-    run_candidates(one, [&](const std::string&, const std::vector<Array>& contents) {
-      EXPECT_EQ(find_faults(one, contents), "");
-    });
-  }
+  for (const Case& one : attention_cases()) check_all_candidates(one);
 }
+
+class CudaKernelsForOpenSizes : public ::testing::TestWithParam<std::size_t> {};
+
+TEST_P(CudaKernelsForOpenSizes, MatchTheReference) {
+  BRAID_NEEDS_GPU();
+  check_first_candidates(case_groups()[GetParam()].make(), scheduler::OpenSizes::Any);
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudaKernelsForOpenSizes,
+                         ::testing::Range(std::size_t{0}, case_groups().size()));
 
 /// The same NaN and the same infinities, whatever the rest.
 Array with_finite_values_zeroed(const Array& array) {

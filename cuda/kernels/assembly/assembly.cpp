@@ -2,8 +2,6 @@
 #include <braid/ir/operators/assembly.h>
 #include <braid/ir/view.h>
 
-#include <fmt/format.h>
-
 #include <array>
 
 namespace braid::cuda {
@@ -23,23 +21,20 @@ KernelPointer make_concat_of(const Lowering& lowering, const std::vector<View>& 
     coalesce_unordered(views);
     const std::int64_t size = views[1].size();
     const std::int64_t offset = views[1].offset - output.offset;
-    const int vector_width =
-        choose_vector_width(lowering.card(), size, output.size(), output.dtype);
-    const unsigned blocks = spread(size / vector_width).blocks;
-    const std::string from = source.view(input, views[0]);
-    parts.push_back(fmt::format("List<Numbers<{}, {}, {}, {}>, {}, {}>", shape.blocks, blocks,
-                                vector_width, offset, from,
-                                source.view(instruction.inputs.size(), views[1], {offset})));
-    shape.blocks += blocks;
+    const int vector_width = choose_vector_width(lowering, size, output.size(), output.dtype);
+    parts.push_back(list_of({source.number(shape.blocks), fixed_number(vector_width),
+                             source.number(offset), source.view(input, views[0]),
+                             source.view(instruction.inputs.size(), views[1], {offset})}));
+    shape.blocks += spread(size / vector_width).blocks;
   }
-  source.define_type("Parts", fmt::format("List<{}>", fmt::join(parts, ", ")));
+  source.define_type("Parts", list_of(parts));
   return source.build(shape, cost_us);
 }
 
 }  // namespace
 
 KernelPointer make_concat(const Lowering& lowering) {
-  constexpr std::size_t most_per_launch = 32;
+  const std::size_t most_per_launch = lowering.has_open_sizes() ? 16 : 32;
   const std::vector<View> targets = concat_parts(lowering.instruction);
   std::vector<std::size_t> inputs;
   for (std::size_t input = 0; input < targets.size(); ++input) {
@@ -62,10 +57,9 @@ KernelPointer make_pad(const Lowering& lowering) {
   const View& output = instruction.outputs[0];
   const Padding padding = padding_of(instruction);
   const Axes order = storage_order(output);
-  const int per_thread = order.empty()
-                             ? 1
-                             : choose_vector_width(lowering.card(), output.shape[order.back()],
-                                                   output.size(), output.dtype);
+  const int per_thread = order.empty() ? 1
+                                       : choose_vector_width(lowering, output.shape[order.back()],
+                                                             output.size(), output.dtype);
   // Along an innermost axis with no padding, a thread takes its elements as one.
   View packs = input;
   View pack = select_axes(input, {});
@@ -77,21 +71,21 @@ KernelPointer make_pad(const Lowering& lowering) {
     packs = slice(input, inner, 0, sizes[inner] /= vector_width, vector_width);
     pack = slice(select_axes(input, {inner}), 0, 0, vector_width);
   }
+
+  KernelSource source(lowering, "assembly/pad");
   std::vector<std::string> axes;
   for (const std::int64_t axis : order) {
     axes.insert(axes.begin(),
-                fmt::format("Numbers<{}, {}, {}, {}, {}>", sizes[axis], padding.before[axis],
-                            packs.shape[axis] > 1 ? padding.between[axis] + 1 : 1,
-                            packs.shape[axis], packs.strides[axis]));
+                list_of({source.number(sizes[axis]), source.number(padding.before[axis]),
+                         fixed_number(packs.shape[axis] > 1 ? padding.between[axis] + 1 : 1),
+                         source.axis(packs.shape[axis], packs.strides[axis])}));
   }
-
-  KernelSource source(lowering, "assembly/pad");
   source.define_index("span", per_thread / vector_width);
   source.define_index("vector_width", vector_width);
-  source.define_type("Input", source.view(0, pack, packs.strides));
+  source.define_type("Input", source.view(0, pack, packs.strides, Length::Fixed));
   source.define_type("Value", source.view(1, instruction.inputs[1]));
   source.define_type("Output", source.view(2, select_axes(output, order)));
-  source.define_type("Padding", fmt::format("List<{}>", fmt::join(axes, ", ")));
+  source.define_type("Padding", list_of(axes));
   return source.build(spread(output.size() / per_thread),
                       estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
 }

@@ -1,13 +1,14 @@
-// Needs: Parts, a List with a List<Numbers<first block, blocks, vector_width, offset>, From, To>
-// for each input. The offset is that of the part in the output.
+// Needs: Parts, a List with a List<first block, vector_width, offset, From, To> for each input. The
+// offset is that of the part in the output.
 
-template <int64 FirstBlock, int64 Blocks, int64 PackSize, int64 Offset, class From, class To>
-void copy_part(const Operands& operands,
-               List<Numbers<FirstBlock, Blocks, PackSize, Offset>, From, To>) {
-  if (blockIdx.x < FirstBlock || blockIdx.x >= FirstBlock + Blocks) return;
-  const Index position = (thread_index() - Index(FirstBlock * block_threads)) * Index(PackSize);
-  if (position >= From::size) return;
-  To::store(operands, From::template load<PackSize>(operands, position), position, Offset);
+template <class FirstBlock, int64 PackSize, class Offset, class From, class To>
+void copy_part(const Operands& operands, List<FirstBlock, Fixed<PackSize>, Offset, From, To>) {
+  const Index block = Index(blockIdx.x) - FirstBlock()(operands);
+  const Index thread = block * block_threads + Index(threadIdx.x);
+  if (block < 0 || thread >= From::size(operands) / Index(PackSize)) return;
+  const Index position = thread * Index(PackSize);
+  To::store(operands, From::template load<PackSize>(operands, position), position,
+            Offset()(operands));
 }
 
 template <class... Each>

@@ -1,22 +1,21 @@
 // A thread writes `span` packs of `vector_width` elements. A pack is all padding, or has none.
 //
-// Needs: span, vector_width, Input (one pack), Value, Output, and Padding: a List with
-// Numbers<output size, before, step, input size, input stride> for each axis of Output, innermost
-// first.
+// Needs: span, vector_width, Input (one pack), Value, Output, and Padding: a List with a
+// List<output size, before, step, the input's Axis> for each axis of Output, innermost first.
 
 /// Takes one axis off `position` and onto `offset`. False if it falls in the padding.
-template <int64 Size, int64 Before, int64 Step, int64 InputSize, int64 InputStride>
-bool follow(Index& position, Index& offset, Numbers<Size, Before, Step, InputSize, InputStride>) {
-  const Index distance = position % Index(Size) - Index(Before);
-  position /= Index(Size);
+template <class Size, class Before, int64 Step, class Source>
+bool follow(const Operands& operands, Index& position, Index& offset,
+            List<Size, Before, Fixed<Step>, Source>) {
+  const Index distance = take_digit(operands, position, Size()) - Before()(operands);
   const Index source = distance / Index(Step);
-  offset += source * Index(InputStride);
-  return distance >= 0 && source * Index(Step) == distance && source < InputSize;
+  offset += source * Source::stride(operands);
+  return distance >= 0 && source * Index(Step) == distance && source < Source::size(operands);
 }
 
 template <class... Axes>
-bool find_source(Index position, Index& offset, List<Axes...>) {
-  return (follow(position, offset, Axes()) && ...);
+bool find_source(const Operands& operands, Index position, Index& offset, List<Axes...>) {
+  return (follow(operands, position, offset, Axes()) && ...);
 }
 
 BRAID_KERNEL pad(const __grid_constant__ Operands operands) {
@@ -25,9 +24,10 @@ BRAID_KERNEL pad(const __grid_constant__ Operands operands) {
   Index offsets[span] = {};
   bool is_inside[span];
 #pragma unroll
-  for (int i = 0; i < span; ++i) is_inside[i] = find_source(first + i, offsets[i], Padding());
+  for (int i = 0; i < span; ++i)
+    is_inside[i] = find_source(operands, first + i, offsets[i], Padding());
   await_turn();
-  if (first >= Output::size / vector_width) return;
+  if (first >= Output::size(operands) / vector_width) return;
 
   Pack<T, span * vector_width> packs;
   for (T& element : packs.elements) element = Value::get<T>(operands, 0);

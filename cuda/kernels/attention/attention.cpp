@@ -16,7 +16,7 @@ std::int64_t count_blocks(const View& output, std::int64_t queries_in_a_block) {
 }
 
 /// With what attention_softmax.cuh needs.
-KernelSource begin_source(const Lowering& lowering, std::string path) {
+KernelSource begin_source(const Lowering& lowering, std::string path, std::int64_t tile_queries) {
   const Instruction& instruction = lowering.instruction;
   const std::span inputs = instruction.inputs;
   KernelSource source(lowering, std::move(path));
@@ -25,13 +25,16 @@ KernelSource begin_source(const Lowering& lowering, std::string path) {
   source.define_flag("is_causal", attribute(instruction, attr::causal));
   source.define_flag("masked_to_zero", attribute(instruction, attr::masked_to_zero));
   source.define_flag("nan_to_zero", attribute(instruction, attr::nan_to_zero));
-  source.define_index("query_count", inputs[0].shape.end()[-2]);
-  source.define_index("key_count", inputs[1].shape.end()[-2]);
-  source.define_type("Queries", source.rows(0, inputs[0], -1));
-  source.define_type("Keys", source.rows(1, inputs[1], -1));
-  source.define_type("Values", source.rows(2, inputs[2], -1));
-  source.define_type("Mask", inputs.size() > 3 ? source.rows(3, inputs[3], -1) : "Absent");
-  source.define_type("Output", source.rows(inputs.size(), instruction.outputs[0], -1));
+  source.define_size("query_count", inputs[0].shape.end()[-2]);
+  source.define_size("query_tiles", divide_up(inputs[0].shape.end()[-2], tile_queries));
+  source.define_size("key_count", inputs[1].shape.end()[-2]);
+  source.define_type("Queries", source.rows(0, inputs[0], -1, Length::Fixed));
+  source.define_type("Keys", source.rows(1, inputs[1], -1, Length::Fixed));
+  source.define_type("Values", source.rows(2, inputs[2], -1, Length::Fixed));
+  source.define_type("Mask",
+                     inputs.size() > 3 ? source.rows(3, inputs[3], -1, Length::Ragged) : "Absent");
+  source.define_type("Output",
+                     source.rows(inputs.size(), instruction.outputs[0], -1, Length::Fixed));
   return source;
 }
 
@@ -61,7 +64,7 @@ bool fits_tiles(const Card& card, const Instruction& attention) {
 
 KernelPointer make_for_warps(const Lowering& lowering, std::int64_t warps, bool starts_early) {
   const bool is_3xtf32 = factors_of(lowering) == Factors::ThreeTf32;
-  KernelSource source = begin_source(lowering, "attention/attention");
+  KernelSource source = begin_source(lowering, "attention/attention", 16);
   source.define_flag("is_3xtf32", is_3xtf32);
   if (!starts_early) source.start_late();
   return source.build(
@@ -76,11 +79,11 @@ KernelPointer make_tiled(const Lowering& lowering, std::int64_t tile_keys) {
   const auto row_bytes = [&](std::size_t input) {
     return divide_up(inputs[input].shape.back(), 64) * 128;
   };
-  KernelSource source = begin_source(lowering, "attention/attention_tiled");
+  KernelSource source = begin_source(lowering, "attention/attention_tiled", tile_queries);
   source.define_index("tile_keys", tile_keys);
-  source.define_index("query_stride", inputs[0].strides.end()[-2]);
-  source.define_index("key_stride", inputs[1].strides.end()[-2]);
-  source.define_index("value_stride", inputs[2].strides.end()[-2]);
+  source.define_size("query_stride", inputs[0].strides.end()[-2]);
+  source.define_size("key_stride", inputs[1].strides.end()[-2]);
+  source.define_size("value_stride", inputs[2].strides.end()[-2]);
   return source.build(
       {.blocks = static_cast<unsigned>(count_blocks(lowering.instruction.outputs[0], tile_queries)),
        .threads = 128,
@@ -96,7 +99,7 @@ std::vector<Candidate> candidates_for_warps(const Lowering& lowering) {
   // More warps finish a block sooner, but each costs shared memory and work at the end.
   const bool is_card_full = count_blocks(output, 16) > 4 * lowering.card().multiprocessors;
   const std::int64_t most_warps = is_card_full ? 2 : output.shape.back() > 64 ? 4 : 8;
-  const std::int64_t warps = std::min(divide_up(keys, 16), most_warps);
+  const std::int64_t warps = std::min(divide_up(lowering.typical(keys), 16), most_warps);
 
   // Blocks that start early crowd onto the few multiprocessors that the kernel before left empty.
   std::vector<Candidate> candidates;

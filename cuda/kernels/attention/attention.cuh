@@ -10,9 +10,9 @@
 
 constexpr bool is_half = sizeof(Element) == 2;
 constexpr int warps = block_threads / 32;
-constexpr int depth_piece = Queries::size / 4;
+constexpr int depth_piece = Queries::fixed_size() / 4;
 constexpr int depth_words = depth_piece * sizeof(Element) / 4;
-constexpr int value_piece = Values::size / 8;
+constexpr int value_piece = Values::fixed_size() / 8;
 
 struct Words {
   uint32 word[depth_words];
@@ -21,7 +21,7 @@ struct Words {
 template <class Source>
 Words load_words(const Operands& operands, Index row) {
   const auto pack = Source::template load<depth_piece>(operands, threadIdx.x % 4 * depth_piece,
-                                                       Source::shift(row));
+                                                       Source::shift(operands, row));
   Words words;
   memcpy(&words, &pack, sizeof words);
   if constexpr (!is_3xtf32) prepare<Element>(words.word);
@@ -163,29 +163,32 @@ inline void finish(const Operands& operands, Running& running, Index first_query
     }
     const float share = share_of(total);
     for (float& element : result.elements) element *= share;
-    if (first_query + query < query_count) {
+    if (first_query + query < query_count(operands)) {
       Output::store(operands, result, column,
-                    Output::shift(matrix * query_count + first_query + query));
+                    Output::shift(operands, matrix * query_count(operands) + first_query + query));
     }
   }
 }
 
 BRAID_KERNEL attention(const __grid_constant__ Operands operands) {
-  constexpr Index tiles = (query_count + 15) / 16;
-  const Index matrix = blockIdx.x / tiles;
-  const Index first_query = blockIdx.x % tiles * 16;
+  Index matrix = blockIdx.x;
+  const Index first_query = take_digit(operands, matrix, query_tiles) * 16;
   const int g = threadIdx.x % 32 / 4;
   const int t = threadIdx.x % 4;
   // Queries and keys past the end repeat the last, and are then left out.
   const auto query_row = [&](int row) {
-    return matrix * query_count + min(first_query + g + 8 * row, query_count - 1);
+    return matrix * query_count(operands) +
+           min(first_query + g + 8 * row, query_count(operands) - 1);
   };
-  const auto key_row = [&](Index key) { return matrix * key_count + min(key, key_count - 1); };
+  const auto key_row = [&](Index key) {
+    return matrix * key_count(operands) + min(key, key_count(operands) - 1);
+  };
   await_turn();
 
   const Words queries[2] = {load_words<Queries>(operands, query_row(0)),
                             load_words<Queries>(operands, query_row(1))};
-  const Index end_key = is_causal ? min(key_count, first_query + 16) : key_count;
+  const Index end_key =
+      is_causal ? min(key_count(operands), first_query + 16) : key_count(operands);
   Running running;
 #pragma unroll 1
   for (Index first = threadIdx.x / 32 * 16; first < end_key; first += warps * 16) {
@@ -196,8 +199,8 @@ BRAID_KERNEL attention(const __grid_constant__ Operands operands) {
     MaskPair masks[2][2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      values[i] =
-          Values::load<value_piece>(operands, g * value_piece, Values::shift(key_row(own_key(i))));
+      values[i] = Values::load<value_piece>(operands, g * value_piece,
+                                            Values::shift(operands, key_row(own_key(i))));
       masks[i / 2][i % 2] = mask_pair<Mask>(operands, query_row(i / 2), own_key(i % 2 * 2));
     }
     keep_order();
@@ -218,11 +221,11 @@ BRAID_KERNEL attention(const __grid_constant__ Operands operands) {
       for (int row = 0; row < 2; ++row) {
         float& score = scores[i / 2][2 * row + i % 2];
         const auto mask = masks[row][i / 2].elements[i % 2];
-        score = is_seen(first_query + g + 8 * row, own_key(i)) ? scaled(score, mask)
-                                                               : -infinity<float>();
+        score = is_seen(operands, first_query + g + 8 * row, own_key(i)) ? scaled(score, mask)
+                                                                         : -infinity<float>();
       }
       // A weight of zero would turn a repeated infinity into NaN.
-      if (key_count % 16 != 0 && own_key(i) >= key_count) values[i] = {};
+      if (key_count.factor % 16 != 0 && own_key(i) >= key_count(operands)) values[i] = {};
     }
     running.admit(scores);
     running.add(scores, values);

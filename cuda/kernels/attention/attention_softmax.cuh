@@ -1,7 +1,8 @@
 // What the attention kernels share: the mask, and a softmax that takes its scores a few at a time.
 //
-// Needs: T (float), scale, is_causal, masked_to_zero, nan_to_zero, query_count, key_count, and
-// Queries, Keys, Values, Mask (or Absent) and Output (Rows, each numbered through the whole batch).
+// Needs: T (float), scale, is_causal, masked_to_zero, nan_to_zero, query_count, key_count,
+// query_tiles (the blocks for one matrix), and Queries, Keys, Values, Mask (or Absent) and Output
+// (Rows, each numbered through the whole batch).
 
 #include <braid/cuda/kernels/common/mma.cuh>
 
@@ -15,8 +16,8 @@ float scaled(float product, Stored mask) {
   return scales_late ? product : product * scale + convert<float>(mask);
 }
 
-inline bool is_seen(Index query, Index key) {
-  return key < key_count && !(is_causal && key > query);
+inline bool is_seen(const Operands& operands, Index query, Index key) {
+  return key < key_count(operands) && !(is_causal && key > query);
 }
 
 /// What is too small for a normal float is zero, which spares three instructions.
@@ -44,12 +45,14 @@ template <class Source>
 auto mask_pair(const Operands& operands, Index row, Index key) {
   if constexpr (is_same<Source, Absent>) {
     return Pack<float, 2>{};
-  } else if constexpr (key_count % 2 == 0) {
-    return Source::template load<2>(operands, min(key, key_count - 2), Source::shift(row));
+  } else if constexpr (Source::template has_whole_packs<2>) {
+    return Source::template load<2>(operands, min(key, key_count(operands) - 2),
+                                    Source::shift(operands, row));
   } else {
     return Pack<typename Source::Element, 2>{
-        *Source::address(operands, min(key, key_count - 1), Source::shift(row)),
-        *Source::address(operands, min(key + 1, key_count - 1), Source::shift(row))};
+        *Source::address(operands, min(key, key_count(operands) - 1), Source::shift(operands, row)),
+        *Source::address(operands, min(key + 1, key_count(operands) - 1),
+                         Source::shift(operands, row))};
   }
 }
 

@@ -12,9 +12,9 @@ constexpr int tile_queries = 64;
 
 /// Some rows of one matrix in shared memory, as panels of 64 columns. What the matrix lacks is
 /// zero.
-template <class Source, int Rows, Index RowCount, Index Stride>
+template <class Source, int Rows, auto RowCount, auto Stride>
 struct Tile {
-  static constexpr int panels = (Source::size + 63) / 64;
+  static constexpr int panels = (Source::fixed_size() + 63) / 64;
   static constexpr int panel_bytes = Rows * 128;
   static constexpr int bytes = panels * panel_bytes;
 
@@ -27,9 +27,10 @@ struct Tile {
       for (int panel = 0; panel < panels; ++panel) {
         const Index row = first_row + threadIdx.x / 8 + down;
         const Index column = panel * 64 + threadIdx.x % 8 * 8;
-        const Index shift = Source::shift(matrix * RowCount) + row * Stride;
+        const Index shift =
+            Source::shift(operands, matrix * RowCount(operands)) + row * Stride(operands);
         const uint32 place = own_place + down * 128 + panel * panel_bytes;
-        const bool is_real = row < RowCount && column < Source::size;
+        const bool is_real = row < RowCount(operands) && column < Source::fixed_size();
         if constexpr (Source::template is_packed<8>) {
           start_copy<16, false>(place, Source::address(operands, column, shift), is_real);
         } else {
@@ -76,7 +77,8 @@ class Attender {
   void load_masks(int step) {
 #pragma unroll
     for (int i = 0; i < tile_keys / 4; ++i) {
-      const Index row = matrix_ * query_count + min(query(i % 2), query_count - 1);
+      const Index row =
+          matrix_ * query_count(operands_) + min(query(i % 2), query_count(operands_) - 1);
       masks_[i / 2][i % 2] = mask_pair<Mask>(operands_, row, key(step, i / 2));
     }
   }
@@ -86,7 +88,7 @@ class Attender {
     open_products();
     start_product<Element, false>(scores_, queries_, keys);
 #pragma unroll
-    for (int column = 16; column < Keys::size; column += 16)
+    for (int column = 16; column < Keys::fixed_size(); column += 16)
       start_product<Element>(scores_, queries_ + QueryTile::along(column),
                              keys + KeyTile::along(column));
     close_products();
@@ -113,10 +115,10 @@ class Attender {
     for (int i = 0; i < tile_keys / 2; ++i)
       scores_[i / 4][i % 4] =
           scaled(scores_[i / 4][i % 4], masks_[i / 4][i % 4 / 2].elements[i % 2]);
-    if (!is_seen(warp_query_, (step + 1) * tile_keys - 1)) {
+    if (!is_seen(operands_, warp_query_, (step + 1) * tile_keys - 1)) {
 #pragma unroll
       for (int i = 0; i < tile_keys / 2; ++i) {
-        if (!is_seen(query(i % 4 / 2), key(step, i / 4) + i % 2))
+        if (!is_seen(operands_, query(i % 4 / 2), key(step, i / 4) + i % 2))
           scores_[i / 4][i % 4] = -infinity<float>();
       }
     }
@@ -137,10 +139,10 @@ class Attender {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float share = share_of(softmax_.total(row));
-      if (query(row) >= query_count) continue;
-      const Index shift = Output::shift(matrix_ * query_count + query(row));
+      if (query(row) >= query_count(operands_)) continue;
+      const Index shift = Output::shift(operands_, matrix_ * query_count(operands_) + query(row));
 #pragma unroll
-      for (int i = 0; i < Values::size / 8; ++i) {
+      for (int i = 0; i < Values::fixed_size() / 8; ++i) {
         const float* const pair = &sums_[i / 8][i % 8][2 * row];
         Output::store(operands_, Pack<float, 2>{pair[0] * share, pair[1] * share},
                       8 * i + threadIdx.x % 4 * 2, shift);
@@ -182,10 +184,11 @@ BRAID_KERNEL attention_tiled(const __grid_constant__ Operands operands) {
   extern __shared__ __align__(1024) char shared[];
   const uint32 memory = __cvta_generic_to_shared(shared);
   // If it is causal, the last queries take longest, so they start first.
-  constexpr Index query_tiles = (query_count + tile_queries - 1) / tile_queries;
-  const Index matrix = blockIdx.x / query_tiles;
-  const Index first_query = (query_tiles - 1 - blockIdx.x % query_tiles) * tile_queries;
-  const Index keys = is_causal ? min(key_count, first_query + tile_queries) : key_count;
+  Index matrix = blockIdx.x;
+  const Index from_last = take_digit(operands, matrix, query_tiles);
+  const Index first_query = (query_tiles(operands) - 1 - from_last) * tile_queries;
+  const Index keys =
+      is_causal ? min(key_count(operands), first_query + tile_queries) : key_count(operands);
   const int tiles = (keys + tile_keys - 1) / tile_keys;
 
   const auto start_step = [&](int step) {

@@ -15,21 +15,29 @@
 namespace braid::cuda {
 namespace {
 
+// Together they fit in the 4 KiB of a kernel's parameters.
 constexpr std::size_t most_slots = 255;
+constexpr std::size_t most_given = 160;
 
 class GeneratedKernel final : public Kernel {
  public:
   GeneratedKernel(std::shared_ptr<const Function> function, LaunchShape shape,
-                  std::vector<std::size_t> slots, std::span<const std::byte> extra)
+                  std::vector<std::size_t> slots, std::vector<Divisor> given,
+                  std::span<const std::byte> extra)
       : function_(std::move(function)),
         shape_(shape),
         slots_(std::move(slots)),
+        given_(std::move(given)),
         extra_(extra.begin(), extra.end()) {}
 
   void launch(StreamContext& stream_context, const Arguments& arguments) const override {
-    std::array<void*, 1 + most_slots> operands;  // Laid out as the kernel's `Operands`.
+    // Laid out as the kernel's `Operands`.
+    std::array<void*, 1 + most_slots + most_given * sizeof(Divisor) / sizeof(void*)> operands;
     operands[0] = arguments.fault;
     for (std::size_t i = 0; i < slots_.size(); ++i) operands[1 + i] = arguments.operands[slots_[i]];
+    std::ranges::copy(
+        std::as_bytes(std::span(given_)),
+        std::as_writable_bytes(std::span(operands).subspan(1 + slots_.size())).begin());
     std::array<void*, 2> parameters = {operands.data(), const_cast<std::byte*>(extra_.data())};
     function_->launch(stream_context.stream(), shape_, parameters.data());
   }
@@ -38,17 +46,9 @@ class GeneratedKernel final : public Kernel {
   std::shared_ptr<const Function> function_;
   LaunchShape shape_;
   std::vector<std::size_t> slots_;
+  std::vector<Divisor> given_;
   std::vector<std::byte> extra_;
 };
-
-std::string layout_of(const View& view) {
-  std::vector<std::string> axes;
-  for (std::int64_t axis = view.rank() - 1; axis >= 0; --axis) {
-    if (view.shape[axis] != 1)
-      axes.push_back(fmt::format("Axis<{}, {}>", view.shape[axis], view.strides[axis]));
-  }
-  return fmt::format("Layout<{}>", fmt::join(axes, ", "));
-}
 
 Strides moving_strides(const View& view) {
   Strides strides;
@@ -61,7 +61,10 @@ Strides moving_strides(const View& view) {
 }  // namespace
 
 KernelSource::KernelSource(const Lowering& lowering, std::string path)
-    : lowering_(lowering), path_(std::move(path)), operands_(operands_of(lowering.instruction)) {}
+    : lowering_(lowering),
+      path_(std::move(path)),
+      operands_(operands_of(lowering.instruction)),
+      is_wide_(needs_wide_index(lowering.instruction)) {}
 
 std::size_t KernelSource::add_slot(std::size_t operand) {
   if (slots_.size() == most_slots)
@@ -70,33 +73,66 @@ std::size_t KernelSource::add_slot(std::size_t operand) {
   return slots_.size() - 1;
 }
 
-std::string KernelSource::view(std::size_t operand, const View& view, const Strides& shifts) {
+std::string KernelSource::number(std::int64_t value, std::int64_t factor) {
+  // Zero and one say how a view is broadcast and laid out, which the compiler must know.
+  if (!lowering_.has_open_sizes() || std::abs(value) <= 1 || std::abs(value) >= 1 << 30 ||
+      is_wide_ || given_.size() == most_given)
+    return fixed_number(value);
+  given_.push_back(Divisor::of(static_cast<int>(std::abs(value))));
+  given_.back().value = static_cast<int>(value);  // Nothing is divided by a negative one.
+  return fmt::format("Given<{}, {}>", given_.size() - 1, factor);
+}
+
+std::string KernelSource::axis(std::int64_t size, std::int64_t stride) {
+  const std::string length = number(size);
+  return fmt::format("Axis<{}, {}>", length, number(stride));
+}
+
+std::string KernelSource::layout(const View& view, Length length) {
+  std::vector<std::string> axes;
+  for (std::int64_t axis = view.rank() - 1; axis >= 0; --axis) {
+    const std::int64_t size = view.shape[axis];
+    if (size == 1) continue;
+    const std::int64_t factor =
+        axes.empty() && length == Length::Packed ? lowering_.factor_of(size) : 1;
+    const std::string extent = length == Length::Fixed ? fixed_number(size) : number(size, factor);
+    axes.push_back(fmt::format("Axis<{}, {}>", extent, number(view.strides[axis])));
+  }
+  return fmt::format("Layout<{}>", fmt::join(axes, ", "));
+}
+
+std::string KernelSource::view(std::size_t operand, const View& view, const Strides& shifts,
+                               Length length) {
   View simple = view;
   coalesce({&simple, 1});
   Strides outer = moving_strides(simple);
   std::int64_t alignment = 1;
-  if (!outer.empty() && outer.back() == 1) {
+  if (!outer.empty() && outer.back() == 1 &&
+      !(length == Length::Ragged && lowering_.has_open_sizes())) {
     outer.back() = operands_[operand].offset;
     alignment = 16 / static_cast<std::int64_t>(size_of(view.dtype));
     for (const Strides* steps : {static_cast<const Strides*>(&outer), &shifts}) {
-      for (const std::int64_t step : *steps) alignment = std::gcd(alignment, step);
+      for (const std::int64_t step : *steps)
+        alignment = std::gcd(alignment, lowering_.factor_of(step));
     }
   }
   return fmt::format("View<{}, {}, {}, {}>", add_slot(operand), to_string(view.dtype), alignment,
-                     layout_of(simple));
+                     layout(simple, length));
 }
 
-std::string KernelSource::rows(std::size_t operand, const View& across, const View& along) {
+std::string KernelSource::rows(std::size_t operand, const View& across, const View& along,
+                               Length length) {
   View simple = across;
   coalesce({&simple, 1});
-  return fmt::format("Rows<{}, {}>", layout_of(simple),
-                     view(operand, along, moving_strides(simple)));
+  const std::string each = layout(simple, Length::Ragged);
+  return fmt::format("Rows<{}, {}>", each, view(operand, along, moving_strides(simple), length));
 }
 
-std::string KernelSource::rows(std::size_t operand, const View& whole, std::int64_t axis) {
+std::string KernelSource::rows(std::size_t operand, const View& whole, std::int64_t axis,
+                               Length length) {
   axis = normalize_axis(axis, whole.rank());
   return rows(operand, select_axes(whole, other_axes({axis}, whole.rank())),
-              select_axes(whole, {axis}));
+              select_axes(whole, {axis}), length);
 }
 
 void KernelSource::define_type(std::string_view name, std::string_view type) {
@@ -105,6 +141,10 @@ void KernelSource::define_type(std::string_view name, std::string_view type) {
 
 void KernelSource::define_index(std::string_view name, std::int64_t value) {
   add_code(fmt::format("constexpr Index {} = {};", name, value));
+}
+
+void KernelSource::define_size(std::string_view name, std::int64_t value) {
+  add_code(fmt::format("constexpr {} {};", number(value), name));
 }
 
 void KernelSource::define_flag(std::string_view name, bool value) {
@@ -170,21 +210,28 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
   const std::string source = fmt::format(
       "using Index = {};\n"
       "constexpr int operand_count = {};\n"
+      "#define BRAID_GIVEN_COUNT {}\n"
       "constexpr int block_threads = {};\n"
       "#include <braid/cuda/kernels/common/prelude.cuh>\n"
       "{}"
       "#include <braid/cuda/kernels/{}.cuh>\n",
-      needs_wide_index(lowering_.instruction) ? "long long" : "int", slots_.size(), shape.threads,
-      definitions_, path_);
+      is_wide_ ? "long long" : "int", slots_.size(), given_.size(), shape.threads, definitions_,
+      path_);
   const std::string name = path_.substr(path_.find('/') + 1);
   shape.starts_early = lowering_.card().has_early_launch() && starts_early_;
-  auto kernel =
-      std::make_unique<GeneratedKernel>(lowering_.jit.load(source, name), shape, slots_, extra);
+  auto kernel = std::make_unique<GeneratedKernel>(lowering_.jit.load(source, name), shape, slots_,
+                                                  given_, extra);
   kernel->name = name;
   kernel->cost_us = cost_us;
   kernel->share =
       std::min(1.0, 1.0 * shape.blocks * shape.layers / lowering_.card().multiprocessors);
   return kernel;
+}
+
+std::string fixed_number(std::int64_t value) { return fmt::format("Fixed<{}>", value); }
+
+std::string list_of(const std::vector<std::string>& types) {
+  return fmt::format("List<{}>", fmt::join(types, ", "));
 }
 
 bool is_padded_far(const Instruction& instruction) {
@@ -216,10 +263,12 @@ LaunchShape spread(std::int64_t threads) {
   return {.blocks = static_cast<unsigned>(blocks), .threads = block};
 }
 
-int choose_vector_width(const Card& card, std::int64_t length, std::int64_t total, DType dtype) {
-  auto vector_width = std::gcd(length, 16 / static_cast<std::int64_t>(size_of(dtype)));
+int choose_vector_width(const Lowering& lowering, std::int64_t length, std::int64_t total,
+                        DType dtype) {
+  auto vector_width =
+      std::gcd(lowering.factor_of(length), 16 / static_cast<std::int64_t>(size_of(dtype)));
   while (vector_width * size_of(dtype) > 4 && vector_width > 1 &&
-         total / vector_width < 256 * card.multiprocessors)
+         lowering.typical(total) / vector_width < 256 * lowering.card().multiprocessors)
     vector_width /= 2;
   return static_cast<int>(vector_width);
 }

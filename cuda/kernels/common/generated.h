@@ -2,6 +2,7 @@
 
 // The host's half of prelude.cuh.
 
+#include <braid/cuda/kernels/common/divisor.h>
 #include <braid/cuda/lowering.h>
 #include <braid/ir/operators/fusion.h>
 
@@ -11,6 +12,13 @@
 #include <vector>
 
 namespace braid::cuda {
+
+/// What a kernel knows of a view's length if the model's sizes are open.
+enum class Length : std::uint8_t {
+  Fixed,   ///< All: it is compiled in.
+  Packed,  ///< Which packs divide it, and are aligned.
+  Ragged,  ///< Nothing.
+};
 
 /// Specialises a kernel by writing the definitions that it needs. The path "rows/scan" stands for
 /// the kernel `scan` in kernels/rows/scan.cuh. All the text comes from numbers and from Braid's own
@@ -22,18 +30,29 @@ class KernelSource {
   /// Gives the kernel the next place in `Operands` for the instruction's operand, and returns that.
   std::size_t add_slot(std::size_t operand);
 
+  /// The type that stands for a size, a stride or an offset, which is a multiple of `factor`. It is
+  /// `Given<...>` if sizes are open, and otherwise `Fixed<...>`.
+  std::string number(std::int64_t value, std::int64_t factor = 1);
+
+  /// The type `Axis<...>`.
+  std::string axis(std::int64_t size, std::int64_t stride);
+
   /// The type `View<...>` that moves through `operand` as `view` does. The kernel may add any sum
   /// of multiples of `shifts` to its addresses.
-  std::string view(std::size_t operand, const View& view, const Strides& shifts = {});
+  std::string view(std::size_t operand, const View& view, const Strides& shifts = {},
+                   Length length = Length::Packed);
 
   /// The type `Rows<...>`.
-  std::string rows(std::size_t operand, const View& across, const View& along);
+  std::string rows(std::size_t operand, const View& across, const View& along,
+                   Length length = Length::Packed);
 
   /// `whole` as rows along `axis`.
-  std::string rows(std::size_t operand, const View& whole, std::int64_t axis);
+  std::string rows(std::size_t operand, const View& whole, std::int64_t axis,
+                   Length length = Length::Packed);
 
   void define_type(std::string_view name, std::string_view type);
   void define_index(std::string_view name, std::int64_t value);
+  void define_size(std::string_view name, std::int64_t value);  ///< An object of a `number` type.
   void define_flag(std::string_view name, bool value);
   void define_number(std::string_view name, double value);
 
@@ -58,13 +77,21 @@ class KernelSource {
                                     std::span<const std::byte> extra = {}) const;
 
  private:
+  std::string layout(const View& view, Length length);
+
   const Lowering& lowering_;
   std::string path_;
   std::vector<View> operands_;
+  bool is_wide_;
   std::vector<std::size_t> slots_;
+  std::vector<Divisor> given_;
   std::string definitions_;
   bool starts_early_ = true;
 };
+
+/// The types `Fixed<...>` and `List<...>`.
+[[nodiscard]] std::string fixed_number(std::int64_t value);
+[[nodiscard]] std::string list_of(const std::vector<std::string>& types);
 
 /// Whether a window's corner, from which addresses are counted, can lie very far outside the input.
 [[nodiscard]] bool is_padded_far(const Instruction& instruction);
@@ -77,8 +104,8 @@ class KernelSource {
 
 /// How many neighbouring elements a thread should take: a power of two that divides `length`, up to
 /// 16 bytes of `dtype`, but fewer if `total` elements would then leave the card short of threads.
-[[nodiscard]] int choose_vector_width(const Card& card, std::int64_t length, std::int64_t total,
-                                      DType dtype);
+[[nodiscard]] int choose_vector_width(const Lowering& lowering, std::int64_t length,
+                                      std::int64_t total, DType dtype);
 
 [[nodiscard]] constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) {
   return (a + b - 1) / b;

@@ -1,8 +1,10 @@
 #pragma once
 
 // What every generated kernel starts from. The host writes a few lines that define `Index`,
-// `operand_count`, and whichever names the kernel's own file lists, and then includes that file.
+// `operand_count`, BRAID_GIVEN_COUNT and whichever names the kernel's own file lists, and then
+// includes that file.
 
+#include <braid/cuda/kernels/common/divisor.h>
 #include <braid/ir/operators/scalar.h>
 
 using namespace braid::scalar;
@@ -34,9 +36,6 @@ constexpr bool is_same<A, A> = true;
 
 template <class... Members>
 struct List {};
-
-template <int64... Values>
-struct Numbers {};
 
 /// The same results as the host's `convert`.
 template <class To, class From>
@@ -111,6 +110,9 @@ struct IndexFault {
 struct Operands {
   IndexFault* fault;
   void* at[operand_count];
+#if BRAID_GIVEN_COUNT > 0
+  braid::cuda::Divisor given[BRAID_GIVEN_COUNT];
+#endif
 };
 
 /// Neighbouring elements that move in as few instructions as they can.
@@ -127,113 +129,9 @@ Pack<To, PackSize> convert_pack(const Pack<From, PackSize>& from) {
   return to;
 }
 
-template <int64 Size, int64 Stride>
-struct Axis {
-  static constexpr Index size = Size;
-  static constexpr Index stride = Stride;
-};
-
-/// Takes a row-major position to an offset. Its axes are listed innermost first.
-template <class... Axes>
-struct Layout {
-  using Inner = Axis<1, 0>;
-  static constexpr Index size = 1;
-  static Index offset(Index) { return 0; }
-};
-
-template <class First, class... Rest>
-struct Layout<First, Rest...> {
-  using Inner = First;
-  static constexpr Index size = First::size * Layout<Rest...>::size;
-
-  static Index offset(Index position) {
-    if constexpr (sizeof...(Rest) == 0 || size == 0) {
-      return position * First::stride;
-    } else {
-      __builtin_assume(position >= 0);
-      return position % First::size * First::stride +
-             Layout<Rest...>::offset(position / First::size);
-    }
-  }
-};
-
-/// Operand `Slot`. The address of the start of each innermost run, `shift` included, is a multiple
-/// of `Alignment` elements.
-template <int Slot, class T, int Alignment, class Shape>
-struct View {
-  using Element = T;
-  using Inner = typename Shape::Inner;
-  static constexpr Index size = Shape::size;
-
-  template <int PackSize>
-  static constexpr bool is_packed = Inner::stride == 1 && Inner::size % PackSize == 0 &&
-                                    Alignment * sizeof(T) % alignof(Pack<T, PackSize>) == 0;
-
-  static Index shift(Index elements) { return elements; }
-
-  static T* address(const Operands& operands, Index position, Index shift = 0) {
-    T* first = static_cast<T*>(operands.at[Slot]);
-    __builtin_assume(__isGlobal(first));
-    return first + (Shape::offset(position) + shift);
-  }
-
-  /// The elements from `position`, which is a multiple of `PackSize`.
-  template <int PackSize>
-  static Pack<T, PackSize> load(const Operands& operands, Index position, Index shift = 0) {
-    if constexpr (is_packed<PackSize>) {
-      return *reinterpret_cast<const Pack<T, PackSize>*>(address(operands, position, shift));
-    } else {
-      Pack<T, PackSize> pack;
-#pragma unroll
-      for (int i = 0; i < PackSize; ++i)
-        pack.elements[i] = *element_address<PackSize>(operands, position, shift, i);
-      return pack;
-    }
-  }
-
-  template <class From, int PackSize>
-  static void store(const Operands& operands, const Pack<From, PackSize>& values, Index position,
-                    Index shift = 0) {
-    const Pack<T, PackSize> pack = convert_pack<T>(values);
-    if constexpr (is_packed<PackSize>) {
-      *reinterpret_cast<Pack<T, PackSize>*>(address(operands, position, shift)) = pack;
-    } else {
-#pragma unroll
-      for (int i = 0; i < PackSize; ++i)
-        *element_address<PackSize>(operands, position, shift, i) = pack.elements[i];
-    }
-  }
-
-  template <class To>
-  static To get(const Operands& operands, Index position, Index shift = 0) {
-    return convert<To>(*address(operands, position, shift));
-  }
-
-  template <class From>
-  static void set(const Operands& operands, From value, Index position, Index shift = 0) {
-    *address(operands, position, shift) = convert<T>(value);
-  }
-
- private:
-  template <int PackSize>
-  static T* element_address(const Operands& operands, Index position, Index shift, int element) {
-    return Inner::size % PackSize == 0
-               ? address(operands, position, shift) + element * Inner::stride
-               : address(operands, position + element, shift);
-  }
-};
-
-/// An operand seen as rows: `Across` finds a row, and the view moves along it.
-template <class Across, class Along>
-struct Rows : Along {
-  static Index shift(Index row) { return Across::offset(row); }
-};
-
-/// Stands for an optional operand that is not there.
-struct Absent {};
-
 inline Index thread_index() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 #include <braid/cuda/kernels/common/latency.cuh>
+#include <braid/cuda/kernels/common/views.cuh>
 
 #define BRAID_KERNEL extern "C" __global__ void __launch_bounds__(block_threads)

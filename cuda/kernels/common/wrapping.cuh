@@ -16,15 +16,15 @@ auto apply_to_elements(const First& first, const Packs&... others) {
 template <class Function, class Main, class... Extras>
 struct WithPrologue {
   using Element = float;
-  static constexpr Index size = Main::size;
 
-  static Index shift(Index row) { return row; }
+  static Index size(const Operands& operands) { return Main::size(operands); }
+  static Index shift(const Operands&, Index row) { return row; }
 
   template <int PackSize>
   static Pack<float, PackSize> load(const Operands& operands, Index position, Index row) {
     return apply_to_elements<Function>(
-        Main::template load<PackSize>(operands, position, Main::shift(row)),
-        Extras::template load<PackSize>(operands, position, Extras::shift(row))...);
+        Main::template load<PackSize>(operands, position, Main::shift(operands, row)),
+        Extras::template load<PackSize>(operands, position, Extras::shift(operands, row))...);
   }
 
   template <class To>
@@ -35,16 +35,16 @@ struct WithPrologue {
 
 template <class Function, class Main, class... Extras>
 struct WithEpilogue {
-  static constexpr Index size = Main::size;
-
-  static Index shift(Index row) { return row; }
+  static constexpr Index fixed_size() { return Main::fixed_size(); }
+  static Index shift(const Operands&, Index row) { return row; }
 
   template <class From, int PackSize>
   static void store(const Operands& operands, const Pack<From, PackSize>& values, Index position,
                     Index row) {
     const auto result = apply_to_elements<Function>(
-        values, Extras::template load<PackSize>(operands, position, Extras::shift(row))...);
-    Main::store(operands, result, position, Main::shift(row));
+        values,
+        Extras::template load<PackSize>(operands, position, Extras::shift(operands, row))...);
+    Main::store(operands, result, position, Main::shift(operands, row));
   }
 
   template <class From>

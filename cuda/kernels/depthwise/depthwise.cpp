@@ -23,7 +23,7 @@ KernelSource start_source(const Lowering& lowering, std::string path, int vector
   define_window(source, lowering, vector_width);
   source.define_index("span", span);
   source.define_flag("are_weights_constant", lowering.is_constant(1));
-  source.define_type("Weights", source.rows(1, conv.inputs[1], 0));
+  source.define_type("Weights", source.rows(1, conv.inputs[1], 0, Length::Fixed));
   return source;
 }
 
@@ -35,10 +35,11 @@ KernelPointer build_in_registers(const Lowering& lowering, int vector_width, int
   const View& output = lowering.instruction.outputs[0];
   const std::int64_t lines = output.size() / (output.shape[1] * output.shape.back());
   KernelSource source = start_source(lowering, "depthwise/depthwise", vector_width, span);
-  source.define_index("line_count", lines);
-  return source.build(
-      spread(lines * output.shape[1] / vector_width * divide_up(output.shape.back(), span)),
-      estimate_depthwise_us(lowering));
+  const std::int64_t spans = divide_up(output.shape.back(), span);
+  source.define_size("line_spans", spans);
+  source.define_size("line_count", lines);
+  return source.build(spread(lines * output.shape[1] / vector_width * spans),
+                      estimate_depthwise_us(lowering));
 }
 
 /// The more that a thread takes, the less work there is in all, so the best is the most that leaves
@@ -48,8 +49,8 @@ Ranking rank_in_registers(const Lowering& lowering) {
   const View& weights = lowering.instruction.inputs[1];
   const View& output = lowering.instruction.outputs[0];
   const std::int64_t taps = weights.size() / output.shape[1];
-  const double ideal =
-      static_cast<double>(output.size()) / (256.0 * lowering.card().multiprocessors);
+  const double ideal = static_cast<double>(lowering.typical(output.size())) /
+                       (256.0 * lowering.card().multiprocessors);
   Ranking ranking;
   for (const int span : {4, 2, 1}) {
     for (const int vector_width : {2, 4, 8, 1}) {
@@ -89,9 +90,15 @@ class Patch {
     const std::int64_t grain = cut.uses_tensor_cores ? 8 : fetch_width_;
     const std::int64_t parts = divide_up(all * element_bytes_, cut.pixel_bytes);
     channels_ = divide_up(all, parts * grain) * grain;
-    blocks_ = conv.outputs[0].shape[0] * divide_up(all, channels_) *
-              divide_up(height_.output, cut.rows) *
-              divide_up(width_.output, std::int64_t{cut.spans} * cut.span);
+    const std::int64_t images = conv.outputs[0].shape[0];
+    const auto typical_side = [&](const WindowAxis& axis) {
+      return lowering.options.open_sizes == OpenSizes::Any ? lowering.typical(axis.output)
+                                                           : axis.output;
+    };
+    blocks_ = images * divide_up(all, channels_) * tiles_down(height_.output) *
+              tiles_across(width_.output);
+    typical_blocks_ = lowering.typical(images) * divide_up(all, channels_) *
+                      tiles_down(typical_side(height_)) * tiles_across(typical_side(width_));
   }
 
   [[nodiscard]] bool fits() const {
@@ -119,7 +126,7 @@ class Patch {
         130 + 25 * row_parts() + 12 * fetches() + multiplying + 10 * span;
     // Its own on the busiest multiprocessor, and those of a concurrent kernel like it on the
     // average one.
-    const double load = static_cast<double>(blocks_) / lowering_.card().multiprocessors;
+    const double load = static_cast<double>(typical_blocks_) / lowering_.card().multiprocessors;
     const double blocks = std::ceil(load) + load;
     return static_cast<double>(instructions) * (blocks * static_cast<double>(warps()) + 12);
   }
@@ -139,6 +146,8 @@ class Patch {
     source.define_index("tile_channels", channels_);
     source.define_index("tile_spans", cut_.spans);
     source.define_index("tile_height", cut_.rows);
+    source.define_size("tiles_across", tiles_across(width_.output));
+    source.define_size("tiles_down", tiles_down(height_.output));
     return source.build({static_cast<unsigned>(blocks_), static_cast<unsigned>(32 * warps())},
                         estimate_depthwise_us(lowering_));
   }
@@ -146,6 +155,14 @@ class Patch {
  private:
   static std::int64_t reach(const WindowAxis& axis, std::int64_t outputs) {
     return (outputs - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1;
+  }
+
+  [[nodiscard]] std::int64_t tiles_down(std::int64_t rows) const {
+    return divide_up(rows, cut_.rows);
+  }
+
+  [[nodiscard]] std::int64_t tiles_across(std::int64_t columns) const {
+    return divide_up(columns, std::int64_t{cut_.spans} * cut_.span);
   }
 
   [[nodiscard]] std::int64_t taps() const { return height_.window * width_.window; }
@@ -178,7 +195,7 @@ class Patch {
   const Lowering& lowering_;
   Cut cut_;
   WindowAxis height_, width_;
-  std::int64_t element_bytes_, fetch_width_, channels_, blocks_;
+  std::int64_t element_bytes_, fetch_width_, channels_, blocks_, typical_blocks_;
 };
 
 /// Adds only the best tile for this kind of strip, so that the candidates which get timed differ.

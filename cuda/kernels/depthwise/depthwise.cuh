@@ -2,30 +2,31 @@
 // of `span` neighbouring pixels, whose windows overlap, so each value is loaded and widened once
 // for all of them.
 //
-// Needs: span, line_count (images times output height), Weights (Rows: a row is a tap), `height`,
-// `width` and `strides` as in windows.cuh, and what the two includes do.
+// Needs: span, line_spans, line_count (images times output height), Weights (Rows: a row is a tap),
+// `height`, `width` and image_step as in windows.cuh, and what the two includes do.
 
 #include <braid/cuda/kernels/products/epilogue.cuh>
 #include <braid/cuda/kernels/windows/window_input.cuh>
 
-constexpr Index spans = (width.output + span - 1) / span;
-constexpr Index reach = reach_of(width, span);
+constexpr Index reach = width.reach(span);
 constexpr Index row_bytes = reach * vector_width * sizeof(Stored);
 constexpr Index rows_per_trip = row_bytes > 256 ? 1 : 256 / row_bytes;  // As registers allow.
 
 BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
-  constexpr Index packs = Output::size / vector_width;
+  constexpr Index packs = Output::fixed_size() / vector_width;
   const Index channel = thread_index() % packs * vector_width;
-  const Index first = thread_index() / packs % spans * span;
-  const Index line = thread_index() / (packs * spans);
-  const Index image = line / height.output * strides.image;
-  const Index top = line % height.output * height.stride - height.before;
+  Index line = thread_index() / packs;
+  const Index first = take_digit(operands, line, line_spans) * span;
+  Index image = line;
+  const Index top = take_digit(operands, image, height.output) * height.stride - height.before;
   const Index left = first * width.stride - width.before;
-  Index shift =
-      image + top * strides.height + left * strides.width + channel * Input::Inner::stride;
+  Index shift = image * image_step(operands) + top * height.step(operands) +
+                left * width.step(operands) + channel * Input::stride(operands);
   pin(shift);
   const Stored* corner = Input::address(operands, 0, shift);
-  const auto pixel = [&](int i) { return line * width.output + min(first + i, width.output - 1); };
+  const auto pixel = [&](int i) {
+    return line * width.output(operands) + min(first + i, width.output(operands) - 1);
+  };
 
   // Weights that never change are on their way while the kernel before this one is still running.
   if (!are_weights_constant) await_turn();
@@ -33,17 +34,18 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
 #pragma unroll
   for (Index tap = 0; tap < height.window * width.window; ++tap) {
     weights[tap / width.window][tap % width.window] =
-        Weights::load<vector_width>(operands, channel, Weights::shift(tap));
+        Weights::load<vector_width>(operands, channel, Weights::shift(operands, tap));
   }
   if (are_weights_constant) await_turn();
-  if (line >= line_count) return;
+  if (line >= line_count(operands)) return;
 
   Pack<T, vector_width> sums[span];
 #pragma unroll
   for (int i = 0; i < span; ++i) sums[i] = addends<vector_width>(operands, pixel(i), channel);
   const auto is_inside = [&](Index j, Index at) {
     const Index y = top + j * height.dilation;
-    return y >= 0 && y < height.input && left + at >= 0 && left + at < width.input;
+    return y >= 0 && y < height.input(operands) && left + at >= 0 &&
+           left + at < width.input(operands);
   };
   Pack<Stored, vector_width> loaded[height.window][reach];
 #pragma unroll
@@ -54,8 +56,9 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
            ++place) {
         const Index row = place / reach;
         const Index at = place % reach;
-        const Index step = row * height.dilation * strides.height + at * strides.width;
-        loaded[row][at] = load_channels<vector_width>(corner + step, is_inside(row, at));
+        const Index step =
+            row * height.dilation * height.step(operands) + at * width.step(operands);
+        loaded[row][at] = load_channels<vector_width>(operands, corner + step, is_inside(row, at));
       }
       keep_order(j);
     }
@@ -77,6 +80,6 @@ BRAID_KERNEL depthwise(const __grid_constant__ Operands operands) {
   }
 #pragma unroll
   for (int i = 0; i < span; ++i) {
-    if (first + i < width.output) finish(operands, sums[i], pixel(i), channel);
+    if (first + i < width.output(operands)) finish(operands, sums[i], pixel(i), channel);
   }
 }

@@ -34,7 +34,7 @@ inline void convolve_plainly(const Operands& operands, const Stored* patch, cons
       const Index x = pixel * width.stride + tap % width.window * width.dilation;
       const Index y = tap / width.window * height.dilation;
       const Stored* values = patch + strip.corner(pitch) + y * pitch + x * tile_channels;
-      const auto weights = Weights::load<2>(operands, strip.channel, Weights::shift(tap));
+      const auto weights = Weights::load<2>(operands, strip.channel, Weights::shift(operands, tap));
       for (int i = 0; i < 2; ++i)
         sums.elements[i] += convert<T>(values[i]) * convert<T>(weights.elements[i]);
     }
@@ -44,13 +44,13 @@ inline void convolve_plainly(const Operands& operands, const Stored* patch, cons
 
 BRAID_KERNEL depthwise_mma(const __grid_constant__ Operands operands) {
   __shared__ __align__(16) Stored patch[patch_height * pitch];
-  const Tile tile;
+  const Tile tile(operands);
   const uint32 lane = threadIdx.x % 32;
   const uint32 first_strip = threadIdx.x / 32 / packs * 16;
   const Index offset = threadIdx.x / 32 % packs * 8;
-  const Strip<2> upper(tile, first_strip + lane / 4, offset + lane % 4 * 2);
-  const Strip<2> lower(tile, first_strip + lane / 4 + 8, offset + lane % 4 * 2);
-  const Strip<2> loaded(tile, first_strip + lane % 16, offset);
+  const Strip<2> upper(operands, tile, first_strip + lane / 4, offset + lane % 4 * 2);
+  const Strip<2> lower(operands, tile, first_strip + lane / 4 + 8, offset + lane % 4 * 2);
+  const Strip<2> loaded(operands, tile, first_strip + lane % 16, offset);
   const uint32 corner = held(uint32(__cvta_generic_to_shared(patch + loaded.corner(pitch))));
   PatchFetcher fetcher(operands, tile);
 
@@ -58,7 +58,7 @@ BRAID_KERNEL depthwise_mma(const __grid_constant__ Operands operands) {
   uint32 weights[height.window + 1][width.window] = {};
 #pragma unroll
   for (Index tap = 0; tap < height.window * width.window; ++tap) {
-    const auto pair = Weights::load<2>(operands, upper.channel, Weights::shift(tap));
+    const auto pair = Weights::load<2>(operands, upper.channel, Weights::shift(operands, tap));
     weights[tap / width.window][tap % width.window] = __builtin_bit_cast(uint32, pair);
   }
   keep_order();
@@ -71,7 +71,7 @@ BRAID_KERNEL depthwise_mma(const __grid_constant__ Operands operands) {
     const Pack<T, 2> second = lower.start(operands, i);
     sums[i] = {first.elements[0], first.elements[1], second.elements[0], second.elements[1]};
   }
-  fetcher.start();
+  fetcher.start(operands);
   const uint32 diagonal = lane / 8 == lane % 4 ? 0xffffU << (lane / 4 % 2 * 16) : 0;
   fetcher.finish(patch, pitch);
 

@@ -18,8 +18,8 @@ class WeightFetcher {
     for (Index turn = 0; turn < turns; ++turn) {
       const uint32 at = min(place_of(turn), count - 1);
       const Index channel = tile.channel_at(at % fetches_per_pixel * fetch_width, fetch_width);
-      fetched_[turn] =
-          Weights::load<fetch_width>(operands, channel, Weights::shift(at / fetches_per_pixel));
+      fetched_[turn] = Weights::load<fetch_width>(operands, channel,
+                                                  Weights::shift(operands, at / fetches_per_pixel));
     }
     keep_order();
   }
@@ -44,9 +44,9 @@ class WeightFetcher {
 BRAID_KERNEL depthwise_patch(const __grid_constant__ Operands operands) {
   __shared__ __align__(16) Pack<T, vector_width> weights[taps][packs];
   __shared__ __align__(16) Stored patch[patch_height * pitch];
-  const Tile tile;
+  const Tile tile(operands);
   const Index pack = threadIdx.x % packs;
-  const Strip<vector_width> strip(tile, threadIdx.x / packs, pack * vector_width);
+  const Strip<vector_width> strip(operands, tile, threadIdx.x / packs, pack * vector_width);
   PatchFetcher patch_fetcher(operands, tile);
 
   if (!are_weights_constant) await_turn();
@@ -56,7 +56,7 @@ BRAID_KERNEL depthwise_patch(const __grid_constant__ Operands operands) {
   Pack<T, vector_width> sums[span];
 #pragma unroll
   for (int i = 0; i < span; ++i) sums[i] = strip.start(operands, i);
-  patch_fetcher.start();
+  patch_fetcher.start(operands);
   weight_fetcher.finish(weights[0][0].elements);
   patch_fetcher.finish(patch, pitch);
 

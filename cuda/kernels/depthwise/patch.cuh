@@ -4,30 +4,32 @@
 // the result, in strips of `span` neighbouring pixels. It fetches the patch of the image that the
 // tile needs in one trip to memory.
 //
-// Needs: what depthwise.cuh does; fetch_width; and a block's tile_channels, tile_spans and
-// tile_height.
+// Needs: what depthwise.cuh does; fetch_width; a block's tile_channels, tile_spans and tile_height;
+// and an image's tiles_across and tiles_down.
 
 #include <braid/cuda/kernels/products/epilogue.cuh>
 #include <braid/cuda/kernels/windows/window_input.cuh>
 
 constexpr Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 
-constexpr Index channels = Output::size;
+constexpr Index channels = Output::fixed_size();
 constexpr Index tile_width = tile_spans * span;
-constexpr Index patch_height = reach_of(height, tile_height);
-constexpr Index patch_width = reach_of(width, tile_width);
-constexpr Index reach = reach_of(width, span);
+constexpr Index patch_height = height.reach(tile_height);
+constexpr Index patch_width = width.reach(tile_width);
+constexpr Index reach = width.reach(span);
 constexpr Index fetches_per_pixel = tile_channels / fetch_width;
 
 struct Tile {
   static constexpr uint32 deep = divide_up(channels, tile_channels);
-  static constexpr uint32 across = divide_up(width.output, tile_width);
-  static constexpr uint32 down = divide_up(height.output, tile_height);
+
+  explicit Tile(const Operands& operands) {
+    x = take_digit(operands, image, tiles_across) * tile_width;
+    y = take_digit(operands, image, tiles_down) * tile_height;
+  }
 
   Index channel = Index(blockIdx.x % deep) * tile_channels;
-  Index x = Index(blockIdx.x / deep % across) * tile_width;
-  Index y = Index(blockIdx.x / (deep * across) % down) * tile_height;
-  Index image = blockIdx.x / (deep * across * down);
+  Index image = blockIdx.x / deep;
+  Index x, y;
 
   /// Channels past the end repeat the last ones, and their results are dropped.
   Index channel_at(Index offset, Index count) const {
@@ -40,15 +42,17 @@ struct Tile {
 template <int PackSize>
 class Strip {
  public:
-  Strip(const Tile& tile, uint32 number, Index offset)
+  Strip(const Operands& operands, const Tile& tile, uint32 number, Index offset)
       : channel(tile.channel_at(offset, PackSize)),
         row_(number % uint32(tile_height)),
         column_(min(number / uint32(tile_height), uint32(tile_spans - 1)) * span),
         offset_(offset),
-        first_((tile.image * height.output + tile.y + row_) * width.output + tile.x + column_) {
-    const bool is_real = number < tile_height * tile_spans && tile.y + row_ < height.output &&
+        first_((tile.image * height.output(operands) + tile.y + row_) * width.output(operands) +
+               tile.x + column_) {
+    const bool is_real = number < tile_height * tile_spans &&
+                         tile.y + row_ < height.output(operands) &&
                          tile.channel + offset < channels;
-    length_ = is_real ? width.output - tile.x - column_ : 0;
+    length_ = is_real ? width.output(operands) - tile.x - column_ : 0;
   }
 
   /// Where its first window starts, in a patch whose rows are `pitch` elements apart.
@@ -78,7 +82,7 @@ class PatchFetcher {
  public:
   PatchFetcher(const Operands& operands, const Tile& tile) {
     const Index top = tile.y * height.stride - height.before;
-    const Index bottom = max(min(top + patch_height, height.input), Index{0});
+    const Index bottom = max(min(top + patch_height, height.input(operands)), Index{0});
     row_ = threadIdx.x < across * down ? threadIdx.x / across : patch_height;
     y_ = top + row_;
 #pragma unroll
@@ -86,18 +90,21 @@ class PatchFetcher {
       const uint32 place = place_of(part);
       const Index x = tile.x * width.stride - width.before + Index(place / fetches_per_pixel);
       const Index channel = tile.channel_at(place % fetches_per_pixel * fetch_width, fetch_width);
-      const Index shift = tile.image * strides.image + y_ * strides.height + x * strides.width;
-      sources_[part] = Input::address(operands, 0, held(shift + channel * Input::Inner::stride));
-      bottoms_[part] = held(place < row_fetches && x >= 0 && x < width.input ? bottom : 0);
+      const Index shift =
+          tile.image * image_step(operands) + y_ * height.step(operands) + x * width.step(operands);
+      sources_[part] = Input::address(operands, 0, held(shift + channel * Input::stride(operands)));
+      bottoms_[part] =
+          held(place < row_fetches && x >= 0 && x < width.input(operands) ? bottom : 0);
     }
   }
 
-  void start() {
+  void start(const Operands& operands) {
 #pragma unroll
     for (Index i = 0; i < parts * turns; ++i) {
       const Index rows = i % turns * down;
-      fetched_[i] = load_channels<fetch_width>(sources_[i / turns] + rows * strides.height,
-                                               is_within(y_ + rows, bottoms_[i / turns]));
+      fetched_[i] =
+          load_channels<fetch_width>(operands, sources_[i / turns] + rows * height.step(operands),
+                                     is_within(y_ + rows, bottoms_[i / turns]));
     }
     keep_order(1);
   }

@@ -15,7 +15,7 @@ KernelPointer make_update(const Lowering& lowering) {
   std::vector<View> views = operands_of(instruction);
   coalesce_unordered(views);
   const std::int64_t size = views[0].size();
-  const int vector_width = choose_vector_width(lowering.card(), size, size, views[inputs].dtype);
+  const int vector_width = choose_vector_width(lowering, size, size, views[inputs].dtype);
 
   KernelSource source(lowering, "elementwise/update");
   std::vector<std::string> types;
@@ -26,15 +26,13 @@ KernelPointer make_update(const Lowering& lowering) {
     widest = arithmetic_type(widest, expression.steps[value - inputs].dtype);
     results.push_back(fmt::format("convert<T>(v{})", value));
   }
-  const auto list = [](std::span<const std::string> members) {
-    return fmt::format("List<{}>", fmt::join(members, ", "));
-  };
+  const auto outputs = types.begin() + static_cast<std::ptrdiff_t>(inputs);
   source.define_index("vector_width", vector_width);
-  source.define_index("element_count", size);
+  source.define_size("element_count", size);
   source.define_type("T", to_string(widest));
   source.define_type("Results", fmt::format("Pack<T, {}>", results.size()));
-  source.define_type("Inputs", list(std::span(types).first(inputs)));
-  source.define_type("Outputs", list(std::span(types).subspan(inputs)));
+  source.define_type("Inputs", list_of({types.begin(), outputs}));
+  source.define_type("Outputs", list_of({outputs, types.end()}));
   source.define_function("compute", expression, dtypes_of(instruction.inputs),
                          fmt::format("Results{{{{{}}}}}", fmt::join(results, ", ")));
   return source.build(spread(size / vector_width),
@@ -51,14 +49,14 @@ KernelPointer make_elementwise(const Lowering& lowering, const Expression& expre
   coalesce_unordered(views);
   const View& output = views.back();
   const int vector_width =
-      choose_vector_width(lowering.card(), output.size(), output.size(), output.dtype);
+      choose_vector_width(lowering, output.size(), output.size(), output.dtype);
 
   KernelSource source(lowering, "elementwise/elementwise");
   std::vector<std::string> inputs;
   for (std::size_t i = 0; i + 1 < views.size(); ++i)
     inputs.push_back(source.view(operands[i].index, views[i]));
   source.define_index("vector_width", vector_width);
-  source.define_type("Inputs", fmt::format("List<{}>", fmt::join(inputs, ", ")));
+  source.define_type("Inputs", list_of(inputs));
   source.define_type("Output", source.view(operands.back().index, output));
   source.define_function("compute", expression, dtypes_of(std::span(views).first(inputs.size())));
 

@@ -17,5 +17,5 @@ void run(const Operands& operands, Index position, List<Views...>) {
 BRAID_KERNEL elementwise(const __grid_constant__ Operands operands) {
   const Index position = thread_index() * vector_width;
   await_turn();
-  if (position < Output::size) run(operands, position, Inputs());
+  if (position < Output::size(operands)) run(operands, position, Inputs());
 }

@@ -27,5 +27,5 @@ void run(const Operands& operands, Index position, List<Views...>) {
 BRAID_KERNEL update(const __grid_constant__ Operands operands) {
   const Index position = thread_index() * vector_width;
   await_turn();
-  if (position < element_count) run(operands, position, Inputs());
+  if (position < element_count(operands)) run(operands, position, Inputs());
 }

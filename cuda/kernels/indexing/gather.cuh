@@ -6,7 +6,7 @@
 BRAID_KERNEL gather(const __grid_constant__ Operands operands) {
   const Index position = thread_index() * vector_width;
   await_turn();
-  if (position >= Output::size) return;
+  if (position >= Output::size(operands)) return;
   Index offset = 0;
   Pack<Data::Element, vector_width> values{};
   if (follow_indices(operands, position, offset, Indices())) {

@@ -17,11 +17,11 @@ void define_indices(KernelSource& source, const Instruction& instruction, std::s
   std::vector<std::string> entries;
   for (std::size_t input = first_index; input < instruction.inputs.size(); ++input) {
     const std::size_t axis = indexed.shape.size() - (instruction.inputs.size() - input);
-    entries.push_back(fmt::format("List<{}, Axis<{}, {}>>",
-                                  source.view(input, instruction.inputs[input]),
-                                  indexed.shape[axis], indexed.strides[axis]));
+    const std::string indices = source.view(input, instruction.inputs[input], {}, Length::Ragged);
+    entries.push_back(fmt::format("List<{}, {}>", indices,
+                                  source.axis(indexed.shape[axis], indexed.strides[axis])));
   }
-  source.define_type("Indices", fmt::format("List<{}>", fmt::join(entries, ", ")));
+  source.define_type("Indices", list_of(entries));
   source.define_flag("counts_from_end", attribute(instruction, attr::from_end));
 }
 
@@ -51,7 +51,7 @@ KernelPointer make_scatter_rows(const Lowering& lowering) {
   const std::int64_t width = output.shape[0];
   const std::int64_t targets = output.shape[1];
   const std::int64_t count = inputs[1].shape[1];
-  const int vector_width = choose_vector_width(lowering.card(), width, output.size(), output.dtype);
+  const int vector_width = choose_vector_width(lowering, width, output.size(), output.dtype);
   const std::int64_t warps = divide_up(width / vector_width, 32);
   constexpr double votes_per_us = 200;  // On each multiprocessor.
   const double search_us = static_cast<double>(targets * warps * divide_up(count, 32)) /
@@ -66,13 +66,14 @@ KernelPointer make_scatter_rows(const Lowering& lowering) {
   KernelSource source(lowering, "indexing/scatter_rows");
   define_combine(source, instruction);
   source.define_index("vector_width", vector_width);
-  source.define_index("target_count", targets);
-  source.define_index("update_count", count);
-  source.define_index("warps_per_target", warps);
+  source.define_size("target_count", targets);
+  source.define_size("update_count", count);
+  source.define_size("warps_per_target", warps);
   source.define_type("Data", source.rows(0, inputs[0], 0));
   source.define_type("Updates", source.rows(1, inputs[1], 0));
-  source.define_type("Indices", fmt::format("List<List<{}, Axis<{}, 1>>>",
-                                            source.view(2, select_axes(inputs[2], {1})), targets));
+  const std::string indices = source.view(2, select_axes(inputs[2], {1}), {}, Length::Ragged);
+  source.define_type("Indices",
+                     fmt::format("List<List<{}, {}>>", indices, source.axis(targets, 1)));
   source.define_flag("counts_from_end", attribute(instruction, attr::from_end));
   source.define_type("Output", source.rows(3, output, 0));
   KernelPointer kernel =
@@ -91,9 +92,9 @@ KernelPointer make_gather(const Lowering& lowering) {
   const auto is_steady = [](const View& index) { return index.strides.back() == 0; };
   const bool copies_rows = output.rank() > 0 && std::all_of(instruction.inputs.begin() + 1,
                                                             instruction.inputs.end(), is_steady);
-  const int vector_width = copies_rows ? choose_vector_width(lowering.card(), output.shape.back(),
-                                                             output.size(), output.dtype)
-                                       : 1;
+  const int vector_width =
+      copies_rows ? choose_vector_width(lowering, output.shape.back(), output.size(), output.dtype)
+                  : 1;
 
   KernelSource source(lowering, "indexing/gather");
   source.define_index("vector_width", vector_width);
@@ -123,9 +124,10 @@ KernelPointer make_scatter(const Lowering& lowering) {
   const View rows = select_axes(output, all_axes(updates.rank() - 1));
   KernelSource source(lowering, "indexing/scatter");
   define_combine(source, instruction);
-  source.define_type("Updates", source.view(1, updates));
+  source.define_size("row_length", updates.shape.back());
+  source.define_type("Updates", source.view(1, updates, {}, Length::Ragged));
   define_indices(source, instruction, 2, output);
-  source.define_type("Output", source.view(result, rows));
+  source.define_type("Output", source.view(result, rows, {}, Length::Ragged));
   KernelPointer update = source.build(
       spread(rows.size()), kernel_start_us + update_us * static_cast<double>(updates.shape.back()));
   update->checks_indices = true;

@@ -8,12 +8,13 @@ template <class Source, class Indexed>
 bool follow_index(const Operands& operands, Index position, Index& offset, List<Source, Indexed>) {
   const int64 index = Source::template get<int64>(operands, position);
   const bool is_huge = is_same<typename Source::Element, uint64> && index < 0;
-  constexpr int64 first = counts_from_end ? -int64(Indexed::size) : 0;
-  if (is_huge || index < first || index >= Indexed::size) {
+  const int64 size = Indexed::size(operands);
+  const int64 first = counts_from_end ? -size : 0;
+  if (is_huge || index < first || index >= size) {
     *operands.fault = {1, index};
     return false;
   }
-  offset += Index(index < 0 ? index + Indexed::size : index) * Indexed::stride;
+  offset += Index(index < 0 ? index + size : index) * Indexed::stride(operands);
   return true;
 }
 

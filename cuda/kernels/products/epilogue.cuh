@@ -5,8 +5,8 @@
 template <class Addend, int PackSize>
 void add_to(Pack<T, PackSize>& sums, const Operands& operands, Index row, Index column) {
   if constexpr (!is_same<Addend, Absent>) {
-    const auto values =
-        convert_pack<T>(Addend::template load<PackSize>(operands, column, Addend::shift(row)));
+    const auto values = convert_pack<T>(
+        Addend::template load<PackSize>(operands, column, Addend::shift(operands, row)));
 #pragma unroll
     for (int i = 0; i < PackSize; ++i)
       sums.elements[i] = apply_add(sums.elements[i], values.elements[i]);
@@ -26,5 +26,5 @@ template <int PackSize>
 void finish(const Operands& operands, Pack<T, PackSize> sums, Index row, Index column) {
 #pragma unroll
   for (T& sum : sums.elements) sum = convert<T>(activate(sum));
-  Output::store(operands, sums, column, Output::shift(row));
+  Output::store(operands, sums, column, Output::shift(operands, row));
 }

@@ -18,10 +18,12 @@ KernelPointer make_direct_matmul(const Lowering& lowering) {
   const View& output = instruction.outputs[0];
   KernelSource source(lowering, "products/direct_matmul");
   define_epilogue(source, instruction, -1);
-  source.define_index("row_count", output.size() / output.shape.back());
-  source.define_index("rows_per_matrix", output.shape.end()[-2]);
+  source.define_size("row_count", output.size() / output.shape.back());
+  source.define_size("rows_per_matrix", output.shape.end()[-2]);
   const auto along = [&](std::int64_t axis) {
-    return [&, axis](std::size_t i) { return source.rows(i, instruction.inputs[i], axis); };
+    return [&, axis](std::size_t i) {
+      return source.rows(i, instruction.inputs[i], axis, Length::Ragged);
+    };
   };
   source.define_type("Left", source.wrapped(0, along(-1)));
   source.define_type("Right", source.wrapped(1, along(-2)));
@@ -118,13 +120,16 @@ void define_epilogue(KernelSource& source, const Instruction& product, std::int6
   const Instruction core = core_of(product);
   source.define_type("T", to_string(arithmetic_type(core)));
   source.define_function("activate", product.epilogue, {product.inputs[0].dtype});
+  // The channels of a convolution are those of its weights.
+  const Length length = product.opcode == op::conv ? Length::Fixed : Length::Ragged;
   const auto addend = [&](std::size_t input) {
-    return input < core.inputs.size() ? source.rows(input, addend_of(product, input), axis)
+    return input < core.inputs.size() ? source.rows(input, addend_of(product, input), axis, length)
                                       : "Absent";
   };
   source.define_type("Bias", addend(bias_input));
   source.define_type("Residual", addend(residual_input));
-  source.define_type("Output", source.rows(product.inputs.size(), product.outputs[0], axis));
+  source.define_type("Output",
+                     source.rows(product.inputs.size(), product.outputs[0], axis, length));
 }
 
 KernelPointer with_rest_of_epilogue(const Lowering& lowering, KernelPointer product,

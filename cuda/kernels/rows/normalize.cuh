@@ -1,21 +1,23 @@
 // Needs: T, vector_width, epsilon, masked_to_zero, Input, Scale, Bias and Output (Rows, or Absent),
-// are_weights_constant (Scale and Bias), BRAID_KIND, and what row_groups.cuh does.
+// are_weights_constant (Scale and Bias), kept_turns (the packs of a row that a thread can hold, or
+// 0 if it has too many), BRAID_KIND, and what row_groups.cuh does.
 
 #include <braid/cuda/kernels/rows/row_groups.cuh>
 
 enum Kind { softmax, log_softmax, layer_norm, rms_norm };
 constexpr Kind kind = BRAID_KIND;
 
-constexpr Index turns = (Input::size + group_size * vector_width - 1) / (group_size * vector_width);
-constexpr bool fits_in_registers = turns * vector_width <= 32;
+constexpr bool fits_in_registers = kept_turns > 0;
 
 /// Calls `visit(turn, position)` for each pack of the row that is this thread's.
 template <class Visit>
-void for_each_turn(const Group& group, Visit visit) {
-#pragma unroll(fits_in_registers ? turns : 4)
+void for_each_turn(const Operands& operands, const Group& group, Visit visit) {
+  constexpr Index step = group_size * vector_width;
+  const Index turns = fits_in_registers ? kept_turns : (Input::size(operands) + step - 1) / step;
+#pragma unroll(fits_in_registers ? kept_turns : 4)
   for (Index turn = 0; turn < turns; ++turn) {
     const Index position = (turn * group_size + group.member) * vector_width;
-    if (position < Input::size) visit(turn, position);
+    if (position < Input::size(operands)) visit(turn, position);
   }
 }
 
@@ -24,9 +26,10 @@ template <class Source>
 class Share {
  public:
   Share(const Operands& operands, const Group& group, T)
-      : operands_(operands), shift_(Source::shift(group.row)) {
+      : operands_(operands), shift_(Source::shift(operands, group.row)) {
     if constexpr (fits_in_registers) {
-      for_each_turn(group, [&](Index turn, Index position) { kept_[turn] = read(position); });
+      for_each_turn(operands, group,
+                    [&](Index turn, Index position) { kept_[turn] = read(position); });
     }
   }
 
@@ -41,7 +44,7 @@ class Share {
 
   const Operands& operands_;
   Index shift_;
-  Pack<typename Source::Element, vector_width> kept_[fits_in_registers ? turns : 1];
+  Pack<typename Source::Element, vector_width> kept_[fits_in_registers ? kept_turns : 1];
 };
 
 template <>
@@ -58,7 +61,7 @@ class Share<Absent> {
 };
 
 BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
-  const Group group;
+  const Group group(operands);
   if (!are_weights_constant) await_turn();
   const Share<Scale> scale(operands, group, 1);
   const Share<Bias> bias(operands, group, 0);
@@ -67,7 +70,7 @@ BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
   keep_order();
 
   const auto over_row = [&](T total, auto map, auto combine) {
-    for_each_turn(group, [&](Index turn, Index position) {
+    for_each_turn(operands, group, [&](Index turn, Index position) {
       const Pack<T, vector_width> values = input(turn, position);
 #pragma unroll
       for (const T value : values.elements) total = combine(total, map(value));
@@ -87,14 +90,14 @@ BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
     factor = kind == softmax ? 1 / sum : log(sum);
     if (masked_to_zero && sum == 0) factor = 0;
   } else {
-    if constexpr (kind == layer_norm) centre = over_row(0, itself, add) / Input::size;
+    if constexpr (kind == layer_norm) centre = over_row(0, itself, add) / Input::size(operands);
     const T squares = over_row(
         0, [&](T value) { return (value - centre) * (value - centre); }, add);
-    factor = 1 / sqrt(squares / Input::size + epsilon);
+    factor = 1 / sqrt(squares / Input::size(operands) + epsilon);
   }
 
   if (!group.is_real) return;
-  for_each_turn(group, [&](Index turn, Index position) {
+  for_each_turn(operands, group, [&](Index turn, Index position) {
     Pack<T, vector_width> values = input(turn, position);
     const Pack<T, vector_width> scales = scale(turn, position);
     const Pack<T, vector_width> biases = bias(turn, position);
@@ -106,6 +109,6 @@ BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
                                ? centred - factor
                                : centred * factor * scales.elements[i] + biases.elements[i];
     }
-    Output::store(operands, values, position, Output::shift(group.row));
+    Output::store(operands, values, position, Output::shift(operands, group.row));
   });
 }

@@ -33,16 +33,17 @@ BRAID_KERNEL reduce(const __grid_constant__ Operands operands) {
   // Long rows are summed in stretches, so that rounding errors do not pile up.
   constexpr Index step = group_size * vector_width;
   constexpr Index stretch = 64 * step;
-  const Group group;
-  const Index shift = Input::shift(group.row);
-  const Partial nothing{identity(), finds_position ? Input::size : 0};
+  const Group group(operands);
+  const Index length = Input::size(operands);
+  const Index shift = Input::shift(operands, group.row);
+  const Partial nothing{identity(), finds_position ? length : 0};
   await_turn();
 
   Partial total = nothing;
-  for (Index start = group.member * vector_width; start < Input::size; start += stretch) {
+  for (Index start = group.member * vector_width; start < length; start += stretch) {
     Partial part = nothing;
 #pragma unroll 16
-    for (Index at = start; at < min(start + stretch, Input::size); at += step) {
+    for (Index at = start; at < min(start + stretch, length); at += step) {
       const auto values = convert_pack<T>(Input::load<vector_width>(operands, at, shift));
 #pragma unroll
       for (int i = 0; i < vector_width; ++i) part = combine(part, {values.elements[i], at + i});
@@ -52,10 +53,10 @@ BRAID_KERNEL reduce(const __grid_constant__ Operands operands) {
   total = group.all_reduce(total, [](Partial a, Partial b) { return combine(a, b); });
 
   if (!group.is_real || group.member != 0) return;
-  if (kind == reduce_mean) total.value = quotient(total.value, T(Input::size));
+  if (kind == reduce_mean) total.value = quotient(total.value, T(length));
   if constexpr (finds_position) {
-    Output::set(operands, total.position, 0, Output::shift(group.row));
+    Output::set(operands, total.position, 0, Output::shift(operands, group.row));
   } else {
-    Output::set(operands, total.value, 0, Output::shift(group.row));
+    Output::set(operands, total.value, 0, Output::shift(operands, group.row));
   }
 }

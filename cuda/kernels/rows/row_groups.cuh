@@ -7,12 +7,14 @@
 constexpr int rows_per_block = block_threads / group_size;
 
 struct Group {
+  explicit Group(const Operands& operands)
+      : is_real(Index(blockIdx.x) * rows_per_block + local_row < row_count(operands)),
+        row(is_real ? Index(blockIdx.x) * rows_per_block + local_row : row_count(operands) - 1) {}
+
   int member = is_group_adjacent ? threadIdx.x % group_size : threadIdx.x / rows_per_block;
   int local_row = is_group_adjacent ? threadIdx.x / group_size : threadIdx.x % rows_per_block;
-  bool is_real = Index(blockIdx.x) * rows_per_block + local_row < row_count;
-
-  /// Spare groups repeat the last row, so that every thread reaches every barrier.
-  Index row = is_real ? Index(blockIdx.x) * rows_per_block + local_row : row_count - 1;
+  bool is_real;
+  Index row;  ///< Spare groups repeat the last row, so that every thread reaches every barrier.
 
   /// Calls `visit(i, value of member i * Step)`, in order.
   template <int Step, class T, class Visit>

@@ -19,7 +19,7 @@ class RowSource : public KernelSource {
         rows_(rows_of(lowering.instruction)),
         core_(core_of(lowering.instruction)) {
     define_type("T", to_string(arithmetic_type(core_)));
-    define_index("row_count", rows_.count());
+    define_size("row_count", rows_.count());
     define_type("Input", wrapped(0, type_of_));
   }
 
@@ -33,8 +33,8 @@ class RowSource : public KernelSource {
 
   [[nodiscard]] const Instruction& core() const { return core_; }
 
-  /// Defines what row_groups.cuh needs, and `vector_width`. Few rows get large groups, to fill the
-  /// card.
+  /// Defines what row_groups.cuh needs, `vector_width` and `kept_turns`. Few rows get large groups,
+  /// to fill the card.
   KernelPointer build_with_groups() {
     const auto is_contiguous = [](const View& view) {
       return view.rank() > 0 && view.strides.back() == 1;
@@ -42,17 +42,23 @@ class RowSource : public KernelSource {
     const std::size_t main = largest_input();
     const bool is_adjacent = is_contiguous(rows_.along[main]) || !is_contiguous(rows_.across[main]);
     const auto width = static_cast<std::int64_t>(size_of(rows_.along[main].dtype));
-    std::int64_t vector_width = is_adjacent ? std::gcd(rows_.length(), 16 / width) : 1;
-    while (vector_width > 1 && rows_.length() / vector_width < 32) vector_width /= 2;
+    std::int64_t vector_width =
+        is_adjacent ? std::gcd(lowering_.factor_of(rows_.length()), 16 / width) : 1;
+    const std::int64_t length = lowering_.typical(rows_.length());
+    while (vector_width > 1 && length / vector_width < 32) vector_width /= 2;
 
-    const std::int64_t packs = std::max<std::int64_t>(rows_.length() / vector_width, 1);
-    const std::int64_t wanted = 256 * lowering_.card().multiprocessors / rows_.count();
+    const std::int64_t packs = std::max<std::int64_t>(length / vector_width, 1);
+    const std::int64_t wanted =
+        256 * lowering_.card().multiprocessors / lowering_.typical(rows_.count());
     std::int64_t group =
-        std::max(divide_up(rows_.length(), 32),
+        std::max(divide_up(length, 32),
                  std::min(packs, std::max<std::int64_t>(wanted, is_adjacent ? 32 : 1)));
     group = std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(group), is_adjacent ? 1024 : 16);
     const std::int64_t threads = std::max<std::int64_t>(is_adjacent ? group : 16 * group, 128);
 
+    const std::int64_t turns = lowering_.typical(divide_up(length, group * vector_width));
+    if (family_of(lowering_.instruction) == Family::Normalize)
+      define_index("kept_turns", turns * vector_width <= 32 ? turns : 0);
     define_index("vector_width", vector_width);
     define_index("group_size", group);
     define_flag("is_group_adjacent", is_adjacent);

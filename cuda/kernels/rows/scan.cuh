@@ -3,12 +3,12 @@
 #include <braid/cuda/kernels/rows/row_groups.cuh>
 
 BRAID_KERNEL scan(const __grid_constant__ Operands operands) {
-  constexpr Index stretch = (Input::size + group_size - 1) / group_size;
-  const Group group;
+  const Index stretch = (Input::size(operands) + group_size - 1) / group_size;
+  const Group group(operands);
   const Index begin = group.member * stretch;
-  const Index end = min(begin + stretch, Input::size);
+  const Index end = min(begin + stretch, Input::size(operands));
   const auto element = [&](Index at) {
-    return Input::get<T>(operands, at, Input::shift(group.row));
+    return Input::get<T>(operands, at, Input::shift(operands, group.row));
   };
   await_turn();
 
@@ -22,6 +22,6 @@ BRAID_KERNEL scan(const __grid_constant__ Operands operands) {
   }
   for (Index at = begin; group.is_real && at < end; ++at) {
     total = apply_add(total, element(at));
-    Output::set(operands, total, at, Output::shift(group.row));
+    Output::set(operands, total, at, Output::shift(operands, group.row));
   }
 }

@@ -78,7 +78,8 @@ class Description {
         lowering_.is_constant(1) && (!problem.has_bias || lowering_.is_constant(bias_));
     problem.column_tiles = Divisor::of(static_cast<int>(divide_up(size_.columns, tile.columns)));
     problem.steps = tiling.steps;
-    const LaunchShape shape{.blocks = static_cast<unsigned>(tiling.tiles * tiling.splits),
+    const std::int64_t tiles = divide_up(size_.rows, tile.rows) * problem.column_tiles.value;
+    const LaunchShape shape{.blocks = static_cast<unsigned>(tiles * tiling.splits),
                             .threads = static_cast<unsigned>(tile.slice_threads() * tiling.slices),
                             .shared_bytes = static_cast<unsigned>(tiling.shared_bytes),
                             .layers = static_cast<unsigned>(size_.batch),
@@ -183,6 +184,7 @@ class Description {
     const View& result = operands.back();
     size_.batch = result.shape[0];
     size_.rows = problem_.rows = static_cast<int>(result.shape[1]);
+    size_.typical_rows = lowering_.typical(size_.rows);
     size_.columns = problem_.columns = static_cast<int>(result.shape[2]);
     problem_.depth = static_cast<int>(right.shape[2]);
     size_.depth_bytes = right.shape[2] * static_cast<std::int64_t>(size_of(right.dtype));

@@ -21,7 +21,7 @@ constexpr std::array tiles = {Tile{16, 16, 16, 16},  Tile{16, 32, 16, 16},  Tile
                               grouped(128, 64),      grouped(128, 96),      grouped(128, 128)};
 
 bool suits(const Tile& tile, const ProductSize& size, const Card& card) {
-  const bool is_oversized = (tile.rows > 16 && tile.rows >= 2 * size.rows) ||
+  const bool is_oversized = (tile.rows > 16 && tile.rows >= 2 * size.typical_rows) ||
                             (tile.columns > 16 && tile.columns >= 2 * size.columns);
   // Narrow copies of a wide tile take too many registers.
   if (is_oversized || (tile.columns > 64 && size.copy_bytes < 16)) return false;
@@ -32,7 +32,6 @@ bool suits(const Tile& tile, const ProductSize& size, const Card& card) {
 /// Fills in what follows from the tile, the slices and the splits, but for the times.
 void lay_out(Tiling& tiling, const ProductSize& size, const Card& card) {
   const Tile& tile = tiling.tile;
-  tiling.tiles = divide_up(size.rows, tile.rows) * divide_up(size.columns, tile.columns);
   tiling.steps = static_cast<int>(
       divide_up(size.depth_bytes, std::int64_t{Tile::step_bytes} * tiling.slices * tiling.splits));
   const int right_parts = tile.is_grouped && size.factors == Factors::ThreeTf32 ? 2 : 1;
@@ -131,9 +130,11 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
   const Tile& tile = tiling.tile;
   // Large clusters cannot use the multiprocessors that are left over in each part of the chip.
   const double usable = card.multiprocessors * (tiling.splits > 2 ? 10.0 / 11 : 1);
+  const std::int64_t tiles =
+      divide_up(size.typical_rows, tile.rows) * divide_up(size.columns, tile.columns);
   // Blocks on the average multiprocessor, and on the busiest.
   const double load =
-      static_cast<double>(tiling.tiles * tiling.splits * size.batch * concurrency) / usable;
+      static_cast<double>(tiles * tiling.splits * size.batch * concurrency) / usable;
   const double peak = std::ceil(load);
   const double rounds = std::ceil(peak / resident_blocks(tiling, size, card));
   const double area = tile.rows * tile.columns;

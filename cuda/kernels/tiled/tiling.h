@@ -24,6 +24,7 @@ struct ProductSize {
   int copy_bytes;
   bool is_windowed;
   Factors factors = Factors::Halves;
+  std::int64_t typical_rows = rows;  ///< For which speed is estimated: see Lowering::typical.
 };
 
 /// The part of the result that one block computes, and how its warps share that.
@@ -46,7 +47,6 @@ struct Tiling {
   int splits;  ///< Blocks in a cluster, which divide the depth further.
 
   // What follows from those, for one product.
-  std::int64_t tiles = 0;
   int steps = 0;   ///< In each slice.
   int stages = 0;  ///< Steps that are in shared memory at once.
   int stage_bytes = 0;

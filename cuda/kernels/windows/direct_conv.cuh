@@ -9,12 +9,13 @@
 
 constexpr bool is_depthwise = group_inputs == 1 && group_outputs == 1;
 
-inline Pack<T, vector_width> read_input(const Stored* first, bool is_inside) {
+inline Pack<T, vector_width> read_input(const Operands& operands, const Stored* first,
+                                        bool is_inside) {
   if constexpr (is_depthwise) {
-    return convert_pack<T>(after_prologue(load_channels<vector_width>(first, is_inside)));
+    return convert_pack<T>(after_prologue(load_channels<vector_width>(operands, first, is_inside)));
   } else {
     Pack<T, vector_width> same;
-    const T value = convert<T>(load_channels<1>(first, is_inside).elements[0]);
+    const T value = convert<T>(load_channels<1>(operands, first, is_inside).elements[0]);
     for (T& element : same.elements) element = value;
     return same;
   }
@@ -22,19 +23,19 @@ inline Pack<T, vector_width> read_input(const Stored* first, bool is_inside) {
 
 BRAID_KERNEL direct_conv(const __grid_constant__ Operands operands) {
   constexpr Index taps = depth.window * height.window * width.window;
-  const Pixel pixel;
+  const Pixel pixel(operands);
   await_turn();
-  if (pixel.row >= pixel_count) return;
+  if (pixel.row >= pixel_count(operands)) return;
 
   Pack<T, vector_width> sums = addends<vector_width>(operands, pixel.row, pixel.channel);
 #pragma unroll 1
   for (Index input = 0; input < group_inputs; ++input) {
     const Stored* corner = Input::address(
         operands, pixel.channel / group_outputs * group_inputs + input, pixel.corner);
-    for_each_tap(pixel, [&](const Tap& tap) {
-      const auto values = read_input(corner + tap.step, tap.is_inside);
+    for_each_tap(operands, pixel, [&](const Tap& tap) {
+      const auto values = read_input(operands, corner + tap.step, tap.is_inside);
       const auto weights = convert_pack<T>(Weights::load<vector_width>(
-          operands, pixel.channel, Weights::shift(input * taps + tap.number)));
+          operands, pixel.channel, Weights::shift(operands, input * taps + tap.number)));
 #pragma unroll
       for (int i = 0; i < vector_width; ++i)
         sums.elements[i] += values.elements[i] * weights.elements[i];

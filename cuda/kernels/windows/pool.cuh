@@ -10,42 +10,45 @@ constexpr int64 taps = int64{depth.window} * height.window * width.window;
 constexpr bool fits_in_registers = taps <= 25 && taps * sizeof(Loaded) <= 300;
 
 /// The taps that an average counts. Those beyond the stated padding never do.
-inline Index count_along(WindowAxis axis, Index start) {
+inline Index count_along(const Operands& operands, auto axis, Index start) {
   Index count = 0;
   for (Index tap = 0; tap < axis.window; ++tap) {
     const Index at = start + tap * axis.dilation;
-    count += counts_padding ? at < axis.input + axis.after : at >= 0 && at < axis.input;
+    count += counts_padding ? at < axis.input(operands) + axis.after
+                            : at >= 0 && at < axis.input(operands);
   }
   return count;
 }
 
 BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
-  const Pixel pixel;
+  const Pixel pixel(operands);
   const Stored* corner =
-      Input::address(operands, 0, held(pixel.corner + pixel.channel * Input::Inner::stride));
+      Input::address(operands, 0, held(pixel.corner + pixel.channel * Input::stride(operands)));
   T share = 0;
   if constexpr (kind == avg_pool) {
-    share = held(1 / T(count_along(depth, pixel.z) * count_along(height, pixel.y) *
-                       count_along(width, pixel.x)));
+    share =
+        held(1 / T(count_along(operands, depth, pixel.z) * count_along(operands, height, pixel.y) *
+                   count_along(operands, width, pixel.x)));
   }
   uint32 insides = 0;  // A bit for each tap.
   if constexpr (fits_in_registers) {
-    for_each_tap(pixel, [&](const Tap& tap) { insides |= uint32(tap.is_inside) << tap.number; });
+    for_each_tap(operands, pixel,
+                 [&](const Tap& tap) { insides |= uint32(tap.is_inside) << tap.number; });
     insides = held(insides);
   }
   keep_order();
   await_turn();
-  if (pixel.row >= pixel_count) return;
+  if (pixel.row >= pixel_count(operands)) return;
 
   const auto is_inside = [&](const Tap& tap) {
     return fits_in_registers ? (insides >> tap.number & 1) != 0 : tap.is_inside;
   };
   const auto load = [&](const Tap& tap) {
-    return load_channels<vector_width>(corner + tap.step, is_inside(tap));
+    return load_channels<vector_width>(operands, corner + tap.step, is_inside(tap));
   };
   Loaded kept[fits_in_registers ? taps : 1];
   if constexpr (fits_in_registers) {
-    for_each_tap(pixel, [&](const Tap& tap) { kept[tap.number] = load(tap); });
+    for_each_tap(operands, pixel, [&](const Tap& tap) { kept[tap.number] = load(tap); });
     keep_order(1);
   }
 
@@ -53,7 +56,7 @@ BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
   Pack<Index, vector_width> positions;
   for (Index& element : positions.elements) element = -1;
   for (T& element : result.elements) element = kind == avg_pool ? 0 : lowest<Stored, T>();
-  for_each_tap(pixel, [&](const Tap& tap) {
+  for_each_tap(operands, pixel, [&](const Tap& tap) {
     const auto values =
         convert_pack<T>(after_prologue(fits_in_registers ? kept[tap.number] : load(tap)));
 #pragma unroll
@@ -76,8 +79,8 @@ BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
     for (T& element : result.elements) element *= share;
   }
   if constexpr (kind == arg_max_pool) {
-    Output::store(operands, positions, pixel.channel, Output::shift(pixel.row));
+    Output::store(operands, positions, pixel.channel, Output::shift(operands, pixel.row));
   } else {
-    Output::store(operands, result, pixel.channel, Output::shift(pixel.row));
+    Output::store(operands, result, pixel.channel, Output::shift(operands, pixel.row));
   }
 }

@@ -1,14 +1,9 @@
 #pragma once
 
-// How pools and convolutions read their input. Needs: WindowAxis, Input (a View along the
+// How pools and convolutions read their input. Needs: Input (a View along the
 // channels), and `rectifies`, for a relu that comes first.
 
 using Stored = Input::Element;
-
-/// The inputs that so many neighbouring outputs span.
-constexpr Index reach_of(WindowAxis axis, Index outputs) {
-  return (outputs - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1;
-}
 
 /// Halves go in pairs, as whole registers. Otherwise the compiler takes them apart.
 template <int PackSize>
@@ -19,7 +14,8 @@ using Pairs = Pack<uint32, PackSize / 2>;
 
 /// Zeros unless `is_inside`, and then `first` may point anywhere.
 template <int PackSize>
-Pack<Stored, PackSize> load_channels(const Stored* first, bool is_inside) {
+Pack<Stored, PackSize> load_channels(const Operands& operands, const Stored* first,
+                                     bool is_inside) {
   Pack<Stored, PackSize> pack{};
   if constexpr (is_paired<PackSize> && Input::is_packed<PackSize>) {
     Pairs<PackSize> pairs{};
@@ -29,7 +25,7 @@ Pack<Stored, PackSize> load_channels(const Stored* first, bool is_inside) {
     if (is_inside) pack = *reinterpret_cast<const Pack<Stored, PackSize>*>(first);
   } else if (is_inside) {
 #pragma unroll
-    for (int i = 0; i < PackSize; ++i) pack.elements[i] = first[i * Input::Inner::stride];
+    for (int i = 0; i < PackSize; ++i) pack.elements[i] = first[i * Input::stride(operands)];
   }
   return pack;
 }

@@ -3,7 +3,7 @@
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 
@@ -22,23 +22,26 @@ void define_window(KernelSource& source, const Lowering& lowering, int vector_wi
   strides.erase(strides.begin() + 1);
   strides.insert(strides.begin() + 1, missing, 0);
 
-  source.add_code(
-      "struct WindowAxis { Index input, output, window, stride, dilation, before, after; };");
+  const auto of_image = [&](std::int64_t value) {
+    return lowering.options.open_sizes == OpenSizes::Any ? source.number(value)
+                                                         : fixed_number(value);
+  };
+  source.add_code("#include <braid/cuda/kernels/windows/window_axis.cuh>");
   const std::array names = {"depth", "height", "width"};
   for (std::size_t i = 0; i < names.size(); ++i) {
     const WindowAxis& axis = axes[i];
-    source.add_code(fmt::format("constexpr WindowAxis {} = {{{}, {}, {}, {}, {}, {}, {}}};",
-                                names[i], axis.input, axis.output, axis.window, axis.stride,
+    const std::array numbers = {of_image(axis.input), of_image(axis.output),
+                                of_image(strides[1 + i])};
+    source.add_code(fmt::format("constexpr WindowAxis<{}> {} = {{{}, {}, {}, {}, {}}};",
+                                fmt::join(numbers, ", "), names[i], axis.window, axis.stride,
                                 axis.dilation, axis.before, axis.after));
   }
-  source.add_code(fmt::format(
-      "constexpr struct {{ Index image, depth, height, width; }} strides = {{{}, {}, {}, {}}};",
-      strides[0], strides[1], strides[2], strides[3]));
-  source.define_type("Input", source.view(0, select_axes(input, {1}), strides));
+  source.define_size("image_step", strides[0]);
+  source.define_type("Input", source.view(0, select_axes(input, {1}), strides, Length::Fixed));
   // `runs_compound` allows no other prologue.
   source.define_flag("rectifies", !lowering.instruction.prologues.empty());
   source.define_index("vector_width", vector_width);
-  source.define_index("pixel_count", output.size() / output.shape[1]);
+  source.define_size("pixel_count", output.size() / output.shape[1]);
 }
 
 namespace {
@@ -60,11 +63,13 @@ KernelPointer make_pool(const Lowering& lowering) {
   source.define_type("T", to_string(arithmetic_type(core_of(instruction))));
   source.define_flag("counts_padding", attribute(instruction, attr::count_padding));
   const std::vector<View> operands = operands_of(instruction);
-  const auto by_pixel = [&](std::size_t i) { return source.rows(i, operands[i], 1); };
+  const auto by_pixel = [&](std::size_t i) {
+    return source.rows(i, operands[i], 1, Length::Fixed);
+  };
   source.define_type("Output", source.wrapped(instruction.inputs.size(), by_pixel));
   return build_windowed(
       source, lowering,
-      choose_vector_width(lowering.card(), output.shape[1], output.size(), output.dtype));
+      choose_vector_width(lowering, output.shape[1], output.size(), output.dtype));
 }
 
 KernelPointer make_direct_conv(const Lowering& lowering) {
@@ -74,12 +79,12 @@ KernelPointer make_direct_conv(const Lowering& lowering) {
   define_epilogue(source, instruction, 1);
   source.define_index("group_inputs", weights.shape[1]);
   source.define_index("group_outputs", weights.shape[0] / attribute(instruction, attr::groups));
-  source.define_type("Weights", source.rows(1, weights, 0));
+  source.define_type("Weights", source.rows(1, weights, 0, Length::Fixed));
   const View& output = instruction.outputs[0];
   const std::int64_t alike =
       output.shape[1] / (is_depthwise(instruction) ? 1 : attribute(instruction, attr::groups));
   return build_windowed(source, lowering,
-                        choose_vector_width(lowering.card(), alike, output.size(), output.dtype));
+                        choose_vector_width(lowering, alike, output.size(), output.dtype));
 }
 
 }  // namespace braid::cuda

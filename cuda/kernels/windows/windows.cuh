@@ -1,23 +1,28 @@
 #pragma once
 
 // A thread takes `vector_width` channels of one output pixel. Needs: vector_width; `depth`,
-// `height` and `width` (each like a WindowAxis); `strides` (the input's); Output (Rows: a row is a
+// `height` and `width` (each a WindowAxis); image_step (in the input); Output (Rows: a row is a
 // pixel); and what window_input.cuh does.
 
 #include <braid/cuda/kernels/windows/window_input.cuh>
 
 struct Pixel {
-  Index channel = thread_index() % (Output::size / vector_width) * vector_width;
-  Index row = thread_index() / (Output::size / vector_width);
-  Index image = row / (depth.output * height.output * width.output);
+  explicit Pixel(const Operands& operands) {
+    Index image = row;
+    const auto start = [&](auto axis) {
+      return take_digit(operands, image, axis.output) * axis.stride - axis.before;
+    };
+    x = start(width);
+    y = start(height);
+    z = start(depth);
+    corner = image * image_step(operands) + z * depth.step(operands) + y * height.step(operands) +
+             x * width.step(operands);
+  }
 
-  /// Where the window starts, which may be in the padding.
-  Index z = row / (height.output * width.output) % depth.output * depth.stride - depth.before;
-  Index y = row / width.output % height.output * height.stride - height.before;
-  Index x = row % width.output * width.stride - width.before;
-
-  /// The same place, as a shift in the input.
-  Index corner = image * strides.image + z * strides.depth + y * strides.height + x * strides.width;
+  Index channel = thread_index() % (Output::fixed_size() / vector_width) * vector_width;
+  Index row = thread_index() / (Output::fixed_size() / vector_width);
+  Index z, y, x;  ///< Where the window starts, which may be in the padding.
+  Index corner;   ///< The same place, as a shift in the input.
 };
 
 struct Tap {
@@ -28,7 +33,7 @@ struct Tap {
 };
 
 template <class Visit>
-void for_each_tap(const Pixel& pixel, Visit visit) {
+void for_each_tap(const Operands& operands, const Pixel& pixel, Visit visit) {
   constexpr bool is_small = depth.window * height.window * width.window <= 49;
 #pragma unroll(is_small ? depth.window : 1)
   for (Index i = 0; i < depth.window; ++i) {
@@ -39,11 +44,13 @@ void for_each_tap(const Pixel& pixel, Visit visit) {
         const Index z = pixel.z + i * depth.dilation;
         const Index y = pixel.y + j * height.dilation;
         const Index x = pixel.x + k * width.dilation;
-        visit(Tap{
-            (i * height.window + j) * width.window + k, (z * height.input + y) * width.input + x,
-            i * depth.dilation * strides.depth + j * height.dilation * strides.height +
-                k * width.dilation * strides.width,
-            z >= 0 && z < depth.input && y >= 0 && y < height.input && x >= 0 && x < width.input});
+        visit(Tap{(i * height.window + j) * width.window + k,
+                  (z * height.input(operands) + y) * width.input(operands) + x,
+                  i * depth.dilation * depth.step(operands) +
+                      j * height.dilation * height.step(operands) +
+                      k * width.dilation * width.step(operands),
+                  z >= 0 && z < depth.input(operands) && y >= 0 && y < height.input(operands) &&
+                      x >= 0 && x < width.input(operands)});
       }
     }
   }
