@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # The programs see only what users do: the public headers.
-add_library(braid_apps_common STATIC common/console.cpp common/report_files.cpp common/timing.cpp)
+add_library(braid_apps_common STATIC common/console.cpp common/timing.cpp)
 target_include_directories(braid_apps_common PUBLIC .)
 target_link_libraries(braid_apps_common PUBLIC braid::braid fmt::fmt)
 braid_enable_warnings(braid_apps_common)
@@ -18,8 +18,7 @@ endfunction()
 braid_add_program(braid_cli
   cli/accuracy.cpp
   cli/bench.cpp
-  cli/bench_chart.cpp
-  cli/bench_subject.cpp
+  cli/bench_results.cpp
   cli/check.cpp
   cli/compile.cpp
   cli/explain.cpp
@@ -33,8 +32,6 @@ braid_add_program(braid_cli
   cli/train.cpp
   cli/train/data.cpp
   cli/train/run_record.cpp
-  cli/train/session.cpp
-  cli/train/stop_request.cpp
   cli/train/text_model.cpp)
 # These pass over all the data.
 set_property(SOURCE cli/accuracy.cpp cli/train/data.cpp PROPERTY COMPILE_OPTIONS -O2)

@@ -29,26 +29,19 @@ constexpr std::uint32_t noise_draws = 4;
 
 /// ONNX's rule for its own tests. Its absolute term would pass any output that is tiny throughout,
 /// so there it shrinks with the output.
-class IsClose {
- public:
-  explicit IsClose(const std::vector<double>& expected) {
-    double largest = 0;
-    for (const double value : expected) {
-      if (std::isfinite(value)) largest = std::max(largest, std::fabs(value));
-    }
-    if (largest > 0) absolute_ = std::min(absolute_, relative * largest);
+auto closeness_to(const std::vector<double>& all_expected) {
+  constexpr double relative = 1e-3;
+  double largest = 0;
+  for (const double value : all_expected) {
+    if (std::isfinite(value)) largest = std::max(largest, std::fabs(value));
   }
-
-  bool operator()(double actual, double expected) const {
+  const double absolute = largest > 0 ? std::min(1e-7, relative * largest) : 1e-7;
+  return [absolute](double actual, double expected) {
     if (std::isnan(expected)) return std::isnan(actual);
     if (std::isinf(expected)) return actual == expected;
-    return std::fabs(actual - expected) <= absolute_ + relative * std::fabs(expected);
-  }
-
- private:
-  static constexpr double relative = 1e-3;
-  double absolute_ = 1e-7;
-};
+    return std::fabs(actual - expected) <= absolute + relative * std::fabs(expected);
+  };
+}
 
 double norm_of(const std::vector<double>& values) {
   double norm = 0;
@@ -73,7 +66,7 @@ class Allowance {
         expected_(expected.to_doubles()),
         usual_(actual_.size()),
         utmost_(actual_.size()) {
-    const IsClose is_close(expected_);
+    const auto is_close = closeness_to(expected_);
     for (std::size_t i = 0; i < actual_.size(); ++i)
       errors_.push_back(is_close(actual_[i], expected_[i]) ? 0
                                                            : std::fabs(actual_[i] - expected_[i]));
@@ -179,7 +172,7 @@ Comparison compare(std::string name, const Array& got, const Array& wanted,
       result.fault = fmt::format("its error is over {}", *tolerance);
   } else {
     const std::vector<double> expected = wanted.to_doubles();
-    result.fault = first_difference(got.to_doubles(), expected, IsClose(expected));
+    result.fault = first_difference(got.to_doubles(), expected, closeness_to(expected));
     // No sensitivity excuses a misplaced NaN.
     if (!result.fault.empty() && std::isfinite(result.relative_error)) result.bound = 0;
   }

@@ -1,21 +1,30 @@
-#include <braid/engine/report.h>
+#include <braid/engine/plan_file.h>
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 #include <tuple>
 
-#include "cli/bench_chart.h"
-#include "cli/bench_subject.h"
+#include "cli/accuracy.h"
+#include "cli/bench_results.h"
 #include "cli/named_files.h"
+#include "cli/source.h"
 #include "cli/test_data.h"
+#include "common/timing.h"
 
 namespace braid::apps {
 namespace {
+
+/// One combination of settings, and what has been found out about it.
+struct Variant {
+  Options options;
+  std::optional<Plan> plan;
+  double compile_ms = 0;
+  std::vector<Trial> rounds;  ///< Their times alone.
+  Failure outcome{Exit::Done, {}};
+};
 
 /// `base` with every combination of the flags' lists, or else the sweep's.
 std::vector<Options> combine(GivenSettings lists, GivenSettings swept, const Options& base) {
@@ -49,70 +58,104 @@ std::vector<Variant> variants_of(std::vector<Options> combinations) {
   return variants;
 }
 
-struct Column {
-  const char* heading;
-  const char* key;
-  const char* format;  ///< Null for text.
+/// Each variant has its own scheduling options, and any that cannot be met must not cost the
+/// others.
+Config without_scheduling_options(Config config) {
+  Options& options = config.options;
+  options.mode = Mode::Auto;
+  options.streams = options.threads = 0;
+  options.policy.clear();
+  options.memory_budget.reset();
+  return config;
+}
+
+/// One model, compiled once, so that all its variants have the same kernels and must give the same
+/// bits.
+class Subject {
+ public:
+  Subject(Config config, const Request& request)
+      : source_(open_source(without_scheduling_options(std::move(config)), request)) {
+    source_.fill_inputs();
+    const Stopwatch stopwatch;
+    base_ = source_.model.plan(source_.inputs);
+    first_compile_ms_ = stopwatch.milliseconds();
+    if (request.save_costs) {
+      base_ = measure_costs(*base_, source_.inputs);
+      save_costs(*request.save_costs, *base_);
+    }
+    const PlanSummary summary = base_->summary();
+    if (!source_.options.costs.empty() && summary.costs_description != summary.device_description)
+      return;
+
+    const Plan serial = reschedule(*base_, {.mode = Mode::Serial});
+    runs_ = request.runs.value_or(default_runs(serial));
+    reference_ = run_reference(serial, source_.inputs, runs_);
+    if (source_.data_set.empty()) return;
+    comparisons_ =
+        compare_outputs(source_.model, source_.inputs, reference_.outputs,
+                        read_set_outputs(source_.data_set, serial.program()), request.tolerance);
+  }
+
+  /// Times one more round of the variant, unless it has failed. Does not throw.
+  void try_once(Variant& variant) const {
+    if (variant.outcome.status != Exit::Done) return;
+    try {
+      if (!variant.plan) {
+        const Stopwatch stopwatch;
+        variant.plan = reschedule(*base_, variant.options);
+        variant.compile_ms = stopwatch.milliseconds();
+      }
+      if (runs_ == 0) return;
+      const Trial trial = run_trial(*variant.plan, source_.inputs, runs_);
+      if (!trial.same_bits(reference_)) {
+        variant.rounds.clear();
+        variant.outcome = {Exit::Failed, "the result differs from the serial run's"};
+        return;
+      }
+      variant.rounds.push_back({trial.instance_ms, trial.bound, trial.plain});
+      if (const std::string fault = first_fault(comparisons_); !fault.empty())
+        variant.outcome = {Exit::Failed, fault};
+    } catch (const std::exception&) {
+      variant.outcome = current_failure();
+    }
+  }
+
+  [[nodiscard]] Json describe(const Variant& variant) const {
+    if (!variant.plan) {
+      Json asked = {{"mode", to_string(variant.options.mode)}};
+      if (!variant.options.policy.empty()) asked["policy"] = variant.options.policy;
+      return asked;
+    }
+    Json result = describe_plan(*variant.plan);
+    result.update({{"runs", runs_},
+                   {"first_compile_ms", first_compile_ms_},
+                   {"compile_ms", variant.compile_ms}});
+    if (runs_ > 0) result["matches_serial"] = !variant.rounds.empty();
+    if (variant.rounds.empty()) return result;
+
+    std::vector<Trial> rounds = variant.rounds;
+    std::ranges::sort(rounds, {}, [](const Trial& round) { return round.bound.median_us; });
+    const Trial& middle = rounds[(rounds.size() - 1) / 2];
+    result.update({{"instance_ms", middle.instance_ms},
+                   {"median_us", middle.bound.median_us},
+                   {"p99_us", middle.bound.p99_us},
+                   {"plain_median_us", middle.plain.median_us},
+                   {"plain_p99_us", middle.plain.p99_us}});
+    if (rounds.size() > 1) {
+      result["noise_us"] = rounds.back().bound.median_us - rounds.front().bound.median_us;
+    }
+    if (!comparisons_.empty()) result["relative_error"] = largest_error(comparisons_);
+    return result;
+  }
+
+ private:
+  Source source_;
+  std::optional<Plan> base_;
+  double first_compile_ms_ = 0;
+  int runs_ = 0;  ///< 0 if the costs are another device's, so that only predictions mean anything.
+  Trial reference_;
+  std::vector<Comparison> comparisons_;
 };
-
-constexpr std::array<Column, 14> columns = {{
-    {"source", "source", nullptr},
-    {"precision", "precision", nullptr},
-    {"mode", "mode", nullptr},
-    {"policy", "policy", nullptr},
-    {"streams", "physical_streams", "{:.0f}"},
-    {"threads", "units", "{:.0f}"},
-    {"waits", "waits", "{:.0f}"},
-    {"predicted us", "predicted_us", "{:.1f}"},
-    {"median us", "median_us", "{:.1f}"},
-    {"noise us", "noise_us", "{:.1f}"},
-    {"p99 us", "p99_us", "{:.1f}"},
-    {"plain us", "plain_median_us", "{:.1f}"},
-    {"first ms", "first_compile_ms", "{:.0f}"},
-    {"error", "relative_error", "{:.1e}"},
-}};
-
-std::string cell(const Json& result, const Column& column) {
-  if (!result.contains(column.key)) return "-";
-  if (column.format == nullptr) return result[column.key];
-  return fmt::format(fmt::runtime(column.format), result[column.key].get<double>());
-}
-
-/// A column that no row fills is left out.
-void print_results(const Json& results) {
-  std::string heading;
-  for (const Json& result : results) {
-    if (!result.contains("device")) continue;
-    const std::string own =
-        result["runs"] == 0
-            ? fmt::format("Predicted for {}, and not run", result.value("costs_description", ""))
-            : fmt::format("{} ({}), {} runs", result.value("device", ""),
-                          result.value("device_description", ""), result.value("runs", 0));
-    if (std::exchange(heading, own) != own) fmt::print("{}\n", printable(own));
-  }
-  Table table(1 + results.size());
-  for (const Column& column : columns) {
-    const auto fills = [&](const Json& result) { return result.contains(column.key); };
-    if (std::none_of(results.begin(), results.end(), fills)) continue;
-    table[0].emplace_back(column.heading);
-    for (std::size_t row = 0; row < results.size(); ++row)
-      table[1 + row].push_back(cell(results[row], column));
-  }
-  table[0].emplace_back("result");
-  for (std::size_t row = 0; row < results.size(); ++row)
-    table[1 + row].emplace_back(results[row]["passed"] == true ? "ok" : "FAIL");
-  print_table(table);
-}
-
-constexpr std::array result_names = {"bench.json", "bench.svg"};
-
-void write_results(const std::filesystem::path& folder, const Json& results) {
-  for (const char* name : result_names) prepare_to_write(folder / name);
-  const std::string text = to_text({{"results", results}});
-  write_report(folder / "bench.json", text + '\n');
-  write_report(folder / "bench.svg", draw_chart(Json::parse(text)["results"]));
-  note(fmt::format("wrote bench.json and bench.svg in {}", folder.string()));
-}
 
 /// One model to time, or the failure of a source that gave none.
 struct Job {
@@ -122,109 +165,99 @@ struct Job {
   std::optional<Failure> failure;
 };
 
-/// One failure costs neither the other variants nor the other sources.
-class Bench {
- public:
-  /// Reads every source's config, so that what one writes is checked against what all keep.
-  explicit Bench(const Request& request) : request_(request) {
-    for (const std::string& path : request.sources) add_source(path);
-    if (request.tolerance &&
-        std::ranges::none_of(jobs_, [&](const Job& job) { return may_be_judged(job); }))
-      refuse("--tolerance needs expected outputs: give a test-data folder, and no inputs");
-    if (request.save_costs || !output_dirs_.empty()) check_files();
-    if (request.save_costs) prepare_to_write(*request.save_costs);
+void add_jobs(const std::string& path, const Request& request, std::vector<Job>& jobs) try {
+  Config config = configure(path, request);
+  Options& options = config.options;
+  if (request.save_costs && !config.given.contains("tune") && options.costs.empty())
+    options.tune = true;
+  if (config.sweep) config.output_dir = or_default_folder(config.output_dir);
+  Sweep sweep = std::exchange(config.sweep, {}).value_or(Sweep{});
+  if (sweep.models.empty()) sweep.models.push_back({path, config.model});
+  const std::vector variants = variants_of(combine(request.settings, sweep.lists, options));
+  for (Sweep::Subject& subject : sweep.models) {
+    config.model = std::move(subject.model);
+    jobs.push_back({subject.name, config, variants});
   }
+} catch (const std::exception&) {
+  Job& job = jobs.emplace_back(Job{.name = path, .failure = current_failure()});
+  job.config.options.files.keep(FileRole::Config, path);
+}
 
-  Exit perform() {
-    for (Job& job : jobs_) time_model(std::move(job));
-    if (!request_.json) print_results(results_);
-    // A command with nothing to show must not cost an earlier one's results.
-    const auto has_plan = [](const Json& result) { return result.contains("device"); };
-    if (std::any_of(results_.begin(), results_.end(), has_plan)) {
-      for (const auto& [real, folder] : output_dirs_) write_results(folder, results_);
-    }
-    if (request_.json) print_json({{"results", results_}});
-    return exit_;
+/// By their real paths.
+using Folders = std::map<std::filesystem::path, std::filesystem::path>;
+
+/// What one source writes is checked against what all keep.
+void check_files(const std::vector<Job>& jobs, const Folders& folders, const Request& request) {
+  FileRecord files;
+  if (request.save_costs) files.write(FileRole::Costs, *request.save_costs);
+  for (const auto& [real, folder] : folders) {
+    for (const char* name : result_names) files.write(FileRole::BenchResults, folder / name);
   }
-
- private:
-  void add_source(const std::string& path) {
-    try {
-      Config config = configure(path, request_);
-      Options& options = config.options;
-      if (request_.save_costs && !config.given.contains("tune") && options.costs.empty())
-        options.tune = true;
-      if (config.sweep) config.output_dir = or_default_folder(config.output_dir);
-      if (!config.output_dir.empty())
-        output_dirs_.emplace(real_path(config.output_dir), config.output_dir);
-      Sweep sweep = std::exchange(config.sweep, {}).value_or(Sweep{});
-      if (sweep.models.empty()) sweep.models.push_back({path, config.model});
-      for (Sweep::Subject& subject : sweep.models) {
-        config.model = std::move(subject.model);
-        jobs_.push_back(
-            {subject.name, config, variants_of(combine(request_.settings, sweep.lists, options))});
-      }
-    } catch (const std::exception&) {
-      Job& job = jobs_.emplace_back(Job{.name = path, .failure = current_failure()});
-      job.config.options.files.keep(FileRole::Config, path);
-    }
-  }
-
-  [[nodiscard]] bool may_be_judged(const Job& job) const {
+  for (const Job& job : jobs) {
+    files.merge(job.config.options.files);
     const auto* path = std::get_if<std::filesystem::path>(&job.config.model);
-    return job.failure || (path != nullptr && is_folder(*path) && job.config.inputs.empty() &&
-                           request_.inputs.empty());
+    if (path != nullptr && !job.failure) keep_model_files(files, *path);
   }
+  if (request.save_costs) prepare_to_write(*request.save_costs);
+}
 
-  void check_files() const {
-    FileRecord files;
-    if (request_.save_costs) files.write(FileRole::Costs, *request_.save_costs);
-    for (const auto& [real, folder] : output_dirs_) {
-      for (const char* name : result_names) files.write(FileRole::BenchResults, folder / name);
-    }
-    for (const Job& job : jobs_) {
-      files.merge(job.config.options.files);
-      const auto* path = std::get_if<std::filesystem::path>(&job.config.model);
-      if (path != nullptr && !job.failure) keep_model_files(files, *path);
-    }
-  }
-
-  void time_model(Job job) {
-    if (job.failure) return record(job.name, Json::object(), *job.failure);
-    try {
-      const Subject subject(std::move(job.config), request_);
-      // In turn, so that a drift of the machine falls on all alike.
-      for (int round = 0; round < request_.rounds; ++round) {
-        for (Variant& variant : job.variants) subject.try_once(variant);
-      }
-      for (const Variant& variant : job.variants)
-        record(job.name, subject.describe(variant), variant.outcome);
-    } catch (const std::exception&) {
-      record(job.name, Json::object(), current_failure());
-    }
-  }
-
-  void record(const std::string& name, const Json& figures, const Failure& outcome) {
-    Json result = {{"source", name}};
+/// Adds the job's rows to `results`. One failure costs neither the other variants nor other jobs.
+Exit time_model(Job job, const Request& request, Json& results) {
+  Exit exit = Exit::Done;
+  const auto record = [&](const Json& figures, const Failure& outcome) {
+    Json& result = results.emplace_back(Json{{"source", job.name}});
     result.update(figures);
     result["passed"] = outcome.status == Exit::Done;
     if (outcome.status != Exit::Done) {
       result["message"] = outcome.message;
-      note(fmt::format("{}: {}", name, outcome.message));
+      note(fmt::format("{}: {}", job.name, outcome.message));
     }
-    exit_ = graver(exit_, outcome.status);
-    results_.push_back(std::move(result));
+    return exit = graver(exit, outcome.status);
+  };
+  if (job.failure) return record(Json::object(), *job.failure);
+  try {
+    const Subject subject(std::move(job.config), request);
+    // In turn, so that a drift of the machine falls on all alike.
+    for (int round = 0; round < request.rounds; ++round) {
+      for (Variant& variant : job.variants) subject.try_once(variant);
+    }
+    for (const Variant& variant : job.variants) record(subject.describe(variant), variant.outcome);
+  } catch (const std::exception&) {
+    record(Json::object(), current_failure());
   }
-
-  const Request& request_;
-  std::vector<Job> jobs_;
-  std::map<std::filesystem::path, std::filesystem::path> output_dirs_;  ///< By their real paths.
-  Json results_ = Json::array();
-  Exit exit_ = Exit::Done;
-};
+  return exit;
+}
 
 }  // namespace
 
-Exit bench_command(const Request& request) { return Bench(request).perform(); }
+Exit bench_command(const Request& request) {
+  std::vector<Job> jobs;
+  for (const std::string& path : request.sources) add_jobs(path, request, jobs);
+  const auto may_be_judged = [&](const Job& job) {
+    const auto* path = std::get_if<std::filesystem::path>(&job.config.model);
+    return job.failure || (path != nullptr && is_folder(*path) && job.config.inputs.empty() &&
+                           request.inputs.empty());
+  };
+  if (request.tolerance && std::ranges::none_of(jobs, may_be_judged))
+    refuse("--tolerance needs expected outputs: give a test-data folder, and no inputs");
+  Folders folders;
+  for (const Job& job : jobs) {
+    const std::filesystem::path& folder = job.config.output_dir;
+    if (!folder.empty()) folders.emplace(real_path(folder), folder);
+  }
+  if (request.save_costs || !folders.empty()) check_files(jobs, folders, request);
+
+  Json results = Json::array();
+  Exit exit = Exit::Done;
+  for (Job& job : jobs) exit = graver(exit, time_model(std::move(job), request, results));
+  if (!request.json) print_results(results);
+  // A command with nothing to show must not cost an earlier one's results.
+  const auto has_plan = [](const Json& result) { return result.contains("device"); };
+  if (std::any_of(results.begin(), results.end(), has_plan)) {
+    for (const auto& [real, folder] : folders) write_results(folder, results);
+  }
+  if (request.json) print_json({{"results", results}});
+  return exit;
+}
 
 }  // namespace braid::apps

@@ -33,18 +33,14 @@ Json describe_schedule(const Plan& plan) {
   return schedule;
 }
 
-void print_schedule(const Plan& plan) {
-  const PlanSummary summary = plan.summary();
+void print_schedule(const Json& schedule) {
   Table table = {
       {"#", "opcode", "kernel", "us", "logical", "physical", "unit", "waits for", "name"}};
-  for (InstructionId id = 0; id < summary.placements.size(); ++id) {
-    const Instruction& instruction = plan.program().instructions[id];
-    const Placement& placement = summary.placements[id];
-    table.push_back({std::to_string(id), std::string(to_string(instruction.opcode)),
-                     placement.kernel, fmt::format("{:.1f}", placement.cost_us),
-                     std::to_string(placement.logical_stream),
-                     std::to_string(placement.physical_stream), std::to_string(placement.unit),
-                     compact_list(placement.waits_for), name_in_reports(plan.program(), id)});
+  for (const Json& row : schedule) {
+    table.push_back({std::to_string(table.size() - 1), row["opcode"], row["kernel"],
+                     fmt::format("{:.1f}", row["cost_us"].get<double>()),
+                     row["logical_stream"].dump(), row["physical_stream"].dump(),
+                     row["unit"].dump(), compact_list(row["waits_for"]), row["name"]});
   }
   print_table(table);
 }
@@ -74,7 +70,7 @@ Exit explain_command(const Request& request) {
   fmt::print("{}", request.instruction ? report.text(*request.instruction) : report.text());
   if (request.all) {
     fmt::print("\n");
-    print_schedule(plan);
+    print_schedule(describe_schedule(plan));
   } else if (!request.instruction) {
     fmt::print(
         "\nSee more with --all, --instruction NAME, --measure, --html FILE or --trace FILE.\n");

@@ -15,29 +15,22 @@
 namespace braid::apps {
 namespace {
 
-/// Gives each output a plain file name of its own, even where letter case is ignored.
-class FileNames {
- public:
-  std::string claim(std::string_view output) {
-    constexpr std::size_t longest = 100;
-    std::string stem(output.empty() ? "output" : output.substr(0, longest));
-    for (char& c : stem) {
-      const bool is_inner_mark = (c == '.' || c == '-') && &c != stem.data();
-      if (std::isalnum(static_cast<unsigned char>(c)) == 0 && !is_inner_mark) c = '_';
-    }
-    std::string name = stem;
-    for (int copy = 2; !take(name); ++copy) name = fmt::format("{}-{}", stem, copy);
-    return name + ".npy";
+/// A plain file name of the output's own, even where letter case is ignored.
+std::string claim_file_name(std::string_view output, std::set<std::string>& taken) {
+  constexpr std::size_t longest = 100;
+  std::string stem(output.empty() ? "output" : output.substr(0, longest));
+  for (char& c : stem) {
+    const bool is_inner_mark = (c == '.' || c == '-') && &c != stem.data();
+    if (std::isalnum(static_cast<unsigned char>(c)) == 0 && !is_inner_mark) c = '_';
   }
-
- private:
-  bool take(std::string name) {
+  const auto take = [&](std::string name) {
     for (char& c : name) c = static_cast<char>(std::tolower(c));
-    return taken_.insert(name).second;
-  }
-
-  std::set<std::string> taken_;
-};
+    return taken.insert(name).second;
+  };
+  std::string name = stem;
+  for (int copy = 2; !take(name); ++copy) name = fmt::format("{}-{}", stem, copy);
+  return name + ".npy";
+}
 
 std::string first_values(const Array& array) {
   constexpr std::int64_t most_shown = 4;
@@ -54,10 +47,10 @@ std::string first_values(const Array& array) {
 
 /// One for each output, added to the record.
 std::vector<std::string> output_files(Source& source) {
-  FileNames names;
+  std::set<std::string> taken;
   std::vector<std::string> files;
   for (const std::string& output : source.model.output_names()) {
-    files.push_back(or_default_folder(source.output_dir) / names.claim(output));
+    files.push_back(or_default_folder(source.output_dir) / claim_file_name(output, taken));
     source.options.files.write(FileRole::Output, files.back());
   }
   return files;

@@ -22,12 +22,15 @@ bool is_figure(std::string_view cell) {
 
 }  // namespace
 
-void note(std::string_view message) {
+std::string printable_lines(std::string_view text) {
   std::string lines;
-  for (std::size_t end = 0; (end = message.find('\n')) != message.npos;
-       message.remove_prefix(end + 1))
-    lines += printable(message.substr(0, end)) + '\n';
-  std::fprintf(stderr, "braid: %s%s\n", lines.c_str(), printable(message).c_str());
+  for (std::size_t end = 0; (end = text.find('\n')) != text.npos; text.remove_prefix(end + 1))
+    lines += printable(text.substr(0, end)) + '\n';
+  return lines + printable(text);
+}
+
+void note(std::string_view message) {
+  std::fprintf(stderr, "braid: %s\n", printable_lines(message).c_str());
 }
 
 std::function<void(std::string_view)> occasional_notes() {

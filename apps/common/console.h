@@ -30,6 +30,9 @@ template <class... Values>
   throw InputError(fmt::format(message, std::forward<Values>(values)...));
 }
 
+/// `printable`, but line feeds stay.
+[[nodiscard]] std::string printable_lines(std::string_view text);
+
 /// A line on standard error.
 void note(std::string_view message);
 

@@ -1,12 +1,10 @@
 #pragma once
 
+#include <braid/engine/file_record.h>
+#include <braid/engine/report.h>
+
 #include <optional>
 #include <string>
-
-namespace braid {
-class FileRecord;
-class Report;
-}  // namespace braid
 
 namespace braid::apps {
 
@@ -17,8 +15,17 @@ inline constexpr const char* trace_help = "Trace a typical run of several, for P
 struct ReportFiles {
   std::optional<std::string> html, dot, trace;
 
-  void add_to(FileRecord& record) const;
-  void write(const Report& report) const;
+  void add_to(FileRecord& record) const {
+    if (html) record.write(FileRole::Timeline, *html);
+    if (dot) record.write(FileRole::Graph, *dot);
+    if (trace) record.write(FileRole::Trace, *trace);
+  }
+
+  void write(const Report& report) const {
+    if (trace) write_report(*trace, report.chrome_trace());
+    if (html) write_report(*html, report.html());
+    if (dot) write_report(*dot, report.dot());
+  }
 };
 
 }  // namespace braid::apps

@@ -12,9 +12,9 @@
 #include <numbers>
 #include <numeric>
 #include <optional>
+#include <utility>
 
-#include "cli/train/draws.h"
-#include "cli/train/fingerprint.h"
+#include "cli/train/hashes.h"
 #include "cli/train/text_model.h"
 #include "common/console.h"
 
@@ -43,97 +43,74 @@ std::vector<std::byte> read_bytes(const std::filesystem::path& path) {
 }
 
 /// Windows of a text, each at a random place.
-class TextWindows final : public Data {
- public:
-  TextWindows(const std::filesystem::path& path, const Program& forward, std::int64_t classes,
-              std::uint64_t seed)
-      : inputs_(forward), text_(read_bytes(path)), draws_(seed) {
-    const Shape& shape = inputs_.type.shape;
-    if (classes == 0 || inputs_of(forward).at(std::string(targets_input)).shape != shape) {
-      refuse("text needs the loss cross_entropy, and an output of the shape [{}, {}, classes]",
-             shape[0], shape[1]);
-    }
-    if (std::ssize(text_) <= shape[1]) {
-      refuse("{} has {} bytes, but a length of {} needs at least {}", path.string(), text_.size(),
-             shape[1], shape[1] + 1);
-    }
-    if (const int highest = std::to_integer<int>(std::ranges::max(text_)); highest >= classes) {
-      refuse("{} has the byte {}, but the model has only {} classes", path.string(), highest,
-             classes);
-    }
-    batch_size = shape[0];
-    identity = fmt::format("text of {} bytes, {:016x}", text_.size(), fingerprint(text_));
+Data text_windows(const std::filesystem::path& path, const Program& forward, std::int64_t classes,
+                  Draws draws) {
+  const TextInputs inputs(forward);
+  std::vector<std::byte> text = read_bytes(path);
+  const std::int64_t rows = inputs.type.shape[0];
+  const std::int64_t length = inputs.type.shape[1];
+  if (classes == 0 ||
+      inputs_of(forward).at(std::string(targets_input)).shape != inputs.type.shape) {
+    refuse("text needs the loss cross_entropy, and an output of the shape [{}, {}, classes]", rows,
+           length);
   }
-
-  NamedArrays batch_at(std::int64_t position) override {
-    const std::int64_t length = inputs_.type.shape[1];
+  if (std::ssize(text) <= length) {
+    refuse("{} has {} bytes, but a length of {} needs at least {}", path.string(), text.size(),
+           length, length + 1);
+  }
+  if (const int highest = std::to_integer<int>(std::ranges::max(text)); highest >= classes) {
+    refuse("{} has the byte {}, but the model has only {} classes", path.string(), highest,
+           classes);
+  }
+  Data data{rows, fmt::format("text of {} bytes, {:016x}", text.size(), fingerprint(text))};
+  data.batch_at = [=, text = std::move(text)](std::int64_t position) {
     std::vector<std::int64_t> tokens;
     std::vector<std::int64_t> targets;
-    for (std::int64_t row = 0; row < batch_size; ++row) {
-      const std::int64_t start = draws_.below(std::ssize(text_) - length, position + row);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const std::int64_t start = draws.below(std::ssize(text) - length, position + row);
       for (std::int64_t at = start; at < start + length; ++at) {
-        tokens.push_back(std::to_integer<int>(text_[at]));
-        targets.push_back(std::to_integer<int>(text_[at + 1]));
+        tokens.push_back(std::to_integer<int>(text[at]));
+        targets.push_back(std::to_integer<int>(text[at + 1]));
       }
     }
-    NamedArrays batch = inputs_.masks;
-    batch[inputs_.name] = Array::from_integers(inputs_.type, tokens);
-    batch.emplace(targets_input, Array::from_integers({DType::Int64, inputs_.type.shape}, targets));
+    NamedArrays batch = inputs.masks;
+    batch[inputs.name] = Array::from_integers(inputs.type, tokens);
+    batch.emplace(targets_input, Array::from_integers({DType::Int64, inputs.type.shape}, targets));
     return batch;
-  }
+  };
+  return data;
+}
 
- private:
-  TextInputs inputs_;
-  std::vector<std::byte> text_;
-  Draws draws_;
-};
+/// Not std::shuffle, whose order differs from library to library.
+void shuffle(std::vector<std::int64_t>& order, std::int64_t epoch, Draws draws) {
+  const std::int64_t rows = std::ssize(order);
+  std::iota(order.begin(), order.end(), 0);
+  for (std::int64_t i = 1; i < rows; ++i)
+    std::swap(order[i], order[draws.below(i + 1, epoch * rows + i)]);
+}
 
-/// Rows of tensors, each once in an epoch, in a new order for each epoch.
-class ShuffledRows final : public Data {
- public:
-  /// `tensors` fit `types` but for their first axes, which are alike.
-  ShuffledRows(NamedArrays tensors, InputTypes types, std::string description, std::uint64_t seed)
-      : tensors_(std::move(tensors)),
-        types_(std::move(types)),
-        order_(tensors_.begin()->second.shape()[0]),
-        draws_(seed) {
-    batch_size = types_.begin()->second.shape[0];
-    identity = std::move(description);
-  }
-
-  NamedArrays batch_at(std::int64_t position) override {
+/// Each row once in an epoch, in a new order for each epoch. `tensors` fit `types` but for their
+/// first axes, which are alike.
+Data shuffled_rows(const NamedArrays& tensors, const InputTypes& types, std::string identity,
+                   Draws draws) {
+  const std::int64_t rows = tensors.begin()->second.shape()[0];
+  const std::int64_t batch_size = types.begin()->second.shape[0];
+  std::int64_t epoch = -1;
+  auto batch_at = [=, order = std::vector<std::int64_t>(rows)](std::int64_t position) mutable {
     NamedArrays batch;
-    for (const auto& [name, type] : types_) batch.emplace(name, type);
-    for (std::int64_t i = 0; i < batch_size; ++i) {
-      const std::int64_t row = row_at(position + i);
+    for (const auto& [name, type] : types) batch.emplace(name, type);
+    for (std::int64_t i = 0; i < batch_size; ++i, ++position) {
+      if (std::exchange(epoch, position / rows) != position / rows) shuffle(order, epoch, draws);
       for (const auto& [name, part] : batch) {
         const std::size_t bytes = part.bytes().size() / batch_size;
-        std::copy_n(tensors_.at(name).bytes().data() + row * bytes, bytes,
+        std::copy_n(tensors.at(name).bytes().data() + order[position % rows] * bytes, bytes,
                     part.bytes().data() + i * bytes);
       }
     }
     return batch;
-  }
-
- private:
-  std::int64_t row_at(std::int64_t position) {
-    const std::int64_t rows = std::ssize(order_);
-    if (epoch_ != position / rows) {
-      epoch_ = position / rows;
-      // Not std::shuffle, whose order differs from library to library.
-      std::iota(order_.begin(), order_.end(), 0);
-      for (std::int64_t i = 1; i < rows; ++i)
-        std::swap(order_[i], order_[draws_.below(i + 1, epoch_ * rows + i)]);
-    }
-    return order_[position % rows];
-  }
-
-  NamedArrays tensors_;
-  InputTypes types_;
-  std::vector<std::int64_t> order_;
-  std::int64_t epoch_ = -1;
-  Draws draws_;
-};
+  };
+  return {batch_size, std::move(identity), std::move(batch_at)};
+}
 
 /// The first element that the conversion has wrapped, or made infinite. Rounding loses none.
 std::optional<double> first_lost(const Array& before, const Array& after) {
@@ -192,8 +169,8 @@ Array read_examples(const std::filesystem::path& path, const std::string& name,
   return converted;
 }
 
-std::unique_ptr<Data> open_tensors(const TrainingConfig::Tensors& given, const InputTypes& types,
-                                   std::int64_t classes, std::uint64_t seed) {
+Data open_tensors(const TrainingConfig::Tensors& given, const InputTypes& types,
+                  std::int64_t classes, Draws draws) {
   for (const auto& [name, path] : given.files) {
     if (!types.contains(name)) refuse("there is data for '{}', which the loss does not read", name);
   }
@@ -216,46 +193,43 @@ std::unique_ptr<Data> open_tensors(const TrainingConfig::Tensors& given, const I
   }
   std::string identity = fmt::format("{} examples, {:016x}", tensors.begin()->second.shape()[0],
                                      fingerprint(std::as_bytes(std::span(marks))));
-  return std::make_unique<ShuffledRows>(std::move(tensors), types, std::move(identity), seed);
+  return shuffled_rows(tensors, types, std::move(identity), draws);
 }
 
-std::unique_ptr<Data> make_spirals(std::int64_t points, const Program& forward,
-                                   std::int64_t classes, std::uint64_t seed) {
+Data make_spirals(std::int64_t points, const Program& forward, std::int64_t classes, Draws draws) {
   const Tensor& input = forward.tensors[forward.inputs.at(0)];
   const Shape& batch = forward.tensors[forward.inputs.back()].type.shape;
   if (classes == 0 || forward.inputs.size() != 2 || !is_floating(input.type.dtype) ||
       batch.size() != 1 || batch[0] == 0 || input.type.shape != Shape{batch[0], 2}) {
     refuse("spirals need the loss cross_entropy, and a model from [batch, 2] to [batch, classes]");
   }
-  const Draws draws(points);
+  const Draws scatter(points);
   std::vector<double> places;
   std::vector<std::int64_t> arms;
   for (std::int64_t i = 0; i < points; ++i) {
     arms.push_back(i % classes);
-    const double radius = 0.1 + 0.9 * draws.fraction(2 * i);
-    const double across = static_cast<double>(arms.back()) + draws.fraction(2 * i + 1) / 2;
+    const double radius = 0.1 + 0.9 * scatter.fraction(2 * i);
+    const double across = static_cast<double>(arms.back()) + scatter.fraction(2 * i + 1) / 2;
     const double angle = 2 * std::numbers::pi * (radius + across / static_cast<double>(classes));
     places.insert(places.end(), {radius * std::cos(angle), radius * std::sin(angle)});
   }
   NamedArrays tensors;
   tensors.emplace(input.name, Array::from_doubles({input.type.dtype, {points, 2}}, places));
   tensors.emplace(targets_input, Array::from_integers({DType::Int64, {points}}, arms));
-  return std::make_unique<ShuffledRows>(std::move(tensors), inputs_of(forward),
-                                        fmt::format("{} points on {} spirals", points, classes),
-                                        seed);
+  return shuffled_rows(tensors, inputs_of(forward),
+                       fmt::format("{} points on {} spirals", points, classes), draws);
 }
 
 }  // namespace
 
-std::unique_ptr<Data> open_data(const TrainingConfig& config, const Program& forward,
-                                std::int64_t classes) {
-  const std::uint64_t seed = config.settings.seed;
+Data open_data(const TrainingConfig& config, const Program& forward, std::int64_t classes) {
+  const Draws draws(config.settings.seed);
   if (const auto* text = std::get_if<TrainingConfig::Text>(&config.data))
-    return std::make_unique<TextWindows>(text->file, forward, classes, seed);
+    return text_windows(text->file, forward, classes, draws);
   if (const auto* spirals = std::get_if<TrainingConfig::Spirals>(&config.data))
-    return make_spirals(spirals->points, forward, classes, seed);
-  return open_tensors(std::get<TrainingConfig::Tensors>(config.data), inputs_of(forward), classes,
-                      seed);
+    return make_spirals(spirals->points, forward, classes, draws);
+  const auto& tensors = std::get<TrainingConfig::Tensors>(config.data);
+  return open_tensors(tensors, inputs_of(forward), classes, draws);
 }
 
 }  // namespace braid::apps

@@ -47,6 +47,26 @@ std::string operators_of(const Program& model) {
 
 }  // namespace
 
+CheckpointClaim claim_checkpoint(Config& config, const Request& request) {
+  const std::filesystem::path path = request.sources.front();
+  std::filesystem::path& checkpoint = config.train->checkpoint;
+  CheckpointClaim claim{
+      .config = path, .is_default = checkpoint.empty(), .restarts = request.restart};
+  const bool is_named = !claim.is_default || !request.checkpoint.empty();
+  if (is_named && !request.output_dir.empty())
+    refuse("--output-dir cannot move a checkpoint that has a name; use --checkpoint alone");
+  checkpoint = checkpoint_of(config, path);
+  if (!request.checkpoint.empty()) {
+    claim.is_by_flag = true;
+    claim.is_elsewhere = real_path(request.checkpoint) != real_path(checkpoint);
+    checkpoint = request.checkpoint;
+  }
+  // A run that goes on does not read the weights, so they may be its checkpoint.
+  config.options.files.write(FileRole::Checkpoint, checkpoint,
+                             request.restart ? std::nullopt : std::optional(FileRole::Weights));
+  return claim;
+}
+
 RunRecord::RunRecord(const TrainingConfig& config, const Program& model, const std::string& data,
                      CheckpointClaim claim)
     : file_(config.checkpoint), claim_(std::move(claim)) {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <braid/engine/checkpoint.h>
-#include <braid/engine/training_config.h>
 
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+
+#include "cli/commands.h"
 
 namespace braid::apps {
 
@@ -25,6 +26,9 @@ struct CheckpointClaim {
   bool restarts = false;
 };
 
+/// Settles `train.checkpoint`, and adds it to the config's record of files.
+[[nodiscard]] CheckpointClaim claim_checkpoint(Config& config, const Request& request);
+
 /// A run's checkpoint file, whose it is, and the facts that a run must share with it to go on.
 class RunRecord {
  public:
@@ -36,8 +40,6 @@ class RunRecord {
   /// Makes the folder. Throws InputError if no checkpoint could be written there.
   RunRecord(const TrainingConfig& config, const Program& model, const std::string& data,
             CheckpointClaim claim);
-
-  [[nodiscard]] const std::filesystem::path& file() const { return file_; }
 
   /// Nothing if there is no file. Throws InputError, with the cause, if it is of another run.
   [[nodiscard]] std::optional<Saved> load();

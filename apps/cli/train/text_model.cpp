@@ -5,7 +5,7 @@
 #include <numeric>
 #include <span>
 
-#include "cli/train/draws.h"
+#include "cli/train/hashes.h"
 #include "common/console.h"
 
 namespace braid::apps {

@@ -1,17 +1,47 @@
-#include "cli/bench_chart.h"
+#include "cli/bench_results.h"
 
-#include <braid/engine/printable.h>
+#include <braid/engine/report.h>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cmath>
 #include <span>
-#include <vector>
+
+#include "cli/named_files.h"
 
 namespace braid::apps {
 namespace {
+
+struct Column {
+  const char* heading;
+  const char* key;
+  const char* format;  ///< Null for text.
+};
+
+constexpr std::array<Column, 14> columns = {{
+    {"source", "source", nullptr},
+    {"precision", "precision", nullptr},
+    {"mode", "mode", nullptr},
+    {"policy", "policy", nullptr},
+    {"streams", "physical_streams", "{:.0f}"},
+    {"threads", "units", "{:.0f}"},
+    {"waits", "waits", "{:.0f}"},
+    {"predicted us", "predicted_us", "{:.1f}"},
+    {"median us", "median_us", "{:.1f}"},
+    {"noise us", "noise_us", "{:.1f}"},
+    {"p99 us", "p99_us", "{:.1f}"},
+    {"plain us", "plain_median_us", "{:.1f}"},
+    {"first ms", "first_compile_ms", "{:.0f}"},
+    {"error", "relative_error", "{:.1e}"},
+}};
+
+std::string cell(const Json& result, const Column& column) {
+  if (!result.contains(column.key)) return "-";
+  if (column.format == nullptr) return result[column.key];
+  return fmt::format(fmt::runtime(column.format), result[column.key].get<double>());
+}
 
 constexpr int width = 900;
 constexpr int bars_start = 330;
@@ -67,8 +97,7 @@ std::string draw_panel(std::span<const Bar> bars, int& y) {
   return svg + '\n';
 }
 
-}  // namespace
-
+/// `results` must be UTF-8.
 std::string draw_chart(const Json& results) {
   std::vector<Bar> bars;
   bool is_measured = false;
@@ -95,6 +124,41 @@ std::string draw_chart(const Json& results) {
       is_measured ? "Measured microseconds, with the simulator's prediction as a tick."
                   : "Microseconds, as the simulator predicts them.",
       panels);
+}
+
+}  // namespace
+
+void print_results(const Json& results) {
+  std::string heading;
+  for (const Json& result : results) {
+    if (!result.contains("device")) continue;
+    const std::string own =
+        result["runs"] == 0
+            ? fmt::format("Predicted for {}, and not run", result.value("costs_description", ""))
+            : fmt::format("{} ({}), {} runs", result.value("device", ""),
+                          result.value("device_description", ""), result.value("runs", 0));
+    if (std::exchange(heading, own) != own) fmt::print("{}\n", printable(own));
+  }
+  Table table(1 + results.size());
+  for (const Column& column : columns) {
+    const auto fills = [&](const Json& result) { return result.contains(column.key); };
+    if (std::none_of(results.begin(), results.end(), fills)) continue;
+    table[0].emplace_back(column.heading);
+    for (std::size_t row = 0; row < results.size(); ++row)
+      table[1 + row].push_back(cell(results[row], column));
+  }
+  table[0].emplace_back("result");
+  for (std::size_t row = 0; row < results.size(); ++row)
+    table[1 + row].emplace_back(results[row]["passed"] == true ? "ok" : "FAIL");
+  print_table(table);
+}
+
+void write_results(const std::filesystem::path& folder, const Json& results) {
+  for (const char* name : result_names) prepare_to_write(folder / name);
+  const std::string text = to_text({{"results", results}});
+  write_report(folder / "bench.json", text + '\n');
+  write_report(folder / "bench.svg", draw_chart(Json::parse(text)["results"]));
+  note(fmt::format("wrote bench.json and bench.svg in {}", folder.string()));
 }
 
 }  // namespace braid::apps

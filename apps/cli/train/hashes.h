@@ -1,11 +1,22 @@
 #pragma once
 
+// Checkpoints rely on these exact values, so they cannot give way to a library's.
+
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace braid::apps {
 
+/// FNV-1a, by which a checkpoint names its data.
+[[nodiscard]] inline std::uint64_t fingerprint(std::span<const std::byte> bytes) {
+  std::uint64_t hash = 0xcbf29ce484222325U;
+  for (const std::byte byte : bytes)
+    hash = (hash ^ std::to_integer<unsigned>(byte)) * 0x100000001b3U;
+  return hash;
+}
+
 /// Random numbers that are a function of a seed and an index, so a count is all their state.
-/// Checkpoints rely on these exact values.
 class Draws {
  public:
   explicit Draws(std::uint64_t seed) : key_(scramble(seed)) {}
