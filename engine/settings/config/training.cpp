@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <functional>
 #include <limits>
 
 namespace braid::config {
@@ -11,12 +12,20 @@ namespace {
 constexpr std::int64_t most_steps = INT32_MAX;
 constexpr double largest = std::numeric_limits<float>::max();
 
-/// `names` are in the order of the enumeration.
-template <class Choice>
-Choice choose(const Yaml& setting, const std::vector<std::string_view>& names) {
+using Names = std::vector<std::string_view>;
+
+/// If the map has the key, `target` takes what `reader` makes of its value.
+template <class Target, class Reader, class... Limits>
+void read(const Yaml& map, std::string_view key, Target& target, Reader reader,
+          const Limits&... limits) {
+  if (const Yaml* value = map.find(key))
+    target = static_cast<Target>(std::invoke(reader, *value, limits...));
+}
+
+/// The index of the value, where `names` are in the order of an enumeration.
+std::size_t choice(const Yaml& setting, const Names& names) {
   const std::string& name = setting.text();
-  return static_cast<Choice>(
-      setting.blame([&] { return choose_name(setting.key(), name, names); }));
+  return setting.blame([&] { return choose_name(setting.key(), name, names); });
 }
 
 double not_negative(const Yaml& setting) {
@@ -57,7 +66,7 @@ void read_optimiser(const Yaml& given, training::Settings& settings) {
   if (!given.is_text() && given.entries().size() != 1)
     given.reject("an optimiser is one name, or one 'name: {settings}'");
   const Yaml optimiser = given.is_text() ? given.as_key() : given.entries().front();
-  const std::vector<std::string_view> names = {"sgd", "adam", "adamw"};
+  const Names names = {"sgd", "adam", "adamw"};
   settings.optimiser = static_cast<training::Optimiser>(
       optimiser.blame([&] { return choose_name("optimiser", optimiser.key(), names); }));
   if (settings.optimiser == training::Optimiser::Sgd) {
@@ -65,26 +74,11 @@ void read_optimiser(const Yaml& given, training::Settings& settings) {
   } else {
     optimiser.allow_only({"beta1", "beta2", "epsilon", "weight_decay"});
   }
-  if (const Yaml* value = optimiser.find("momentum")) settings.momentum = fraction(*value);
-  if (const Yaml* value = optimiser.find("beta1")) settings.beta1 = fraction(*value);
-  if (const Yaml* value = optimiser.find("beta2")) settings.beta2 = fraction(*value);
-  if (const Yaml* value = optimiser.find("epsilon")) settings.epsilon = positive(*value);
-  if (const Yaml* value = optimiser.find("weight_decay"))
-    settings.weight_decay = not_negative(*value);
-}
-
-training::Settings read_step_settings(const Yaml& train) {
-  training::Settings settings;
-  if (const Yaml* optimiser = train.find("optimiser")) read_optimiser(*optimiser, settings);
-  if (const Yaml* norm = train.find("max_gradient_norm"))
-    settings.max_gradient_norm = positive(*norm);
-  if (const Yaml* runs = train.find("accumulation"))
-    settings.accumulation = runs->integer(1, 1 << 16);
-  if (const Yaml* seed = train.find("seed")) settings.seed = seed->integer(0, INT64_MAX);
-  if (const Yaml* frozen = train.find("frozen")) {
-    for (const Yaml& pattern : frozen->items()) settings.frozen.push_back(pattern.text());
-  }
-  return settings;
+  read(optimiser, "momentum", settings.momentum, fraction);
+  read(optimiser, "beta1", settings.beta1, fraction);
+  read(optimiser, "beta2", settings.beta2, fraction);
+  read(optimiser, "epsilon", settings.epsilon, positive);
+  read(optimiser, "weight_decay", settings.weight_decay, not_negative);
 }
 
 /// A number, or a map with a schedule.
@@ -92,10 +86,8 @@ LearningRate read_learning_rate(const Yaml& setting) {
   if (setting.is_text()) return {.peak = not_negative(setting)};
   setting.allow_only({"peak", "warmup_steps", "schedule", "last"});
   LearningRate rate{.peak = not_negative(setting.at("peak"))};
-  if (const Yaml* steps = setting.find("warmup_steps"))
-    rate.warmup_steps = steps->integer(0, most_steps);
-  if (const Yaml* schedule = setting.find("schedule"))
-    rate.schedule = choose<LearningRate::Schedule>(*schedule, {"constant", "linear", "cosine"});
+  read(setting, "warmup_steps", rate.warmup_steps, &Yaml::integer, 0, most_steps);
+  read(setting, "schedule", rate.schedule, choice, Names{"constant", "linear", "cosine"});
   if (const Yaml* last = setting.find("last")) {
     if (rate.schedule == LearningRate::Schedule::Constant)
       last->reject("'last' needs the schedule linear or cosine");
@@ -107,12 +99,9 @@ LearningRate read_learning_rate(const Yaml& setting) {
 TrainingConfig::Sample read_sample(const Yaml& setting) {
   setting.allow_only({"length", "prompt", "temperature"});
   TrainingConfig::Sample sample{.length = setting.at("length").integer(0, 1 << 20)};
-  if (const Yaml* prompt = setting.find("prompt")) {
-    sample.prompt = prompt->text();
-    if (sample.prompt.empty()) prompt->reject("'prompt' must not be empty");
-  }
-  if (const Yaml* temperature = setting.find("temperature"))
-    sample.temperature = not_negative(*temperature);
+  read(setting, "prompt", sample.prompt, &Yaml::text);
+  if (sample.prompt.empty()) setting.at("prompt").reject("'prompt' must not be empty");
+  read(setting, "temperature", sample.temperature, not_negative);
   return sample;
 }
 
@@ -125,19 +114,22 @@ TrainingConfig read_training(const Yaml& train) {
   TrainingConfig config;
   read_data(train.at("data"), config);
   config.steps = train.at("steps").integer(1, most_steps);
-  if (const Yaml* loss = train.find("loss"))
-    config.loss = choose<Loss>(*loss, {"cross_entropy", "squared_error", "none"});
-  if (const Yaml* output = train.find("output")) config.output = output->text();
-  config.settings = read_step_settings(train);
-  if (const Yaml* rate = train.find("learning_rate"))
-    config.learning_rate = read_learning_rate(*rate);
-  if (const Yaml* file = train.find("checkpoint")) config.checkpoint = file->path();
-  if (const Yaml* steps = train.find("checkpoint_every"))
-    config.checkpoint_every = steps->integer(1, most_steps);
-  if (const Yaml* sample = train.find("sample")) config.sample = read_sample(*sample);
-  if (const Yaml* always = train.find("all_reduce")) config.all_reduce = always->boolean();
-  if (const Yaml* seconds = train.find("rank_timeout"))
-    config.rank_timeout = Ranks::Seconds(positive(*seconds));
+  read(train, "loss", config.loss, choice, Names{"cross_entropy", "squared_error", "none"});
+  read(train, "output", config.output, &Yaml::text);
+  training::Settings& settings = config.settings;
+  if (const Yaml* optimiser = train.find("optimiser")) read_optimiser(*optimiser, settings);
+  read(train, "max_gradient_norm", settings.max_gradient_norm, positive);
+  read(train, "accumulation", settings.accumulation, &Yaml::integer, 1, 1 << 16);
+  read(train, "seed", settings.seed, &Yaml::integer, 0, INT64_MAX);
+  if (const Yaml* frozen = train.find("frozen")) {
+    for (const Yaml& pattern : frozen->items()) settings.frozen.push_back(pattern.text());
+  }
+  read(train, "learning_rate", config.learning_rate, read_learning_rate);
+  read(train, "checkpoint", config.checkpoint, &Yaml::path);
+  read(train, "checkpoint_every", config.checkpoint_every, &Yaml::integer, 1, most_steps);
+  read(train, "sample", config.sample, read_sample);
+  read(train, "all_reduce", config.all_reduce, &Yaml::boolean);
+  read(train, "rank_timeout", config.rank_timeout, positive);
   return config;
 }
 
