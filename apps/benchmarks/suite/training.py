@@ -14,11 +14,14 @@ import time
 from pathlib import Path
 
 from cases import Case, Record
+from figures import ratio
+from report import number
 from workers import Worker, close_all
 
 LEARNING_RATE = 1e-4
 WEIGHT_DECAY = 0.01
 CHECKED_STEPS = 5
+PEERS = ["graph", "compile"]
 MODELS = {
     "transformer1": ("transformer", 1),
     "transformer8": ("transformer", 8),
@@ -31,23 +34,17 @@ TOLERANCES = {"float32": 0.001, "tf32": 0.02, "bfloat16": 0.1}
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
-    parser.add_argument(
-        "--precisions", nargs="+", choices=list(TOLERANCES), default=["tf32", "bfloat16"]
-    )
-    peers = ["graph", "compile"]
-    parser.add_argument(
-        "--peers", nargs="*", choices=peers, default=peers, help="none for Braid alone"
-    )
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--program", type=Path, default=Path("build/bin/training_step"))
-    parser.add_argument(
-        "--work", type=Path, default=Path("build/training"), help="keeps the exports"
-    )
-    parser.add_argument("--tune", action="store_true", help="tune Braid, one case at a time")
-    parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--limit", type=int, default=420, help="seconds for all the compiling")
-    parser.add_argument("--json", type=Path, help="a file for all the figures")
+    add = parser.add_argument
+    add("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    add("--precisions", nargs="+", choices=list(TOLERANCES), default=["tf32", "bfloat16"])
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="none for Braid alone")
+    add("--device", choices=["cuda", "cpu"], default="cuda")
+    add("--program", type=Path, default=Path("build/bin/training_step"))
+    add("--work", type=Path, default=Path("build/training"), help="keeps the exports")
+    add("--tune", action="store_true", help="tune Braid, one case at a time")
+    add("--runs", type=int, default=100)
+    add("--limit", type=int, default=420, help="seconds for all the compiling")
+    add("--json", type=Path, help="a file for all the figures")
     return parser.parse_args()
 
 
@@ -60,11 +57,8 @@ class BraidRun:
 
     def __init__(self, case: Case, args: argparse.Namespace) -> None:
         folder = folder_of(case, args)
-        command = [
-            str(args.program.absolute()),
-            str(folder / "model.onnx"),
-            str(folder / "batches.safetensors"),
-        ]
+        files = (args.program.absolute(), folder / "model.onnx", folder / "batches.safetensors")
+        command = [str(file) for file in files]
         command += ["--device", args.device, "--precision", case.precision, "--streams", "0,1"]
         command += [f"--learning-rate={LEARNING_RATE}", f"--weight-decay={WEIGHT_DECAY}"]
         command += [f"--runs={args.runs}", "--wait", *(["--tune"] if args.tune else [])]
@@ -113,16 +107,13 @@ def find_faults(case: Case, results: Record) -> list[str]:
 
 
 def table_row(case: Case, results: Record) -> str:
-    def shown(value: float | None, digits: int = 0) -> str:
-        return "-" if value is None else f"{value:.{digits}f}"
-
     braid = results["braid"]
     own, serial = braid.get("median_us"), braid.get("one_stream", {}).get("median_us")
-    peers = [results.get(name, {}).get("median_us") for name in ("graph", "compile")]
+    peers = [results.get(name, {}).get("median_us") for name in PEERS]
     best = min(filter(None, peers), default=None)
-    cells = [case.model, str(case.batch), case.precision, shown(braid.get("instructions"))]
-    cells += [shown(time_us) for time_us in (own, serial, *peers)]
-    cells += [shown(other / own if own and other else None, 2) for other in (best, serial)]
+    cells = [case.model, str(case.batch), case.precision, number(braid.get("instructions"))]
+    cells += [number(time_us) for time_us in (own, serial, *peers)]
+    cells += [number(ratio(other, own), ".2f") for other in (best, serial)]
     return f"| {' | '.join(cells)} |"
 
 
