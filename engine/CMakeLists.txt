@@ -8,7 +8,6 @@ braid_add_layer(braid_engine
   compile/plan_search.cpp
   compile/plan_summary.cpp
   compile/recording_target.cpp
-  compile/tuning/descent.cpp
   compile/tuning/findings.cpp
   compile/tuning/shortlist.cpp
   compile/tuning/timed_schedule.cpp

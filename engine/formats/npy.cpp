@@ -1,4 +1,5 @@
 #include <braid/engine/formats/npy.h>
+#include <braid/ir/array_view.h>
 #include <braid/ir/element.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -67,14 +68,7 @@ Array from_column_major(const Array& stored) {
   View view = whole_view(0, stored.type());
   view.strides = row_major_strides({view.shape.rbegin(), view.shape.rend()});
   std::ranges::reverse(view.strides);
-  const std::size_t step = size_of(stored.dtype());
-  Array result(stored.type());
-  const std::byte* from = stored.bytes().data();
-  std::byte* to = result.bytes().data();
-  for_each_run(view, [&](std::int64_t offset, std::int64_t length) {
-    to = std::copy_n(from + offset * step, length * step, to);
-  });
-  return result;
+  return copy_of(stored, view);
 }
 
 }  // namespace

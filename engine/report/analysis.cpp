@@ -113,6 +113,23 @@ Limit limit_of(const PlanSummary& summary, const Options& options, Circumstances
   return summary.costs_measured ? highest_before(floors_us.end() - 1) : Limit::Waits;
 }
 
+void settle_early_starts(std::vector<KernelSpan>& kernels, const PlanSummary& summary) {
+  std::ranges::stable_sort(kernels, {}, &KernelSpan::end_us);
+  std::vector<double> stream_end_us(summary.physical_streams, 0);
+  std::vector<double> instruction_end_us(summary.placements.size(), 0);
+  for (KernelSpan& kernel : kernels) {
+    const Placement& placement = summary.placements[kernel.instruction];
+    double turn_us = std::max(kernel.start_us, stream_end_us[placement.physical_stream]);
+    for (const InstructionId source : placement.depends_on)
+      turn_us = std::max(turn_us, instruction_end_us[source]);
+    kernel.early_us = turn_us - kernel.start_us;
+    kernel.start_us = turn_us;
+    stream_end_us[placement.physical_stream] = kernel.end_us;
+    instruction_end_us[kernel.instruction] = kernel.end_us;
+  }
+  std::ranges::stable_sort(kernels, {}, &KernelSpan::start_us);
+}
+
 Analysis::Analysis(const Plan& source, Measurement measured)
     : plan(source),
       named_program(with_names(source.program())),

@@ -4,18 +4,16 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <set>
 
 namespace braid {
 namespace {
 
 using namespace report;
 
-std::vector<TensorId> tensors_of(const std::vector<View>& views) {
-  std::vector<TensorId> tensors;
-  tensors.reserve(views.size());
-  for (const View& view : views) tensors.push_back(view.tensor);
-  std::ranges::sort(tensors);
-  tensors.erase(std::unique(tensors.begin(), tensors.end()), tensors.end());
+std::set<TensorId> tensors_of(const std::vector<View>& views) {
+  std::set<TensorId> tensors;
+  for (const View& view : views) tensors.insert(view.tensor);
   return tensors;
 }
 

@@ -1,5 +1,4 @@
-#include <braid/engine/report.h>
-#include <braid/engine/report/settle.h>
+#include <braid/engine/report/analysis.h>
 #include <braid/engine/report/timing_instance.h>
 #include <braid/engine/runtime/backends.h>
 #include <braid/ir/require.h>

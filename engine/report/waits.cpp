@@ -1,4 +1,3 @@
-#include <braid/engine/report/waits.h>
 #include <braid/engine/report/wording.h>
 #include <braid/ir/parse_number.h>
 #include <braid/ir/region.h>

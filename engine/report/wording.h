@@ -3,7 +3,7 @@
 // The phrases that the forms of a report share. None holds a control character.
 
 #include <braid/engine/printable.h>
-#include <braid/engine/report/waits.h>
+#include <braid/engine/report/analysis.h>
 
 #include <string>
 #include <string_view>

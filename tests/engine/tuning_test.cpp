@@ -2,7 +2,6 @@
 
 #include <braid/cpu/device.h>
 #include <braid/engine/compile/plan_search.h>
-#include <braid/engine/compile/tuning/descent.h>
 #include <braid/engine/compile/tuning/findings.h>
 #include <braid/engine/compile/tuning/tune.h>
 #include <braid/ir/functions.h>

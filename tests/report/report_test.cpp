@@ -1,7 +1,6 @@
 #include <braid/engine/printable.h>
 #include <braid/engine/report.h>
 #include <braid/engine/report/analysis.h>
-#include <braid/engine/report/settle.h>
 #include <braid/engine/report/wording.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/layers.h>

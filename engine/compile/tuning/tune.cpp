@@ -1,4 +1,3 @@
-#include <braid/engine/compile/tuning/descent.h>
 #include <braid/engine/compile/tuning/tune.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
