@@ -1,6 +1,7 @@
-#include <braid/engine/formats/npy.h>
+#include <braid/engine/formats/tensor_formats.h>
 #include <braid/ir/array_view.h>
 #include <braid/ir/element.h>
+#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 
@@ -9,7 +10,7 @@
 #include <algorithm>
 #include <charconv>
 
-namespace braid::files {
+namespace braid {
 namespace {
 
 constexpr std::string_view npy_magic = "\x93NUMPY";
@@ -73,7 +74,7 @@ Array from_column_major(const Array& stored) {
 
 }  // namespace
 
-Array read_npy(Reader& file) {
+Array files::read_npy(Reader& file) {
   BRAID_REQUIRE(file.remaining() >= npy_magic.size() && file.text(npy_magic.size()) == npy_magic,
                 "it does not start as a .npy file does");
   const std::uint64_t major = file.little_endian(1);
@@ -95,9 +96,11 @@ Array read_npy(Reader& file) {
   return order.starts_with("True") ? from_column_major(array) : array;
 }
 
-std::string npy_header(const TensorType& type) {
+void write_npy(const std::filesystem::path& path, const Array& array) {
   constexpr std::size_t prefix_bytes = npy_magic.size() + 4;
   constexpr std::size_t data_alignment = 64;
+  const Array stored = array.dtype() == DType::BFloat16 ? array.converted(DType::Float32) : array;
+  const TensorType& type = stored.type();
   std::string text =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   size_of(type.dtype) == 1 ? '|' : '<', traits_of(type.dtype).npy_code,
@@ -107,7 +110,8 @@ std::string npy_header(const TensorType& type) {
                 type.shape.size());
   const std::string version_and_length = {1, 0, static_cast<char>(text.size() & 0xff),
                                           static_cast<char>(text.size() >> 8)};
-  return std::string(npy_magic) + version_and_length + text;
+  const std::string header = std::string(npy_magic) + version_and_length + text;
+  files::replace_file(path, {std::as_bytes(std::span(header)), stored.bytes()});
 }
 
-}  // namespace braid::files
+}  // namespace braid

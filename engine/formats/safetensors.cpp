@@ -1,4 +1,4 @@
-#include <braid/engine/formats/safetensors.h>
+#include <braid/engine/formats/tensor_formats.h>
 #include <braid/ir/element.h>
 #include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
@@ -9,9 +9,10 @@
 #include <map>
 #include <set>
 
-namespace braid::files {
+namespace braid {
 namespace {
 
+using files::Reader;
 using nlohmann::json;
 
 constexpr std::uint64_t most_header_bytes = 16 << 20;
@@ -70,47 +71,47 @@ std::string some_names(const json& index) {
   return names.empty() ? "none" : names;
 }
 
+TensorArchive read_archive(Reader& file) try {
+  json index = read_index(file);
+  TensorArchive archive;
+  // Writers also put null there, or values that are not text. No tensor depends on them.
+  for (const auto& note : index[metadata_key].items()) {
+    if (note.value().is_string()) archive.metadata[note.key()] = note.value();
+  }
+  index.erase(metadata_key);
+  std::multimap<std::vector<std::int64_t>, std::string> in_file_order;
+  for (const auto& entry : index.items()) {
+    in_file_order.emplace(sizes_in(entry.value(), "data_offsets"), entry.key());
+  }
+  std::int64_t position = 0;
+  for (const auto& [range, name] : in_file_order) {
+    archive.tensors[name] = read_entry(file, index[name], position);
+  }
+  return archive;
+} catch (const json::exception& error) {
+  fail("its header is malformed: {}", error.what());
+}
+
 }  // namespace
 
-StoredTensor read_safetensors(Reader& file, std::string_view name) {
-  try {
-    json index = read_index(file);
-    index.erase(metadata_key);
-    const auto entry = index.size() == 1 ? index.begin() : index.find(name);
-    BRAID_REQUIRE(entry != index.end(), "it has no tensor named '{}'; it has {}", name,
-                  some_names(index));
-    std::int64_t position = 0;
-    return {entry.key(), read_entry(file, *entry, position)};
-  } catch (const json::exception& error) {
-    fail("its header is malformed: {}", error.what());
-  }
+TensorArchive read_safetensors(const std::filesystem::path& path) {
+  return files::reading(path, read_archive);
 }
 
-TensorArchive read_archive(Reader& file) {
-  try {
-    json index = read_index(file);
-    TensorArchive archive;
-    // Writers also put null there, or values that are not text. No tensor depends on them.
-    for (const auto& note : index[metadata_key].items()) {
-      if (note.value().is_string()) archive.metadata[note.key()] = note.value();
-    }
-    index.erase(metadata_key);
-    std::multimap<std::vector<std::int64_t>, std::string> in_file_order;
-    for (const auto& entry : index.items()) {
-      in_file_order.emplace(sizes_in(entry.value(), "data_offsets"), entry.key());
-    }
-    std::int64_t position = 0;
-    for (const auto& [range, name] : in_file_order) {
-      archive.tensors[name] = read_entry(file, index[name], position);
-    }
-    return archive;
-  } catch (const json::exception& error) {
-    fail("its header is malformed: {}", error.what());
-  }
+StoredTensor files::read_safetensors(Reader& file, std::string_view name) try {
+  json index = read_index(file);
+  index.erase(metadata_key);
+  const auto entry = index.size() == 1 ? index.begin() : index.find(name);
+  BRAID_REQUIRE(entry != index.end(), "it has no tensor named '{}'; it has {}", name,
+                some_names(index));
+  std::int64_t position = 0;
+  return {entry.key(), read_entry(file, *entry, position)};
+} catch (const json::exception& error) {
+  fail("its header is malformed: {}", error.what());
 }
 
-void write_archive(const std::filesystem::path& path, const TensorArchive& archive,
-                   const std::filesystem::path& predecessor) {
+void files::write_archive(const std::filesystem::path& path, const TensorArchive& archive,
+                          const std::filesystem::path& predecessor) {
   BRAID_REQUIRE(!archive.tensors.contains(metadata_key), "no tensor may be named {}", metadata_key);
   json index = json::object();
   if (!archive.metadata.empty()) index[metadata_key] = archive.metadata;
@@ -140,4 +141,8 @@ void write_archive(const std::filesystem::path& path, const TensorArchive& archi
   replace_file(path, parts, {predecessor});
 }
 
-}  // namespace braid::files
+void write_safetensors(const std::filesystem::path& path, const TensorArchive& archive) {
+  files::naming(path, [&] { files::write_archive(path, archive); });
+}
+
+}  // namespace braid

@@ -1,9 +1,7 @@
-#include <braid/engine/formats/npy.h>
-#include <braid/engine/formats/safetensors.h>
+#include <braid/engine/formats/tensor_formats.h>
 #include <braid/engine/settings/names.h>
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/onnx/tensor_proto.h>
-#include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>
 
 namespace braid {
@@ -20,20 +18,6 @@ StoredTensor read_tensor(const std::filesystem::path& path, std::string_view nam
     tensor.value = onnx_import::read_tensor_proto(std::as_bytes(std::span(bytes)), &tensor.name);
     return tensor;
   });
-}
-
-TensorArchive read_safetensors(const std::filesystem::path& path) {
-  return files::reading(path, files::read_archive);
-}
-
-void write_safetensors(const std::filesystem::path& path, const TensorArchive& archive) {
-  files::naming(path, [&] { files::write_archive(path, archive); });
-}
-
-void write_npy(const std::filesystem::path& path, const Array& array) {
-  const Array stored = array.dtype() == DType::BFloat16 ? array.converted(DType::Float32) : array;
-  const std::string header = files::npy_header(stored.type());
-  files::replace_file(path, {std::as_bytes(std::span(header)), stored.bytes()});
 }
 
 }  // namespace braid

@@ -1,5 +1,5 @@
 #include <braid/engine/formats/plan_file/weights.h>
-#include <braid/engine/formats/safetensors.h>
+#include <braid/engine/formats/tensor_formats.h>
 #include <braid/ir/digest.h>
 #include <braid/ir/replace_file.h>
 #include <braid/ir/require.h>

@@ -1,5 +1,7 @@
 #pragma once
 
+// The formats behind tensor_file.h.
+
 #include <braid/engine/formats/file.h>
 #include <braid/engine/tensor_file.h>
 
@@ -7,10 +9,11 @@
 
 namespace braid::files {
 
+/// Versions 1 to 3, in either order of axes and of bytes.
+[[nodiscard]] Array read_npy(Reader& file);
+
 /// The file's only tensor, or else the one called `name`. The others are not read.
 [[nodiscard]] StoredTensor read_safetensors(Reader& file, std::string_view name);
-
-[[nodiscard]] TensorArchive read_archive(Reader& file);
 
 /// `predecessor` is as for `replace_file`.
 void write_archive(const std::filesystem::path& path, const TensorArchive& archive,
