@@ -9,7 +9,7 @@
 #include <braid/engine/runtime/signature.h>
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/reader.h>
-#include <braid/ir/onnx/restore.h>
+#include <braid/ir/onnx/restoration.h>
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
 

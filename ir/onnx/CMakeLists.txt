@@ -34,7 +34,6 @@ target_sources(braid_ir PRIVATE
   reader.cpp
   refusals.cpp
   restoration.cpp
-  restore.cpp
   table.cpp
   tensor_proto.cpp
   weight.cpp)

@@ -1,21 +1,12 @@
 #pragma once
 
-// Operators that a user has registered.
-
-#include <braid/ir/onnx/call.h>
-#include <braid/ir/onnx/graph.h>
-
-#include <optional>
+#include <braid/ir/onnx/refusals.h>
 
 namespace braid::onnx_import {
 
-/// Null if nothing is registered for the node.
-[[nodiscard]] std::shared_ptr<const CustomOperator> find_custom(const CustomOperators& operators,
-                                                                const Node& node);
-
-/// Empty for the kinds that a custom operator cannot be given.
-[[nodiscard]] std::optional<Attribute> to_custom_attribute(const NodeAttribute& value);
-
-[[nodiscard]] Items lower_custom(const Node& node, const Call& call);
+/// The lowering of the operator that a user has registered for `node`, or null. Attributes that it
+/// cannot be given go to `refusals`.
+[[nodiscard]] Lowering find_custom(const CustomOperators& operators, const Node& node,
+                                   Refusals& refusals);
 
 }  // namespace braid::onnx_import

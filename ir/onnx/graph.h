@@ -4,6 +4,7 @@
 
 #include <braid/ir/array.h>
 #include <braid/ir/builder.h>
+#include <braid/ir/onnx/sequence.h>
 #include <braid/ir/onnx/weight.h>
 
 #include <cstdint>
@@ -18,6 +19,7 @@
 
 namespace braid::onnx_import {
 
+class Call;
 struct Graph;
 
 using Integers = std::vector<std::int64_t>;
@@ -29,6 +31,13 @@ using Metadata = std::map<std::string, std::string, std::less<>>;
 /// Empty for the kinds that no operator here takes.
 using NodeAttribute = std::variant<std::monostate, std::int64_t, double, std::string, Integers,
                                    Numbers, Strings, Array, Subgraph>;
+
+/// What a name in a graph stands for: nothing (an omitted input), a tensor or a sequence.
+using Item = std::variant<std::monostate, Value, Sequence>;
+using Items = std::vector<Item>;
+
+/// Adds the instructions of a node, and gives its outputs.
+using Lowering = std::function<Items(const Call&)>;
 
 /// As in Options::custom_operators.
 using CustomOperator =
@@ -45,7 +54,7 @@ struct Node {
   Strings outputs;
   std::map<std::string, NodeAttribute, std::less<>> attributes;
   Subgraph function;  ///< The model-local function that it calls, with the attributes filled in.
-  std::shared_ptr<const CustomOperator> custom;  ///< Set if the user has registered its operator.
+  Lowering lowering;  ///< Set for a custom operator or a marker, in place of the table's.
   Metadata metadata;
 };
 

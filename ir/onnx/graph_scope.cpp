@@ -1,11 +1,8 @@
 #include <braid/ir/in_context.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/onnx/call.h>
-#include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/graph_scope.h>
 #include <braid/ir/onnx/limits.h>
-#include <braid/ir/onnx/pytorch/kinks.h>
-#include <braid/ir/onnx/restoration.h>
 #include <braid/ir/onnx/table.h>
 
 #include <set>
@@ -68,14 +65,10 @@ void GraphScope::lower(const Node& node) {
   const Builder::Scope scope(builder_, node.name);
   const Call call(node, *this);
   Items results;
-  if (node.custom) {
-    results = lower_custom(node, call);
+  if (node.lowering) {
+    results = node.lowering(call);
   } else if (node.function) {
     results = GraphScope(builder_, known_).lower(*node.function, call.items());
-  } else if (node.op_type == marker_op_type) {
-    results = lower_marker(call);
-  } else if (node.op_type == kink_op_type) {
-    results = lower_kink(call);
   } else {
     const OperatorRule& rule = *find_rule(node.op_type);
     BRAID_REQUIRE(node.inputs.size() <= rule.most_inputs, "it takes at most {} inputs, not {}",

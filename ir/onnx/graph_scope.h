@@ -1,20 +1,12 @@
 #pragma once
 
-#include <braid/ir/builder.h>
 #include <braid/ir/onnx/graph.h>
 #include <braid/ir/onnx/known_values.h>
-#include <braid/ir/onnx/sequence.h>
 
 #include <string_view>
 #include <unordered_map>
-#include <variant>
-#include <vector>
 
 namespace braid::onnx_import {
-
-/// What a name in a graph stands for: nothing (an omitted input), a tensor or a sequence.
-using Item = std::variant<std::monostate, Value, Sequence>;
-using Items = std::vector<Item>;
 
 /// Throws InputError unless the item is a tensor.
 [[nodiscard]] const Value& tensor_of(const Item& item);

@@ -205,11 +205,8 @@ class ModelReader {
       }
     }
 
-    node.custom = find_custom(custom_, node);
-    if (node.custom) {
-      refusals_.check_custom_node(node);
-      return node;
-    }
+    node.lowering = find_custom(custom_, node, refusals_);
+    if (node.lowering) return node;
     const auto function = functions_.find({node.domain, node.op_type, proto.overload()});
     if (function != functions_.end()) {
       node.function = instantiate(*function->second, node, around);

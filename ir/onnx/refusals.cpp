@@ -1,4 +1,3 @@
-#include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/element_type.h>
 #include <braid/ir/onnx/refusals.h>
 #include <braid/ir/onnx/table.h>
@@ -59,16 +58,6 @@ void Refusals::check_node(const Node& node) {
         add(fmt::format("attribute '{}' = {} of {}", name, word, op), where);
       }
     }
-  }
-}
-
-void Refusals::check_custom_node(const Node& node) {
-  for (const auto& [name, value] : node.attributes) {
-    if (to_custom_attribute(value)) continue;
-    add(fmt::format("attribute '{}' of {} (a custom operator takes integers, floats, strings and "
-                    "lists of integers)",
-                    name, node.op_type),
-        fmt::format("node '{}'", node.name));
   }
 }
 

@@ -20,9 +20,6 @@ class Refusals {
   /// Adds whatever the table of operators does not allow.
   void check_node(const Node& node);
 
-  /// Adds the attributes that a custom operator cannot be given.
-  void check_custom_node(const Node& node);
-
   [[nodiscard]] bool empty() const { return entries_.empty(); }
 
   /// Throws UnsupportedError with the whole list, unless it is empty.

@@ -1,6 +1,5 @@
-#include <braid/ir/functions.h>
+#include <braid/ir/onnx/pytorch/exporters.h>
 #include <braid/ir/onnx/restoration.h>
-#include <braid/ir/operator.h>
 
 #include <fmt/core.h>
 
@@ -10,11 +9,26 @@
 namespace braid::onnx_import {
 namespace {
 
-Node marker(const Node& beside, const std::string& input, const std::string& output) {
+Node marker(const Node& beside, const std::string& input, const std::string& output,
+            Lowering lowering) {
   return {.name = beside.name,
-          .op_type = std::string(marker_op_type),
+          .op_type = "braid::Marker",
           .inputs = {input},
-          .outputs = {output}};
+          .outputs = {output},
+          .lowering = std::move(lowering)};
+}
+
+/// Whatever made the file, batch norm's mean and variance are not parameters.
+void mark_statistics(Restoration& model) {
+  using Kind = training::Origin::Kind;
+  for (const Node& node : model.graph.nodes) {
+    if (node.op_type != "BatchNormalization") continue;
+    for (std::size_t i = 3; i < node.inputs.size(); ++i) {
+      if (!model.is_constant(node.inputs[i])) continue;
+      Kind& kind = model.origins.constants[node.inputs[i]].kind;
+      if (kind == Kind::Parameter) kind = Kind::Buffer;
+    }
+  }
 }
 
 }  // namespace
@@ -47,24 +61,17 @@ training::Origin& Restoration::split(Slot slot, const std::string& name) {
 
 training::Origin& Restoration::split(Slot slot) { return split(slot, new_name(read_by(slot))); }
 
-Node& Restoration::mark_input(Slot slot) {
+void Restoration::mark_input(Slot slot, Lowering lowering) {
   const std::string name = new_name(read_by(slot) + "#detached");
-  return before_[slot.node].emplace_back(
-      marker(graph.nodes[slot.node], std::exchange(read_by(slot), name), name));
+  before_[slot.node].push_back(marker(graph.nodes[slot.node], std::exchange(read_by(slot), name),
+                                      name, std::move(lowering)));
 }
 
-void Restoration::detach_outputs(std::size_t node, const std::string& doubt) {
-  for (std::size_t i = 0; i < graph.nodes[node].outputs.size(); ++i) {
-    if (graph.nodes[node].outputs[i].empty()) continue;
-    Node& added = mark_output(node, i);
-    if (!doubt.empty()) added.attributes["doubt"] = doubt;
-  }
-}
-
-void Restoration::detach_row(std::size_t node, std::int64_t row) {
-  Node& added = mark_output(node, 0);
-  added.inputs.push_back(graph.nodes[node].inputs[1]);
-  added.attributes["row"] = row;
+Node& Restoration::mark_output(std::size_t node, std::size_t output, Lowering lowering) {
+  std::string& written = graph.nodes[node].outputs[output];
+  const std::string name = new_name(written + "#attached");
+  return after_[node].emplace_front(
+      marker(graph.nodes[node], name, std::exchange(written, name), std::move(lowering)));
 }
 
 Graph Restoration::finish() {
@@ -79,13 +86,6 @@ Graph Restoration::finish() {
   return std::move(graph);
 }
 
-Node& Restoration::mark_output(std::size_t node, std::size_t output) {
-  std::string& written = graph.nodes[node].outputs[output];
-  const std::string name = new_name(written + "#attached");
-  after_[node].push_front(marker(graph.nodes[node], name, std::exchange(written, name)));
-  return after_[node].front();
-}
-
 std::string Restoration::new_name(std::string_view stem) {
   int& count = name_counts_.try_emplace(std::string(stem), 1).first->second;
   std::string name;
@@ -95,17 +95,16 @@ std::string Restoration::new_name(std::string_view stem) {
   return name;
 }
 
-Items lower_marker(const Call& call) {
-  const auto* x = std::get_if<Value>(&call.items()[0]);
-  if (x == nullptr || !is_floating(x->dtype())) return {call.items()[0]};
-  Attributes attributes;
-  if (call.has("doubt")) attr::doubt.set(attributes, call.get<std::string>("doubt"));
-  const Value detached = call.builder().call(op::detach, {*x}, attributes)[0];
-  if (!call.has("row")) return {detached};
-
-  const Value row = call.builder().scalar(call.get<std::int64_t>("row"), DType::Int64);
-  const Value is_row = elementwise(op::equal, {cast(call.input(1), DType::Int64), row});
-  return {elementwise(op::where, {is_row.unsqueeze(is_row.rank()), detached, *x})};
+Graph restore(const Graph& exported, Restored what) {
+  Restoration model(exported);
+  restore_dynamo_weights(model);
+  restore_torchscript_weights(model);
+  mark_statistics(model);
+  if (what == Restored::Gradients) {
+    restore_dynamo_gradients(model);
+    mark_kinks(model);
+  }
+  return model.finish();
 }
 
 }  // namespace braid::onnx_import

@@ -4,7 +4,7 @@
 // the exporter dropped: which constants are parameters, which of them were merged or folded, and
 // where gradients stop. docs/training.md says what each exporter records.
 
-#include <braid/ir/onnx/call.h>
+#include <braid/ir/onnx/graph.h>
 #include <braid/ir/training/origins.h>
 
 #include <cstddef>
@@ -40,19 +40,11 @@ class Restoration {
   /// The same, with a name that is made up.
   training::Origin& split(Slot slot);
 
-  void detach(Slot slot) { mark_input(slot); }
-
-  /// With a `doubt`, a gradient that comes this way is refused, and not stopped.
-  void detach_outputs(std::size_t node, const std::string& doubt = {});
-
-  /// The node is a Gather from a table, and one row of that gets no gradient.
-  void detach_row(std::size_t node, std::int64_t row);
-
-  /// Puts a marker between the slot and what it reads.
-  Node& mark_input(Slot slot);
+  /// Puts a marker, a node that changes no value, between the slot and what it reads.
+  void mark_input(Slot slot, Lowering lowering);
 
   /// Makes the node write a new name, and a marker after it the old one.
-  Node& mark_output(std::size_t node, std::size_t output);
+  Node& mark_output(std::size_t node, std::size_t output, Lowering lowering);
 
   /// The graph with its markers.
   [[nodiscard]] Graph finish();
@@ -67,9 +59,12 @@ class Restoration {
   std::map<std::string, int, std::less<>> name_counts_;
 };
 
-/// The operator of the nodes that detach. No file can use it, since the reader does not know it.
-constexpr std::string_view marker_op_type = "braid::Detach";
+enum class Restored : std::uint8_t {
+  Weights,    ///< Merged weights are apart, and the graph has their origins.
+  Gradients,  ///< Also, a `detach` stands wherever the module stops a gradient.
+};
 
-[[nodiscard]] Items lower_marker(const Call& call);
+/// A graph that computes the same as `exported`, and holds all its weights in memory.
+[[nodiscard]] Graph restore(const Graph& exported, Restored what);
 
 }  // namespace braid::onnx_import

@@ -4,7 +4,6 @@
 
 #include <braid/ir/onnx/call.h>
 
-#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -31,8 +30,6 @@ struct AttributeRule {
 [[nodiscard]] AttributeRule in_any_case(AttributeRule rule);
 
 [[nodiscard]] bool equal_but_for_case(std::string_view a, std::string_view b);
-
-using Lowering = std::function<Items(const Call&)>;
 
 struct OperatorRule {
   static constexpr std::size_t any_number = SIZE_MAX;

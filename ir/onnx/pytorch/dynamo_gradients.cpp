@@ -1,3 +1,4 @@
+#include <braid/ir/onnx/operators/common.h>
 #include <braid/ir/onnx/pytorch/exporters.h>
 #include <braid/ir/onnx/pytorch/trace.h>
 
@@ -15,6 +16,28 @@ std::size_t count_detaches(std::string_view code) {
   std::size_t count = 0;
   for (std::size_t at = 0; (at = code.find(".detach(", at)) != code.npos; ++at) ++count;
   return count;
+}
+
+/// With a `doubt`, a gradient that comes this way is refused, and not stopped.
+Lowering detach(const std::string& doubt = {}) {
+  const Attributes attributes = doubt.empty() ? Attributes{} : Attributes{attr::doubt(doubt)};
+  return [attributes](const Call& call) -> Items {
+    const auto* x = std::get_if<Value>(&call.items()[0]);
+    if (x == nullptr || !is_floating(x->dtype())) return {call.items()[0]};
+    return {call.builder().call(op::detach, {*x}, attributes)[0]};
+  };
+}
+
+/// For the result and the indices of a Gather from a table, one row of which gets no gradient.
+Lowering detach_row(std::int64_t row) {
+  return [row](const Call& call) -> Items {
+    const Value& x = call.input(0);
+    if (!is_floating(x.dtype())) return {x};
+    const Value detached = call.builder().call(op::detach, {x})[0];
+    const Value index = call.builder().scalar(row, DType::Int64);
+    const Value is_row = elementwise(op::equal, {cast(call.input(1), DType::Int64), index});
+    return {where(is_row.unsqueeze(-1), detached, x)};
+  };
 }
 
 class Marker {
@@ -91,7 +114,7 @@ class Marker {
     std::vector<Slot> slots = operands_of(call);
     if (is_in_order(call, slots)) {
       for (std::size_t i = 0; i < slots.size(); ++i) {
-        if (is_detach(call.reads[i])) model_.detach(slots[i]);
+        if (is_detach(call.reads[i])) model_.mark_input(slots[i], detach());
       }
       return;
     }
@@ -107,7 +130,7 @@ class Marker {
         others.size() != std::set(gone.begin(), gone.end()).size()) {
       return doubt_detach(call);
     }
-    for (const Slot slot : slots) model_.detach(slot);
+    for (const Slot slot : slots) model_.mark_input(slot, detach());
   }
 
   /// Whether each slot is the argument in the same place.
@@ -126,9 +149,15 @@ class Marker {
                                  call.name, unoptimised_advice);
   }
 
+  void detach_outputs(std::size_t node, const std::string& doubt = {}) {
+    const Strings& outputs = model_.graph.nodes[node].outputs;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (!outputs[i].empty()) model_.mark_output(node, i, detach(doubt));
+    }
+  }
+
   void mark_outputs(const TracedCall& call) {
-    const std::size_t last = call.nodes.back();
-    if (call.op == "detach") return model_.detach_outputs(last);
+    if (call.op == "detach") return detach_outputs(call.nodes.back());
     if (call.op == "embedding") mark_embedding(call);
     // The exporter traces these blocks apart, and then pastes their generated code back in.
     if (!call.stack.empty() && call.stack.back().find("<eval_with_key>") != std::string::npos) {
@@ -145,7 +174,7 @@ class Marker {
           fmt::format("the exporter has dropped a detach_() near '{}'; use detach()", call.name);
     }
     if (!doubts_.contains(&call)) return;
-    for (const std::size_t node : call.nodes) model_.detach_outputs(node, doubts_[&call]);
+    for (const std::size_t node : call.nodes) detach_outputs(node, doubts_[&call]);
   }
 
   /// The arguments are (table, indices, padding_idx = -1, scale_grad_by_freq = False).
@@ -157,7 +186,7 @@ class Marker {
     for (const std::size_t id : call.nodes) {
       const Node& node = model_.graph.nodes[id];
       if (row >= 0 && node.op_type == "Gather" && node.inputs.size() == 2 && !node.outputs.empty())
-        model_.detach_row(id, row);
+        model_.mark_output(id, 0, detach_row(row)).inputs.push_back(node.inputs[1]);
     }
     if (arguments.size() > 3 && arguments[3] == "True")
       doubts_[&call] = fmt::format("'{}' has scale_grad_by_freq, which Braid lacks", call.name);

@@ -1,22 +1,61 @@
 #include <braid/ir/onnx/operators/common.h>
-#include <braid/ir/onnx/pytorch/kinks.h>
+#include <braid/ir/onnx/pytorch/exporters.h>
 #include <braid/ir/onnx/pytorch/trace.h>
 
 #include <map>
-#include <optional>
 
 namespace braid::onnx_import {
 namespace {
 
-enum class Kink : std::uint8_t {
-  Clamp,        ///< At a bound, the input gets all of the gradient.
-  Hardtanh,     ///< At a bound, it gets none. This is also `relu6`.
-  Hardsigmoid,  ///< Flat at both bends.
-  Hardswish,    ///< At its bends, like a relu.
-  FirstMax,     ///< In `max(dim)`, the first of equal extremes gets all.
-  FirstMin,
-  Norm,  ///< Flat at zero.
-};
+/// Gives the marked value `y` again. The call's other inputs are those of the node that gave it.
+using Kink = Value (*)(const Call& call, const Value& y);
+
+Value equal(const Value& a, const Value& b) { return elementwise(op::equal, {a, b}); }
+
+Value is_at_three(const Value& x) { return equal(elementwise(op::abs, {x}), scalar_like(x, 3)); }
+
+/// At a bound, the input gets all of the gradient.
+Value of_clamp(const Call& call, const Value& y) {
+  return where(equal(y, call.input(1)), call.input(1), y);
+}
+
+/// At a bound, it gets none. This is also `relu6`.
+Value of_hardtanh(const Call& call, const Value& y) {
+  Value result = y;
+  for (const std::size_t bound : {2, 3}) {
+    if (!call.has_input(bound)) continue;
+    const Value limit = call.input(bound).reshape({});
+    result = where(equal(y, limit), limit, result);
+  }
+  return result;
+}
+
+/// Flat at both bends.
+Value of_hardsigmoid(const Call& call, const Value& y) {
+  return where(is_at_three(call.input(1)), relu(elementwise(op::sign, {call.input(1)})), y);
+}
+
+/// At its bends, like a relu.
+Value of_hardswish(const Call& call, const Value& y) {
+  return where(is_at_three(call.input(1)), relu(call.input(1)), y);
+}
+
+/// In `max(dim)`, the first of equal extremes, which `Position` points to, gets all.
+template <Opcode Position>
+Value of_extreme(const Call& call, const Value& y) {
+  const Value& x = call.input(1);
+  const Axes axes = normalize_axes(call.list("axes", 2).value_or(Axes{}), x.rank());
+  if (axes.size() != 1 || x.view().size() == 0) return y;
+  const Value positions = along_axis(iota(x.builder(), x.size(axes[0])), axes[0], x.rank());
+  const Value is_first = equal(positions, reduce(Position, x, axes, true));
+  return reduce(op::reduce_sum, where(is_first, x, scalar_like(x, 0)), axes).reshape(y.shape());
+}
+
+/// Flat at zero. This one marks the input: the root of zero has an infinite slope, so what it hands
+/// back must be caught on the way.
+Value of_norm(const Call& /*call*/, const Value& x) {
+  return where(equal(x, scalar_like(x, 0)), scalar_like(x, 0), x);
+}
 
 class Finder {
  public:
@@ -33,10 +72,11 @@ class Finder {
     }
   }
 
-  [[nodiscard]] std::optional<Kink> kink_of(const Node& node) const {
-    if (node.custom || node.function || node.inputs.empty() || node.outputs.size() != 1 ||
+  /// Null if it has none.
+  [[nodiscard]] Kink kink_of(const Node& node) const {
+    if (node.lowering || node.function || node.inputs.empty() || node.outputs.size() != 1 ||
         node.outputs[0].empty()) {
-      return std::nullopt;
+      return nullptr;
     }
     const std::string& type = node.op_type;
     const auto call = calls_.find(&node);
@@ -45,18 +85,18 @@ class Finder {
     if (type == "Clip") {
       const bool is_hardtanh =
           is_recorded ? op == "hardtanh" || op == "relu6" : seems_hardtanh(node);
-      return is_hardtanh ? Kink::Hardtanh : Kink::Clamp;
+      return is_hardtanh ? of_hardtanh : of_clamp;
     }
-    if ((type == "Max" || type == "Min") && op.starts_with("clamp")) return Kink::Clamp;
-    if (type == "HardSwish") return Kink::Hardswish;
-    if (type == "ReduceL2") return Kink::Norm;
-    if (!node.is_from_pytorch) return std::nullopt;
-    if (type == "HardSigmoid") return Kink::Hardsigmoid;
+    if ((type == "Max" || type == "Min") && op.starts_with("clamp")) return of_clamp;
+    if (type == "HardSwish") return of_hardswish;
+    if (type == "ReduceL2") return of_norm;
+    if (!node.is_from_pytorch) return nullptr;
+    if (type == "HardSigmoid") return of_hardsigmoid;
     // The older exporter writes `amax` in the same way, but that is the rarer.
     const bool has_indices = !is_recorded || op == "max" || op == "min";
-    if (type == "ReduceMax" && has_indices) return Kink::FirstMax;
-    if (type == "ReduceMin" && has_indices) return Kink::FirstMin;
-    return std::nullopt;
+    if (type == "ReduceMax" && has_indices) return of_extreme<op::arg_max>;
+    if (type == "ReduceMin" && has_indices) return of_extreme<op::arg_min>;
+    return nullptr;
   }
 
  private:
@@ -79,72 +119,27 @@ class Finder {
   std::map<std::string, std::size_t> scope_sizes_;
 };
 
-Value equal(const Value& a, const Value& b) { return elementwise(op::equal, {a, b}); }
-
-Value is_at_three(const Value& x) { return equal(elementwise(op::abs, {x}), scalar_like(x, 3)); }
-
-Value flat_at_bounds(const Call& call, const Value& y) {
-  Value result = y;
-  for (const std::size_t bound : {2, 3}) {
-    if (!call.has_input(bound)) continue;
-    const Value limit = call.input(bound).reshape({});
-    result = where(equal(y, limit), limit, result);
-  }
-  return result;
-}
-
-/// `y` again, as the one element of each row that `opcode` points to.
-Value from_first(const Call& call, Opcode opcode, const Value& x, const Value& y) {
-  const Axes axes = normalize_axes(call.list("axes", 2).value_or(Axes{}), x.rank());
-  if (axes.size() != 1 || x.view().size() == 0) return y;
-  const Value positions = along_axis(iota(x.builder(), x.size(axes[0])), axes[0], x.rank());
-  const Value is_first = equal(positions, reduce(opcode, x, axes, true));
-  return reduce(op::reduce_sum, where(is_first, x, scalar_like(x, 0)), axes).reshape(y.shape());
-}
-
 }  // namespace
 
 void mark_kinks(Restoration& restoration) {
   const Finder finder(restoration.graph);
   for (std::size_t id = 0; id < restoration.graph.nodes.size(); ++id) {
     const Node& node = restoration.graph.nodes[id];
-    const std::optional<Kink> kink = finder.kink_of(node);
-    if (!kink) continue;
-    // The root of zero has an infinite slope, so what it hands back must be caught on the way.
-    Node& marker =
-        kink == Kink::Norm ? restoration.mark_input({id, 0}) : restoration.mark_output(id, 0);
-    marker.op_type = kink_op_type;
+    const Kink kink = finder.kink_of(node);
+    if (kink == nullptr) continue;
+    const Lowering lowering = [kink](const Call& call) -> Items {
+      const Value& y = call.input(0);
+      return {is_floating(y.dtype()) ? kink(call, y) : y};
+    };
+    if (kink == of_norm) {
+      restoration.mark_input({id, 0}, lowering);
+      continue;
+    }
+    Node& marker = restoration.mark_output(id, 0, lowering);
     marker.opset = node.opset;
     marker.attributes = node.attributes;
-    marker.attributes["kink"] = static_cast<std::int64_t>(*kink);
-    if (kink != Kink::Norm)
-      marker.inputs.insert(marker.inputs.end(), node.inputs.begin(), node.inputs.end());
+    marker.inputs.insert(marker.inputs.end(), node.inputs.begin(), node.inputs.end());
   }
-}
-
-/// The inputs are the marked value, and then those of the node that gave it.
-Items lower_kink(const Call& call) {
-  const Value& y = call.input(0);
-  if (!is_floating(y.dtype())) return {y};
-  const auto kink = static_cast<Kink>(call.get<std::int64_t>("kink"));
-  const Value& x = kink == Kink::Norm ? y : call.input(1);
-  switch (kink) {
-    case Kink::Clamp:
-      return {where(equal(y, x), x, y)};
-    case Kink::Hardtanh:
-      return {flat_at_bounds(call, y)};
-    case Kink::Hardsigmoid:
-      return {where(is_at_three(x), relu(elementwise(op::sign, {x})), y)};
-    case Kink::Hardswish:
-      return {where(is_at_three(x), relu(x), y)};
-    case Kink::FirstMax:
-      return {from_first(call, op::arg_max, x, y)};
-    case Kink::FirstMin:
-      return {from_first(call, op::arg_min, x, y)};
-    case Kink::Norm:
-      return {where(equal(x, scalar_like(x, 0)), scalar_like(x, 0), x)};
-  }
-  return {y};
 }
 
 }  // namespace braid::onnx_import
