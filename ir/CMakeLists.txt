@@ -39,7 +39,6 @@ braid_add_layer(braid_ir
   text/parser.cpp
   text/printer.cpp
   text/scanner.cpp
-  text/views.cpp
   validate.cpp
   value.cpp
   view.cpp)

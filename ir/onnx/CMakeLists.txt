@@ -4,12 +4,10 @@ target_sources(braid_ir PRIVATE
   call.cpp
   custom.cpp
   element_type.cpp
-  external_data.cpp
   graph.cpp
   graph_scope.cpp
   import.cpp
   known_values.cpp
-  model_file.cpp
   operators/activations.cpp
   operators/attention.cpp
   operators/common.cpp

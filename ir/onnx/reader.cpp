@@ -3,20 +3,25 @@
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/element_type.h>
 #include <braid/ir/onnx/limits.h>
-#include <braid/ir/onnx/model_file.h>
 #include <braid/ir/onnx/reader.h>
 #include <braid/ir/onnx/refusals.h>
 #include <braid/ir/onnx/tensor_proto.h>
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <onnx_schema.pb.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <tuple>
 
 namespace braid::onnx_import {
 namespace {
 
 using namespace onnx_schema;
+using google::protobuf::io::CodedInputStream;
+using google::protobuf::io::FileInputStream;
 
 template <class Message>
 using Repeated = google::protobuf::RepeatedPtrField<Message>;
@@ -52,7 +57,7 @@ struct Surroundings {
 class ModelReader {
  public:
   ModelReader(const ModelProto& model, std::filesystem::path file, const CustomOperators& custom)
-      : external_(std::move(file)),
+      : weights_(std::move(file)),
         custom_(custom),
         is_from_pytorch_(model.producer_name() == "pytorch") {
     for (const FunctionProto& function : model.functions()) {
@@ -75,7 +80,7 @@ class ModelReader {
           graph.value_metadata[value.name()].merge(read_metadata(value.metadata_props()));
       }
     }
-    graph.data_files.assign(external_.paths().begin(), external_.paths().end());
+    graph.data_files.assign(weights_.paths().begin(), weights_.paths().end());
     return graph;
   }
 
@@ -112,8 +117,7 @@ class ModelReader {
   Weight read_tensor(TensorProto& proto, const std::string& where,
                      const std::optional<FilePlace>& raw_place = {}) {
     if (!refusals_.check_type(proto.data_type(), where) || !refusals_.empty()) return {{}, {}};
-    return in_context([&] { return where; },
-                      [&] { return take_weight(proto, external_, raw_place); });
+    return in_context([&] { return where; }, [&] { return weights_.take(proto, raw_place); });
   }
 
   Graph read_graph(GraphProto& proto, const Surroundings& around,
@@ -257,7 +261,7 @@ class ModelReader {
     return body;
   }
 
-  ExternalData external_;
+  WeightReader weights_;
   const CustomOperators& custom_;
   bool is_from_pytorch_;
   std::map<FunctionKey, const FunctionProto*> functions_;
@@ -266,16 +270,79 @@ class ModelReader {
   std::size_t expanded_bytes_ = 0;
 };
 
+FileInputStream from_start(const OpenFile& file) {
+  lseek(file.descriptor(), 0, SEEK_SET);
+  return FileInputStream(file.descriptor());
+}
+
+bool is_lfs_pointer(const OpenFile& file) {
+  constexpr std::string_view start = "version https://git-lfs";
+  if (file.size() < start.size()) return false;
+  const Array bytes = file.read(0, {DType::UInt8, {std::ssize(start)}});
+  return std::string_view(bytes.elements<char>().data(), start.size()) == start;
+}
+
+/// Calls `visit` at the start of each `field` of the current message, which must be one with a
+/// length, and skips the other fields unread.
+template <class Visit>
+void for_each_field(CodedInputStream& stream, int field, const Visit& visit) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  while (const std::uint32_t tag = stream.ReadTag()) {
+    if (tag != Wire::MakeTag(field, Wire::WIRETYPE_LENGTH_DELIMITED)) {
+      BRAID_REQUIRE(Wire::SkipField(&stream, tag), "it changed while it was being read");
+      continue;
+    }
+    const CodedInputStream::Limit outer = stream.ReadLengthAndPushLimit();
+    visit();
+    stream.Skip(stream.BytesUntilLimit());
+    stream.PopLimit(outer);
+  }
+}
+
+/// Where the raw data of each initializer of the main graph starts, in a file that has parsed.
+std::vector<FilePlace> raw_data_places(const std::shared_ptr<const OpenFile>& file) {
+  FileInputStream source = from_start(*file);
+  CodedInputStream stream(&source);
+  std::vector<FilePlace> places;
+  for_each_field(stream, ModelProto::kGraphFieldNumber, [&] {
+    for_each_field(stream, GraphProto::kInitializerFieldNumber, [&] {
+      places.push_back({file});
+      for_each_field(stream, TensorProto::kRawDataFieldNumber,
+                     [&] { places.back().offset = stream.CurrentPosition(); });
+    });
+  });
+  return places;
+}
+
+/// Streams the file, which is therefore never in memory beside the message. Throws InputError, with
+/// the likely cause, if it is not a whole model.
+ModelProto parse_model(const OpenFile& file) {
+  BRAID_REQUIRE(file.size() > 0, "the file is empty");
+  BRAID_REQUIRE(file.size() <= INT_MAX,
+                "an ONNX file must be under 2 GiB; export the weights as external data");
+  BRAID_REQUIRE(!is_lfs_pointer(file), "it is a Git LFS pointer; `git lfs pull` fetches the model");
+  ModelProto model;
+  FileInputStream stream = from_start(file);
+  BRAID_REQUIRE(model.ParseFromZeroCopyStream(&stream) && model.has_graph(),
+                "it is truncated or damaged, or it is not an ONNX model");
+  BRAID_REQUIRE(model.opset_import_size() > 0,
+                "it imports no opset: it is truncated, or older than ONNX 1.0");
+  // A later version may have fields that change the meaning, and the parser would skip them.
+  constexpr std::int64_t newest_ir_version = 14;
+  if (model.ir_version() > newest_ir_version) {
+    fail<UnsupportedError>("it has IR version {}, and Braid reads those up to {}",
+                           model.ir_version(), newest_ir_version);
+  }
+  return model;
+}
+
 Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesystem::path& path,
                 const CustomOperators& custom) {
-  ModelProto model;
-  parse_model(*file, model);
-  std::vector<FilePlace> raw_places;
-  for (const std::uint64_t offset : raw_data_offsets(*file)) raw_places.push_back({file, offset});
+  ModelProto model = parse_model(*file);
   Surroundings around;
   around.import_opsets(model.opset_import());
-  Graph graph =
-      ModelReader(model, path, custom).read_main_graph(*model.mutable_graph(), around, raw_places);
+  Graph graph = ModelReader(model, path, custom)
+                    .read_main_graph(*model.mutable_graph(), around, raw_data_places(file));
   sort_nodes(graph);
   return graph;
 }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <braid/ir/array.h>
-#include <braid/ir/onnx/external_data.h>
+#include <braid/ir/onnx/weight.h>
 
 #include <cstddef>
-#include <optional>
+#include <map>
+#include <set>
 #include <span>
 #include <string>
 
@@ -19,9 +19,30 @@ namespace braid::onnx_import {
 [[nodiscard]] Array read_tensor_proto(std::span<const std::byte> bytes,
                                       std::string* name = nullptr);
 
-/// Takes the elements out of `proto`, so that they are never in memory twice, or reads them from
-/// `external`. `raw_place` is where its raw data lies, if that is known.
-[[nodiscard]] Weight take_weight(onnx_schema::TensorProto& proto, ExternalData& external,
-                                 std::optional<FilePlace> raw_place = {});
+/// Reads the tensors of one model, from its messages or from the files beside it.
+class WeightReader {
+ public:
+  explicit WeightReader(std::filesystem::path model_file) : model_file_(std::move(model_file)) {}
+
+  /// Takes the elements out of `proto`, so that they are never in memory twice. `raw_place` is
+  /// where its raw data lies, if that is known. Throws InputError if external data is outside the
+  /// model's folder or too short.
+  [[nodiscard]] Weight take(onnx_schema::TensorProto& proto, std::optional<FilePlace> raw_place);
+
+  /// The files of the external data so far.
+  [[nodiscard]] const std::set<std::filesystem::path>& paths() const { return paths_; }
+
+ private:
+  static constexpr std::size_t most_open_files = 16;
+
+  [[nodiscard]] FilePlace locate(const onnx_schema::TensorProto& proto, const TensorType& type);
+
+  /// Some exports have a file for each tensor, and those cannot all stay open.
+  [[nodiscard]] bool can_keep_files_open() const { return files_.size() < most_open_files; }
+
+  std::filesystem::path model_file_;
+  std::map<std::string, std::shared_ptr<const OpenFile>> files_;
+  std::set<std::filesystem::path> paths_;
+};
 
 }  // namespace braid::onnx_import

@@ -1,3 +1,4 @@
+#include <braid/ir/builder.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/require.h>
@@ -5,7 +6,6 @@
 #include <braid/ir/text/embedding.h>
 #include <braid/ir/text/expressions.h>
 #include <braid/ir/text/literals.h>
-#include <braid/ir/text/views.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -15,6 +15,51 @@
 
 namespace braid::text {
 namespace {
+
+std::optional<std::int64_t> read_bound(Scanner& scanner) {
+  const char next = scanner.peek();
+  if (next == ':' || next == ',' || next == ']') return std::nullopt;
+  return read_integer(scanner);
+}
+
+/// As in `x[1, 2:6]`.
+View read_subscripts(Scanner& scanner, const View& whole) {
+  Builder unused;
+  Value value(unused, whole);
+  std::int64_t axis = 0;
+  scanner.items_until(']', [&] {
+    const std::optional<std::int64_t> start = read_bound(scanner);
+    if (!scanner.accept(':')) {
+      if (!start) scanner.unexpected("an index or a slice");
+      value = value.select(axis, *start);
+      return;
+    }
+    const std::optional<std::int64_t> stop = read_bound(scanner);
+    const std::int64_t step = scanner.accept(':') ? read_bound(scanner).value_or(1) : 1;
+    value = value.slice(axis++, start.value_or(step > 0 ? 0 : -1),
+                        stop.value_or(step > 0 ? INT64_MAX : INT64_MIN), step);
+  });
+  return value.view();
+}
+
+/// As in `x{shape=[3, 2], strides=[1, 3], offset=0}`.
+View read_layout(Scanner& scanner, View view) {
+  Attributes fields;
+  scanner.items_until('}', [&] {
+    const std::string_view name = scanner.word("shape, strides or offset");
+    BRAID_REQUIRE(name == "shape" || name == "strides" || name == "offset",
+                  "a view has shape, strides and offset, but no '{}'", name);
+    scanner.expect('=');
+    BRAID_REQUIRE(fields.emplace(name, read_attribute(scanner)).second, "'{}' is given twice",
+                  name);
+  });
+  view.shape = attribute(fields, "shape", view.shape);
+  static_cast<void>(view.size());
+  view.strides = attribute(fields, "strides", row_major_strides(view.shape));
+  view.offset = attribute<std::int64_t>(fields, "offset", 0);
+  BRAID_REQUIRE(view.strides.size() == view.shape.size(), "a view needs a stride for each axis");
+  return view;
+}
 
 /// What stands left of a '=', or alone on a line: a tensor to declare, or a view of an earlier one.
 struct Target {
@@ -128,7 +173,8 @@ class Parser {
     target.has_type = scanner_.accept(':');
     if (target.has_type) {
       tensor.type = read_type(scanner_);
-    } else if (!declares && (tensors_.contains(target.handle) || at_view(scanner_))) {
+    } else if (!declares && (tensors_.contains(target.handle) || scanner_.peek() == '[' ||
+                             scanner_.peek() == '{')) {
       target.view = read_operand(target.handle);
     }
     return target;
@@ -158,7 +204,9 @@ class Parser {
 
   View read_operand(const Handle& handle) {
     const TensorId id = find(handle);
-    return read_view(scanner_, whole_view(id, program_.tensors[id].type));
+    const View whole = whole_view(id, program_.tensors[id].type);
+    if (scanner_.accept('[')) return read_subscripts(scanner_, whole);
+    return scanner_.accept('{') ? read_layout(scanner_, whole) : whole;
   }
 
   void read_argument(Instruction& instruction) {

@@ -4,7 +4,6 @@
 #include <braid/ir/text/embedding.h>
 #include <braid/ir/text/expressions.h>
 #include <braid/ir/text/literals.h>
-#include <braid/ir/text/views.h>
 #include <braid/ir/view.h>
 
 #include <fmt/format.h>
@@ -55,7 +54,13 @@ class Printer {
   }
 
   [[nodiscard]] std::string operand(const View& view) const {
-    return handles_[view.tensor] + print_view(view, whole_of(view));
+    if (view == whole_of(view)) return handles_[view.tensor];
+    std::string fields = "shape=" + braid::to_string(view.shape);
+    if (view.strides != row_major_strides(view.shape)) {
+      fields += ", strides=" + braid::to_string(view.strides);
+    }
+    if (view.offset != 0) fields += fmt::format(", offset={}", view.offset);
+    return handles_[view.tensor] + '{' + fields + '}';
   }
 
   [[nodiscard]] std::string value_of(TensorId id) const {

@@ -2,10 +2,10 @@
 
 // The words, strings and punctuation of the text form.
 
+#include <compare>
 #include <cstddef>
 #include <string>
 #include <string_view>
-#include <tuple>
 
 namespace braid::text {
 
@@ -22,9 +22,7 @@ struct Handle {
   std::string name;
   std::string number;
 
-  bool operator<(const Handle& other) const {
-    return std::tie(name, number) < std::tie(other.name, other.number);
-  }
+  auto operator<=>(const Handle&) const = default;
 };
 
 [[nodiscard]] std::string to_string(const Handle& handle);

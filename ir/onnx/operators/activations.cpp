@@ -1,4 +1,3 @@
-#include <braid/ir/onnx/operators/activations.h>
 #include <braid/ir/onnx/operators/common.h>
 
 #include <algorithm>

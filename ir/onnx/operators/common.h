@@ -19,4 +19,19 @@ using namespace compose;  // Every lowering is written in its small steps.
 /// Consecutive slices, whose lengths must add up to the axis.
 [[nodiscard]] Sequence split(const Value& x, std::int64_t axis, const Integers& lengths);
 
+/// An activation that is both an operator and a choice for the gates of recurrent layers.
+struct GateActivation {
+  std::string_view name;
+  std::optional<double> alpha;  ///< The default, if it takes this parameter.
+  std::optional<double> beta;
+
+  /// For float32 and float64.
+  Value (*apply)(const Value& x, double alpha, double beta);
+};
+
+[[nodiscard]] std::span<const GateActivation> gate_activations();
+
+/// In any case of letters, as ONNX Runtime reads them. Throws InputError if there is none.
+[[nodiscard]] const GateActivation& find_activation(std::string_view name);
+
 }  // namespace braid::onnx_import

@@ -4,7 +4,6 @@
 #include <braid/ir/compose/recurrent.h>
 #include <braid/ir/element.h>
 #include <braid/ir/onnx/limits.h>
-#include <braid/ir/onnx/operators/activations.h>
 #include <braid/ir/onnx/operators/common.h>
 
 namespace braid::onnx_import {
