@@ -1,5 +1,6 @@
 #include <braid/ir/compose/arithmetic.h>
 #include <braid/ir/compose/attention.h>
+#include <braid/ir/compose/movement.h>
 
 #include <cmath>
 
@@ -10,8 +11,7 @@ namespace {
 Value group_heads(const Value& x, std::int64_t shared) {
   BRAID_REQUIRE(shared > 0 && x.size(-3) % shared == 0, "{} query heads cannot share {} key heads",
                 x.size(-3), shared);
-  return x.reshape(join(
-      {part(x.shape(), 0, x.rank() - 3), {shared, x.size(-3) / shared, x.size(-2), x.size(-1)}}));
+  return split_axis(x, -3, shared);
 }
 
 /// The shape of `x` with another last size.
@@ -30,7 +30,7 @@ Value multiply_heads(const Value& a, const Value& b, Multiply multiply) {
 Value split_heads(const Value& x, std::int64_t heads) {
   BRAID_REQUIRE(heads > 0 && x.size(2) % heads == 0, "a width of {} does not make {} heads",
                 x.size(2), heads);
-  return x.reshape({x.size(0), x.size(1), heads, x.size(2) / heads}).transpose(1, 2);
+  return split_axis(x, 2, heads).transpose(1, 2);
 }
 
 Value merge_heads(const Value& x) {

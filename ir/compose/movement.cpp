@@ -38,6 +38,12 @@ Value move_axis(const Value& x, std::int64_t from, std::int64_t to) {
   return x.permute(order);
 }
 
+Value split_axis(const Value& x, std::int64_t axis, std::int64_t pieces) {
+  axis = normalize_axis(axis, x.rank());
+  return x.reshape(
+      join({part(x.shape(), 0, axis), {pieces, x.size(axis) / pieces}, part(x.shape(), axis + 1)}));
+}
+
 Value stack(std::vector<Value> parts, std::int64_t axis) {
   for (Value& value : parts) value = value.unsqueeze(axis);
   return parts.size() == 1 ? parts[0] : concat(parts, axis);

@@ -17,6 +17,9 @@ namespace braid::compose {
 
 [[nodiscard]] Value move_axis(const Value& x, std::int64_t from, std::int64_t to);
 
+/// Makes `axis` two: [pieces, the length of a piece].
+[[nodiscard]] Value split_axis(const Value& x, std::int64_t axis, std::int64_t pieces);
+
 /// Joins along a new axis.
 [[nodiscard]] Value stack(std::vector<Value> parts, std::int64_t axis);
 

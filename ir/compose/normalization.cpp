@@ -46,8 +46,7 @@ Value channel_norm(const Value& x, const Axes& axes, const Affine& affine, doubl
 Value group_norm(const Value& x, std::int64_t groups, const Affine& affine, double epsilon) {
   BRAID_REQUIRE(groups > 0 && x.size(1) % groups == 0, "{} channels do not make {} groups",
                 x.size(1), groups);
-  const Value grouped =
-      x.reshape(join({{x.size(0), groups, x.size(1) / groups}, part(x.shape(), 2)}));
+  const Value grouped = split_axis(x, 1, groups);
   return normalize(op::layer_norm, grouped, axes_from(2, grouped.rank()),
                    along_channels(affine, grouped, {groups}), epsilon)
       .reshape(x.shape());

@@ -16,15 +16,11 @@ Value slide(Opcode opcode, const std::vector<Value>& inputs, const Window& windo
 
 /// From [C, K / groups, window...] to [K, C / groups, window...], with the window reversed.
 Value transposed_weights(Value weights, std::int64_t groups) {
-  const Shape window = part(weights.shape(), 2);
   BRAID_REQUIRE(groups > 0 && weights.size(0) % groups == 0, "the weights {} do not make {} groups",
                 to_string(weights.shape()), groups);
-  const std::int64_t inputs = weights.size(0) / groups;
-  const std::int64_t outputs = weights.size(1);
   for (std::int64_t axis = 2; axis < weights.rank(); ++axis) weights = weights.flip(axis);
-  return weights.reshape(join({{groups, inputs, outputs}, window}))
-      .transpose(1, 2)
-      .reshape(join({{groups * outputs, inputs}, window}));
+  const Value turned = split_axis(weights, 0, groups).transpose(1, 2);
+  return turned.reshape(join({{groups * turned.size(1)}, part(turned.shape(), 2)}));
 }
 
 }  // namespace

@@ -5,20 +5,17 @@ target_sources(braid_ir PRIVATE
   dropout.cpp
   extension.cpp
   fit.cpp
-  gradient_paths.cpp
   logits.cpp
   losses.cpp
   only_outputs.cpp
   optimiser.cpp
   parameters.cpp
   prepare.cpp
-  results.cpp
   rules/elementwise.cpp
   rules/matmul.cpp
   rules/movement.cpp
   rules/rows.cpp
   rules/windows.cpp
-  soundness.cpp
   start.cpp
   step.cpp
   term.cpp)

@@ -3,7 +3,6 @@
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/region.h>
 #include <braid/ir/training/adjoints.h>
-#include <braid/ir/training/results.h>
 #include <braid/ir/training/term.h>
 #include <braid/ir/view.h>
 

@@ -1,22 +1,18 @@
 #include <braid/ir/require.h>
 #include <braid/ir/training/differentiate.h>
-#include <braid/ir/training/gradient_paths.h>
 #include <braid/ir/training/rules/rules.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
-#include <map>
 
 namespace braid::training {
 namespace {
 
-const std::map<Opcode, Rule>& all_rules() {
-  static const auto all = [] {
-    std::map<Opcode, Rule> rules;
-    for (const auto& family :
-         {elementwise_rules(), matmul_rules(), movement_rules(), row_rules(), window_rules()}) {
-      for (const Rule& rule : family) rules.emplace(rule.opcode, rule);
-    }
+const Rules& all_rules() {
+  static const Rules all = [] {
+    Rules rules = elementwise_rules();
+    for (Rules family : {matmul_rules(), movement_rules(), row_rules(), window_rules()})
+      rules.merge(family);
     return rules;
   }();
   return all;
@@ -33,7 +29,37 @@ void require_lasting_operands(const Program& program, const Instruction& instruc
   }
 }
 
+/// Marks the floating `targets` if any of the `sources` is marked.
+void spread(const std::vector<View>& sources, const std::vector<View>& targets,
+            std::vector<bool>& marks) {
+  if (std::ranges::none_of(sources, [&](const View& x) { return marks[x.tensor]; })) return;
+  for (const View& target : targets) marks[target.tensor] = is_floating(target.dtype);
+}
+
 }  // namespace
+
+bool stops_gradient(const Instruction& instruction) {
+  return instruction.opcode == op::detach && !instruction.attributes.contains(attr::doubt.name);
+}
+
+std::vector<bool> find_varying(const Program& program, const std::vector<TensorId>& parameters) {
+  std::vector<bool> varies(program.tensors.size(), false);
+  for (const TensorId id : parameters) varies[id] = true;
+  for (const Instruction& instruction : program.instructions) {
+    if (!stops_gradient(instruction)) spread(instruction.inputs, instruction.outputs, varies);
+  }
+  return varies;
+}
+
+std::vector<bool> find_reached(const Program& program) {
+  std::vector<bool> is_reached(program.tensors.size(), false);
+  for (const TensorId id : program.outputs) is_reached[id] = true;
+  for (InstructionId id = program.instructions.size(); id-- > 0;) {
+    const Instruction& instruction = program.instructions[id];
+    if (!stops_gradient(instruction)) spread(instruction.outputs, instruction.inputs, is_reached);
+  }
+  return is_reached;
+}
 
 std::vector<Value> differentiate(Extension& program, const View& loss,
                                  const std::vector<TensorId>& parameters) {
@@ -60,9 +86,8 @@ std::vector<Value> differentiate(Extension& program, const View& loss,
         fail<UnsupportedError>("it has no gradient");
       require_lasting_operands(forward, instruction, is_written_from_here);
       const Builder::Scope scope(builder, instruction.name);
-      all_rules()
-          .at(instruction.opcode)
-          .apply({instruction, adjoints.total(instruction.outputs[0]), wanted, adjoints});
+      const auto rule = all_rules().at(instruction.opcode);
+      rule({instruction, adjoints.total(instruction.outputs[0]), wanted, adjoints});
     } catch (const UnsupportedError& error) {
       fail<UnsupportedError>("{} '{}' lies between a parameter and the loss, but {}",
                              to_string(instruction.opcode), instruction.name, error.what());

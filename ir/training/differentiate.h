@@ -6,6 +6,17 @@
 
 namespace braid::training {
 
+/// A gradient flows through floating values, and through no `detach`. One with a `doubt` counts as
+/// open, since it may be.
+[[nodiscard]] bool stops_gradient(const Instruction& instruction);
+
+/// For each tensor, whether the value of one of the `parameters` reaches it.
+[[nodiscard]] std::vector<bool> find_varying(const Program& program,
+                                             const std::vector<TensorId>& parameters);
+
+/// For each tensor, whether the gradient of an output reaches it.
+[[nodiscard]] std::vector<bool> find_reached(const Program& program);
+
 /// Reverse-mode differentiation. Adds the instructions that compute the gradient of `loss`, one
 /// element of the base, for each of `parameters`, and returns those in the parameters' shapes. The
 /// base must hold no wrapped instruction, and no activation but relu. Throws UnsupportedError,

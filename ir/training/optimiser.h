@@ -1,6 +1,8 @@
 #pragma once
 
+#include <braid/ir/training/extension.h>
 #include <braid/ir/training/step.h>
+#include <braid/ir/training/term.h>
 
 #include <map>
 #include <optional>
@@ -21,6 +23,11 @@ struct Trained {
   Value working;  ///< What the forward pass reads: the parameters, or a half copy of them.
   std::optional<Value> gradient;
 };
+
+/// `loss`, or infinity if an index of the base is out of range. A run that fails does not stop: its
+/// later instructions go on with whatever they find. So a step works out for itself whether to
+/// update.
+[[nodiscard]] Term unless_failing(Extension& program, const Value& loss);
 
 /// The L2 norm of all gradients as the optimiser will see them, before clipping.
 [[nodiscard]] Value gradient_norm(const Settings& settings, const std::vector<Trained>& buckets);

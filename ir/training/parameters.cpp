@@ -1,6 +1,6 @@
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/require.h>
-#include <braid/ir/training/gradient_paths.h>
+#include <braid/ir/training/differentiate.h>
 #include <braid/ir/training/origins.h>
 #include <braid/ir/training/parameters.h>
 

@@ -7,8 +7,8 @@
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
+#include <braid/ir/training/differentiate.h>
 #include <braid/ir/training/dropout.h>
-#include <braid/ir/training/gradient_paths.h>
 #include <braid/ir/training/origins.h>
 #include <braid/ir/training/parameters.h>
 #include <braid/ir/training/prepare.h>

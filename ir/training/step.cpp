@@ -8,7 +8,6 @@
 #include <braid/ir/training/optimiser.h>
 #include <braid/ir/training/parameters.h>
 #include <braid/ir/training/prepare.h>
-#include <braid/ir/training/soundness.h>
 #include <braid/ir/training/start.h>
 #include <braid/ir/view.h>
 

@@ -1,9 +1,9 @@
 #pragma once
 
-// Elementwise formulas that become one instruction each, however often they use a value.
+// What gradients and updates are written with: elementwise formulas that become one instruction
+// each, however often they use a value, and their sums.
 
-#include <braid/ir/builder.h>
-#include <braid/ir/operator.h>
+#include <braid/ir/compose/movement.h>
 
 #include <memory>
 #include <optional>
@@ -11,6 +11,8 @@
 #include <vector>
 
 namespace braid::training {
+
+using compose::buffer_like, compose::join, compose::split_axis;
 
 /// A formula that has added no instruction yet. Its values are broadcast together, and floating
 /// work is done in their arithmetic type.
@@ -55,5 +57,11 @@ inline Term where(const Term& condition, const Term& a, const Term& b) {
 /// One instruction that gives each target its term, which must not be a bare value. All terms see
 /// the targets as they were.
 void update(const std::vector<std::pair<Value, Term>>& changes);
+
+/// Any reducing opcode over `axes`, which stay with size 1. The result is stored as `dtype`.
+[[nodiscard]] Value reduce_to(Opcode opcode, const Value& x, const Axes& axes, DType dtype);
+
+/// The same for a sum, which may be very long.
+[[nodiscard]] Value sum(const Value& x, const Axes& axes, DType dtype);
 
 }  // namespace braid::training

@@ -143,9 +143,9 @@ void of_expression(const Backward& backward) {
 
 }  // namespace
 
-std::vector<Rule> elementwise_rules() {
-  std::vector<Rule> rules = {{op::fused, of_expression}};
-  for (const auto& [opcode, rule] : scalar_rules()) rules.push_back({opcode, of_expression});
+Rules elementwise_rules() {
+  Rules rules = {{op::fused, of_expression}};
+  for (const auto& [opcode, rule] : scalar_rules()) rules[opcode] = of_expression;
   return rules;
 }
 

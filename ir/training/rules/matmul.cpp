@@ -3,7 +3,6 @@
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/training/rules/rules.h>
-#include <braid/ir/view.h>
 
 namespace braid::training {
 namespace {
@@ -16,25 +15,20 @@ void give_product(const Backward& backward, std::size_t i, const Value& left, co
   if (!backward.wants(i)) return;
   View region = backward.instruction.inputs[i];
   const std::int64_t rows = region.rank() - 2;
-  Axes kept;
-  Axes shared;
-  for (const std::int64_t axis : all_axes(rows))
-    (region.strides[axis] == 0 || region.shape[axis] == 1 ? shared : kept).push_back(axis);
+  const Axes shared = shared_axes(region, rows);
+  const Axes kept = other_axes(shared, rows);
 
   // As [kept..., its side of the result, all that is summed].
   const auto fold = [&](const Value& factor) {
-    Axes order = kept;
-    order.push_back(rows);
-    Shape shape = select_axes(factor.view(), order).shape;
-    shape.push_back(select_axes(factor.view(), shared).size() * factor.size(-1));
-    order.insert(order.end(), shared.begin(), shared.end());
-    order.push_back(rows + 1);
-    return factor.permute(order).reshape(shape);
+    const Axes own = join({kept, {rows}});
+    const Axes summed = join({shared, {rows + 1}});
+    return factor.permute(join({own, summed}))
+        .reshape(join(
+            {select_axes(factor.view(), own).shape, {select_axes(factor.view(), summed).size()}}));
   };
   Value down = fold(left);
   Value across = fold(turned(right));
-  kept.insert(kept.end(), {rows, rows + 1});
-  region = select_axes(region, kept);
+  region = select_axes(region, join({kept, {rows, rows + 1}}));
   if (region.strides.end()[-2] == 1 && region.strides.back() != 1) {
     std::swap(down, across);
     region = transposed(region);
@@ -100,8 +94,6 @@ Value through_epilogue(const Backward& product) {
   return stored_as(sums, factors);
 }
 
-std::vector<Rule> matmul_rules() {
-  return {{op::matmul, of_matmul}, {op::attention, of_attention}};
-}
+Rules matmul_rules() { return {{op::matmul, of_matmul}, {op::attention, of_attention}}; }
 
 }  // namespace braid::training

@@ -4,7 +4,6 @@
 #include <braid/ir/operators/indexing.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/rules/rules.h>
-#include <braid/ir/view.h>
 
 namespace braid::training {
 namespace {
@@ -16,10 +15,14 @@ Instruction onto_gradient(const Backward& backward) {
   return instruction;
 }
 
+/// `first`, and then `indices`.
+std::vector<Value> with_indices(std::vector<Value> first, const std::vector<Value>& indices) {
+  first.insert(first.end(), indices.begin(), indices.end());
+  return first;
+}
+
 Value scatter(const Value& data, const Value& updates, const std::vector<Value>& indices) {
-  std::vector<Value> inputs = {data, updates};
-  inputs.insert(inputs.end(), indices.begin(), indices.end());
-  return data.builder().call(op::scatter, inputs)[0];
+  return data.builder().call(op::scatter, with_indices({data, updates}, indices))[0];
 }
 
 /// What `data` holds at the places that a scatter with these indices would write.
@@ -27,9 +30,8 @@ Value gather_back(const Value& data, const std::vector<Value>& indices) {
   const std::int64_t axis = indices[0].rank() - 1;
   Shape shape = data.shape();
   shape.insert(shape.begin() + axis, indices[0].size(-1));
-  std::vector<Value> inputs = {data.unsqueeze(axis).broadcast_to(shape)};
-  inputs.insert(inputs.end(), indices.begin(), indices.end());
-  return data.builder().call(op::gather, inputs)[0];
+  const Value rows = data.unsqueeze(axis).broadcast_to(shape);
+  return data.builder().call(op::gather, with_indices({rows}, indices))[0];
 }
 
 void of_concat(const Backward& backward) {
@@ -54,18 +56,13 @@ void of_pad(const Backward& backward) {
 void of_gather(const Backward& backward) {
   const View& data = backward.instruction.inputs[0];
   const std::int64_t rank = backward.gradient.rank();
-  Axes kept;
-  Axes shared;
-  for (const std::int64_t axis : all_axes(rank))
-    (data.strides[axis] == 0 || data.shape[axis] == 1 ? shared : kept).push_back(axis);
-  Axes order = kept;
-  order.insert(order.end(), shared.begin(), shared.end());
-  Shape shape = select_axes(data, kept).shape;
-  shape.push_back(select_axes(data, shared).size());
+  const Axes shared = shared_axes(data, rank);
+  const Axes kept = other_axes(shared, rank);
+  const Shape shape = join({select_axes(data, kept).shape, {select_axes(data, shared).size()}});
 
   const auto fold = [&](const Value& value) {
     // An axis that is only broadcast must not be spelt out if the reshape has to copy.
-    Value narrow = value.permute(order);
+    Value narrow = value.permute(join({kept, shared}));
     Shape narrow_shape = shape;
     for (std::int64_t axis = 0; axis < std::ssize(kept); ++axis) {
       if (narrow.view().strides[axis] != 0) continue;
@@ -78,8 +75,7 @@ void of_gather(const Backward& backward) {
   for (std::size_t i = 1; i < backward.instruction.inputs.size(); ++i)
     indices.push_back(fold(backward.input(i)));
   const Value updates = fold(backward.gradient);
-  for (std::int64_t axis = rank; axis < data.rank(); ++axis) kept.push_back(axis);
-  const Value table(backward.builder(), select_axes(data, kept));
+  const Value table(backward.builder(), select_axes(data, other_axes(shared, data.rank())));
   backward.give(0, table.view(), scatter_into_zeros(table, updates, indices));
 }
 
@@ -115,15 +111,13 @@ Value scatter_into_zeros(const Value& model, const Value& updates,
                          const std::vector<Value>& indices) {
   Builder& builder = model.builder();
   Value result = buffer_like(model, arithmetic_type(model.dtype()));
-  std::vector<Value> inputs = {builder.scalar(0, result.dtype()).broadcast_to(model.shape()),
-                               updates};
-  inputs.insert(inputs.end(), indices.begin(), indices.end());
-  builder.call_into(op::scatter, inputs, {result},
+  const Value zeros = builder.scalar(0, result.dtype()).broadcast_to(model.shape());
+  builder.call_into(op::scatter, with_indices({zeros, updates}, indices), {result},
                     {attr::reduction(std::string(to_string(op::add)))});
   return result;
 }
 
-std::vector<Rule> movement_rules() {
+Rules movement_rules() {
   return {{op::concat, of_concat},
           {op::pad, of_pad},
           {op::gather, of_gather},

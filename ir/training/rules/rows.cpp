@@ -1,6 +1,5 @@
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/training/rules/rules.h>
-#include <braid/ir/view.h>
 
 namespace braid::training {
 namespace {
@@ -97,7 +96,7 @@ void of_top_k(const Backward& backward) {
 
 }  // namespace
 
-std::vector<Rule> row_rules() {
+Rules row_rules() {
   return {{op::reduce_sum, of_sum},
           {op::reduce_mean, of_mean},
           {op::reduce_prod, of_product},

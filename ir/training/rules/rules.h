@@ -5,9 +5,9 @@
 
 #include <braid/ir/element.h>
 #include <braid/ir/training/adjoints.h>
-#include <braid/ir/training/results.h>
 #include <braid/ir/training/term.h>
 
+#include <map>
 #include <vector>
 
 namespace braid::training {
@@ -41,20 +41,24 @@ struct Backward {
   }
 };
 
-struct Rule {
-  Opcode opcode;
-  void (*apply)(const Backward&);
-};
+using Rules = std::map<Opcode, void (*)(const Backward&)>;
 
-std::vector<Rule> elementwise_rules();
-std::vector<Rule> matmul_rules();
-std::vector<Rule> movement_rules();
-std::vector<Rule> row_rules();
-std::vector<Rule> window_rules();
+Rules elementwise_rules();
+Rules matmul_rules();
+Rules movement_rules();
+Rules row_rules();
+Rules window_rules();
 
 /// For a matmul or conv with at most a relu: serves the addends, and gives the gradient of the
 /// sums, in the type of the factors.
 [[nodiscard]] Value through_epilogue(const Backward& product);
+
+/// Those of the first `count` axes along which `view` stays on one element.
+[[nodiscard]] inline Axes shared_axes(const View& view, std::int64_t count) {
+  Axes axes = all_axes(count);
+  std::erase_if(axes, [&](auto axis) { return view.strides[axis] != 0 && view.shape[axis] != 1; });
+  return axes;
+}
 
 /// `x` itself if it has that type.
 [[nodiscard]] inline Value stored_as(const Value& x, DType dtype) {

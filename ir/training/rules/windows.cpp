@@ -1,9 +1,7 @@
-#include <braid/ir/compose/movement.h>
 #include <braid/ir/compose/windows.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/region.h>
 #include <braid/ir/training/rules/rules.h>
-#include <braid/ir/view.h>
 
 #include <algorithm>
 #include <functional>
@@ -113,14 +111,6 @@ void of_avg_pool(const Backward& backward) {
   give_windows(backward, window, share);
 }
 
-/// `value` with the axis of channels split into [groups, channels of a group].
-Value by_group(const Value& value, std::int64_t axis, std::int64_t groups) {
-  Shape shape = value.shape();
-  shape[axis] /= groups;
-  shape.insert(shape.begin() + axis, groups);
-  return value.reshape(shape);
-}
-
 /// The transposed convolution of the gradient, padded so that it has the input's size.
 void give_conv_input(const Backward& backward, const Window& window, const Value& sums) {
   compose::Window lists;
@@ -141,30 +131,27 @@ void give_conv_weights(const Backward& backward, Window window, const Value& sum
   const std::int64_t groups = attribute(backward.instruction, attr::groups);
   Shape before(2, 0);
   Shape after(2, 0);
-  Axes by_window = {1, 0};  // Of [N, group, channel, output 1, tap 1, ...].
+  Axes outputs;  // Of [N, group, channel, output 1, tap 1, ...].
   Axes taps;
-  Axes by_channel = {1, 2, 0};  // Of [N, group, channel, output 1, ...].
-  Axes stored = {0, 1};         // Of [group, filter, channel, tap 1, ...].
   for (std::int64_t i = 0; i < std::ssize(window); ++i) {
     before.push_back(std::exchange(window[i].before, 0));
     after.push_back(window[i].after);
-    by_window.push_back(3 + 2 * i);
+    outputs.push_back(3 + 2 * i);
     taps.push_back(4 + 2 * i);
-    by_channel.push_back(3 + i);
-    stored.push_back(3 + i);
   }
-  by_window.insert(by_window.end(), taps.begin(), taps.end());
-  by_window.push_back(2);
-  stored.push_back(2);
+  // Of [N, group, channel, output 1, ...], and of [group, filter, channel, tap 1, ...].
+  const Axes spatial = compose::axes_from(3, 3 + std::ssize(window));
 
   const Value x = backward.input(0);
   const Value padded = compose::pad(x, before, after, compose::scalar_like(x, 0));
   const std::int64_t count = sums.view().size() / sums.size(1);
-  const Value rows = by_group({builder, as_windows(padded.view(), window)}, 1, groups)
-                         .permute(by_window)
+  const Value rows = split_axis({builder, as_windows(padded.view(), window)}, 1, groups)
+                         .permute(join({{1, 0}, outputs, taps, {2}}))
                          .reshape({groups, count, -1});
-  const Value left = by_group(sums, 1, groups).permute(by_channel).reshape({groups, -1, count});
-  const View region = by_group(backward.input(1), 0, groups).permute(stored).view();
+  const Value left =
+      split_axis(sums, 1, groups).permute(join({{1, 2, 0}, spatial})).reshape({groups, -1, count});
+  const View region =
+      split_axis(backward.input(1), 0, groups).permute(join({{0, 1}, spatial, {2}})).view();
   const Value result =
       builder.buffer({backward.adjoints.type_for(region), {groups, left.size(1), rows.size(2)}});
   builder.call_into(op::matmul, {left, rows}, {result});
@@ -180,7 +167,7 @@ void of_conv(const Backward& backward) {
 
 }  // namespace
 
-std::vector<Rule> window_rules() {
+Rules window_rules() {
   return {{op::conv, of_conv}, {op::max_pool, of_max_pool}, {op::avg_pool, of_avg_pool}};
 }
 
