@@ -58,7 +58,7 @@ braid_add_layer(braid_cuda
   disk_cache.cpp
   gpu_jit_context.cpp
   kernel.cpp
-  kernel_timing.cpp
+  kernel_trials.cpp
   kernels/assembly/assembly.cpp
   kernels/attention/attention.cpp
   kernels/common/generated.cpp
@@ -66,7 +66,6 @@ braid_add_layer(braid_cuda
   kernels/elementwise/elementwise.cpp
   kernels/indexing/indexing.cpp
   kernels/libraries/blas_matmul.cpp
-  kernels/libraries/library_trial.cpp
   kernels/products/products.cpp
   kernels/rows/rows.cpp
   kernels/tiled/tiled_product.cpp
@@ -75,7 +74,6 @@ braid_add_layer(braid_cuda
   lowering.cpp
   tracing/cupti_profiler.cpp
   tracing/nvtx_ranges.cpp
-  trial_operands.cpp
   work.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_sources.cpp)
 target_link_libraries(braid_cuda PUBLIC braid_scheduler braid_cuda_runtime)
@@ -86,7 +84,7 @@ if(BRAID_CUDNN)
   find_path(BRAID_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 if(BRAID_CUDNN AND BRAID_CUDNN_INCLUDE_DIR)
-  target_sources(braid_cuda PRIVATE kernels/libraries/dnn_conv.cpp kernels/libraries/dnn_descriptor.cpp)
+  target_sources(braid_cuda PRIVATE kernels/libraries/dnn_conv.cpp)
   target_include_directories(braid_cuda SYSTEM PRIVATE ${BRAID_CUDNN_INCLUDE_DIR})
   set_property(SOURCE kernels/products/products.cpp PROPERTY COMPILE_DEFINITIONS BRAID_WITH_CUDNN)
 else()

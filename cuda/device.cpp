@@ -1,6 +1,6 @@
 #include <braid/cuda/device.h>
 #include <braid/cuda/gpu_jit_context.h>
-#include <braid/cuda/kernel_timing.h>
+#include <braid/cuda/kernel_trials.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/runtime/check.h>
 #include <braid/cuda/runtime/completion.h>

@@ -17,10 +17,8 @@ cudaResourceDesc resource_of(const Array& array) {
 Array::Array(std::size_t width, std::size_t height, const cudaChannelFormatDesc& format)
     : row_bytes_(width * (format.x + format.y + format.z + format.w) / 8), height_(height) {
   BRAID_REQUIRE(width > 0 && height > 0, "an array of {} by {} would be empty", width, height);
-  cudaArray_t array = nullptr;
-  check(cudaMallocArray(&array, &format, width, height, cudaArraySurfaceLoadStore),
-        fmt::format("allocate an array of {} by {}", width, height));
-  handle_.reset(array);
+  handle_.reset(result_of(fmt::format("allocate an array of {} by {}", width, height),
+                          cudaMallocArray, &format, width, height, cudaArraySurfaceLoadStore));
 }
 
 void Array::copy_from(const void* rows, StreamView stream) const {
@@ -37,16 +35,13 @@ void Array::copy_to(void* rows, StreamView stream) const {
 
 Texture create_texture(const Array& array, const cudaTextureDesc& sampling) {
   const cudaResourceDesc resource = resource_of(array);
-  cudaTextureObject_t texture = 0;
-  check(cudaCreateTextureObject(&texture, &resource, &sampling, nullptr), "create a texture");
-  return Texture(texture);
+  return Texture(
+      result_of("create a texture", cudaCreateTextureObject, &resource, &sampling, nullptr));
 }
 
 Surface create_surface(const Array& array) {
   const cudaResourceDesc resource = resource_of(array);
-  cudaSurfaceObject_t surface = 0;
-  check(cudaCreateSurfaceObject(&surface, &resource), "create a surface");
-  return Surface(surface);
+  return Surface(result_of("create a surface", cudaCreateSurfaceObject, &resource));
 }
 
 }  // namespace braid::cuda

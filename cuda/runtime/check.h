@@ -11,4 +11,13 @@ namespace braid::cuda {
 void check(cudaError_t status, std::string_view action);
 void check(CUresult status, std::string_view action);
 
+/// Calls a function whose first parameter receives its result, checks it, and returns that result.
+template <class Status, class Result, class... Parameters>
+Result result_of(std::string_view action, Status (*function)(Result*, Parameters...),
+                 auto... arguments) {
+  Result result{};
+  check(function(&result, arguments...), action);
+  return result;
+}
+
 }  // namespace braid::cuda

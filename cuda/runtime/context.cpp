@@ -13,14 +13,11 @@ Context::Context(int device) : device_(device) {
 Context::~Context() { BRAID_DRIVER(cuDevicePrimaryCtxRelease)(handle_); }
 
 int Context::attribute(cudaDeviceAttr attribute) const {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, attribute, device_), "describe the GPU");
-  return value;
+  return result_of("describe the GPU", cudaDeviceGetAttribute, attribute, device_);
 }
 
 Context::Scope::Scope(const Context& context) {
-  CUcontext current = nullptr;
-  check(BRAID_DRIVER(cuCtxGetCurrent)(&current), "find the current GPU");
+  CUcontext current = result_of("find the current GPU", BRAID_DRIVER(cuCtxGetCurrent));
   if (current == context.context_) return;
   // To the runtime, no context means device 0, so that one can stay for the next call.
   has_pushed_ = current != nullptr || context.device_ != 0;

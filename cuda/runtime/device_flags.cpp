@@ -4,8 +4,7 @@
 namespace braid::cuda {
 
 DeviceFlags device_flags() {
-  unsigned bits = 0;
-  check(cudaGetDeviceFlags(&bits), "read the device's flags");
+  const unsigned bits = result_of("read the device's flags", cudaGetDeviceFlags);
   return {.host_wait = static_cast<HostWait>(bits & cudaDeviceScheduleMask),
           .synchronous_copies = (bits & cudaDeviceSyncMemops) != 0};
 }

@@ -4,11 +4,8 @@
 namespace braid::cuda {
 
 Event::Event(Timing timing) {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event,
-                                 timing == Timing::On ? cudaEventDefault : cudaEventDisableTiming),
-        "create an event");
-  handle_.reset(event);
+  handle_.reset(result_of("create an event", cudaEventCreateWithFlags,
+                          timing == Timing::On ? cudaEventDefault : cudaEventDisableTiming));
 }
 
 bool Event::is_done() const {
@@ -21,9 +18,7 @@ bool Event::is_done() const {
 void Event::synchronize() const { check(cudaEventSynchronize(get()), "finish its work"); }
 
 double Event::microseconds_since(const Event& start) const {
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, start.get(), get()), "read a timer");
-  return 1000.0 * milliseconds;
+  return 1000.0 * result_of("read a timer", cudaEventElapsedTime, start.get(), get());
 }
 
 }  // namespace braid::cuda

@@ -43,11 +43,8 @@ std::vector<std::array<unsigned, 3>> cluster_shapes_of(cudaGraph_t graph) {
 }  // namespace
 
 Graph::Graph(const CapturedGraph& captured) : cluster_shapes_(cluster_shapes_of(captured.get())) {
-  cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiateWithFlags(&executable, captured.get(),
-                                      cudaGraphInstantiateFlagUseNodePriority),
-        "instantiate a graph");
-  executable_.reset(executable);
+  executable_.reset(result_of("instantiate a graph", cudaGraphInstantiateWithFlags, captured.get(),
+                              cudaGraphInstantiateFlagUseNodePriority));
 }
 
 Graph::Graph(StreamView origin, const std::function<void()>& submit)

@@ -6,22 +6,16 @@
 namespace braid::cuda {
 
 Event create_shareable_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventInterprocess | cudaEventDisableTiming),
-        "create a shareable event");
-  return Event::adopt(event);
+  return Event::adopt(result_of("create a shareable event", cudaEventCreateWithFlags,
+                                cudaEventInterprocess | cudaEventDisableTiming));
 }
 
 cudaIpcEventHandle_t export_event(const Event& event) {
-  cudaIpcEventHandle_t handle{};
-  check(cudaIpcGetEventHandle(&handle, event.get()), "export an event");
-  return handle;
+  return result_of("export an event", cudaIpcGetEventHandle, event.get());
 }
 
 Event import_event(const cudaIpcEventHandle_t& handle) {
-  cudaEvent_t event = nullptr;
-  check(cudaIpcOpenEventHandle(&event, handle), "import an event");
-  return Event::adopt(event);
+  return Event::adopt(result_of("import an event", cudaIpcOpenEventHandle, handle));
 }
 
 DeviceMemory allocate_shareable(std::size_t bytes) {
@@ -31,14 +25,12 @@ DeviceMemory allocate_shareable(std::size_t bytes) {
 }
 
 cudaIpcMemHandle_t export_memory(const DeviceMemory& memory) {
-  cudaIpcMemHandle_t handle{};
-  check(cudaIpcGetMemHandle(&handle, memory.get()), "export memory");
-  return handle;
+  return result_of("export memory", cudaIpcGetMemHandle, memory.get());
 }
 
 ImportedMemory import_memory(const cudaIpcMemHandle_t& handle) {
-  void* memory = nullptr;
-  check(cudaIpcOpenMemHandle(&memory, handle, cudaIpcMemLazyEnablePeerAccess), "import memory");
+  void* memory =
+      result_of("import memory", cudaIpcOpenMemHandle, handle, cudaIpcMemLazyEnablePeerAccess);
   return ImportedMemory(static_cast<std::byte*>(memory));
 }
 

@@ -7,15 +7,12 @@
 namespace braid::cuda {
 
 Function::Function(const std::string& cubin, const char* name, int most_shared_bytes) {
-  CUmodule module = nullptr;
-  check(BRAID_DRIVER(cuModuleLoadData)(&module, cubin.data()), "load a kernel");
+  CUmodule module = result_of("load a kernel", BRAID_DRIVER(cuModuleLoadData), cubin.data());
   module_.reset(module);
   check(BRAID_DRIVER(cuModuleGetFunction)(&function_, module, name), "find a kernel");
 
-  int fixed_bytes = 0;
-  check(BRAID_DRIVER(cuFuncGetAttribute)(&fixed_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
-                                         function_),
-        "inspect a kernel");
+  const int fixed_bytes = result_of("inspect a kernel", BRAID_DRIVER(cuFuncGetAttribute),
+                                    CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_);
   const auto set = [&](CUfunction_attribute attribute, int value) {
     check(BRAID_DRIVER(cuFuncSetAttribute)(function_, attribute, value), "configure a kernel");
   };
@@ -51,11 +48,9 @@ void Function::launch(StreamView stream, const LaunchShape& shape, void** parame
 }
 
 int Function::blocks_per_multiprocessor(const LaunchShape& shape) const {
-  int blocks = 0;
-  check(BRAID_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor)(
-            &blocks, function_, static_cast<int>(shape.threads), shape.shared_bytes),
-        "find a kernel's occupancy");
-  return blocks;
+  return result_of("find a kernel's occupancy",
+                   BRAID_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor), function_,
+                   static_cast<int>(shape.threads), shape.shared_bytes);
 }
 
 CUresult Function::unload(CUmodule module) { return BRAID_DRIVER(cuModuleUnload)(module); }

@@ -56,10 +56,8 @@ void StreamView::copy_attributes_from(StreamView source) const {
 Stream::Stream(Priority priority) : Stream(with_priority(number_of(priority))) {}
 
 Stream Stream::with_priority(int cuda_priority) {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, cuda_priority),
-        "create a stream");
-  return Stream(stream);
+  return Stream(result_of("create a stream", cudaStreamCreateWithPriority, cudaStreamNonBlocking,
+                          cuda_priority));
 }
 
 Stream::Stream(Stream&& other) noexcept

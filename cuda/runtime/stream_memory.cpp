@@ -5,17 +5,15 @@
 namespace braid::cuda {
 
 StreamOrderedMemory allocate_ordered(std::size_t bytes, StreamView stream) {
-  void* memory = nullptr;
-  check(cudaMallocAsync(&memory, bytes, stream.get()),
-        fmt::format("allocate {} bytes on a stream", bytes));
+  void* memory = result_of(fmt::format("allocate {} bytes on a stream", bytes), cudaMallocAsync,
+                           bytes, stream.get());
   return {static_cast<std::byte*>(memory), FreeOnStream{stream.get()}};
 }
 
 ManagedMemory allocate_managed(std::size_t bytes, StreamView stream) {
   if (bytes == 0) return nullptr;
-  void* memory = nullptr;
-  check(cudaMallocManaged(&memory, bytes, cudaMemAttachGlobal),
-        fmt::format("allocate {} bytes of managed memory", bytes));
+  void* memory = result_of(fmt::format("allocate {} bytes of managed memory", bytes),
+                           cudaMallocManaged, bytes, cudaMemAttachGlobal);
   ManagedMemory owner(static_cast<std::byte*>(memory));
   attach(owner, stream);
   return owner;

@@ -8,7 +8,7 @@
 // second figure is for three copies at once.
 
 #include <braid/cuda/gpu_jit_context.h>
-#include <braid/cuda/kernel_timing.h>
+#include <braid/cuda/kernel_trials.h>
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/model.h>
 #include <braid/ir/operator.h>

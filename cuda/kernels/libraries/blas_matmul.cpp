@@ -1,3 +1,4 @@
+#include <braid/cuda/kernel_trials.h>
 #include <braid/cuda/kernels/libraries/blas_errata.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/runtime/shared_library.h>

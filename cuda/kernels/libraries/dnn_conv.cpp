@@ -1,3 +1,4 @@
+#include <braid/cuda/kernel_trials.h>
 #include <braid/cuda/kernels/libraries/dnn_descriptor.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/ir/operators/fusion.h>
@@ -184,7 +185,7 @@ class DnnConv final : public Kernel {
                            [&](auto index) { return arguments.operands[index]; });
     pointers.back() = arguments.scratch;
     const std::scoped_lock lock(executing_);
-    plan_.execute(stream_context, addresses_for(pointers));
+    plan_.execute(dnn_handle_of(stream_context), addresses_for(pointers));
   }
 
  private:
@@ -249,6 +250,21 @@ KernelPointer find_kernel(const Lowering& lowering, StreamContext& stream_contex
 
 }  // namespace
 
+std::string dnn_version() {
+  return dnn_library().is_available() ? std::to_string(BRAID_DNN(cudnnGetVersion)()) : "";
+}
+
+cudnnHandle_t dnn_handle_of(StreamContext& stream_context) {
+  return stream_context.handle<cudnnHandle_t>(
+      StreamContext::Library::Dnn, [](const Stream& stream) {
+        cudnnHandle_t handle = nullptr;
+        check_dnn(BRAID_DNN(cudnnCreate)(&handle));
+        std::shared_ptr<void> owner(handle, BRAID_DNN(cudnnDestroy));
+        check_dnn(BRAID_DNN(cudnnSetStream)(handle, stream.get()));
+        return owner;
+      });
+}
+
 KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
   const Instruction& conv = lowering.instruction;
   const auto is_usable = [&](const View& view) {
@@ -256,7 +272,7 @@ KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
            view.offset * size_of(view.dtype) % 16 == 0;
   };
   if (!is_usable(conv.inputs[0]) || !is_usable(conv.inputs[1]) || !is_usable(conv.outputs[0]) ||
-      is_padded_far(conv) || !is_dnn_available()) {
+      is_padded_far(conv) || !dnn_library().is_available()) {
     return nullptr;
   }
   const auto build = [&](LibraryEpilogue epilogue, bool may_compile = false) {

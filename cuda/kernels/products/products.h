@@ -32,12 +32,6 @@ enum class LibraryEpilogue : std::uint8_t { AddendsAndRelu, Addends, None };
 [[nodiscard]] KernelPointer make_blas_matmul(const Lowering& lowering, int choice);
 [[nodiscard]] KernelPointer make_dnn_conv(const Lowering& lowering, int choice);
 
-/// Tries a library's kernel on NaN and on both infinities. Some turn one of them into zero, even
-/// with no relu, and some let one group of a convolution reach the next. A convolution's operands
-/// must be dense and channels-last.
-[[nodiscard]] bool keeps_special_values(const Kernel& kernel, const Instruction& product,
-                                        bool has_relu, StreamContext& stream_context);
-
 [[nodiscard]] KernelPointer make_direct_conv(const Lowering& lowering);
 
 /// Empty for a window that is too large, or has three axes.

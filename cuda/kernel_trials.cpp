@@ -1,0 +1,156 @@
+#include <braid/cuda/kernel_trials.h>
+#include <braid/cuda/runtime/check.h>
+#include <braid/cuda/runtime/graph.h>
+#include <braid/cuda/runtime/stream_memory.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/region.h>
+#include <braid/ir/view.h>
+#include <braid/scheduler/planning/memory_plan.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace braid::cuda {
+namespace {
+
+/// Stand-ins for an instruction's operands, with their real alignment, on which to try a kernel.
+class TrialOperands {
+ public:
+  enum class Fill : std::uint8_t {
+    Zeros = 0,           ///< Valid as indices too.
+    SmallNumbers = 0x2c  ///< Positive in every floating type.
+  };
+
+  /// They live in the order of `stream`.
+  TrialOperands(const Instruction& instruction, std::size_t scratch_bytes, StreamView stream,
+                Fill fill) {
+    const std::size_t first = scheduler::alignment + scheduler::aligned(scratch_bytes);
+    std::size_t end = first;
+    std::vector<std::size_t> offsets;
+    for (const View& view : operands_of(instruction)) {
+      offsets.push_back(end + view.offset * size_of(view.dtype));
+      end += scheduler::aligned((std::max<std::int64_t>(last_offset(view), 0) + 1) *
+                                size_of(view.dtype));
+    }
+    memory_ = allocate_ordered(end, stream);
+    stream.clear(memory_.get(), first);
+    check(cudaMemsetAsync(memory_.get() + first, static_cast<int>(fill), end - first, stream.get()),
+          "fill a kernel's trial operands");
+    for (const std::size_t offset : offsets) operands_.push_back(memory_.get() + offset);
+  }
+
+  [[nodiscard]] Arguments arguments() const {
+    return {operands_, memory_.get() + scheduler::alignment,
+            reinterpret_cast<scheduler::IndexFault*>(memory_.get())};
+  }
+
+ private:
+  StreamOrderedMemory memory_;
+  std::vector<std::byte*> operands_;
+};
+
+double time_chains(const Kernel& kernel, const Instruction& instruction,
+                   std::span<StreamContext> streams) {
+  constexpr int links = 8;
+  std::vector<TrialOperands> operands;
+  for (StreamContext& stream_context : streams) {
+    operands.emplace_back(instruction, kernel.scratch_bytes, stream_context.stream(),
+                          TrialOperands::Fill::Zeros);
+    kernel.launch(stream_context, operands.back().arguments());
+    stream_context.stream().synchronize();
+  }
+  const Stream& origin = streams[0].stream();
+  const Graph graph(origin, [&] {
+    Event fork;
+    Event join;
+    origin.record(fork);
+    for (std::size_t chain = 0; chain < streams.size(); ++chain) {
+      if (chain > 0) streams[chain].stream().wait(fork);
+      for (int link = 0; link < links; ++link)
+        kernel.launch(streams[chain], operands[chain].arguments());
+    }
+    for (const StreamContext& stream_context : streams.subspan(1)) {
+      stream_context.stream().record(join);
+      origin.wait(join);
+    }
+  });
+
+  double best = INFINITY;
+  Event start(Event::Timing::On);
+  Event stop(Event::Timing::On);
+  for (int trial = 0; trial < 4; ++trial) {
+    graph.launch(origin);  // Keeps the GPU busy while the timed launch is on its way.
+    origin.record(start);
+    graph.launch(origin);
+    origin.record(stop);
+    origin.synchronize();
+    best = std::min(best, stop.microseconds_since(start) / links);
+  }
+  return best;
+}
+
+/// Writes `value` to `count` elements that lie `stride` apart.
+void fill(std::byte* first, const Array& value, std::int64_t count, std::int64_t stride,
+          StreamView stream) {
+  const std::span bytes = value.bytes();
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    check(cudaMemset2DAsync(first + i, stride * bytes.size(), static_cast<int>(bytes[i]), 1, count,
+                            stream.get()),
+          "fill a kernel's trial operands");
+  }
+}
+
+double read(const std::byte* first, DType dtype, std::int64_t offset, StreamView stream) {
+  const Array value({dtype, {}});
+  stream.copy(value.bytes().data(), first + offset * size_of(dtype), size_of(dtype));
+  stream.synchronize();
+  return value.to_doubles()[0];
+}
+
+}  // namespace
+
+double time_kernel(const Kernel& kernel, const Instruction& instruction, JitContext& jit,
+                   std::size_t chains) {
+  double time_us = 0;
+  jit.with_streams([&](std::span<StreamContext> streams) {
+    time_us = time_chains(kernel, instruction, streams.first(chains));
+  });
+  return time_us;
+}
+
+bool keeps_special_values(const Kernel& kernel, const Instruction& product, bool has_relu,
+                          StreamContext& stream_context) {
+  const View& input = product.inputs[0];
+  const View& output = product.outputs[0];
+  const StreamView stream(stream_context.stream().get());
+  const TrialOperands operands(product, kernel.scratch_bytes, stream,
+                               TrialOperands::Fill::SmallNumbers);
+  const Arguments arguments = operands.arguments();
+
+  // In a matmul the first element reaches the first result. In a convolution the first channel
+  // reaches the first group, and a pixel in the middle is the furthest from the padding.
+  const bool is_conv = product.opcode == op::conv;
+  const std::int64_t channels = is_conv ? input.shape[1] : 1;
+  const std::int64_t pixels = is_conv ? input.size() / input.shape[0] / channels : 1;
+  std::int64_t middle = 0;
+  for (std::int64_t axis = 2; is_conv && axis < output.rank(); ++axis)
+    middle += output.shape[axis] / 2 * output.strides[axis];
+  const auto result = [&](std::int64_t offset) {
+    return read(arguments.operands.back(), output.dtype, middle + offset, stream);
+  };
+
+  for (const double special : {std::nan(""), HUGE_VAL, -HUGE_VAL}) {
+    fill(arguments.operands[0], Array::from_doubles({input.dtype, {}}, {special}), pixels, channels,
+         stream);
+    kernel.launch(stream_context, arguments);
+    const double found = result(0);
+    const double expected = has_relu && special < 0 ? 0 : special;
+    if (std::isnan(expected) ? !std::isnan(found) : found != expected) return false;
+    if (is_conv && attribute(product, attr::groups) > 1 &&
+        !std::isfinite(result(output.shape[1] / attribute(product, attr::groups))))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace braid::cuda

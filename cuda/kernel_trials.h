@@ -1,0 +1,20 @@
+#pragma once
+
+// Runs of one kernel on stand-in operands, while a program is compiled.
+
+#include <braid/cuda/lowering.h>
+
+namespace braid::cuda {
+
+/// How long `kernel` takes in a graph, as one link of a chain, when `chains` such chains run side
+/// by side. It runs on buffers of its own.
+[[nodiscard]] double time_kernel(const Kernel& kernel, const Instruction& instruction,
+                                 JitContext& jit, std::size_t chains);
+
+/// Tries a library's kernel on NaN and on both infinities. Some turn one of them into zero, even
+/// with no relu, and some let one group of a convolution reach the next. A convolution's operands
+/// must be dense and channels-last.
+[[nodiscard]] bool keeps_special_values(const Kernel& kernel, const Instruction& product,
+                                        bool has_relu, StreamContext& stream_context);
+
+}  // namespace braid::cuda
