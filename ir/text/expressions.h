@@ -5,9 +5,9 @@
 // x/2 + x.
 //
 //   expression                         The epilogue of `fused` or `update`.
-//   activation                         A product's epilogue if it has no extras; or "relu" or
-//   "none". epilogue                           Any other. It follows an activation, if both are
-//   given. prologue, prologue1, prologue2     The prologues of the first three inputs.
+//   activation                         A product's epilogue if it has no extras; "relu"; "none".
+//   epilogue                           Any other. It follows an activation, if both are given.
+//   prologue, prologue1, prologue2     The prologues of the first three inputs.
 //   epilogue_inputs, prologue_inputs, prologue1_inputs...    How many extras each has.
 
 #include <braid/ir/program.h>
