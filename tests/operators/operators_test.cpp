@@ -1,5 +1,6 @@
 #include <braid/engine/instance.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/view.h>
 
 #include <gmock/gmock.h>
 
@@ -25,9 +26,24 @@ std::vector<Array> run(Instance& instance, const Case& one) {
   return contents;
 }
 
+/// Passes leave alone an instruction that another waits for, so the device gets its operands as
+/// they are.
+Program kept_from_passes(Program program) {
+  const TensorType type{DType::Float32, {}};
+  const TensorId first = program.tensors.size();
+  program.tensors.push_back({.type = type, .role = Role::Constant, .value = Array(type)});
+  program.tensors.push_back({.type = type});
+  program.instructions.push_back({.opcode = op::copy,
+                                  .inputs = {whole_view(first, type)},
+                                  .outputs = {whole_view(first + 1, type)},
+                                  .after = {0}});
+  return program;
+}
+
 void check(const Case& one, const std::string& device) {
   const Precision precision = one.allows_tf32 ? Precision::Tf32 : Precision::Float32;
-  const Plan plan = compile(one.program, {.device = device, .precision = precision, .fuse = false});
+  const Plan plan = compile(kept_from_passes(one.program),
+                            {.device = device, .precision = precision, .fuse = false});
   Instance instance(plan);
   if (one.has_bad_index) {
     EXPECT_THAT([&] { run(instance, one); }, fails_with<RunError>("index")) << one.name;
