@@ -8,7 +8,9 @@ namespace {
 class Sequence final : public Kernel {
  public:
   explicit Sequence(std::vector<KernelPointer> parts) : parts_(std::move(parts)) {
+    needs_warm_up = false;
     for (const KernelPointer& part : parts_) {
+      needs_warm_up = needs_warm_up || part->needs_warm_up;
       name += (name.empty() ? "" : "+") + part->name;
       scratch_bytes = std::max(scratch_bytes, part->scratch_bytes);
       cost_us += part->cost_us;

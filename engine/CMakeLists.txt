@@ -21,6 +21,7 @@ braid_add_layer(braid_engine
   formats/plan_file/loading.cpp
   formats/plan_file/reader.cpp
   formats/plan_file/saved_plans.cpp
+  formats/plan_file/templates.cpp
   formats/plan_file/weights.cpp
   formats/plan_file/writer.cpp
   formats/safetensors.cpp
@@ -36,10 +37,15 @@ braid_add_layer(braid_engine
   report/text.cpp
   report/waits.cpp
   report/wording.cpp
+  runtime/callers.cpp
   runtime/devices.cpp
   runtime/instance.cpp
   runtime/model.cpp
+  runtime/model_parts.cpp
+  runtime/model_source.cpp
+  runtime/plan_cache.cpp
   runtime/signature.cpp
+  runtime/sizes.cpp
   settings/apply.cpp
   settings/config/config.cpp
   settings/config/layers.cpp
@@ -80,7 +86,7 @@ set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp
              PROPERTY COMPILE_OPTIONS -Wno-overlength-strings)
 
 braid_public_headers(config.h devices.h file_record.h instance.h model.h options.h plan.h
-  plan_file.h printable.h report.h sensitivity.h settings.h tensor_file.h)
+  plan_file.h printable.h report.h sensitivity.h settings.h sizes.h tensor_file.h)
 braid_public_headers(checkpoint.h ranks.h trainer.h training_config.h)
 add_subdirectory(training/ranks)
 braid_add_public_target(braid braid_engine)

@@ -36,6 +36,7 @@ struct Config {
   std::variant<std::filesystem::path, Program> model;   ///< A file, or layers from "x" to "y".
   std::map<std::string, std::filesystem::path> inputs;  ///< Files for `read_tensor`.
   Dims dims;
+  SizeRanges ranges;  ///< The `dims` that are to be prepared, and fix nothing.
   Options options;
   std::filesystem::path output_dir;  ///< Empty if the file names none.
   std::filesystem::path weights;     ///< For `read_weights`; empty if the file names none.

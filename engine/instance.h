@@ -89,9 +89,10 @@ class Instance {
   /// The thread that submitted each instruction in the latest run. Empty in Mode::Graph.
   [[nodiscard]] std::vector<std::thread::id> submitters() const;
 
+  struct Parts;  ///< Opaque.
+
  private:
   friend class TimingInstance;
-  struct Parts;
   std::unique_ptr<Parts> parts_;
 };
 

@@ -51,6 +51,7 @@ class Defaulted {
 struct Options {
   static constexpr int most_streams = 128;
   static constexpr int most_threads = 128;
+  static constexpr int most_instances = 128;
 
   std::string device = "auto";  ///< "auto", "cpu", "cuda" or "cuda:N".
   Mode mode = Mode::Auto;
@@ -72,6 +73,13 @@ struct Options {
 
   /// The most bytes for an instance's arena. Overlap is given up until the plan fits.
   std::optional<std::size_t> memory_budget;
+
+  /// The most bytes, on the host and the device, for a Model's plans beyond one set of weights.
+  /// By default 1 GiB, and as much again as the weights, in case some sizes need another layout.
+  std::optional<std::size_t> plan_cache;
+
+  /// The most calls of a Model that run at once, each with an arena of its own; 0 for eight.
+  int instances = 0;
 
   /// It reaches all the streams and graph nodes of the plan's instances.
   Priority priority = Priority::Normal;

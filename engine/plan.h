@@ -75,8 +75,6 @@ class Plan {
   struct Parts;  ///< Opaque.
 
  private:
-  friend class Instance;
-
   explicit Plan(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
   std::shared_ptr<const Parts> parts_;

@@ -21,7 +21,7 @@ enum class Form : std::uint8_t {
   Number,
   Path,
   Names,  ///< Any number of them, which together replace the earlier ones.
-  Sizes,  ///< Any number of NAME=N, each of which replaces the earlier size of that name.
+  Sizes,  ///< Any number of NAME=N or NAME=LOW..HIGH, each in place of that name's earlier one.
 };
 
 /// One value as it was given.

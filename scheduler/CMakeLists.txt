@@ -3,6 +3,7 @@ braid_add_layer(braid_scheduler
   execution/binding_cache.cpp
   execution/controller.cpp
   execution/frame.cpp
+  execution/index_faults.cpp
   execution/interruption.cpp
   execution/plan_runner.cpp
   execution/scalars.cpp
@@ -11,6 +12,7 @@ braid_add_layer(braid_scheduler
   execution/stream_set.cpp
   execution/submitter.cpp
   execution/tbb_executor.cpp
+  execution/workspace.cpp
   execution/write_check.cpp
   planning/access_index.cpp
   planning/buffers.cpp

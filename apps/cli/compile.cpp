@@ -30,17 +30,19 @@ std::vector<std::vector<std::string>> combine_sizes(const std::vector<std::strin
 
 Exit compile_command(const Request& request) {
   std::vector<Plan> plans;
-  Json described = Json::array();
   for (Request one = request; const auto& sizes : combine_sizes(one.settings["dims"])) {
     one.settings["dims"] = sizes;
     Source source = open_source(request.sources.front(), one);
-    const std::vector<Plan> found = source.inputs.empty()
-                                        ? source.model.plans()
-                                        : std::vector{source.model.plan(source.inputs)};
-    for (const Plan& plan : found) described.push_back(describe_plan(plans.emplace_back(plan)));
+    const std::vector<Plan> found =
+        source.inputs.empty() || !source.sizes.empty()
+            ? source.model.plans(source.sizes, source.inputs, progress_notes())
+            : std::vector{source.model.plan(source.inputs)};
+    plans.insert(plans.end(), found.begin(), found.end());
   }
   save_plans(request.plan_file, plans);
   if (request.json) {
+    Json described = Json::array();
+    for (const Plan& plan : plans) described.push_back(describe_plan(plan));
     print_json({{"file", request.plan_file}, {"plans", described}});
   } else {
     fmt::print("{}: {} plan{} for {}\n", printable(request.plan_file), plans.size(),

@@ -54,7 +54,7 @@ Measurement measure_if_asked(const Plan& plan, const NamedArrays& inputs, const 
 
 Exit explain_command(const Request& request) {
   Source source = open_source(request.sources.front(), request);
-  if (request.measure || request.report_files.trace) source.fill_inputs();
+  if (request.measure || request.report_files.trace || !source.sizes.empty()) source.fill_inputs();
   const Plan plan = source.model.plan(source.inputs);
   const Report report(plan, measure_if_asked(plan, source.inputs, request));
   request.report_files.write(report);

@@ -5,6 +5,8 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/source.h"
+#include "cli/test_data.h"
 
 namespace braid::apps {
 namespace {
@@ -19,9 +21,40 @@ void print_wrapped(const std::vector<std::string>& words) {
   fmt::print("{}\n", line);
 }
 
+Json to_json(const std::vector<Port>& ports) {
+  Json all = Json::array();
+  for (const auto& [name, dtype, shape] : ports) {
+    Json sizes = shape ? Json::array() : Json();
+    for (const Size& size : shape.value_or(std::vector<Size>()))
+      std::visit([&](const auto& value) { sizes.push_back(value); }, size);
+    all.push_back(
+        {{"name", name}, {"dtype", dtype ? Json(to_string(*dtype)) : Json()}, {"shape", sizes}});
+  }
+  return all;
+}
+
+Exit describe_model(const Request& request) {
+  Config config = configure(request.sources.front(), request);
+  if (auto* path = std::get_if<std::filesystem::path>(&config.model); path && is_folder(*path))
+    *path /= "model.onnx";
+  const Model model = open_model(config);
+  if (request.json) {
+    print_json({{"inputs", to_json(model.inputs())}, {"outputs", to_json(model.outputs())}});
+    return Exit::Done;
+  }
+  Table table = {{"", "name", "type"}};
+  for (const Port& port : model.inputs())
+    table.push_back({"input", port.name, describe_type(port)});
+  for (const Port& port : model.outputs())
+    table.push_back({"output", port.name, describe_type(port)});
+  print_table(table);
+  return Exit::Done;
+}
+
 }  // namespace
 
 Exit info_command(const Request& request) {
+  if (!request.sources.empty()) return describe_model(request);
   const DeviceSurvey survey = survey_devices();
   const std::vector<std::string> operators = onnx_operators();
   if (request.json) {

@@ -80,8 +80,8 @@ class Subcommand {
     return command_.add_option(name, take_each, help)->type_name(value);
   }
 
-  void sources(const std::string& name, const std::string& help, bool several) {
-    command_.add_option(name, request_.sources, help)
+  CLI::Option* sources(const std::string& name, const std::string& help, bool several) {
+    return command_.add_option(name, request_.sources, help)
         ->required()
         ->type_name("")
         ->expected(1, several ? -1 : 1)
@@ -254,7 +254,9 @@ void declare_train(Subcommand& train, Request& request) {
   train.settings();
 }
 
-void declare_nothing(Subcommand& /*command*/, Request& /*request*/) {}
+void declare_info(Subcommand& info, Request& /*request*/) {
+  info.sources("SOURCE", source_help, false)->required(false);
+}
 
 struct Verb {
   const char* name;
@@ -272,7 +274,8 @@ constexpr std::array<Verb, 8> verbs = {{
     {"bench", "Time models, and check the results that were timed", declare_bench, bench_command},
     {"explain", "Say what limits a model, and show its schedule", declare_explain, explain_command},
     {"train", "Train a model, or go on from its checkpoint", declare_train, train_command},
-    {"info", "List the version, the devices and the ONNX operators", declare_nothing, info_command},
+    {"info", "List a model's inputs and outputs, or the devices and the ONNX operators",
+     declare_info, info_command},
 }};
 
 Exit dispatch(int argc, char** argv) {

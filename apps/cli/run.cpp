@@ -62,6 +62,7 @@ Exit run_command(const Request& request) {
   Source source = open_source(request.sources.front(), request);
   const std::vector<std::string> paths = output_files(source);
   source.fill_inputs();
+  if (!source.sizes.empty()) source.model.prepare(source.sizes, source.inputs, progress_notes());
   const Plan plan = source.model.plan(source.inputs);
   const std::vector<Array> outputs = source.model.run(source.inputs);
 

@@ -33,8 +33,14 @@ std::size_t name_length(const std::string& flag, const std::vector<std::string>&
 
 void Source::fill_inputs() {
   if (!inputs.empty() || model.input_names().empty()) return;
-  inputs = model.random_inputs();
+  inputs = model.random_inputs(0, sizes.empty() ? Dims() : sizes.back());
   note("no input was given, so the inputs are seeded random values");
+}
+
+Model::Progress progress_notes() {
+  return [notes = occasional_notes()](std::size_t ready, std::size_t all) {
+    if (all > 1) notes(fmt::format("{} of {} sizes are prepared", ready, all));
+  };
 }
 
 Config configure(const std::filesystem::path& path, const Request& request) {
@@ -48,8 +54,10 @@ Config configure(const std::filesystem::path& path, const Request& request) {
 
 Model open_model(Config& config) {
   if (Program* layers = std::get_if<Program>(&config.model)) {
-    if (config.dims.empty()) return Model(std::move(*layers), config.options);
-    refuse("a model of layers has no size named '{}'", config.dims.begin()->first);
+    if (config.dims.empty() && config.ranges.empty())
+      return Model(std::move(*layers), config.options);
+    refuse("a model of layers has no size named '{}'",
+           config.dims.empty() ? config.ranges.begin()->first : config.dims.begin()->first);
   }
   Model model(std::get<std::filesystem::path>(config.model), config.options, config.dims);
   for (const std::filesystem::path& file : model.files())
@@ -74,7 +82,8 @@ Source open_source(Config config, const Request& request) {
   if (auto* path = std::get_if<std::filesystem::path>(&config.model); path && is_folder(*path)) {
     folder = std::exchange(*path, *path / "model.onnx");
   }
-  Source source{open_model(config), config.options, {}, {}, config.output_dir};
+  std::vector<Dims> sizes = every_size(config.ranges);
+  Source source{open_model(config), config.options, {}, {}, config.output_dir, std::move(sizes)};
 
   const std::vector<std::string> names = source.model.input_names();
   std::set<std::string> given;

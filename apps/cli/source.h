@@ -15,10 +15,14 @@ struct Source {
   NamedArrays inputs;              ///< Those that were given.
   std::filesystem::path data_set;  ///< Set if they all come from a test-data folder.
   std::filesystem::path output_dir;
+  std::vector<Dims> sizes;  ///< Every one in the ranges that were given.
 
-  /// Makes seeded inputs if none was given, and says so.
+  /// Makes seeded inputs if none was given, and says so. A range gives them its highest size.
   void fill_inputs();
 };
+
+/// Says now and then how many sizes are prepared.
+[[nodiscard]] Model::Progress progress_notes();
 
 /// What a SOURCE sets, with the flags applied. `options.files` has all that they name.
 [[nodiscard]] Config configure(const std::filesystem::path& path, const Request& request);

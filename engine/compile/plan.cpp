@@ -41,6 +41,9 @@ void check_options(const Options& options, const Program& program) {
   BRAID_REQUIRE(options.threads >= 0 && options.threads <= Options::most_threads,
                 "threads must be from 1 to {}, or 0 for the default, not {}", Options::most_threads,
                 options.threads);
+  BRAID_REQUIRE(options.instances >= 0 && options.instances <= Options::most_instances,
+                "instances must be from 1 to {}, or 0 for the default, not {}",
+                Options::most_instances, options.instances);
   find_policy(options);
   BRAID_REQUIRE(!options.tune || options.costs.empty(),
                 "a costs file fixes the kernels, so they cannot be tuned; give tune or costs");
@@ -52,13 +55,19 @@ void check_options(const Options& options, const Program& program) {
 }
 
 Plan::Parts Plan::Parts::compile(Program program, const Options& options, std::string findings) {
+  CompileCache cache;
+  return compile(std::move(program), options, cache, std::move(findings));
+}
+
+Plan::Parts Plan::Parts::compile(Program program, const Options& options, CompileCache& cache,
+                                 std::string findings) {
   validate(program);
   check_options(options, program);
 
   Parts parts;
   parts.provenance.findings = std::move(findings);
-  scheduler::LoweredPlan lowered =
-      search_for_plan(std::move(program), open_device(options.device), options, parts.provenance);
+  scheduler::LoweredPlan lowered = search_for_plan(std::move(program), open_device(options.device),
+                                                   options, cache, parts.provenance);
   parts.arrange(std::move(lowered), options);
   return parts;
 }

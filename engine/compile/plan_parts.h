@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/engine/compile/compile_cache.h>
 #include <braid/engine/compile/provenance.h>
 #include <braid/engine/plan.h>
 #include <braid/scheduler/verifier/verified_plan.h>
@@ -40,6 +41,8 @@ struct Plan::Parts {
 
   /// If it tunes, `findings` from an earlier plan's Provenance are used where they still hold.
   [[nodiscard]] static Parts compile(Program program, const Options& options,
+                                     std::string findings = {});
+  [[nodiscard]] static Parts compile(Program program, const Options& options, CompileCache& cache,
                                      std::string findings = {});
 
   /// Resolves options that have passed `check_options`, schedules `lowered` accordingly, and

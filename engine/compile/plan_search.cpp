@@ -85,9 +85,10 @@ std::vector<std::string> choices_of(const scheduler::LoweredPlan& plan) {
 class Planner {
  public:
   Planner(const std::shared_ptr<scheduler::Device>& device, const Options& options,
-          Provenance& provenance)
+          CompileCache& cache, Provenance& provenance)
       : device_(device),
         options_(options),
+        cache_(cache),
         settings_(pass_settings(options)),
         provenance_(provenance) {}
 
@@ -271,9 +272,11 @@ class Planner {
 
   const std::shared_ptr<scheduler::Device>& device_;
   const Options& options_;
+  CompileCache& cache_;
   passes::Settings settings_;
   Provenance& provenance_;
-  scheduler::KernelOptions kernel_options_{.allow_tf32 = options_.precision == Precision::Tf32};
+  scheduler::KernelOptions kernel_options_{.allow_tf32 = options_.precision == Precision::Tf32,
+                                           .open_sizes = cache_.open_sizes};
   scheduler::DeviceTarget target_{*device_, kernel_options_};
 };
 
@@ -281,9 +284,10 @@ class Planner {
 
 scheduler::LoweredPlan search_for_plan(Program program,
                                        const std::shared_ptr<scheduler::Device>& device,
-                                       const Options& options, Provenance& provenance) {
+                                       const Options& options, CompileCache& cache,
+                                       Provenance& provenance) {
   provenance.source = digest_of(program, options);
-  Planner planner(device, options, provenance);
+  Planner planner(device, options, cache, provenance);
   if (options.costs.empty()) return planner.ask_device(std::move(program));
   return planner.follow(std::move(program), read_costs(options.costs));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/engine/compile/compile_cache.h>
 #include <braid/engine/compile/provenance.h>
 #include <braid/engine/options.h>
 #include <braid/ir/program.h>
@@ -14,6 +15,6 @@ namespace braid {
 /// threads or policy, so all of those give the same bits.
 [[nodiscard]] scheduler::LoweredPlan search_for_plan(
     Program program, const std::shared_ptr<scheduler::Device>& device, const Options& options,
-    Provenance& provenance);
+    CompileCache& cache, Provenance& provenance);
 
 }  // namespace braid

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <braid/engine/model.h>
+#include <braid/engine/instance.h>
+#include <braid/engine/sizes.h>
+#include <braid/scheduler/policy.h>
 
 #include <set>
 #include <string>

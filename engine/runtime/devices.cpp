@@ -60,7 +60,7 @@ std::shared_ptr<scheduler::Device> open_device(std::string_view name) {
   const std::optional<std::size_t> index = lower == "auto" ? 0 : parse_gpu_index(lower);
   BRAID_REQUIRE(index, "the device must be auto, cpu, cuda or cuda:N, not '{}'", name);
 
-  const DeviceSurvey gpus = survey_gpus();
+  static const DeviceSurvey gpus = survey_gpus();  // It takes longer than a plan for a new size.
   if (gpus.devices.empty() && lower == "auto") return cpu::make_device();
   BRAID_REQUIRE(!gpus.devices.empty(), "cannot use the device {}: {}", name, gpus.why_no_gpu);
   BRAID_REQUIRE(*index < gpus.devices.size(), "there is no device {}; the last GPU is {}", name,

@@ -1,10 +1,8 @@
 #include <braid/engine/compile/plan_parts.h>
-#include <braid/engine/instance.h>
 #include <braid/engine/report/timing_instance.h>
 #include <braid/engine/runtime/backends.h>
-#include <braid/engine/runtime/interruptible_mutex.h>
+#include <braid/engine/runtime/instance_parts.h>
 #include <braid/ir/require.h>
-#include <braid/scheduler/execution/plan_runner.h>
 
 #include <fmt/format.h>
 
@@ -13,12 +11,17 @@
 namespace braid {
 namespace {
 
-scheduler::Submission submission_for(const Options& options, bool was_mode_chosen) {
+scheduler::Submission submission_for(const Plan::Parts& plan) {
   using scheduler::Submission;
+  const Options& options = plan.options;
   if (options.mode == Mode::Graph)
-    return was_mode_chosen ? Submission::ReplayIfItCan : Submission::Replay;
+    return plan.fallback_threads > 0 ? Submission::ReplayIfItCan : Submission::Replay;
   if (options.mode == Mode::Threads) return Submission::Units;
   return options.check_writes ? Submission::CheckingWrites : Submission::InOrder;
+}
+
+std::size_t units_for(const Plan::Parts& plan) {
+  return std::max<std::size_t>(plan.units(), plan.fallback_threads);
 }
 
 /// Each leaves the next level for the critical path.
@@ -33,58 +36,69 @@ void check_type(const Tensor& input, const Array& value) {
 
 }  // namespace
 
-struct Instance::Parts {
-  Parts(const Plan& source, const Plan::Parts& parts)
-      : plan(source),
-        runner(parts.plan, submission_for(parts.options, parts.fallback_threads > 0),
-               std::max<std::size_t>(parts.units(), parts.fallback_threads),
-               priority_level_of(parts.options.priority)) {
-    const Program& program = plan.program();
-    runner.observe(ranges_for_attached_tool(program));
-    for (TensorId id = 0; id < program.tensors.size(); ++id) {
-      const Tensor& tensor = program.tensors[id];
-      if (tensor.role != Role::Constant && tensor.role != Role::Temporary) {
-        ids[tensor.role].emplace(tensor.name, id);
-      }
+std::shared_ptr<scheduler::Workspace> workspace_for(const Plan& plan, bool is_shared) {
+  return std::make_shared<scheduler::Workspace>(
+      Plan::Parts::of(plan).plan->device, priority_level_of(plan.options().priority), is_shared);
+}
+
+Instance::Parts::Parts(const Plan& source, std::shared_ptr<scheduler::Workspace> workspace)
+    : plan(source),
+      runner(Plan::Parts::of(plan).plan, submission_for(Plan::Parts::of(plan)),
+             units_for(Plan::Parts::of(plan)), std::move(workspace)) {
+  const Program& program = plan.program();
+  runner.observe(ranges_for_attached_tool(program));
+  for (TensorId id = 0; id < program.tensors.size(); ++id) {
+    const Tensor& tensor = program.tensors[id];
+    if (tensor.role != Role::Constant && tensor.role != Role::Temporary) {
+      ids[tensor.role].emplace(tensor.name, id);
     }
   }
+}
 
-  TensorId find(Role role, std::string_view name) {
-    const auto& named = ids[role];
-    if (const auto found = named.find(name); found != named.end()) return found->second;
-    std::vector<std::string_view> names;
-    names.reserve(named.size());
-    for (const auto& entry : named) names.push_back(entry.first);
-    if (names.empty()) fail("there is no {} named '{}', nor any other", to_string(role), name);
-    fail("there is no {} named '{}', only '{}'", to_string(role), name, fmt::join(names, "', '"));
+TensorId Instance::Parts::find(Role role, std::string_view name) {
+  const auto& named = ids[role];
+  if (const auto found = named.find(name); found != named.end()) return found->second;
+  std::vector<std::string_view> names;
+  names.reserve(named.size());
+  for (const auto& entry : named) names.push_back(entry.first);
+  if (names.empty()) fail("there is no {} named '{}', nor any other", to_string(role), name);
+  fail("there is no {} named '{}', only '{}'", to_string(role), name, fmt::join(names, "', '"));
+}
+
+std::vector<Array> Instance::Parts::in_order(const NamedArrays& inputs) {
+  const Program& program = plan.program();
+  for (const auto& [name, value] : inputs) {
+    check_type(program.tensors[find(Role::Input, name)], value);
   }
-
-  std::vector<Array> in_order(const NamedArrays& inputs) {
-    const Program& program = plan.program();
-    for (const auto& [name, value] : inputs) {
-      check_type(program.tensors[find(Role::Input, name)], value);
-    }
-    std::vector<Array> ordered;
-    for (const TensorId id : program.inputs) {
-      const Tensor& input = program.tensors[id];
-      const auto given = inputs.find(input.name);
-      BRAID_REQUIRE(given != inputs.end(), "the input '{}' ({}) is missing", input.name,
-                    to_string(input.type));
-      ordered.push_back(given->second);
-    }
-    return ordered;
+  std::vector<Array> ordered;
+  for (const TensorId id : program.inputs) {
+    const Tensor& input = program.tensors[id];
+    const auto given = inputs.find(input.name);
+    BRAID_REQUIRE(given != inputs.end(), "the input '{}' ({}) is missing", input.name,
+                  to_string(input.type));
+    ordered.push_back(given->second);
   }
+  return ordered;
+}
 
-  Plan plan;
-  scheduler::PlanRunner runner;
-  std::map<Role, std::map<std::string_view, TensorId>> ids;
-  std::vector<scheduler::ExternalBuffer> externals;  ///< Kept, so that calls need not allocate.
-  InterruptibleMutex turn;
-};
+void Instance::Parts::run_on(std::span<const CallerBuffer> inputs,
+                             std::span<const CallerBuffer> outputs, CUstream_st* stream) {
+  const Program& program = plan.program();
+  BRAID_REQUIRE(inputs.size() == program.inputs.size() && outputs.size() == program.outputs.size(),
+                "the program needs {} input and {} output buffers, not {} and {}",
+                program.inputs.size(), program.outputs.size(), inputs.size(), outputs.size());
+  externals.clear();
+  for (const std::span<const CallerBuffer> buffers : {inputs, outputs}) {
+    for (const auto& [memory, bytes, is_steady] : buffers)
+      externals.push_back({static_cast<std::byte*>(memory), bytes, is_steady});
+  }
+  runner.run_on(externals, stream);
+}
 
 scheduler::PlanRunner& TimingInstance::runner() const { return instance_.parts_->runner; }
 
-Instance::Instance(const Plan& plan) : parts_(std::make_unique<Parts>(plan, *plan.parts_)) {}
+Instance::Instance(const Plan& plan)
+    : parts_(std::make_unique<Parts>(plan, workspace_for(plan, false))) {}
 
 Instance::Instance(Instance&& other) noexcept = default;
 Instance& Instance::operator=(Instance&& other) noexcept = default;
@@ -107,17 +121,8 @@ void Instance::enqueue(CUstream_st* stream) {
 
 void Instance::run_on(std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
                       CUstream_st* stream) {
-  const Program& program = parts_->plan.program();
-  BRAID_REQUIRE(inputs.size() == program.inputs.size() && outputs.size() == program.outputs.size(),
-                "the program needs {} input and {} output buffers, not {} and {}",
-                program.inputs.size(), program.outputs.size(), inputs.size(), outputs.size());
   const std::scoped_lock lock(parts_->turn);
-  parts_->externals.clear();
-  for (const std::span<const CallerBuffer> buffers : {inputs, outputs}) {
-    for (const auto& [memory, bytes, is_steady] : buffers)
-      parts_->externals.push_back({static_cast<std::byte*>(memory), bytes, is_steady});
-  }
-  parts_->runner.run_on(parts_->externals, stream);
+  parts_->run_on(inputs, outputs, stream);
 }
 
 void Instance::synchronize() {

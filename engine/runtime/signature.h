@@ -2,7 +2,7 @@
 
 #include <braid/engine/model.h>
 #include <braid/ir/onnx/graph.h>
-#include <braid/ir/onnx/import.h>
+#include <braid/scheduler/device/device.h>
 
 #include <string>
 #include <vector>
@@ -12,6 +12,12 @@ namespace braid {
 /// "INPUT:AXIS", which names one open size, whatever other name it has.
 [[nodiscard]] std::string axis_name(std::string_view input, std::size_t axis);
 
+[[nodiscard]] InputTypes types_of(const NamedArrays& arrays);
+[[nodiscard]] std::vector<SizedPort> ports_of(const Program& program,
+                                              const std::vector<TensorId>& ids);
+[[nodiscard]] std::vector<Port> declared(const std::vector<SizedPort>& ports);
+[[nodiscard]] Port declared(const std::string& name, const onnx_import::Port& port);
+
 /// The inputs that a model declares, and the rules that bind their open sizes. Sizes that share a
 /// name may differ, since exporters name them loosely: only the graph knows which must agree. Every
 /// InputError here says what was expected and what came.
@@ -19,27 +25,35 @@ class Signature {
  public:
   /// Throws InputError if `dims` names a size that the model does not have.
   Signature(const onnx_import::Graph& graph, Dims dims);
-  Signature(const Program& program, Dims dims);
+  Signature(const std::vector<Port>& inputs, Dims dims);
 
   /// The inputs that have no default, in the model's order.
-  [[nodiscard]] std::vector<std::string> required() const;
+  [[nodiscard]] std::vector<Port> required() const;
+
+  /// With a number for each size that `dims` fixes.
+  [[nodiscard]] Port with_dims(Port port) const;
+
+  [[nodiscard]] scheduler::OpenSizes open_sizes() const;
 
   /// Throws InputError unless `given` has every required input.
-  void require_all(const NamedArrays& given) const;
+  void require_all(const InputTypes& given) const;
 
   /// The types of the given inputs, and of the other required ones as far as `dims` and the given
   /// ones settle their sizes.
-  [[nodiscard]] onnx_import::InputTypes resolve(const NamedArrays& given) const;
+  [[nodiscard]] InputTypes resolve(const InputTypes& given) const;
+
+  /// The types for `sizes`. Any other open size is as in `like`, or else 1 if it is a first axis.
+  [[nodiscard]] InputTypes resolve(const Dims& sizes, const InputTypes& like) const;
 
   /// The names that `dims` or `types`, from `resolve`, give one value.
-  [[nodiscard]] Dims sizes_in(const onnx_import::InputTypes& types) const;
+  [[nodiscard]] Dims sizes_in(const InputTypes& types) const;
 
   /// The first two sizes in `types` that share a name and differ, in words. Empty if none do.
-  [[nodiscard]] std::string describe_difference(const onnx_import::InputTypes& types) const;
+  [[nodiscard]] std::string describe_difference(const InputTypes& types) const;
 
  private:
   struct Input {
-    onnx_import::Port port;
+    Port port;
     bool has_default = false;
     bool is_read = true;  ///< Otherwise no shape can change a result, and any is taken.
   };
@@ -51,9 +65,9 @@ class Signature {
     std::string input;
   };
 
-  [[nodiscard]] std::vector<Occurrence> occurrences(const onnx_import::InputTypes& types) const;
-  void check_names(const NamedArrays& given) const;
-  void check_dims() const;
+  [[nodiscard]] std::vector<Occurrence> occurrences(const InputTypes& types) const;
+  void check_names(const InputTypes& given) const;
+  void check_dims(const Dims& dims) const;
 
   std::vector<Input> inputs_;
   Dims dims_;

@@ -2,6 +2,8 @@
 #include <braid/engine/settings/names.h>
 #include <braid/ir/require.h>
 
+#include <algorithm>
+
 namespace braid::settings {
 namespace {
 
@@ -14,6 +16,20 @@ std::int64_t parse_count(Text text, std::int64_t lowest, std::int64_t highest) {
   if (!number || *number < lowest || *number > highest)
     reject(text, fmt::format("a whole number from {} to {}", lowest, highest));
   return *number;
+}
+
+SizeRange parse_range(Text text) {
+  const std::size_t dots = text.value.find("..");
+  const std::size_t colon = std::min(text.value.find(':', dots), text.value.size());
+  const auto number = [&](std::size_t begin, std::size_t end) {
+    const auto value = typed_number<std::int64_t>(text.value.substr(begin, end - begin));
+    if (!value || *value < 0 || *value > INT32_MAX) reject(text, "N, LOW..HIGH or LOW..HIGH:STEP");
+    return *value;
+  };
+  SizeRange range{number(0, dots), number(dots + 2, colon)};
+  if (colon < text.value.size()) range.step = number(colon + 1, text.value.size());
+  if (range.low > range.high || range.step == 0) reject(text, "a range that goes upwards");
+  return range;
 }
 
 }  // namespace
@@ -44,14 +60,31 @@ Field names(std::vector<std::string> Options::*member, std::string_view what,
   });
 }
 
-Field sizes(Dims Config::*member) {
-  return make_field(Form::Sizes, true, member, [](Text text, Dims& all) {
+Field sizes(Dims Config::*fixed, SizeRanges Config::*ranges) {
+  Field field{Form::Sizes, true};
+  field.copy = [=](const Config& from, Config& to) {
+    to.*fixed = from.*fixed;
+    to.*ranges = from.*ranges;
+  };
+  field.is_set = [=](const Config& config) {
+    return !(config.*fixed).empty() || !(config.*ranges).empty();
+  };
+  field.read = [=, copy = field.copy](Text text, Config& config) {
+    if (text.value.empty()) return copy({}, config);
     const std::size_t equals = text.value.rfind('=');
     if (equals == std::string_view::npos) reject(text, "NAME=N");
     const std::string name(text.value.substr(0, equals));
     const std::string subject = fmt::format("the size '{}'", name);
-    all[name] = parse_count({subject, text.value.substr(equals + 1)}, 0, INT32_MAX);
-  });
+    const Text value{subject, text.value.substr(equals + 1)};
+    if (value.value.find("..") == std::string_view::npos) {
+      (config.*fixed)[name] = parse_count(value, 0, INT32_MAX);
+      (config.*ranges).erase(name);
+    } else {
+      (config.*ranges)[name] = parse_range(value);
+      (config.*fixed).erase(name);
+    }
+  };
+  return field;
 }
 
 }  // namespace braid::settings

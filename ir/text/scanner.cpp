@@ -9,11 +9,6 @@ namespace {
 
 constexpr std::string_view digits = "0123456789";
 
-bool is_word_character(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
-         c == '.' || c == '/' || c == '-' || c == '+';
-}
-
 }  // namespace
 
 std::string quote(std::string_view bytes) {

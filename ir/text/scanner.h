@@ -11,6 +11,11 @@ namespace braid::text {
 
 inline constexpr int format_version = 1;
 
+[[nodiscard]] constexpr bool is_word_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+         c == '.' || c == '/' || c == '-' || c == '+';
+}
+
 /// `bytes` as a string literal, in printable ASCII.
 [[nodiscard]] std::string quote(std::string_view bytes);
 

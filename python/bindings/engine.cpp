@@ -19,6 +19,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "process.h"
+#include "warnings.h"
 
 namespace braid::python {
 namespace {
@@ -26,15 +27,8 @@ namespace {
 using Path = std::filesystem::path;
 using Call = nb::call_guard<EngineCall>;
 
-/// An input or output of a plan.
-struct Port {
-  std::string name;
-  TensorType type;
-  bool is_mutable;
-};
-
-std::vector<Port> ports_of(const Program& program, const std::vector<TensorId>& ids) {
-  std::vector<Port> ports;
+std::vector<SizedPort> ports_of(const Program& program, const std::vector<TensorId>& ids) {
+  std::vector<SizedPort> ports;
   for (const TensorId id : ids) {
     const Tensor& tensor = program.tensors[id];
     ports.push_back({tensor.name, tensor.type, tensor.is_mutable});
@@ -48,7 +42,7 @@ class Runner {
   Runner(const Plan& plan, const std::vector<std::size_t>& steady_inputs)
       : instance_(Instance(plan)), inputs_(ports_of(plan.program(), plan.program().inputs)) {
     for (const auto& ports : {inputs_, ports_of(plan.program(), plan.program().outputs)}) {
-      for (const Port& port : ports) buffers_.push_back({.bytes = port.type.bytes()});
+      for (const SizedPort& port : ports) buffers_.push_back({.bytes = port.type.bytes()});
     }
     for (const std::size_t index : steady_inputs) buffers_.at(index).is_steady = true;
   }
@@ -80,20 +74,9 @@ class Runner {
 
  private:
   Owned<Instance> instance_;
-  std::vector<Port> inputs_;
+  std::vector<SizedPort> inputs_;
   std::vector<CallerBuffer> buffers_;  ///< Inputs, then outputs.
 };
-
-void warn(std::string_view message) {
-  const nb::gil_scoped_acquire lock;
-  if (PyErr_WarnFormat(PyExc_UserWarning, 1, "%s", std::string(message).c_str()) != 0)
-    throw nb::python_error();
-}
-
-Options with_warnings(Options options) {
-  options.on_warning = warn;
-  return options;
-}
 
 void bind_options(nb::module_& module) {
   using settings::Form;
@@ -126,6 +109,7 @@ void bind_options(nb::module_& module) {
            })
       .def_ro("model", &Config::model)
       .def_ro("dims", &Config::dims)
+      .def_prop_ro("sizes", [](const Config& config) { return every_size(config.ranges); })
       .def_prop_ro("weights",
                    [](const Config& config) {
                      return config.weights.empty() ? std::nullopt : std::optional(config.weights);
@@ -138,11 +122,11 @@ void bind_options(nb::module_& module) {
 }
 
 void bind_plans(nb::module_& module) {
-  nb::class_<Port>(module, "Port")
-      .def_ro("name", &Port::name)
-      .def_ro("is_mutable", &Port::is_mutable)
-      .def_prop_ro("dtype", [](const Port& port) { return to_string(port.type.dtype); })
-      .def_prop_ro("shape", [](const Port& port) { return port.type.shape; });
+  nb::class_<SizedPort>(module, "Port")
+      .def_ro("name", &SizedPort::name)
+      .def_ro("is_mutable", &SizedPort::is_mutable)
+      .def_prop_ro("dtype", [](const SizedPort& port) { return to_string(port.type.dtype); })
+      .def_prop_ro("shape", [](const SizedPort& port) { return port.type.shape; });
 
   using Held = Owned<Plan>;
   nb::class_<Held>(module, "Plan")
@@ -188,45 +172,23 @@ void bind_plans(nb::module_& module) {
       .def("synchronize", &Runner::synchronize, Call());
 }
 
-void bind_model(nb::module_& module) {
-  using Held = Owned<Model>;
-  nb::class_<Held>(module, "Model")
-      .def("__init__",
-           [](Held* self, const Program& program, const Options& options) {
-             const EngineCall call;
-             new (self) Held(Model(program, options));
-           })
-      .def("__init__",
-           [](Held* self, const Path& path, const Options& options, const Dims& dims) {
-             const EngineCall call;
-             new (self) Held(Model(path, with_warnings(options), dims));
-           })
-      .def(
-          "use_weights", [](Held& model, const Path& file) { model->use_weights(file, warn); },
-          Call())
-      .def_prop_ro("input_names", [](const Held& model) { return model->input_names(); })
-      .def(
-          "plan",
-          [](Held& model, const NamedArrays& inputs) { return Owned<Plan>(model->plan(inputs)); },
-          Call())
-      .def(
-          "program",
-          [](const Held& model, const NamedArrays& inputs) { return model->program(inputs); },
-          Call())
-      .def(
-          "pinned_inputs",
-          [](Held& model, const NamedArrays& inputs) { return model->pinned_inputs(inputs); },
-          Call())
-      .def(
-          "save", [](Held& model, const Path& path) { model->save(path); }, Call());
+}  // namespace
+
+void warn(std::string_view message) {
+  const InterruptScopeGuard no_scope(nullptr);
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_WarnFormat(PyExc_UserWarning, 1, "%s", std::string(message).c_str()) != 0)
+    throw nb::python_error();
 }
 
-}  // namespace
+Options with_warnings(Options options) {
+  options.on_warning = warn;
+  return options;
+}
 
 void bind_engine(nb::module_& module) {
   bind_options(module);
   bind_plans(module);
-  bind_model(module);
 }
 
 }  // namespace braid::python

@@ -53,4 +53,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_builder(module);
   bind_compose(module);
   bind_engine(module);
+  bind_model(module);
 }

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy  # noqa: F401
 
 from braid import _core
-from braid._compiled import Compiled, FallbackWarning
+from braid._compiled import Compiled, FallbackWarning, Port
 from braid._core import Error, InputError, RunError, UnsupportedError, VerificationError
 from braid._file_model import FileModel
 from braid._settings import Settings
@@ -19,6 +19,7 @@ __all__ = [
     "Error",
     "FallbackWarning",
     "InputError",
+    "Port",
     "RunError",
     "Settings",
     "UnsupportedError",
@@ -39,7 +40,8 @@ def compile(
     `torch.compile(module, backend="braid")`.
 
     `example_inputs` is one array, a tuple of arguments, or a dict of them by name. A module needs
-    them. A call with other shapes compiles another plan.
+    them. A call with other sizes gets another plan, on the same weights. A range in `dims`, such as
+    `{"length": range(1, 513)}`, prepares those plans now.
     """
     _core.refuse_after_fork()
     compiled: Compiled

@@ -2,9 +2,11 @@
 
 import html
 import os
+import sys
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from braid import _core
 
@@ -15,8 +17,39 @@ class FallbackWarning(UserWarning):
     """Some or all of a model stays in PyTorch."""
 
 
+class Port(NamedTuple):
+    """An input or output. An open size is its name, and what the model does not say is None."""
+
+    name: str
+    dtype: str | None
+    shape: tuple[int | str, ...] | None
+
+
+def progress(every_s: float = 2) -> Callable[[int, int], None]:
+    """Says on standard error how far the preparing of a range has come, if it takes a while."""
+    last = time.monotonic()
+
+    def report(ready: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last >= every_s and total > 1:
+            last = time.monotonic()
+            print(f"braid: {ready} of {total} sizes are prepared", file=sys.stderr)
+
+    return report
+
+
 class Compiled(ABC):
-    """A model to call with arrays. It keeps plans for the latest eight sets of input shapes."""
+    """A model to call with arrays of any sizes that it leaves open, from any number of threads."""
+
+    @property
+    def inputs(self) -> list[Port]:
+        """What a call needs, in the order of its positional arguments."""
+        raise _core.UnsupportedError("this model does not list its inputs")
+
+    @property
+    def outputs(self) -> list[Port]:
+        """What a call returns, in order."""
+        raise _core.UnsupportedError("this model does not list its outputs")
 
     @abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

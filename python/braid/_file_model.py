@@ -1,49 +1,58 @@
 """A model from a file, called with the arrays of any library."""
 
 import os
-import threading
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from braid import _core, _settings
-from braid._compiled import MOST_PLANS, Compiled
+from braid._compiled import Compiled, Port, progress
 from braid._libraries import adopt, connect, library_of, snapshot
-from braid._library import Call, new_runner
+from braid._library import Call, report_last_runs
 from braid._opening import may_need_inputs, open_model
+from braid._outputs import outputs_named
 
-
-class Engine:
-    def __init__(self, plan: _core.Plan) -> None:
-        self.plan = plan
-        self.runner = new_runner(self, plan)
+MOST_SHORTCUTS = 4096
 
 
 class Shortcut(NamedTuple):
-    """The way for arguments that look like some that have been checked."""
+    """The way for arguments that look like some that have been checked. It holds no plan."""
 
     looks: list[object]
     call: Call
-    plan: _core.Plan
+    sized: _core.SizedModel
 
 
 def looks_of(arrays: Sequence[Any]) -> list[object]:
     return [(type(x), x.dtype, x.shape, getattr(x, "device", None)) for x in arrays]
 
 
+def ports_of(declared: Sequence[tuple[str, str | None, Sequence[int | str] | None]]) -> list[Port]:
+    return [Port(name, dtype, None if s is None else tuple(s)) for name, dtype, s in declared]
+
+
 class FileModel(Compiled):
     def __init__(self, path: str | os.PathLike[str], settings: _settings.Settings) -> None:
         self._path = Path(path)
-        self._model = open_model(self._path, settings)
-        self._names = self._model.input_names
-        self._lock = threading.RLock()
-        self._engines: dict[Hashable, Engine] = {}  # The oldest first.
-        self._pinned: set[str] = set()
-        self._shortcuts: tuple[Shortcut, ...] = ()
-        self._latest: _core.Plan | None = None
+        self._model, self._sizes_to_prepare = open_model(self._path, settings)
+        self._names = [port.name for port in self.inputs]
+        self._as_outputs = outputs_named(tuple(port.name for port in self.outputs))
+        self._pinned: frozenset[str] = frozenset()
+        self._shortcuts: dict[Hashable, tuple[Shortcut, ...]] = {}  # By the arguments' shapes.
+        self._last_shortcut: Shortcut | None = None
+        self._latest: _core.SizedModel | None = None
+        self._reports_last_runs = False
 
     def __repr__(self) -> str:
         return f"<braid.Compiled {self._path}({', '.join(self._names)})>"
+
+    @property
+    def inputs(self) -> list[Port]:
+        return ports_of(self._model.inputs)
+
+    @property
+    def outputs(self) -> list[Port]:
+        return ports_of(self._model.outputs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -51,34 +60,44 @@ class FileModel(Compiled):
             looks = [*kwargs, *looks_of(arrays)]
         except AttributeError:
             return self(*map(adopt, args), **{name: adopt(x) for name, x in kwargs.items()})
-        for shortcut in self._shortcuts:
-            if shortcut.looks == looks:
-                break
-        else:
-            shortcut = self._find_way(args, kwargs, looks)
-        self._latest = shortcut.plan
+        shortcut = self._last_shortcut
+        if shortcut is None or shortcut.looks != looks:
+            shapes = tuple([tuple(x.shape) for x in arrays])
+            for shortcut in self._shortcuts.get(shapes, ()):
+                if shortcut.looks == looks:
+                    self._last_shortcut = shortcut
+                    break
+            else:
+                shortcut = self._find_way(args, kwargs, looks)
+                self._remember(shapes, shortcut)
+        self._latest = shortcut.sized
         results = shortcut.call(arrays)
-        return results[0] if len(results) == 1 else tuple(results)
+        return results[0] if len(results) == 1 else self._as_outputs(results)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._model.save(path)
 
     def synchronize(self) -> None:
-        for engine in list(self._engines.values()):
-            engine.runner.synchronize()
+        self._model.synchronize()
 
     def _prepare(self, args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> None:
+        named = {} if args is None else self._by_name(args, kwargs)
         if args is not None:
-            self._latest = self._engine_for(self._by_name(args, kwargs)).plan
-            return
-        try:
-            self._latest = self._model.plan({})
-        except _core.InputError:
-            if not may_need_inputs(self._model):
-                raise
+            self._latest = self._sized_for(named)
+        if self._sizes_to_prepare or self._model.is_compiled:
+            like = {name: snapshot(array) for name, array in named.items()}
+            self._model.prepare(self._sizes_to_prepare, like, progress())
+            if args is None and self._sizes_to_prepare:
+                self._latest = self._model.sized(self._sizes_to_prepare[-1], [])
+        elif args is None:
+            try:
+                self._latest = self._model.sized_like({})
+            except _core.InputError:
+                if not may_need_inputs(self._model):
+                    raise
 
     def _latest_plans(self) -> Sequence[_core.Plan]:
-        return [self._latest or self._model.plan({})]
+        return [(self._latest or self._model.sized_like({})).plan()]
 
     def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """In the order given."""
@@ -93,36 +112,35 @@ class FileModel(Compiled):
                 raise _core.InputError(f"input '{name}' is missing from {list(named)}")
         return {name: adopt(value) for name, value in named.items()}
 
-    def _engine_for(self, named: dict[str, Any]) -> Engine:
-        def key() -> Hashable:
-            parts = []
-            for name, x in sorted(named.items()):
-                library = library_of(x)
-                value = library.to_host(x).tobytes() if name in self._pinned else None
-                parts.append((name, library.dtype_of(x), tuple(x.shape), value))
-            return tuple(parts)
+    def _sized_for(self, named: dict[str, Any]) -> _core.SizedModel:
+        """Reading an input's value may wait for a GPU, so it is done only if it could matter."""
+        types = {name: (library_of(x).dtype_of(x), tuple(x.shape)) for name, x in named.items()}
+        values = {name: snapshot(named[name]) for name in self._pinned & named.keys()}
+        sized = self._model.find(types, values)
+        if sized is None:
+            sized = self._model.sized_like({name: snapshot(x) for name, x in named.items()})
+            self._pinned = self._pinned.union(sized.pinned_inputs)
+        if sized.device != "cpu" and not self._reports_last_runs:
+            self._reports_last_runs = True
+            report_last_runs(self, self._model)
+        return sized
 
-        _core.refuse_after_fork()
-        with self._lock:
-            if engine := self._engines.get(key()):
-                return engine
-            inputs = {name: snapshot(array) for name, array in named.items()}
-            plan = self._model.plan(inputs)
-            self._pinned.update(self._model.pinned_inputs(inputs))
-            if len(self._engines) == MOST_PLANS:
-                self._shortcuts = ()
-                self._engines.pop(next(iter(self._engines))).runner.synchronize()
-            return self._engines.setdefault(key(), Engine(plan))
+    def _remember(self, shapes: Hashable, shortcut: Shortcut) -> None:
+        if shortcut.sized.pinned_inputs:
+            return  # The looks of an input do not show the value that its plan is compiled for.
+        if len(self._shortcuts) >= MOST_SHORTCUTS:
+            self._shortcuts = {}
+        self._shortcuts[shapes] = (shortcut, *self._shortcuts.get(shapes, ())[:15])
 
     def _find_way(
         self, args: Sequence[Any], kwargs: dict[str, Any], looks: list[object]
     ) -> Shortcut:
         named = self._by_name(args, kwargs)
-        engine = self._engine_for(named)
-        ports = engine.plan.inputs
+        sized = self._sized_for(named)
+        ports = sized.inputs
         order = [list(named).index(port.name) for port in ports]
         updated = [(i, port.name) for i, port in zip(order, ports, strict=True) if port.is_mutable]
-        direct = connect(engine.plan, engine.runner, [named[port.name] for port in ports])
+        direct = connect(sized, [named[port.name] for port in ports])
 
         def arranging(given: Sequence[Any]) -> list[Any]:
             arrays = [adopt(value) for value in given]
@@ -136,8 +154,4 @@ class FileModel(Compiled):
         given = (*args, *kwargs.values())
         is_plain = all(x is y for x, y in zip(given, named.values(), strict=True))
         is_plain = is_plain and not updated and order == list(range(len(given)))
-        shortcut = Shortcut(looks, direct if is_plain else arranging, engine.plan)
-        # The looks of an input do not show the value that a plan may be compiled for.
-        if not self._pinned:
-            self._shortcuts = (shortcut, *self._shortcuts[: 4 * MOST_PLANS])
-        return shortcut
+        return Shortcut(looks, direct if is_plain else arranging, sized)

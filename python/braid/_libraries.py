@@ -23,10 +23,10 @@ class CuPy(Library):
     def is_writable(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)
 
-    def in_place(self, runner: _core.Runner, plan: _core.Plan) -> Call:
+    def in_place(self, model: _core.SizedModel) -> Call:
         cupy = sys.modules["cupy"]
-        index = int(plan.device.partition(":")[2])
-        types = [(tuple(port.shape), numpy_dtype(port.dtype)) for port in plan.outputs]
+        index = int(model.device.partition(":")[2])
+        types = [(tuple(port.shape), numpy_dtype(port.dtype)) for port in model.outputs]
 
         def call(arrays: Sequence[Any]) -> list[Any]:
             if cupy.cuda.get_device_id() == index:
@@ -38,7 +38,7 @@ class CuPy(Library):
             dense = [array if array.flags.c_contiguous else array.copy() for array in arrays]
             results = [cupy.empty(shape, dtype) for shape, dtype in types]
             addresses = [array.data.ptr for array in dense + results]
-            runner.run_on(addresses, cupy.cuda.get_current_stream().ptr)
+            model.run_on(addresses, cupy.cuda.get_current_stream().ptr)
             return results
 
         return call
@@ -61,12 +61,12 @@ class Jax(Library):
         if sys.modules["jax"].dtypes.canonicalize_dtype(dtype) != dtype:
             raise _core.InputError(f"a result is {dtype}, for which JAX needs jax_enable_x64")
 
-    def in_place(self, runner: _core.Runner, plan: _core.Plan) -> Call:
+    def in_place(self, model: _core.SizedModel) -> Call:
         jax = sys.modules["jax"]
-        types = [(tuple(port.shape), port.dtype) for port in plan.outputs]
+        types = [(tuple(port.shape), port.dtype) for port in model.outputs]
         for _, dtype in types:
             self.require_dtype(dtype)
-        stream = None if plan.device == "cpu" else LEGACY_STREAM
+        stream = None if model.device == "cpu" else LEGACY_STREAM
 
         def call(arrays: Sequence[Any]) -> list[Any]:
             device = arrays[0].device
@@ -75,8 +75,8 @@ class Jax(Library):
             views = [_core.DlpackArray(array.__dlpack__(stream=stream)) for array in everything]
             if not all(view.is_row_major for view in views):
                 raise _core.UnsupportedError("a JAX array must have the row-major layout")
-            runner.run_on([view.address for view in views], stream or 0)
-            runner.synchronize()  # JAX has no current stream, and takes its arrays as finished.
+            model.run_on([view.address for view in views], stream or 0)
+            model.synchronize()  # JAX has no current stream, and takes its arrays as finished.
             return results
 
         return call
@@ -113,29 +113,29 @@ def needs_no_conversion(array: object) -> bool:
     return isinstance(array, np.ndarray) and array.dtype.isnative and array.dtype.kind != "V"
 
 
-def connect(plan: _core.Plan, runner: _core.Runner, arrays: Sequence[Any]) -> Call:
-    """The call for arrays like these, which are in the order of the plan's inputs."""
+def connect(model: _core.SizedModel, arrays: Sequence[Any]) -> Call:
+    """The call for arrays like these, which are in the order of the model's inputs."""
     libraries = [library_of(array) for array in arrays]
     devices = [library.device_of(x) for library, x in zip(libraries, arrays, strict=True)]
-    for port, device in zip(plan.inputs, devices, strict=True):
-        if device not in ("cpu", plan.device):
+    for port, device in zip(model.inputs, devices, strict=True):
+        if device not in ("cpu", model.device):
             raise _core.InputError(
-                f"input '{port.name}' is on {device}, but the model was compiled for {plan.device}"
+                f"input '{port.name}' is on {device}, but the model was compiled for {model.device}"
             )
     first = libraries[0] if arrays else NUMPY
-    is_uniform = set(libraries) == {first} and set(devices) == {plan.device}
-    if is_uniform and (direct := first.in_place(runner, plan)):
+    is_uniform = set(libraries) == {first} and set(devices) == {model.device}
+    if is_uniform and (direct := first.in_place(model)):
         return direct
     if set(devices) - {"cpu"}:
         raise _core.InputError("if one input is on the GPU, all must be, and from one library")
-    dtypes = [port.dtype for port in plan.outputs]
+    dtypes = [port.dtype for port in model.outputs]
     if "bfloat16" not in dtypes and all(map(needs_no_conversion, arrays)):
-        return lambda arrays: runner.run([np.asarray(x, order="C") for x in arrays])
+        return lambda arrays: model.run([np.asarray(x, order="C") for x in arrays])
 
     def through_host(arrays: Sequence[Any]) -> list[Any]:
         hosts = [library.to_host(x) for library, x in zip(libraries, arrays, strict=True)]
         like = arrays[0] if arrays else None
-        results = zip(runner.run(hosts), dtypes, strict=True)
+        results = zip(model.run(hosts), dtypes, strict=True)
         return [first.from_host(host, dtype, like) for host, dtype in results]
 
     return through_host

@@ -26,17 +26,22 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def new_runner(owner: object, plan: _core.Plan, steady: Sequence[int] = ()) -> _core.Runner:
+def report_last_runs(owner: object, model: _core.Model | _core.Runner) -> None:
     """On a GPU, only a later call hears of a run that has failed. If none comes, the failure is
     printed when `owner` goes or the interpreter exits."""
-    runner, process = _core.Runner(plan, list(steady)), os.getpid()
+    process = os.getpid()
 
-    def report_last_runs() -> None:
+    def report() -> None:
         if os.getpid() == process:  # A forked child has no GPU.
-            runner.synchronize()
+            model.synchronize()
 
+    weakref.finalize(owner, report)
+
+
+def new_runner(owner: object, plan: _core.Plan, steady: Sequence[int] = ()) -> _core.Runner:
+    runner = _core.Runner(plan, list(steady))
     if plan.device != "cpu":
-        weakref.finalize(owner, report_last_runs)
+        report_last_runs(owner, runner)
     return runner
 
 
@@ -78,6 +83,6 @@ class Library:
         """Whether a program can update it where it lies."""
         return bool(array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative)
 
-    def in_place(self, runner: _core.Runner, plan: _core.Plan) -> Call | None:
-        """The call for this library's arrays on the plan's device, if there is a direct one."""
+    def in_place(self, model: _core.SizedModel) -> Call | None:
+        """The call for this library's arrays on the model's device, if there is a direct one."""
         return None

@@ -10,12 +10,15 @@ def is_config(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
-def open_model(path: Path, settings: _settings.Settings) -> _core.Model:
+def open_model(
+    path: Path, settings: _settings.Settings
+) -> tuple[_core.Model, list[dict[str, int]]]:
+    """The model, and the sizes that are to be prepared."""
     config = _settings.apply(
         settings, _core.read_config(path) if is_config(path) else _core.Config()
     )
     source = config.model if is_config(path) else path
-    options, dims = config.options, config.dims
+    options, dims, sizes = config.options, config.dims, config.sizes
     if options.device != "cpu":
         _cuda_libraries.preload()
     _core.check_device(options.device)
@@ -30,7 +33,7 @@ def open_model(path: Path, settings: _settings.Settings) -> _core.Model:
         model.use_weights(file)
         if is_fixed:
             model.program({})  # So that weights that do not fit are not taken for open sizes.
-    return model
+    return model, sizes
 
 
 def may_need_inputs(model: _core.Model) -> bool:

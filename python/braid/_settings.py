@@ -18,16 +18,27 @@ class Settings(TypedDict, total=False):
     threads: int | Literal["auto"]
     policy: str
     memory_budget: int | None
+    plan_cache: int | None
+    instances: int | Literal["auto"]
     precision: str
     fuse: bool
     skip_passes: Sequence[str] | None
     tune: bool
     costs: str | os.PathLike[str] | None
-    dims: Mapping[str, int] | None
+    dims: Mapping[str, int | range] | None
     weights: str | os.PathLike[str] | None
 
 
 Settings.__doc__ = "\n".join(f"{key}: {help}" for key, (_, _, help) in TABLE.items())
+
+
+def size_text(size: Any) -> str:
+    if not isinstance(size, range):
+        return str(operator.index(size))
+    if not size:
+        raise _core.InputError(f"{size} in 'dims' holds no size")
+    low, high = sorted((size[0], size[-1]))
+    return f"{low}..{high}" if abs(size.step) == 1 else f"{low}..{high}:{abs(size.step)}"
 
 
 def texts_of(value: Any, form: _core.Form, is_optional: bool) -> list[str]:
@@ -46,7 +57,7 @@ def texts_of(value: Any, form: _core.Form, is_optional: bool) -> list[str]:
         case _core.Form.Names, _:
             return [str(name) for name in value]
         case _core.Form.Sizes, _:
-            return [f"{name}={operator.index(size)}" for name, size in {**value}.items()]
+            return [f"{name}={size_text(size)}" for name, size in {**value}.items()]
     raise TypeError
 
 

@@ -45,6 +45,7 @@ class Kernel {
   double hold_up_us = 0;  ///< What the next kernel loses if it cannot start early behind this.
   std::string choice;     ///< Which of several it is, for KernelOptions::choice.
   bool checks_indices = false;
+  bool needs_warm_up = true;  ///< Its first launch may set things up, which a capture forbids.
 };
 
 /// A point in one stream's work, for which other streams can wait.

@@ -3,14 +3,17 @@
 
 namespace braid::scheduler {
 
-AsyncSlot::AsyncSlot(const VerifiedPlan& plan, const std::vector<Buffer>& buffers,
-                     std::unique_ptr<Frame> frame, int priority_level)
-    : binding{std::move(frame)},
-      program_(plan.program),
-      staging_(plan, buffers),
+AsyncSlot::AsyncSlot(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
+                     const Scalars& scalars, int priority_level)
+    : program_(plan.program),
+      faults_(*plan.device),
+      staging_(plan, buffers,
+               [&](std::size_t bytes) { return plan.device->allocate(bytes, Memory::Host); }),
       copies_(plan.device->create_stream(priority_level)),
       uploaded_(plan.device->create_event()),
-      computed_(plan.device->create_event()) {}
+      computed_(plan.device->create_event()) {
+  binding.frame = std::make_unique<Frame>(plan, buffers, arena, faults_, scalars);
+}
 
 std::future<std::vector<Array>> AsyncSlot::start(std::span<const Array> inputs,
                                                  Submitter& submitter) {
@@ -36,7 +39,7 @@ std::future<std::vector<Array>> AsyncSlot::start(std::span<const Array> inputs,
     submitter.streams().drain();
     // Copies that were issued must not outlive the run: the next one refills their buffers.
     drain(*copies_);
-    binding.frame->clear_faults();
+    faults_.clear();
     finish(std::current_exception());
   }
   return future;
@@ -62,7 +65,7 @@ void AsyncSlot::wait_if_it_updates(std::span<const Array> arrays) {
 void AsyncSlot::finish(std::exception_ptr error) {
   try {
     if (error) std::rethrow_exception(std::move(error));
-    binding.frame->check_indices();
+    faults_.check();
     promise_.set_value(staging_.collect(inputs_));
   } catch (...) {
     promise_.set_exception(std::current_exception());

@@ -17,9 +17,9 @@ namespace braid::scheduler {
 /// instance's.
 class AsyncSlot {
  public:
-  /// `buffers` has the slot's own inputs and outputs, and `frame` refers to them.
-  AsyncSlot(const VerifiedPlan& plan, const std::vector<Buffer>& buffers,
-            std::unique_ptr<Frame> frame, int priority_level);
+  /// `buffers` has the slot's own inputs and outputs.
+  AsyncSlot(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
+            const Scalars& scalars, int priority_level);
   ~AsyncSlot() { wait(); }
 
   /// Waits for the slot's last run, and starts another. Any failure goes to the future.
@@ -36,6 +36,7 @@ class AsyncSlot {
   void finish(std::exception_ptr error);
 
   const Program& program_;
+  IndexFaults faults_;
   Staging staging_;
   std::unique_ptr<Stream> copies_;
   std::unique_ptr<Event> uploaded_;

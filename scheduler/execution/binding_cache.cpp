@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 namespace braid::scheduler {
 namespace {
@@ -10,6 +11,10 @@ namespace {
 constexpr std::size_t most_exact_entries = 16;
 constexpr std::size_t most_steady_entries = 128;  // One plan may serve each block of a deep model.
 constexpr std::size_t cache_line = 64;            // No CPU kernel can tell a coarser alignment.
+
+/// Hits that are further apart do not add up. Otherwise, a caller with hundreds of sizes would in
+/// time get several graphs for each, and gain little from any.
+constexpr std::uint64_t most_runs_between_hits = 64;
 
 CachedBinding* bring_to_front(std::list<CachedBinding>& entries,
                               const std::vector<std::byte*>& key) {
@@ -32,7 +37,7 @@ BindingCache::BindingCache(const VerifiedPlan& plan, std::vector<Buffer> own, St
   key_.resize(ports_.size());
 }
 
-CachedBinding& BindingCache::choose(std::span<const ExternalBuffer> externals) {
+CachedBinding& BindingCache::choose(std::span<const ExternalBuffer> externals, std::uint64_t run) {
   for (std::size_t i = 0; i < ports_.size(); ++i) {
     if (externals[i].bytes < ports_[i].bytes)
       require_room(plan_.program.tensors[ports_[i].id], externals[i].bytes);
@@ -48,7 +53,8 @@ CachedBinding& BindingCache::choose(std::span<const ExternalBuffer> externals) {
     if (make_room(exact_, most_exact_entries)) hit_threshold_ *= 2;
     entry = &exact_.emplace_front(CachedBinding{key_});
   }
-  if (entry->binding.frame) return *entry;
+  if (entry->is_prepared) return *entry;
+  if (run - std::exchange(entry->last_run, run) > most_runs_between_hits) entry->hits = 0;
   CachedBinding& fallback = steady_entry(externals);
   if (++entry->hits < hit_threshold_) return fallback;
   prepare(*entry);
@@ -97,26 +103,35 @@ void BindingCache::require_reach(std::size_t port, const std::byte* memory) cons
     require_reachable(*plan_.device, plan_.program.tensors[ports_[port].id], memory);
 }
 
-void BindingCache::prepare(CachedBinding& entry) const {
+void BindingCache::prepare(CachedBinding& entry) {
   const std::size_t step = plan_.device->info().is_host ? cache_line : alignment;
   std::vector<Buffer> buffers = own_;
   entry.copied.clear();
+  bool is_any_in_place = false;
   for (std::size_t i = 0; i < ports_.size(); ++i) {
     if (ports_[i].bytes == 0) continue;
     std::byte* memory = entry.key[i];
     if (memory != nullptr && reinterpret_cast<std::uintptr_t>(memory) % step == 0) {
       buffers[ports_[i].id] = Buffer(Buffer(), memory);
+      is_any_in_place = true;
     } else {
       entry.copied.push_back(i);
     }
   }
-  entry.binding.frame = make_frame_(buffers);
+  if (is_any_in_place) {
+    entry.binding.frame = make_frame_(buffers);
+    ++frames_;
+  }
+  entry.is_prepared = true;
 }
 
-bool BindingCache::make_room(std::list<CachedBinding>& entries, std::size_t most) const {
+bool BindingCache::make_room(std::list<CachedBinding>& entries, std::size_t most) {
   if (entries.size() < most) return false;
   const bool was_prepared = entries.back().binding.frame != nullptr;
-  if (was_prepared) origin_.synchronize();  // A run in flight may refer to its frame.
+  if (was_prepared) {
+    origin_.synchronize();  // A run in flight may refer to its frame.
+    --frames_;
+  }
   entries.pop_back();
   return was_prepared;
 }

@@ -3,6 +3,7 @@
 #include <braid/scheduler/execution/submitter.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <memory>
@@ -23,8 +24,10 @@ struct ExternalBuffer {
 struct CachedBinding {
   std::vector<std::byte*> key;
   std::size_t hits = 0;
+  std::uint64_t last_run = 0;
+  bool is_prepared = false;
   std::vector<std::size_t> copied;  ///< Indices of the caller's buffers.
-  Binding binding;
+  Binding binding;  ///< It has no frame if all are copied, as the plain call's binding then serves.
 };
 
 /// Chooses the Binding for a run on the caller's memory. A graph freezes addresses, and capturing
@@ -40,8 +43,8 @@ class BindingCache {
                FrameMaker make_frame);
 
   /// Throws InputError if a buffer is too small, out of the device's reach, or overlaps one that
-  /// the program writes.
-  CachedBinding& choose(std::span<const ExternalBuffer> externals);
+  /// the program writes. `run` counts the caller's runs, of whichever plan.
+  CachedBinding& choose(std::span<const ExternalBuffer> externals, std::uint64_t run);
 
   void copy_in(const CachedBinding& entry, std::span<const ExternalBuffer> externals,
                Stream& stream) const;
@@ -49,6 +52,9 @@ class BindingCache {
                 Stream& stream) const;
 
   void outdate_graphs();
+
+  /// How many of its bindings have a frame.
+  [[nodiscard]] std::size_t frames() const { return frames_; }
 
  private:
   struct Port {
@@ -60,10 +66,10 @@ class BindingCache {
 
   CachedBinding& steady_entry(std::span<const ExternalBuffer> externals);
   void require_reach(std::size_t port, const std::byte* memory) const;
-  void prepare(CachedBinding& entry) const;
+  void prepare(CachedBinding& entry);
 
   /// Returns whether the evicted entry had been prepared.
-  bool make_room(std::list<CachedBinding>& entries, std::size_t most) const;
+  bool make_room(std::list<CachedBinding>& entries, std::size_t most);
 
   const VerifiedPlan& plan_;
   std::vector<Buffer> own_;
@@ -73,7 +79,8 @@ class BindingCache {
   std::vector<std::byte*> key_;
   std::list<CachedBinding> exact_;   ///< By all addresses. The most recently used first.
   std::list<CachedBinding> steady_;  ///< By the steady addresses alone.
-  std::size_t hit_threshold_ = 4;    ///< The hits after which an exact entry is prepared.
+  std::size_t frames_ = 0;
+  std::size_t hit_threshold_ = 4;  ///< The hits after which an exact entry is prepared.
 };
 
 }  // namespace braid::scheduler

@@ -13,7 +13,7 @@ bool arrives_second(std::atomic<int>& arrivals) { return arrivals > 0 || arrival
 }  // namespace
 
 Controller::Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
-                       std::unique_ptr<Executor> executor)
+                       std::shared_ptr<Executor> executor)
     : commands_(schedule.commands),
       streams_(streams),
       first_(schedule.streams, no_command),

@@ -22,7 +22,7 @@ namespace braid::scheduler {
 class Controller {
  public:
   Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
-             std::unique_ptr<Executor> executor);
+             std::shared_ptr<Executor> executor);
 
   /// Returns when all is issued, not when it has run. After a failure, it stops issuing and throws
   /// the first error.
@@ -51,7 +51,7 @@ class Controller {
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
 
-  std::unique_ptr<Executor> executor_;
+  std::shared_ptr<Executor> executor_;
   SideThread side_thread_;
 };
 

@@ -1,17 +1,14 @@
 #include <braid/ir/interrupt.h>
-#include <braid/ir/operators/indexing.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/device/capture_error.h>
 #include <braid/scheduler/execution/frame.h>
 
-#include <algorithm>
-
 namespace braid::scheduler {
 
 Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
-             Buffer faults, const Scalars& scalars)
-    : plan_(plan), arena_(arena), faults_(std::move(faults)), calls_(plan.kernels.size()) {
+             IndexFaults& faults, const Scalars& scalars)
+    : plan_(plan), arena_(arena), calls_(plan.kernels.size()) {
   for (TensorId id = 0; id < buffers.size(); ++id) {
     const auto offset = plan.memory.tensors[id];
     tensors_.push_back(offset ? arena + *offset : buffers[id].get());
@@ -33,10 +30,8 @@ Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::
     call.arguments.operands = call.operands;
     call.arguments.scalars = call.scalars;
     if (const auto offset = plan.memory.scratch[id]) call.arguments.scratch = arena + *offset;
-    if (plan.kernels[id] && plan.kernels[id]->checks_indices) {
-      call.arguments.fault = reinterpret_cast<IndexFault*>(faults_.get()) + index_checkers_.size();
-      index_checkers_.push_back(id);
-    }
+    if (plan.kernels[id] && plan.kernels[id]->checks_indices)
+      call.arguments.fault = faults.slot_for(plan.program, id);
   }
 }
 
@@ -58,29 +53,6 @@ void Frame::launch(InstructionId id, Stream& stream) const {
   } catch (...) {
     fail<RunError>("{} threw an unknown exception", describe_instruction(plan_.program, id));
   }
-}
-
-void Frame::check_indices() const {
-  for (const InstructionId id : index_checkers_) {
-    const IndexFault fault = *calls_[id].arguments.fault;
-    if (fault.raised == 0) continue;
-    clear_faults();
-    const Instruction& instruction = plan_.program.instructions[id];
-    const std::string cause =
-        fmt::format("the index {} is out of range for {}", fault.index,
-                    describe_tensor(plan_.program, instruction.inputs[0].tensor));
-    fail<RunError>("{}: {}", describe_instruction(plan_.program, id),
-                   failure_of(instruction, cause));
-  }
-}
-
-bool Frame::has_faults() const {
-  return std::ranges::any_of(
-      index_checkers_, [&](InstructionId id) { return calls_[id].arguments.fault->raised != 0; });
-}
-
-void Frame::clear_faults() const {
-  for (const InstructionId id : index_checkers_) *calls_[id].arguments.fault = {};
 }
 
 }  // namespace braid::scheduler

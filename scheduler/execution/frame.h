@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/scheduler/execution/index_faults.h>
 #include <braid/scheduler/execution/scalars.h>
 #include <braid/scheduler/verifier/verified_plan.h>
 
@@ -11,10 +12,9 @@ namespace braid::scheduler {
 /// A plan's instructions with every address worked out, so that a run only has to launch them.
 class Frame {
  public:
-  /// `buffers` has an entry for each tensor, set for those outside the arena. `faults` has an
-  /// IndexFault for each kernel that checks indices.
+  /// `buffers` has an entry for each tensor, set for those outside the arena.
   Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
-        Buffer faults, const Scalars& scalars);
+        IndexFaults& faults, const Scalars& scalars);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
@@ -27,15 +27,6 @@ class Frame {
   /// Throws RunError, naming the instruction.
   void launch(InstructionId id, Stream& stream) const;
 
-  /// After a run has finished: throws RunError for the first index that was out of range, and
-  /// forgets all such.
-  void check_indices() const;
-
-  /// Whether a run, finished or not, has met an index out of range.
-  [[nodiscard]] bool has_faults() const;
-
-  void clear_faults() const;
-
  private:
   struct Call {
     std::vector<std::byte*> operands;
@@ -46,11 +37,9 @@ class Frame {
 
   const VerifiedPlan& plan_;
   std::byte* arena_;
-  Buffer faults_;
   std::vector<std::byte*> tensors_;
   std::vector<bool> is_borrowed_;
   std::vector<Call> calls_;
-  std::vector<InstructionId> index_checkers_;
 };
 
 }  // namespace braid::scheduler

@@ -11,18 +11,9 @@
 namespace braid::scheduler {
 namespace {
 
-bool belongs_to_caller(const Tensor& tensor) {
-  return is_input_or_output(tensor) || tensor.role == Role::State;
-}
+using Region = Workspace::Region;
 
-Buffer allocate_faults(const VerifiedPlan& plan) {
-  const auto count = std::ranges::count_if(
-      plan.kernels, [](const auto& kernel) { return kernel && kernel->checks_indices; });
-  if (count == 0) return nullptr;
-  Buffer faults = plan.device->allocate(count * sizeof(IndexFault), Memory::Host);
-  std::uninitialized_value_construct_n(reinterpret_cast<IndexFault*>(faults.get()), count);
-  return faults;
-}
+bool is_state(const Tensor& tensor) { return tensor.role == Role::State; }
 
 }  // namespace
 
@@ -31,8 +22,7 @@ void PlanRunner::guarded(Work&& work) {
   try {
     work();
   } catch (...) {
-    submitter_.streams().drain();
-    if (!has_enqueued_) plain_.frame->clear_faults();
+    workspace_->recover();
     throw;
   }
 }
@@ -47,118 +37,141 @@ void PlanRunner::complete(Work&& work) {
 
 template <class Work>
 void PlanRunner::issue_via_origin(Stream& caller_stream, Work&& work) {
-  caller_stream.record(*caller_.event);
-  has_enqueued_ = true;
+  caller_stream.record(workspace_->caller_event());
+  workspace_->note_enqueued_run();
   guarded([&] {
-    origin().wait(*caller_.event);
+    origin().wait(workspace_->caller_event());
     work();
-    origin().record(*caller_.event);
-    caller_stream.wait(*caller_.event);
+    origin().record(workspace_->caller_event());
+    caller_stream.wait(workspace_->caller_event());
   });
 }
 
 template <class Work>
 void PlanRunner::issue_directly(Stream& caller_stream, Work&& work) {
-  if (async_runs_started_ > 0) origin().record(*caller_.event);
-  caller_stream.wait(*caller_.event);
-  has_enqueued_ = true;
+  if (workspace_->has_run_asynchronously()) origin().record(workspace_->caller_event());
+  caller_stream.wait(workspace_->caller_event());
+  workspace_->note_enqueued_run();
   // Until the origin follows this run, nothing else keeps the next one, or the destructor, from it.
   issue_or_drain(caller_stream, [&] {
     work();
-    caller_stream.record(*caller_.event);
-    origin().wait(*caller_.event);
+    caller_stream.record(workspace_->caller_event());
+    origin().wait(workspace_->caller_event());
   });
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a move would race with reading the device.
 PlanRunner::PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission,
                        std::size_t units, int priority_level)
-    : plan_(std::move(plan)),
-      priority_level_(priority_level),
-      arena_(allocate_arena(*plan_->device, plan_->program, plan_->scratch_bytes(), plan_->memory)),
-      faults_(allocate_faults(*plan_)),
-      buffers_(plan_->weights),
-      scalars_(plan_->program),
-      submitter_(*plan_, submission, units, priority_level) {
-  const Program& program = plan_->program;
-  allocate_together(*plan_->device, Memory::Device, program, belongs_to_caller, buffers_);
-  allocate_together(*plan_->device, Memory::Host, program, &Tensor::on_host, buffers_);
-  bound_buffers_ = buffers_;
-  plain_.frame = make_frame(buffers_, faults_);
+    : PlanRunner(plan, submission, units,
+                 std::make_shared<Workspace>(plan->device, priority_level, false)) {}
 
+PlanRunner::PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission,
+                       std::size_t units, std::shared_ptr<Workspace> workspace)
+    : plan_(std::move(plan)),
+      workspace_(std::move(workspace)),
+      buffers_(plan_->weights),
+      bound_buffers_(buffers_),
+      scalars_(plan_->program),
+      submitter_(*plan_, submission, units, *workspace_) {
+  // A warm-up must not touch the state that other plans have, so it gets its own.
+  const bool warms_up = submitter_.needs_warm_up();
+  const auto needs_memory = [&](const Tensor& tensor) {
+    return is_state(tensor) && (warms_up || !workspace_->state(tensor));
+  };
+  allocate_together(*plan_->device, Memory::Device, plan_->program, needs_memory, buffers_);
+  if (warms_up) warm_up();
+  attach_state();
+  place();
+  if (workspace_->is_shared()) return;
   complete([&] {
-    for (TensorId id = 0; id < program.tensors.size(); ++id) {
-      if (belongs_to_caller(program.tensors[id]))
-        clear_tensor(origin(), program, id, buffers_[id].get());
-    }
-    // State is given its value only afterwards, so the warm-up leaves no trace.
-    submitter_.warm_up(*plain_.frame);
-    for (TensorId id = 0; id < program.tensors.size(); ++id) {
-      if (program.tensors[id].role == Role::State) upload(id, program.tensors[id].value);
-    }
+    for (const TensorId id : inputs_and_outputs(plan_->program))
+      clear_tensor(origin(), plan_->program, id, buffers_[id].get());
   });
-  plain_.frame->clear_faults();
+}
+
+void PlanRunner::reserve_staging() {
+  follow_workspace();
+  static_cast<void>(staging());
+}
+
+void PlanRunner::capture() {
+  follow_workspace();
+  guarded([&] { static_cast<void>(submitter_.graph_for(plain_)); });
+}
+
+std::size_t PlanRunner::bytes() const {
+  constexpr std::size_t frame_bytes = 256;  // These are for each instruction.
+  constexpr std::size_t graph_bytes = 4096;
+  const std::size_t frames = 1 + (binding_cache_ ? binding_cache_->frames() : 0);
+  const bool has_graphs = !plan_->device->info().is_host;
+  return plan_->kernels.size() * (frame_bytes + frames * (has_graphs ? graph_bytes : frame_bytes));
 }
 
 std::vector<Array> PlanRunner::run(std::span<const Array> inputs) {
-  check_enqueued_runs();
+  workspace_->check_enqueued_runs();
   await_updates_of(inputs);
-  if (!staging_) staging_.emplace(*plan_, buffers_);
+  follow_workspace();
+  const Staging& staged = staging();
   complete([&] {
-    staging_->upload(inputs, origin());
+    staged.upload(inputs, origin());
     submitter_.submit(plain_);
-    staging_->download(origin());
+    staged.download(origin());
   });
-  plain_.frame->check_indices();
-  return staging_->collect(inputs);
+  workspace_->faults().check();
+  return staged.collect(inputs);
 }
 
 std::future<std::vector<Array>> PlanRunner::run_async(std::span<const Array> inputs) {
   await_updates_of(inputs);
+  follow_workspace();
   std::unique_ptr<AsyncSlot>& slot = async_slots_[async_runs_started_++ % async_slots_.size()];
   if (!slot) {
     std::vector<Buffer> own = buffers_;
     allocate_together(*plan_->device, Memory::Device, plan_->program, is_input_or_output, own);
-    slot = std::make_unique<AsyncSlot>(*plan_, own, make_frame(own, allocate_faults(*plan_)),
-                                       priority_level_);
+    slot = std::make_unique<AsyncSlot>(*plan_, own, arena_, scalars_, workspace_->priority_level());
   }
+  workspace_->note_asynchronous_run();
   return slot->start(inputs, submitter_);
 }
 
 void PlanRunner::run_bound() {
-  check_enqueued_runs();
+  workspace_->check_enqueued_runs();
   Binding& binding = bound();
   complete([&] { submitter_.submit(binding); });
-  binding.frame->check_indices();
+  workspace_->faults().check();
 }
 
 void PlanRunner::enqueue(void* stream_handle) {
-  Stream& caller_stream = wrap_caller_stream(stream_handle);
+  Stream& caller_stream = workspace_->caller_stream(stream_handle);
   Binding& binding = bound();
   issue_via_origin(caller_stream, [&] { submitter_.submit(binding); });
 }
 
 void PlanRunner::run_on(std::span<const ExternalBuffer> externals, void* stream_handle) {
   // A caller that never waits must still hear of a fault.
-  if (plain_.frame->has_faults()) check_enqueued_runs();
+  if (workspace_->faults().any()) workspace_->check_enqueued_runs();
+  follow_workspace();
   if (!binding_cache_) {
     binding_cache_.emplace(*plan_, buffers_, origin(), [this](const std::vector<Buffer>& buffers) {
-      return make_frame(buffers, faults_);
+      return make_frame(buffers);
     });
   }
-  CachedBinding& entry = binding_cache_->choose(externals);
+  CachedBinding& entry = binding_cache_->choose(externals, workspace_->next_run());
+  Binding& binding = entry.binding.frame ? entry.binding : plain_;
   const auto through_origin = [&] {
     binding_cache_->copy_in(entry, externals, origin());
-    submitter_.submit(entry.binding);
+    submitter_.submit(binding);
     binding_cache_->copy_out(entry, externals, origin());
   };
   if (plan_->device->info().is_host && stream_handle == nullptr) {
     complete(through_origin);
-    return plain_.frame->check_indices();
+    return workspace_->faults().check();
   }
 
-  Stream& caller_stream = wrap_caller_stream(stream_handle);
+  Stream& caller_stream = workspace_->caller_stream(stream_handle);
   Graph* graph = nullptr;
-  guarded([&] { graph = submitter_.graph_for(entry.binding); });
+  guarded([&] { graph = submitter_.graph_for(binding); });
   if (graph == nullptr) return issue_via_origin(caller_stream, through_origin);
   issue_directly(caller_stream, [&] {
     binding_cache_->copy_in(entry, externals, caller_stream);
@@ -172,16 +185,18 @@ void PlanRunner::synchronize() {
     if (slot) slot->wait();
   }
   complete([] {});
-  check_enqueued_runs();
+  workspace_->check_enqueued_runs();
 }
 
 void PlanRunner::run_for_timing() {
   check_interrupt();
+  follow_workspace();
   complete([&] { submitter_.submit(plain_); });
-  plain_.frame->clear_faults();
+  workspace_->faults().clear();
 }
 
 void PlanRunner::notice_new_kernels() {
+  follow_workspace();
   complete([&] { submitter_.warm_up(*plain_.frame); });
   plain_.is_graph_current = false;
 }
@@ -209,11 +224,13 @@ void PlanRunner::set_scalar(std::string_view name, double value) {
 }
 
 void PlanRunner::write(TensorId id, const Array& value) {
+  follow_workspace();
   complete([&] { upload(id, value); });
 }
 
 Array PlanRunner::read(TensorId id) {
-  check_enqueued_runs();
+  workspace_->check_enqueued_runs();
+  follow_workspace();
   Array value(plan_->program.tensors[id].type);
   complete([&] {
     copy_tensor(origin(), plan_->program, id, value.bytes().data(), bound_buffers_[id].get());
@@ -221,49 +238,95 @@ Array PlanRunner::read(TensorId id) {
   return value;
 }
 
-std::unique_ptr<Frame> PlanRunner::make_frame(const std::vector<Buffer>& buffers,
-                                              Buffer faults) const {
-  return std::make_unique<Frame>(*plan_, buffers, arena_.get(), std::move(faults), scalars_);
+/// What it gives does not keep the block, which must go at once when the workspace moves.
+Allocator PlanRunner::allocator_for(Region region) const {
+  return [this, region](std::size_t bytes) {
+    return Buffer(workspace_, workspace_->reserve(region, bytes));
+  };
+}
+
+std::unique_ptr<Frame> PlanRunner::make_frame(const std::vector<Buffer>& buffers) const {
+  return std::make_unique<Frame>(*plan_, buffers, arena_, workspace_->faults(), scalars_);
+}
+
+Staging& PlanRunner::staging() {
+  if (!staging_) staging_.emplace(*plan_, buffers_, allocator_for(Region::Staging));
+  return *staging_;
+}
+
+void PlanRunner::place() {
+  const Program& program = plan_->program;
+  generation_.reset();
+  async_slots_ = {};
+  binding_cache_.reset();
+  staging_.reset();
+  bound_.frame.reset();
+  plain_.is_graph_current = bound_.is_graph_current = false;
+
+  arena_ =
+      allocate_arena(allocator_for(Region::Arena), program, plan_->scratch_bytes(), plan_->memory)
+          .get();
+  allocate_together(allocator_for(Region::InputsAndOutputs), program, is_input_or_output, buffers_);
+  allocate_together(allocator_for(Region::HostTensors), program, &Tensor::on_host, buffers_);
+  for (TensorId id = 0; id < buffers_.size(); ++id) {
+    const bool is_callers = bound_buffers_[id] && bound_buffers_[id].use_count() == 0;
+    if (!is_callers) bound_buffers_[id] = buffers_[id];
+  }
+  plain_.frame = make_frame(buffers_);
+  generation_ = workspace_->generation();
+}
+
+void PlanRunner::warm_up() {
+  const Program& program = plan_->program;
+  workspace_->check_enqueued_runs();  // Their faults would be cleared below.
+  place();
+  complete([&] {
+    for (TensorId id = 0; id < program.tensors.size(); ++id) {
+      if (is_input_or_output(program.tensors[id]) || is_state(program.tensors[id]))
+        clear_tensor(origin(), program, id, buffers_[id].get());
+    }
+    submitter_.warm_up(*plain_.frame);
+  });
+  workspace_->faults().clear();
+}
+
+/// State gets its first value only now, so the warm-up leaves no trace.
+void PlanRunner::attach_state() {
+  const Program& program = plan_->program;
+  std::vector<TensorId> fresh;
+  for (TensorId id = 0; id < program.tensors.size(); ++id) {
+    if (!is_state(program.tensors[id])) continue;
+    if (const Buffer& shared = workspace_->state(program.tensors[id])) {
+      buffers_[id] = shared;
+    } else {
+      fresh.push_back(id);
+    }
+    bound_buffers_[id] = buffers_[id];
+  }
+  if (fresh.empty()) return;
+  complete([&] {
+    for (const TensorId id : fresh) upload(id, program.tensors[id].value);
+  });
+  for (const TensorId id : fresh) workspace_->state(program.tensors[id]) = buffers_[id];
 }
 
 /// Overlap is checked only now, so that callers can swap two buffers.
 Binding& PlanRunner::bound() {
+  follow_workspace();
   if (!is_rebound_) return plain_;
   if (!bound_.frame) {
     std::vector<std::byte*> addresses;
     for (const TensorId id : inputs_and_outputs(plan_->program))
       addresses.push_back(bound_buffers_[id].get());
     check_overlap(plan_->program, addresses);
-    bound_.frame = make_frame(bound_buffers_, faults_);
+    bound_.frame = make_frame(bound_buffers_);
   }
   return bound_;
-}
-
-Stream& PlanRunner::wrap_caller_stream(void* stream_handle) {
-  if (!caller_.event) caller_.event = plan_->device->create_event();
-  if (!caller_.stream || caller_.handle != stream_handle) {
-    caller_.stream = plan_->device->borrow_stream(stream_handle);
-    BRAID_REQUIRE(caller_.stream, "a plan for {} cannot run on a CUDA stream",
-                  plan_->device->info().name);
-    // Last, so that a failure does not leave the earlier stream under the new handle.
-    caller_.handle = stream_handle;
-  }
-  return *caller_.stream;
 }
 
 void PlanRunner::await_updates_of(std::span<const Array> inputs) {
   for (const auto& slot : async_slots_) {
     if (slot) slot->wait_if_it_updates(inputs);
-  }
-}
-
-void PlanRunner::check_enqueued_runs() {
-  if (!std::exchange(has_enqueued_, false)) return;
-  try {
-    complete([] {});
-    plain_.frame->check_indices();
-  } catch (const RunError& error) {
-    fail<RunError>("in a run that was enqueued earlier, {}", error.what());
   }
 }
 

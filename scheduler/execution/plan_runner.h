@@ -5,6 +5,7 @@
 #include <braid/scheduler/execution/scalars.h>
 #include <braid/scheduler/execution/staging.h>
 #include <braid/scheduler/execution/submitter.h>
+#include <braid/scheduler/execution/workspace.h>
 #include <braid/scheduler/verifier/verified_plan.h>
 
 #include <array>
@@ -17,16 +18,29 @@
 
 namespace braid::scheduler {
 
-/// Runs a verified plan, on memory and streams of its own. It does the work of one braid::Instance.
-/// One thread uses it at a time. All runs pass through the origin stream, so they take effect in
-/// the order of the calls.
+/// Runs a verified plan in a workspace. It does the work of one braid::Instance. One thread uses
+/// the workspace at a time. All runs pass through its origin stream, so they take effect in the
+/// order of the calls.
 class PlanRunner {
  public:
   static constexpr int normal_priority_level = 2;
 
+  /// In a workspace of its own.
   PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission, std::size_t units = 1,
              int priority_level = normal_priority_level);
+
+  /// Taking turns with other plans. They overwrite its buffers, so the bound call needs all of its
+  /// inputs and outputs bound.
+  PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission, std::size_t units,
+             std::shared_ptr<Workspace> workspace);
   ~PlanRunner() { submitter_.streams().drain(); }
+
+  /// These do ahead what the first call would do besides running.
+  void reserve_staging();
+  void capture();
+
+  /// About how much memory its frames and graphs take.
+  [[nodiscard]] std::size_t bytes() const;
 
   /// The plain call. There is an array of the right type for each input, in the program's order.
   std::vector<Array> run(std::span<const Array> inputs);
@@ -72,21 +86,23 @@ class PlanRunner {
   }
 
  private:
-  /// The caller's latest stream, and the event that joins it to the origin. Between calls the event
-  /// holds all runs that are not complete, asynchronous ones aside.
-  struct CallerStream {
-    void* handle = nullptr;
-    std::unique_ptr<Stream> stream;
-    std::unique_ptr<Event> event;
-  };
-
   [[nodiscard]] Stream& origin() const { return submitter_.streams().origin(); }
-  [[nodiscard]] std::unique_ptr<Frame> make_frame(const std::vector<Buffer>& buffers,
-                                                  Buffer faults) const;
+  [[nodiscard]] Allocator allocator_for(Workspace::Region region) const;
+  [[nodiscard]] std::unique_ptr<Frame> make_frame(const std::vector<Buffer>& buffers) const;
   [[nodiscard]] Binding& bound();
-  Stream& wrap_caller_stream(void* stream_handle);
+  [[nodiscard]] Staging& staging();
+
+  /// Takes its memory from the workspace, and forgets all that had the earlier addresses.
+  void place();
+
+  /// Every call starts with this, since another plan may have made the workspace move.
+  void follow_workspace() {
+    if (generation_ != workspace_->generation()) place();
+  }
+
+  void warm_up();
+  void attach_state();
   void await_updates_of(std::span<const Array> inputs);
-  void check_enqueued_runs();
   void upload(TensorId id, const Array& value);
 
   /// Issues `work`, and leaves nothing in flight if that fails.
@@ -107,9 +123,9 @@ class PlanRunner {
   void issue_directly(Stream& caller_stream, Work&& work);
 
   std::shared_ptr<const VerifiedPlan> plan_;
-  int priority_level_;
-  Buffer arena_;
-  Buffer faults_;                      ///< Of the plain and the bound call.
+  std::shared_ptr<Workspace> workspace_;
+  std::optional<std::uint64_t> generation_;  ///< The workspace's, when the addresses were taken.
+  std::byte* arena_ = nullptr;
   std::vector<Buffer> buffers_;        ///< For each tensor outside the arena.
   std::vector<Buffer> bound_buffers_;  ///< The same, but for what the caller has bound.
   Scalars scalars_;
@@ -119,8 +135,6 @@ class PlanRunner {
   bool is_rebound_ = false;
   std::optional<Staging> staging_;
   std::optional<BindingCache> binding_cache_;
-  CallerStream caller_;
-  bool has_enqueued_ = false;  ///< Runs whose outcome nobody has looked at yet.
   std::array<std::unique_ptr<AsyncSlot>, 3> async_slots_;
   std::size_t async_runs_started_ = 0;
 };

@@ -1,14 +1,12 @@
 #include <braid/scheduler/execution/staging.h>
-#include <braid/scheduler/planning/buffers.h>
 
 #include <algorithm>
 
 namespace braid::scheduler {
 
-Staging::Staging(const VerifiedPlan& plan, const std::vector<Buffer>& buffers)
+Staging::Staging(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, const Allocator& pin)
     : program_(plan.program), on_device_(buffers), on_host_(buffers) {
-  if (!plan.device->info().is_host)
-    allocate_together(*plan.device, Memory::Host, program_, is_input_or_output, on_host_);
+  if (!plan.device->info().is_host) allocate_together(pin, program_, is_input_or_output, on_host_);
 }
 
 void Staging::upload(std::span<const Array> inputs, Stream& stream) const {

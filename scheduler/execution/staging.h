@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/scheduler/planning/buffers.h>
 #include <braid/scheduler/verifier/verified_plan.h>
 
 #include <span>
@@ -11,8 +12,8 @@ namespace braid::scheduler {
 /// memory, so that the copies neither block the host nor hold up other streams.
 class Staging {
  public:
-  /// `buffers` has an entry for each tensor.
-  Staging(const VerifiedPlan& plan, const std::vector<Buffer>& buffers);
+  /// `buffers` has an entry for each tensor, and `pin` gives the pinned memory.
+  Staging(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, const Allocator& pin);
 
   /// The arrays, one for each input, are not read after this returns.
   void upload(std::span<const Array> inputs, Stream& stream) const;

@@ -26,28 +26,20 @@ std::string describe_place(const VerifiedPlan& plan, const Command& event_comman
 
 }  // namespace
 
-StreamSet::StreamSet(const VerifiedPlan& plan, int priority_level)
-    : plan_(plan),
-      streams_(plan.schedule.streams),
-      events_(plan.schedule.events),
-      submitters_(plan.program.instructions.size()) {
-  // The critical path is mapped first, and so mostly onto stream 0.
-  for (auto& stream : streams_) {
-    const bool is_critical = streams_.size() > 1 && &stream == streams_.data();
-    stream = plan.device->create_stream(is_critical ? priority_level + 1 : priority_level);
-  }
-  for (auto& event : events_) event = plan.device->create_event();
+StreamSet::StreamSet(const VerifiedPlan& plan, Workspace& workspace)
+    : plan_(plan), workspace_(workspace), submitters_(plan.program.instructions.size()) {
+  workspace.add_streams_and_events(plan.schedule.streams, plan.schedule.events);
 }
 
 void StreamSet::issue(const Command& command, const Frame& frame) {
-  Stream& stream = *streams_[command.stream];
+  Stream& stream = workspace_.stream(command.stream);
   if (command.kind == Command::Kind::Launch) {
     const ObservedLaunch observed(observer(), command.subject);
     submitters_[command.subject] = std::this_thread::get_id();
     return frame.launch(command.subject, stream);
   }
   try {
-    Event& event = *events_[command.subject];
+    Event& event = workspace_.event(command.subject);
     command.kind == Command::Kind::Record ? stream.record(event) : stream.wait(event);
   } catch (const RunError& error) {
     fail<RunError>("{}: {}", describe_place(plan_, command), error.what());
@@ -56,7 +48,7 @@ void StreamSet::issue(const Command& command, const Frame& frame) {
 
 void StreamSet::issue_all(const Frame& frame) {
   for (const Command& command : plan_.schedule.commands) {
-    if (needs_completion(command)) streams_[command.stream]->synchronize();
+    if (needs_completion(command)) workspace_.stream(command.stream).synchronize();
     issue(command, frame);
   }
 }
@@ -65,13 +57,14 @@ void StreamSet::capture_all(const Frame& frame) {
   const std::vector<Command>& commands = plan_.schedule.commands;
   if (fresh_starts_.empty()) fresh_starts_ = find_fresh_starts(plan_.schedule);
   for (std::size_t at = 0; at < commands.size(); ++at) {
-    if (fresh_starts_[at]) streams_[commands[at].stream]->start_afresh();
+    if (fresh_starts_[at]) workspace_.stream(commands[at].stream).start_afresh();
     issue(commands[at], frame);
   }
 }
 
 void StreamSet::drain() const noexcept {
-  for (const auto& stream : streams_) scheduler::drain(*stream);
+  for (std::size_t stream = 0; stream < plan_.schedule.streams; ++stream)
+    scheduler::drain(workspace_.stream(stream));
 }
 
 }  // namespace braid::scheduler

@@ -3,6 +3,7 @@
 #include <braid/scheduler/device/blocking_task.h>
 #include <braid/scheduler/device/observer.h>
 #include <braid/scheduler/execution/frame.h>
+#include <braid/scheduler/execution/workspace.h>
 #include <braid/scheduler/verifier/verified_plan.h>
 
 #include <memory>
@@ -11,14 +12,14 @@
 
 namespace braid::scheduler {
 
-/// The physical streams and events that a schedule names.
+/// Issues a schedule to the physical streams and events of a workspace.
 class StreamSet {
  public:
-  StreamSet(const VerifiedPlan& plan, int priority_level);
+  StreamSet(const VerifiedPlan& plan, Workspace& workspace);
 
   /// Where a run starts and ends.
-  [[nodiscard]] Stream& origin() const { return *streams_[0]; }
-  [[nodiscard]] Stream& operator[](std::size_t stream) const { return *streams_[stream]; }
+  [[nodiscard]] Stream& origin() const { return workspace_.origin(); }
+  [[nodiscard]] Stream& operator[](std::size_t stream) const { return workspace_.stream(stream); }
 
   /// Threads may issue commands at once if they are for different streams.
   void issue(const Command& command, const Frame& frame);
@@ -52,8 +53,7 @@ class StreamSet {
 
  private:
   const VerifiedPlan& plan_;
-  std::vector<std::unique_ptr<Stream>> streams_;
-  std::vector<std::unique_ptr<Event>> events_;
+  Workspace& workspace_;
   std::vector<bool> fresh_starts_;  ///< Found by the first capture.
   std::vector<std::thread::id> submitters_;
   std::shared_ptr<LaunchObserver> observer_;

@@ -2,18 +2,26 @@
 #include <braid/scheduler/execution/submitter.h>
 #include <braid/scheduler/execution/write_check.h>
 
+#include <algorithm>
+
 namespace braid::scheduler {
 
 Submitter::Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units,
-                     int priority_level)
+                     Workspace& workspace)
     : plan_(plan),
+      workspace_(workspace),
       submission_(submission),
       units_(units),
       interruption_(plan),
-      streams_(plan, priority_level) {}
+      streams_(plan, workspace) {}
+
+bool Submitter::needs_warm_up() const {
+  const auto needs_it = [](const auto& kernel) { return kernel && kernel->needs_warm_up; };
+  return replays() && !plan_.device->info().is_host && std::ranges::any_of(plan_.kernels, needs_it);
+}
 
 void Submitter::warm_up(const Frame& frame) {
-  if (!replays() || plan_.device->info().is_host) return;
+  if (!needs_warm_up()) return;
   for (const Command& command : plan_.schedule.commands) {
     try {
       streams_.issue(command, frame);
@@ -67,7 +75,7 @@ void Submitter::launch(Graph& graph, Stream& stream) {
 void Submitter::issue_through_units(const Frame& frame) {
   if (!controller_) {
     controller_.emplace(plan_.schedule, streams_, units_,
-                        make_tbb_executor(units_, plan_.schedule.streams));
+                        workspace_.executor(units_, plan_.schedule.streams));
   }
   controller_->issue_all(frame);
 }

@@ -30,13 +30,15 @@ struct Binding {
 /// Puts runs on an instance's streams, one after another, without waiting for them.
 class Submitter {
  public:
-  Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units, int priority_level);
+  Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units,
+            Workspace& workspace);
 
   [[nodiscard]] StreamSet& streams() { return streams_; }
   [[nodiscard]] const StreamSet& streams() const { return streams_; }
 
-  /// Libraries finish setting up on first use, which a capture would forbid. This runs the plan if
-  /// it is going to be captured.
+  /// Libraries finish setting up on first use, which a capture would forbid. So a plan that calls
+  /// one is run once before it is captured.
+  [[nodiscard]] bool needs_warm_up() const;
   void warm_up(const Frame& frame);
 
   void submit(Binding& binding);
@@ -57,6 +59,7 @@ class Submitter {
   void issue_through_units(const Frame& frame);
 
   const VerifiedPlan& plan_;
+  Workspace& workspace_;
   Submission submission_;
   std::size_t units_;
   std::string why_not_captured_;

@@ -33,6 +33,13 @@ std::string describe_arena(const Program& program, std::span<const std::size_t> 
 void allocate_together(Device& device, Memory memory, const Program& program,
                        const std::function<bool(const Tensor&)>& wanted,
                        std::vector<Buffer>& buffers) {
+  allocate_together([&](std::size_t bytes) { return device.allocate(bytes, memory); }, program,
+                    wanted, buffers);
+}
+
+void allocate_together(const Allocator& allocate, const Program& program,
+                       const std::function<bool(const Tensor&)>& wanted,
+                       std::vector<Buffer>& buffers) {
   std::vector<std::pair<TensorId, std::size_t>> offsets;
   std::size_t total = 0;
   for (TensorId id = 0; id < program.tensors.size(); ++id) {
@@ -49,16 +56,15 @@ void allocate_together(Device& device, Memory memory, const Program& program,
     return fmt::format("memory for {} tensors, of which {} is the largest", offsets.size(),
                        largest);
   };
-  const Buffer block = with_error_context(
-      describe, [&] { return device.allocate(std::max(total, alignment), memory); });
+  const Buffer block =
+      with_error_context(describe, [&] { return allocate(std::max(total, alignment)); });
   for (const auto& [id, offset] : offsets) buffers[id] = Buffer(block, block.get() + offset);
 }
 
-Buffer allocate_arena(Device& device, const Program& program,
+Buffer allocate_arena(const Allocator& allocate, const Program& program,
                       std::span<const std::size_t> scratch_bytes, const MemoryPlan& memory) {
-  return with_error_context(
-      [&] { return describe_arena(program, scratch_bytes, memory); },
-      [&] { return device.allocate(std::max(memory.arena_bytes, alignment), Memory::Device); });
+  return with_error_context([&] { return describe_arena(program, scratch_bytes, memory); },
+                            [&] { return allocate(std::max(memory.arena_bytes, alignment)); });
 }
 
 void copy_tensor(Stream& stream, const Program& program, TensorId id, std::byte* to,

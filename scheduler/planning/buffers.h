@@ -13,14 +13,20 @@ namespace braid::scheduler {
   return tensor.role == Role::Input || tensor.role == Role::Output;
 }
 
-// Where the device fails, these four throw a RunError that names the tensor or the instruction.
+/// Gives memory of at least this many bytes.
+using Allocator = std::function<Buffer(std::size_t bytes)>;
+
+// Where the device fails, these throw a RunError that names the tensor or the instruction.
 
 /// Sets `buffers[id]` for each tensor that is `wanted`, to aligned parts of one allocation.
+void allocate_together(const Allocator& allocate, const Program& program,
+                       const std::function<bool(const Tensor&)>& wanted,
+                       std::vector<Buffer>& buffers);
 void allocate_together(Device& device, Memory memory, const Program& program,
                        const std::function<bool(const Tensor&)>& wanted,
                        std::vector<Buffer>& buffers);
 
-[[nodiscard]] Buffer allocate_arena(Device& device, const Program& program,
+[[nodiscard]] Buffer allocate_arena(const Allocator& allocate, const Program& program,
                                     std::span<const std::size_t> scratch_bytes,
                                     const MemoryPlan& memory);
 

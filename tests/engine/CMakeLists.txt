@@ -1,10 +1,12 @@
 braid_add_tests(engine_tests
   SOURCES
+    callers_test.cpp
     config_test.cpp
     costs_file_test.cpp
     instance_test.cpp
     layers_test.cpp
     plan_file_test.cpp
+    sizes_test.cpp
     tensor_file_test.cpp
     trainer_test.cpp
   LIBRARIES braid::braid allocation_counter)

@@ -49,6 +49,9 @@ def two_cores():
 def checkout(build, two_cores, tmp_path, monkeypatch):
     """It is the current folder, and the home folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(
+        "HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
+    )
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(build / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -121,4 +121,9 @@ def test_the_package(checkout, blocks, capsys):
         exec(compile("\n" * (block.line - 1) + block.text, block.page, "exec"), variables)
         return capsys.readouterr().out
 
-    run_page(blocks, RUNNERS | {"python": run_python})
+    try:
+        run_page(blocks, RUNNERS | {"python": run_python})
+    except FileNotFoundError as error:
+        if type(error).__name__ != "LocalEntryNotFoundError":
+            raise
+        pytest.skip("the page's pretrained model cannot be downloaded here")

@@ -146,13 +146,12 @@ def test_a_saved_model_gives_the_same_bits(layer, tmp_path, device):
         assert_array_equal(again(rows(len(y))), y)
 
 
-def test_save_keeps_the_shapes_whose_plans_were_dropped(layer, tmp_path, device, live_plans):
-    model, inputs = braid.compile(layer, device=device), [rows(n) for n in (*range(1, 12), 1)]
+def test_save_keeps_the_shapes_whose_plans_were_dropped(layer, tmp_path, device):
+    model = braid.compile(layer, device=device, plan_cache=0)
+    inputs = [rows(n) for n in (*range(1, 12), 1)]
     expected = [model(x) for x in inputs]
-    assert live_plans() == 8
+    assert model._model.plans_kept == 1
     model.save(tmp_path / "layer.plan")
-    del model
-    assert live_plans() == 0
     again = braid.compile(tmp_path / "layer.plan", device=device)
     for x, y in zip(inputs, expected, strict=True):
         assert_array_equal(again(x), y)

@@ -24,11 +24,13 @@ set(running_sources
   scheduler/execution/binding_cache.cpp
   scheduler/execution/controller.cpp
   scheduler/execution/frame.cpp
+  scheduler/execution/index_faults.cpp
   scheduler/execution/plan_runner.cpp
   scheduler/execution/side_thread.cpp
   scheduler/execution/staging.cpp
   scheduler/execution/stream_set.cpp
   scheduler/execution/submitter.cpp
+  scheduler/execution/workspace.cpp
   tests/support/hostile_device.cpp)
 
 # Whatever synchronises by atomics must be here, or its order would be missed.
@@ -38,13 +40,18 @@ braid_add_sanitized(thread_sanitized_tests
     ${running_sources}
     cuda/disk_cache.cpp
     engine/compile/plan_summary.cpp
+    engine/runtime/callers.cpp
     engine/runtime/instance.cpp
     engine/runtime/model.cpp
+    engine/runtime/model_parts.cpp
+    engine/runtime/model_source.cpp
+    engine/runtime/plan_cache.cpp
     scheduler/planning/lowered_plan.cpp
     scheduler/verifier/verified_plan.cpp
     tests/robustness/device_faults_test.cpp
     tests/robustness/faulty_device.cpp
     tests/robustness/plain_threads.cpp
+    tests/engine/callers_test.cpp
     tests/robustness/sharing_test.cpp
     tests/scheduler/running_test.cpp)
 

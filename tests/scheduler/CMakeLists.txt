@@ -7,4 +7,5 @@ braid_add_tests(scheduler_tests
     running_test.cpp
     verifier_test.cpp
     wide_programs_test.cpp
+    workspace_test.cpp
   LIBRARIES braid_test_support)

@@ -28,7 +28,9 @@ class GeneratedKernel final : public Kernel {
         shape_(shape),
         slots_(std::move(slots)),
         given_(std::move(given)),
-        extra_(extra.begin(), extra.end()) {}
+        extra_(extra.begin(), extra.end()) {
+    needs_warm_up = false;
+  }
 
   void launch(StreamContext& stream_context, const Arguments& arguments) const override {
     // Laid out as the kernel's `Operands`.

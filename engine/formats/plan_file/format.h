@@ -2,17 +2,22 @@
 
 // A plan file's contents, apart from any device.
 
+#include <braid/engine/compile/compile_cache.h>
 #include <braid/engine/compile/provenance.h>
 #include <braid/engine/plan.h>
 #include <braid/scheduler/verifier/verified_plan.h>
 
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace braid::plan_file {
 
-inline constexpr int format_version = 1;
+/// Version 2 adds templates. A file of a few plans has none and says 1, so that older readers open
+/// it.
+inline constexpr int format_version = 2;
 
 /// One plan as a file holds it, before it has kernels on a device.
 struct SavedPlan {
@@ -26,14 +31,29 @@ struct SavedPlan {
   [[nodiscard]] const Program& program() const { return verified.program(); }
 };
 
-/// All verified. Throws InputError with the line, or VerificationError.
-[[nodiscard]] std::vector<SavedPlan> read(const std::filesystem::path& path);
+/// What tells the plans of a file apart.
+struct Heading {
+  std::vector<SizedPort> inputs;
+  std::vector<SizedPort> outputs;
+  Specialisation specialisation;
+};
+
+struct StoredPlan {
+  Heading heading;
+
+  /// Verified. It throws as `read` does.
+  std::function<std::shared_ptr<const SavedPlan>()> load;
+};
+
+/// Plans that are written out are verified here, and those of a template each time that they are
+/// loaded. Throws InputError with the line, or VerificationError.
+[[nodiscard]] std::vector<StoredPlan> read(const std::filesystem::path& path);
 
 /// The digest of the weights that a plan file names; empty if it names none or cannot be read.
 [[nodiscard]] std::string weights_named_by(const std::filesystem::path& path);
 
 /// Lowers a plan from `read` on the device that is wanted. Throws InputError if the options would
 /// change its kernels.
-[[nodiscard]] Plan ready(const SavedPlan& saved, const Options& wanted);
+[[nodiscard]] Plan ready(const SavedPlan& saved, const Options& wanted, CompileCache& cache);
 
 }  // namespace braid::plan_file

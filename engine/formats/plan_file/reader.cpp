@@ -1,7 +1,9 @@
 #include <braid/engine/formats/costs_fields.h>
 #include <braid/engine/formats/file.h>
 #include <braid/engine/formats/plan_file/format.h>
+#include <braid/engine/formats/plan_file/templates.h>
 #include <braid/engine/formats/plan_file/weights.h>
+#include <braid/engine/runtime/signature.h>
 #include <braid/engine/settings/saved.h>
 #include <braid/ir/text/embedding.h>
 #include <braid/ir/text/literals.h>
@@ -19,15 +21,16 @@ using text::Scanner;
 constexpr std::int64_t most_bytes = std::int64_t{1} << 56;
 
 /// Gives the weights' digest.
-std::string read_heading(Scanner& scanner, std::size_t& line) {
+std::string read_first_lines(Scanner& scanner, std::size_t& line) {
   scanner.find_statement();
   line = scanner.line();
   BRAID_REQUIRE(scanner.accept_word("braid") && scanner.accept_word("plan"),
-                "it is not a plan, which starts with 'braid plan {}'; `braid compile` writes one",
-                format_version);
-  if (const std::int64_t version = text::read_integer(scanner); version != format_version) {
-    fail<UnsupportedError>("this is version {} of the plan file, and this Braid reads version {}",
-                           version, format_version);
+                "it is not a plan, which starts with 'braid plan 1'; `braid compile` writes one");
+  if (const std::int64_t version = text::read_integer(scanner);
+      version < 1 || version > format_version) {
+    fail<UnsupportedError>(
+        "this is version {} of the plan file, and this Braid reads up to version {}", version,
+        format_version);
   }
   scanner.end_statement();
   scanner.find_statement();
@@ -50,18 +53,25 @@ class PlanReader {
         weights_(weights),
         most_events_(std::min<std::size_t>(length, 1 << 24)) {}
 
+  /// Its ports are empty unless it lists them.
+  Heading read_heading() {
+    expect_section("plan");
+    target_ = files::device_from(read_named_fields("device"));
+    options_ = read_settings();
+    each_statement([&] { read_heading_line(); });
+    return heading_;
+  }
+
   /// Throws VerificationError too.
   SavedPlan read() && {
-    expect_section("plan");
-    const scheduler::DeviceInfo target = files::device_from(read_named_fields("device"));
-    const Options options = read_settings();
-    each_statement([&] { read_specialisation(); });
-
+    read_heading();
     expect_section("program");
     names_ = text::parse_embedded(scanner_, line_, [&](const std::string& key) {
       BRAID_REQUIRE(weights_.tensors.contains(key), "the weights have no {}", text::quote(key));
       return weights_.tensors.at(key);
     });
+    check_ports(heading_.inputs, names_.program.inputs);
+    check_ports(heading_.outputs, names_.program.outputs);
     const std::size_t count = names_.program.instructions.size();
     costs_.resize(count);
     scratch_bytes_.resize(count);
@@ -76,7 +86,7 @@ class PlanReader {
       memory_.scratch.resize(count);
       each_statement([&] { read_place(); });
     }
-    return {prove(), options, target, provenance_, specialisation_, costs_};
+    return {prove(), options_, target_, provenance_, heading_.specialisation, costs_};
   }
 
  private:
@@ -165,19 +175,34 @@ class PlanReader {
     return settings::options_from(fields);
   }
 
-  void read_specialisation() {
-    const bool is_dim = scanner_.accept_word("dim");
-    if (!is_dim && !scanner_.accept_word("pinned")) scanner_.unexpected("'dim' or 'pinned'");
-    const std::string name = scanner_.string();
-    if (is_dim) {
+  void read_heading_line() {
+    if (scanner_.accept_word("input")) return heading_.inputs.push_back(read_port());
+    if (scanner_.accept_word("output")) return heading_.outputs.push_back(read_port());
+    if (scanner_.accept_word("dim")) {
+      const std::string name = scanner_.string();
       scanner_.expect('=');
-      specialisation_.dims[name] = text::read_integer(scanner_);
+      heading_.specialisation.dims[name] = text::read_integer(scanner_);
       return;
     }
-    scanner_.expect(':');
-    const TensorType type = text::read_type(scanner_);
+    if (!scanner_.accept_word("pinned")) scanner_.unexpected("'dim' or 'pinned'");
+    const SizedPort port = read_port();
     scanner_.expect('=');
-    specialisation_.pinned[name] = text::read_array(scanner_, type);
+    heading_.specialisation.pinned[port.name] = text::read_array(scanner_, port.type);
+  }
+
+  SizedPort read_port() {
+    std::string name = scanner_.string();
+    scanner_.expect(':');
+    return {std::move(name), text::read_type(scanner_)};
+  }
+
+  void check_ports(const std::vector<SizedPort>& listed, const std::vector<TensorId>& ids) const {
+    BRAID_REQUIRE(!lists_ports() || declared(listed) == declared(ports_of(names_.program, ids)),
+                  "the program does not have the inputs and outputs that its [plan] lists");
+  }
+
+  [[nodiscard]] bool lists_ports() const {
+    return !heading_.inputs.empty() || !heading_.outputs.empty();
   }
 
   void read_kernel() {
@@ -237,37 +262,155 @@ class PlanReader {
   std::size_t most_events_;  ///< Each number up to the highest costs memory.
   text::Embedded names_;
   Provenance provenance_;
-  Specialisation specialisation_;
+  scheduler::DeviceInfo target_;
+  Options options_;
+  Heading heading_;
   std::vector<scheduler::Cost> costs_;
   std::vector<std::size_t> scratch_bytes_;
   scheduler::Schedule schedule_;
   scheduler::MemoryPlan memory_;
 };
 
+/// What the plans of a template are loaded from.
+struct File {
+  std::string name;
+  std::string text;
+  TensorArchive weights;
+};
+
+SavedPlan read_plan(const File& file, std::size_t number, Scanner& scanner, std::size_t& line,
+                    std::size_t length) {
+  try {
+    return PlanReader(scanner, line, file.weights, length).read();
+  } catch (const VerificationError& error) {
+    fail<VerificationError>("{}, plan {}: {}", file.name, number, error.what());
+  }
+}
+
+StoredPlan stored(SavedPlan saved) {
+  const auto plan = std::make_shared<const SavedPlan>(std::move(saved));
+  const Program& program = plan->program();
+  return {
+      {ports_of(program, program.inputs), ports_of(program, program.outputs), plan->specialisation},
+      [plan] { return plan; }};
+}
+
+/// As text::reading, for a part of the file that has `lines_before` it.
+template <class Read>
+auto reading_part(const File& file, std::string_view part, std::size_t lines_before, Read&& read) {
+  return text::reading(part, file.name, [&](Scanner& scanner, std::size_t& line) {
+    try {
+      return read(scanner, line);
+    } catch (...) {
+      line += lines_before;
+      throw;
+    }
+  });
+}
+
+/// One plan of a template.
+struct Row {
+  static constexpr std::size_t most_text = std::size_t{1} << 28;
+
+  std::shared_ptr<const File> file;
+  std::size_t number;
+  std::string_view pattern;
+  std::size_t lines_before_pattern;
+  std::size_t line;
+  std::vector<std::string_view> values;
+
+  [[nodiscard]] std::string text_of(std::string_view part, std::size_t most) const {
+    return reading_part(*file, {}, line - 1,
+                        [&](Scanner&, std::size_t&) { return fill_in(part, values, most); });
+  }
+
+  /// Takes its length from `budget`.
+  [[nodiscard]] Heading heading(std::size_t& budget) const {
+    const std::string text = text_of(pattern.substr(0, pattern.find("\n[program]")), budget);
+    budget -= text.size();
+    return reading_part(*file, text, lines_before_pattern, [&](Scanner& scanner, std::size_t& at) {
+      Heading heading = PlanReader(scanner, at, file->weights, 0).read_heading();
+      BRAID_REQUIRE(!heading.outputs.empty() || !heading.inputs.empty(),
+                    "the [plan] of a template must list its inputs and outputs");
+      return heading;
+    });
+  }
+
+  std::shared_ptr<const SavedPlan> operator()() const {
+    const std::string text = text_of(pattern, most_text);
+    return reading_part(*file, text, lines_before_pattern, [&](Scanner& scanner, std::size_t& at) {
+      auto plan =
+          std::make_shared<const SavedPlan>(read_plan(*file, number, scanner, at, text.size()));
+      if (scanner.find_statement()) scanner.unexpected("[plans]");
+      return plan;
+    });
+  }
+};
+
+std::size_t count_lines(std::string_view text) { return std::ranges::count(text, '\n'); }
+
+/// `section` goes from just after a [plans] to the next.
+void read_template(const std::shared_ptr<const File>& file, std::string_view section,
+                   std::size_t lines_before, std::size_t& budget, std::vector<StoredPlan>& plans) {
+  const std::string_view table = section.substr(0, section.find("\n[plan]"));
+  std::vector<Row> rows;
+  const Row blank{file, 0, section.substr(table.size()), lines_before + count_lines(table)};
+  reading_part(*file, table, lines_before, [&](Scanner& scanner, std::size_t& line) {
+    while (scanner.find_statement() || rows.empty()) {
+      line = scanner.line();
+      if (!scanner.accept_word("with")) scanner.unexpected("'with'");
+      Row& row = rows.emplace_back(blank);
+      row.number = plans.size() + rows.size();
+      row.line = lines_before + line;
+      while (scanner.peek() != '\n') row.values.push_back(scanner.word("a value"));
+    }
+  });
+  for (Row& row : rows) {
+    Heading heading = row.heading(budget);
+    plans.push_back({std::move(heading), std::move(row)});
+  }
+}
+
 }  // namespace
 
-std::vector<SavedPlan> read(const std::filesystem::path& path) {
-  const std::string text = files::reading(path, &files::Reader::rest);
-  return text::reading(text, path.string(), [&](Scanner& scanner, std::size_t& line) {
-    const std::string digest = read_heading(scanner, line);
-    const TensorArchive weights = digest.empty() ? TensorArchive{} : read_weights(path, digest);
-    std::vector<SavedPlan> plans;
+std::vector<StoredPlan> read(const std::filesystem::path& path) {
+  constexpr std::string_view divider = "\n[plans]";
+  const auto file = std::make_shared<File>();
+  file->name = path.string();
+  file->text = files::reading(path, &files::Reader::rest);
+  std::string_view rest = file->text;
+  const auto take_part = [&] {
+    const std::string_view part = rest.substr(0, rest.find(divider));
+    rest.remove_prefix(part.size());
+    return part;
+  };
+
+  std::vector<StoredPlan> plans;
+  const std::string_view written_out = take_part();
+  text::reading(written_out, file->name, [&](Scanner& scanner, std::size_t& line) {
+    const std::string digest = read_first_lines(scanner, line);
+    if (!digest.empty()) file->weights = read_weights(path, digest);
     do {
-      try {
-        plans.push_back(PlanReader(scanner, line, weights, text.size()).read());
-      } catch (const VerificationError& error) {
-        fail<VerificationError>("{}, plan {}: {}", path.string(), plans.size() + 1, error.what());
-      }
+      plans.push_back(
+          stored(read_plan(*file, plans.size() + 1, scanner, line, written_out.size())));
     } while (scanner.find_statement());
-    return plans;
   });
+
+  std::size_t budget = Row::most_text;
+  for (std::size_t lines = count_lines(written_out); !rest.empty();) {
+    rest.remove_prefix(divider.size());
+    const std::string_view section = take_part();
+    read_template(file, section, ++lines, budget, plans);
+    lines += count_lines(section);
+  }
+  return plans;
 }
 
 std::string weights_named_by(const std::filesystem::path& path) {
   try {
     files::Reader file(path);
     const std::string start = file.text(std::min<std::uint64_t>(file.remaining(), 1 << 16));
-    return text::reading(start, {}, read_heading);
+    return text::reading(start, {}, read_first_lines);
   } catch (const InputError&) {
     return {};
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <braid/engine/formats/plan_file/format.h>
+#include <braid/engine/model.h>
 
 #include <filesystem>
 #include <vector>
@@ -13,17 +14,25 @@ class SavedPlans {
   /// Keeps those whose sizes agree with `dims`. Throws InputError if none does.
   SavedPlans(const std::filesystem::path& path, const Dims& dims);
 
-  /// The first that takes `inputs`, which may be only some of its own, or none. If there is just
-  /// one plan it is that, since its signature gives the better message. Throws InputError.
-  [[nodiscard]] const SavedPlan& find(const NamedArrays& inputs) const;
+  /// The first that takes inputs of these `types` and `values`, which may be only some of its own,
+  /// or none. If there is just one plan it is that, since its signature gives the better message.
+  /// Throws InputError.
+  [[nodiscard]] const StoredPlan& find(const InputTypes& types, const NamedArrays& values) const;
 
-  [[nodiscard]] const std::vector<SavedPlan>& plans() const { return plans_; }
+  /// The first that has these sizes. Throws InputError.
+  [[nodiscard]] const StoredPlan& find(const Dims& sizes) const;
+
+  [[nodiscard]] const std::vector<StoredPlan>& plans() const { return plans_; }
+
+  /// A size that differs among the plans is open.
+  [[nodiscard]] std::vector<Port> inputs() const;
+  [[nodiscard]] std::vector<Port> outputs() const;
 
   /// Whether it has all the plans of its file.
   [[nodiscard]] bool is_whole() const { return is_whole_; }
 
  private:
-  std::vector<SavedPlan> plans_;
+  std::vector<StoredPlan> plans_;
   bool is_whole_ = true;
 };
 

@@ -44,6 +44,10 @@ std::optional<std::filesystem::path> search_weights(const std::filesystem::path&
 }  // namespace
 
 std::string WeightStore::add(const std::string& name, const Array& value) {
+  // The plans of a model share their weights, which need not be read again for each.
+  const auto same = stored_.find(value.bytes().data());
+  if (same != stored_.end() && archive_.tensors.at(same->second).type() == value.type())
+    return same->second;
   const std::string digest = digest_of(value);
   for (auto [alike, end] = keys_.equal_range(digest); alike != end; ++alike) {
     if (archive_.tensors.at(alike->second) == value) return alike->second;
@@ -55,6 +59,7 @@ std::string WeightStore::add(const std::string& name, const Array& value) {
   archive_.tensors[key] = value;
   digests_[key] = digest;
   keys_.emplace(digest, key);
+  stored_.emplace(value.bytes().data(), key);
   return key;
 }
 

@@ -24,8 +24,9 @@ class WeightStore {
 
  private:
   TensorArchive archive_;
-  std::map<std::string, std::string> digests_;  ///< By key.
-  std::multimap<std::string, std::string> keys_;
+  std::map<std::string, std::string> digests_;      ///< By key.
+  std::multimap<std::string, std::string> keys_;    ///< By digest.
+  std::map<const std::byte*, std::string> stored_;  ///< Keys, by the address of their values.
 };
 
 /// PLAN.DIGEST.safetensors

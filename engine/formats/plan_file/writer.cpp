@@ -1,12 +1,15 @@
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/formats/costs_fields.h>
 #include <braid/engine/formats/plan_file/format.h>
+#include <braid/engine/formats/plan_file/templates.h>
 #include <braid/engine/formats/plan_file/weights.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/settings/saved.h>
+#include <braid/ir/interrupt.h>
 #include <braid/ir/replace_file.h>
 #include <braid/ir/text/embedding.h>
 #include <braid/ir/text/literals.h>
+#include <braid/scheduler/planning/buffers.h>
 
 #include <fmt/format.h>
 
@@ -82,13 +85,25 @@ std::string print_memory(const scheduler::LoweredPlan& plan) {
   return text;
 }
 
-std::string print_plan(const Plan::Parts& parts, WeightStore& weights) {
+/// So that a reader can choose among a template's plans without reading their programs.
+std::string print_ports(const Program& program) {
+  std::string text;
+  for (const TensorId id : scheduler::inputs_and_outputs(program)) {
+    const Tensor& port = program.tensors[id];
+    text += fmt::format("{} {}: {}\n", to_string(port.role), text::quote(port.name),
+                        to_string(port.type));
+  }
+  return text;
+}
+
+std::string print_plan(const Plan::Parts& parts, WeightStore& weights, bool lists_ports) {
   const auto store = [&](const std::string& handle, const Array& value) {
     return weights.add(handle, value);
   };
-  return fmt::format("\n[plan]\n{}\n[program]\n{}\n[kernels]\n{}\n[schedule]\n{}\n[memory]\n{}",
-                     print_settings(parts), text::print_embedded(parts.plan->program, store),
-                     print_kernels(parts), print_schedule(*parts.plan), print_memory(*parts.plan));
+  return fmt::format("\n[plan]\n{}{}\n[program]\n{}\n[kernels]\n{}\n[schedule]\n{}\n[memory]\n{}",
+                     print_settings(parts), lists_ports ? print_ports(parts.plan->program) : "",
+                     text::print_embedded(parts.plan->program, store), print_kernels(parts),
+                     print_schedule(*parts.plan), print_memory(*parts.plan));
 }
 
 /// What a Model tells plans apart by.
@@ -127,21 +142,30 @@ void braid::save_plans(const std::filesystem::path& path, std::size_t count,
   BRAID_REQUIRE(count > 0, "there is no plan to save");
   WeightStore weights;
   std::set<std::string> served;
+  // A few plans are written out, so that they can be edited.
+  constexpr std::size_t most_written_out = 8;
+  TemplateWriter templates;
   std::string body;
   FileRecord record;
   record.write(FileRole::Plan, path);
   for (std::size_t index = 0; index < count; ++index) {
+    check_interrupt();
     const Plan plan = make_plan(index);
     record.merge(plan.options().files);
     record.keep(FileRole::Costs, plan.options().costs);
     const std::string inputs = describe_inputs(Plan::Parts::of(plan));
     BRAID_REQUIRE(served.insert(inputs).second, "two of the plans are for the same inputs:{}",
                   inputs);
-    body += print_plan(Plan::Parts::of(plan), weights);
+    if (index > 0 && count > most_written_out) {
+      templates.add(print_plan(Plan::Parts::of(plan), weights, true));
+    } else {
+      body += print_plan(Plan::Parts::of(plan), weights, false);
+    }
   }
+  body += templates.print_lone_plans() + templates.print_templates();
   const std::string digest = weights.digest();
   const std::string earlier = weights_named_by(path);
-  std::string head = fmt::format("braid plan {}\n", format_version);
+  std::string head = fmt::format("braid plan {}\n", count > most_written_out ? format_version : 1);
   bool is_new = false;
   std::error_code ignored;
   if (!digest.empty()) {

@@ -74,7 +74,9 @@ class Layout(NamedTuple):
         )
 
 
-def direct_call(runner: _core.Runner, device: str, outputs: Sequence[Layout]) -> Call:
+def direct_call(
+    runner: _core.Runner | _core.SizedModel, device: str, outputs: Sequence[Layout]
+) -> Call:
     """For tensors that are known to have the plan's types and layouts.
 
     They are read through the same fields that DLPack exports, without the cost of a capsule.
@@ -142,9 +144,9 @@ class Torch(Library):
     def is_writable(self, array: Tensor) -> bool:
         return row_major(array) is array
 
-    def in_place(self, runner: _core.Runner, plan: _core.Plan) -> Call:
-        outputs = [Layout.row_major(p.shape, getattr(torch, p.dtype)) for p in plan.outputs]
-        call = direct_call(runner, plan.device, outputs)
+    def in_place(self, model: _core.SizedModel) -> Call:
+        outputs = [Layout.row_major(p.shape, getattr(torch, p.dtype)) for p in model.outputs]
+        call = direct_call(model, model.device, outputs)
         return lambda tensors: call([*map(row_major, tensors)])
 
 

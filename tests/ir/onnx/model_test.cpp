@@ -99,19 +99,6 @@ TEST_F(OpenSizes, AWrongInputSaysWhatWasExpectedAndWhatCame) {
   EXPECT_THAT(running({{"a", good}, {"B", good}}), fails_with("no input 'B'", "'a', 'b'"));
 }
 
-TEST_F(OpenSizes, TheLeastRecentlyUsedPlanIsDropped) {
-  Model model(save(), on_cpu);
-  const auto plan = [&](std::int64_t batch) { return model.plan({{"b", zeros({batch, 1})}}); };
-  const Plan first = plan(1);
-  const Plan second = plan(2);
-  for (std::size_t batch = 3; batch <= Model::most_plans + 1; ++batch) {
-    EXPECT_TRUE(is_same_plan(plan(1), first));
-    plan(static_cast<std::int64_t>(batch));
-  }
-  EXPECT_TRUE(is_same_plan(plan(1), first));
-  EXPECT_FALSE(is_same_plan(plan(2), second));
-}
-
 TEST_F(OnnxFile, ShapeArithmeticLeavesNoInstruction) {
   add_input(graph, "x", {"rows", 2, 3});
   add_weight(graph, "one", integers({1}, {1}));

@@ -1,0 +1,109 @@
+#include <braid/engine/runtime/callers.h>
+#include <braid/ir/interrupt.h>
+
+#include <chrono>
+#include <utility>
+
+namespace braid {
+
+Instance::Parts& Caller::instance_for(const std::shared_ptr<CachedPlan>& plan) {
+  if (!workspace_) workspace_ = workspace_for(plan->plan, true);
+  return entries_.try_emplace(plan.get(), plan, workspace_).first->second.instance;
+}
+
+bool Caller::count_bytes_of(CachedPlan& plan) {
+  Entry& entry = entries_.at(&plan);
+  const std::size_t bytes = entry.instance.runner.bytes();
+  if (bytes <= entry.counted_bytes) return false;
+  plan.instance_bytes += bytes - std::exchange(entry.counted_bytes, bytes);
+  return true;
+}
+
+void Caller::free_dropped_plans() {
+  std::erase_if(entries_, [](const auto& entry) { return entry.first->is_dropped.load(); });
+}
+
+void Caller::forget_state() {
+  if (workspace_) workspace_->forget_state();
+}
+
+void Caller::synchronize() {
+  if (workspace_) workspace_->check_enqueued_runs();
+}
+
+template <class Find>
+CallerPool::Lease CallerPool::acquire(Find&& find) {
+  std::unique_lock lock(mutex_);
+  for (const Slot& slot : slots_) refuse_if_own(slot.holder);
+  Slot* slot = nullptr;
+  while ((slot = find()) == nullptr) {
+    // On the system clock, since ThreadSanitizer does not see a timed wait on any other.
+    has_free_.wait_until(lock, std::chrono::system_clock::now() + InterruptScope::period);
+    lock.unlock();
+    check_interrupt();
+    lock.lock();
+  }
+  slot->holder = std::this_thread::get_id();
+  return {*this, *slot};
+}
+
+CallerPool::Lease CallerPool::any(Stream stream) {
+  return acquire([&] {
+    Slot* slot = choose(stream);
+    if (slot != nullptr) {
+      slot->last_thread = std::this_thread::get_id();
+      slot->last_stream = stream;
+    }
+    return slot;
+  });
+}
+
+CallerPool::Lease CallerPool::at(std::size_t index) {
+  return acquire([&] { return slots_[index].is_free() ? &slots_[index] : nullptr; });
+}
+
+std::size_t CallerPool::size() {
+  const std::scoped_lock lock(mutex_);
+  return slots_.size();
+}
+
+/// A slot is free once its call has returned, but the device may still be working in its arena.
+/// Another thread's stream would have to wait for that, and so gets a slot of its own.
+CallerPool::Slot* CallerPool::choose(Stream stream) {
+  Slot* idle = nullptr;
+  Slot* free = nullptr;
+  for (Slot& slot : slots_) {
+    if (!slot.is_free()) continue;
+    if (stream && slot.last_stream == stream) return &slot;
+    const bool is_idle = !slot.last_stream || slot.last_thread == std::this_thread::get_id();
+    if (idle == nullptr && is_idle) idle = &slot;
+    if (free == nullptr) free = &slot;
+  }
+  if (idle != nullptr) return idle;
+  return slots_.size() < most_ ? &slots_.emplace_back() : free;
+}
+
+void CallerPool::release(Slot& slot) {
+  std::unique_lock lock(mutex_);
+  while (std::exchange(slot.has_dropped_plans, false)) {
+    lock.unlock();
+    slot.caller.free_dropped_plans();
+    lock.lock();
+  }
+  slot.holder = {};
+  has_free_.notify_all();
+}
+
+void CallerPool::free_dropped_plans() {
+  for (std::size_t index = 0; index < size(); ++index) {
+    std::unique_lock lock(mutex_);
+    Slot& slot = slots_[index];
+    slot.has_dropped_plans = true;
+    if (!slot.is_free()) continue;
+    slot.holder = std::this_thread::get_id();
+    lock.unlock();
+    release(slot);
+  }
+}
+
+}  // namespace braid

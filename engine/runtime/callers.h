@@ -1,0 +1,100 @@
+#pragma once
+
+#include <braid/engine/runtime/instance_parts.h>
+#include <braid/engine/runtime/plan_cache.h>
+
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <unordered_map>
+
+namespace braid {
+
+/// What serves one call of a Model at a time: a workspace, and a runner in it for each plan.
+class Caller {
+ public:
+  [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan);
+
+  /// Brings the plan's `instance_bytes` up to date, and says whether they have grown.
+  [[nodiscard]] bool count_bytes_of(CachedPlan& plan);
+
+  void free_dropped_plans();
+  void forget_state();
+  void synchronize();
+
+ private:
+  struct Entry {
+    Entry(std::shared_ptr<CachedPlan> cached, std::shared_ptr<scheduler::Workspace> workspace)
+        : plan(std::move(cached)), instance(plan->plan, std::move(workspace)) {}
+
+    std::shared_ptr<CachedPlan> plan;
+    Instance::Parts instance;
+    std::size_t counted_bytes = 0;
+  };
+
+  std::shared_ptr<scheduler::Workspace> workspace_;
+  std::unordered_map<const CachedPlan*, Entry> entries_;
+};
+
+/// Gives each call a Caller that no other has, and makes them only as calls overlap.
+class CallerPool {
+  struct Slot;
+
+ public:
+  /// The stream on which a call leaves its work, or nothing if it waits for that.
+  using Stream = std::optional<CUstream_st*>;
+
+  class Lease {
+   public:
+    Lease(CallerPool& pool, Slot& slot) : pool_(pool), slot_(slot) {}
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease() { pool_.release(slot_); }
+
+    Caller& operator*() const { return slot_.caller; }
+    Caller* operator->() const { return &slot_.caller; }
+
+   private:
+    CallerPool& pool_;
+    Slot& slot_;
+  };
+
+  explicit CallerPool(std::size_t most) : most_(most), slots_(1) {}
+
+  /// The waits can be interrupted. The first Caller has the model's state.
+  [[nodiscard]] Lease any(Stream stream);
+  [[nodiscard]] Lease at(std::size_t index);
+  [[nodiscard]] std::size_t size();
+
+  /// At once in each Caller that is free, and in the others as their calls end.
+  void free_dropped_plans();
+
+ private:
+  struct Slot {
+    Caller caller;
+    std::thread::id holder;
+    std::thread::id last_thread;
+    Stream last_stream;
+    bool has_dropped_plans = false;
+
+    [[nodiscard]] bool is_free() const { return holder == std::thread::id(); }
+  };
+
+  [[nodiscard]] Slot* choose(Stream stream);
+
+  /// Waits until `find`, which is called under the lock, gives a slot.
+  template <class Find>
+  [[nodiscard]] Lease acquire(Find&& find);
+  void release(Slot& slot);
+
+  const std::size_t most_;
+  std::mutex mutex_;
+  std::condition_variable has_free_;
+  std::deque<Slot> slots_;
+};
+
+}  // namespace braid

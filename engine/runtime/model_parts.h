@@ -1,0 +1,114 @@
+#pragma once
+
+#include <braid/engine/runtime/callers.h>
+#include <braid/engine/runtime/model_source.h>
+#include <braid/engine/runtime/plan_cache.h>
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace braid {
+
+/// One set of inputs that a model has met. It is small, and stays when its plan is dropped.
+struct Model::Variant {
+  explicit Variant(PlanKey wanted) : key(std::move(wanted)) {}
+
+  const PlanKey key;  ///< Its values are just the pinned ones.
+  InterruptibleMutex compiling;
+  std::weak_ptr<CachedPlan> plan;  ///< Under the model's lock, as is `has_compiled`.
+  bool has_compiled = false;
+
+  // Set by the first plan.
+  std::string device;
+  std::vector<SizedPort> inputs;
+  std::shared_ptr<const std::vector<SizedPort>> outputs;
+};
+
+/// A model's source and variants, and the way from a variant to a running plan.
+struct Model::Parts {
+  /// What models that are beside one another have in common.
+  struct Runtime {
+    explicit Runtime(const Options& options);
+
+    PlanCache cache;
+    CallerPool callers;
+  };
+
+  struct Compiled {
+    Variant* variant = nullptr;
+    std::shared_ptr<CachedPlan> cached;
+  };
+
+  using Visit = std::function<void(std::size_t index, const Compiled& compiled)>;
+
+  Parts(ModelSource::Content content, Options settings, const Dims& dims,
+        const Parts* beside = nullptr);
+  Parts(const Parts&) = delete;
+  Parts& operator=(const Parts&) = delete;
+  ~Parts();
+
+  void note_read(FileRole role, const std::filesystem::path& file);
+
+  /// Null if no plan has been made for it.
+  [[nodiscard]] Variant* find(const PlanKey& key);
+
+  /// These compile the plan, unless it is in the cache.
+  [[nodiscard]] Compiled compiled_for(const PlanKey& key);
+  [[nodiscard]] std::shared_ptr<CachedPlan> plan_of(Variant& variant);
+
+  /// The same for many, in parallel and in no order. `visit` is called on this thread.
+  void compile_all(const std::vector<PlanKey>& keys, const Progress& on_progress,
+                   const Visit& visit);
+
+  /// As Model::plans has them.
+  [[nodiscard]] std::vector<PlanKey> keys_for(const std::vector<Dims>& sizes,
+                                              const NamedArrays& like);
+
+  /// Calls `use` with the plan's runner on an instance that no other thread has meanwhile.
+  template <class Use>
+  void with_instance(const std::shared_ptr<CachedPlan>& plan, CallerPool::Stream stream,
+                     Use&& use) {
+    CallerPool& callers = runtime->callers;
+    bool has_grown = false;
+    {
+      const CallerPool::Lease caller = plan->takes_turns ? callers.at(0) : callers.any(stream);
+      Instance::Parts& instance = caller->instance_for(plan);
+      // Another thread may have dropped it before this instance had it.
+      if (plan->is_dropped) callers.free_dropped_plans();
+      use(instance);
+      has_grown = caller->count_bytes_of(*plan);
+    }
+    if (has_grown) trim();
+  }
+
+  void drop_plans();
+  void synchronize() const;
+
+  ModelSource source;
+  Options options;
+  std::vector<std::filesystem::path> files;
+  CompileCache compile_cache;
+  std::shared_ptr<Runtime> runtime;
+
+ private:
+  struct ByTypes {
+    bool operator()(const PlanKey* a, const PlanKey* b) const;
+  };
+
+  [[nodiscard]] Variant* search(const PlanKey& key) const;
+  [[nodiscard]] std::shared_ptr<CachedPlan> cached(const Variant& variant);
+  [[nodiscard]] Compiled finish(const PlanKey& key, Draft& draft);
+  void trim() const;
+
+  std::mutex mutex_;           ///< Never held during long work.
+  InterruptibleMutex tuning_;  ///< Timings need the device to themselves.
+  std::deque<Variant> variants_;
+  std::multimap<const PlanKey*, Variant*, ByTypes> by_types_;
+};
+
+}  // namespace braid

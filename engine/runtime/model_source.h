@@ -1,0 +1,85 @@
+#pragma once
+
+#include <braid/engine/compile/compile_cache.h>
+#include <braid/engine/formats/given_weights.h>
+#include <braid/engine/formats/plan_file/saved_plans.h>
+#include <braid/engine/model.h>
+#include <braid/engine/runtime/interruptible_mutex.h>
+#include <braid/engine/runtime/signature.h>
+#include <braid/ir/onnx/import.h>
+#include <braid/ir/onnx/restoration.h>
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <variant>
+#include <vector>
+
+namespace braid {
+
+/// What a plan is asked for by.
+struct PlanKey {
+  Dims sizes;          ///< For a ProgramFamily.
+  InputTypes types;    ///< For any other source.
+  NamedArrays values;  ///< Of inputs. Only those that decide a shape matter.
+};
+
+/// A program that is written, and has yet to be compiled.
+struct Draft {
+  NamedArrays pinned;  ///< The values of the key that it was written for.
+  std::function<Plan(const Options& options, CompileCache& cache)> compile;
+};
+
+/// Where a Model's programs come from. Any number of threads may ask it for them.
+class ModelSource {
+ public:
+  using Content = std::variant<onnx_import::Graph, Program, plan_file::SavedPlans, ProgramFamily>;
+
+  /// Whichever kind the file holds.
+  [[nodiscard]] static Content open(const std::filesystem::path& path, const Options& options,
+                                    const Dims& dims);
+
+  ModelSource(Content content, const Dims& dims);
+
+  /// Null unless it is a file of those.
+  [[nodiscard]] const plan_file::SavedPlans* saved_plans() const {
+    return std::get_if<plan_file::SavedPlans>(&content_);
+  }
+
+  /// Whether `draft` calls the user's function, which must stay on the user's thread.
+  [[nodiscard]] bool is_family() const { return std::holds_alternative<ProgramFamily>(content_); }
+
+  [[nodiscard]] std::vector<std::filesystem::path> weight_files(
+      const std::filesystem::path& own_file) const;
+  [[nodiscard]] const Signature& signature() const { return signature_; }
+  [[nodiscard]] std::vector<Port> outputs() const;
+
+  void use_weights(GivenWeights weights);
+
+  /// These throw InputError if the model takes no such inputs, or they leave a size open.
+  [[nodiscard]] PlanKey key_for(const NamedArrays& inputs) const;
+  [[nodiscard]] PlanKey key_for(const Dims& sizes, const NamedArrays& like) const;
+  [[nodiscard]] PlanKey family_key(const InputTypes& given) const;
+  [[nodiscard]] InputTypes types_for(const Dims& sizes) const;
+
+  [[nodiscard]] Draft draft(const PlanKey& key);
+
+  /// With what training needs to know of it.
+  [[nodiscard]] Program whole_program(const PlanKey& key);
+
+ private:
+  [[nodiscard]] onnx_import::Imported import_graph(const onnx_import::Graph& graph,
+                                                   const PlanKey& key) const;
+
+  /// `restored` takes the place of an ONNX model's own graph.
+  [[nodiscard]] onnx_import::Imported write(const PlanKey& key,
+                                            const std::optional<onnx_import::Graph>& restored);
+
+  const Content content_;
+  const Signature signature_;
+  InterruptibleMutex weights_mutex_;
+  std::optional<GivenWeights> weights_;
+  std::optional<onnx_import::Graph> with_named_weights_;  ///< For `weights_` to fit.
+};
+
+}  // namespace braid
