@@ -190,9 +190,7 @@ class Gpu final : public scheduler::Device {
     if (is_compound(instruction) && !runs_compound(instruction, options))
       fail<UnsupportedError>("{} has no kernel for it; compile the model for this GPU",
                              info_.description);
-    const std::vector<Candidate> candidates = candidates_for(lowering);
-    if (KernelPointer kernel = build_named(candidates, options.choice)) return kernel;
-    return build_first(candidates);
+    return build_chosen(lowering);
   }
 
   [[nodiscard]] std::vector<std::string> worth_timing(

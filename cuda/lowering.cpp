@@ -117,6 +117,13 @@ KernelPointer build_first(const std::vector<Candidate>& candidates) {
   fail<UnsupportedError>("no CUDA kernel can run it");
 }
 
+KernelPointer build_chosen(Lowering lowering) {
+  lowering.lists_all = false;
+  const std::vector<Candidate> candidates = candidates_for(lowering);
+  if (KernelPointer kernel = build_named(candidates, lowering.options.choice)) return kernel;
+  return build_first(candidates);
+}
+
 double estimate_us(const Lowering& lowering, double fixed_us, double operations_per_us) {
   const Work work = work_of(lowering.instruction);
   const Card& card = lowering.card();

@@ -55,6 +55,9 @@ struct Lowering {
   const Instruction& instruction;
   scheduler::KernelOptions options;
 
+  /// Otherwise a long list of candidates may have only its first, and that of `options.choice`.
+  bool lists_all = true;
+
   [[nodiscard]] const Card& card() const { return jit.card(); }
 
   [[nodiscard]] bool is_constant(std::size_t input) const {
@@ -95,6 +98,9 @@ struct Candidate {
 
 /// The first that applies.
 [[nodiscard]] KernelPointer build_first(const std::vector<Candidate>& candidates);
+
+/// The one that `options.choice` names if it applies, and otherwise the first that does.
+[[nodiscard]] KernelPointer build_chosen(Lowering lowering);
 
 /// For a kernel that is limited by memory, or else does `operations_per_us` on each multiprocessor.
 [[nodiscard]] double estimate_us(const Lowering& lowering, double fixed_us,

@@ -19,6 +19,7 @@ braid_add_layer(braid_ir
   flag_set.cpp
   functions.cpp
   interrupt.cpp
+  key.cpp
   layers.cpp
   limits.cpp
   operator.cpp
@@ -41,7 +42,8 @@ braid_add_layer(braid_ir
   text/scanner.cpp
   validate.cpp
   value.cpp
-  view.cpp)
+  view.cpp
+  weights.cpp)
 target_include_directories(braid_ir SYSTEM PRIVATE ${BRAID_XXHASH_INCLUDE_DIR})
 
 add_subdirectory(onnx)

@@ -82,7 +82,7 @@ Array Array::converted(DType dtype) const {
 
 bool Array::operator==(const Array& other) const {
   return type_ == other.type_ &&
-         (size() == 0 || std::memcmp(data_.get(), other.data_.get(), type_.bytes()) == 0);
+         (size() == 0 || std::memcmp(data(), other.data(), type_.bytes()) == 0);
 }
 
 double relative_error(const Array& actual, const Array& expected) {

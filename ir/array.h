@@ -10,6 +10,8 @@
 
 namespace braid {
 
+class WeightElements;
+
 /// A dense, row-major tensor in host memory. Copies share their elements, as NumPy's arrays do.
 class Array {
  public:
@@ -34,12 +36,12 @@ class Array {
   [[nodiscard]] const Shape& shape() const { return type_.shape; }
   [[nodiscard]] std::int64_t size() const { return element_count(type_.shape); }
 
-  [[nodiscard]] std::span<std::byte> bytes() const { return {data_.get(), type_.bytes()}; }
+  [[nodiscard]] std::span<std::byte> bytes() const { return {data(), type_.bytes()}; }
 
   /// The elements in place. `T` must be the type that stores `dtype()`.
   template <class T>
   [[nodiscard]] std::span<T> elements() const {
-    return {reinterpret_cast<T*>(data_.get()), type_.bytes() / sizeof(T)};
+    return {reinterpret_cast<T*>(data()), type_.bytes() / sizeof(T)};
   }
 
   [[nodiscard]] std::vector<double> to_doubles() const;
@@ -52,8 +54,14 @@ class Array {
   bool operator==(const Array& other) const;
 
  private:
+  friend WeightElements;
+
+  [[nodiscard]] std::byte* data() const { return weight_ ? weight_data() : data_.get(); }
+  [[nodiscard]] std::byte* weight_data() const;
+
   TensorType type_{DType::Float32, {0}};
   std::shared_ptr<std::byte> data_;
+  std::shared_ptr<WeightElements> weight_;  ///< In place of `data_`: see weights.h.
 };
 
 /// |actual - expected| / |expected| in the L2 norm; the absolute error where `expected` is all

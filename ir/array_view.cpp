@@ -33,7 +33,11 @@ void copy_elements(const Array& source, const View& from, const Array& target, c
 
 Array copy_of(const Array& tensor, const View& view) {
   Array copy(view.type());
-  copy_elements(tensor, view, copy, whole_view(0, copy.type()));
+  if (is_contiguous(view)) {
+    std::copy_n(address_of(tensor, view), copy.bytes().size(), copy.bytes().data());
+  } else {
+    copy_elements(tensor, view, copy, whole_view(0, copy.type()));
+  }
   return copy;
 }
 

@@ -17,10 +17,10 @@ Axes choose_order(const Instruction& instruction, std::int64_t rank) {
   const ResultOrder order = traits_of(instruction).result_order;
   if (order == ResultOrder::ChannelsLast) return channels_last_order(rank);
   if (order == ResultOrder::RowMajor) return all_axes(rank);
-  const auto distinct_elements = [&](const View& view) {
-    return view.rank() == rank ? footprint(view).size() : -1;
+  const auto elements_read = [&](const View& view) {
+    return view.rank() == rank ? distinct_elements(view) : -1;
   };
-  return storage_order(*std::ranges::max_element(instruction.inputs, {}, distinct_elements));
+  return storage_order(*std::ranges::max_element(instruction.inputs, {}, elements_read));
 }
 
 template <class Action>
@@ -53,13 +53,21 @@ Value Builder::mutable_input(std::string name, TensorType type) {
 }
 
 Value Builder::constant(Array value, std::string name) {
-  const TensorType type = value.type();
-  return add_tensor(
-      {.name = std::move(name), .type = type, .role = Role::Constant, .value = std::move(value)});
+  TensorType type = value.type();
+  return add_tensor({.name = std::move(name),
+                     .type = std::move(type),
+                     .role = Role::Constant,
+                     .value = std::move(value)});
 }
 
 Value Builder::scalar(double value, DType dtype) {
   return constant(Array::from_doubles({dtype, {}}, {value}));
+}
+
+Value Builder::size_constant(Array value) {
+  Value added = constant(std::move(value));
+  program_.tensors.back().varies_with_sizes = true;
+  return added;
 }
 
 Value Builder::state(std::string name, Array initial) {
@@ -178,6 +186,7 @@ Value Builder::add_tensor(Tensor tensor) {
 
 Value Builder::add_result(const Instruction& instruction, const TensorType& type) {
   const Axes order = choose_order(instruction, std::ssize(type.shape));
+  if (std::ranges::is_sorted(order)) return buffer(type);
   Shape stored;
   for (const std::int64_t axis : order) stored.push_back(type.shape[axis]);
   return buffer({type.dtype, stored}).permute(inverse_permutation(order));
@@ -185,6 +194,7 @@ Value Builder::add_result(const Instruction& instruction, const TensorType& type
 
 std::vector<View> Builder::views_of(const std::vector<Value>& values) const {
   std::vector<View> views;
+  views.reserve(values.size());
   for (const Value& value : values) {
     BRAID_REQUIRE(&value.builder() == this && value.view().tensor < program_.tensors.size(),
                   "a value belongs to another program");
@@ -197,7 +207,7 @@ Instruction Builder::start(Opcode opcode, const std::vector<Value>& inputs, Attr
                            Expression epilogue) const {
   Instruction instruction{opcode, views_of(inputs), {}, std::move(attributes), scope_, category_};
   instruction.epilogue = std::move(epilogue);
-  blaming(instruction, text::read_expressions);
+  if (!instruction.attributes.empty()) blaming(instruction, text::read_expressions);
   return instruction;
 }
 

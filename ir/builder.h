@@ -91,6 +91,10 @@ class Builder {
   Value constant(Array value, std::string name = {});
   Value scalar(double value, DType dtype);
 
+  /// A constant that follows from a model's open sizes. It is kept out of weights and kernels, so
+  /// that all sizes can share those.
+  Value size_constant(Array value);
+
   /// A mutable tensor that each instance keeps from run to run.
   Value state(std::string name, Array initial);
 

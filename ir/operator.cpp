@@ -8,6 +8,8 @@
 #include <braid/ir/text/expressions.h>
 #include <braid/ir/view.h>
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -148,16 +150,32 @@ std::optional<InstructionId> first_uncapturable(const Program& program) {
 std::string signature_of(const Instruction& instruction) {
   constexpr std::size_t widest_alignment = 256;
   std::string text(to_string(instruction.opcode));
-  for (const View& view : operands_of(instruction)) {
-    text += fmt::format(" {}{}+{}", to_string(view.type()), to_string(view.strides),
-                        view.offset * size_of(view.dtype) % widest_alignment);
-  }
+  text.reserve(256);
+  const auto add_number = [&](std::int64_t number) {
+    const fmt::format_int digits(number);
+    text.append(digits.data(), digits.size());
+  };
+  const auto add_list = [&](const Shape& list) {
+    text += '[';
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      if (i > 0) text += ", ";
+      add_number(list[i]);
+    }
+    text += ']';
+  };
+  for_each_operand(instruction, [&](const View& view) {
+    (text += ' ') += to_string(view.dtype);
+    add_list(view.shape);
+    add_list(view.strides);
+    text += '+';
+    add_number(view.offset * size_of(view.dtype) % widest_alignment);
+  });
   for (const auto& [name, value] : text::spelt_attributes(instruction)) {
     text += " " + name + "=";
     std::visit(
         [&]<class T>(const T& content) {
           if constexpr (std::is_same_v<T, Shape>) {
-            text += to_string(content);
+            add_list(content);
           } else {
             text += fmt::format("{}", content);
           }
@@ -169,10 +187,10 @@ std::string signature_of(const Instruction& instruction) {
 
 Work work_of(const Instruction& instruction) {
   Work work;
-  for (const View& operand : operands_of(instruction)) {
+  for_each_operand(instruction, [&](const View& operand) {
     work.operations = std::max(work.operations, static_cast<double>(operand.size()));
-    work.bytes += static_cast<double>(footprint(operand).size() * size_of(operand.dtype));
-  }
+    work.bytes += static_cast<double>(distinct_elements(operand) * size_of(operand.dtype));
+  });
   const Operator& definition = definition_of(instruction.opcode);
   if (definition.family == Family::Gather)
     work.bytes = 2.0 * static_cast<double>(instruction.outputs[0].type().bytes());

@@ -33,6 +33,9 @@ struct Tensor {
   bool is_mutable = false;  ///< Otherwise each element is written at most once.
   bool on_host = false;     ///< A temporary in memory that host tasks can reach.
   Array value;              ///< A constant's value, or state's first value.
+
+  /// A hint, for a model with open sizes, that another size may need other values from it.
+  bool varies_with_sizes = false;
 };
 
 /// A strided region of a tensor: element `i` is at `offset + dot(i, strides)`. A stride may be

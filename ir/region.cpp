@@ -55,8 +55,18 @@ std::int64_t last_offset(const View& view) {
   return last;
 }
 
+std::int64_t distinct_elements(const View& view) {
+  std::int64_t count = 1;
+  for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] != 0 || view.shape[axis] == 0) count *= view.shape[axis];
+  }
+  return count;
+}
+
 View footprint(const View& view) {
-  if (view.size() == 0) return {view.tensor, view.dtype, {0}, {1}};
+  const std::int64_t size = view.size();
+  if (size == 0) return {view.tensor, view.dtype, {0}, {1}};
+  if (size > 1 && is_dense(view)) return {view.tensor, view.dtype, {size}, {1}, view.offset};
   View forward = view;
   for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
     if (view.strides[axis] == 0) forward.shape[axis] = 1;
@@ -70,6 +80,10 @@ View footprint(const View& view) {
 
 bool overlaps(const View& a, const View& b) {
   if (a.tensor != b.tensor || a.size() == 0 || b.size() == 0) return false;
+  const auto holds_start_of = [](const View& block, const View& other) {
+    return block.offset <= other.offset && other.offset <= last_offset(block) && is_dense(block);
+  };
+  if (holds_start_of(a, b) || holds_start_of(b, a)) return true;
   // Walk forward from the first element of one and backward from the last of the other: they share
   // an element if the two walks can add up to the distance between those ends.
   const View first = footprint(a);
@@ -92,7 +106,7 @@ bool covers(const View& outer, const View& inner) {
 }
 
 bool is_injective(const View& view) {
-  if (view.size() == 0) return true;
+  if (is_dense(view)) return true;
   const View sorted = footprint(view);
   std::int64_t reach = 0;
   for (std::int64_t axis = sorted.rank() - 1; axis >= 0; --axis) {
@@ -102,6 +116,16 @@ bool is_injective(const View& view) {
   return sorted.size() == view.size();
 }
 
-bool is_dense(const View& view) { return is_contiguous(select_axes(view, storage_order(view))); }
+bool is_dense(const View& view) {
+  // Each axis must step over all of those inside it.
+  const std::int64_t size = view.size();
+  for (std::int64_t inside = 1; inside < size;) {
+    std::int64_t axis = view.rank() - 1;
+    while (axis >= 0 && (view.strides[axis] != inside || view.shape[axis] == 1)) --axis;
+    if (axis < 0) return false;
+    inside *= view.shape[axis];
+  }
+  return true;
+}
 
 }  // namespace braid

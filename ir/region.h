@@ -22,6 +22,9 @@ namespace braid {
 /// The highest offset of any element, whatever the signs of the strides.
 [[nodiscard]] std::int64_t last_offset(const View& view);
 
+/// How many elements it names, where broadcasting alone names any twice: `footprint(view).size()`.
+[[nodiscard]] std::int64_t distinct_elements(const View& view);
+
 /// The same elements with positive, falling strides, and no axis that does not move.
 [[nodiscard]] View footprint(const View& view);
 

@@ -24,10 +24,11 @@ class Written {
 
   [[nodiscard]] bool complete() const { return count_ == size_; }
 
-  /// Whether all of `region`, a footprint, is written.
-  [[nodiscard]] bool has_all(const View& region) const {
-    if (complete() || region.size() == 0) return true;
+  /// Whether all of `view` is written.
+  [[nodiscard]] bool has_all(const View& view) const {
+    if (complete() || view.size() == 0) return true;
     if (count_ == 0) return false;
+    const View region = footprint(view);
     require_few(region.size());
     bool has_all = true;
     for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
@@ -45,7 +46,7 @@ class Written {
       require_few(size_);
       if (flags_.empty() && !limits::fits_in_memory(size_ / 8)) throw std::bad_alloc();
       if (flags_.empty()) flags_ = FlagSet(size_);
-      for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
+      for_each_run(footprint(region), [&](std::int64_t offset, std::int64_t length) {
         count_ += flags_.set(offset, length);
       });
     }
@@ -134,20 +135,20 @@ void check_instruction(const Program& program, InstructionId id, std::vector<Wri
     BRAID_REQUIRE(earlier < id, "it cannot come after instruction {}, which is not earlier",
                   earlier);
   }
-  for (const View& view : operands_of(instruction)) {
+  for_each_operand(instruction, [&](const View& view) {
     check_view(program, view);
     BRAID_REQUIRE(!is_host_task || (program.tensors[view.tensor].on_host && is_contiguous(view)),
                   "a host task's operands must be contiguous and on the host");
-  }
+  });
   check_operands(instruction);
 
   for (const View& input : instruction.inputs) {
-    BRAID_REQUIRE(written[input.tensor].has_all(footprint(input)),
+    BRAID_REQUIRE(written[input.tensor].has_all(input),
                   "it reads elements of {} that nothing has written",
                   describe_tensor(program, input.tensor));
   }
   for (const View& output : instruction.outputs) {
-    const bool is_new = written[output.tensor].add(footprint(output));
+    const bool is_new = written[output.tensor].add(output);
     BRAID_REQUIRE(is_new || program.tensors[output.tensor].is_mutable,
                   "it overwrites {}, which is not mutable",
                   describe_tensor(program, output.tensor));
@@ -158,6 +159,7 @@ void check_instruction(const Program& program, InstructionId id, std::vector<Wri
 
 void validate(const Program& program) {
   std::vector<Written> written;
+  written.reserve(program.tensors.size());
   for (TensorId id = 0; id < program.tensors.size(); ++id) {
     try {
       check_tensor(program.tensors[id]);

@@ -30,7 +30,7 @@ Value Value::broadcast_to(const Shape& shape) const {
 Value Value::unsqueeze(std::int64_t axis) const {
   Shape wider = shape();
   wider.insert(wider.begin() + normalize_axis(axis, rank() + 1), 1);
-  return reshape(wider);
+  return reshape(std::move(wider));
 }
 
 Value Value::flip(std::int64_t axis) const { return slice(axis, -1, INT64_MIN, -1); }
@@ -61,11 +61,11 @@ Value Value::select(std::int64_t axis, std::int64_t index) const {
 
 Value Value::reshape(Shape shape) const {
   if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    const std::string asked = to_string(shape);
     *open = 1;
     const std::int64_t known = element_count(shape);
+    *open = -1;
     BRAID_REQUIRE(known > 0 && view_.size() % known == 0, "{} cannot be reshaped to {}",
-                  to_string(view_.shape), asked);
+                  to_string(view_.shape), to_string(shape));
     *open = view_.size() / known;
   }
   if (std::optional<View> view = braid::reshape(view_, shape)) return {*builder_, std::move(*view)};

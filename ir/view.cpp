@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
+#include <utility>
 
 namespace braid {
 
@@ -57,10 +58,10 @@ View whole_view(TensorId tensor, const TensorType& type) {
 }
 
 View select_axes(const View& view, const Axes& axes) {
-  View selected{view.tensor, view.dtype, {}, {}, view.offset};
-  for (const std::int64_t axis : axes) {
-    selected.shape.push_back(view.shape[axis]);
-    selected.strides.push_back(view.strides[axis]);
+  View selected{view.tensor, view.dtype, Shape(axes.size()), Strides(axes.size()), view.offset};
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    selected.shape[i] = view.shape[axes[i]];
+    selected.strides[i] = view.strides[axes[i]];
   }
   return selected;
 }
@@ -101,6 +102,7 @@ std::optional<View> as_batch(const std::vector<View>& views) {
 }
 
 View broadcast(const View& view, const Shape& shape) {
+  if (view.shape == shape) return view;
   BRAID_REQUIRE(broadcast_shapes(view.shape, shape) == shape, "{} does not broadcast to {}",
                 to_string(view.shape), to_string(shape));
   View wide{view.tensor, view.dtype, shape, Strides(shape.size(), 0), view.offset};
@@ -144,27 +146,33 @@ bool is_contiguous(const View& view) {
 
 Axes storage_order(const View& view) {
   Axes order = all_axes(view.rank());
-  Axes places = order;
-  std::erase_if(places,
-                [&](auto axis) { return view.shape[axis] == 1 || view.strides[axis] == 0; });
-  Axes moving = places;
-  std::ranges::stable_sort(moving, std::greater{},
-                           [&](auto axis) { return std::abs(view.strides[axis]); });
-  for (std::size_t i = 0; i < places.size(); ++i) order[places[i]] = moving[i];
+  const auto moves = [&](std::int64_t axis) {
+    return view.shape[axis] != 1 && view.strides[axis] != 0;
+  };
+  // An insertion sort, which allocates nothing.
+  for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (!moves(axis)) continue;
+    for (std::int64_t place = axis, before = axis - 1; before >= 0; --before) {
+      if (!moves(before)) continue;
+      if (std::abs(view.strides[order[before]]) >= std::abs(view.strides[axis])) break;
+      std::swap(order[before], order[std::exchange(place, before)]);
+    }
+  }
   return order;
 }
 
 void coalesce(std::span<View> views) {
-  const Shape shape = views.front().shape;
+  const std::size_t rank = views.front().shape.size();
   std::size_t kept = 0;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) continue;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    const std::int64_t size = views.front().shape[axis];
+    if (size == 1) continue;
     const bool merges = kept > 0 && std::ranges::all_of(views, [&](const View& view) {
-                          return view.strides[kept - 1] == view.strides[axis] * shape[axis];
+                          return view.strides[kept - 1] == view.strides[axis] * size;
                         });
     if (!merges) ++kept;
     for (View& view : views) {
-      view.shape[kept - 1] = merges ? view.shape[kept - 1] * shape[axis] : shape[axis];
+      view.shape[kept - 1] = merges ? view.shape[kept - 1] * size : size;
       view.strides[kept - 1] = view.strides[axis];
     }
   }
@@ -176,12 +184,16 @@ void coalesce(std::span<View> views) {
 
 void coalesce_unordered(std::span<View> views) {
   const Axes order = storage_order(views.back());
-  for (View& view : views) view = select_axes(view, order);
+  if (!std::ranges::is_sorted(order)) {
+    for (View& view : views) view = select_axes(view, order);
+  }
   coalesce(views);
 }
 
 std::vector<View> operands_of(const Instruction& instruction) {
-  std::vector<View> operands = instruction.inputs;
+  std::vector<View> operands;
+  operands.reserve(instruction.inputs.size() + instruction.outputs.size());
+  operands = instruction.inputs;
   operands.insert(operands.end(), instruction.outputs.begin(), instruction.outputs.end());
   return operands;
 }

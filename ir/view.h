@@ -65,6 +65,13 @@ void coalesce_unordered(std::span<View> views);
 /// Inputs, then outputs: the order in which kernels get their operands.
 [[nodiscard]] std::vector<View> operands_of(const Instruction& instruction);
 
+/// The same, with no copies.
+template <class Visit>
+void for_each_operand(const Instruction& instruction, Visit&& visit) {
+  for (const View& input : instruction.inputs) visit(input);
+  for (const View& output : instruction.outputs) visit(output);
+}
+
 /// Calls `visit(offset, length)` for each run of neighbouring elements, in the view's order.
 template <class Visit>
 void for_each_run(View view, Visit&& visit) {

@@ -24,13 +24,13 @@
 namespace braid {
 namespace {
 
-passes::Settings pass_settings(const Options& options) {
+passes::Settings pass_settings(const Options& options, scheduler::OpenSizes open_sizes) {
   using passes::fusion_names;
   for (const std::string& name : options.skip_passes) {
     BRAID_REQUIRE(std::ranges::count(fusion_names, name) > 0,
                   "there is no pass '{}'; the passes are {}", name, fmt::join(fusion_names, ", "));
   }
-  passes::Settings settings;
+  passes::Settings settings{.has_open_sizes = open_sizes != scheduler::OpenSizes::None};
   for (std::size_t i = 0; options.fuse && i < fusion_names.size(); ++i) {
     if (std::ranges::count(options.skip_passes, fusion_names[i]) == 0) {
       settings.fusions.insert(static_cast<passes::Fusion>(i));
@@ -47,9 +47,11 @@ std::string digest_of(const Program& program, const Options& options) {
                                  fmt::join(options.skip_passes, ","));
   for (const Instruction& instruction : program.instructions) {
     check_interrupt();
-    text += "\n" + signature_of(instruction);
-    for (const View& view : operands_of(instruction))
-      text += fmt::format(" {} {}", to_string(program.tensors[view.tensor].role), view.tensor);
+    (text += '\n') += signature_of(instruction);
+    for_each_operand(instruction, [&](const View& view) {
+      (text += ' ') += to_string(program.tensors[view.tensor].role);
+      (text += ' ') += fmt::format_int(view.tensor).c_str();
+    });
   }
   return digest(text);
 }
@@ -89,7 +91,7 @@ class Planner {
       : device_(device),
         options_(options),
         cache_(cache),
-        settings_(pass_settings(options)),
+        settings_(pass_settings(options, cache.open_sizes)),
         provenance_(provenance) {}
 
   [[nodiscard]] scheduler::LoweredPlan ask_device(Program program) {
@@ -116,8 +118,8 @@ class Planner {
     Program optimized =
         optimize(std::move(program), saved.merges, RecordingTarget(target, provenance_.accepted));
     const CostsLookup lookup(saved, optimized);
-    scheduler::LoweredPlan plan =
-        scheduler::lower(std::move(optimized), device_, kernel_options_, lookup.choices());
+    scheduler::LoweredPlan plan = scheduler::lower(std::move(optimized), device_, kernel_options_,
+                                                   lookup.choices(), cache_.weights.get());
     plan.costs = lookup.costs(plan, file.device);
     plan.target = file.device;
 
@@ -186,8 +188,8 @@ class Planner {
   }
 
   void lower(Outcome& outcome, std::span<const std::string> choices = {}) const {
-    outcome.plan =
-        scheduler::lower(std::move(outcome.plan.program), device_, kernel_options_, choices);
+    outcome.plan = scheduler::lower(std::move(outcome.plan.program), device_, kernel_options_,
+                                    choices, cache_.weights.get());
   }
 
   [[nodiscard]] Outcome untuned(Program program) const {
@@ -197,7 +199,8 @@ class Planner {
   }
 
   [[nodiscard]] Outcome tuned(const Program& program) {
-    const std::string question = "tuned " + provenance_.source;
+    const std::string question =
+        (settings_.has_open_sizes ? "tuned with open sizes " : "tuned ") + provenance_.source;
     std::string& findings = provenance_.findings;
     if (std::optional<Outcome> outcome = remake(program, findings)) return std::move(*outcome);
     findings = device_->recall(question);
@@ -242,7 +245,8 @@ class Planner {
   }
 
   /// Tunes the program with its siblings merged, and with them left to overlap, unless that is the
-  /// same or starts far behind. The device holds the weights of one at a time.
+  /// same or starts far behind. The device holds the weights of one at a time. Where sizes are open
+  /// they are always merged, so that all plans have the same weights.
   [[nodiscard]] Outcome search(const Program& program) const {
     const tuning::Report report = [&](std::string_view step) {
       if (options_.on_progress) options_.on_progress(step);
@@ -251,6 +255,10 @@ class Planner {
       outcome.schedule = tuning::tune(outcome.plan, kernel_options_, report);
     };
     Outcome merged = untuned(program);
+    if (settings_.has_open_sizes) {
+      tune(merged);
+      return merged;
+    }
     Outcome separate = optimize(program, false);
     if (separate.plan.program.instructions.size() == merged.plan.program.instructions.size() ||
         std::ranges::any_of(program.instructions, is_opaque)) {
@@ -266,7 +274,7 @@ class Planner {
       if (separate.schedule.us < 0.99 * merged.schedule.us) return separate;
     }
     separate.plan.weights.clear();
-    merged.plan.weights = scheduler::place_weights(merged.plan.program, *device_, kernel_options_);
+    merged.plan.weights = cache_.weights->place(merged.plan.program, device_, kernel_options_);
     return merged;
   }
 

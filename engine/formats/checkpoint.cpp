@@ -3,6 +3,7 @@
 #include <braid/engine/tensor_file.h>
 #include <braid/ir/in_context.h>
 #include <braid/ir/training/parameters.h>
+#include <braid/ir/weights.h>
 
 #include <utility>
 
@@ -72,6 +73,8 @@ training::Fitted GivenWeights::fit_to(const Program& program) {
 }
 
 Program GivenWeights::put_into(const Program& program) {
+  // From here on they are the model's own, and the programs for all sizes share them.
+  for (auto& [name, value] : values_) value = as_weight(std::move(value));
   training::Fitted fitted = fit_to(program);
   return training::with_values(std::move(fitted.program), fitted.snapshot);
 }

@@ -5,6 +5,7 @@
 #include <braid/ir/onnx/reader.h>
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
+#include <braid/ir/weights.h>
 
 #include <fstream>
 #include <iterator>
@@ -150,7 +151,9 @@ Program ModelSource::whole_program(const PlanKey& key) {
   std::optional<Graph> restored;
   if (const auto* graph = std::get_if<Graph>(&content_))
     restored = restore(*graph, Restored::Gradients);
-  return write(key, restored).program;
+  Program program = write(key, restored).program;
+  load_weights(program);
+  return program;
 }
 
 Imported ModelSource::import_graph(const Graph& graph, const PlanKey& key) const {

@@ -6,6 +6,7 @@
 namespace braid::onnx_import {
 
 Call::Call(const Node& node, const GraphScope& scope) : node_(node), scope_(scope) {
+  items_.reserve(node.inputs.size());
   for (const std::string& name : node.inputs) {
     items_.push_back(name.empty() ? Item{} : scope.find(name));
   }
@@ -25,7 +26,9 @@ std::optional<Value> Call::optional_input(std::size_t index) const {
 }
 
 std::vector<Value> Call::inputs() const {
-  std::vector<Value> values = {input(0)};
+  std::vector<Value> values;
+  values.reserve(items_.size());
+  values.push_back(input(0));
   for (std::size_t i = 1; i < items_.size(); ++i) values.push_back(input(i));
   return values;
 }

@@ -41,6 +41,7 @@ Items GraphScope::lower(const Graph& graph, Items inputs) {
   BRAID_REQUIRE(inputs.size() <= graph.inputs.size(), "its graph takes {} inputs, not {}",
                 graph.inputs.size(), inputs.size());
   inputs.resize(graph.inputs.size());
+  items_.reserve(inputs.size() + graph.initializers.size() + graph.nodes.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) items_[graph.inputs[i].name] = inputs[i];
   for (const auto& [name, weight] : graph.initializers) {
     Item& item = items_[name];

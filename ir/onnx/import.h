@@ -25,7 +25,8 @@ struct Imported {
 
 /// The program for inputs of these `types`; an input that is not among them takes its initializer.
 /// `values` is consulted only where a shape or a condition depends on an input. The program shares
-/// the graph's weights, and leaves constant and dead instructions to the passes.
+/// the graph's weights, and reads them from the file only when they are used: see `load_weights`.
+/// It leaves constant and dead instructions to the passes. Threads may import at once.
 [[nodiscard]] Imported import_graph(const Graph& graph, const InputTypes& types,
                                     const InputValues& values, const Evaluator& evaluator);
 

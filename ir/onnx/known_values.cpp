@@ -12,6 +12,8 @@
 namespace braid::onnx_import {
 
 bool KnownValues::is_constant(const Value& value) {
+  if (const Tensor& tensor = program_.tensors[value.view().tensor]; tensor.role == Role::Constant)
+    return !may_change(tensor);
   catch_up();
   return !origins_[value.view().tensor].varies;
 }
@@ -20,6 +22,8 @@ Array KnownValues::evaluate(const Value& value) {
   const View& view = value.view();
   if (view.size() == 0) return Array(view.type());
   check_table_size(static_cast<double>(view.size()));
+  if (const Tensor& tensor = program_.tensors[view.tensor]; tensor.role == Role::Constant)
+    return copy_of(values_.try_emplace(view.tensor, tensor.value).first->second, view);
   catch_up();
   for (const InstructionId id : prepare(view.tensor)) {
     const Instruction& instruction = program_.instructions[id];

@@ -51,19 +51,16 @@ Array OpenFile::read(std::uint64_t offset, const TensorType& type) const {
   return array;
 }
 
-Weight::Weight(Array value, std::optional<FilePlace> place)
-    : type_(value.type()), kept_(std::make_shared<Array>(std::move(value))) {
+Weight::Weight(Array value, std::optional<FilePlace> place) {
   constexpr std::size_t large_bytes = 16 << 10;
+  const TensorType type = value.type();
   // Booleans were checked on their way in, and the file's bytes were not.
-  if (type_.bytes() >= large_bytes && type_.dtype != DType::Bool) place_ = std::move(place);
-}
-
-Array Weight::value() const {
-  if (!place_) return *kept_;
-  std::shared_ptr<Array> owner = kept_ ? std::move(kept_) : lent_.lock();
-  if (!owner) owner = std::make_shared<Array>(place_->file->read(place_->offset, type_));
-  lent_ = owner;
-  return {type_, std::shared_ptr<std::byte>(owner, owner->bytes().data())};
+  if (place && type.bytes() >= large_bytes && type.dtype != DType::Bool) {
+    stored_.emplace(std::move(value),
+                    [type, at = std::move(*place)] { return at.file->read(at.offset, type); });
+  } else {
+    kept_ = as_weight(std::move(value));
+  }
 }
 
 }  // namespace braid::onnx_import

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/ir/array.h>
+#include <braid/ir/weights.h>
 
 #include <cstdint>
 #include <filesystem>
@@ -41,19 +41,17 @@ struct FilePlace {
 };
 
 /// An initializer. Compiling often replaces a weight with a rearranged copy, so a large one with a
-/// place in a file is kept only while a program holds it, and read again for the next.
+/// place in a file is kept only while a program holds it, and read again if another needs it.
 class Weight {
  public:
   Weight(Array value, std::optional<FilePlace> place);
 
-  /// Calls must take turns.
-  [[nodiscard]] Array value() const;
+  /// Always the same weight, in the sense of ir/weights.h.
+  [[nodiscard]] Array value() const { return stored_ ? stored_->value() : kept_; }
 
  private:
-  TensorType type_;
-  std::optional<FilePlace> place_;
-  mutable std::shared_ptr<Array> kept_;
-  mutable std::weak_ptr<Array> lent_;
+  Array kept_;
+  std::optional<StoredWeight> stored_;
 };
 
 }  // namespace braid::onnx_import

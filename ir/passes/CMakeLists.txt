@@ -10,6 +10,7 @@ target_sources(braid_ir PRIVATE
   fuse_epilogues.cpp
   merge_siblings.cpp
   narrow_precision.cpp
+  open_sizes.cpp
   pipeline.cpp
   ranges.cpp
   remove_unused.cpp

@@ -114,6 +114,7 @@ void expand_epilogue(Rewrite& rewrite, InstructionId id, std::size_t most_kept,
 }  // namespace
 
 Program unwrap_elementwise(Program program) {
+  if (std::ranges::none_of(program.instructions, is_wrapped)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     if (!rewrite[id].prologues.empty()) expand_prologues(rewrite, id);
@@ -125,6 +126,7 @@ Program unwrap_elementwise(Program program) {
 }
 
 Program expand_compound(Program program, const Target& target) {
+  if (std::ranges::none_of(program.instructions, is_compound)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     if (!is_compound(rewrite[id]) || target.runs_compound(rewrite[id])) continue;

@@ -1,9 +1,11 @@
 #include <braid/ir/array_view.h>
+#include <braid/ir/key.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/passes/open_sizes.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/require.h>
-#include <braid/ir/view.h>
+#include <braid/ir/weights.h>
 
 #include <algorithm>
 
@@ -16,48 +18,94 @@ bool is_worth_storing(const Rewrite& rewrite, const Instruction& instruction) {
   std::size_t source_bytes = 0;
   for (const View& input : instruction.inputs)
     source_bytes += rewrite.tensor(input.tensor).type.bytes();
-  return instruction.outputs[0].type().bytes() <= std::max(always_bytes, 4 * source_bytes);
+  const View& result = instruction.outputs[0];
+  return result.size() * size_of(result.dtype) <= std::max(always_bytes, 4 * source_bytes);
 }
 
-void fold(Rewrite& rewrite, InstructionId id, const Evaluator& evaluator) {
-  const Instruction& instruction = rewrite[id];
-  Tensor& result = rewrite.tensor(instruction.outputs[0].tensor);
-  result.role = Role::Constant;
-  result.value = Array(result.type);
-
+/// `sources` has the tensor of each input, and `type` is that of the output's.
+Array evaluate(const Evaluator& evaluator, const Instruction& instruction,
+               std::span<const Array> sources, const TensorType& type) {
+  Array result(type);
   std::vector<std::byte*> operands;
-  for (const View& view : operands_of(instruction)) {
-    operands.push_back(address_of(rewrite.tensor(view.tensor).value, view));
-  }
+  operands.reserve(sources.size() + 1);
+  for (const View& input : instruction.inputs)
+    operands.push_back(address_of(sources[operands.size()], input));
+  operands.push_back(address_of(result, instruction.outputs[0]));
   try {
     evaluator.evaluate(instruction, operands);
   } catch (const InputError& error) {
     fail("{} '{}': {}", to_string(instruction.opcode), instruction.name, error.what());
   }
+  return result;
+}
 
-  rewrite.erase(id);
+Array derive_result(const Evaluator& evaluator, Instruction instruction, std::vector<Array> sources,
+                    const TensorType& type) {
+  // Neither of these changes the result, and both can differ from size to size.
+  TensorId next = 0;
+  for (auto* views : {&instruction.inputs, &instruction.outputs}) {
+    for (View& view : *views) {
+      view.tensor = next++;
+      for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
+        if (view.shape[axis] == 1) view.strides[axis] = 0;
+      }
+    }
+  }
+  Key recipe;
+  recipe.add(instruction, type.shape);
+  return derive(recipe.take(), std::move(sources), type,
+                [&evaluator, own = std::move(instruction), type](std::span<const Array> values) {
+                  return evaluate(evaluator, own, values, type);
+                });
+}
+
+void fold(Rewrite& rewrite, InstructionId id, const Evaluator& evaluator, bool varies) {
+  Instruction instruction = rewrite.take(id);
+  std::vector<Array> sources;
+  sources.reserve(instruction.inputs.size());
+  for (const View& input : instruction.inputs)
+    sources.push_back(input.size() > 0 ? rewrite.tensor(input.tensor).value : Array());
   // Letting go at once keeps a model's weights from being held twice.
   for (const View& input : instruction.inputs) {
     if (!rewrite.is_constant(input) || !rewrite.readers(input.tensor).empty()) continue;
     rewrite.tensor(input.tensor).role = Role::Temporary;
     rewrite.tensor(input.tensor).value = {};
   }
+
+  Tensor& result = rewrite.tensor(instruction.outputs[0].tensor);
+  result.role = Role::Constant;
+  result.varies_with_sizes = result.varies_with_sizes || varies;
+  const bool is_remembered = !varies && std::ranges::any_of(sources, [](const Array& one) {
+    return weight_id(one).has_value();
+  });
+  result.value = is_remembered ? derive_result(evaluator, std::move(instruction),
+                                               std::move(sources), result.type)
+                               : evaluate(evaluator, instruction, sources, result.type);
 }
 
 }  // namespace
 
-Program fold_constants(Program program, const Evaluator& evaluator) {
+Program fold_constants(Program program, const Evaluator& evaluator, bool has_open_sizes) {
+  const auto reads_only_constants = [&](const Instruction& instruction) {
+    return std::ranges::all_of(instruction.inputs, [&](const View& view) {
+      return program.tensors[view.tensor].role == Role::Constant || view.size() == 0;
+    });
+  };
+  if (std::ranges::none_of(program.instructions, reads_only_constants)) return program;
+
   Rewrite rewrite(std::move(program));
   const auto is_known = [&](const View& view) {
-    return view.size() == 0 || rewrite.is_constant(view);
+    return rewrite.is_constant(view) || view.size() == 0;
   };
   for (const InstructionId id : rewrite.ids()) {
-    if (rewrite.defines_temporary(id) && !is_compound(rewrite[id]) &&
-        !rewrite.is_mutable(rewrite[id].outputs[0]) &&
-        std::ranges::all_of(rewrite[id].inputs, is_known) &&
-        is_worth_storing(rewrite, rewrite[id])) {
-      fold(rewrite, id, evaluator);
-    }
+    const Instruction& instruction = rewrite[id];
+    if (!std::ranges::all_of(instruction.inputs, is_known) || !rewrite.defines_temporary(id) ||
+        is_compound(instruction) || rewrite.is_mutable(instruction.outputs[0]) ||
+        !is_worth_storing(rewrite, instruction))
+      continue;
+    const bool varies = has_open_sizes && may_vary_with_sizes(rewrite, instruction);
+    if (!varies || is_small_enough_for_one_size(rewrite, instruction))
+      fold(rewrite, id, evaluator, varies);
   }
   return rewrite.finish();
 }

@@ -75,6 +75,7 @@ void fold_into(Rewrite& rewrite, InstructionId id, const Instruction& pad) {
 }  // namespace
 
 Program fold_pads(Program program) {
+  if (!contains(program, op::pad)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     if (!traits_of(rewrite[id]).has_window || !rewrite.is_pure(id)) continue;

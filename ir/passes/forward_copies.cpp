@@ -2,9 +2,12 @@
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 
+#include <algorithm>
+
 namespace braid::passes {
 
 Program forward_copies(Program program) {
+  if (std::ranges::none_of(program.instructions, is_copy, &Instruction::opcode)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& copy = rewrite[id];

@@ -130,6 +130,7 @@ class AttentionMatch {
 }  // namespace
 
 Program fuse_attention(Program program) {
+  if (!contains(program, op::softmax)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& last = rewrite[id];

@@ -93,10 +93,15 @@ class Epilogue {
     return is_conv() ? 1 : product_.outputs[0].rank() - 1;
   }
 
+  /// Taking it in would cost a kernel, or a copy of the weights, for each size.
+  [[nodiscard]] bool varies(const View& constant) const {
+    return rewrite_.tensor(constant.tensor).varies_with_sizes;
+  }
+
   /// One value for each output channel, if that is all that `operand` holds.
   [[nodiscard]] std::optional<View> per_channel(const View& operand) const {
     const View across = select_axes(operand, other_axes({channel_axis()}, operand.rank()));
-    if (footprint(across).size() != 1) return std::nullopt;
+    if (distinct_elements(across) != 1) return std::nullopt;
     return select_axes(operand, {channel_axis()});
   }
 
@@ -123,7 +128,7 @@ class Epilogue {
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (i == variable) continue;
       const std::optional<double> number = rewrite_.scalar_value(function.inputs[i]);
-      if (!number) return false;
+      if (!number || varies(function.inputs[i])) return false;
       activation.literals.push_back(static_cast<float>(*number));
       values[i] = activation.literals.size();
     }
@@ -166,9 +171,10 @@ class Epilogue {
   bool scale(const View& operand) {
     View& weights = product_.inputs[1];
     const std::optional<View> factors = per_channel(operand);
-    if (!factors || !rewrite_.is_constant(*factors) || !rewrite_.is_fixed(weights) ||
-        product_.inputs.size() > residual_input || rewrite_.readers(weights.tensor).size() > 1 ||
-        footprint(weights).size() != weights.size() || !survive_scaling(weights, *factors) ||
+    if (!factors || !rewrite_.is_constant(*factors) || varies(*factors) ||
+        !rewrite_.is_fixed(weights) || product_.inputs.size() > residual_input ||
+        rewrite_.readers(weights.tensor).size() > 1 ||
+        distinct_elements(weights) != weights.size() || !survive_scaling(weights, *factors) ||
         (product_.inputs.size() > bias_input && !update_bias(op::mul, operand))) {
       return false;
     }

@@ -234,7 +234,7 @@ class Merger {
     for (const InstructionId id : group) {
       const View own = rewrite_[id].outputs[0];
       const View part = part_for(own);
-      const std::set<InstructionId> readers = rewrite_.readers(own.tensor);
+      const Instructions readers = rewrite_.readers(own.tensor);
       if (rewrite_.redirect_readers(own, part)) {
         rewrite_.erase(id);
         for (const InstructionId reader : readers) update_indexes(reader);

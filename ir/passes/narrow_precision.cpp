@@ -13,6 +13,7 @@
 #include <braid/ir/precision.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
+#include <braid/ir/weights.h>
 
 #include <algorithm>
 #include <map>
@@ -36,6 +37,16 @@ bool is_tolerant(const Instruction& instruction) {
   return is_tolerant(instruction.opcode) && is_tolerant(instruction.epilogue);
 }
 
+bool survives_conversion(const Array& values, DType dtype) {
+  const TensorType flag{DType::Bool, {}};
+  const auto compare = [=](std::span<const Array> sources) {
+    const Array& exact = sources[0];
+    return Array::from_integers(flag, {exact.converted(dtype).converted(exact.dtype()) == exact});
+  };
+  const std::string recipe = "survives " + std::string(to_string(dtype));
+  return derive(recipe, {values}, flag, compare).elements<bool>()[0];
+}
+
 class Narrower {
  public:
   Narrower(Program program, DType dtype)
@@ -52,7 +63,7 @@ class Narrower {
       if (!should_narrow(id)) continue;
       Tensor& tensor = rewrite_.tensor(id);
       tensor.type.dtype = dtype_;
-      if (tensor.role == Role::Constant) tensor.value = tensor.value.converted(dtype_);
+      if (tensor.role == Role::Constant) tensor.value = derive_converted(tensor.value, dtype_);
     }
     for (const InstructionId id : ids) retype(id);
     return rewrite_.finish();
@@ -93,7 +104,7 @@ class Narrower {
     const Use of_factors = is_narrow_product(id) ? Use::Narrow : Use::Exact;
     for (const View& factor : factors) {
       want(factor, of_factors);
-      if (of_factors == Use::Narrow) factor_elements_[factor.tensor] += footprint(factor).size();
+      if (of_factors == Use::Narrow) factor_elements_[factor.tensor] += distinct_elements(factor);
     }
     if (!factors.empty()) want(instruction.outputs[0], of_factors);
 
@@ -107,10 +118,8 @@ class Narrower {
 
   /// Whether to narrow a constant that is not a factor. Most are small, and cost nothing to keep.
   [[nodiscard]] bool gains(const Instruction& reader, const View& constant) const {
-    if (reader.opcode == op::attention) {
-      const Array& mask = rewrite_.tensor(constant.tensor).value;
-      return mask.converted(dtype_).converted(mask.dtype()) == mask;
-    }
+    if (reader.opcode == op::attention)
+      return survives_conversion(rewrite_.tensor(constant.tensor).value, dtype_);
     const bool is_table_or_addend = reader.opcode == op::gather || !factors_of(reader).empty();
     return is_table_or_addend && should_narrow(reader.outputs[0].tensor);
   }

@@ -14,8 +14,13 @@ namespace braid::passes {
 /// Drops instructions whose results nothing reads, and tensors that nothing touches.
 [[nodiscard]] Program remove_unused(Program program);
 
-/// Runs now what depends only on constants.
-[[nodiscard]] Program fold_constants(Program program, const Evaluator& evaluator);
+/// Runs now what depends only on constants; with open sizes, see open_sizes.h. What a weight gave
+/// for an earlier program is not computed again until it is read, so `evaluator` must outlive it.
+[[nodiscard]] Program fold_constants(Program program, const Evaluator& evaluator,
+                                     bool has_open_sizes = false);
+
+/// Keeps what is made from constants small, and marks the constants that vary with the sizes.
+[[nodiscard]] Program prepare_for_open_sizes(Program program);
 
 /// Computes only once what several instructions compute alike.
 [[nodiscard]] Program share_duplicates(Program program);

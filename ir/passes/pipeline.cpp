@@ -14,11 +14,17 @@ Program optimize(Program program, const Settings& settings, const Target& target
   };
   const auto tidy = [&] {
     apply(remove_unused);
-    apply(fold_constants, evaluator);
+    apply(fold_constants, evaluator, settings.has_open_sizes);
     apply(remove_unused);
   };
 
   apply(unwrap_elementwise);
+  if (settings.has_open_sizes) {
+    apply(remove_unused);
+    apply(prepare_for_open_sizes);
+  } else {
+    for (Tensor& tensor : program.tensors) tensor.varies_with_sizes = false;
+  }
   tidy();
   apply_if_on(Fusion::Copies, forward_copies);
   apply_if_on(Fusion::Duplicates, share_duplicates);
@@ -43,6 +49,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply_if_on(Fusion::Wrapping, wrap_elementwise, target);
   apply(remove_unused);
 
+  program.tensors.shrink_to_fit();
   try {
     validate(program);
   } catch (const InputError& error) {

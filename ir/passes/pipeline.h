@@ -33,6 +33,7 @@ constexpr std::array<std::string_view, 9> fusion_names = {"copies",    "duplicat
 struct Settings {
   std::set<Fusion> fusions;
   std::optional<DType> narrow_to;  ///< The half type to do float32 work in.
+  bool has_open_sizes = false;     ///< Other sizes of the model will share the program's weights.
 };
 
 /// All the passes that `settings` ask for, in order. The result suits `target`.

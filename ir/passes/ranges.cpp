@@ -4,6 +4,7 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/ranges.h>
+#include <braid/ir/weights.h>
 
 #include <algorithm>
 #include <cmath>
@@ -94,6 +95,22 @@ Range range_of_instruction(const Rewrite& rewrite, const Instruction& instructio
                                        : range_of_result(instruction.opcode, inputs);
 }
 
+Magnitude measure(const Array& values) {
+  check_interrupt();
+  Magnitude magnitude;
+  with_element_type(values.dtype(), [&]<class T>(T) {
+    for (const T element : values.elements<T>()) {
+      const double size = std::fabs(convert<double>(element));
+      if (!std::isfinite(size)) {
+        magnitude.is_finite = false;
+      } else if (size > magnitude.largest) {
+        magnitude.largest = size;
+      }
+    }
+  });
+  return magnitude;
+}
+
 Range first_range(const Tensor& tensor, bool is_factor) {
   const DType dtype = tensor.type.dtype;
   if (dtype == DType::Bool) return Range::Ordinary;
@@ -131,19 +148,13 @@ std::vector<Range> find_ranges(const Rewrite& rewrite, std::size_t tensors) {
 }
 
 Magnitude magnitude_of(const Array& values) {
-  check_interrupt();
-  Magnitude magnitude;
-  with_element_type(values.dtype(), [&]<class T>(T) {
-    for (const T element : values.elements<T>()) {
-      const double size = std::fabs(convert<double>(element));
-      if (!std::isfinite(size)) {
-        magnitude.is_finite = false;
-      } else if (size > magnitude.largest) {
-        magnitude.largest = size;
-      }
-    }
+  if (!weight_id(values)) return measure(values);
+  static const TensorType pair{DType::Float64, {2}};
+  const Array known = derive("magnitude", {values}, pair, [](std::span<const Array> sources) {
+    const Magnitude found = measure(sources[0]);
+    return Array::from_doubles(pair, {found.largest, found.is_finite ? 1.0 : 0.0});
   });
-  return magnitude;
+  return {known.elements<double>()[0], known.elements<double>()[1] != 0};
 }
 
 bool fits_float16(double largest) {

@@ -7,29 +7,38 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace braid::passes {
 
+bool contains(const Program& program, Opcode opcode) {
+  return std::ranges::count(program.instructions, opcode, &Instruction::opcode) > 0;
+}
+
 Rewrite::Rewrite(Program program)
-    : shell_(std::move(program)), original_count_(shell_.instructions.size()) {
-  for (Tensor& tensor : std::exchange(shell_.tensors, {})) tensors_.push_back({std::move(tensor)});
-  for (Instruction& instruction : std::exchange(shell_.instructions, {})) {
-    for (const InstructionId earlier : instruction.after) slots_[earlier].is_awaited = true;
-    slots_.push_back({std::move(instruction)});
+    : program_(std::move(program)), original_count_(program_.instructions.size()) {
+  for (Tensor& tensor : program_.tensors) {
+    tensors_.push_back({tensor, Instructions(&memory_), Instructions(&memory_)});
+    has_versions_ = has_versions_ || tensor.is_mutable;
   }
-  number_versions();
+  for (Instruction& instruction : program_.instructions) {
+    for (const InstructionId earlier : instruction.after) slots_[earlier].is_awaited = true;
+    slots_.push_back({instruction});
+  }
+  if (has_versions_) number_versions();
   for (InstructionId id = 0; id < original_count_; ++id) link(id);
 }
 
 std::vector<InstructionId> Rewrite::ids() const {
   std::vector<InstructionId> order;
+  order.reserve(slots_.size());
   for (InstructionId id = 0; id < original_count_; ++id) list(id, order);
   return order;
 }
 
 std::optional<double> Rewrite::scalar_value(const View& view) const {
-  if (!is_constant(view) || !is_floating(view.dtype) || footprint(view).size() != 1)
+  if (!is_constant(view) || !is_floating(view.dtype) || distinct_elements(view) != 1)
     return std::nullopt;
   return with_element_type(view.dtype, [&]<class T>(T) {
     return convert<double>(tensor(view.tensor).value.elements<T>()[view.offset]);
@@ -48,8 +57,8 @@ bool Rewrite::is_pure(InstructionId id) const {
 }
 
 bool Rewrite::is_whole(const View& view) const {
-  return view.size() > 0 && view.size() == element_count(tensor(view.tensor).type.shape) &&
-         is_dense(view);
+  const std::int64_t size = view.size();
+  return size > 0 && size == element_count(tensor(view.tensor).type.shape) && is_dense(view);
 }
 
 bool Rewrite::defines_temporary(InstructionId id) const {
@@ -79,7 +88,7 @@ std::optional<InstructionId> Rewrite::sole_consumer(InstructionId id) const {
 View Rewrite::add_temporary(const TensorType& type, Axes order) {
   if (order.empty()) order = all_axes(std::ssize(type.shape));
   const TensorType stored = select_axes(whole_view(0, type), order).type();
-  tensors_.push_back({{.type = stored}});
+  add_tensor({.type = stored});
   return select_axes(whole_view(tensors_.size() - 1, stored), inverse_permutation(order));
 }
 
@@ -100,6 +109,11 @@ void Rewrite::replace(InstructionId id, Instruction instruction) {
 void Rewrite::erase(InstructionId id) {
   unlink(id);
   slots_[id].is_erased = true;
+}
+
+Instruction Rewrite::take(InstructionId id) {
+  erase(id);
+  return std::move(slots_[id].instruction);
 }
 
 bool Rewrite::redirect_readers(const View& whole, const View& partner,
@@ -124,7 +138,7 @@ bool Rewrite::redirect_readers(const View& whole, const View& partner,
     for (auto& [input, original] : originals) *input = std::move(original);
     return false;
   }
-  for (const InstructionId id : std::exchange(tensors_[source].readers, {})) {
+  for (const InstructionId id : std::exchange(tensors_[source].readers, Instructions(&memory_))) {
     tensors_[destination].readers.insert(id);
     for (const std::size_t i : std::exchange(positions_of(id, source), {}))
       positions_of(id, destination).push_back(i);
@@ -143,7 +157,8 @@ InstructionId Rewrite::insert_before(InstructionId id, Instruction instruction) 
   instruction.category = slots_[id].instruction.category;
   instruction.after = slots_[id].instruction.after;
   const InstructionId added = slots_.size();
-  slots_.push_back({.instruction = std::move(instruction), .anchor = id});
+  slots_.push_back(
+      {.instruction = added_instructions_.emplace_back(std::move(instruction)), .anchor = id});
   slots_[id].inserted_before.push_back(added);
   link(added);
   return added;
@@ -170,25 +185,30 @@ View Rewrite::copy_before(InstructionId id, const View& view, DType dtype, const
 }
 
 Program Rewrite::finish() {
-  keep_overwritten_versions();
-  std::vector<TensorId> stored_in;
-  stored_in.reserve(tensors_.size());
-  shell_.tensors.reserve(tensors_.size());
-  for (TensorSlot& slot : tensors_) {
-    stored_in.push_back(slot.home.value_or(shell_.tensors.size()));
-    if (!slot.home) shell_.tensors.push_back(std::move(slot.tensor));
+  if (has_versions_) {
+    store_versions();
+  } else {
+    std::ranges::move(added_tensors_, std::back_inserter(program_.tensors));
   }
+  const std::vector<InstructionId> order = ids();
+  if (order.size() == original_count_ && added_instructions_.empty()) return std::move(program_);
   std::vector<InstructionId> new_id(slots_.size());
-  shell_.instructions.reserve(slots_.size());
-  for (const InstructionId id : ids()) {
+  std::vector<Instruction> instructions;
+  instructions.reserve(order.size());
+  for (const InstructionId id : order) {
     check_interrupt();
-    new_id[id] = shell_.instructions.size();
-    Instruction& moved = shell_.instructions.emplace_back(std::move(slots_[id].instruction));
+    new_id[id] = instructions.size();
+    Instruction& moved = instructions.emplace_back(std::move(slots_[id].instruction));
     for (InstructionId& earlier : moved.after) earlier = new_id[earlier];
-    for (View& view : moved.inputs) view.tensor = stored_in[view.tensor];
-    for (View& view : moved.outputs) view.tensor = stored_in[view.tensor];
   }
-  return std::move(shell_);
+  program_.instructions = std::move(instructions);
+  return std::move(program_);
+}
+
+Rewrite::TensorSlot& Rewrite::add_tensor(Tensor tensor) {
+  tensors_.push_back({added_tensors_.emplace_back(std::move(tensor)), Instructions(&memory_),
+                      Instructions(&memory_)});
+  return tensors_.back();
 }
 
 std::vector<std::size_t>& Rewrite::positions_of(InstructionId reader, TensorId tensor) {
@@ -210,7 +230,7 @@ void Rewrite::link(InstructionId id) {
                            std::ranges::any_of(instruction.inputs, is_on_host) ||
                            std::ranges::any_of(instruction.outputs, is_on_host);
   for (const View& view : instruction.inputs) {
-    std::set<InstructionId>& readers = tensors_[view.tensor].readers;
+    Instructions& readers = tensors_[view.tensor].readers;
     readers.insert(readers.end(), id);
   }
   link_outputs(id);

@@ -5,11 +5,17 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory_resource>
 #include <optional>
 #include <set>
 #include <vector>
 
 namespace braid::passes {
+
+using Instructions = std::pmr::set<InstructionId>;
+
+/// A pass asks this first, so that it costs next to nothing where it has no work.
+[[nodiscard]] bool contains(const Program& program, Opcode opcode);
 
 /// A program under edit, which knows who reads and writes each tensor. Ids and references stay
 /// valid until `finish`, and new instructions take the next free ids.
@@ -30,12 +36,8 @@ class Rewrite {
   }
   [[nodiscard]] Tensor& tensor(TensorId id) { return tensors_[id].tensor; }
   [[nodiscard]] const Tensor& tensor(TensorId id) const { return tensors_[id].tensor; }
-  [[nodiscard]] const std::set<InstructionId>& readers(TensorId id) const {
-    return tensors_[id].readers;
-  }
-  [[nodiscard]] const std::set<InstructionId>& writers(TensorId id) const {
-    return tensors_[id].writers;
-  }
+  [[nodiscard]] const Instructions& readers(TensorId id) const { return tensors_[id].readers; }
+  [[nodiscard]] const Instructions& writers(TensorId id) const { return tensors_[id].writers; }
 
   /// The tensor in which `id` will be stored: itself, unless it is a version.
   [[nodiscard]] TensorId home(TensorId id) const { return tensors_[id].home.value_or(id); }
@@ -93,6 +95,7 @@ class Rewrite {
 
   void replace(InstructionId id, Instruction instruction);
   void erase(InstructionId id);
+  [[nodiscard]] Instruction take(InstructionId id);  ///< Erases it too.
 
   /// Makes each reader of `whole`'s tensor read the paired elements of `partner` instead, if all of
   /// them can. See `carry_over`. `partner` must be an operand of a pure instruction, or new.
@@ -116,16 +119,16 @@ class Rewrite {
 
  private:
   struct TensorSlot {
-    Tensor tensor;
-    std::set<InstructionId> readers;
-    std::set<InstructionId> writers;
+    Tensor& tensor;
+    Instructions readers;
+    Instructions writers;
     bool is_made_from_constants = false;
     std::optional<TensorId> home;
     std::set<TensorId> versions;  ///< Of a home, those that have a writer. Ids follow their order.
   };
 
   struct InstructionSlot {
-    Instruction instruction;
+    Instruction& instruction;
     bool is_erased = false;
     bool is_awaited = false;              ///< By an explicit edge.
     bool has_effects = false;             ///< Or waits by one: see `is_pure`.
@@ -137,7 +140,9 @@ class Rewrite {
   };
 
   std::vector<std::size_t>& positions_of(InstructionId reader, TensorId tensor);
+  TensorSlot& add_tensor(Tensor tensor);
   void number_versions();
+  void store_versions();
   void keep_overwritten_versions();
   [[nodiscard]] std::optional<InstructionId> overwriter(InstructionId id, const Instruction& reader,
                                                         std::size_t input) const;
@@ -146,10 +151,16 @@ class Rewrite {
   void unlink(InstructionId id);
   void list(InstructionId id, std::vector<InstructionId>& order) const;
 
-  Program shell_;
+  // A program goes through thirty passes, most of which change little. So its parts stay where they
+  // are, and what is known about them is freed all at once.
+  Program program_;
   std::size_t original_count_;
-  std::deque<TensorSlot> tensors_;
-  std::deque<InstructionSlot> slots_;
+  bool has_versions_ = false;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::deque<Tensor> added_tensors_{&memory_};
+  std::pmr::deque<Instruction> added_instructions_{&memory_};
+  std::pmr::deque<TensorSlot> tensors_{&memory_};
+  std::pmr::deque<InstructionSlot> slots_{&memory_};
 };
 
 }  // namespace braid::passes

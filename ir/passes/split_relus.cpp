@@ -39,6 +39,7 @@ void split(Rewrite& rewrite, InstructionId concat_id, InstructionId relu_id) {
 }  // namespace
 
 Program split_relus(Program program) {
+  if (!contains(program, op::concat)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     if (rewrite[id].opcode != op::concat) continue;

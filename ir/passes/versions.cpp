@@ -23,9 +23,8 @@ void Rewrite::number_versions() {
       // A task may write less than it declares.
       if (!is_whole(output) || is_opaque(slot.instruction)) must_be_stored(output.tensor);
       const Tensor& first = tensor(output.tensor);
-      tensors_.push_back(
-          {.tensor = {.type = first.type, .is_mutable = true, .on_host = first.on_host},
-           .home = output.tensor});
+      add_tensor({.type = first.type, .is_mutable = true, .on_host = first.on_host}).home =
+          output.tensor;
       current[output.tensor] = tensors_.size() - 1;
       output.tensor = tensors_.size() - 1;
     }
@@ -82,6 +81,22 @@ void Rewrite::keep_overwritten_versions() {
       const View read = inputs[i];
       inputs[i] = copy_before(*writer, read, read.dtype, storage_order(read), read.rank());
     }
+  }
+}
+
+void Rewrite::store_versions() {
+  keep_overwritten_versions();
+  std::vector<Tensor> stored;
+  std::vector<TensorId> stored_in;
+  stored_in.reserve(tensors_.size());
+  for (TensorSlot& slot : tensors_) {
+    stored_in.push_back(slot.home.value_or(stored.size()));
+    if (!slot.home) stored.push_back(std::move(slot.tensor));
+  }
+  program_.tensors = std::move(stored);
+  for (InstructionSlot& slot : slots_) {
+    for (View& view : slot.instruction.inputs) view.tensor = stored_in[view.tensor];
+    for (View& view : slot.instruction.outputs) view.tensor = stored_in[view.tensor];
   }
 }
 

@@ -92,7 +92,7 @@ void dissolve(Rewrite& rewrite, const Target& target, InstructionId id) {
 std::optional<std::vector<InstructionId>> late_readers(const Rewrite& rewrite, TensorId version,
                                                        InstructionId writer) {
   const auto is_ready = [&](TensorId id) {
-    const std::set<InstructionId>& all = rewrite.writers(id);
+    const Instructions& all = rewrite.writers(id);
     return all.empty() || (all.size() == 1 && rewrite.is_before(*all.begin(), writer));
   };
   if (!is_ready(version)) return std::nullopt;
@@ -135,6 +135,7 @@ void update_in_place(Rewrite& rewrite, const Target& target, InstructionId copy)
 }  // namespace
 
 Program write_in_place(Program program, const Target& target) {
+  if (!contains(program, op::copy) && !contains(program, op::concat)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const bool moves = rewrite[id].opcode == op::copy || rewrite[id].opcode == op::concat;

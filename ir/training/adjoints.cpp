@@ -40,7 +40,7 @@ bool is_repeated(const View& view, std::int64_t axis) {
 }  // namespace
 
 DType Adjoints::type_for(const View& region) const {
-  const bool is_summed = footprint(region).size() < region.size();
+  const bool is_summed = distinct_elements(region) < region.size();
   return is_summed || parameters_.contains(region.tensor) ? arithmetic_type(region.dtype)
                                                           : region.dtype;
 }

@@ -5,6 +5,7 @@
 #include <braid/ir/training/origins.h>
 #include <braid/ir/training/parameters.h>
 #include <braid/ir/view.h>
+#include <braid/ir/weights.h>
 
 #include <algorithm>
 #include <map>
@@ -45,6 +46,12 @@ std::string unwrapped(std::string name) {
   for (std::size_t at = 0; (at = name.find(compiled)) != name.npos;)
     name.erase(at, compiled.size());
   return name.starts_with(parallel) ? name.substr(parallel.size()) : name;
+}
+
+Array transpose(const Array& matrix) {
+  const View view = transposed(whole_view(0, matrix.type()));
+  return derive("transposed", {matrix}, view.type(),
+                [view](std::span<const Array> sources) { return copy_of(sources[0], view); });
 }
 
 class Fitter {
@@ -125,7 +132,7 @@ class Fitter {
       Origin origin = found->second;
       const std::string name = std::exchange(origin.transpose_of, {});
       const View stored = whole_view(id, tensor.type);
-      if (!matrices.contains(name)) matrices[name] = copy_of(tensor.value, transposed(stored));
+      if (!matrices.contains(name)) matrices[name] = transpose(tensor.value);
       BRAID_REQUIRE(matrices[name].type() == transposed(stored).type(),
                     "'{}' is recorded as the transpose of '{}', but has another size", tensor.name,
                     name);
@@ -238,7 +245,7 @@ Program with_values(Program program, const Snapshot& fitted) {
   for (const auto& [name, ids] : all_constants(program)) {
     const auto given = fitted.find(parameter_key(name));
     if (given == fitted.end()) continue;
-    const Array copy = given->second.converted(program.tensors[ids[0]].type.dtype);
+    const Array copy = derive_converted(given->second, program.tensors[ids[0]].type.dtype);
     for (const TensorId id : ids) {
       if (program.tensors[id].type == copy.type()) program.tensors[id].value = copy;
     }

@@ -167,7 +167,7 @@ class Preparer {
     for (const Instruction& instruction : program_.instructions) {
       for (const View& input : instruction.inputs) {
         Tensor& tensor = program_.tensors[input.tensor];
-        if (is_holder(tensor) && footprint(input).size() == 1) tensor.role = Role::State;
+        if (is_holder(tensor) && distinct_elements(input) == 1) tensor.role = Role::State;
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <braid/ir/builder.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/precision.h>
+#include <braid/ir/weights.h>
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -79,6 +80,7 @@ void bind_builder(nb::module_& module) {
              return builder.input(std::move(name), {dtype_named(dtype), std::move(shape)});
            })
       .def("constant", &Builder::constant)
+      .def("size_constant", &Builder::size_constant)
       .def("scalar", scalar)
       .def("output", &Builder::output)
       .def("call",
@@ -95,6 +97,7 @@ void bind_builder(nb::module_& module) {
   module.def("reduce", [](std::string_view opcode, const Value& x, const Axes& axes,
                           bool keep_axes) { return braid::reduce(opcode, x, axes, keep_axes); });
   module.def("concat", concat);
+  module.def("as_weight", as_weight);
 }
 
 }  // namespace braid::python

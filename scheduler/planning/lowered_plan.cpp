@@ -1,4 +1,5 @@
 #include <braid/ir/interrupt.h>
+#include <braid/ir/key.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/device/blocking_task.h>
 #include <braid/scheduler/device/error_context.h>
@@ -6,9 +7,9 @@
 #include <braid/scheduler/planning/live_memory.h>
 #include <braid/scheduler/planning/lowered_plan.h>
 #include <braid/scheduler/planning/policies/policies.h>
-#include <braid/scheduler/planning/weights.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace braid::scheduler {
 namespace {
@@ -42,26 +43,57 @@ std::vector<std::size_t> count_concurrent_kernels(const Dependencies& dependenci
   return depths;
 }
 
-/// In parallel, because a device may compile each kernel.
+/// All that a device is told when it makes a kernel.
+std::string lowering_key(const Instruction& instruction, const KernelOptions& options) {
+  // Naming every member keeps a new one from being left out.
+  const auto& [allow_tf32, open_sizes, concurrent_kernels, constant_inputs, is_factor_rounded,
+               choice] = options;
+  Key key;
+  key.add(instruction, allow_tf32, open_sizes, concurrent_kernels, constant_inputs,
+          is_factor_rounded, choice);
+  return key.take();
+}
+
+bool needs_kernel(const Instruction& instruction) {
+  const auto is_empty = [](const View& view) { return view.size() == 0; };
+  return instruction.device_task ||
+         (!instruction.host_task && !std::ranges::all_of(instruction.outputs, is_empty));
+}
+
+/// Alike instructions, as those of a model's layers are, share a kernel.
 void find_kernels(LoweredPlan& plan, const KernelOptions& options,
                   std::span<const std::string> choices) {
   const Program& program = plan.program;
   std::vector<KernelOptions> each = options_for_each(plan, options);
-  plan.kernels.resize(program.instructions.size());
-  parallel_for(plan.kernels.size(), [&](InstructionId id) {
+  std::unordered_map<std::string, InstructionId> first_with;
+  std::vector<InstructionId> firsts;
+  std::vector<std::pair<InstructionId, InstructionId>> followers;
+  for (InstructionId id = 0; id < program.instructions.size(); ++id) {
     check_interrupt();
     const Instruction& instruction = program.instructions[id];
-    const auto is_empty = [](const View& view) { return view.size() == 0; };
-    if (instruction.host_task ||
-        (!instruction.device_task && std::ranges::all_of(instruction.outputs, is_empty)))
-      return;
+    if (!needs_kernel(instruction)) continue;
     if (instruction.device_task && plan.device->info().is_host) {
       fail<UnsupportedError>("{} needs a GPU, but the device is {}",
                              describe_instruction(program, id), plan.device->info().name);
     }
     if (!choices.empty()) each[id].choice = choices[id];
-    plan.kernels[id] = lower_one(plan, id, each[id]);
+    const InstructionId first =
+        instruction.device_task
+            ? id
+            : first_with.try_emplace(lowering_key(instruction, each[id]), id).first->second;
+    if (first == id) {
+      firsts.push_back(id);
+    } else {
+      followers.emplace_back(id, first);
+    }
+  }
+  plan.kernels.resize(program.instructions.size());
+  // In parallel, because a device may compile each kernel.
+  parallel_for(firsts.size(), [&](std::size_t i) {
+    check_interrupt();
+    plan.kernels[firsts[i]] = lower_one(plan, firsts[i], each[firsts[i]]);
   });
+  for (const auto& [id, first] : followers) plan.kernels[id] = plan.kernels[first];
 }
 
 Cost cost_of(const Instruction& instruction, const Kernel* kernel) {
@@ -112,13 +144,14 @@ double time_one(const LoweredPlan& plan, InstructionId id, const Kernel& kernel,
 }
 
 LoweredPlan lower(Program program, std::shared_ptr<Device> device, const KernelOptions& options,
-                  std::span<const std::string> choices) {
+                  std::span<const std::string> choices, PlacedWeights* shared) {
   LoweredPlan plan{std::move(device), std::move(program)};
   isolate_lone_tasks(plan.program);
   plan.dependencies = find_dependencies(plan.program);
   plan.logical_streams = find_logical_streams(plan.dependencies);
   find_kernels(plan, options, choices);
-  plan.weights = place_weights(plan.program, *plan.device, options);
+  PlacedWeights own;
+  plan.weights = (shared != nullptr ? *shared : own).place(plan.program, plan.device, options);
   plan.target = plan.device->info();
   for (InstructionId id = 0; id < plan.kernels.size(); ++id) {
     plan.costs.push_back(cost_of(plan.program.instructions[id], plan.kernels[id].get()));

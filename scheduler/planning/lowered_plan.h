@@ -7,6 +7,7 @@
 #include <braid/scheduler/planning/memory_plan.h>
 #include <braid/scheduler/planning/schedule.h>
 #include <braid/scheduler/planning/simulator.h>
+#include <braid/scheduler/planning/weights.h>
 
 #include <memory>
 #include <optional>
@@ -38,11 +39,12 @@ struct LoweredPlan {
 };
 
 /// Finds the dependencies, kernels and costs of a valid program, and puts its weights on the
-/// device. `choices` is empty, or has a KernelOptions::choice for each instruction. The plan still
-/// needs a schedule.
+/// device. `choices` is empty, or has a KernelOptions::choice for each instruction. Weights that
+/// are among the `shared` are not placed again. The plan still needs a schedule.
 [[nodiscard]] LoweredPlan lower(Program program, std::shared_ptr<Device> device,
                                 const KernelOptions& options = {},
-                                std::span<const std::string> choices = {});
+                                std::span<const std::string> choices = {},
+                                PlacedWeights* shared = nullptr);
 
 /// What `lower` tells the device of each instruction.
 [[nodiscard]] std::vector<KernelOptions> options_for_each(const LoweredPlan& plan,

@@ -47,13 +47,13 @@ std::vector<Block> find_blocks(const Program& program, std::span<const std::size
       block.before.intersect(now);
       block.uses[command.stream] = now[command.stream] + 1;
     };
-    for (const View& view : operands_of(program.instructions[command.subject])) {
-      if (!is_in_arena(program, view)) continue;
+    for_each_operand(program.instructions[command.subject], [&](const View& view) {
+      if (!is_in_arena(program, view)) return;
       auto& block = block_of[view.tensor];
       if (!block)
         block = open(program.tensors[view.tensor].type.bytes(), plan.tensors[view.tensor]);
       use(*block);
-    }
+    });
     if (const std::size_t bytes = scratch_bytes[command.subject]; bytes > 0) {
       use(open(bytes, plan.scratch[command.subject]));
     }

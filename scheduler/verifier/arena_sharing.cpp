@@ -36,14 +36,14 @@ std::vector<Allocation> find_allocations(const Program& program,
     const auto add_user = [&](Allocation& allocation) {
       allocation.users.try_emplace(timeline.stream_of(id), id, id).first->second.second = id;
     };
-    for (const View& view : operands_of(program.instructions[id])) {
+    for_each_operand(program.instructions[id], [&](const View& view) {
       const Tensor& tensor = program.tensors[view.tensor];
-      if (tensor.role != Role::Temporary || tensor.on_host || view.size() == 0) continue;
+      if (tensor.role != Role::Temporary || tensor.on_host || view.size() == 0) return;
       const auto [entry, is_new] = allocation_of.try_emplace(view.tensor, allocations.size());
       if (is_new)
         allocations.push_back({view.tensor, memory.tensors[view.tensor], tensor.type.bytes()});
       add_user(allocations[entry->second]);
-    }
+    });
     if (scratch_bytes[id] > 0) {
       allocations.push_back({std::nullopt, memory.scratch[id], scratch_bytes[id]});
       add_user(allocations.back());

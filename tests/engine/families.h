@@ -1,6 +1,7 @@
 #pragma once
 
 #include <braid/engine/model.h>
+#include <braid/ir/error.h>
 #include <braid/ir/functions.h>
 
 #include <cstdint>
@@ -18,9 +19,9 @@ inline ProgramFamily rows_family(Extra extra = {}) {
     Builder builder;
     const Value x = builder.input("x", {DType::Float32, {sizes.at("rows"), 16}});
     const Value product = tanh(matmul(x, builder.constant(weights, "w")));
-    const Value y = product + reduce(op::reduce_mean, product, {0}, true);
+    const Value y = product + reduce("reduce_mean", product, {0}, true);
     builder.output("y", extra ? extra(y, sizes) : y);
-    builder.output("z$", neg(x));
+    builder.output("z$", elementwise("neg", {x}));
     return builder.finish();
   };
   return {{{"x", DType::Float32, std::vector<Size>{"rows", 16}}}, write};

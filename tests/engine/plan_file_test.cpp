@@ -260,7 +260,7 @@ TEST_F(PlanFile, AnEditIsVerified) {
   EXPECT_THAT(loading("record 1", "record 99999999999"), fails_with("an event must be"));
   EXPECT_THAT(loading("us=2.0", "us=nan"), fails_with("us must be"));
   EXPECT_THAT(loading("tensor left", "tensor x"), fails_with("no temporary x"));
-  EXPECT_THAT(loading("braid plan 1", "braid plan 2"), fails_with<UnsupportedError>("version 2"));
+  EXPECT_THAT(loading("braid plan 1", "braid plan 3"), fails_with<UnsupportedError>("version 3"));
 
   const Plan moved = loading("stream 0: launch @0",
                              "stream 2: wait 0\nstream 2: launch @0\n"

@@ -192,7 +192,7 @@ TEST_F(SavedRange, HasEachOfItsPlansVerifiedAndChecked) {
   save(10, 20);
   edit("stream 0: launch", "# ");
   EXPECT_THROW(verifying(), VerificationError);
-  EXPECT_THROW(load_plans(path, on_cpu), VerificationError);
+  EXPECT_THROW(static_cast<void>(load_plans(path, on_cpu)), VerificationError);
 
   save(10, 20);
   edit("input \"x\": float32", "input \"x\": float16");

@@ -5,6 +5,7 @@ braid_add_tests(ir_tests
     flag_set_test.cpp
     region_test.cpp
     text_test.cpp
+    weights_test.cpp
   LIBRARIES braid_ir)
 
 add_subdirectory(onnx)

@@ -1,6 +1,7 @@
 // Plans that take turns in one workspace.
 
 #include <braid/cpu/device.h>
+#include <braid/ir/error.h>
 #include <braid/ir/functions.h>
 #include <braid/scheduler/execution/plan_runner.h>
 #include <braid/scheduler/planning/buffers.h>
@@ -32,8 +33,8 @@ Program for_rows(std::int64_t rows) {
   const Value left =
       softmax(matmul(x, builder.constant(Array::random({DType::Float32, {8, 8}}, 1))));
   const Value right = matmul(tanh(matmul(x, x.transpose(0, 1))), x);
-  builder.output("y", left + right + reduce(op::reduce_mean, relu(x), {0}, true));
-  builder.output("last", neg(x.slice(0, std::max<std::int64_t>(rows - 1, 0), rows)));
+  builder.output("y", left + right + reduce("reduce_mean", relu(x), {0}, true));
+  builder.output("last", elementwise("neg", {x.slice(0, std::max<std::int64_t>(rows - 1, 0), rows)}));
   return builder.finish();
 }
 
@@ -41,8 +42,8 @@ Program counter(std::int64_t rows) {
   Builder builder;
   const Value x = builder.input("x", {DType::Float32, {rows}});
   const Value total = builder.state("total", Array::from_doubles({DType::Float32, {}}, {100}));
-  builder.assign(total, total + reduce(op::reduce_sum, x + builder.scalar(1, DType::Float32), {0}));
-  builder.output("y", neg(total));
+  builder.assign(total, total + reduce("reduce_sum", x + builder.scalar(1, DType::Float32), {0}));
+  builder.output("y", elementwise("neg", {total}));
   return builder.finish();
 }
 
@@ -50,7 +51,7 @@ Program lookup(std::int64_t count) {
   Builder builder;
   const Value table = builder.constant(Array::random({DType::Float32, {4}}, 1), "table");
   builder.output("y",
-                 builder.call(op::gather, {table, builder.input("i", {DType::Int64, {count}})})[0]);
+                 builder.call("gather", {table, builder.input("i", {DType::Int64, {count}})})[0]);
   return builder.finish();
 }
 

@@ -245,17 +245,27 @@ std::vector<Candidate> tiled_candidates(const Lowering& lowering) {
   const auto rank = [&](int concurrency) {
     return rank_tilings(description->size(), lowering.card(), concurrency);
   };
+  std::vector<Candidate> candidates;
+  const auto add = [&](const Tiling& tiling) {
+    candidates.push_back(
+        {tiling.name(), [description, tiling] { return description->build(tiling); }});
+  };
+  if (!lowering.lists_all) {
+    const std::string& choice = lowering.options.choice;
+    for (const Tiling& tiling : rank(lowering.concurrency())) {
+      if (candidates.empty() || tiling.name() == choice) add(tiling);
+      if (choice.empty() || candidates.back().name == choice) break;
+    }
+    return candidates;
+  }
   // Off the critical path it can pay to leave more of the card to others, so every other candidate
   // is one that is best among more concurrent kernels.
   const std::array rankings = {rank(lowering.concurrency()), rank(3 * lowering.concurrency() - 2)};
-  std::vector<Candidate> candidates;
   std::set<std::string> names;
   for (std::size_t place = 0; place < rankings[0].size(); ++place) {
     for (const std::vector<Tiling>& ranking : rankings) {
       const Tiling& tiling = ranking[place];
-      if (!names.insert(tiling.name()).second) continue;
-      candidates.push_back(
-          {tiling.name(), [description, tiling] { return description->build(tiling); }});
+      if (names.insert(tiling.name()).second) add(tiling);
     }
   }
   return candidates;

@@ -21,7 +21,7 @@ Plan plan_file::ready(const SavedPlan& saved, const Options& wanted, CompileCach
   scheduler::LoweredPlan plan = scheduler::lower(
       saved.program(), open_device(options.device),
       {.allow_tf32 = options.precision == Precision::Tf32, .open_sizes = cache.open_sizes},
-      saved.provenance.choices);
+      saved.provenance.choices, cache.weights.get());
   plan.target = saved.target;
   plan.costs = saved.costs;
   parts.arrange(std::move(plan), options, &saved.verified);

@@ -34,17 +34,25 @@ Items lower_constant_of_shape(const Call& call) {
   return {value.reshape({}).broadcast_to(call.known_integers(0))};
 }
 
+/// Numbers from the shape of input 0. Which of its sizes are open is not known.
+Value sizes(const Call& call, const Shape& list) {
+  Builder& builder = call.builder();
+  if (builder.program().tensors[call.input(0).view().tensor].role == Role::Constant)
+    return integer_list(builder, list);
+  return builder.size_constant(Array::from_integers({DType::Int64, {std::ssize(list)}}, list));
+}
+
 Items lower_shape(const Call& call) {
   const Shape& shape = call.input(0).shape();
   const auto bound = [&](std::string_view name, std::int64_t fallback) {
     const std::int64_t value = call.integer(name, fallback);
     return value < 0 ? value + std::ssize(shape) : value;
   };
-  return {integer_list(call.builder(), part(shape, bound("start", 0), bound("end", INT64_MAX)))};
+  return {sizes(call, part(shape, bound("start", 0), bound("end", INT64_MAX)))};
 }
 
 Items lower_size(const Call& call) {
-  return {integer_list(call.builder(), {call.input(0).view().size()}).reshape({})};
+  return {sizes(call, {call.input(0).view().size()}).reshape({})};
 }
 
 Items lower_range(const Call& call) {

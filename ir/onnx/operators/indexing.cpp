@@ -22,6 +22,7 @@ Items lower_gather(const Call& call) {
                   "index {} is out of range for an axis of {}", position, size);
     if (position < 0) position += size;
   }
+  if (indices.rank() == 0) return {data.select(axis, positions[0])};
   return {pick(data, {{axis, positions}})
               .reshape(join(
                   {part(data.shape(), 0, axis), indices.shape(), part(data.shape(), axis + 1)}))};

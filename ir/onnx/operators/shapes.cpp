@@ -107,6 +107,26 @@ Items lower_split(const Call& call) {
   return {parts.begin(), parts.end()};
 }
 
+/// An export with open sizes puts a shape together like this for each reshape. Doing it now leaves
+/// no instruction to check, evaluate and remove.
+std::optional<Value> join_sizes(const Call& call, const std::vector<Value>& parts) {
+  constexpr std::int64_t longest = 8;
+  Integers all;
+  bool varies = false;
+  for (const Value& list : parts) {
+    const Tensor& tensor = call.builder().program().tensors[list.view().tensor];
+    if (tensor.role != Role::Constant || list.dtype() != DType::Int64 || list.rank() != 1 ||
+        list.size(0) > longest)
+      return std::nullopt;
+    const std::optional<Array> known = call.if_constant(list);
+    if (!known) return std::nullopt;
+    std::ranges::copy(known->elements<std::int64_t>(), std::back_inserter(all));
+    varies = varies || tensor.varies_with_sizes;
+  }
+  if (!varies) return std::nullopt;
+  return call.builder().size_constant(Array::from_integers({DType::Int64, {std::ssize(all)}}, all));
+}
+
 Items lower_concat(const Call& call) {
   std::vector<Value> parts = call.inputs();
   const auto axis = call.get<std::int64_t>("axis");
@@ -115,6 +135,7 @@ Items lower_concat(const Call& call) {
   if (std::ranges::all_of(parts, is_placeholder)) return {parts[0]};
   std::erase_if(parts, is_placeholder);
   static_cast<void>(normalize_axis(axis, parts[0].rank()));
+  if (const std::optional<Value> sizes = join_sizes(call, parts)) return {*sizes};
   return {parts.size() == 1 ? parts[0] : concat(parts, axis)};
 }
 

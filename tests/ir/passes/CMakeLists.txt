@@ -1,5 +1,6 @@
 braid_add_tests(passes_tests
   SOURCES
+    open_sizes_test.cpp
     passes_test.cpp
     precision_test.cpp
     versions_test.cpp

@@ -3,6 +3,7 @@
 #include <braid/ir/functions.h>
 #include <braid/ir/layers.h>
 #include <braid/ir/passes/pipeline.h>
+#include <braid/ir/weights.h>
 
 #include <gmock/gmock.h>
 
@@ -54,6 +55,22 @@ TEST(Passes, KeepTheResultsOfRandomPrograms) {
     Settings settings = all_fusions();
     if (seed % 2 == 0) settings.fusions.erase(static_cast<Fusion>(seed / 2 % fusion_names.size()));
     ASSERT_EQ(find_change(optimized(program, settings), program), "") << "seed " << seed;
+  }
+}
+
+TEST(Passes, KeepTheResultsWithOpenSizesAndWithWeightsThatRemember) {
+  for (std::uint64_t seed = 2000; seed < 2050; ++seed) {
+    const Program plain = testing::random_program(seed, {.has_layers = seed % 2 == 0});
+    Program program = plain;
+    for (Tensor& tensor : program.tensors) {
+      if (tensor.role == Role::Constant) tensor.value = as_weight(tensor.value);
+    }
+    Settings settings = all_fusions();
+    settings.has_open_sizes = true;
+    // What this leaves in the weights is partly right for the next, and partly not.
+    static_cast<void>(optimized(program, {.narrow_to = DType::Float16}));
+    static_cast<void>(optimized(program, settings));
+    ASSERT_EQ(find_change(optimized(program, settings), plain), "") << "seed " << seed;
   }
 }
 
