@@ -66,7 +66,8 @@ void bind_arrays(nb::module_& module) {
            [](Array* self, std::string_view dtype, Shape shape, const HostBytes& bytes) {
              const Array given = borrow({dtype_named(dtype), std::move(shape)}, bytes);
              std::ranges::copy(given.bytes(), (new (self) Array(given.type()))->bytes().begin());
-           });
+           })
+      .def("__eq__", &Array::operator==, nb::is_operator());
 
   module.def("require_dtype", [](std::string_view name) { static_cast<void>(dtype_named(name)); });
 

@@ -32,7 +32,7 @@ Value restride(const Value& value, Shape shape, Strides strides, std::int64_t of
 
 /// Python's integers keep all their bits.
 Value scalar(NamingBuilder& builder, std::variant<std::int64_t, std::uint64_t, double> number,
-             std::string_view dtype) {
+             std::string_view dtype, bool is_size) {
   const auto exact = [](auto value) {
     const DType type = std::is_floating_point_v<decltype(value)> ? DType::Float64
                        : std::is_signed_v<decltype(value)>       ? DType::Int64
@@ -41,7 +41,8 @@ Value scalar(NamingBuilder& builder, std::variant<std::int64_t, std::uint64_t, d
     array.elements<decltype(value)>()[0] = value;
     return array;
   };
-  return builder.constant(std::visit(exact, number).converted(dtype_named(dtype)));
+  const Array value = std::visit(exact, number).converted(dtype_named(dtype));
+  return is_size ? builder.size_constant(value) : builder.constant(value);
 }
 
 Program finish(NamingBuilder& builder, const std::vector<InstructionId>& in_full_precision) {

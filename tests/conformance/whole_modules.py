@@ -10,6 +10,7 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import architectures
 import torch
@@ -60,14 +61,8 @@ def disagreement(actual, expected):
 
 
 def python_microseconds(model, args, kwargs):
-    class Idle(braid._core.Runner):
-        run_on = staticmethod(lambda addresses, stream: None)
-
-    real, braid._core.Runner = braid._core.Runner, Idle
-    try:
+    with mock.patch.object(braid._core.SizedModel, "run_on", staticmethod(lambda *_: None)):
         fast = braid.compile(model, kwargs or args)
-    finally:
-        braid._core.Runner = real
     rounds = []
     for _ in range(200):
         start = time.perf_counter()

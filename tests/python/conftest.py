@@ -96,24 +96,39 @@ def fresh_torch():
 
 
 @pytest.fixture
-def plans(monkeypatch):
-    """Those compiled so far for PyTorch."""
-    made, real = [], braid._core.compile
-    monkeypatch.setattr(braid._core, "compile", lambda *a: made.append(real(*a)) or made[-1])
-    return made
+def models(monkeypatch):
+    """The engine's models that PyTorch's graphs still hold, and the plans compiled for any."""
+    living, plans = weakref.WeakSet(), []
+
+    class Counted(braid._core.Model):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.seen = set()
+            living.add(self)
+
+        def sized(self, sizes, steady_inputs):
+            sized = super().sized(sizes, steady_inputs)
+            if (*sizes.items(),) not in self.seen:
+                self.seen.add((*sizes.items(),))
+                plans.append(sized if self.is_recording else None)
+            return sized
+
+    Counted.is_recording, Counted.living, Counted.plans = False, living, plans
+    monkeypatch.setattr(braid._core, "Model", Counted)
+    return Counted
 
 
 @pytest.fixture
-def live_plans(monkeypatch):
-    """Counts the plans that can still be run, with Python's collector turned off."""
-    runners = weakref.WeakSet()
+def plans(models):
+    """One for each part and size that has been compiled for PyTorch."""
+    models.is_recording = True
+    yield models.plans
+    models.plans.clear()
 
-    class Counted(braid._core.Runner):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            runners.add(self)
 
-    monkeypatch.setattr(braid._core, "Runner", Counted)
+@pytest.fixture
+def live_plans(models):
+    """Counts the plans that are kept, with Python's collector turned off."""
     gc.disable()
-    yield runners.__len__
+    yield lambda: max((model.plans_kept for model in models.living), default=0)
     gc.enable()

@@ -33,6 +33,12 @@ def backend(module, *_, **settings):
     return torch.no_grad()(compiled.__call__)
 
 
+def frozen_backend(module, *_, **settings):
+    """It leaves a size open once that has changed, as Dynamo does by default."""
+    compiled = torch.compile(module, backend="braid", options={"freeze": True, **settings})
+    return torch.no_grad()(compiled.__call__)
+
+
 either_route = pytest.mark.parametrize("route", [snapshot, backend])
 
 

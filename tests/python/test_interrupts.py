@@ -166,8 +166,8 @@ def test_compiling_a_module_is_interrupted(run):
                 for _ in range(80):
                     power = power @ self.weight
                 return x @ power
-        real = braid._core.compile
-        braid._core.compile = lambda *arguments: press() or real(*arguments)
+        real = braid._core.Model.sized
+        braid._core.Model.sized = lambda *arguments: press() or real(*arguments)
         try:
             braid.compile(Powers().eval(), (torch.ones(1, 6000),))
         except KeyboardInterrupt:

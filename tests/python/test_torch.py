@@ -77,7 +77,7 @@ def test_a_frozen_convolution_absorbs_its_batch_norm(plans, dtype):
     x = image("cpu").to(dtype, memory_format=torch.channels_last)
     compiled(model.to(memory_format=torch.channels_last), options=FROZEN)(x)
     with pytest.raises(braid.InputError):
-        plans[0].text("#1")
+        plans[0].plan().text("#1")
 
 
 def test_freezing_does_not_keep_a_module_alive():

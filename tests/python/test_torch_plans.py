@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from modules import Net, backend, check_calls, either_route, snapshot
+from modules import Net, backend, check_calls, either_route, frozen_backend, snapshot
 from torch import nn
 from torch.testing import assert_close
 
@@ -25,27 +25,40 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def test_a_snapshot_frees_each_plan_that_it_drops(live_plans):
-    module = Net(lambda self, rows: self.table[rows], table=nn.Buffer(torch.ones(4096, 3072)))
-    fast, resident = snapshot(module, torch.arange(1)), []
-    for count in range(1, 13):
-        fast(torch.arange(count))
-        resident.append(resident_bytes())
-    assert live_plans() == 8
-    assert resident[-1] - resident[7] < 2 * module.table.nbytes
+@pytest.mark.parametrize("route", [snapshot, frozen_backend])
+def test_the_plans_of_several_shapes_share_their_weights(route, live_plans):
+    """A batch of 1, one of 2 and the rest are three traces, and a transposed input is a fourth."""
+    module = nn.Linear(4096, 3072).eval()
+    fast = route(module, torch.ones(1, 4096))
+    fast(torch.ones(1, 4096))
+    fast(torch.ones(2, 4096))
+    before = resident_bytes()
+    for batch in range(3, 14):
+        fast(torch.ones(batch, 4096))
+    fast(torch.ones(4096, 5).t())
+    assert live_plans() >= 14
+    assert resident_bytes() - before < 0.9 * module.weight.nbytes
+
+
+@pytest.mark.parametrize("route", [snapshot, frozen_backend])
+def test_the_cache_is_bounded_by_bytes_and_frees_its_plans_at_once(route, device, live_plans):
+    module = nn.Linear(3, 2).to(device).requires_grad_(False)
+    inputs = [torch.randn(batch, 3, device=device) for batch in range(2, 12)]
+    fast = route(module, inputs[0], plan_cache=1)
+    for x in inputs * 2:
+        assert_close(fast(x), module(x))
+    assert 0 < live_plans() <= 2
     del fast
-    assert live_plans() == 0
-
-
-def test_the_back_end_frees_each_plan_that_it_drops(device, live_plans):
-    module = nn.Linear(3, 2).to(device)
-    fast = torch.compile(module, backend="braid", dynamic=True, options={"freeze": True})
-    with torch.no_grad():
-        for batch in range(2, 12):
-            fast(torch.ones(batch, 3, device=device))
-    assert live_plans() == 8
     torch.compiler.reset()
     assert live_plans() == 0
+
+
+def test_a_new_trace_sees_a_weight_that_has_changed_behind_pytorchs_back():
+    module, x = nn.Linear(64, 64).requires_grad_(False), torch.ones(2, 64)
+    earlier = frozen_backend(module)
+    earlier(x)
+    module.weight.data += 1
+    assert_close(frozen_backend(lambda x: module(x))(x), module(x))
 
 
 def test_a_fallback_that_is_forbidden_stays_forbidden():

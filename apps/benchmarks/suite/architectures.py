@@ -99,13 +99,13 @@ class Ranker(nn.Module):
 
 
 class TextEncoder(nn.Module):
-    """bert or gpt2 at its default size, from tokens to the last layer's states."""
+    """bert or gpt2, by default at its usual size, from tokens to the last layer's states."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, **sizes: int) -> None:
         from transformers import AutoConfig, AutoModel
 
         super().__init__()
-        self.body = AutoModel.from_config(AutoConfig.for_model(name, use_cache=False))
+        self.body = AutoModel.from_config(AutoConfig.for_model(name, use_cache=False, **sizes))
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.body(input_ids=tokens).last_hidden_state

@@ -1,6 +1,7 @@
 """Amends Dynamo's graph where tracing it to ATen would lose eager code's aliasing or strides."""
 
 import inspect
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.nn import functional
 
-from braid._torch.tensors import is_dense_layout, storage_order
+from braid._torch.tensors import storage_order
 
 
 def example(node: object) -> Any:
@@ -109,25 +110,33 @@ def fresh_results(graph: Graph) -> set[Node]:
         if is_strided(x := example(node))
         and users[memory_of(x)] == 1
         and not has_free_unbacked_symbols(x)
-        and is_dense_layout(hints(x.shape), hints(x.stride()))
+        and not any(isinstance(n, torch.SymInt) and n.node.hint == 0 for n in x.shape)
+        and is_dense(x)
     }
 
 
+def is_dense(x: Tensor) -> bool:
+    """At every size that the trace serves, since comparing symbolic sizes adds guards."""
+    filled = 1
+    for axis in reversed(storage_order(hints(x.stride()))):
+        if x.shape[axis] != 1 and x.stride(axis) != filled:
+            return any(type(n) is int and n == 0 for n in x.shape)
+        filled = filled * x.shape[axis]
+    return True
+
+
 def pin_layout(node: Node) -> Node:
-    strides = example(node).stride()
-    if all(isinstance(n, int) for n in (*example(node).shape, *strides)):
-        pinned = node.graph.call_function(with_strides, (node, strides))
-    else:
-        pinned = node.graph.call_function(with_order, (node, storage_order(hints(strides))))
-    pinned.meta["example_value"] = example(node)
+    x = example(node)
+    sizes, order = hints(x.shape), storage_order(hints(x.stride()))
+    spans = {math.prod(sizes[a] for a in order[i:]): order[i:] for i in range(len(order) + 1)}
+    strides = [n if isinstance(n, int) else spans.get(n.node.hint, order) for n in x.stride()]
+    pinned = node.graph.call_function(with_strides, (node, strides))
+    pinned.meta["example_value"] = x
     return pinned
 
 
-def with_strides(x: Tensor, strides: Sequence[int]) -> Any:
-    layout = torch.empty_strided(x.shape, strides, dtype=x.dtype, device=x.device)
-    return torch.ops.aten.copy.default(layout, x)
-
-
-def with_order(x: Tensor, order: Sequence[int]) -> Any:
-    layout = torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
+def with_strides(x: Tensor, strides: Sequence[int | Sequence[int]]) -> Any:
+    """A symbolic stride is given as the axes that it spans."""
+    steps = [n if isinstance(n, int) else math.prod(x.shape[axis] for axis in n) for n in strides]
+    layout = torch.empty_strided(x.shape, steps, dtype=x.dtype, device=x.device)
     return torch.ops.aten.copy.default(layout, x)

@@ -18,17 +18,19 @@ from torch._dynamo import convert_frame, exc, pgo, utils
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.lazy import LazyVariableTracker
 from torch._guards import CompileContext, Source, compile_context
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
 from braid import _core
+from braid._torch.amendments import example
 from braid._torch.arguments import LITERALS, leaves_of
 from braid._torch.caches import follow_caches
 from braid._torch.copying import Copy
 from braid._torch.fast_path import attention_in_parts
-from braid._torch.lowering import replace_by_number
 from braid._torch.sources import Scope, names_in
 from braid._torch.state import EVERY_NAME, Effects, attributes_read
+from braid._torch.symbols import SYMBOLIC
 
 DYNAMO_SETTINGS = {
     "specialize_int": True,
@@ -86,6 +88,7 @@ class Capture:
 
     module: GraphModule
     inputs: list[Tensor]
+    sizes: dict[Node, Source]  # The other placeholders.
     sources: dict[int, Source]  # By the identity of a tensor.
     effects: Effects
     names: set[str]  # The globals and attributes that the traced code mentions, but for PyTorch's.
@@ -128,19 +131,30 @@ class Capture:
         )
 
     def receive(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        self.module, self.inputs, self.sources = module, [], {}
+        self.module, self.inputs, self.sizes, self.sources = module, [], {}, {}
         for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
             if isinstance(x, Tensor):
                 self.inputs.append(x)
                 self.sources[id(x)] = node.meta["grapharg"].source
-            else:  # A size that Dynamo has left open after all.
-                replace_by_number(node, x if isinstance(x, int) else int(x.node.hint))
+            else:
+                self.sizes[node] = node.meta["grapharg"].source
         translator = InstructionTranslator.current_tx()
         LazyVariableTracker.realize_all(translator.stack)  # Or a number passed on counts as unread.
         self.effects = Effects(self.scope, translator.output.side_effects)
-        tokens = [torch.empty(0, device="cpu") for _ in module.graph.output_node().args[0]]
-        self.tokens = tokens
+        self.fakes = [(each.source, each.fake) for each in translator.output.tracked_fakes]
+        self.shape_env = translator.output.shape_env
+        self.outputs = list(module.graph.output_node().args[0])
+        self.tokens = tokens = [token_for(node, is_symbolic=False) for node in self.outputs]
         return lambda *_: tokens
+
+    def fakes_of(self, leaves: Sequence[Any]) -> dict[int, Tensor]:
+        """Dynamo's own stand-ins for the arguments that it has looked at, by their indices."""
+        fakes = {id(self.scope.place(source).value): fake for source, fake in self.fakes}
+        return {
+            i: fakes[id(x)]
+            for i, x in enumerate(leaves)
+            if isinstance(x, Tensor) and id(x) in fakes
+        }
 
     def origin_of(self, result: Tensor) -> Tensor:
         """Of one that the graph does not give: itself, or else `x` for `x.T` or `x.data`."""
@@ -168,6 +182,29 @@ class Capture:
             if not isinstance(leaf, (Tensor, *LITERALS)):
                 raise _core.UnsupportedError(f"its result holds a {type(leaf).__name__}")
         return result
+
+    def symbolic_result(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """For Dynamo's own stand-ins as the arguments. Its numbers are symbolic."""
+        self.tokens[:] = (token_for(node, is_symbolic=True) for node in self.outputs)
+        given = {**self.locals, "args": args, "kwargs": kwargs}
+        return types.FunctionType(self.bytecode, self.globals)(**given)[0]
+
+
+def token_for(node: Node, is_symbolic: bool) -> Any:
+    """What stands for one of the graph's outputs. A number that follows from sizes is itself."""
+
+    def number_of(source: object) -> Any:
+        n = example(source)
+        if not isinstance(n, SYMBOLIC) or has_free_unbacked_symbols(n):
+            return None
+        return n if is_symbolic else n.node.pytype(n.node.hint)
+
+    if (number := number_of(node)) is not None:
+        return number
+    token = torch.empty(0, device="cpu")
+    if node.target is torch.scalar_tensor and (number := number_of(node.args[0])) is not None:
+        token.item = lambda: number  # Dynamo hands a float over in a tensor.
+    return token
 
 
 def has_same_axes(a: Tensor, b: Tensor) -> bool:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch.fx import Node
 from torch.fx.node import map_arg
 
 from braid import _core
 from braid._core import Value
+from braid._torch.facts import is_number, traced
 from braid._torch.tensors import dtype_name
-from braid._torch.translation import Op, Operand, is_floating, require, rule, traced, widened
+from braid._torch.translation import Op, Operand, is_floating, require, rule, widened
 
 
 def direct(opcode: str, *overloads: str) -> None:
@@ -196,9 +198,15 @@ def softplus(op: Op, x: Value, beta: float, threshold: float) -> Value:
     )
 
 
+def blank_like(node: Node) -> torch.Tensor:
+    """Only its type, and whether it has axes, count in promotion."""
+    return torch.empty([0] * traced(node).dim(), dtype=traced(node).dtype, device="cpu")
+
+
 def promoted(op: Op, operands: Sequence[Operand]) -> list[Value]:
     """In their common type, which is not that of the result."""
-    dtype = dtype_name(torch.result_type(*map_arg(op.node.args, traced)))
+    examples = map_arg(op.node.args, lambda x: op.facts[x] if is_number(x) else blank_like(x))
+    dtype = dtype_name(torch.result_type(*examples))
     return [x.cast(dtype) if isinstance(x, Value) else op.scalar(x, dtype) for x in operands]
 
 

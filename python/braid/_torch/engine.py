@@ -1,22 +1,32 @@
-"""An ATen graph of fixed shapes, compiled: Braid's parts, and PyTorch's work between them."""
+"""An ATen graph, compiled for any of its sizes: Braid's parts, and PyTorch's work between them."""
 
+import contextlib
+import copy
 import functools
 import operator
+import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch._dynamo.convert_frame import compile_lock
 from torch.fx import Graph, GraphModule, Node
 
 from braid import _core, _cuda_libraries, _settings
 from braid._compiled import FallbackWarning
-from braid._library import new_runner
-from braid._torch.partition import Part, Partition, base_of
+from braid._torch.facts import FactFinder, Facts, traced
+from braid._torch.partition import Partition, base_of, choose_device
+from braid._torch.parts import CompiledPart, Pool, Script
 from braid._torch.precision import is_lowered, kept_in_float32
-from braid._torch.tensors import Layout, direct_call
-from braid._torch.translation import Translation, traced
+from braid._torch.symbols import Sizes, is_open, numbers_of
+from braid._torch.weights import Weight, weight_of
+
+MOST_TRACES = 32
+MOST_SIZES = 2048
+
+T = TypeVar("T")
 
 
 def warn(what: str, why: str) -> None:
@@ -39,146 +49,177 @@ def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return operator.itemgetter(*indices) if len(indices) > 1 else lambda x: [x[i] for i in indices]
 
 
-class Engine:
-    """`frozen` holds the placeholders that become constants, and `steady` all the weights. Those
-    in `interface` are inputs of the plan under those names, even if nothing reads them.
+class BySize(dict[Hashable, T]):
+    """The ways to call the latest sizes. They own no plan: those are in the engine's one cache."""
 
-    `forward` takes those of the graph's arguments whose indices are `used`.
+    lock = threading.Lock()
+
+    def add(self, key: Hashable, way: T) -> T:
+        with self.lock:
+            self[key] = way
+            if len(self) > MOST_SIZES:
+                del self[next(iter(self))]
+        return way
+
+
+class Specialised(NamedTuple):
+    """An Engine at one size."""
+
+    forward: Callable[..., Sequence[Any]]  # It takes the arguments whose indices are `used`.
+    used: list[int]
+    parts: list[_core.SizedModel]
+    problem: str
+    is_just_a_plan: bool
+
+
+class Stages(NamedTuple):
+    """A partition, ready to run."""
+
+    partition: Partition
+    parts: list[CompiledPart]
+    forward: Callable[..., Sequence[Any]]  # It takes the parts, the `numbers`, and then `used`.
+    numbers: list[Node]
+    used: list[int]
+
+    def at(self, sizes: Sizes, facts: Facts) -> Specialised:
+        parts = [part.at(sizes, facts) for part in self.parts]
+        given = [*(call for call, _ in parts), *(facts[node] for node in self.numbers)]
+        return Specialised(
+            functools.partial(self.forward, *given),
+            self.used,
+            [sized for _, sized in parts],
+            self.partition.problem,
+            self.partition.is_just_a_plan(facts),
+        )
+
+
+class Roles(NamedTuple):
+    """Of a graph's arguments and results, by their indices."""
+
+    frozen: Collection[int]  # They become constants.
+    steady: Collection[int] = ()  # All the weights.
+    inputs: Mapping[int, str] = {}  # Inputs of the plan under these names, even if it reads none.
+    outputs: Sequence[str] = ()
+
+
+class Engine:
+    """The graph is divided once. A new size then costs its arithmetic, and a translation.
+
+    `arguments` are always those of a call of the graph. The Engine keeps none of them.
     """
 
     def __init__(
         self,
         module: GraphModule,
-        frozen: Mapping[Node, Tensor],
-        steady: Mapping[Node, Tensor],
+        arguments: list[Any],
+        roles: Roles,
         settings: Mapping[str, object],
-        interface: Mapping[Node, str] | None = None,
+        pool: Pool,
     ) -> None:
-        self.interface = dict(interface or {})
-        self.plans: list[_core.Plan] = []
-        self.runners: list[_core.Runner] = []
-        drop_idle_copies(module.graph)
-        attributes = module.graph.find_nodes(op="get_attr")
-        constants = {n: operator.attrgetter(n.target)(module) for n in attributes} | dict(frozen)
-        partition = Partition(module.graph, constants, {**steady, **constants})
-        partition.keep_inputs(self.interface)
-        if interface is not None:
-            self.interface |= names_of_results(module.graph)
-        options = options_for(settings, partition.device)
-        spared = kept_in_float32(module.graph) if is_lowered(settings) else set()
-        calls = {
-            stage: self.compile(part, constants, set(steady), spared, options)
-            for stage, part in sorted(partition.parts.items())
-        }
-        self.problem = "; ".join(
-            problem if count == 1 else f"{problem}, {count} times"
-            for problem, count in partition.problems.items()
-        )
-        self.forward, self.used = join(module, partition, calls)
-        self.is_just_a_plan = not self.problem and is_just_a_plan(module.graph, partition)
+        self.module, self.roles, self.pool = module, roles, pool
+        with compile_lock:
+            drop_idle_copies(module.graph)
+            self.graph = graph = copy.deepcopy(module.graph)
+            self.finder = FactFinder(graph, arguments)
+        self.placeholders = graph.find_nodes(op="placeholder")
+        self.names = {self.placeholders[i]: name for i, name in roles.inputs.items()}
+        for node, name in zip(graph.output_node().args[0], roles.outputs, strict=False):
+            if node.op == "call_function":
+                self.names.setdefault(node, name)
+        self.options = options_for(settings, choose_device(graph))
+        self.spared = kept_in_float32(graph) if is_lowered(settings) else set()
+        self.weights: dict[Node, Weight] = {}
+        self.lock = threading.RLock()
+        self.divisions: tuple[Stages, ...] = ()  # More than one only if a rule refuses some size.
+
+    def specialise(self, arguments: Sequence[Any]) -> Specialised:
+        _core.refuse_after_fork()
+        sizes = self.finder.sizes_of(arguments)
+        facts = self.finder.at(sizes)
+        tried = self.divisions
+        for stages in tried:
+            if stages.partition.suits(facts):
+                with contextlib.suppress(_core.InputError):
+                    return stages.at(sizes, facts)
+        with self.lock:
+            if self.divisions is tried:
+                stages = self.divide(arguments, facts)
+                specialised = stages.at(sizes, facts)
+                self.divisions = (*tried, stages)
+                return specialised
+        return self.specialise(arguments)
+
+    def prepare(self, sizes: Sequence[Sizes], on_progress: Callable[[int, int], None]) -> None:
+        """Compiles side by side what `specialise` would compile in turn."""
+        with contextlib.suppress(_core.InputError):  # `specialise` deals with that size.
+            for part in (part for stages in self.divisions[:1] for part in stages.parts):
+                part.prepare(sizes, on_progress)
 
     def synchronize(self) -> None:
-        for runner in self.runners:
-            runner.synchronize()
+        for stages in self.divisions:
+            for part in stages.parts:
+                part.model.synchronize()
 
-    def compile(
-        self,
-        part: Part,
-        constants: Mapping[Node, Tensor],
-        steady: set[Node],
-        spared: set[Node],
-        options: _core.Options,
-    ) -> Callable[..., list[Tensor]]:
-        translation = Translation()
-        inputs = [Layout.like(traced(node)) for node in part.inputs]
-        for node, layout in zip(part.inputs, inputs, strict=True):
-            translation.add_input(node, layout, self.interface.get(node))
-        builder = translation.builder
-        in_full_precision: list[int] = []
-        for node in part.nodes:
-            first = builder.instruction_count
-            if node in constants:
-                translation.add_constant(node, constants[node])
-            else:
-                translation.add(node)
-            if node in spared:
-                in_full_precision += range(first, builder.instruction_count)
-        outputs = [Layout.like(traced(node)) for node in part.outputs]
-        for node, layout in zip(part.outputs, outputs, strict=True):
-            translation.add_output(node, layout, self.interface.get(node))
+    def divide(self, arguments: Sequence[Any], facts: Facts) -> Stages:
+        def given(indices: Collection[int]) -> dict[Node, Tensor]:
+            return {self.placeholders[i]: arguments[i] for i in indices}
 
-        plan = _core.compile(builder.finish(in_full_precision), options)
-        runner = new_runner(self, plan, [i for i, node in enumerate(part.inputs) if node in steady])
-        self.plans.append(plan)
-        self.runners.append(runner)
-        call = direct_call(runner, plan.device, outputs)
-
-        # PyTorch's kernels do not always give the strides that tracing predicts.
-        doubtful = [
-            (i, layout, layout.maker(plan.device))
-            for i, (node, layout) in enumerate(zip(part.inputs, inputs, strict=True))
-            if node.op != "placeholder" or traced(node).stride() != layout.strides
-        ]
-
-        def braid_part(*tensors: Tensor) -> list[Tensor]:
-            if not doubtful:
-                return call(tensors)
-            dense = list(tensors)
-            for i, layout, make in doubtful:
-                if (dense[i].shape, dense[i].stride(), dense[i].dtype) != layout[:3]:
-                    dense[i] = make().copy_(dense[i])
-            return call(dense)
-
-        return braid_part
-
-
-def names_of_results(graph: Graph) -> dict[Node, str]:
-    results = (node for node in graph.output_node().all_input_nodes if node.op == "call_function")
-    return {node: f"result_{i}" if i else "result" for i, node in enumerate(results)}
+        attributes = self.graph.find_nodes(op="get_attr")
+        constants = {node: operator.attrgetter(node.target)(self.module) for node in attributes}
+        constants |= given(self.roles.frozen)
+        steady = given(self.roles.steady)
+        partition = Partition(self.graph, facts, self.finder.numbers, constants, steady)
+        partition.keep_inputs(given(self.roles.inputs))
+        parts = []
+        for _, part in sorted(partition.parts.items()):
+            for node in (constants.keys() & part.nodes) - self.weights.keys():
+                self.weights[node] = weight_of(constants[node])
+            script = Script(part, self.finder, self.weights, self.names, self.spared)
+            parts.append(CompiledPart(script, steady, self.options, self.pool))
+        return Stages(partition, parts, *join(self.module, self.graph, partition))
 
 
 def drop_idle_copies(graph: Graph) -> None:
-    """Those that give a result the layout that it has already."""
+    """Those that give a result the layout that it has already, at every size."""
+
+    def looks_of(x: Tensor) -> object:
+        return [n.node.expr if is_open(n) else int(n) for n in numbers_of([x])], x.dtype, x.device
+
     aten, output = torch.ops.aten, graph.output_node()
-    for copy in output.all_input_nodes:
-        if copy.target is not aten.copy.default or len(copy.users) > 1:
+    for node in output.all_input_nodes:
+        if node.target is not aten.copy.default or len(node.users) > 1:
             continue
-        blank, source = copy.args[:2]
-        looks = [(x.shape, x.stride(), x.dtype, x.device) for x in map(traced, (copy, source))]
+        blank, source = node.args[:2]
         is_own = source.op == "call_function" and base_of(source) is source
-        if is_own and output not in source.users and looks[0] == looks[1]:
-            output.replace_input_with(copy, source)
-            graph.erase_node(copy)
+        is_alike = looks_of(traced(node)) == looks_of(traced(source))
+        if is_own and is_alike and output not in source.users:
+            output.replace_input_with(node, source)
+            graph.erase_node(node)
             if not blank.users and blank.op == "call_function":
                 graph.erase_node(blank)
 
 
-def is_just_a_plan(graph: Graph, partition: Partition) -> bool:
-    """Whether one plan takes row-major tensors, and gives each result in turn as another."""
-    if list(partition.parts) != [0]:
-        return False
-    part = partition.parts[0]
-    return part.outputs == list(graph.output_node().args[0]) and all(
-        traced(node).is_contiguous() for node in (*part.inputs, *part.outputs)
-    )
-
-
 def join(
-    module: GraphModule, partition: Partition, calls: Mapping[int, Callable[..., list[Tensor]]]
-) -> tuple[Callable[..., Sequence[Any]], list[int]]:
-    """The function that runs the stages, and the indices of the arguments that it needs."""
+    module: GraphModule, whole: Graph, partition: Partition
+) -> tuple[Callable[..., Sequence[Any]], list[Node], list[int]]:
+    """The function that runs the stages, the numbers that it needs, and the indices of the
+    arguments that it needs."""
+
+    def is_read_outside(node: Node) -> bool:
+        return not partition.outside.isdisjoint(node.users)
+
     graph = Graph()
-    copies: dict[Node, Node] = {}
-    used = []
     # A GraphModule is a cycle of references, which would keep the plans if it held them.
-    parts = {stage: graph.placeholder(f"braid_part_{stage}") for stage in calls}
+    parts = {stage: graph.placeholder(f"braid_part_{stage}") for stage in sorted(partition.parts)}
+    numbers = [x for x in partition.nodes if x in partition.numbers and is_read_outside(x)]
+    copies = {node: graph.placeholder(node.name) for node in numbers}
+    used = []
     read_by_parts = {node for part in partition.parts.values() for node in part.inputs}
-    for index, node in enumerate(module.graph.find_nodes(op="placeholder")):
-        if node in read_by_parts or not partition.outside.isdisjoint(node.users):
+    for index, node in enumerate(whole.find_nodes(op="placeholder")):
+        if node not in copies and (node in read_by_parts or is_read_outside(node)):
             copies[node] = graph.placeholder(node.name)
             used.append(index)
 
-    output = module.graph.output_node()
     for stage in range(max(partition.stage.values()) + 1):
         if part := partition.parts.get(stage):
             results = graph.call_method("__call__", (parts[stage], *map(copies.get, part.inputs)))
@@ -187,8 +228,8 @@ def join(
                     copies[node] = graph.call_function(operator.getitem, (results, index))
         for node in partition.nodes:
             is_due = partition.stage[node] == stage and node in partition.outside
-            is_compiled_in = node.op == "get_attr" and partition.outside.isdisjoint(node.users)
+            is_compiled_in = node.op == "get_attr" and not is_read_outside(node)
             if is_due and not is_compiled_in and node.op not in ("placeholder", "output"):
                 copies[node] = graph.node_copy(node, copies.__getitem__)
-    graph.node_copy(output, copies.__getitem__)
-    return functools.partial(GraphModule(module, graph).forward, *calls.values()), used
+    graph.node_copy(whole.output_node(), copies.__getitem__)
+    return GraphModule(module, graph).forward, numbers, used

@@ -1,20 +1,21 @@
-"""Traces a graph to ATen operators of fixed shapes, and leaves other threads alone.
+"""Traces a graph to ATen operators, and leaves other threads alone.
 
 `make_fx` and `torch.export` do the same, but patch `nn.Module` and set flags for the whole process.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp.decompositions import one_layer_lstm
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import LocalSource
 from torch._subclasses import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.fx.experimental import proxy_tensor
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 from torch.fx.node import map_arg
 
 from braid import _core
@@ -88,16 +89,28 @@ def untraceable(error: Exception) -> _core.UnsupportedError:
     return _core.UnsupportedError(f"it cannot be traced to ATen ({first_line})")
 
 
-def lower(module: GraphModule, inputs: Sequence[Any], is_functional: bool) -> GraphModule:
+class Fakes:
+    """Stand-ins for a graph's inputs. `open_axes` has, by input, those whose sizes are symbols."""
+
+    def __init__(self, inputs: Sequence[Any], open_axes: Mapping[int, Collection[int]]) -> None:
+        self.mode = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False), allow_non_fake_inputs=True)
+        self.inputs = [
+            self.fake(i, x.detach(), open_axes.get(i, ())) if isinstance(x, Tensor) else x
+            for i, x in enumerate(inputs)
+        ]
+
+    def fake(self, index: int, x: Tensor, axes: Collection[int]) -> Any:
+        if not axes:
+            return self.mode.from_tensor(x, static_shapes=True)
+        kinds = [DimDynamic.DYNAMIC if i in axes else DimDynamic.STATIC for i in range(x.dim())]
+        return self.mode.from_tensor(
+            x, source=LocalSource(f"x{index}"), symbolic_context=StatelessSymbolicContext(kinds)
+        )
+
+
+def lower(module: GraphModule, stand_ins: Fakes, is_functional: bool) -> GraphModule:
     """Raises UnsupportedError. Needs Dynamo's lock, since all tracers share some tables."""
-    recorder, fake_mode = (
-        Recorder(),
-        FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True),
-    )
-    fakes = [
-        fake_mode.from_tensor(x.detach(), static_shapes=True) if isinstance(x, Tensor) else x
-        for x in inputs
-    ]
+    recorder, fake_mode, fakes = Recorder(), stand_ins.mode, stand_ins.inputs
     for node, fake in zip(module.graph.find_nodes(op="placeholder"), fakes, strict=True):
         proxy = recorder.create_proxy("placeholder", node.name, (), {})
         proxy_tensor.track_tensor_tree(fake, proxy, constant=None, tracer=recorder)
@@ -158,15 +171,15 @@ def replace_by_number(node: Node, number: float) -> None:
     node.graph.erase_node(node)
 
 
-def fold_numbers(module: GraphModule, inputs: Sequence[Tensor], fixed: range) -> GraphModule:
-    """Works out each `item()` that depends only on the inputs whose indices are `fixed`.
+def fold_numbers(module: GraphModule, stand_ins: Fakes, fixed: Mapping[int, Tensor]) -> GraphModule:
+    """Works out each `item()` that depends only on the inputs that are `fixed`, by index.
 
     Dynamo makes such a call of `int(np.sqrt(n))` too.
     """
     graph = module.graph
     items = graph.find_nodes(op="call_function", target=torch.ops.aten._local_scalar_dense.default)
     placeholders = graph.find_nodes(op="placeholder")
-    constants: Mapping[Node, Tensor] = {placeholders[i]: inputs[i] for i in fixed}
+    constants: Mapping[Node, Tensor] = {placeholders[i]: x for i, x in fixed.items()}
     known = set(constants)
     for node in graph.nodes:
         is_pure = node.op == "get_attr" or (
@@ -189,4 +202,4 @@ def fold_numbers(module: GraphModule, inputs: Sequence[Tensor], fixed: range) ->
                 evaluator.env[node] = evaluator.run_node(node)
         for node in needed.intersection(items):
             replace_by_number(node, evaluator.env[node])
-        return lower(module, inputs, is_functional=True)
+        return lower(module, stand_ins, is_functional=True)

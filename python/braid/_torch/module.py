@@ -3,37 +3,27 @@
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from braid import _core, _settings
-from braid._compiled import MOST_PLANS, Compiled
+from braid._compiled import Compiled, Port, progress
 from braid._torch.arguments import Parameters, unflatten
 from braid._torch.capture import CallFails
 from braid._torch.copying import Copy
-from braid._torch.engine import options_for, warn
-from braid._torch.signatures import (
-    Modes,
-    Signature,
-    Test,
-    foreign_argument,
-    interference,
-    quick_test,
-)
-from braid._torch.state import Attribute, carried_over
-from braid._torch.variants import Run, Trace, Variant
+from braid._torch.engine import MOST_TRACES, options_for, warn
+from braid._torch.ports import count_open_sizes
+from braid._torch.ranges import Ranges
+from braid._torch.saving import Archive
+from braid._torch.signatures import Signature, Test, foreign_argument, interference, quick_test
+from braid._torch.state import Attribute
+from braid._torch.symbols import Sizes
+from braid._torch.tracer import Tracer
+from braid._torch.variants import Case, Run, Variant
 
 Skipped = dict[frozenset[Attribute], tuple[list[Any], Signature]]
-
-
-class Served(NamedTuple):
-    """Enough to compile a plan again, for `save`."""
-
-    signature: Signature
-    literals: list[Any]  # The leaves, with None for each tensor.
-    identity: object  # The same however a call spells its arguments.
 
 
 def copies_of(leaves: Sequence[Any]) -> list[Any]:
@@ -41,14 +31,14 @@ def copies_of(leaves: Sequence[Any]) -> list[Any]:
 
 
 def noting_calls(
-    variant: Variant, run: Run, written: frozenset[Attribute], skipped: Skipped
+    run: Run, signature: Signature, written: frozenset[Attribute], skipped: Skipped
 ) -> Run:
     """A plan leaves out the writes to attributes that no trace reads. A later trace may."""
 
     def noting(leaves: Sequence[Any]) -> Any:
         result = run(leaves)
         skipped.pop(written, None)
-        skipped[written] = copies_of(leaves), variant.signature
+        skipped[written] = copies_of(leaves), signature
         return result
 
     return noting
@@ -56,20 +46,20 @@ def noting_calls(
 
 class ModuleSnapshot(Compiled):
     def __init__(self, module: torch.nn.Module, settings: _settings.Settings) -> None:
-        self._settings = dict(settings)
-        self._device = str(self._settings.pop("device", "auto")).lower()
-        options_for(self._settings)
+        rest = dict(settings)
+        self._device = str(rest.pop("device", "auto")).lower()
+        self._dims = rest.pop("dims", None)
+        options_for(rest)
         self._copy = Copy(module)
         self._parameters = Parameters(module)
-        self._lock = threading.RLock()
+        self._tracer = Tracer(self._copy, self._parameters, rest)
+        self._archive = Archive(self._tracer)
+        self._lock = threading.RLock()  # For the copy: one thread at a time traces it.
+        self._table_lock = threading.RLock()  # For the next two. Nothing slow is done under it.
         self._variants: tuple[Variant, ...] = ()  # The newest first.
         self._shortcuts: tuple[tuple[Test, Variant], ...] = ()
-        self._latest: Variant | None = None
-        self._served: list[Served] = []
-        self._read: set[Attribute] = set()
-        self._written: dict[Attribute, str] = {}
+        self._latest: Case | None = None
         self._skipped: Skipped = {}  # The oldest call first.
-        self._outdated_traces = 0
         self._problem = ""  # Why PyTorch runs every call from now on.
         self._has_warned = False
 
@@ -78,21 +68,36 @@ class ModuleSnapshot(Compiled):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = self._parameters.flatten(args, kwargs)
-        variant: Variant | None
         for fits, variant in self._shortcuts:
-            if fits(leaves, structure) and variant.holds(leaves):
+            if (
+                fits(leaves, structure)
+                and (case := variant.cases.get(variant.key_of(leaves)))
+                and variant.holds(leaves)
+            ):
                 break
         else:
             try:
-                variant = self._variant_for(leaves, structure)
+                found = self._case_for(leaves, structure)
             except CallFails as error:
                 return self._try_in_pytorch(args, kwargs, str(error))
-        self._latest = variant
-        if not variant or not variant.run:
+            if not found:
+                self._latest = None
+                return self._in_pytorch(args, kwargs)
+            variant, case = found
+        self._latest = case
+        if not case.run:
             return self._in_pytorch(args, kwargs)
         if variant.restore:
-            return variant.restore(variant.run(leaves), *self._parameters.bind(args, kwargs))
-        return variant.run(leaves)
+            return variant.restore(case.run(leaves), *self._parameters.bind(args, kwargs))
+        return case.run(leaves)
+
+    @property
+    def inputs(self) -> list[Port]:
+        return self._ports()[0]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return self._ports()[1]
 
     def explain(self, instruction: str | None = None) -> str:
         note = "A snapshot: later changes to the module's weights are not seen.\n"
@@ -103,9 +108,9 @@ class ModuleSnapshot(Compiled):
     def save(self, path: str | os.PathLike[str]) -> None:
         with self._lock:
             try:
-                if self._problem or not self._served:
-                    raise _core.UnsupportedError(self._problem or "it has run every call")
-                _core.save_plans(path, len(self._served), self._portable_plan)
+                if self._problem:
+                    raise _core.UnsupportedError(self._problem)
+                self._archive.save(path, self._variants)
             except _core.UnsupportedError as error:
                 message = f"a plan file cannot hold what PyTorch does: {error}"
                 raise _core.UnsupportedError(message) from error
@@ -122,15 +127,51 @@ class ModuleSnapshot(Compiled):
                 raise _core.InputError(
                     f"a module runs where its tensors are, on {device}; move them to {self._device}"
                 )
+        ranges = None
+        if self._dims:
+            ranges = Ranges(self._dims, self._parameters.names_of(len(leaves), structure), leaves)
+            self._tracer.expect(Signature.of(leaves, structure), ranges.axes)
+        if not self._trace_example(leaves, structure):
+            return
+        found = self._case_for(leaves, structure)
+        if ranges:
+            self._prepare_ranges(ranges, structure)
+        self._latest = found[1] if found and not self._problem else None
+
+    def _prepare_ranges(self, ranges: Ranges, structure: Any) -> None:
+        by_variant: dict[Variant, list[Sizes]] = {}
+        for leaves in ranges.calls():
+            if not (variant := self._trace_example(leaves, structure)):
+                return
+            if variant not in by_variant:  # The others then find its weights ready.
+                self._case_for(leaves, structure)
+            by_variant.setdefault(variant, []).append(variant.sizes_of(leaves))
+        for variant, sizes in by_variant.items():
+            if variant.engine:
+                variant.engine.prepare(sizes, progress())
+        for leaves in ranges.calls():
+            self._case_for(leaves, structure)
+
+    def _trace_example(self, leaves: Sequence[Any], structure: Any) -> Variant | None:
         try:
-            self._latest = self._variant_for(leaves, structure)
+            return self._variant_for(leaves, structure)
         except CallFails as error:  # Inputs that the module itself refuses are an error.
-            examples, named = unflatten(copies_of(leaves), structure)
-            Copy(self._copy.module).module(*examples, **named)
+            args, kwargs = unflatten(copies_of(leaves), structure)
+            Copy(self._copy.module).module(*args, **kwargs)
             self._give_up(str(error))
+            return None
+
+    def _ports(self) -> tuple[list[Port], list[Port]]:
+        """Those of the trace that has left the most sizes open, or else the newest."""
+        every = [each.ports() for each in self._variants]
+        if not every:
+            raise _core.UnsupportedError(
+                f"PyTorch runs the module: {self._problem or 'it has no trace'}"
+            )
+        return max(every, key=lambda both: count_open_sizes(both[0]))
 
     def _latest_plans(self) -> Sequence[_core.Plan]:
-        return self._latest.engine.plans if self._latest and self._latest.engine else []
+        return [part.plan() for part in self._latest.parts] if self._latest else []
 
     def _in_pytorch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._skipped:
@@ -160,6 +201,32 @@ class ModuleSnapshot(Compiled):
                 with signature.modes.autocast_as_then():
                     self._copy.module(*args, **kwargs)
 
+    def _case_for(self, leaves: Sequence[Any], structure: Any) -> tuple[Variant, Case] | None:
+        """It holds no lock while it compiles a new size for a trace that there is."""
+        variant = self._variant_for(leaves, structure)
+        if variant is None:
+            return None
+        key, signature = variant.key_of(leaves), Signature.of(leaves, structure)
+        case = variant.cases.get(key)
+        if case is None:
+            try:
+                case = variant.case_for(leaves)
+            except _core.UnsupportedError as error:
+                self._give_up(str(error))
+                return None
+            if case.problem:  # First, so that a warning made an error stops every call.
+                self._warn_once("Part of the module" if case.run else "The module", case.problem)
+            if case.run and (written := frozenset(variant.trace.written)):
+                case = case._replace(run=noting_calls(case.run, signature, written, self._skipped))
+            self._archive.note(signature, leaves)
+            variant.cases.add(key, case)
+        with self._table_lock:
+            is_known = any(v is variant and fits(leaves, structure) for fits, v in self._shortcuts)
+            if variant in self._variants and not is_known:
+                fits = quick_test(leaves, structure, signature, variant.trace.is_open)
+                self._shortcuts = ((fits, variant), *self._shortcuts[: 2 * MOST_TRACES])
+        return variant, case
+
     def _variant_for(self, leaves: Sequence[Any], structure: Any) -> Variant | None:
         if not self._problem and (why := foreign_argument(leaves)):
             self._give_up(why)
@@ -168,54 +235,33 @@ class ModuleSnapshot(Compiled):
             return None
         _core.refuse_after_fork()
         signature = Signature.of(leaves, structure)
-        with self._lock:
-            alike = [variant for variant in self._variants if variant.signature == signature]
-            variant = next((each for each in alike if each.holds(leaves)), None)
-            if variant is None and not self._problem:
-                self._outdated_traces += bool(alike)
-                try:
-                    variant = self._add_variant(signature, leaves)
-                except CallFails:
-                    raise
-                except _core.UnsupportedError as error:
-                    self._give_up(str(error))
-            if variant is not None:
-                if variant.problem:  # First, so that a warning made an error stops every call.
-                    what = "Part of the module" if variant.engine else "The module"
-                    self._warn_once(what, variant.problem)
-                shortcut = quick_test(leaves, structure, signature), variant
-                self._shortcuts = (shortcut, *self._shortcuts[: 4 * MOST_PLANS])
+
+        def find() -> Variant | None:
+            alike = (each for each in self._variants if each.admits(signature, leaves))
+            return next((each for each in alike if each.holds(leaves)), None)
+
+        if variant := find():
             return variant
-
-    def _add_variant(self, signature: Signature, leaves: Sequence[Any]) -> Variant:
-        if self._outdated_traces > 2 * MOST_PLANS:
-            raise _core.UnsupportedError("it reads values outside the module that keep changing")
-        trace = Trace(self._copy, signature, leaves)
-        self._read |= trace.read
-        self._written |= trace.written
-        if state := carried_over(self._written, self._read):
-            raise _core.UnsupportedError(f"it keeps state in {', '.join(state)}")
-        variant = trace.compile(self._settings, self._names_for(signature))
-        if variant.run and trace.written:
-            run = noting_calls(variant, variant.run, frozenset(trace.written), self._skipped)
-            variant = variant._replace(run=run)
-        self._note_for_saving(signature.portable(), leaves)
-        self._keep((variant, *self._variants[: MOST_PLANS - 1]))
-        return variant
-
-    def _note_for_saving(self, portable: Signature, leaves: Sequence[Any]) -> None:
-        named = zip(self._names_for(portable), portable.leaves, leaves, strict=True)
-        identity = [(name, kind) for name, kind, x in named if x is not None], portable.modes
-        if all(served.identity != identity for served in self._served):
-            literals = [None if isinstance(x, Tensor) else x for x in leaves]
-            self._served.append(Served(portable, literals, identity))
+        with self._lock:
+            if (variant := find()) or self._problem:
+                return variant
+            try:
+                variant = self._tracer.add(signature, leaves, self._variants)
+            except CallFails:
+                raise
+            except _core.UnsupportedError as error:
+                self._give_up(str(error))
+                return None
+            self._keep((variant, *self._variants[: MOST_TRACES - 1]))
+            return variant
 
     def _keep(self, variants: tuple[Variant, ...]) -> None:
         """A call of a dropped plan that has failed on the GPU raises here."""
-        dropped = [v for v in self._variants if all(v is not kept for kept in variants)]
-        self._variants = variants
-        if dropped:
-            self._shortcuts, self._latest = (), None
+        with self._table_lock:
+            dropped = [each for each in self._variants if each not in variants]
+            self._variants = variants
+            if dropped:
+                self._shortcuts, self._latest = (), None
         for variant in dropped:
             if variant.engine:
                 variant.engine.synchronize()
@@ -231,21 +277,3 @@ class ModuleSnapshot(Compiled):
         if not self._has_warned:
             warn(what, why)
             self._has_warned = True
-
-    def _names_for(self, signature: Signature) -> list[str]:
-        return self._parameters.names_of(len(signature.leaves), signature.structure)
-
-    def _portable_plan(self, index: int) -> _core.Plan:
-        signature, literals, _ = self._served[index]
-        for variant in self._variants:
-            is_it = variant.is_portable and variant.signature == signature
-            if is_it and variant.engine and variant.holds(()):
-                return variant.engine.plans[0]
-        if signature.modes != Modes.now()._replace(autocast=signature.modes.autocast):
-            raise _core.InputError(
-                "a plan must be compiled again, so save it under the default type and device, "
-                "the TF32 setting and the global hooks of its call"
-            )
-        with torch.no_grad(), signature.modes.autocast_as_then():
-            trace = Trace(self._copy, signature, literals)
-        return trace.portable_plan(self._settings, self._names_for(signature))

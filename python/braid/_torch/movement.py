@@ -1,5 +1,6 @@
 """Rules for the operators that view, make and join tensors."""
 
+import math
 from itertools import accumulate
 from typing import Any
 
@@ -8,8 +9,9 @@ from torch.fx import Node
 
 from braid import _core
 from braid._core import Value
-from braid._torch.tensors import is_dense, storage_order
-from braid._torch.translation import Op, require, rule, traced
+from braid._torch.facts import traced
+from braid._torch.tensors import storage_order
+from braid._torch.translation import Op, require, rule
 
 END = 2**63 - 1
 
@@ -62,11 +64,12 @@ def diagonal(op: Op, x: Value, offset: int, first: int, second: int) -> Value:
 @rule("as_strided")
 def as_strided(op: Op, x: Value, shape: list[int], strides: list[int], offset: int | None) -> Value:
     """Its strides refer to PyTorch's layout, which Braid's need not match."""
-    base = traced(op.node.args[0])
+    base, start = op.operand_metadata(0), traced(op.node.args[0]).storage_offset()
+    count = math.prod(base.shape)
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    require(is_dense(base) and not offset and last < base.numel(), "it reaches outside its input")
-    require(offset is None or base.storage_offset() == 0, "it reaches outside its input")
-    flat = x.permute(storage_order(base.stride())).reshape([base.numel()])
+    require(base.is_dense() and not offset and last < count, "it reaches outside its input")
+    require(offset is None or (type(start) is int and start == 0), "it reaches outside its input")
+    flat = x.permute(storage_order(base.strides)).reshape([count])
     return flat.restride(shape, [stride * flat.strides[0] for stride in strides], 0)
 
 
@@ -88,7 +91,7 @@ def arange(op: Op, start: float, stop: float, step: float, *_: Any) -> Value:
 @rule("linspace", "logspace")
 def spaced(op: Op, *_: Any) -> Value:
     settings = {"dtype": getattr(torch, op.dtype), "device": traced(op.node).device}
-    return op.constant(op.node.target(*op.node.args, **settings))
+    return op.constant(op.node.target(*[*op.arguments.values()][: len(op.node.args)], **settings))
 
 
 def joined(op: Op, parts: list[Value], axis: int) -> Value:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +18,10 @@ from braid._torch import elementwise, indexing, layers, movement, resizing  # no
 from braid._torch.amendments import hints
 from braid._torch.decompositions import grid_sample, one_hot, resize, times_logarithm
 from braid._torch.translation import RULES
+
+# PyTorch's own floor division for a pool's size gives the same, but also asks for the remainder.
+# That would take a trace for each pattern of odd and even sizes among a model's pools.
+torch._meta_registrations.div_rtn = operator.floordiv
 
 aten = torch.ops.aten
 Decompositions = dict[Any, Callable[..., Any]]

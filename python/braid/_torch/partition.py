@@ -1,5 +1,6 @@
 """Divides an ATen graph between Braid and PyTorch."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -11,8 +12,9 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from braid import _core
-from braid._torch.tensors import Layout, dtype_name, is_dense
-from braid._torch.translation import RULES, Translation, require, traced
+from braid._torch.facts import Facts, tensors_of, traced
+from braid._torch.tensors import Layout, Metadata, dtype_name
+from braid._torch.translation import RULES, Translation, require
 
 
 class Part(NamedTuple):
@@ -21,12 +23,6 @@ class Part(NamedTuple):
     inputs: list[Node]
     nodes: list[Node]
     outputs: list[Node]
-
-
-def tensors_of(node: Node) -> list[Tensor]:
-    result = traced(node)
-    results = result if isinstance(result, tuple | list) else [result]
-    return [tensor for tensor in results if isinstance(tensor, Tensor)]
 
 
 def is_view(node: Node) -> bool:
@@ -50,34 +46,70 @@ def choose_device(graph: Graph) -> str:
     return next((str(device) for device in devices if device.type == "cuda"), "cpu")
 
 
+def is_all_of_its_base(view: Node, facts: Facts) -> bool:
+    result, base = facts[view], facts[view.args[0]]
+    return bool(math.prod(result.shape) == math.prod(base.shape) and result.is_dense())
+
+
+def is_known(fact: Any, example: Any) -> bool:
+    if isinstance(example, tuple | list):
+        return all(map(is_known, fact, example))
+    return isinstance(fact, Metadata) or not isinstance(example, Tensor)
+
+
 class Partition:
     """Stages alternate: Braid runs the even ones, and PyTorch the odd ones.
 
     The graph's results have the strides, and share the memory, that they would in PyTorch.
+    It is made for the sizes of `facts`, and serves others that it `suits` and that the rules take.
     """
 
     def __init__(
-        self, graph: Graph, constants: Collection[Node], weights: Mapping[Node, Tensor]
+        self,
+        graph: Graph,
+        facts: Facts,
+        numbers: set[Node],
+        constants: Mapping[Node, Tensor],
+        steady: Mapping[Node, Tensor],
     ) -> None:
         self.nodes = list(graph.nodes)
+        self.facts = facts
+        self.numbers = numbers  # They are worked out beforehand, so neither side runs them.
         self.device = choose_device(graph)
-        self.constants = set(constants)
-        self.weights = weights
-        self.known = set(weights)  # What follows from the weights alone.
+        self.constants = {*constants, *numbers}
+        self.known = {*constants, *steady}  # What follows from the weights alone.
         self.ours: set[Node] = set()
         self.problems: Counter[str] = Counter()
         self.stage: dict[Node, int] = {}
-        self.assign_stages()
-        self.outside = {node for node in self.nodes if node not in self.ours}
+        self.assign_stages({**steady, **constants})
+        self.outside = set(self.nodes) - self.ours - numbers
+        self.replaceable: set[Node] = set()
         self.parts = self.gather_parts()
+        self.whole_views = self.views_handed_over()
+        self.problem = "; ".join(
+            problem if count == 1 else f"{problem}, {count} times"
+            for problem, count in self.problems.items()
+        )
 
-    def assign_stages(self) -> None:
+    def suits(self, facts: Facts) -> bool:
+        return all(is_all_of_its_base(view, facts) for view in self.whole_views)
+
+    def is_just_a_plan(self, facts: Facts) -> bool:
+        """Whether one plan takes row-major tensors, and gives each result in turn as another."""
+        if self.problems or list(self.parts) != [0]:
+            return False
+        part = self.parts[0]
+        return part.outputs == list(self.nodes[-1].args[0]) and all(
+            facts[node].is_contiguous() for node in (*part.inputs, *part.outputs)
+        )
+
+    def assign_stages(self, weights: Mapping[Node, Tensor]) -> None:
         latest_theirs = 1  # PyTorch's work keeps its order, for the sake of random numbers.
         for node in self.nodes:
             earliest = max((self.stage[source] for source in node.all_input_nodes), default=0)
-            if node.op != "call_function":
+            if node.op != "call_function" or node in self.numbers:
                 self.stage[node] = 0
-            elif self.can_run(node):
+            elif self.can_run(node, weights):
                 self.ours.add(node)
                 self.stage[node] = earliest + earliest % 2
             else:
@@ -85,7 +117,7 @@ class Partition:
         if any("as_strided" in problem for problem in self.problems):
             self.ours.clear()  # It could see memory that Braid's results lack.
 
-    def can_run(self, node: Node) -> bool:
+    def can_run(self, node: Node, weights: Mapping[Node, Tensor]) -> bool:
         is_constant = all(source in self.constants for source in node.all_input_nodes)
         if node.target is operator.getitem:
             if node.args[0] not in self.ours:
@@ -93,6 +125,10 @@ class Partition:
         else:
             try:
                 self.try_out(node, is_constant)
+                if is_transposed_convolution(node) and node.args[1] in self.known:
+                    # Its rule puts zeros in the input, whose products with such a weight are NaN.
+                    kernel = self.value_of(node.args[1], dict(weights))
+                    require(kernel.isfinite().all(), "a weight is not finite")
             except _core.InputError as error:
                 self.problems[f"{node.target} ({error})"] += 1
                 return False
@@ -111,7 +147,7 @@ class Partition:
 
     def try_out(self, node: Node, is_constant: bool) -> None:
         require(str(node.target) in RULES, "Braid has no such operator")
-        translation = Translation()
+        translation = Translation(self.facts, self.numbers.intersection(node.all_input_nodes))
         for each in (node, *node.all_input_nodes):
             is_fixed = is_constant if each is node else each in self.constants
             for tensor in tensors_of(each):
@@ -119,32 +155,36 @@ class Partition:
                 is_here = str(tensor.device) == self.device or (is_fixed and tensor.is_cpu)
                 require(is_here, f"it has a tensor on {tensor.device}")
                 require(tensor.layout == torch.strided and not tensor.is_neg(), "it is not plain")
-                require(all(type(n) is int for n in tensor.shape), "a size depends on data")
-            if each is not node:
+            require(is_known(self.facts[each], traced(each)), "a size depends on data")
+            if each is not node and each not in self.numbers:
                 require(isinstance(traced(each), Tensor), "a number depends on data")
-                translation.add_input(
-                    each, Layout.row_major(traced(each).shape, traced(each).dtype)
-                )
+                shape, _, dtype, _ = self.facts[each]
+                translation.add_input(each, Layout.row_major(shape, dtype))
         translation.add(node)
-        if is_transposed_convolution(node) and node.args[1] in self.known:
-            # Its rule puts zeros in the input, and their products with such a weight are NaN.
-            weights = self.value_of(node.args[1], dict(self.weights))
-            require(weights.isfinite().all(), "a weight is not finite")
 
-    def can_hand_over(self, node: Node, earlier: Collection[Node]) -> bool:
-        """Whether a new tensor from Braid can stand for the node. If not, PyTorch repeats it.
-
-        `earlier` holds those of Braid's earlier nodes for which one can.
-        """
+    def can_hand_over(self, node: Node) -> bool:
+        """Whether a new tensor from Braid can stand for the node. If not, PyTorch repeats it."""
         result = traced(node)
         if not isinstance(result, Tensor) or str(result.device) != self.device:
             return False
         if not is_view(node):
             return True
         base = node.args[0]
-        is_whole = node.target is not operator.getitem and result.numel() == traced(base).numel()
-        is_alone = base in earlier and len(base.users) == 1
-        return is_whole and is_alone and is_dense(result)
+        is_alone = base in self.replaceable and len(base.users) == 1
+        return (
+            node.target is not operator.getitem
+            and is_alone
+            and is_all_of_its_base(node, self.facts)
+        )
+
+    def views_handed_over(self) -> list[Node]:
+        """Those for which a new tensor stands, with the views that they are made from."""
+        views = []
+        for node in (node for part in self.parts.values() for node in part.outputs):
+            while node in self.replaceable and is_view(node):
+                views.append(node)
+                node = node.args[0]
+        return views
 
     def keep_inputs(self, placeholders: Collection[Node]) -> None:
         """Makes them inputs of a sole part even if it reads none, so far as Braid can take them."""
@@ -163,21 +203,20 @@ class Partition:
         return str(tensor.device) == self.device and tensor.layout == torch.strided
 
     def gather_parts(self) -> dict[int, Part]:
-        replaceable: set[Node] = set()
         for node in self.nodes:
-            if node in self.ours and self.can_hand_over(node, replaceable):
-                replaceable.add(node)
+            if node in self.ours and self.can_hand_over(node):
+                self.replaceable.add(node)
         handed_over: set[Node] = set()
         for node in reversed(self.nodes):
             if node in self.ours and not self.outside.isdisjoint(node.users):
-                (handed_over if node in replaceable else self.outside).add(node)
+                (handed_over if node in self.replaceable else self.outside).add(node)
 
         parts = {}
         for stage in sorted({self.stage[node] for node in self.ours}, reverse=True):
             outputs = [n for n in self.nodes if n in handed_over and self.stage[n] == stage]
             needed, inside, inputs = set(outputs), [], []
             for node in reversed(self.nodes):
-                if node not in needed:
+                if node not in needed or node in self.numbers:
                     continue
                 # Views and constants cost nothing, so each stage has its own.
                 is_ours = node in self.ours and (

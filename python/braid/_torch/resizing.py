@@ -7,7 +7,7 @@ from torch import Tensor
 
 from braid import _core
 from braid._core import Value
-from braid._torch.translation import Op, is_floating, require, rule, traced, widened
+from braid._torch.translation import Op, is_floating, require, rule, widened
 
 NEAREST = [f"{kind}{n}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for n in "123"]
 SMOOTH = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"]
@@ -18,12 +18,12 @@ CUBIC = -0.75
 
 def nearest_sources(op: Op, axis: int) -> list[int]:
     """PyTorch's own answer, because its kernels round differently by device, layout and size."""
-    example, rank = traced(op.node.args[0]), len(op.shape)
+    example, rank = op.operand_metadata(0), len(op.shape)
     dtype = torch.float64 if op.dtype == "float64" else torch.float32
     places = torch.arange(example.shape[axis], dtype=dtype, device=example.device)
     channels = min(example.shape[1], 4)  # From four on, the count does not choose the kernel.
     probe = places.view(-1, *[1] * (rank - axis - 1)).expand(1, channels, *example.shape[2:])
-    if example.movedim(1, -1).is_contiguous():
+    if example.is_contiguous([0, *range(2, rank), 1]):
         probe = probe.movedim(1, -1).contiguous().movedim(-1, 1)
     resized: Tensor = op.node.target(probe, *[*op.arguments.values()][1:])
     return list(resized.movedim(axis, -1)[(0,) * (rank - 1)].long().tolist())

@@ -1,7 +1,7 @@
 """All about a call of a module, apart from its tensors' values, that selects the plan."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from braid._torch.arguments import LITERALS, numeric_keys
 from braid._torch.engine import picker
 
 Test = Callable[[Sequence[Any], Any], bool]  # Of a call's leaves and structure.
+OpenAxes = Mapping[int, Collection[int]]  # By the index of a leaf.
 
 
 class TensorType(NamedTuple):
@@ -112,12 +113,34 @@ class Signature(NamedTuple):
 
         return self._replace(leaves=[*map(plain, self.leaves)])
 
-    def stand_ins(self, leaves: Sequence[Any]) -> list[Any]:
+    def family(self) -> "Signature":
+        """The same for all calls that differ only in their tensors' sizes and strides."""
+
+        def any_size(leaf: Any) -> Any:
+            is_tensor = isinstance(leaf, TensorType)
+            return leaf._replace(shape=(0,) * len(leaf.shape), strides=()) if is_tensor else leaf
+
+        return self._replace(leaves=[*map(any_size, self.leaves)])
+
+    def shapes(self) -> dict[int, tuple[int, ...]]:
+        return {i: x.shape for i, x in enumerate(self.leaves) if isinstance(x, TensorType)}
+
+    def axes_unlike(self, others: Sequence["Signature"]) -> OpenAxes:
+        """Those whose size is another in some of the others, which are of this family."""
+        theirs = [other.shapes() for other in others]
+        return {
+            i: {axis for axis, n in enumerate(shape) if any(x[i][axis] != n for x in theirs)}
+            for i, shape in self.shapes().items()
+        }
+
+    def stand_ins(self, leaves: Sequence[Any], has_offsets: bool = True) -> list[Any]:
         """For tracing, which should neither keep nor mark the caller's tensors."""
         made: list[Any] = []
         for leaf, given in zip(self.leaves, leaves, strict=True):
             if isinstance(leaf, TensorType):
-                made.append(leaf.blank(0 if given is None else given.storage_offset()))
+                made.append(
+                    leaf.blank(given.storage_offset() if has_offsets and given is not None else 0)
+                )
             elif isinstance(leaf, Repeated):
                 made.append(made[leaf.of])
             else:  # Dynamo would take NumPy's float for an array.
@@ -158,25 +181,32 @@ def interference(leaves: Sequence[Any]) -> str:
     return ""
 
 
-def tensor_guard(examples: Sequence[Tensor]) -> Callable[..., bool]:
-    """Dynamo's own check for tensors like these. It also refuses one that comes twice."""
+def tensor_guard(examples: Sequence[Tensor], patterns: Sequence[Any]) -> Callable[..., bool]:
+    """Dynamo's own check for tensors like these. It also refuses one that comes twice.
+
+    Each pattern gives the sizes and then the strides. Whatever in it is no int may be any number.
+    """
+    sizes, strides = (
+        [[n if type(n) is int else None for n in pattern[i]] for pattern in patterns]
+        for i in (0, 1)
+    )
     check: Callable[..., bool] = TensorGuards(
-        *examples,
-        dynamic_dims_sizes=[[*x.shape] for x in examples],
-        dynamic_dims_strides=[[*x.stride()] for x in examples],
+        *examples, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
     ).check
     return check
 
 
-def quick_test(leaves: Sequence[Any], structure: Any, signature: Signature) -> Test:
-    """It passes only calls with this signature and no interference, though not all of them."""
+def quick_test(leaves: Sequence[Any], structure: Any, signature: Signature, is_open: bool) -> Test:
+    """It passes only calls with this signature, or if `is_open` of its family, and with no
+    interference. It does not pass all of them."""
     kinds = signature.leaves
     tensors = picker([i for i, kind in enumerate(kinds) if isinstance(kind, TensorType)])
     literals = picker([i for i, kind in enumerate(kinds) if isinstance(kind, Literal)])
     repeats = [(i, kind.of) for i, kind in enumerate(kinds) if isinstance(kind, Repeated)]
     count, texts = len(leaves), [*map(repr, literals(leaves))]
     is_row = not texts and not repeats
-    same_tensors = tensor_guard(tensors(leaves))
+    patterns = [[[None] * len(x.shape)] * 2 if is_open else x for x in tensors(kinds)]
+    same_tensors = tensor_guard(tensors(leaves), patterns)
     same_state = GlobalStateGuard().check
     function_modes = torch.overrides._get_current_function_mode_stack()
     count_modes, hooks = torch._C._len_torch_function_stack, signature.modes.global_hooks

@@ -1,9 +1,11 @@
 """PyTorch's tensors as the buffers of a run."""
 
+import collections
 import functools
 import math
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from braid import _core
 from braid._library import Call, Library
 
 MOST_SPARE_BYTES = 4 << 20
+MOST_SPARES = 8
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -39,8 +42,22 @@ def is_dense_layout(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
-def is_dense(tensor: Tensor) -> bool:
-    return is_dense_layout(tensor.shape, tensor.stride())
+class Metadata(NamedTuple):
+    """Of a strided tensor, with every size known."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    device: str
+
+    def is_dense(self) -> bool:
+        return is_dense_layout(self.shape, self.strides)
+
+    def is_contiguous(self, order: Sequence[int] | None = None) -> bool:
+        """Whether it is row-major, after its axes are put in `order`."""
+        axes = range(len(self.shape)) if order is None else order
+        strides = [self.strides[axis] for axis in axes if self.shape[axis] != 1]
+        return 0 in self.shape or (self.is_dense() and strides == sorted(strides, reverse=True))
 
 
 class Layout(NamedTuple):
@@ -56,13 +73,14 @@ class Layout(NamedTuple):
         strides = torch.empty(shape, device="meta").stride()
         return cls(tuple(shape), strides, dtype, list(range(len(shape))))
 
-    @classmethod
-    def like(cls, tensor: Tensor) -> "Layout":
-        plain = cls.row_major(tensor.shape, tensor.dtype)
-        if not is_dense(tensor):
-            return plain
-        order = plain.order if tensor.is_contiguous() else storage_order(tensor.stride())
-        return cls(plain.shape, tensor.stride(), tensor.dtype, order)
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def like(tensor: Metadata) -> "Layout":
+        if not tensor.is_dense():
+            return Layout.row_major(tensor.shape, tensor.dtype)
+        axes = list(range(len(tensor.shape)))
+        order = axes if tensor.is_contiguous() else storage_order(tensor.strides)
+        return Layout(tensor.shape, tensor.strides, tensor.dtype, order)
 
     def maker(self, device: str) -> Callable[[], Tensor]:
         return functools.partial(
@@ -74,14 +92,26 @@ class Layout(NamedTuple):
         )
 
 
-def direct_call(
-    runner: _core.Runner | _core.SizedModel, device: str, outputs: Sequence[Layout]
-) -> Call:
+class Spares(dict[tuple[int, bool], list[Tensor]]):
+    """Results that were allocated one call ahead, by stream and inference mode."""
+
+    latest: ClassVar[collections.deque[weakref.ref["Spares"]]] = collections.deque()
+
+    def make_room(self) -> None:
+        """Only the latest few keep theirs, or memory would grow with each size."""
+        self.latest.append(weakref.ref(self))
+        if len(self.latest) > MOST_SPARES and (oldest := self.latest.popleft()()):
+            oldest.clear()
+
+
+def direct_call(runner: _core.SizedModel, outputs: Sequence[Layout]) -> Call:
     """For tensors that are known to have the plan's types and layouts.
 
     They are read through the same fields that DLPack exports, without the cost of a capsule.
     """
-    makers = [layout.maker(device) for layout in outputs]
+    device = runner.device
+    distinct = {layout[:3]: layout.maker(device) for layout in outputs}  # A decoder has dozens.
+    makers = [distinct[layout[:3]] for layout in outputs]
     index = torch.device(device).index
     run_on, address_of = runner.run_on, Tensor.data_ptr
 
@@ -99,16 +129,18 @@ def direct_call(
         torch.is_inference_mode_enabled,
     )
     result_bytes = sum(math.prod(layout.shape) * layout.dtype.itemsize for layout in outputs)
-    spare: dict[tuple[int, bool], list[Tensor]] = {}
+    spare = Spares()
 
     def on_gpu(tensors: Sequence[Tensor]) -> list[Tensor]:
         stream = current_stream(index)
         setting = stream, is_inference()
-        results = spare.pop(setting, None) or [make() for make in makers]
+        ready = spare.pop(setting, None)
+        results = ready or [make() for make in makers]
         run_on([*map(address_of, tensors), *map(address_of, results)], stream)
         # Allocating takes as long as a launch, so the next call's is done while the GPU works.
         if result_bytes <= MOST_SPARE_BYTES:
-            spare.clear()
+            if not ready:
+                spare.make_room()
             spare[setting] = [make() for make in makers]
         return results
 
@@ -146,7 +178,7 @@ class Torch(Library):
 
     def in_place(self, model: _core.SizedModel) -> Call:
         outputs = [Layout.row_major(p.shape, getattr(torch, p.dtype)) for p in model.outputs]
-        call = direct_call(model, model.device, outputs)
+        call = direct_call(model, outputs)
         return lambda tensors: call([*map(row_major, tensors)])
 
 

@@ -1,9 +1,10 @@
 """Writes ATen nodes into a Braid program, one rule for each operator."""
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,7 +14,8 @@ from torch.fx.node import map_arg
 from braid import _core
 from braid._core import UnsupportedError, Value
 from braid._libraries import snapshot
-from braid._torch.tensors import Layout, dtype_name, inverse
+from braid._torch.facts import Facts, is_number, traced
+from braid._torch.tensors import Layout, Metadata, dtype_name, inverse
 
 Rule = Callable[..., Any]
 AnyRule = TypeVar("AnyRule", bound=Rule)
@@ -40,11 +42,6 @@ def require(condition: object, problem: str) -> None:
         raise UnsupportedError(problem)
 
 
-def traced(node: Node) -> Any:
-    """A stand-in for the node's result, with its type and strides."""
-    return node.meta.get("val")
-
-
 def is_floating(dtype: str) -> bool:
     return "float" in dtype
 
@@ -66,27 +63,69 @@ def path_of(node: Node) -> str:
     return f"{path}/{node.name}" if path else str(node.name)
 
 
-class Op:
-    """One node on its way into a program."""
+class Step(NamedTuple):
+    """What is the same about a node's translation at every size."""
 
-    def __init__(self, builder: _core.Builder, node: Node, values: Mapping[Node, Any]) -> None:
-        self.builder = builder
-        self.values = values
-        self.node = node
+    path: str
+    rule: Rule
+    arguments: dict[str, Any]  # All of the schema's.
+    with_nodes: list[tuple[str, Any]]  # Those that are or hold other nodes.
+    dtype: str  # Of its first result.
+    is_on_cpu: bool
+    takes_size: bool  # As an operand, and not just in a shape.
+
+    @classmethod
+    def of(cls, node: Node) -> "Step":
         result = traced(node)
         first = result[0] if isinstance(result, tuple | list) else result
         require(isinstance(first, Tensor), "its result is not a tensor")
-        self.shape: list[int] = list(first.shape)
-        self.dtype = dtype_name(first.dtype)
-        self.is_on_cpu = first.is_cpu
-        self.arguments: dict[str, Any] = {}
+        arguments = {
+            name: node.args[i] if i < len(node.args) else node.kwargs.get(name, default)
+            for i, (name, default) in enumerate(parameters_of(node.target))
+        }
+        with_nodes = [(name, x) for name, x in arguments.items() if holds_node(x)]
+        takes_size = any(isinstance(x, Node) and is_number(x) for _, x in with_nodes)
+        how, dtype = RULES[str(node.target)], dtype_name(first.dtype)
+        return cls(path_of(node), how, arguments, with_nodes, dtype, first.is_cpu, takes_size)
+
+
+def holds_node(x: object) -> bool:
+    return isinstance(x, Node) or (isinstance(x, list | tuple) and any(map(holds_node, x)))
+
+
+class Op:
+    """One node on its way into a program."""
+
+    def __init__(self, translation: "Translation", node: Node, step: Step) -> None:
+        self.builder = translation.builder
+        self.facts = translation.facts
+        self.values = values = translation.values
+        self.node = node
+        self.varies = node in translation.varying
+        result = self.facts[node]
+        self.shape = list((result if type(result) is Metadata else result[0]).shape)
+        self.dtype = step.dtype
+        self.is_on_cpu = step.is_on_cpu
+        self.takes_size = step.takes_size
+        self.arguments = step.arguments.copy()
+        for name, x in step.with_nodes:
+            self.arguments[name] = values[x] if type(x) is Node else map_arg(x, values.__getitem__)
+
+    def operand_metadata(self, position: int) -> Metadata:
+        """With PyTorch's strides, which Braid's need not match."""
+        metadata: Metadata = self.facts[self.node.args[position]]
+        return metadata
 
     def constant(self, tensor: Tensor) -> Value:
-        return self.builder.constant(snapshot(tensor), "")
+        array = snapshot(tensor)
+        return (
+            self.builder.size_constant(array) if self.varies else self.builder.constant(array, "")
+        )
 
     def scalar(self, number: float, dtype: str | None = None) -> Value:
-        require(isinstance(number, int | float), f"it is given {number!r}")
-        return self.builder.scalar(number, dtype or self.dtype)
+        if not isinstance(number, int | float):
+            raise UnsupportedError(f"it is given {number!r}")
+        return self.builder.scalar(number, dtype or self.dtype, self.takes_size)
 
     def fitting(self, number: float) -> float:
         """Where PyTorch refuses a number that the type cannot hold, it is left to do so."""
@@ -110,10 +149,9 @@ class Op:
         x: Operand = [*self.arguments.values()][position]
         if not isinstance(x, Value) or x.dtype == self.dtype:
             return x
-        example = traced(self.node.args[position])
-        return x.cast(
-            widened(self.dtype) if example.is_cpu and example.numel() == 1 else self.dtype
-        )
+        given = self.operand_metadata(position)
+        is_lone = given.device == "cpu" and math.prod(given.shape) == 1
+        return x.cast(widened(self.dtype) if is_lone else self.dtype)
 
     def apply(self, opcode: str, *operands: Operand) -> Value:
         """Elementwise, in the type of the first value. A number is not rounded to a half type."""
@@ -129,17 +167,23 @@ class Op:
 
 
 class Translation:
-    def __init__(self) -> None:
+    """At the sizes of `facts`. What is `varying` has a shape or an argument that others change."""
+
+    def __init__(
+        self, facts: Facts, numbers: Collection[Node], varying: Collection[Node] = ()
+    ) -> None:
         self.builder = _core.Builder()
-        self.values: dict[Node, Any] = {}
+        self.facts = facts
+        self.varying = varying
+        self.values: dict[Node, Any] = {node: facts[node] for node in numbers}
 
     def add_input(self, node: Node, layout: Layout, name: str | None = None) -> None:
         stored = [layout.shape[axis] for axis in layout.order]
         value = self.builder.input(name or node.name, dtype_name(layout.dtype), stored)
         self.values[node] = value.permute(inverse(layout.order))
 
-    def add_constant(self, node: Node, tensor: Tensor) -> None:
-        self.values[node] = self.builder.constant(snapshot(tensor), node.name)
+    def add_constant(self, node: Node, weight: _core.Array) -> None:
+        self.values[node] = self.builder.constant(weight, node.name)
 
     def add_output(self, node: Node, layout: Layout, name: str | None = None) -> None:
         self.builder.name_what_follows(node.name)
@@ -150,28 +194,31 @@ class Translation:
         if node.target is operator.getitem:
             self.values[node] = self.values[node.args[0]][node.args[1]]
             return
-        self.builder.name_what_follows(path_of(node))
-        op = Op(self.builder, node, self.values)
-        args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
-        for i, (name, default) in enumerate(parameters_of(node.target)):
-            op.arguments[name] = args[i] if i < len(args) else kwargs.get(name, default)
-        result = RULES[str(node.target)](op, *op.arguments.values())
+        step = node.meta.get(Step) or node.meta.setdefault(Step, Step.of(node))
+        self.builder.name_what_follows(step.path)
+        op = Op(self, node, step)
+        result = step.rule(op, *op.arguments.values())
         if isinstance(result, Value):
-            self.values[node] = conform(result, traced(node))
+            self.values[node] = conform(result, op.shape, op.dtype)
         else:
-            self.values[node] = conform_used(result, node)
+            self.values[node] = conform_used(result, node, self.facts[node])
 
 
-def conform(value: Value, expected: Tensor) -> Value:
-    require(value.shape == list(expected.shape), f"Braid would give it the shape {value.shape}")
-    return value.cast(dtype_name(expected.dtype))
+def conform(value: Value, shape: list[int], dtype: str) -> Value:
+    if value.shape != shape:
+        raise UnsupportedError(f"Braid would give it the shape {value.shape}")
+    return value if value.dtype == dtype else value.cast(dtype)
 
 
-def conform_used(results: Sequence[Value | Callable[[], Value]], node: Node) -> dict[int, Value]:
+def conform_used(
+    results: Sequence[Value | Callable[[], Value]], node: Node, expected: Sequence[Metadata]
+) -> dict[int, Value]:
     """A rule may leave out its last results, or give a function for one that is seldom used."""
     values = {}
     for index in sorted({user.args[1] for user in node.users if user.users}):
         require(index < len(results), f"its result {index} is used")
-        result = results[index]
-        values[index] = conform(result() if callable(result) else result, traced(node)[index])
+        result, (shape, _, dtype, _) = results[index], expected[index]
+        values[index] = conform(
+            result() if callable(result) else result, [*shape], dtype_name(dtype)
+        )
     return values
