@@ -1,30 +1,42 @@
-set(BLA_VENDOR OpenBLAS)
-find_package(BLAS REQUIRED)
-find_path(BRAID_CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas openblas-pthread REQUIRED)
-
 braid_add_layer(braid_cpu
+  cores.cpp
+  costs.cpp
   device.cpp
   kernel.cpp
   kernels/assembly.cpp
-  kernels/blas.cpp
   kernels/compound.cpp
-  kernels/conv.cpp
   kernels/elementwise.cpp
   kernels/indexing.cpp
-  kernels/matmul.cpp
   kernels/normalize.cpp
   kernels/pool.cpp
   kernels/rows.cpp
   kernels/scalar_loops.cpp
   kernels/staged.cpp
   kernels/strided.cpp
-  kernels/windows.cpp)
+  kernels/windows.cpp
+  products/activation.cpp
+  simd/vectors.cpp
+  products/attention.cpp
+  products/conv.cpp
+  products/generated.cpp
+  products/matmul.cpp
+  simd/portable.cpp
+  products/product.cpp
+  products/results.cpp
+  products/right_factor.cpp)
 
-target_include_directories(braid_cpu SYSTEM PRIVATE ${BRAID_CBLAS_INCLUDE_DIR})
-target_link_libraries(braid_cpu PUBLIC braid_scheduler PRIVATE ${CMAKE_DL_LIBS})
-# OpenBLAS is loaded on first use: by its name, or else from here.
-list(GET BLAS_LIBRARIES 0 openblas)
-set_property(SOURCE kernels/blas.cpp PROPERTY COMPILE_DEFINITIONS BRAID_OPENBLAS_PATH="${openblas}")
+target_link_libraries(braid_cpu PUBLIC braid_scheduler)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  find_library(BRAID_XSMM_LIBRARY xsmmgen REQUIRED)
+  find_path(BRAID_XSMM_INCLUDE_DIR libxsmm_generator.h REQUIRED)
+  target_include_directories(braid_cpu SYSTEM PRIVATE ${BRAID_XSMM_INCLUDE_DIR})
+  target_link_libraries(braid_cpu PRIVATE ${BRAID_XSMM_LIBRARY})
+
+  target_sources(braid_cpu PRIVATE simd/avx2.cpp simd/avx512.cpp)
+  set_property(SOURCE simd/avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma)
+  set_property(SOURCE simd/avx512.cpp PROPERTY COMPILE_OPTIONS
+    -mavx512f -mavx512bw -mavx512vl -mavx512bf16)
+endif()
 # These let loops be vectorised and change no result. Without contraction, the vector and scalar
 # forms of a loop give the same bits, and which of them runs can depend on addresses.
 target_compile_options(braid_cpu PRIVATE

@@ -1,18 +1,21 @@
+#include <braid/cpu/cores.h>
 #include <braid/cpu/device.h>
 #include <braid/cpu/kernel.h>
-#include <braid/cpu/kernels/blas.h>
+#include <braid/cpu/simd/vectors.h>
+#include <braid/ir/huge_pages.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/limits.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/indexing.h>
+#include <braid/ir/operators/matmul.h>
 #include <braid/ir/require.h>
-
-#include <sched.h>
+#include <braid/ir/view.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <new>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -27,6 +30,7 @@ Buffer allocate_aligned(std::size_t bytes) {
   void* memory =
       limits::fits_in_memory(bytes) ? ::operator new(bytes, alignment, std::nothrow) : nullptr;
   if (memory == nullptr) fail<RunError>("cannot allocate {} bytes of host memory", bytes);
+  prefer_huge_pages(memory, bytes);
   return {static_cast<std::byte*>(memory), [](std::byte* p) { ::operator delete(p, alignment); }};
 }
 
@@ -96,12 +100,6 @@ class Stream final : public scheduler::Stream {
   }
 };
 
-int usable_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
-
 std::string processor_name() {
   std::ifstream facts("/proc/cpuinfo");
   for (std::string line; std::getline(facts, line);) {
@@ -118,16 +116,43 @@ scheduler::DeviceInfo survey() {
   const int threads = std::min(cores, most_useful_threads);
   return {.name = "cpu",
           .description = fmt::format("{}, {} core{}, {}", processor_name(), cores,
-                                     cores == 1 ? "" : "s", describe_blas()),
+                                     cores == 1 ? "" : "s", describe_vectors()),
           .is_host = true,
           .default_streams = threads,
           .default_threads = threads,
           .overheads = {.wait_us = 5}};
 }
 
+/// Whether the rows of a product's first factor and of its result can be used where they lie. The
+/// weights are packed later, or else rearranged a block at a time.
+bool works_in_place_on(const Instruction& product) {
+  const auto is_matrix = [&](const View& view, bool may_be_transposed) {
+    std::optional<View> rows = view;
+    if (product.opcode == op::conv) {
+      rows = reshape(select_axes(view, channels_last_order(view.rank())),
+                     {view.size() / std::max<std::int64_t>(view.shape[1], 1), view.shape[1]});
+    }
+    const std::optional<BlasMatrix> matrix = rows ? as_blas_matrix(*rows) : std::nullopt;
+    return matrix && (matrix->row_major || may_be_transposed);
+  };
+  return is_matrix(product.inputs[0], product.opcode == op::matmul) &&
+         is_matrix(product.outputs[0], false) &&
+         (product.inputs.size() <= residual_input || is_matrix(product.inputs[residual_input], false));
+}
+
 class Device final : public scheduler::Device {
  public:
   [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
+
+  [[nodiscard]] bool runs_compound(const Instruction& instruction,
+                                   const scheduler::KernelOptions& /*options*/) const override {
+    return has_own_kernel(instruction);
+  }
+
+  [[nodiscard]] bool takes_layout(const Instruction& product,
+                                  const scheduler::KernelOptions& /*options*/) override {
+    return works_in_place_on(product);
+  }
 
   std::shared_ptr<const scheduler::Kernel> lower(
       const Instruction& instruction, const scheduler::KernelOptions& /*options*/) override {

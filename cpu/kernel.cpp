@@ -1,5 +1,8 @@
+#include <braid/cpu/costs.h>
 #include <braid/cpu/kernel.h>
+#include <braid/cpu/products/activation.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/require.h>
 
 #include <utility>
@@ -7,37 +10,33 @@
 namespace braid::cpu {
 namespace {
 
-struct FamilyEntry {
-  const char* name;
-  KernelPointer (*make)(const Instruction&);
-  double operations_per_us;  ///< Roughly, on one core. Only the ratios matter to a plan.
-};
-
-FamilyEntry entry_for(const Instruction& instruction) {
+KernelPointer make_for_family(const Instruction& instruction) {
+  const auto named = [&](const char* name, KernelPointer (*make)(const Instruction&)) {
+    KernelPointer kernel = make(instruction);
+    if (kernel->name.empty()) kernel->name = name;
+    return kernel;
+  };
   // clang-format off
   switch (family_of(instruction)) {
-    case Family::Elementwise: return {"elementwise", make_elementwise, 5e3};
-    case Family::Concat: return {"concat", make_concat, 1e4};
-    case Family::Pad: return {"pad", make_pad, 5e3};
-    case Family::Matmul: return {"matmul", make_matmul, 1.3e5};
-    case Family::Conv: return {"conv", make_conv, 1.2e5};
-    case Family::Pool: return {"pool", make_pool, 1e4};
-    case Family::Reduce: return {"reduce", make_reduce, 3e3};
-    case Family::Normalize: return {"normalize", make_normalize, 2e3};
-    case Family::Scan: return {"scan", make_scan, 1e3};
-    case Family::TopK: return {"top_k", make_top_k, 2e2};
-    case Family::Gather: return {"gather", make_gather, 1e3};
-    case Family::Scatter: return {"scatter", make_scatter, 1e3};
-    case Family::Attention:
+    case Family::Elementwise: return named("elementwise", make_elementwise);
+    case Family::Concat: return named("concat", make_concat);
+    case Family::Pad: return named("pad", make_pad);
+    case Family::Matmul: return named("matmul", make_matmul);
+    case Family::Attention: return named("attention", make_attention);
+    case Family::Conv: return named("conv", make_conv);
+    case Family::Pool: return named("pool", make_pool);
+    case Family::Reduce: return named("reduce", make_reduce);
+    case Family::Normalize: return named("normalize", make_normalize);
+    case Family::Scan: return named("scan", make_scan);
+    case Family::TopK: return named("top_k", make_top_k);
+    case Family::Gather: return named("gather", make_gather);
+    case Family::Scatter: return named("scatter", make_scatter);
     case Family::HostTask:
     case Family::DeviceTask: break;
   }
   // clang-format on
   fail("{} has no kernel", to_string(instruction.opcode));
 }
-
-constexpr double launch_us = 0.1;
-constexpr double bytes_per_us = 4e4;
 
 }  // namespace
 
@@ -47,14 +46,18 @@ std::size_t Kernel::reserve(std::int64_t count, DType dtype) {
   return std::exchange(scratch_bytes, scratch_bytes + lines * cache_line);
 }
 
+bool has_own_kernel(const Instruction& compound) {
+  if (is_wrapped(compound)) return false;
+  const bool is_single = arithmetic_type(compound) == DType::Float32;
+  if (compound.opcode == op::attention) return is_single;
+  return activation_of(compound) != Activation::Other ||
+         (is_single && ActivationLoop::takes(compound.epilogue));
+}
+
 KernelPointer make_kernel(const Instruction& instruction) {
-  if (is_compound(instruction)) return make_compound(instruction);
-  const FamilyEntry entry = entry_for(instruction);
-  KernelPointer kernel = entry.make(instruction);
-  if (kernel->name.empty()) kernel->name = entry.name;
-  const Work work = work_of(instruction);
-  kernel->cost_us =
-      launch_us + work.operations / entry.operations_per_us + work.bytes / bytes_per_us;
+  if (is_compound(instruction) && !has_own_kernel(instruction)) return make_compound(instruction);
+  KernelPointer kernel = make_for_family(instruction);
+  if (kernel->cost_us == 0) kernel->cost_us = plain_cost_us(instruction);
   return kernel;
 }
 

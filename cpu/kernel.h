@@ -26,7 +26,8 @@ using KernelPointer = std::unique_ptr<Kernel>;
 /// For any valid instruction that has an element to write, host tasks aside.
 [[nodiscard]] KernelPointer make_kernel(const Instruction& instruction);
 
-// One for each Family, in kernels/.
+// One for each Family, in kernels/ and products/.
+KernelPointer make_attention(const Instruction& instruction);
 KernelPointer make_concat(const Instruction& instruction);
 KernelPointer make_conv(const Instruction& instruction);
 KernelPointer make_elementwise(const Instruction& instruction);
@@ -40,7 +41,9 @@ KernelPointer make_scan(const Instruction& instruction);
 KernelPointer make_scatter(const Instruction& instruction);
 KernelPointer make_top_k(const Instruction& instruction);
 
-/// For an instruction that `is_compound`.
+/// For an instruction that `is_compound`: whether its family's kernel runs it, and a kernel that
+/// runs its parts in turn.
+[[nodiscard]] bool has_own_kernel(const Instruction& compound);
 KernelPointer make_compound(const Instruction& instruction);
 
 /// `Typed<T>(instruction)`, where T stores `arithmetic`, which is float32 or float64.

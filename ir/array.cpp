@@ -1,5 +1,6 @@
 #include <braid/ir/array.h>
 #include <braid/ir/element.h>
+#include <braid/ir/huge_pages.h>
 #include <braid/ir/limits.h>
 #include <braid/ir/require.h>
 
@@ -16,9 +17,14 @@ namespace {
 // calloc leaves large blocks untouched, so zeros that are then overwritten cost nothing.
 std::shared_ptr<std::byte> allocate_zeros(std::size_t bytes) {
   if (!limits::fits_in_memory(bytes)) throw std::bad_alloc();
-  auto* data = static_cast<std::byte*>(std::calloc(std::max<std::size_t>(bytes, 1), 1));
+  // Vectors that straddle cache lines are slow to load.
+  constexpr std::size_t cache_line = 64;
+  std::size_t room = bytes + cache_line;
+  void* data = std::calloc(room, 1);
   if (data == nullptr) throw std::bad_alloc();
-  return {data, std::free};
+  const std::shared_ptr<void> block(data, std::free);
+  prefer_huge_pages(data, room);
+  return {block, static_cast<std::byte*>(std::align(cache_line, bytes, data, room))};
 }
 
 template <class From>

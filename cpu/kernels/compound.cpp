@@ -1,7 +1,8 @@
-// The CPU has no kernel of its own for a compound instruction, and its passes leave none. A plan
-// that was made for a GPU has them, though, so each runs as the steps that it stands for.
+// A plan that was made for a GPU may have compound instructions for which the CPU has no kernel of
+// its own. Each of those runs as the steps that it stands for.
 
 #include <braid/cpu/kernel.h>
+#include <braid/cpu/kernels/strided.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
@@ -89,8 +90,6 @@ class Compound final : public Kernel {
     KernelPointer kernel;
     std::vector<Place> operands;
   };
-
-  static std::int64_t width_of(DType dtype) { return static_cast<std::int64_t>(size_of(dtype)); }
 
   Place place_of(const Tensor& tensor, const std::vector<View>& operands) {
     const TensorType& type = tensor.type;

@@ -1,6 +1,6 @@
 #include <braid/cpu/kernels/row_kernel.h>
 #include <braid/cpu/kernels/vector.h>
-#include <braid/cpu/kernels/vector_math.h>
+#include <braid/cpu/simd/vectors.h>
 #include <braid/ir/operator.h>
 
 #include <cmath>
@@ -9,41 +9,27 @@
 namespace braid::cpu {
 namespace {
 
-template <class T>
-BRAID_VECTORISED void softmax(const T* x, T* y, std::int64_t length, bool logarithm,
-                              bool masked_to_zero) {
-  // A NaN need not win here: it spoils the total. Measured from the lowest finite number, a masked
-  // row's terms are zeros instead of NaN.
-  using Limits = std::numeric_limits<T>;
-  const T largest = fold(
-      length, masked_to_zero ? Limits::lowest() : -Limits::infinity(),
-      [&](std::int64_t i) { return x[i]; }, [](T a, T b) { return a > b ? a : b; });
-  for (std::int64_t i = 0; i < length; ++i) y[i] = vector_math::exp(x[i] - largest);
-  const auto total = static_cast<T>(sum<T>(length, [&](std::int64_t i) { return y[i]; }));
-  if (logarithm) {
-    const T shift = std::log(total);
-    for (std::int64_t i = 0; i < length; ++i) y[i] = x[i] - largest - shift;
-  } else {
-    const T factor = total == 0 ? 0 : 1 / total;
-    for (std::int64_t i = 0; i < length; ++i) y[i] *= factor;
-  }
+// These two do in float64 what RowLoops does in float32.
+
+void softmax(const double* x, double* y, std::int64_t length, bool logarithm, bool masked_to_zero) {
+  double largest = masked_to_zero ? std::numeric_limits<double>::lowest() : -HUGE_VAL;
+  for (std::int64_t i = 0; i < length; ++i) largest = std::max(largest, x[i]);
+  const double total = sum<double>(length, [&](std::int64_t i) { return y[i] = std::exp(x[i] - largest); });
+  const double shift = std::log(total);
+  const double factor = total == 0 ? 0 : 1 / total;
+  for (std::int64_t i = 0; i < length; ++i) y[i] = logarithm ? x[i] - largest - shift : y[i] * factor;
 }
 
-/// Two passes, because the variance from a sum of squares cancels badly when the mean is large.
-template <class T>
-BRAID_VECTORISED void standardize(const T* x, const T* scale, const T* bias, T* y,
-                                  std::int64_t length, bool centres, double epsilon) {
-  const auto mean_of = [&](auto term) {
-    return sum<T>(length, term) / static_cast<double>(length);
-  };
-  const T mean = centres ? static_cast<T>(mean_of([&](std::int64_t i) { return x[i]; })) : 0;
+void standardize(const double* x, const double* scale, const double* bias, double* y,
+                 std::int64_t length, bool centres, double epsilon) {
+  const auto mean_of = [&](auto term) { return sum<double>(length, term) / static_cast<double>(length); };
+  const double mean = centres ? mean_of([&](std::int64_t i) { return x[i]; }) : 0;
   const double variance = mean_of([&](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); });
-  const auto factor = static_cast<T>(1 / std::sqrt(variance + epsilon));
+  const double factor = 1 / std::sqrt(variance + epsilon);
   for (std::int64_t i = 0; i < length; ++i) {
-    T value = (x[i] - mean) * factor;
-    if (scale != nullptr) value *= scale[i];
-    if (bias != nullptr) value += bias[i];
-    y[i] = value;
+    y[i] = (x[i] - mean) * factor;
+    if (scale != nullptr) y[i] *= scale[i];
+    if (bias != nullptr) y[i] += bias[i];
   }
 }
 
@@ -57,9 +43,14 @@ class Softmax final : public RowKernel<T> {
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
-    softmax(row.input(0), row.output(), this->length(), logarithm_, masked_to_zero_);
+    if constexpr (std::is_same_v<T, float>) {
+      loops_.softmax({.x = row.input(0), .y = row.output(), .length = this->length(), .masked_to_zero = masked_to_zero_, .logarithm = logarithm_});
+    } else {
+      softmax(row.input(0), row.output(), this->length(), logarithm_, masked_to_zero_);
+    }
   }
 
+  const RowLoops& loops_ = find_row_loops();
   bool logarithm_;
   bool masked_to_zero_;
 };
@@ -74,10 +65,14 @@ class Norm final : public RowKernel<T> {
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
-    standardize(row.input(0), row.input(1), row.input(2), row.output(), this->length(), centres_,
-                epsilon_);
+    if constexpr (std::is_same_v<T, float>) {
+      loops_.standardize({row.input(0), row.input(1), row.input(2), row.output(), this->length(), centres_, epsilon_});
+    } else {
+      standardize(row.input(0), row.input(1), row.input(2), row.output(), this->length(), centres_, epsilon_);
+    }
   }
 
+  const RowLoops& loops_ = find_row_loops();
   bool centres_;
   double epsilon_;
 };

@@ -3,6 +3,7 @@
 #include <braid/cpu/kernels/row_kernel.h>
 #include <braid/cpu/kernels/vector.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/view.h>
 
 #include <algorithm>
 #include <numeric>
@@ -48,6 +49,68 @@ class Reduce final : public RowKernel<T> {
   Opcode reduction_;
   T extreme_;
 };
+
+/// Adds `lines` lines of `count` floats, which are `stride` apart, to `totals`.
+BRAID_VECTORISED void add_lines(const float* x, std::int64_t lines, std::int64_t stride,
+                                std::int64_t count, double* totals) {
+  for (std::int64_t line = 0; line < lines; ++line) {
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i) totals[i] += x[line * stride + i];
+  }
+}
+
+/// Sums or means of rows that lie side by side, as an image's channels do. These are added up
+/// together, so that memory is read in order.
+class ColumnSums final : public Kernel {
+ public:
+  /// `axis` is the one of `rows.across` along which the input is dense.
+  ColumnSums(const Instruction& instruction, const Rows& rows, std::int64_t axis)
+      : divisor_(instruction.opcode == op::reduce_mean ? static_cast<double>(rows.length()) : 1),
+        columns_(rows.across[0].shape[axis]),
+        output_stride_(rows.across[1].strides[axis]),
+        inputs_(in_bytes(select_axes(rows.across[0], other_axes({axis}, rows.across[0].rank())))),
+        outputs_(in_bytes(select_axes(rows.across[1], other_axes({axis}, rows.across[1].rank())))),
+        lines_(rows.along[0].shape.back()),
+        line_stride_(rows.along[0].strides.back()),
+        planes_(select_axes(rows.along[0], all_axes(rows.along[0].rank() - 1))),
+        store_(find_mover(DType::Float64, outputs_.dtype)) {}
+
+  void run(const Arguments& arguments) const override {
+    std::array<double, 1024> totals;
+    for (std::int64_t i = 0, groups = inputs_.size(); i < groups; ++i) {
+      const float* x = as<float>(arguments.operands[0] + offset_of(inputs_, i));
+      std::byte* y = arguments.operands[1] + offset_of(outputs_, i);
+      for (std::int64_t first = 0; first < columns_; first += std::ssize(totals)) {
+        check_interrupt();
+        const std::int64_t count = std::min(std::ssize(totals), columns_ - first);
+        std::fill_n(totals.begin(), count, 0);
+        for (std::int64_t plane = 0, planes = planes_.size(); plane < planes; ++plane)
+          add_lines(x + offset_of(planes_, plane) + first, lines_, line_stride_, count, totals.data());
+        for (std::int64_t j = 0; j < count && divisor_ != 1; ++j) totals[j] /= divisor_;
+        store_(totals.data(), y + first * output_stride_ * width_of(outputs_.dtype), {.inner = {count, 1, output_stride_}});
+      }
+    }
+  }
+
+ private:
+  double divisor_;
+  std::int64_t columns_, output_stride_;
+  View inputs_, outputs_;
+  std::int64_t lines_, line_stride_;
+  View planes_;
+  Mover store_;
+};
+
+/// Null if it is not that kind of reduction. No slice of one is too narrow to be one.
+KernelPointer make_column_sums(const Instruction& instruction) {
+  const bool sums = instruction.opcode == op::reduce_sum || instruction.opcode == op::reduce_mean;
+  if (!sums || instruction.inputs[0].dtype != DType::Float32) return nullptr;
+  const Rows rows = rows_of(instruction);
+  const View& across = rows.across[0];
+  const std::int64_t axis = std::ranges::find(across.strides, 1) - across.strides.begin();
+  if (axis == across.rank() || rows.length() < 2 || is_contiguous(rows.along[0])) return nullptr;
+  return std::make_unique<ColumnSums>(instruction, rows, axis);
+}
 
 template <class T>
 class FindExtreme final : public RowKernel<T> {
@@ -125,6 +188,7 @@ KernelPointer make_reduce(const Instruction& instruction) {
   const DType arithmetic = arithmetic_type(instruction);
   if (instruction.opcode == op::arg_max || instruction.opcode == op::arg_min)
     return make_typed<FindExtreme>(arithmetic, instruction);
+  if (KernelPointer kernel = make_column_sums(instruction)) return kernel;
   return make_typed<Reduce>(arithmetic, instruction);
 }
 

@@ -1,6 +1,6 @@
 #include <braid/cpu/kernels/scalar_loops.h>
 #include <braid/cpu/kernels/vector.h>
-#include <braid/cpu/kernels/vector_math.h>
+#include <braid/cpu/simd/vectors.h>
 #include <braid/ir/expression.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/scalar.h>
@@ -11,11 +11,10 @@ namespace {
 
 using Takes = ScalarOperator::Takes;
 
-// The expressions of scalar.h once more, in a scope where the costliest functions are ours.
+// The expressions of scalar.h once more, in a scope where `power` is ours.
 namespace operators {
 
 using namespace scalar;
-using vector_math::erf, vector_math::exp, vector_math::tanh;  // NOLINT(misc-unused-using-decls)
 
 /// Exporters write variances and GELU with squares and cubes, which pow would take far longer over.
 template <class T>
@@ -72,10 +71,25 @@ ScalarLoop find_loop(Opcode wanted) {
   fail("there is no elementwise opcode '{}' for this type", to_string(wanted));
 }
 
+ScalarLoop find_float_loop(Opcode opcode) {
+  const RowLoops& loops = find_row_loops();
+  // clang-format off
+  switch (opcode) {
+    case op::exp: return loops.exp;
+    case op::tanh: return loops.tanh;
+    case op::erf: return loops.erf;
+    case op::sigmoid: return loops.sigmoid;
+    case op::gelu: return loops.gelu;
+    case op::gelu_tanh: return loops.gelu_tanh;
+    default: return find_loop<float>(opcode);
+  }
+  // clang-format on
+}
+
 }  // namespace
 
 ScalarLoop find_scalar_loop(Opcode opcode, DType arithmetic) {
-  if (arithmetic == DType::Float32) return find_loop<float>(opcode);
+  if (arithmetic == DType::Float32) return find_float_loop(opcode);
   if (arithmetic == DType::Float64) return find_loop<double>(opcode);
   if (arithmetic == DType::Int64) return find_loop<std::int64_t>(opcode);
   return find_loop<std::uint64_t>(opcode);

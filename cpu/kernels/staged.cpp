@@ -27,8 +27,7 @@ Staged Staged::pixels(Kernel& kernel, const View& view, DType held) {
 }
 
 View Staged::view() const {
-  const Matrix<void> matrix = {nullptr, rows_, columns_, layout_};
-  return {0, held_, {rows_, columns_}, {matrix.row_stride(), matrix.column_stride()}};
+  return {0, held_, {rows_, columns_}, {row_stride(), column_stride()}};
 }
 
 }  // namespace braid::cpu

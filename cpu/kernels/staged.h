@@ -14,23 +14,8 @@ struct Matrix {
   std::int64_t rows, columns;
   BlasMatrix layout;
 
-  [[nodiscard]] std::int64_t row_stride() const { return layout.row_major ? layout.leading : 1; }
-  [[nodiscard]] std::int64_t column_stride() const { return layout.row_major ? 1 : layout.leading; }
-  /// Then `data` may be null, to which nothing may be added.
-  [[nodiscard]] bool empty() const { return rows == 0 || columns == 0; }
-  [[nodiscard]] T* row(std::int64_t i) const { return data + i * row_stride(); }
-
-  [[nodiscard]] Matrix transposed() const {
-    return {data, columns, rows, {!layout.row_major, layout.leading}};
-  }
-
-  [[nodiscard]] Matrix some_rows(std::int64_t first, std::int64_t count) const {
-    return {empty() ? data : row(first), count, columns, layout};
-  }
-
-  [[nodiscard]] Matrix some_columns(std::int64_t first, std::int64_t count) const {
-    return {empty() ? data : data + first * column_stride(), rows, count, layout};
-  }
+  /// Of a row-major matrix.
+  [[nodiscard]] T* row(std::int64_t i) const { return data + i * layout.leading; }
 };
 
 /// An operand as a matrix of an arithmetic type: where it lies, if it is one already, and otherwise
@@ -62,6 +47,10 @@ class Staged {
   void flush(std::byte* operand, const std::byte* scratch) const {
     if (store_) (*store_)(scratch + scratch_offset_, operand);
   }
+
+  [[nodiscard]] std::int64_t row_stride() const { return layout_.row_major ? layout_.leading : 1; }
+  [[nodiscard]] std::int64_t column_stride() const { return layout_.row_major ? 1 : layout_.leading; }
+  [[nodiscard]] std::int64_t row_bytes() const { return row_stride() * width_of(held_); }
 
   /// The matrix's type and strides.
   [[nodiscard]] View view() const;

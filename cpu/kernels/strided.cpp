@@ -1,4 +1,5 @@
 #include <braid/cpu/kernels/strided.h>
+#include <braid/cpu/kernels/vector.h>
 #include <braid/ir/element.h>
 #include <braid/ir/view.h>
 
@@ -11,6 +12,11 @@ namespace braid::cpu {
 namespace {
 
 template <class From, class To>
+BRAID_VECTORISED void convert_densely(const From* from, To* to, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+}
+
+template <class From, class To>
 void move_line(const From* from, To* to, Tile::Axis axis) {
   if constexpr (std::is_same_v<From, To>) {
     if (axis.to == 1 && axis.from == 1) {
@@ -21,6 +27,9 @@ void move_line(const From* from, To* to, Tile::Axis axis) {
       std::fill_n(to, axis.size, To(*from));
       return;
     }
+  }
+  if constexpr ((is_half<From> && std::is_same_v<To, float>) || (std::is_same_v<From, float> && is_half<To>)) {
+    if (axis.to == 1 && axis.from == 1) return convert_densely(from, to, axis.size);
   }
   for (std::int64_t i = 0; i < axis.size; ++i) to[i * axis.to] = convert<To>(from[i * axis.from]);
 }

@@ -20,6 +20,9 @@ constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::Float32
                            : std::is_signed_v<T>       ? DType::Int64
                                                        : DType::UInt64;
 
+/// `size_of`, for arithmetic with strides.
+inline std::int64_t width_of(DType dtype) { return static_cast<std::int64_t>(size_of(dtype)); }
+
 template <class T>
 T* as(std::byte* memory) {
   return reinterpret_cast<T*>(memory);

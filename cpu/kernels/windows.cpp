@@ -1,8 +1,39 @@
+#include <braid/cpu/kernels/vector.h>
 #include <braid/cpu/kernels/windows.h>
 
 #include <algorithm>
+#include <cstring>
 
 namespace braid::cpu {
+namespace {
+
+/// Lines of patches are short, so a call of memcpy would cost more than the copy.
+template <std::int64_t chunk = 64>
+void copy_short(const std::byte* from, std::int64_t bytes, std::byte* to) {
+  if constexpr (chunk > 2) {
+    if (bytes < chunk) return copy_short<chunk / 2>(from, bytes, to);
+  }
+  for (std::int64_t done = 0; done < bytes - chunk; done += chunk)
+    std::memcpy(to + done, from + done, chunk);
+  std::memcpy(to + bytes - chunk, from + bytes - chunk, chunk);
+}
+
+/// `count` lines of an even number of bytes.
+BRAID_VECTORISED void copy_lines(Lines from, std::int64_t count, std::int64_t bytes, std::byte* to,
+                                 std::int64_t to_stride) {
+  for (std::int64_t i = 0; i < count; ++i) copy_short(from.data + i * from.stride, bytes, to + i * to_stride);
+}
+
+/// Given the first of `count` lists, makes each of the others `step` beyond the one before.
+BRAID_VECTORISED void continue_lists(const std::byte** list, std::int64_t taps, std::int64_t count,
+                                     std::int64_t step, const std::byte* padding) {
+  for (std::int64_t i = 1; i < count; ++i) {
+#pragma omp simd
+    for (std::int64_t tap = 0; tap < taps; ++tap) list[i * taps + tap] = list[tap] + (list[tap] == padding ? 0 : i * step);
+  }
+}
+
+}  // namespace
 
 Windows::Windows(const Instruction& instruction) {
   std::ranges::copy_backward(window_of(instruction), axes_.end());
@@ -21,6 +52,9 @@ Windows::Windows(const Instruction& instruction) {
                            taps_before(axis.input + axis.after)});
     }
   }
+  for (std::int64_t output = 0; output < axes_[2].output; ++output) {
+    if (spans_[2][output].count == axes_[2].window) whole_end_ = output + 1;
+  }
 }
 
 bool Windows::is_pointwise() const {
@@ -37,6 +71,32 @@ Windows::Position Windows::position_of(std::int64_t pixel) const {
   }
   position.image = pixel;
   return position;
+}
+
+void Windows::list_taps(std::int64_t first, std::int64_t count, Lines x, const std::byte* padding,
+                        const std::byte** list) const {
+  for_each_run(first, count, [&](const Position& position, std::int64_t pixels) {
+    std::fill_n(list, taps_, padding);
+    for_each_tap(position, [&](std::int64_t tap, std::int64_t pixel) { list[tap] = x.data + pixel * x.stride; });
+    continue_lists(list, taps_, pixels, window_step() * x.stride, padding);
+    list += pixels * taps_;
+  });
+}
+
+void Windows::gather_patches(std::int64_t first, std::int64_t count, Lines x, std::int64_t bytes,
+                             std::byte* patches) const {
+  if (bytes == 0) return;
+  const std::int64_t patch_bytes = taps_ * bytes;
+  const bool lines_are_dense = tap_step() * x.stride == bytes;
+  for_each_run(first, count, [&](const Position& position, std::int64_t pixels) {
+    if (taps_inside(position) < taps_) std::memset(patches, 0, pixels * patch_bytes);
+    const auto copy = [&](std::int64_t tap, std::int64_t pixel, std::int64_t taps = 1) {
+      copy_lines({x.data + pixel * x.stride, window_step() * x.stride}, pixels, taps * bytes,
+                 patches + tap * bytes, patch_bytes);
+    };
+    lines_are_dense ? for_each_line(position, copy) : for_each_tap(position, copy);
+    patches += pixels * patch_bytes;
+  });
 }
 
 }  // namespace braid::cpu

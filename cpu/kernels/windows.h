@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/cpu/simd/loops.h>
 #include <braid/ir/operators/windows.h>
 
 #include <algorithm>
@@ -76,6 +77,30 @@ class Windows {
     });
   }
 
+  /// How many pixels apart neighbouring windows are, along the last axis.
+  [[nodiscard]] std::int64_t window_step() const { return axes_[2].stride; }
+
+  /// Calls `visit(position, pixels)` for `count` output pixels from `first` on: once for those on a
+  /// line whose windows have the same taps inside the input, and so differ only by `window_step`.
+  template <class Visit>
+  void for_each_run(std::int64_t first, std::int64_t count, Visit visit) const {
+    for (Position position = position_of(first); count > 0; advance(position)) {
+      const bool is_whole = span(position, 2).count == axes_[2].window;
+      const std::int64_t pixels = is_whole ? std::min(whole_end_ - position.at[2], count) : 1;
+      visit(position, pixels);
+      position.at[2] += pixels - 1;
+      count -= pixels;
+    }
+  }
+
+  /// For `count` output pixels from `first` on: the address of each tap's pixel, or else `padding`.
+  void list_taps(std::int64_t first, std::int64_t count, Lines x, const std::byte* padding,
+                 const std::byte** list) const;
+
+  /// The same, but copies of the first `bytes` of those pixels, or else zeros.
+  void gather_patches(std::int64_t first, std::int64_t count, Lines x, std::int64_t bytes,
+                      std::byte* patches) const;
+
  private:
   /// The part of one window that lies inside the input, along one axis.
   struct Span {
@@ -89,32 +114,8 @@ class Windows {
 
   std::array<WindowAxis, 3> axes_;  ///< Missing axes come first, with size 1.
   std::array<std::vector<Span>, 3> spans_;
+  std::int64_t whole_end_ = 0;  ///< Along the last axis, just after the last whole window.
   std::int64_t taps_ = 1, pixels_per_input_ = 1;
 };
-
-/// For each channel, folds one window: `total = step(total, tap, input pixel, channel)` from
-/// `start` on, and then `finish(total, channel)`. Channels go `width` at a time, with totals in
-/// registers. `finish` may be called twice for a channel.
-template <std::int64_t width = 64, class Total, class Step, class Finish>
-void fold_window(const Windows& windows, const Windows::Position& position, std::int64_t channels,
-                 Total start, Step step, Finish finish) {
-  if constexpr (width > 1) {
-    if (channels < width) {
-      return fold_window<width / 4>(windows, position, channels, start, step, finish);
-    }
-  }
-  for (std::int64_t done = 0; done < channels; done += width) {
-    // The last group overlaps the one before it, so that it too is whole vectors.
-    const std::int64_t first = std::min(done, channels - width);
-    std::array<Total, width> totals;
-    totals.fill(start);
-    windows.for_each_tap(position, [&](std::int64_t tap, std::int64_t pixel) {
-#pragma omp simd
-      for (std::int64_t c = 0; c < width; ++c) totals[c] = step(totals[c], tap, pixel, first + c);
-    });
-#pragma omp simd
-    for (std::int64_t c = 0; c < width; ++c) finish(totals[c], first + c);
-  }
-}
 
 }  // namespace braid::cpu

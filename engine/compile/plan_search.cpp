@@ -285,7 +285,7 @@ class Planner {
   Provenance& provenance_;
   scheduler::KernelOptions kernel_options_{.allow_tf32 = options_.precision == Precision::Tf32,
                                            .open_sizes = cache_.open_sizes};
-  scheduler::DeviceTarget target_{*device_, kernel_options_};
+  scheduler::DeviceTarget target_{*device_, kernel_options_, options_.threads};
 };
 
 }  // namespace

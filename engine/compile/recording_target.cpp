@@ -1,5 +1,6 @@
 #include <braid/engine/compile/costs_lookup.h>
 #include <braid/engine/compile/recording_target.h>
+#include <braid/engine/options.h>
 #include <braid/ir/digest.h>
 #include <braid/ir/operator.h>
 
@@ -19,7 +20,15 @@ std::pair<std::string_view, bool> kind_of(std::string_view signature) {
   return {without_attributes(signature), signature.find(" prologue") != signature.npos};
 }
 
+std::string cores_question(int cores) { return digest("cores " + std::to_string(cores)); }
+
 }  // namespace
+
+int RecordingTarget::cores() const {
+  const int cores = target_.cores();
+  if (cores > 0) accepted_.insert(cores_question(cores));
+  return cores;
+}
 
 bool RecordingTarget::runs_compound(const Instruction& instruction) const {
   const bool accepts = target_.runs_compound(instruction);
@@ -39,9 +48,15 @@ void SavedTarget::add(const SavedProgram& saved, bool has_changed) {
   for (const SavedKernel& kernel : saved.kernels) kernels_.insert(kind_of(kernel.signature));
 }
 
+int SavedTarget::cores() const {
+  int cores = is_gpu_ ? 0 : Options::most_threads;
+  while (cores > 0 && !accepted_.contains(cores_question(cores))) --cores;
+  return cores;
+}
+
 bool SavedTarget::runs_compound(const Instruction& instruction) const {
   if (accepted_.contains(compound_question(instruction))) return true;
-  // The CPU asks for no compound instruction, but can run any. A GPU must have the kernel.
+  // The CPU can run any compound instruction. A GPU must have the kernel.
   return is_gpu_ && kernels_.contains(kind_of(signature_of(instruction))) &&
          (!runner_.is_gpu() || runner_.runs_compound(instruction));
 }

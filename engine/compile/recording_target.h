@@ -20,6 +20,7 @@ class RecordingTarget final : public passes::Target {
       : target_(target), accepted_(accepted) {}
 
   [[nodiscard]] bool is_gpu() const override { return target_.is_gpu(); }
+  [[nodiscard]] int cores() const override;
   [[nodiscard]] bool runs_compound(const Instruction& instruction) const override;
   [[nodiscard]] bool takes_layout(const Instruction& product) const override;
 
@@ -40,6 +41,7 @@ class SavedTarget final : public passes::Target {
   void add(const SavedProgram& saved, bool has_changed);
 
   [[nodiscard]] bool is_gpu() const override { return is_gpu_; }
+  [[nodiscard]] int cores() const override;
   [[nodiscard]] bool runs_compound(const Instruction& instruction) const override;
   [[nodiscard]] bool takes_layout(const Instruction& product) const override;
 

@@ -104,6 +104,12 @@ bool is_depthwise(const Instruction& conv) {
   return weights[1] == 1 && weights[0] == attribute(conv, attr::groups);
 }
 
+Axes filters_last_order(std::int64_t rank) {
+  Axes order = channels_last_order(rank);
+  std::rotate(order.begin(), order.begin() + 1, order.end());
+  return order;
+}
+
 bool is_channels_last(const View& view) {
   return is_contiguous(select_axes(view, channels_last_order(view.rank())));
 }

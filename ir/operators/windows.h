@@ -31,6 +31,9 @@ struct WindowAxis {
 /// Whether each of a conv's channels is a group of its own.
 [[nodiscard]] bool is_depthwise(const Instruction& conv);
 
+/// The order (window..., C, K) of weights that are indexed as (K, C, window...).
+[[nodiscard]] Axes filters_last_order(std::int64_t rank);
+
 /// Whether a view indexed as [N, C, spatial...] is stored densely as [N, spatial..., C].
 [[nodiscard]] bool is_channels_last(const View& view);
 

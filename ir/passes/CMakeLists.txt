@@ -1,6 +1,7 @@
 target_sources(braid_ir PRIVATE
   carry_over.cpp
   choose_layouts.cpp
+  cuts.cpp
   expand_compound.cpp
   fold_constants.cpp
   fold_pads.cpp
@@ -11,11 +12,13 @@ target_sources(braid_ir PRIVATE
   merge_siblings.cpp
   narrow_precision.cpp
   open_sizes.cpp
+  pack_weights.cpp
   pipeline.cpp
   ranges.cpp
   remove_unused.cpp
   rewrite.cpp
   share_duplicates.cpp
+  slice_instructions.cpp
   split_relus.cpp
   versions.cpp
   wrap_elementwise.cpp

@@ -66,7 +66,8 @@ class Arranger {
     const DType b = product_.inputs[1].dtype;
     const DType factors = a == b ? a : std::max({a, b, DType::Float32});
     const View output = product_.outputs[0];
-    for (std::size_t i = 0; i < product_.inputs.size(); ++i) {
+    // The host's kernels convert for themselves, a block at a time.
+    for (std::size_t i = 0; i < product_.inputs.size() && target_.cores() == 0; ++i) {
       const DType dtype = i < bias_input ? factors : output.dtype;
       if (product_.inputs[i].dtype != dtype || (i == 1 && needs_packing())) copy_input(i, dtype);
     }

@@ -59,7 +59,8 @@ class Epilogue {
     const Instruction& next = rewrite_[follower_];
     const View& result = product_.outputs[0];
     const auto reads_result = [&](const View& input) { return input.tensor == result.tensor; };
-    if (family_of(next) != Family::Elementwise || !product_.epilogue.empty() ||
+    const bool is_activated = !product_.epilogue.empty();
+    if (family_of(next) != Family::Elementwise || (is_activated && target_.cores() == 0) ||
         std::ranges::count_if(next.inputs, reads_result) != 1) {
       return std::nullopt;
     }
@@ -70,7 +71,10 @@ class Epilogue {
     if (!output) return std::nullopt;
 
     bool is_taken = false;
-    if (next.opcode == op::copy) {
+    if (is_activated) {
+      // The host's activations can be of any length, and a clip comes as two instructions.
+      is_taken = activate(next, read - next.inputs.begin());
+    } else if (next.opcode == op::copy) {
       is_taken = size_of(output->dtype) < size_of(result.dtype);  // It ends a detour.
     } else if (next.opcode == op::add || next.opcode == op::mul) {
       const auto other = in_product_terms(next.inputs[read == next.inputs.begin() ? 1 : 0]);
@@ -123,7 +127,7 @@ class Epilogue {
   /// Takes a function of input `variable` alone, whose other inputs are fixed numbers.
   bool activate(const Instruction& function, std::size_t variable) {
     if (arithmetic_type(function) != DType::Float32) return false;
-    Expression& activation = product_.epilogue;
+    Expression activation;
     std::vector<std::size_t> values(function.inputs.size(), 0);
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (i == variable) continue;
@@ -133,6 +137,7 @@ class Epilogue {
       values[i] = activation.literals.size();
     }
     append_steps(activation, expression_of(function), values);
+    product_.epilogue = product_.epilogue.empty() ? activation : chain(product_.epilogue, activation);
     return true;
   }
 

@@ -64,6 +64,14 @@ namespace braid::passes {
 /// and channels last. Copies of constants are left for `fold_constants`.
 [[nodiscard]] Program choose_layouts(Program program, const Target& target);
 
+/// Has products read copies of their constant weights, in the order in which the host's kernels
+/// stream through them. The copies are left for `fold_constants`, and do not depend on the rows.
+[[nodiscard]] Program pack_weights(Program program);
+
+/// Cuts each long instruction into at most `cores` slices, which write disjoint regions. This comes
+/// last of all, and does not change a bit of the results.
+[[nodiscard]] Program slice_instructions(Program program, int cores);
+
 /// Does float32 products in `dtype`, and stores what lies between them so, wherever that is safe.
 [[nodiscard]] Program narrow_precision(Program program, DType dtype);
 

@@ -29,8 +29,11 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply_if_on(Fusion::Copies, forward_copies);
   apply_if_on(Fusion::Duplicates, share_duplicates);
   apply_if_on(Fusion::Pads, fold_pads);
-  if (target.is_gpu()) apply_if_on(Fusion::Epilogues, split_relus);
-  if (target.is_gpu()) apply_if_on(Fusion::Attention, fuse_attention);
+  const int cores = target.cores();
+  if (target.is_gpu() || cores > 0) {
+    apply_if_on(Fusion::Epilogues, split_relus);
+    apply_if_on(Fusion::Attention, fuse_attention);
+  }
   apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
   tidy();  // Weights are scaled before they are narrowed, so that they are rounded only once.
 
@@ -47,7 +50,12 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply_if_on(Fusion::Concats, write_in_place, target);
   apply_if_on(Fusion::Elementwise, fuse_elementwise);
   apply_if_on(Fusion::Wrapping, wrap_elementwise, target);
+  if (cores > 0) {
+    apply(pack_weights);
+    apply(fold_constants, evaluator);
+  }
   apply(remove_unused);
+  apply_if_on(Fusion::Slices, slice_instructions, cores);
 
   program.tensors.shrink_to_fit();
   try {

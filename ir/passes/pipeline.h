@@ -22,13 +22,14 @@ enum class Fusion : std::uint8_t {
   Elementwise,
   Siblings,
   Concats,
-  Wrapping
+  Wrapping,
+  Slices
 };
 
 /// In the order of Fusion.
-constexpr std::array<std::string_view, 9> fusion_names = {"copies",    "duplicates", "pads",
+constexpr std::array<std::string_view, 10> fusion_names = {"copies",    "duplicates", "pads",
                                                           "attention", "epilogues",  "elementwise",
-                                                          "siblings",  "concats",    "wrapping"};
+                                                          "siblings",  "concats",    "wrapping", "slices"};
 
 struct Settings {
   std::set<Fusion> fusions;

@@ -13,6 +13,10 @@ class Target {
   /// storing in the order in which kernels read them.
   [[nodiscard]] virtual bool is_gpu() const = 0;
 
+  /// How many of the host's cores should share a long instruction. Zero if the program is not for
+  /// the host's kernels, which also take packed weights and fused attention.
+  [[nodiscard]] virtual int cores() const { return 0; }
+
   /// Whether it has one kernel for an instruction that `is_compound`.
   [[nodiscard]] virtual bool runs_compound(const Instruction& instruction) const = 0;
 

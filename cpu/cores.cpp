@@ -1,0 +1,58 @@
+#include <braid/cpu/cores.h>
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <string>
+#include <thread>
+
+namespace braid::cpu {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Infinite if the group has no limit, which version 2 spells "max" and version 1 "-1".
+double limit_of(const fs::path& group) {
+  double quota = 0;
+  double period = 0;
+  if (std::ifstream both(group / "cpu.max"); both) {
+    both >> quota >> period;
+  } else {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? quota / period : HUGE_VAL;
+}
+
+}  // namespace
+
+std::optional<int> quota_in_cores(const fs::path& root) {
+  double cores = HUGE_VAL;
+  std::ifstream groups(root / "proc/self/cgroup");
+  std::string controllers;
+  std::string path;
+  for (std::string id; std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
+                       std::getline(groups, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    // Each group above binds too. A container may see its own group as the topmost.
+    fs::path group = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
+    cores = std::min(cores, limit_of(group));
+    for (const fs::path& name : fs::path(path).relative_path())
+      cores = std::min(cores, limit_of(group /= name));
+  }
+  if (cores > INT16_MAX) return std::nullopt;
+  // Rounded down: a thread that is throttled holds up all that wait for its slices.
+  return std::max(1, static_cast<int>(cores));
+}
+
+int usable_cores() {
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return std::min(cores, quota_in_cores().value_or(cores));
+}
+
+}  // namespace braid::cpu

@@ -1,0 +1,20 @@
+#pragma once
+
+// How long kernels take on one core. docs/cpu.md says which processor the rates are from.
+
+#include <braid/cpu/products/product.h>
+
+namespace braid::cpu {
+
+/// All bands of a product, which converts or rearranges all of `b` `rearrangements` times.
+[[nodiscard]] double product_cost_us(const Product::Form& form, std::int64_t rearrangements);
+
+/// A convolution's patches, or its lists of taps.
+[[nodiscard]] double gathering_cost_us(std::int64_t rows, std::int64_t row_bytes);
+
+[[nodiscard]] double softmax_cost_us(std::int64_t rows, std::int64_t length);
+
+/// Any instruction but a product or an attention.
+[[nodiscard]] double plain_cost_us(const Instruction& instruction);
+
+}  // namespace braid::cpu

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <braid/cpu/simd/loops.h>
+#include <braid/ir/dtype.h>
+
+#include <string_view>
+
+namespace braid::cpu {
+
+/// The widest vectors that this processor has and Braid uses.
+enum class Vectors : std::uint8_t { Portable, Avx2, Avx512 };
+
+[[nodiscard]] Vectors widest_vectors();
+
+/// "AVX-512 with bfloat16"
+[[nodiscard]] std::string_view describe_vectors();
+
+/// How a product multiplies: the type in which its loops take factors, and that of their sums.
+struct Arithmetic {
+  const BlockLoops* loops;
+  DType factors, sums;
+
+  /// How many terms one lane of a factor holds.
+  [[nodiscard]] std::int64_t terms_per_lane() const {
+    return static_cast<std::int64_t>(size_of(sums) / size_of(factors));
+  }
+};
+
+/// Factors are converted to `sums`, an arithmetic type. The processor must have `vectors`.
+[[nodiscard]] Arithmetic plain_arithmetic(DType sums, Vectors vectors = widest_vectors());
+
+/// The same, unless the processor can multiply these narrow factors as they are, a lane at a time.
+[[nodiscard]] Arithmetic best_arithmetic(DType sums, DType a, DType b, std::int64_t depth);
+
+}  // namespace braid::cpu

@@ -1,0 +1,57 @@
+#include <braid/cpu/simd/block_loops.h>
+#include <braid/cpu/simd/row_loops.h>
+
+#include <immintrin.h>
+
+namespace braid::cpu::avx512 {
+namespace {
+
+struct Float32 {
+  using Scalar = float;
+  using Vector [[gnu::vector_size(64)]] = float;
+  using Bits [[gnu::vector_size(64)]] = std::uint32_t;
+  using Mask = __mmask16;
+
+  static constexpr int tile_vectors = 4;
+  static constexpr bool has_free_masks = true;
+
+  static Mask mask(std::int64_t count) { return static_cast<Mask>((1U << count) - 1); }
+  static Vector load(const std::byte* from, Mask mask) { return _mm512_maskz_loadu_ps(mask, from); }
+  static void store(std::byte* to, Vector value, Mask mask) {
+    _mm512_mask_storeu_ps(to, mask, value);
+  }
+  static Vector add(Vector a, Vector b) { return a + b; }
+  static Vector multiply_add(Vector a, Vector b, Vector sum) { return _mm512_fmadd_ps(a, b, sum); }
+};
+
+/// Each lane of a factor holds two bfloat16 terms.
+struct BFloat16 : Float32 {
+  static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+  }
+};
+
+void interleave_pairs(Lines from, std::int64_t lines, std::int64_t length, std::byte* to,
+                      std::int64_t to_stride) {
+  constexpr std::int64_t lanes = 16;
+  for (std::int64_t line = 0; line < lines; line += 2, to += to_stride) {
+    for (std::int64_t first = 0; first < length; first += lanes) {
+      const __mmask16 mask = Float32::mask(length - first < lanes ? length - first : lanes);
+      const auto widened = [&](std::int64_t i) {
+        const __m256i terms = _mm256_maskz_loadu_epi16(mask, from.data + i * from.stride + 2 * first);
+        return (Float32::Bits)_mm512_maskz_cvtepu16_epi32(mask, terms);
+      };
+      Float32::store(to + 4 * first, (Float32::Vector)(widened(line) | widened(line + 1) << 16), mask);
+    }
+  }
+}
+
+}  // namespace
+
+constexpr RowLoops rows = row_loops<Float32>;
+constexpr BlockLoops float32 = floating_loops<Float32>;
+constexpr BlockLoops bfloat16 = {.tiles = BlockLoopsFor<BFloat16>::tiles,
+                                 .transpose = BlockLoopsFor<Float32>::transpose,
+                                 .interleave = interleave_pairs};
+
+}  // namespace braid::cpu::avx512

@@ -1,0 +1,302 @@
+#pragma once
+
+// The loops of a Block, for any `Simd`: see simd.h.
+
+#include <braid/cpu/simd/simd.h>
+
+// NOLINTBEGIN(modernize-avoid-c-arrays)
+
+namespace braid::cpu {
+
+template <class Simd>
+class BlockLoopsFor {
+ public:
+  static void tiles(const Block& block) { cover<false>(block); }
+  static void depthwise(const Block& block) { cover<true>(block); }
+
+  static void dots(const Block& block) {
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      std::int64_t column = 0;
+      for (; column + 4 <= block.columns; column += 4) dot<4>(block, row, column);
+      for (; column < block.columns; ++column) dot<1>(block, row, column);
+    }
+  }
+
+  static void transpose(Lines from, std::int64_t lines, std::int64_t length, std::byte* to,
+                        std::int64_t to_stride) {
+    for (std::int64_t line = 0; line < lines; line += lanes) {
+      for (std::int64_t first = 0; first < length; first += lanes) {
+        transpose_square({from.data + line * from.stride + first * width, from.stride},
+                         least(lanes, lines - line), least(lanes, length - first),
+                         to + first * to_stride + line * width, to_stride);
+      }
+    }
+  }
+
+ private:
+  using Scalar = typename Simd::Scalar;
+  using Vector = typename Simd::Vector;
+  using Mask = typename Simd::Mask;
+
+  static constexpr std::int64_t width = sizeof(Scalar);
+  static constexpr std::int64_t vector_bytes = sizeof(Vector);
+  static constexpr std::int64_t lanes = vector_bytes / width;
+  static constexpr std::int64_t cache_line = 64;
+
+  static constexpr std::int64_t least(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
+
+  template <class T>
+  static T read(const std::byte* address) {
+    T value;
+    __builtin_memcpy(&value, address, sizeof value);
+    return value;
+  }
+
+  template <class T>
+  static void write(std::byte* address, T value) {
+    __builtin_memcpy(address, &value, sizeof value);
+  }
+
+  /// Exactly as relu, or maximum and then minimum, would: NaN stays.
+  template <class T>
+  static T clamped(T value, Clamp clamp) {
+    if (clamp.rectifies) return value < T{} ? T{} : value;
+    if (!clamp.clips) return value;
+    const T low = static_cast<Scalar>(clamp.low) - T{};
+    const T high = static_cast<Scalar>(clamp.high) - T{};
+    value = value <= low ? low : value;
+    return value >= high ? high : value;
+  }
+
+  /// Sums that stay in registers while all of a block's terms are added. If it `is_ragged`, its
+  /// last vector may be partly outside the block.
+  template <bool is_depthwise, int rows, int vectors, bool is_ragged>
+  class Tile {
+   public:
+    [[gnu::noinline, gnu::flatten]] static void run(const Block& block, std::int64_t row, std::int64_t column, Lines ahead) {
+      const Mask mask = Simd::mask(least(lanes, block.columns - column - (vectors - 1) * lanes));
+      const std::int64_t offset = column * width;
+      Vector sums[rows][vectors] = {};
+      // With the sums given, it is too late for these rows, but not for the next that will come.
+      const std::int64_t coming = block.sums.data == nullptr ? row : row + block.rows;
+      prefetch({block.c, block.c_stride}, coming, offset);
+      prefetch(block.addends[2], coming, offset);
+      if constexpr (is_depthwise) {
+        add_taps(block, row, offset, mask, sums);
+      } else if (const Lines given = block.sums; given.data != nullptr) {
+        const std::byte* first = given.data + row * given.stride + offset;
+        each([&](int i, int j) { sums[i][j] = load(first + i * given.stride, j, mask); });
+      } else if (block.depth > 0) {
+        add_terms(block, row, offset, mask, ahead, sums);
+      }
+      for (const Lines& addend : block.addends) {
+        if (addend.data == nullptr) continue;
+        const std::byte* first = addend.data + row * addend.stride + offset;
+        each([&](int i, int j) {
+          sums[i][j] = Simd::add(sums[i][j], load(first + i * addend.stride, j, mask));
+        });
+      }
+      if (const Clamp clamp = block.clamp; clamp.rectifies || clamp.clips)
+        each([&](int i, int j) { sums[i][j] = clamped(sums[i][j], clamp); });
+      const std::int64_t stride = block.c_stride;
+      std::byte* first = block.c + row * stride + offset;
+      each([&](int i, int j) { store(first + i * stride, j, sums[i][j], mask); });
+    }
+
+   private:
+    template <class Visit>
+    static void each(Visit visit) {
+      BRAID_UNROLLED
+      for (int i = 0; i < rows; ++i) {
+        BRAID_UNROLLED
+        for (int j = 0; j < vectors; ++j) visit(i, j);
+      }
+    }
+
+    static Vector load(const std::byte* line, int j, Mask mask) {
+      line += j * vector_bytes;
+      return is_ragged && j + 1 == vectors ? Simd::load(line, mask) : read<Vector>(line);
+    }
+
+    static void store(std::byte* line, int j, Vector value, Mask mask) {
+      line += j * vector_bytes;
+      is_ragged && j + 1 == vectors ? Simd::store(line, value, mask) : write(line, value);
+    }
+
+    static void prefetch(Lines lines, std::int64_t row,
+                                                std::int64_t offset) {
+      if (lines.data == nullptr) return;
+      const std::byte* first = lines.data + row * lines.stride + offset;
+      each([&](int i, int j) {
+        if (j * vector_bytes % cache_line == 0)
+          __builtin_prefetch(first + i * lines.stride + j * vector_bytes);
+      });
+    }
+
+    static void add_terms(const Block& block, std::int64_t row, std::int64_t offset, Mask mask,
+                          Lines ahead, Vector (&sums)[rows][vectors]) {
+      const std::byte* a = block.a.data + row * block.a.stride;
+      const std::byte* b = block.b.data + offset;
+      for (std::int64_t left = block.depth; left > 0; --left) {
+        __builtin_prefetch(ahead.data, 0, 2);
+        Vector factors[vectors];
+        BRAID_UNROLLED
+        for (int j = 0; j < vectors; ++j) factors[j] = load(b, j, mask);
+        each([&](int i, int j) {
+          const Vector same = read<Scalar>(a + i * block.a.stride) - Vector{};
+          sums[i][j] = Simd::multiply_add(same, factors[j], sums[i][j]);
+        });
+        ahead.data += ahead.stride;
+        a += block.a_step;
+        b += block.b.stride;
+      }
+    }
+
+    static void add_taps(const Block& block, std::int64_t row,
+                                                std::int64_t offset, Mask mask,
+                                                Vector (&sums)[rows][vectors]) {
+      const std::byte* const* taps = block.taps + row * block.taps_per_row;
+      const std::byte* b = block.b.data + offset;
+      for (std::int64_t tap = 0; tap < block.depth; ++tap, b += block.b.stride) {
+        each([&](int i, int j) {
+          const Vector x = load(taps[i * block.taps_per_row + tap] + block.tap_offset + offset, j, mask);
+          sums[i][j] = Simd::multiply_add(x, load(b, j, mask), sums[i][j]);
+        });
+      }
+    }
+  };
+
+  /// Shares out the prefetching of the next block, which a tile does an address with each term.
+  /// Dense weights are spread evenly over all tiles. Of others, a tile takes one cache line of each
+  /// line.
+  class Prefetches {
+   public:
+    Prefetches(const Block& block, std::int64_t tiles) : idle_{block.b.data, 0}, next_(block.next) {
+      if (next_.data == nullptr || block.depth == 0) return;
+      if (next_.stride == block.next_line_bytes) {
+        const std::int64_t terms = tiles * block.depth;
+        left_ = block.next_lines * block.next_line_bytes;
+        next_.stride = (left_ + terms - 1) / terms;
+        share_ = next_.stride * block.depth;
+      } else {
+        left_ = block.next_line_bytes;
+      }
+    }
+
+    Lines take() {
+      if (left_ <= 0) return idle_;
+      const Lines taken = next_;
+      next_.data += share_;
+      left_ -= share_;
+      return taken;
+    }
+
+   private:
+    Lines idle_, next_;
+    std::int64_t left_ = 0, share_ = cache_line;
+  };
+
+  /// Does `rows` rows, from `column` on, with tiles of at most `vectors` vectors.
+  template <bool is_depthwise, int rows, int vectors>
+  static void cover_columns(const Block& block, std::int64_t row, std::int64_t column,
+                            Prefetches& ahead) {
+    for (; column + vectors * lanes <= block.columns; column += vectors * lanes)
+      Tile<is_depthwise, rows, vectors, Simd::has_free_masks>::run(block, row, column, ahead.take());
+    if (block.columns - column > (vectors - 1) * lanes) {
+      Tile<is_depthwise, rows, vectors, true>::run(block, row, column, ahead.take());
+    } else if constexpr (vectors > 1) {
+      cover_columns<is_depthwise, rows, vectors - 1>(block, row, column, ahead);
+    }
+  }
+
+  template <bool is_depthwise, int rows = Block::tile_rows>
+  static void cover_rows(const Block& block, std::int64_t row, std::int64_t count,
+                         Prefetches& ahead) {
+    // A single row needs more sums under way, and should read whole lines of `b` in order.
+    constexpr int vectors = rows == 1 ? least(4 * Simd::tile_vectors, 64 / lanes) : Simd::tile_vectors;
+    if (count == rows) return cover_columns<is_depthwise, rows, vectors>(block, row, 0, ahead);
+    if constexpr (rows > 1) cover_rows<is_depthwise, rows - 1>(block, row, count, ahead);
+  }
+
+  template <bool is_depthwise>
+  static void cover(const Block& block) {
+    constexpr std::int64_t tile_columns = Simd::tile_vectors * lanes;
+    const std::int64_t count = (block.rows + Block::tile_rows - 1) / Block::tile_rows;
+    const std::int64_t across = block.rows == 1 ? 1 : (block.columns - 1) / tile_columns + 1;
+    Prefetches ahead(block, count * across);
+    for (std::int64_t left = count, row = 0; left > 0; --left) {
+      // A last tile of one or two rows would wait for its own sums, so the last two are made even.
+      const std::int64_t rest = block.rows - row;
+      const std::int64_t rows = left == 2 ? (rest + 1) / 2 : least(rest, Block::tile_rows);
+      cover_rows<is_depthwise>(block, row, rows, ahead);
+      row += rows;
+    }
+  }
+
+  static Scalar sum_of_lanes(Vector sums) {
+    BRAID_UNROLLED
+    for (std::int64_t left = lanes; left > 1; left /= 2)
+      sums = Simd::add(zip<Simd, 0>(sums, sums), zip<Simd, 1>(sums, sums));
+    return sums[0];
+  }
+
+  template <int columns>
+  static void dot(const Block& block, std::int64_t row, std::int64_t column) {
+    const std::byte* a = block.a.data + row * block.a.stride;
+    const std::byte* b = block.b.data + column * block.b.stride;
+    Vector sums[columns] = {};
+    const auto add = [&](std::int64_t at, auto load) {
+      BRAID_UNROLLED
+      for (int j = 0; j < columns; ++j)
+        sums[j] = Simd::multiply_add(load(a + at), load(b + j * block.b.stride + at), sums[j]);
+    };
+    const std::int64_t whole = block.depth / lanes * vector_bytes;
+    for (std::int64_t at = 0; at < whole; at += vector_bytes) add(at, read<Vector>);
+    if (const std::int64_t rest = block.depth % lanes; rest > 0)
+      add(whole, [&](const std::byte* address) { return Simd::load(address, Simd::mask(rest)); });
+    BRAID_UNROLLED
+    for (int j = 0; j < columns; ++j) {
+      const std::int64_t offset = (column + j) * width;
+      Scalar total = sum_of_lanes(sums[j]);
+      for (const Lines& addend : block.addends) {
+        if (addend.data != nullptr) total += read<Scalar>(addend.data + row * addend.stride + offset);
+      }
+      write(block.c + row * block.c_stride + offset, clamped(total, block.clamp));
+    }
+  }
+
+  static void transpose_square(Lines from, std::int64_t lines, std::int64_t length, std::byte* to,
+                               std::int64_t to_stride) {
+    Vector square[lanes];
+    BRAID_UNROLLED
+    for (std::int64_t i = 0; i < lanes; ++i) {
+      const std::byte* line = from.data + least(i, lines - 1) * from.stride;
+      square[i] = length == lanes ? read<Vector>(line) : Simd::load(line, Simd::mask(length));
+    }
+    BRAID_UNROLLED
+    for (std::int64_t round = 1; round < lanes; round *= 2) {
+      Vector zipped[lanes];
+      BRAID_UNROLLED
+      for (std::int64_t i = 0; i < lanes / 2; ++i) {
+        zipped[2 * i] = zip<Simd, 0>(square[i], square[i + lanes / 2]);
+        zipped[2 * i + 1] = zip<Simd, 1>(square[i], square[i + lanes / 2]);
+      }
+      BRAID_UNROLLED
+      for (std::int64_t i = 0; i < lanes; ++i) square[i] = zipped[i];
+    }
+    BRAID_UNROLLED
+    for (std::int64_t i = 0; i < lanes; ++i) {
+      if (i >= length) continue;
+      std::byte* line = to + i * to_stride;
+      lines == lanes ? write(line, square[i]) : Simd::store(line, square[i], Simd::mask(lines));
+    }
+  }
+};
+
+/// All that a floating type needs.
+template <class Simd, class Loops = BlockLoopsFor<Simd>>
+constexpr BlockLoops floating_loops = {Loops::tiles, Loops::dots, Loops::depthwise, Loops::transpose};
+
+}  // namespace braid::cpu
+
+// NOLINTEND(modernize-avoid-c-arrays)

@@ -1,0 +1,116 @@
+#pragma once
+
+// The innermost loops, and the tables through which a processor's own are found.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace braid::cpu {
+
+/// Rows of dense elements. Here and in Block, distances are in bytes.
+struct Lines {
+  const std::byte* data = nullptr;
+  std::int64_t stride = 0;
+};
+
+/// The activations that are applied while the sums are in registers.
+struct Clamp {
+  bool rectifies = false, clips = false;
+  float low = 0, high = 0;
+};
+
+/// c = clamp(a b + addends), for a part of a product whose `b` fits the cache. Each element's terms are
+/// added in an order that only `depth` decides, so its bits do not depend on the block that has it.
+struct Block {
+  static constexpr std::int64_t tile_rows = 6;  ///< So many rows share each load of `b`.
+
+  std::int64_t rows = 0, columns = 0, depth = 0;
+
+  Lines a;
+  std::int64_t a_step = 0;  ///< From one term of a row to the next.
+
+  /// In place of `a`, for a depthwise convolution: tap `j` of row `i` has a term for each column,
+  /// from `taps[i * taps_per_row + j] + tap_offset` on.
+  const std::byte* const* taps = nullptr;
+  std::int64_t taps_per_row = 0, tap_offset = 0;
+
+  /// If it is not null, it holds `a b`, and only the rest is left to do.
+  Lines sums;
+
+  Lines b;
+
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): see simd.h.
+  Lines addends[3];  ///< Those that are not null, in order. One may be `c`.
+  Clamp clamp;
+  std::byte* c = nullptr;
+  std::int64_t c_stride = 0;
+
+  /// The next block's `b`, which is fetched from memory meanwhile, and its size.
+  Lines next;
+  std::int64_t next_lines = 0, next_line_bytes = 0;
+};
+
+using BlockLoop = void (*)(const Block& block);
+
+/// Rearranges `lines` lines of `length` elements, into lines that are `to_stride` bytes apart.
+using Rearrangement = void (*)(Lines from, std::int64_t lines, std::int64_t length, std::byte* to,
+                               std::int64_t to_stride);
+
+/// The loops for one kind of number.
+struct BlockLoops {
+  BlockLoop tiles = nullptr;      ///< `b` has a line for each term.
+  BlockLoop dots = nullptr;       ///< `b` has a line for each column, and the rows of `a` are dense.
+  BlockLoop depthwise = nullptr;  ///< As `tiles`, but with `taps`.
+  Rearrangement transpose = nullptr;
+
+  /// Where an instruction multiplies and adds several narrow terms at once, they count as one term
+  /// of a block. This puts those of neighbouring lines of `b` side by side.
+  Rearrangement interleave = nullptr;
+};
+
+/// y = softmax(scale x + mask), or its logarithm. The mask may be null, and `y` may be `x`.
+struct SoftmaxRow {
+  const float* x;
+  float* y;
+  std::int64_t length;
+  float scale = 1;
+  const float* mask = nullptr;
+  bool masked_to_zero = false, logarithm = false;
+};
+
+/// A layer norm, or without `centres` an RMS norm. The scale and the bias may be null.
+struct NormRow {
+  const float *x, *scale, *bias;
+  float* y;
+  std::int64_t length;
+  bool centres;
+  double epsilon;
+};
+
+/// Applies one operator of scalar.h to `count` dense elements of an arithmetic type. Arguments that
+/// it does not take must still be readable. `result` may be one of the arguments.
+using ScalarLoop = void (*)(const void* a, const void* b, const void* c, void* result,
+                            std::int64_t count);
+
+/// The loops along dense floats that a compiler would not vectorise well.
+struct RowLoops {
+  void (*softmax)(const SoftmaxRow& row);
+  void (*standardize)(const NormRow& row);
+  ScalarLoop exp, tanh, erf, sigmoid, gelu, gelu_tanh;
+};
+
+// One file for each set of instructions. Only a processor that has the set may run its loops.
+namespace portable {
+extern const BlockLoops float32, float64, int64, uint64;
+extern const RowLoops rows;
+}
+namespace avx2 {
+extern const BlockLoops float32, float64;
+extern const RowLoops rows;
+}
+namespace avx512 {
+extern const BlockLoops float32, bfloat16;
+extern const RowLoops rows;
+}
+
+}  // namespace braid::cpu

@@ -1,0 +1,112 @@
+#pragma once
+
+// The functions that networks spend their time in, for a `Simd` of floats: see simd.h. They have no
+// branch, call or table, and exp, tanh and erf are within two units in the last place. The
+// polynomials are minimax fits on the stated ranges.
+
+#include <braid/cpu/simd/simd.h>
+
+namespace braid::cpu {
+
+template <class Simd>
+class MathFor {
+ public:
+  using Vector = typename Simd::Vector;
+
+  static Vector all(float value) { return value - Vector{}; }
+
+  static Vector exp(Vector x) {
+    // Masked scores are common, and some processors are slow to underflow.
+    const auto vanishes = x < -104;
+    x = vanishes ? Vector{} : x;
+    const auto [mantissa, exponent] = split_exp(x > 89 ? all(89) : x);
+    // In two steps, so that results at both ends of float's range are reached.
+    const Integers half = exponent >> 1;
+    return vanishes ? Vector{} : mantissa * power_of_two(half) * power_of_two(exponent - half);
+  }
+
+  /// The same where x <= 0, a little sooner.
+  static Vector exp_of_negative(Vector x) {
+    const auto vanishes = x < -104;
+    const auto [mantissa, exponent] = split_exp(vanishes ? Vector{} : x);
+    return vanishes ? Vector{} : mantissa * power_of_two(exponent + 64) * 0x1p-64F;
+  }
+
+  static Vector tanh(Vector x) {
+    // (tanh(x) - x) / x^3 for |x| < 0.625
+    const Vector rest = polynomial(x * x, -0.333332837F, 0.133314908F, -0.0537434965F,
+                                   0.0206505861F, -0.0057170447F);
+    const Vector size = magnitude(x);
+    const Vector small = Simd::multiply_add(size * size * size, rest, size);
+    const Vector large = 1 - 2 / (moderate_exp(2 * (size > 10 ? all(10) : size)) + 1);
+    return with_sign_of(x, size < 0.625F ? small : large);
+  }
+
+  static Vector erf(Vector x) {
+    // erf(x) / x - 1 for |x| < 1
+    const Vector rest = polynomial(x * x, 0.128379166F, -0.37612626F, 0.112836003F, -0.0268544443F,
+                                   0.00518953567F, -0.000802084222F, 7.88912294e-5F);
+    const Vector size = magnitude(x) > 4 ? all(4) : magnitude(x);
+    // log(1 - erf(x)) for x from 1 to 4, where erf rounds to 1
+    const Vector tail = polynomial(size, -0.000354689022F, -1.12703598F, -0.638232768F,
+                                   -0.103030942F, 0.0218020994F, -0.0029387637F, 0.000185483746F);
+    const Vector small = Simd::multiply_add(size, rest, size);
+    return with_sign_of(x, size < 1 ? small : 1 - moderate_exp(tail));
+  }
+
+  // As ir/operators/scalar.h defines them.
+  static Vector sigmoid(Vector x) { return 1 / (1 + exp(-x)); }
+  static Vector gelu(Vector x) { return x / 2 * (1 + erf(x * 0.7071067811865476F)); }
+  static Vector gelu_tanh(Vector x) {
+    return x / (1 + exp(-1.5957691216057308F * (x + 0.044715F * x * x * x)));
+  }
+
+ private:
+  using Integers = decltype(Vector{} < Vector{});
+  using Bits = typename Simd::Bits;
+
+  struct Split {
+    Vector mantissa;
+    Integers exponent;
+  };
+
+  static Vector magnitude(Vector x) { return (Vector)((Bits)x & 0x7fffffffU); }
+
+  static Vector with_sign_of(Vector x, Vector size) {
+    return (Vector)(((Bits)x & 0x80000000U) | (Bits)size);
+  }
+
+  static Vector power_of_two(Integers exponent) { return (Vector)(((Bits)exponent + 127) << 23); }
+
+  /// Coefficients are in rising order.
+  template <class... Higher>
+  static Vector polynomial(Vector x, float lowest, Higher... higher) {
+    if constexpr (sizeof...(higher) == 0) {
+      return all(lowest);
+    } else {
+      return Simd::multiply_add(x, polynomial(x, higher...), all(lowest));
+    }
+  }
+
+  static Split split_exp(Vector x) {
+    // x = n log(2) + r. Floats near `shift` are whole, so adding it rounds, and leaves n in the low
+    // bits. The first part of log(2) is short enough for its product with n to be exact.
+    const Vector shift = all(0x1.8p23F);
+    const Vector shifted = Simd::multiply_add(x, all(1.44269504F), shift);
+    const Vector n = shifted - shift;
+    const Vector r =
+        Simd::multiply_add(n, all(-1.42860677e-6F), Simd::multiply_add(n, all(-0x1.62e4p-1F), x));
+    // (exp(r) - 1 - r) / r^2 for |r| < 0.35
+    const Vector rest =
+        polynomial(r, 0.49999994F, 0.166665152F, 0.041668456F, 0.00836941041F, 0.00138131611F);
+    return {1 + Simd::multiply_add(r * r, rest, r), (Integers)((Bits)shifted - (Bits)shift)};
+  }
+
+  /// Where |x| < 87.
+  static Vector moderate_exp(Vector x) {
+    const auto [mantissa, exponent] = split_exp(x);
+    return mantissa * power_of_two(exponent);
+  }
+};
+
+}  // namespace braid::cpu

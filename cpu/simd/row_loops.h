@@ -1,0 +1,154 @@
+#pragma once
+
+// The loops of RowLoops, for a `Simd` of floats: see simd.h.
+
+#include <braid/cpu/simd/math.h>
+
+#include <cfloat>
+
+namespace braid::cpu {
+
+template <class Simd>
+class RowLoopsFor {
+ public:
+  using Math = MathFor<Simd>;
+  using Vector = typename Simd::Vector;
+
+  template <Vector (*function)(Vector)>
+  [[gnu::flatten]] static void apply(const void* a, const void* /*b*/, const void* /*c*/,
+                                     void* result, std::int64_t count) {
+    for_each(0, count, [&](auto part) {
+      part.store(static_cast<float*>(result), function(part.load(static_cast<const float*>(a))));
+    });
+  }
+
+  [[gnu::flatten]] static void softmax(const SoftmaxRow& given) {
+    const SoftmaxRow row = given;
+    const auto score = [&](auto part) {
+      const Vector scaled = part.load(row.x) * row.scale;
+      return row.mask != nullptr ? scaled + part.load(row.mask) : scaled;
+    };
+    // A NaN need not win here: it spoils the total. Measured from the lowest finite number, a
+    // masked row's terms are zeros instead of NaN.
+    Vector largest = Math::all(row.masked_to_zero ? -FLT_MAX : -__builtin_inff());
+    const auto larger = [](Vector a, Vector b) { return a > b ? a : b; };
+    for_each(0, row.length,
+             [&](auto part) { largest = larger(part.or_else(score(part), largest), largest); });
+    largest = across_lanes(largest, larger);
+
+    // The last part stays in a register, because it is slow to load what a masked store wrote.
+    Vector last{};
+    const auto total = static_cast<float>(sum(row.length, [&](auto part) {
+      last = Math::exp_of_negative(part.or_else(score(part) - largest, Vector{}));
+      if (part.is_whole && !row.logarithm) part.store(row.y, last);
+      return last;
+    }));
+    if (row.logarithm) {
+      const float shift = __builtin_logf(total);
+      return for_each(0, row.length, [&](auto part) { part.store(row.y, score(part) - largest - shift); });
+    }
+    const float factor = total == 0 ? 0 : 1 / total;
+    for_each(0, row.length, [&](auto part) {
+      part.store(row.y, (part.is_whole ? part.load(row.y) : last) * factor);
+    });
+  }
+
+  /// Two passes, because the variance from a sum of squares cancels badly when the mean is large.
+  [[gnu::flatten]] static void standardize(const NormRow& given) {
+    const NormRow row = given;
+    const auto mean_of = [&](auto term) {
+      return sum(row.length, term) / static_cast<double>(row.length);
+    };
+    const float mean =
+        row.centres ? static_cast<float>(mean_of([&](auto part) { return part.load(row.x); })) : 0;
+    const auto centred = [&](auto part) { return part.load(row.x) - mean; };
+    const double variance = mean_of([&](auto part) { return centred(part) * centred(part); });
+    const auto factor = static_cast<float>(1 / __builtin_sqrt(variance + row.epsilon));
+    for_each(0, row.length, [&](auto part) {
+      Vector value = centred(part) * factor;
+      if (row.scale != nullptr) value *= part.load(row.scale);
+      if (row.bias != nullptr) value += part.load(row.bias);
+      part.store(row.y, value);
+    });
+  }
+
+ private:
+  static constexpr std::int64_t lanes = sizeof(Vector) / sizeof(float);
+
+  /// A vector's worth of a row.
+  struct Whole {
+    static constexpr bool is_whole = true;
+    std::int64_t first;
+
+    Vector load(const float* row) const {
+      Vector value;
+      __builtin_memcpy(&value, row + first, sizeof value);
+      return value;
+    }
+    void store(float* row, Vector value) const { __builtin_memcpy(row + first, &value, sizeof value); }
+    static Vector or_else(Vector value, Vector /*outside*/) { return value; }
+  };
+
+  /// The end of a row, which is less than that.
+  struct Rest {
+    static constexpr bool is_whole = false;
+    std::int64_t first;
+    int count;
+
+    Vector load(const float* row) const {
+      return Simd::load(reinterpret_cast<const std::byte*>(row + first), Simd::mask(count));
+    }
+    void store(float* row, Vector value) const {
+      Simd::store(reinterpret_cast<std::byte*>(row + first), value, Simd::mask(count));
+    }
+    [[nodiscard]] Vector or_else(Vector value, Vector outside) const {
+      return lane_numbers(std::make_integer_sequence<int, lanes>()) < count ? value : outside;
+    }
+  };
+
+  template <int... lane>
+  static auto lane_numbers(std::integer_sequence<int, lane...> /*lanes*/) {
+    return decltype(Vector{} < Vector{}){lane...};
+  }
+
+  template <class Visit>
+  static void for_each(std::int64_t first, std::int64_t end, Visit visit) {
+    for (; first + lanes <= end; first += lanes) visit(Whole{first});
+    if (first < end) visit(Rest{first, static_cast<int>(end - first)});
+  }
+
+  /// In stages, so that the error does not grow with the length.
+  template <class Term>
+  static double sum(std::int64_t length, Term term) {
+    constexpr std::int64_t stage = 64 * lanes;
+    double total = 0;
+    for (std::int64_t first = 0; first < length; first += stage) {
+      Vector sums{};
+      for_each(first, first + stage < length ? first + stage : length,
+               [&](auto part) { sums += part.or_else(term(part), Vector{}); });
+      total += across_lanes(sums, Simd::add)[0];
+    }
+    return total;
+  }
+
+  /// The result is in every lane.
+  template <class Combine>
+  static Vector across_lanes(Vector values, Combine combine) {
+    BRAID_UNROLLED
+    for (std::int64_t left = lanes; left > 1; left /= 2)
+      values = combine(zip<Simd, 0>(values, values), zip<Simd, 1>(values, values));
+    return values;
+  }
+};
+
+template <class Simd, class Loops = RowLoopsFor<Simd>, class Math = MathFor<Simd>>
+constexpr RowLoops row_loops = {.softmax = Loops::softmax,
+                                .standardize = Loops::standardize,
+                                .exp = Loops::template apply<Math::exp>,
+                                .tanh = Loops::template apply<Math::tanh>,
+                                .erf = Loops::template apply<Math::erf>,
+                                .sigmoid = Loops::template apply<Math::sigmoid>,
+                                .gelu = Loops::template apply<Math::gelu>,
+                                .gelu_tanh = Loops::template apply<Math::gelu_tanh>};
+
+}  // namespace braid::cpu

@@ -1,0 +1,32 @@
+#pragma once
+
+// The loops are written once, for any width of vector, and compiled in a file for each set of
+// instructions. The linker could hand that file's copy of a shared inline function to any caller.
+// So all their functions depend on the file's own `Simd`, and none calls the standard library.
+//
+// `Simd` has the types Scalar, Vector, Bits and Mask; `tile_vectors`, which six rows can keep in
+// registers; `has_free_masks`; and mask(count), load(address, mask), store(address, vector, mask),
+// add(a, b) and multiply_add(a, b, sum).
+
+#include <braid/cpu/simd/loops.h>
+
+#include <utility>
+
+#define BRAID_UNROLLED _Pragma("GCC unroll 16")
+
+namespace braid::cpu {
+
+template <class Simd, int half, class Vector, int... lane>
+Vector zip(Vector a, Vector b, std::integer_sequence<int, lane...> /*lanes*/) {
+  constexpr int lanes = sizeof...(lane);
+  return __builtin_shufflevector(a, b, (half * lanes / 2 + lane / 2 + lane % 2 * lanes)...);
+}
+
+/// Lanes from the two vectors in turn, out of their lower halves (0) or their upper halves (1).
+template <class Simd, int half, class Vector>
+Vector zip(Vector a, Vector b) {
+  constexpr int lanes = sizeof(Vector) / sizeof(typename Simd::Scalar);
+  return zip<Simd, half>(a, b, std::make_integer_sequence<int, lanes>());
+}
+
+}  // namespace braid::cpu
