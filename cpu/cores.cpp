@@ -35,7 +35,8 @@ std::optional<int> quota_in_cores(const fs::path& root) {
   std::string path;
   for (std::string id; std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
                        std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+      continue;
     // Each group above binds too. A container may see its own group as the topmost.
     fs::path group = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
     cores = std::min(cores, limit_of(group));

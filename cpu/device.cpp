@@ -137,7 +137,8 @@ bool works_in_place_on(const Instruction& product) {
   };
   return is_matrix(product.inputs[0], product.opcode == op::matmul) &&
          is_matrix(product.outputs[0], false) &&
-         (product.inputs.size() <= residual_input || is_matrix(product.inputs[residual_input], false));
+         (product.inputs.size() <= residual_input ||
+          is_matrix(product.inputs[residual_input], false));
 }
 
 class Device final : public scheduler::Device {

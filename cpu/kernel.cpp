@@ -31,6 +31,7 @@ KernelPointer make_for_family(const Instruction& instruction) {
     case Family::TopK: return named("top_k", make_top_k);
     case Family::Gather: return named("gather", make_gather);
     case Family::Scatter: return named("scatter", make_scatter);
+    case Family::CachedAttention:
     case Family::HostTask:
     case Family::DeviceTask: break;
   }

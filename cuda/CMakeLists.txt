@@ -6,9 +6,13 @@ set(device_sources
   cuda/kernels/assembly/concat.cuh
   cuda/kernels/assembly/pad.cuh
   cuda/kernels/attention/attention.cuh
+  cuda/kernels/attention/attention_cache.cuh
   cuda/kernels/attention/attention_softmax.cuh
+  cuda/kernels/attention/attention_split.cuh
   cuda/kernels/attention/attention_tiled.cuh
+  cuda/kernels/attention/attention_warp.cuh
   cuda/kernels/common/divisor.h
+  cuda/kernels/common/inbox.cuh
   cuda/kernels/common/latency.cuh
   cuda/kernels/common/mma.cuh
   cuda/kernels/common/prelude.cuh
@@ -25,6 +29,8 @@ set(device_sources
   cuda/kernels/indexing/indices.cuh
   cuda/kernels/indexing/scatter.cuh
   cuda/kernels/indexing/scatter_rows.cuh
+  cuda/kernels/matvec/matvec.cuh
+  cuda/kernels/matvec/matvec_rows.cuh
   cuda/kernels/products/direct_matmul.cuh
   cuda/kernels/products/epilogue.cuh
   cuda/kernels/rows/normalize.cuh
@@ -61,11 +67,13 @@ braid_add_layer(braid_cuda
   kernel_trials.cpp
   kernels/assembly/assembly.cpp
   kernels/attention/attention.cpp
+  kernels/attention/attention_split.cpp
   kernels/common/generated.cpp
   kernels/depthwise/depthwise.cpp
   kernels/elementwise/elementwise.cpp
   kernels/indexing/indexing.cpp
   kernels/libraries/blas_matmul.cpp
+  kernels/matvec/matvec.cpp
   kernels/products/products.cpp
   kernels/rows/rows.cpp
   kernels/tiled/tiled_product.cpp

@@ -1,3 +1,4 @@
+#include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/lowering.h>
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
@@ -18,11 +19,21 @@ std::vector<Candidate> only(const Lowering& lowering) {
   return {{"only", [&lowering] { return Make(lowering); }}};
 }
 
-/// Only the direct kernel has prologues. It is worth having to save a launch where the sums are too
+/// The direct kernel has prologues too. It is worth having to save a launch where the sums are too
 /// short for the tensor cores, and the card has room for all results at once.
 bool suits_direct_kernel(const Card& card, const Instruction& matmul) {
   return matmul.inputs[0].shape.back() < 16 &&
          matmul.outputs[0].size() <= std::int64_t{128} * card.multiprocessors;
+}
+
+/// Each block of the kernel for few rows repeats the prologue, which is dear if there are many.
+bool has_cheap_prologue(const Instruction& matmul) {
+  const auto is_cheap = [](const Expression::Step& step) {
+    return step.opcode == op::copy || step.opcode == op::add || step.opcode == op::mul ||
+           step.opcode == op::relu;
+  };
+  return matmul.inputs[1].type().bytes() <= 8 << 20 ||
+         std::ranges::all_of(expression_on(matmul, 0).steps, is_cheap);
 }
 
 KernelPointer build(const Candidate& candidate) {
@@ -58,6 +69,7 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
   // clang-format off
   switch (family_of(lowering.instruction)) {
     case Family::Attention: return attention_candidates(lowering);
+    case Family::CachedAttention: return split_candidates(lowering);
     case Family::Concat: return only<make_concat>(lowering);
     case Family::Conv: return conv_candidates(lowering);
     case Family::DeviceTask: return only<make_callback>(lowering);
@@ -80,13 +92,17 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
 bool runs_compound(const Card& card, const Instruction& instruction,
                    const scheduler::KernelOptions& options) {
   const Family family = family_of(instruction);
+  if (family == Family::CachedAttention) return can_split_attention(card, instruction, options);
   if (!is_wrapped(instruction))
     return family != Family::Attention || can_run_attention(card, instruction, options);
   if (arithmetic_type(core_of(instruction)) != DType::Float32) return false;
   if (family == Family::Reduce || family == Family::Normalize) return true;
   if (family == Family::Attention) return false;
   if (is_product(instruction) && instruction.epilogue.inputs > 1) return false;
-  if (family == Family::Matmul) return suits_direct_kernel(card, instruction);
+  if (family == Family::Matmul) {
+    return (suits_matvec(card, instruction) && has_cheap_prologue(instruction)) ||
+           (!has_norm_or_gate(instruction) && suits_direct_kernel(card, instruction));
+  }
   // A window reads each element many times, and would repeat the prologue as often.
   const auto is_cheap = [](const auto& entry) { return is_relu(entry.second); };
   return std::ranges::all_of(instruction.prologues, is_cheap) &&

@@ -113,6 +113,10 @@ struct Candidate {
 [[nodiscard]] bool can_run_attention(const Card& card, const Instruction& instruction,
                                      const scheduler::KernelOptions& options);
 
+/// For an attention or a cached_attention.
+[[nodiscard]] bool can_split_attention(const Card& card, const Instruction& attention,
+                                       const scheduler::KernelOptions& options);
+
 KernelPointer make_callback(const Lowering& lowering);
 
 // In kernels/.
@@ -129,5 +133,6 @@ KernelPointer make_top_k(const Lowering& lowering);
 std::vector<Candidate> attention_candidates(const Lowering& lowering);
 std::vector<Candidate> conv_candidates(const Lowering& lowering);
 std::vector<Candidate> matmul_candidates(const Lowering& lowering);
+std::vector<Candidate> split_candidates(const Lowering& lowering);
 
 }  // namespace braid::cuda

@@ -24,6 +24,7 @@ braid_add_layer(braid_ir
   limits.cpp
   operator.cpp
   operators/assembly.cpp
+  operators/cached_attention.cpp
   operators/elementwise.cpp
   operators/fusion.cpp
   operators/indexing.cpp

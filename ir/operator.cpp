@@ -59,6 +59,8 @@ FamilyTraits traits_of(const Instruction& instruction) {
     case Scan:        return {LikeInput,    0, 0,     false, 0,     false, false, false, false};
     case Matmul:      return {RowMajor,     2, 0,     false, 2,     true,  true,  false, false};
     case Attention:   return {RowMajor,     3, 0,     false, 3,     true,  false, false, false};
+    case CachedAttention:
+                      return {RowMajor,     0, 0,     true,  0,     false, false, false, false};
     case Conv:        return {ChannelsLast, 2, 0,     false, 1,     false, true,  true,  false};
     case Pool:        return {LikeInput,    0, 0,     false, 1,     false, true,  true,  true};
     case Reduce:      return {LikeInput,    0, 0,     false, 1,     true,  false, false, false};
@@ -92,22 +94,26 @@ std::vector<TensorType> infer_results(const Instruction& instruction) {
   return definition.infer(instruction);
 }
 
+bool can_overwrite(const Instruction& instruction, std::size_t input, std::size_t output) {
+  return traits_of(instruction).works_in_place &&
+         (input == output || family_of(instruction) == Family::Elementwise);
+}
+
 void check_operands(const Instruction& instruction) {
   const std::vector<TensorType> results = infer_results(instruction);
   BRAID_REQUIRE(results.size() == instruction.outputs.size(), "it has {} outputs, not {}",
                 results.size(), instruction.outputs.size());
   if (instruction.device_task) return;  // Only its author knows which overlaps it can bear.
-  const FamilyTraits traits = traits_of(instruction);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const View& output = instruction.outputs[i];
     BRAID_REQUIRE(output.shape == results[i].shape, "its result is {}, but the output is {}",
                   to_string(results[i]), to_string(output.type()));
     require_compatible(results[i].dtype, output.dtype);
     BRAID_REQUIRE(is_injective(output), "its output names an element more than once");
-    for (const View& input : instruction.inputs) {
-      const bool can_work_in_place =
-          traits.works_in_place && (&input == instruction.inputs.data() || traits.first_index == 0);
-      BRAID_REQUIRE(!overlaps(input, output) || (can_work_in_place && same_elements(input, output)),
+    for (std::size_t j = 0; j < instruction.inputs.size(); ++j) {
+      const View& input = instruction.inputs[j];
+      BRAID_REQUIRE(!overlaps(input, output) ||
+                        (can_overwrite(instruction, j, i) && same_elements(input, output)),
                     "its output overlaps an input; only elementwise operators and a scatter's data "
                     "work in place, and only on the very same view");
     }
@@ -133,7 +139,8 @@ DType arithmetic_type(const Instruction& instruction) {
 bool is_compound(const Instruction& instruction) {
   if (is_wrapped(instruction)) return true;
   const Family family = family_of(instruction);
-  if (!is_product(instruction)) return family == Family::Attention;
+  if (!is_product(instruction))
+    return family == Family::Attention || family == Family::CachedAttention;
   return activation_of(instruction) == Activation::Other ||
          (family == Family::Matmul && instruction.inputs.size() > residual_input);
 }

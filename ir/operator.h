@@ -26,6 +26,7 @@ enum class Family : std::uint8_t {
   Pad,
   Matmul,
   Attention,
+  CachedAttention,
   Conv,
   Pool,
   Reduce,
@@ -55,7 +56,7 @@ struct FamilyTraits {
   Stated<ResultOrder> result_order;
   Stated<std::size_t> factors;      ///< How many of its first inputs it multiplies together.
   Stated<std::size_t> first_index;  ///< The inputs from this one on index the first; 0 if none do.
-  Stated<bool> works_in_place;      ///< An output may be the very view that it reads.
+  Stated<bool> works_in_place;      ///< See `can_overwrite`.
   Stated<std::size_t> wrapped_inputs;  ///< How many may have a prologue: see fusion.h.
   Stated<bool> can_be_batched;  ///< One more leading axis on all operands makes a batch of it.
   Stated<bool> absorbs_relu;    ///< A relu of its result is expected to need no kernel.
@@ -124,6 +125,11 @@ struct Operator {
   return std::span(instruction.inputs).first(traits_of(instruction).factors);
 }
 
+/// Whether an output may be the very view that an input is: any pair in elementwise work, and
+/// otherwise those of one number.
+[[nodiscard]] bool can_overwrite(const Instruction& instruction, std::size_t input,
+                                 std::size_t output);
+
 /// Checks the inputs and attributes, and gives the types of the results.
 [[nodiscard]] std::vector<TensorType> infer_results(const Instruction& instruction);
 
@@ -136,8 +142,8 @@ void require_compatible(DType a, DType b);
 /// The arithmetic type for all inputs together.
 [[nodiscard]] DType arithmetic_type(const Instruction& instruction);
 
-/// Attention, a matmul with a residual, a product with an activation other than relu, or anything
-/// that `is_wrapped`.
+/// Any attention, a matmul with a residual, a product with an activation other than relu, or
+/// anything that `is_wrapped`.
 [[nodiscard]] bool is_compound(const Instruction& instruction);
 
 /// A host task or a device task: Braid knows what it reads and writes, and nothing more.

@@ -14,15 +14,19 @@ namespace {
 void softmax(const double* x, double* y, std::int64_t length, bool logarithm, bool masked_to_zero) {
   double largest = masked_to_zero ? std::numeric_limits<double>::lowest() : -HUGE_VAL;
   for (std::int64_t i = 0; i < length; ++i) largest = std::max(largest, x[i]);
-  const double total = sum<double>(length, [&](std::int64_t i) { return y[i] = std::exp(x[i] - largest); });
+  const double total =
+      sum<double>(length, [&](std::int64_t i) { return y[i] = std::exp(x[i] - largest); });
   const double shift = std::log(total);
   const double factor = total == 0 ? 0 : 1 / total;
-  for (std::int64_t i = 0; i < length; ++i) y[i] = logarithm ? x[i] - largest - shift : y[i] * factor;
+  for (std::int64_t i = 0; i < length; ++i)
+    y[i] = logarithm ? x[i] - largest - shift : y[i] * factor;
 }
 
 void standardize(const double* x, const double* scale, const double* bias, double* y,
                  std::int64_t length, bool centres, double epsilon) {
-  const auto mean_of = [&](auto term) { return sum<double>(length, term) / static_cast<double>(length); };
+  const auto mean_of = [&](auto term) {
+    return sum<double>(length, term) / static_cast<double>(length);
+  };
   const double mean = centres ? mean_of([&](std::int64_t i) { return x[i]; }) : 0;
   const double variance = mean_of([&](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); });
   const double factor = 1 / std::sqrt(variance + epsilon);
@@ -44,7 +48,11 @@ class Softmax final : public RowKernel<T> {
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
     if constexpr (std::is_same_v<T, float>) {
-      loops_.softmax({.x = row.input(0), .y = row.output(), .length = this->length(), .masked_to_zero = masked_to_zero_, .logarithm = logarithm_});
+      loops_.softmax({.x = row.input(0),
+                      .y = row.output(),
+                      .length = this->length(),
+                      .masked_to_zero = masked_to_zero_,
+                      .logarithm = logarithm_});
     } else {
       softmax(row.input(0), row.output(), this->length(), logarithm_, masked_to_zero_);
     }
@@ -66,9 +74,11 @@ class Norm final : public RowKernel<T> {
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
     if constexpr (std::is_same_v<T, float>) {
-      loops_.standardize({row.input(0), row.input(1), row.input(2), row.output(), this->length(), centres_, epsilon_});
+      loops_.standardize({row.input(0), row.input(1), row.input(2), row.output(), this->length(),
+                          centres_, epsilon_});
     } else {
-      standardize(row.input(0), row.input(1), row.input(2), row.output(), this->length(), centres_, epsilon_);
+      standardize(row.input(0), row.input(1), row.input(2), row.output(), this->length(), centres_,
+                  epsilon_);
     }
   }
 

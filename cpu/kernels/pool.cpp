@@ -108,7 +108,9 @@ class Pool final : public Kernel {
   void fold(Matrix<T> x, Matrix<T> y, const T** taps) const {
     windows_.for_each_run(0, y.rows, [&](const Windows::Position& position, std::int64_t pixels) {
       std::size_t count = 0;
-      windows_.for_each_tap(position, [&](std::int64_t /*tap*/, std::int64_t pixel) { taps[count++] = x.row(pixel); });
+      windows_.for_each_tap(position, [&](std::int64_t /*tap*/, std::int64_t pixel) {
+        taps[count++] = x.row(pixel);
+      });
       y.rows = pixels;
       const Run<T> run = {{taps, count}, windows_.window_step() * x.layout.leading, y};
       averages_ ? average(run, position) : max_pool(run, lowest_);
@@ -118,10 +120,12 @@ class Pool final : public Kernel {
 
   void average(const Run<T>& run, const Windows::Position& position) const {
     if constexpr (std::is_floating_point_v<T>) {
-      const std::int64_t divisor = counts_padding_ ? windows_.taps_padded(position) : std::ssize(run.taps);
+      const std::int64_t divisor =
+          counts_padding_ ? windows_.taps_padded(position) : std::ssize(run.taps);
       // A window may be a whole image, and then its sum is carried in double precision.
       constexpr std::size_t most_short_sum = 16;
-      run.taps.size() <= most_short_sum ? avg_pool(run, static_cast<T>(divisor)) : avg_pool(run, static_cast<double>(divisor));
+      run.taps.size() <= most_short_sum ? avg_pool(run, static_cast<T>(divisor))
+                                        : avg_pool(run, static_cast<double>(divisor));
     }
   }
 

@@ -85,9 +85,11 @@ class ColumnSums final : public Kernel {
         const std::int64_t count = std::min(std::ssize(totals), columns_ - first);
         std::fill_n(totals.begin(), count, 0);
         for (std::int64_t plane = 0, planes = planes_.size(); plane < planes; ++plane)
-          add_lines(x + offset_of(planes_, plane) + first, lines_, line_stride_, count, totals.data());
+          add_lines(x + offset_of(planes_, plane) + first, lines_, line_stride_, count,
+                    totals.data());
         for (std::int64_t j = 0; j < count && divisor_ != 1; ++j) totals[j] /= divisor_;
-        store_(totals.data(), y + first * output_stride_ * width_of(outputs_.dtype), {.inner = {count, 1, output_stride_}});
+        store_(totals.data(), y + first * output_stride_ * width_of(outputs_.dtype),
+               {.inner = {count, 1, output_stride_}});
       }
     }
   }

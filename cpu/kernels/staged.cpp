@@ -26,8 +26,6 @@ Staged Staged::pixels(Kernel& kernel, const View& view, DType held) {
   return {kernel, select_axes(view, channels_last_order(view.rank())), view.rank() - 1, held};
 }
 
-View Staged::view() const {
-  return {0, held_, {rows_, columns_}, {row_stride(), column_stride()}};
-}
+View Staged::view() const { return {0, held_, {rows_, columns_}, {row_stride(), column_stride()}}; }
 
 }  // namespace braid::cpu

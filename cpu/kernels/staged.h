@@ -49,7 +49,9 @@ class Staged {
   }
 
   [[nodiscard]] std::int64_t row_stride() const { return layout_.row_major ? layout_.leading : 1; }
-  [[nodiscard]] std::int64_t column_stride() const { return layout_.row_major ? 1 : layout_.leading; }
+  [[nodiscard]] std::int64_t column_stride() const {
+    return layout_.row_major ? 1 : layout_.leading;
+  }
   [[nodiscard]] std::int64_t row_bytes() const { return row_stride() * width_of(held_); }
 
   /// The matrix's type and strides.

@@ -28,7 +28,8 @@ void move_line(const From* from, To* to, Tile::Axis axis) {
       return;
     }
   }
-  if constexpr ((is_half<From> && std::is_same_v<To, float>) || (std::is_same_v<From, float> && is_half<To>)) {
+  if constexpr ((is_half<From> && std::is_same_v<To, float>) ||
+                (std::is_same_v<From, float> && is_half<To>)) {
     if (axis.to == 1 && axis.from == 1) return convert_densely(from, to, axis.size);
   }
   for (std::int64_t i = 0; i < axis.size; ++i) to[i * axis.to] = convert<To>(from[i * axis.from]);

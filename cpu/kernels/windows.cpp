@@ -21,7 +21,8 @@ void copy_short(const std::byte* from, std::int64_t bytes, std::byte* to) {
 /// `count` lines of an even number of bytes.
 BRAID_VECTORISED void copy_lines(Lines from, std::int64_t count, std::int64_t bytes, std::byte* to,
                                  std::int64_t to_stride) {
-  for (std::int64_t i = 0; i < count; ++i) copy_short(from.data + i * from.stride, bytes, to + i * to_stride);
+  for (std::int64_t i = 0; i < count; ++i)
+    copy_short(from.data + i * from.stride, bytes, to + i * to_stride);
 }
 
 /// Given the first of `count` lists, makes each of the others `step` beyond the one before.
@@ -29,7 +30,8 @@ BRAID_VECTORISED void continue_lists(const std::byte** list, std::int64_t taps, 
                                      std::int64_t step, const std::byte* padding) {
   for (std::int64_t i = 1; i < count; ++i) {
 #pragma omp simd
-    for (std::int64_t tap = 0; tap < taps; ++tap) list[i * taps + tap] = list[tap] + (list[tap] == padding ? 0 : i * step);
+    for (std::int64_t tap = 0; tap < taps; ++tap)
+      list[i * taps + tap] = list[tap] + (list[tap] == padding ? 0 : i * step);
   }
 }
 
@@ -77,7 +79,9 @@ void Windows::list_taps(std::int64_t first, std::int64_t count, Lines x, const s
                         const std::byte** list) const {
   for_each_run(first, count, [&](const Position& position, std::int64_t pixels) {
     std::fill_n(list, taps_, padding);
-    for_each_tap(position, [&](std::int64_t tap, std::int64_t pixel) { list[tap] = x.data + pixel * x.stride; });
+    for_each_tap(position, [&](std::int64_t tap, std::int64_t pixel) {
+      list[tap] = x.data + pixel * x.stride;
+    });
     continue_lists(list, taps_, pixels, window_step() * x.stride, padding);
     list += pixels * taps_;
   });

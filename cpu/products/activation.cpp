@@ -14,9 +14,11 @@ std::optional<Clamp> as_clamp(const Expression& activation) {
   const std::vector<float>& literals = activation.literals;
   const auto bounds = [&](std::size_t step, Opcode opcode, std::size_t value) {
     const Expression::Step& bound = activation.steps[step];
-    return bound.opcode == opcode && bound.arguments == std::vector{value, 1 + step} && !std::isnan(literals[step]);
+    return bound.opcode == opcode && bound.arguments == std::vector{value, 1 + step} &&
+           !std::isnan(literals[step]);
   };
-  if (activation.steps.size() != 2 || literals.size() != 2 || !bounds(0, op::maximum, 0) || !bounds(1, op::minimum, 3))
+  if (activation.steps.size() != 2 || literals.size() != 2 || !bounds(0, op::maximum, 0) ||
+      !bounds(1, op::minimum, 3))
     return std::nullopt;
   return Clamp{.clips = true, .low = literals[0], .high = literals[1]};
 }

@@ -12,7 +12,8 @@ namespace braid::cpu {
 /// Nothing unless the activation is empty, a relu, or a clip between two numbers.
 [[nodiscard]] std::optional<Clamp> as_clamp(const Expression& activation);
 
-/// Any other epilogue of a product, which is applied to each part of the result while that is in the cache.
+/// Any other epilogue of a product, which is applied to each part of the result while that is in
+/// the cache.
 class ActivationLoop {
  public:
   /// Whether the expression has one input, and all of its arithmetic is in float32.

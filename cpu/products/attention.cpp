@@ -81,7 +81,8 @@ class Attention final : public Kernel {
         // An odd number of cache lines, so that the rows fall in different sets.
         score_bytes_(((keys_ + 15) / 16 | 1) * 64),
         scoring_(*this, form_of(queries_.view(), k, keys_)),
-        mixing_(*this, form_of({0, DType::Float32, {q.shape[0], keys_}, {score_bytes_ / 4, 1}}, v, keys_)),
+        mixing_(*this,
+                form_of({0, DType::Float32, {q.shape[0], keys_}, {score_bytes_ / 4, 1}}, v, keys_)),
         scores_(reserve(mixing_.band_rows() * score_bytes_, DType::UInt8)) {
     if (instruction.inputs.size() > mask_input)
       mask_.emplace(*this, matrix_of(instruction.inputs[mask_input]), 1, DType::Float32);
@@ -98,11 +99,11 @@ class Attention final : public Kernel {
   void weigh(std::int64_t query, float* scores, Lines mask) const {
     std::int64_t seen = keys_seen_by(query);
     loops_.softmax({.x = scores,
-              .y = scores,
-              .length = seen,
-              .scale = scale_,
-              .mask = reinterpret_cast<const float*>(from_row(mask, query).data),
-              .masked_to_zero = masked_to_zero_});
+                    .y = scores,
+                    .length = seen,
+                    .scale = scale_,
+                    .mask = reinterpret_cast<const float*>(from_row(mask, query).data),
+                    .masked_to_zero = masked_to_zero_});
     if (nan_to_zero_ && std::isnan(scores[0])) seen = 0;
     std::fill(scores + seen, scores + keys_, 0);
   }

@@ -27,7 +27,8 @@ std::vector<View> results_of(const Instruction& conv) {
 Arithmetic arithmetic_of(const Instruction& conv) {
   const View& w = conv.inputs[1];
   if (w.shape[1] == 1) return plain_arithmetic(arithmetic_type(conv));
-  return best_arithmetic(arithmetic_type(conv), conv.inputs[0].dtype, w.dtype, w.size() / w.shape[0]);
+  return best_arithmetic(arithmetic_type(conv), conv.inputs[0].dtype, w.dtype,
+                         w.size() / w.shape[0]);
 }
 
 /// Where a convolution's rows come from.
@@ -73,11 +74,13 @@ class Conv final : public Kernel {
         groups_(rows_ == Rows::Taps ? 1 : attribute(instruction, attr::groups)),
         group_x_bytes_(w.shape[1] * width_of(arithmetic.factors)),
         group_y_bytes_(w.shape[0] / groups_ * width_of(arithmetic.sums)),
-        row_bytes_(windows_.taps() * (rows_ == Rows::Taps ? width_of(DType::UInt64) : group_x_bytes_)),
+        row_bytes_(windows_.taps() *
+                   (rows_ == Rows::Taps ? width_of(DType::UInt64) : group_x_bytes_)),
         x_(Staged::pixels(*this, instruction.inputs[0], arithmetic.factors)),
         w_(*this, select_axes(w, filters_last_order(w.rank())), w.rank() - 1, w.dtype,
            Staged::Order::Either),
-        group_w_bytes_(w.size() == 0 ? 0 : w.shape[0] / groups_ * w_.column_stride() * width_of(w.dtype)),
+        group_w_bytes_(
+            w.size() == 0 ? 0 : w.shape[0] / groups_ * w_.column_stride() * width_of(w.dtype)),
         results_(*this, results_of(instruction), w.rank() - 1, arithmetic.sums),
         product_(*this, form_of(instruction, arithmetic)) {
     cost_us = static_cast<double>(groups_) * product_.cost_us();
@@ -105,7 +108,8 @@ class Conv final : public Kernel {
     constexpr std::int64_t cached_bytes = 384 << 10;
     const std::int64_t fewest = form.columns > 2 * panel_columns ? 108 : 48;
     if (rows_ != Rows::Pixels)
-      form.most_band_rows = std::clamp(cached_bytes / (row_bytes_ + 1), fewest, form.most_band_rows);
+      form.most_band_rows =
+          std::clamp(cached_bytes / (row_bytes_ + 1), fewest, form.most_band_rows);
     return form;
   }
 

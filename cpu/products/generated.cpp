@@ -21,19 +21,21 @@ namespace braid::cpu {
 namespace {
 
 /// LIBXSMM's matrices are column-major, so its A is our `b` and its B our `a`.
-const libxsmm_gemm_descriptor* describe(const GeneratedShape& shape, libxsmm_descriptor_blob& blob) {
+const libxsmm_gemm_descriptor* describe(const GeneratedShape& shape,
+                                        libxsmm_descriptor_blob& blob) {
   const bool is_narrow = shape.factors == DType::BFloat16;
   const auto element = static_cast<std::int64_t>(size_of(shape.factors));
   const std::int64_t lane = is_narrow ? 2 * element : element;
   const bool is_transposed = shape.a_step != lane;
-  const auto in = [](std::int64_t unit, std::int64_t bytes) { return static_cast<int>(bytes / unit); };
+  const auto in = [](std::int64_t unit, std::int64_t bytes) {
+    return static_cast<int>(bytes / unit);
+  };
   const auto describe_with = [&](auto initialize, int flags) {
-    return initialize(&blob, in(1, shape.columns), generated_rows, in(element, shape.depth * lane),
-                      in(lane, shape.b_stride),
-                      in(element, is_transposed ? shape.a_step : shape.a_stride),
-                      in(lane, shape.sums_stride), 1, 0,
-                      is_transposed ? flags | LIBXSMM_GEMM_FLAG_TRANS_B : flags,
-                      LIBXSMM_GEMM_PREFETCH_AL2);
+    return initialize(
+        &blob, in(1, shape.columns), generated_rows, in(element, shape.depth * lane),
+        in(lane, shape.b_stride), in(element, is_transposed ? shape.a_step : shape.a_stride),
+        in(lane, shape.sums_stride), 1, 0,
+        is_transposed ? flags | LIBXSMM_GEMM_FLAG_TRANS_B : flags, LIBXSMM_GEMM_PREFETCH_AL2);
   };
   if (is_narrow) return describe_with(libxsmm_bsgemm_descriptor_init, LIBXSMM_GEMM_FLAG_VNNI_A);
   if (shape.factors == DType::Float32) return describe_with(libxsmm_sgemm_descriptor_init, 0);
@@ -42,7 +44,8 @@ const libxsmm_gemm_descriptor* describe(const GeneratedShape& shape, libxsmm_des
 
 /// Null where the system forbids generated code.
 GeneratedKernel make_executable(std::span<const std::byte> code) {
-  void* pages = mmap(nullptr, code.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* pages =
+      mmap(nullptr, code.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
   std::memcpy(pages, code.data(), code.size());
   if (mprotect(pages, code.size(), PROT_READ | PROT_EXEC) == 0)

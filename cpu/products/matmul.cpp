@@ -96,7 +96,8 @@ class Matmul final : public Kernel {
 
   [[nodiscard]] std::vector<View> matrices_from(std::size_t first) const {
     std::vector<View> matrices;
-    for (const View& view : std::span(operands_).subspan(first)) matrices.push_back(matrix_of(view));
+    for (const View& view : std::span(operands_).subspan(first))
+      matrices.push_back(matrix_of(view));
     return matrices;
   }
 

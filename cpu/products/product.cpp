@@ -26,7 +26,9 @@ BlockLoop find_loop(const Product::Form& form) {
 
 std::int64_t choose_block_columns(const Product::Form& form) {
   // A depthwise convolution has few weights, and should go through its pixels as they lie.
-  const std::int64_t most = form.loop == Loop::Dots ? 8 : form.loop == Loop::Tiles ? panel_columns : 1024;
+  const std::int64_t most = form.loop == Loop::Dots    ? 8
+                            : form.loop == Loop::Tiles ? panel_columns
+                                                       : 1024;
   return std::min({most, form.b.panel_columns, std::max<std::int64_t>(form.columns, 1)});
 }
 

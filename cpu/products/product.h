@@ -32,7 +32,7 @@ class Product {
     FactorLayout b;
     Expression activation;
     std::int64_t most_band_rows = 240;
-    bool keeps_b = false;  ///< `keep` rearranges all of `b`, once for all bands.
+    bool keeps_b = false;   ///< `keep` rearranges all of `b`, once for all bands.
     bool generates = true;  ///< Not worth while if the depth or the columns vary with a length.
   };
 

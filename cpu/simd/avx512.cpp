@@ -38,10 +38,12 @@ void interleave_pairs(Lines from, std::int64_t lines, std::int64_t length, std::
     for (std::int64_t first = 0; first < length; first += lanes) {
       const __mmask16 mask = Float32::mask(length - first < lanes ? length - first : lanes);
       const auto widened = [&](std::int64_t i) {
-        const __m256i terms = _mm256_maskz_loadu_epi16(mask, from.data + i * from.stride + 2 * first);
+        const __m256i terms =
+            _mm256_maskz_loadu_epi16(mask, from.data + i * from.stride + 2 * first);
         return (Float32::Bits)_mm512_maskz_cvtepu16_epi32(mask, terms);
       };
-      Float32::store(to + 4 * first, (Float32::Vector)(widened(line) | widened(line + 1) << 16), mask);
+      Float32::store(to + 4 * first, (Float32::Vector)(widened(line) | widened(line + 1) << 16),
+                     mask);
     }
   }
 }

@@ -73,7 +73,8 @@ class BlockLoopsFor {
   template <bool is_depthwise, int rows, int vectors, bool is_ragged>
   class Tile {
    public:
-    [[gnu::noinline, gnu::flatten]] static void run(const Block& block, std::int64_t row, std::int64_t column, Lines ahead) {
+    [[gnu::noinline, gnu::flatten]] static void run(const Block& block, std::int64_t row,
+                                                    std::int64_t column, Lines ahead) {
       const Mask mask = Simd::mask(least(lanes, block.columns - column - (vectors - 1) * lanes));
       const std::int64_t offset = column * width;
       Vector sums[rows][vectors] = {};
@@ -120,11 +121,10 @@ class BlockLoopsFor {
 
     static void store(std::byte* line, int j, Vector value, Mask mask) {
       line += j * vector_bytes;
-      is_ragged && j + 1 == vectors ? Simd::store(line, value, mask) : write(line, value);
+      is_ragged&& j + 1 == vectors ? Simd::store(line, value, mask) : write(line, value);
     }
 
-    static void prefetch(Lines lines, std::int64_t row,
-                                                std::int64_t offset) {
+    static void prefetch(Lines lines, std::int64_t row, std::int64_t offset) {
       if (lines.data == nullptr) return;
       const std::byte* first = lines.data + row * lines.stride + offset;
       each([&](int i, int j) {
@@ -152,14 +152,14 @@ class BlockLoopsFor {
       }
     }
 
-    static void add_taps(const Block& block, std::int64_t row,
-                                                std::int64_t offset, Mask mask,
-                                                Vector (&sums)[rows][vectors]) {
+    static void add_taps(const Block& block, std::int64_t row, std::int64_t offset, Mask mask,
+                         Vector (&sums)[rows][vectors]) {
       const std::byte* const* taps = block.taps + row * block.taps_per_row;
       const std::byte* b = block.b.data + offset;
       for (std::int64_t tap = 0; tap < block.depth; ++tap, b += block.b.stride) {
         each([&](int i, int j) {
-          const Vector x = load(taps[i * block.taps_per_row + tap] + block.tap_offset + offset, j, mask);
+          const Vector x =
+              load(taps[i * block.taps_per_row + tap] + block.tap_offset + offset, j, mask);
           sums[i][j] = Simd::multiply_add(x, load(b, j, mask), sums[i][j]);
         });
       }
@@ -201,7 +201,8 @@ class BlockLoopsFor {
   static void cover_columns(const Block& block, std::int64_t row, std::int64_t column,
                             Prefetches& ahead) {
     for (; column + vectors * lanes <= block.columns; column += vectors * lanes)
-      Tile<is_depthwise, rows, vectors, Simd::has_free_masks>::run(block, row, column, ahead.take());
+      Tile<is_depthwise, rows, vectors, Simd::has_free_masks>::run(block, row, column,
+                                                                   ahead.take());
     if (block.columns - column > (vectors - 1) * lanes) {
       Tile<is_depthwise, rows, vectors, true>::run(block, row, column, ahead.take());
     } else if constexpr (vectors > 1) {
@@ -213,7 +214,8 @@ class BlockLoopsFor {
   static void cover_rows(const Block& block, std::int64_t row, std::int64_t count,
                          Prefetches& ahead) {
     // A single row needs more sums under way, and should read whole lines of `b` in order.
-    constexpr int vectors = rows == 1 ? least(4 * Simd::tile_vectors, 64 / lanes) : Simd::tile_vectors;
+    constexpr int vectors =
+        rows == 1 ? least(4 * Simd::tile_vectors, 64 / lanes) : Simd::tile_vectors;
     if (count == rows) return cover_columns<is_depthwise, rows, vectors>(block, row, 0, ahead);
     if constexpr (rows > 1) cover_rows<is_depthwise, rows - 1>(block, row, count, ahead);
   }
@@ -259,7 +261,8 @@ class BlockLoopsFor {
       const std::int64_t offset = (column + j) * width;
       Scalar total = sum_of_lanes(sums[j]);
       for (const Lines& addend : block.addends) {
-        if (addend.data != nullptr) total += read<Scalar>(addend.data + row * addend.stride + offset);
+        if (addend.data != nullptr)
+          total += read<Scalar>(addend.data + row * addend.stride + offset);
       }
       write(block.c + row * block.c_stride + offset, clamped(total, block.clamp));
     }
@@ -295,7 +298,8 @@ class BlockLoopsFor {
 
 /// All that a floating type needs.
 template <class Simd, class Loops = BlockLoopsFor<Simd>>
-constexpr BlockLoops floating_loops = {Loops::tiles, Loops::dots, Loops::depthwise, Loops::transpose};
+constexpr BlockLoops floating_loops = {Loops::tiles, Loops::dots, Loops::depthwise,
+                                       Loops::transpose};
 
 }  // namespace braid::cpu
 

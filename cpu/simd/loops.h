@@ -19,8 +19,9 @@ struct Clamp {
   float low = 0, high = 0;
 };
 
-/// c = clamp(a b + addends), for a part of a product whose `b` fits the cache. Each element's terms are
-/// added in an order that only `depth` decides, so its bits do not depend on the block that has it.
+/// c = clamp(a b + addends), for a part of a product whose `b` fits the cache. Each element's terms
+/// are added in an order that only `depth` decides, so its bits do not depend on the block that has
+/// it.
 struct Block {
   static constexpr std::int64_t tile_rows = 6;  ///< So many rows share each load of `b`.
 
@@ -58,8 +59,8 @@ using Rearrangement = void (*)(Lines from, std::int64_t lines, std::int64_t leng
 
 /// The loops for one kind of number.
 struct BlockLoops {
-  BlockLoop tiles = nullptr;      ///< `b` has a line for each term.
-  BlockLoop dots = nullptr;       ///< `b` has a line for each column, and the rows of `a` are dense.
+  BlockLoop tiles = nullptr;  ///< `b` has a line for each term.
+  BlockLoop dots = nullptr;   ///< `b` has a line for each column, and the rows of `a` are dense.
   BlockLoop depthwise = nullptr;  ///< As `tiles`, but with `taps`.
   Rearrangement transpose = nullptr;
 
@@ -103,14 +104,14 @@ struct RowLoops {
 namespace portable {
 extern const BlockLoops float32, float64, int64, uint64;
 extern const RowLoops rows;
-}
+}  // namespace portable
 namespace avx2 {
 extern const BlockLoops float32, float64;
 extern const RowLoops rows;
-}
+}  // namespace avx2
 namespace avx512 {
 extern const BlockLoops float32, bfloat16;
 extern const RowLoops rows;
-}
+}  // namespace avx512
 
 }  // namespace braid::cpu

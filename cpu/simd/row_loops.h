@@ -45,7 +45,8 @@ class RowLoopsFor {
     }));
     if (row.logarithm) {
       const float shift = __builtin_logf(total);
-      return for_each(0, row.length, [&](auto part) { part.store(row.y, score(part) - largest - shift); });
+      return for_each(0, row.length,
+                      [&](auto part) { part.store(row.y, score(part) - largest - shift); });
     }
     const float factor = total == 0 ? 0 : 1 / total;
     for_each(0, row.length, [&](auto part) {
@@ -85,7 +86,9 @@ class RowLoopsFor {
       __builtin_memcpy(&value, row + first, sizeof value);
       return value;
     }
-    void store(float* row, Vector value) const { __builtin_memcpy(row + first, &value, sizeof value); }
+    void store(float* row, Vector value) const {
+      __builtin_memcpy(row + first, &value, sizeof value);
+    }
     static Vector or_else(Vector value, Vector /*outside*/) { return value; }
   };
 

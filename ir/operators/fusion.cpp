@@ -25,6 +25,20 @@ void check_expression(const Instruction& whole, std::size_t operand, const Tenso
                 "the {} must take floating values to floating values", name);
 }
 
+/// A gate halves the `result`.
+void check_norm_and_gate(const Instruction& matmul, TensorType& result) {
+  BRAID_REQUIRE(is_floating(result.dtype), "a norm or a gate needs floating factors");
+  if (norm_of(matmul))
+    BRAID_REQUIRE(attribute(matmul, attr::epsilon) >= 0, "epsilon cannot be negative");
+  if (!matmul.attributes.contains(attr::gate.name)) return;
+  const std::int64_t gate = attribute(matmul, attr::gate);
+  BRAID_REQUIRE((gate == 1 || gate == 2) && result.shape.back() % 2 == 0,
+                "the gate must be 1 or 2, of an even number of columns");
+  BRAID_REQUIRE(matmul.epilogue.inputs == 1 && core_of(matmul).inputs.size() <= residual_input,
+                "a gate takes no residual, and no inputs to the epilogue");
+  result.shape.back() /= 2;
+}
+
 }  // namespace
 
 Instruction core_of(Instruction instruction) {
@@ -36,6 +50,10 @@ Instruction core_of(Instruction instruction) {
   for (const auto& [input, prologue] : instruction.prologues) drop_extras(prologue);
   instruction.prologues.clear();
   instruction.epilogue = {};
+  if (has_norm_or_gate(instruction)) {
+    for (const char* name : {attr::norm.name, attr::epsilon.name, attr::gate.name})
+      instruction.attributes.erase(name);
+  }
   return instruction;
 }
 
@@ -54,8 +72,21 @@ std::vector<std::size_t> extras_of(const Instruction& whole, std::size_t operand
   return extras;
 }
 
+std::optional<Opcode> norm_of(const Instruction& matmul) {
+  if (!matmul.attributes.contains(attr::norm.name)) return std::nullopt;
+  const std::optional<Opcode> norm = parse_opcode(attribute(matmul, attr::norm));
+  BRAID_REQUIRE(norm == op::rms_norm || norm == op::layer_norm,
+                "the norm must be rms_norm or layer_norm");
+  return norm;
+}
+
+bool has_norm_or_gate(const Instruction& instruction) {
+  return instruction.opcode == op::matmul && (instruction.attributes.contains(attr::norm.name) ||
+                                              instruction.attributes.contains(attr::gate.name));
+}
+
 bool is_wrapped(const Instruction& instruction) {
-  if (!instruction.prologues.empty()) return true;
+  if (!instruction.prologues.empty() || has_norm_or_gate(instruction)) return true;
   if (instruction.opcode == op::fused || instruction.opcode == op::update) return false;
   return instruction.epilogue.inputs != 1 ||
          (!instruction.epilogue.empty() && !is_product(instruction));
@@ -70,6 +101,7 @@ std::vector<TensorType> infer_around_core(const Instruction& whole) {
     check_expression(whole, input, whole.inputs[input].type());
   }
   if (whole.epilogue != Expression()) check_expression(whole, whole.inputs.size(), results[0]);
+  if (has_norm_or_gate(whole)) check_norm_and_gate(whole, results[0]);
   return results;
 }
 

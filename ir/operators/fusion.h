@@ -10,9 +10,18 @@
 // own inputs: the prologues' in order, and then the epilogue's. Floating values pass between the
 // parts. The opcodes `fused` and `update` have no core, so their epilogue takes all their inputs.
 //
+// A matmul can take in two more things, which are no expressions:
+//
+//   norm, epsilon  "rms_norm" or "layer_norm". Each row of the first input is normalised so, before
+//                  its prologue.
+//   gate           1 or 2. The result has half the core's columns: the epilogue of that half, times
+//                  the other half. There is no residual, and the epilogue has no extras.
+//
 // text/expressions.h says how text programs and the builder's attributes spell these.
 
 #include <braid/ir/expression.h>
+
+#include <optional>
 
 namespace braid {
 
@@ -32,6 +41,9 @@ constexpr std::size_t residual_input = 3;
 /// Whether there is more around a core than an activation, which is a product's epilogue with no
 /// extras. Most passes do not understand such an instruction.
 [[nodiscard]] bool is_wrapped(const Instruction& instruction);
+
+[[nodiscard]] std::optional<Opcode> norm_of(const Instruction& matmul);
+[[nodiscard]] bool has_norm_or_gate(const Instruction& instruction);
 
 /// `infer_results` for a core that has expressions.
 [[nodiscard]] std::vector<TensorType> infer_around_core(const Instruction& whole);

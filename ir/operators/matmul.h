@@ -19,7 +19,8 @@ namespace braid {
 /// On the host, a product takes so many columns at a time, and its weights are packed to match.
 constexpr std::int64_t panel_columns = 64;
 
-/// On the host, a product with no more rows or columns than this may add its terms in another order.
+/// On the host, a product with no more rows or columns than this may add its terms in another
+/// order.
 constexpr std::int64_t few_rows = 4;
 
 /// A matmul's operands, inputs then output, with as few batch axes as their strides allow. A batch

@@ -2,6 +2,13 @@ target_sources(braid_ir PRIVATE
   carry_over.cpp
   choose_layouts.cpp
   cuts.cpp
+  decoding/expansions.cpp
+  decoding/find_rms_norms.cpp
+  decoding/formula.cpp
+  decoding/fuse_cache_writes.cpp
+  decoding/fuse_norms_and_gates.cpp
+  decoding/group_heads.cpp
+  decoding/rotation.cpp
   expand_compound.cpp
   fold_constants.cpp
   fold_pads.cpp

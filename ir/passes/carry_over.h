@@ -6,9 +6,9 @@
 
 namespace braid::passes {
 
-/// Carries a view from one tensor to another. `whole` names every element of its tensor once, and
-/// `partner` has the same shape, so the two pair elements up. The result is to `partner` what
-/// `view` is to `whole`, if strides can say that.
+/// Carries a view from one tensor to another. `whole` is of the same tensor and names no element
+/// twice, and `partner` has its shape, so the two pair elements up. The result is to `partner` what
+/// `view` is to `whole`, if `view` lies within that and strides can say it.
 [[nodiscard]] std::optional<View> carry_over(const View& view, const View& whole,
                                              const View& partner);
 

@@ -110,12 +110,14 @@ void narrow_windows(Instruction& instruction, std::int64_t first, std::int64_t c
   }
   const WindowAxis& axis = axes[0];
   const std::int64_t start = first * axis.stride - axis.before;
-  const std::int64_t end = start + (count - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1;
+  const std::int64_t end =
+      start + (count - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1;
   before[0] = std::max<std::int64_t>(-start, 0);
   // With ceil_mode, the last window may reach beyond the padding.
   after[0] = std::clamp<std::int64_t>(end - axis.input, 0, axis.after);
   View& x = instruction.inputs[0];
-  x = slice(x, first_spatial_axis, start + before[0], std::min(end, axis.input) - start - before[0]);
+  x = slice(x, first_spatial_axis, start + before[0],
+            std::min(end, axis.input) - start - before[0]);
   attr::before.set(instruction.attributes, before);
   attr::after.set(instruction.attributes, after);
 }
@@ -146,7 +148,8 @@ Instruction slice_of(Instruction instruction, const Cut& cut, std::int64_t first
     View& input = instruction.inputs[i];
     if (const auto axis = cut.input_axes[i]) input = slice(std::move(input), *axis, first, count);
   }
-  for (View& output : instruction.outputs) output = slice(std::move(output), cut.axis, first, count);
+  for (View& output : instruction.outputs)
+    output = slice(std::move(output), cut.axis, first, count);
   return instruction;
 }
 

@@ -3,6 +3,7 @@
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
+#include <braid/ir/passes/decoding/expansions.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/precision.h>
@@ -116,6 +117,10 @@ void expand_epilogue(Rewrite& rewrite, InstructionId id, std::size_t most_kept,
 Program unwrap_elementwise(Program program) {
   if (std::ranges::none_of(program.instructions, is_wrapped)) return program;
   Rewrite rewrite(std::move(program));
+  for (const InstructionId id : rewrite.ids()) {
+    if (rewrite[id].opcode == op::cached_attention) expand_cached_attention(rewrite, id);
+    if (has_norm_or_gate(rewrite[id])) expand_norm_and_gate(rewrite, id);
+  }
   for (const InstructionId id : rewrite.ids()) {
     if (!rewrite[id].prologues.empty()) expand_prologues(rewrite, id);
     if (!is_wrapped(rewrite[id])) continue;

@@ -137,7 +137,8 @@ class Epilogue {
       values[i] = activation.literals.size();
     }
     append_steps(activation, expression_of(function), values);
-    product_.epilogue = product_.epilogue.empty() ? activation : chain(product_.epilogue, activation);
+    product_.epilogue =
+        product_.epilogue.empty() ? activation : chain(product_.epilogue, activation);
     return true;
   }
 

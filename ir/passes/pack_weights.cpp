@@ -61,7 +61,8 @@ class Packer {
     constexpr std::int64_t fewest_weights = 1024;  // Fewer stay in the cache however they lie.
     if (!is_product(product) || is_wrapped(product) || product.outputs[0].size() == 0) return false;
     const View& weights = product.inputs[1];
-    if (tensors_[weights.tensor].role != Role::Constant || !is_floating(weights.dtype)) return false;
+    if (tensors_[weights.tensor].role != Role::Constant || !is_floating(weights.dtype))
+      return false;
     if (product.opcode == op::conv) return weights.size() > 0 && weights.strides[0] != 1;
     const auto [terms, columns] = std::pair(weights.shape.end()[-2], weights.shape.back());
     // Rows that overlap, as those of a broadcast do, would take far more memory as a copy.
@@ -75,7 +76,8 @@ class Packer {
     View& a = matmul.inputs[0];
     a.shape.insert(a.shape.begin(), count);
     a.strides.insert(a.strides.begin(), 0);
-    for (View& view : std::span(matmul.inputs).subspan(1)) view = in_panels(view, first, count, width);
+    for (View& view : std::span(matmul.inputs).subspan(1))
+      view = in_panels(view, first, count, width);
     matmul.outputs[0] = in_panels(matmul.outputs[0], first, count, width);
 
     // The copy leaves out the batch axes that share weights, so that all sizes ask for the same.

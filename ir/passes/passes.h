@@ -41,6 +41,19 @@ namespace braid::passes {
 /// Makes one instruction of softmax(scale q kᵀ + mask) v.
 [[nodiscard]] Program fuse_attention(Program program);
 
+/// Makes one instruction of x / sqrt(mean(x²) + epsilon).
+[[nodiscard]] Program find_rms_norms(Program program);
+
+/// Lets heads that share their keys and values read one copy of them.
+[[nodiscard]] Program group_heads(Program program);
+
+/// Makes a cached_attention of an attention, the writes of one key and one value to its cache, and
+/// the rotation before them. Like the next, it comes last, and `unwrap_elementwise` undoes it.
+[[nodiscard]] Program fuse_cache_writes(Program program, const Target& target);
+
+/// Takes the norm before a product of few rows, and the gate after it, into the product.
+[[nodiscard]] Program fuse_norms_and_gates(Program program, const Target& target);
+
 /// Makes one wide or batched instruction of several that do alike to the same tensors.
 [[nodiscard]] Program merge_siblings(Program program);
 

@@ -28,12 +28,14 @@ Program optimize(Program program, const Settings& settings, const Target& target
   tidy();
   apply_if_on(Fusion::Copies, forward_copies);
   apply_if_on(Fusion::Duplicates, share_duplicates);
+  apply_if_on(Fusion::Norms, find_rms_norms);
   apply_if_on(Fusion::Pads, fold_pads);
   const int cores = target.cores();
   if (target.is_gpu() || cores > 0) {
     apply_if_on(Fusion::Epilogues, split_relus);
     apply_if_on(Fusion::Attention, fuse_attention);
   }
+  apply_if_on(Fusion::Decoding, group_heads);
   apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
   tidy();  // Weights are scaled before they are narrowed, so that they are rounded only once.
 
@@ -49,6 +51,8 @@ Program optimize(Program program, const Settings& settings, const Target& target
   tidy();
   apply_if_on(Fusion::Concats, write_in_place, target);
   apply_if_on(Fusion::Elementwise, fuse_elementwise);
+  if (target.is_gpu()) apply_if_on(Fusion::Decoding, fuse_cache_writes, target);
+  if (target.is_gpu()) apply_if_on(Fusion::Decoding, fuse_norms_and_gates, target);
   apply_if_on(Fusion::Wrapping, wrap_elementwise, target);
   if (cores > 0) {
     apply(pack_weights);

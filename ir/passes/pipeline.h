@@ -23,13 +23,15 @@ enum class Fusion : std::uint8_t {
   Siblings,
   Concats,
   Wrapping,
+  Norms,
+  Decoding,
   Slices
 };
 
 /// In the order of Fusion.
-constexpr std::array<std::string_view, 10> fusion_names = {"copies",    "duplicates", "pads",
-                                                          "attention", "epilogues",  "elementwise",
-                                                          "siblings",  "concats",    "wrapping", "slices"};
+constexpr std::array<std::string_view, 12> fusion_names = {
+    "copies",   "duplicates", "pads",     "attention", "epilogues", "elementwise",
+    "siblings", "concats",    "wrapping", "norms",     "decoding",  "slices"};
 
 struct Settings {
   std::set<Fusion> fusions;

@@ -120,7 +120,8 @@ void divide(Instruction instruction, std::int64_t parts, std::vector<Instruction
 Program slice_instructions(Program program, int cores) {
   if (cores < 2) return program;
   replace_each(program, [&](Instruction instruction, std::vector<Instruction>& list) {
-    const double us = is_opaque(instruction) ? 0 : arithmetic_us(instruction) + memory_us(instruction);
+    const double us =
+        is_opaque(instruction) ? 0 : arithmetic_us(instruction) + memory_us(instruction);
     const auto parts = static_cast<std::int64_t>(std::min<double>(cores, us / shortest_slice_us));
     divide(std::move(instruction), parts, list);
   });

@@ -53,13 +53,14 @@ std::optional<InstructionId> Rewrite::overwriter(InstructionId id, const Instruc
         sole_consumer(writer) == id && std::ranges::count(reader.inputs, *next, &View::tensor) == 0;
     if (!is_absorbed) return writer;
   }
-  const FamilyTraits traits = traits_of(reader);
-  const bool is_in_place = traits.works_in_place && (input == 0 || traits.first_index == 0);
-  for (const View& output : reader.outputs) {
+  for (std::size_t i = 0; i < reader.outputs.size(); ++i) {
+    const View& output = reader.outputs[i];
     if (home(output.tensor) != home(read.tensor)) continue;
     View stored = read;
     stored.tensor = output.tensor;
-    if (!(is_in_place && same_elements(stored, output)) && overlaps(stored, output)) return id;
+    if (!(can_overwrite(reader, input, i) && same_elements(stored, output)) &&
+        overlaps(stored, output))
+      return id;
   }
   return std::nullopt;
 }

@@ -9,7 +9,8 @@ namespace braid::scheduler {
 class DeviceTarget final : public passes::Target {
  public:
   /// With no `threads`, the device's default.
-  DeviceTarget(Device& device, const KernelOptions& options, int threads = 0) : device_(device), options_(options), threads_(threads) {}
+  DeviceTarget(Device& device, const KernelOptions& options, int threads = 0)
+      : device_(device), options_(options), threads_(threads) {}
 
   [[nodiscard]] bool is_gpu() const override { return !device_.info().is_host; }
 

@@ -232,6 +232,21 @@ TEST_P(CudaKernelsForOpenSizes, MatchTheReference) {
 INSTANTIATE_TEST_SUITE_P(, CudaKernelsForOpenSizes,
                          ::testing::Range(std::size_t{0}, case_groups().size()));
 
+TEST(CudaCandidatesForDecoding, AreAllRight) {
+  BRAID_NEEDS_GPU();
+  for (const CaseGroup& group : decoding_groups()) {
+    for (const Case& one : group.make()) {
+      if (one.program.instructions[0].inputs[0].dtype == f64) continue;
+      run_candidates(
+          one,
+          [&](const std::string&, const std::vector<Array>& contents) {
+            EXPECT_EQ(find_faults(one, contents), "");
+          },
+          11);
+    }
+  }
+}
+
 /// The same NaN and the same infinities, whatever the rest.
 Array with_finite_values_zeroed(const Array& array) {
   std::vector<double> values = array.to_doubles();

@@ -1,6 +1,7 @@
 # The cases and their reference, which other test programs use too.
 add_library(operator_cases STATIC
   case_writer.cpp
+  decoding_cases.cpp
   elementwise_cases.cpp
   judge.cpp
   movement_cases.cpp

@@ -86,6 +86,7 @@ auto in_turn(const List& list, std::size_t n) {
 }
 
 // One for each file of cases.
+std::vector<CaseGroup> decoding_groups();
 std::vector<CaseGroup> elementwise_groups();
 std::vector<CaseGroup> movement_groups();
 std::vector<CaseGroup> product_groups();

@@ -54,6 +54,17 @@ std::string judge_output(const Problem& problem, const View& view, const Results
   return faults;
 }
 
+void apply_norm(const Instruction& matmul, Elements& left) {
+  if (!matmul.attributes.contains("norm")) return;
+  const View& rows = matmul.inputs[0];
+  const Instruction norm{opcode_named(attribute<std::string>(matmul.attributes, "norm")),
+                         {rows},
+                         {rows},
+                         {{"axes", Shape{rows.rank() - 1}},
+                          {"epsilon", attribute(matmul.attributes, "epsilon", 1e-5)}}};
+  std::ranges::transform(solve({norm, {left}})[0], left.begin(), &Expected::value);
+}
+
 /// Puts each prologue's result in place of its input, and drops the extras.
 void apply_prologues(Instruction& instruction, std::vector<Elements>& inputs) {
   std::size_t own = inputs.size();
@@ -87,6 +98,7 @@ std::string find_faults(const Case& one, const std::vector<Array>& contents) {
     Elements& elements = problem.inputs.emplace_back();
     for (const std::int64_t at : places_of(input)) elements.push_back(whole[at]);
   }
+  apply_norm(instruction, problem.inputs[0]);
   apply_prologues(instruction, problem.inputs);
   const std::vector<Results> results = solve(problem);
   std::string faults;

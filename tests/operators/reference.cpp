@@ -41,13 +41,14 @@ class Dot {
 
 bool has_relu(const Problem& problem) { return !problem.instruction.epilogue.empty(); }
 
-Results solve_matmul(const Problem& problem) {
+Results solve_product(const Problem& problem, bool rectifies) {
   const std::int64_t rows = problem.shape(0).end()[-2];
   const std::int64_t depth = problem.shape(0).back();
   const std::int64_t columns = problem.shape(1).back();
-  const bool rectifies = has_relu(problem);
+  const std::int64_t size =
+      element_count({problem.shape(0).begin(), problem.shape(0).end() - 1}) * columns;
   Results results;
-  for (std::int64_t i = 0, size = problem.output().size(); i < size; ++i) {
+  for (std::int64_t i = 0; i < size; ++i) {
     const Number* a = problem.inputs[0].data() + i / columns * depth;
     const Number* b = problem.inputs[1].data() + i / columns / rows * depth * columns;
     Dot dot(problem);
@@ -55,6 +56,22 @@ Results solve_matmul(const Problem& problem) {
     for (std::size_t addend = 2; addend < problem.inputs.size(); ++addend)
       dot.add(problem.inputs[addend][i]);
     results.push_back(dot.finish(rectifies, 16));
+  }
+  return results;
+}
+
+Results solve_matmul(const Problem& problem) {
+  const auto gate = attribute<std::int64_t>(problem.instruction.attributes, "gate", 0);
+  Results activated = solve_product(problem, has_relu(problem));
+  if (gate == 0) return activated;
+  const Results plain = solve_product(problem, false);
+  const std::int64_t columns = problem.output().shape.back();
+  Results results;
+  for (std::int64_t i = 0; i < problem.output().size(); ++i) {
+    const Expected& a = activated[i + (i / columns + gate - 1) * columns];
+    const Expected& b = plain[i + (i / columns + 2 - gate) * columns];
+    results.push_back({a.value * b.value,
+                       a.slack * (std::fabs(b.value) + b.slack) + b.slack * std::fabs(a.value)});
   }
   return results;
 }
@@ -100,6 +117,62 @@ Results solve_attention(const Problem& problem) {
       }
     }
   }
+  return results;
+}
+
+/// Input `input` of a cached attention, which has `rows` heads for each matrix.
+Results rotate(const Problem& problem, std::size_t input, std::int64_t rows) {
+  const Elements& heads = problem.inputs[input];
+  Results results;
+  for (const Number value : heads) results.push_back({value});
+  if (problem.inputs.size() < 9) return results;
+  const std::int64_t depth = problem.shape(input).back();
+  const std::int64_t pairs = problem.shape(7).back();
+  const bool is_interleaved =
+      attribute<std::int64_t>(problem.instruction.attributes, "interleaved", 0) != 0;
+  for (std::int64_t i = 0; i < std::ssize(heads) / depth * pairs; ++i) {
+    const std::int64_t a = i / pairs * depth + i % pairs * (is_interleaved ? 2 : 1);
+    const std::int64_t b = a + (is_interleaved ? 1 : pairs);
+    const std::int64_t angle = i / pairs / rows * 2 * pairs + i % pairs;
+    const Number slack = 4 * roundoff(DType::Float32) * (std::fabs(heads[a]) + std::fabs(heads[b]));
+    results[a] = {heads[a] * problem.inputs[7][angle] - heads[b] * problem.inputs[8][angle], slack};
+    results[b] = {
+        heads[b] * problem.inputs[7][angle + pairs] + heads[a] * problem.inputs[8][angle + pairs],
+        slack};
+  }
+  return results;
+}
+
+std::vector<Results> solve_cached_attention(const Problem& problem) {
+  const Instruction& whole = problem.instruction;
+  const Instruction attention{op::attention,
+                              {whole.inputs[2], whole.inputs[0], whole.inputs[1], whole.inputs[6]},
+                              {whole.outputs[2]},
+                              whole.attributes};
+  Problem rest{attention, {}, problem.allows_tf32};
+  const auto store = [&](const Results& results) {
+    Elements& stored = rest.inputs.emplace_back();
+    for (const Expected& result : results)
+      stored.push_back(cast_to(whole.inputs[0].dtype, result.value));
+  };
+  store(rotate(problem, 2, problem.shape(2).end()[-2]));
+
+  const Results key = rotate(problem, 3, 1);
+  const std::int64_t capacity = problem.shape(0).end()[-2];
+  std::vector<Results> results(2);
+  for (const std::size_t cache : {0, 1}) {
+    const std::int64_t width = problem.shape(cache).back();
+    for (const Number value : problem.inputs[cache]) results[cache].push_back({value});
+    for (std::int64_t i = 0; i < std::ssize(problem.inputs[3 + cache]); ++i) {
+      const auto position =
+          (static_cast<std::int64_t>(problem.inputs[5][i / width]) + capacity) % capacity;
+      results[cache][(i / width * capacity + position) * width + i % width] =
+          cache == 0 ? key[i] : Expected{problem.inputs[4][i]};
+    }
+    store(results[cache]);
+  }
+  rest.inputs.push_back(problem.inputs[6]);
+  results.push_back(solve_attention(rest));
   return results;
 }
 
@@ -279,6 +352,7 @@ std::vector<Results> solve(const Problem& problem) {
     case Family::Pad: return {solve_pad(problem)};
     case Family::Matmul: return {solve_matmul(problem)};
     case Family::Attention: return {solve_attention(problem)};
+    case Family::CachedAttention: return solve_cached_attention(problem);
     case Family::Conv: return {solve_conv(problem)};
     case Family::Pool: return {solve_pool(problem)};
     case Family::Gather: return {solve_gather(problem)};

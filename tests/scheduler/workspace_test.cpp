@@ -34,7 +34,8 @@ Program for_rows(std::int64_t rows) {
       softmax(matmul(x, builder.constant(Array::random({DType::Float32, {8, 8}}, 1))));
   const Value right = matmul(tanh(matmul(x, x.transpose(0, 1))), x);
   builder.output("y", left + right + reduce("reduce_mean", relu(x), {0}, true));
-  builder.output("last", elementwise("neg", {x.slice(0, std::max<std::int64_t>(rows - 1, 0), rows)}));
+  builder.output("last",
+                 elementwise("neg", {x.slice(0, std::max<std::int64_t>(rows - 1, 0), rows)}));
   return builder.finish();
 }
 

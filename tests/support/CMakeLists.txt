@@ -1,5 +1,6 @@
 add_library(braid_test_support STATIC
   access_watcher.cpp
+  decoder.cpp
   differential.cpp
   hostile_device.cpp
   random_program.cpp

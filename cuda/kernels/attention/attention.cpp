@@ -1,3 +1,4 @@
+#include <braid/cuda/kernels/attention/attention.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/matmul.h>
@@ -20,14 +21,8 @@ KernelSource begin_source(const Lowering& lowering, std::string path, std::int64
   const Instruction& instruction = lowering.instruction;
   const std::span inputs = instruction.inputs;
   KernelSource source(lowering, std::move(path));
-  source.define_type("T", "float");
-  source.define_number("scale", attribute(instruction, attr::scale));
-  source.define_flag("is_causal", attribute(instruction, attr::causal));
-  source.define_flag("masked_to_zero", attribute(instruction, attr::masked_to_zero));
-  source.define_flag("nan_to_zero", attribute(instruction, attr::nan_to_zero));
-  source.define_size("query_count", inputs[0].shape.end()[-2]);
+  define_softmax(source, instruction, inputs[0], inputs[1]);
   source.define_size("query_tiles", divide_up(inputs[0].shape.end()[-2], tile_queries));
-  source.define_size("key_count", inputs[1].shape.end()[-2]);
   source.define_type("Queries", source.rows(0, inputs[0], -1, Length::Fixed));
   source.define_type("Keys", source.rows(1, inputs[1], -1, Length::Fixed));
   source.define_type("Values", source.rows(2, inputs[2], -1, Length::Fixed));
@@ -38,28 +33,26 @@ KernelSource begin_source(const Lowering& lowering, std::string path, std::int64
   return source;
 }
 
-/// Whether queries, keys and values are alike, with widths that are multiples of these.
-bool has_heads(const Instruction& attention, std::int64_t of_keys, std::int64_t of_values,
-               std::int64_t widest) {
+/// Whether keys and values are alike, with widths that are multiples of these.
+bool has_heads(const View& keys, const View& values, std::int64_t of_keys, std::int64_t widest) {
   const auto fits = [&](const View& view, std::int64_t multiple) {
-    return view.dtype == attention.inputs[0].dtype && view.size() > 0 &&
-           view.shape.back() % multiple == 0 && view.shape.back() <= widest;
+    return view.size() > 0 && view.shape.back() % multiple == 0 && view.shape.back() <= widest;
   };
-  return fits(attention.inputs[0], of_keys) && fits(attention.inputs[1], of_keys) &&
-         fits(attention.inputs[2], of_values);
+  return keys.dtype == values.dtype && fits(keys, of_keys) && fits(values, 8);
 }
 
-bool fits_warps(const Card& card, const Instruction& attention,
-                const scheduler::KernelOptions& options) {
-  const DType dtype = attention.inputs[0].dtype;
-  const bool is_3xtf32 = dtype == DType::Float32 && !options.allow_tf32;
-  const std::int64_t widest = is_3xtf32 ? 64 : 128;  // What fits in registers.
-  return card.has_tensor_cores() && dtype != DType::Float64 && has_heads(attention, 16, 8, widest);
+bool suits_warps(const Card& card, const Instruction& attention,
+                 const scheduler::KernelOptions& options) {
+  const std::span inputs = attention.inputs;
+  return inputs[0].dtype == inputs[1].dtype && inputs[0].size() > 0 &&
+         fits_warps(card, inputs[1], inputs[2], options);
 }
 
-bool fits_tiles(const Card& card, const Instruction& attention) {
-  return card.has_warp_groups() && size_of(attention.inputs[0].dtype) == 2 &&
-         has_heads(attention, 8, 8, 256);
+bool suits_tiles(const Card& card, const Instruction& attention) {
+  const std::span inputs = attention.inputs;
+  return card.has_warp_groups() && size_of(inputs[0].dtype) == 2 &&
+         inputs[0].dtype == inputs[1].dtype && inputs[0].size() > 0 &&
+         has_heads(inputs[1], inputs[2], 8, 256);
 }
 
 KernelPointer make_for_warps(const Lowering& lowering, std::int64_t warps, bool starts_early) {
@@ -93,7 +86,7 @@ KernelPointer make_tiled(const Lowering& lowering, std::int64_t tile_keys) {
 }
 
 std::vector<Candidate> candidates_for_warps(const Lowering& lowering) {
-  if (!fits_warps(lowering.card(), lowering.instruction, lowering.options)) return {};
+  if (!suits_warps(lowering.card(), lowering.instruction, lowering.options)) return {};
   const View& output = lowering.instruction.outputs[0];
   const std::int64_t keys = lowering.instruction.inputs[1].shape.end()[-2];
   // More warps finish a block sooner, but each costs shared memory and work at the end.
@@ -116,7 +109,7 @@ std::vector<Candidate> candidates_for_warps(const Lowering& lowering) {
 }
 
 std::vector<Candidate> candidates_for_tiles(const Lowering& lowering) {
-  if (!fits_tiles(lowering.card(), lowering.instruction)) return {};
+  if (!suits_tiles(lowering.card(), lowering.instruction)) return {};
   const std::span inputs = lowering.instruction.inputs;
   const std::int64_t width = std::max(inputs[1].shape.back(), inputs[2].shape.back());
   std::vector<std::int64_t> tiles = {64};
@@ -133,9 +126,27 @@ std::vector<Candidate> candidates_for_tiles(const Lowering& lowering) {
 
 }  // namespace
 
+void define_softmax(KernelSource& source, const Instruction& attention, const View& queries,
+                    const View& keys) {
+  source.define_type("T", "float");
+  source.define_number("scale", attribute(attention, attr::scale));
+  source.define_flag("is_causal", attribute(attention, attr::causal));
+  source.define_flag("masked_to_zero", attribute(attention, attr::masked_to_zero));
+  source.define_flag("nan_to_zero", attribute(attention, attr::nan_to_zero));
+  source.define_size("query_count", queries.shape.end()[-2]);
+  source.define_size("key_count", keys.shape.end()[-2]);
+}
+
+bool fits_warps(const Card& card, const View& keys, const View& values,
+                const scheduler::KernelOptions& options) {
+  const std::int64_t widest = keys.dtype == DType::Float32 && !options.allow_tf32 ? 64 : 128;
+  return card.has_tensor_cores() && keys.dtype != DType::Float64 &&
+         has_heads(keys, values, 16, widest);
+}
+
 bool can_run_attention(const Card& card, const Instruction& instruction,
                        const scheduler::KernelOptions& options) {
-  return fits_warps(card, instruction, options) || fits_tiles(card, instruction);
+  return suits_warps(card, instruction, options) || suits_tiles(card, instruction);
 }
 
 std::vector<Candidate> attention_candidates(const Lowering& lowering) {
@@ -147,6 +158,11 @@ std::vector<Candidate> attention_candidates(const Lowering& lowering) {
   const std::vector<Candidate> tiled = candidates_for_tiles(lowering);
   candidates.insert(prefers_tiles ? candidates.begin() : candidates.end(), tiled.begin(),
                     tiled.end());
+  const std::vector<Candidate> split = split_candidates(lowering);
+  const bool prefers_split = lowering.instruction.inputs[1].shape.end()[-2] > 128 &&
+                             count_blocks(output, 16) < lowering.card().multiprocessors;
+  candidates.insert(prefers_split ? candidates.begin() : candidates.end(), split.begin(),
+                    split.end());
   return candidates;
 }
 

@@ -6,7 +6,7 @@
 
 #include <braid/cuda/kernels/common/mma.cuh>
 
-using Element = Queries::Element;
+using Element = Keys::Element;
 
 /// Where that keeps their order, scores stay as the product gives them, and `weight_of` scales.
 constexpr bool scales_late = is_same<Mask, Absent> && scale > 0;

@@ -101,10 +101,14 @@ bool rounds_factor(const Lowering& lowering) {
 }
 
 std::vector<Candidate> matmul_candidates(const Lowering& lowering) {
-  const bool is_plain = !is_wrapped(lowering.instruction);
-  std::vector<Candidate> candidates;
-  if (is_plain) candidates = with_library(lowering, "cublasLt", make_blas_matmul);
-  candidates.push_back({"direct", [&lowering] { return make_direct_matmul(lowering); }, is_plain});
+  const Instruction& matmul = lowering.instruction;
+  std::vector<Candidate> candidates = matvec_candidates(lowering);
+  if (has_norm_or_gate(matmul)) return candidates;
+  if (!is_wrapped(matmul))
+    std::ranges::move(with_library(lowering, "cublasLt", make_blas_matmul),
+                      std::back_inserter(candidates));
+  candidates.push_back(
+      {"direct", [&lowering] { return make_direct_matmul(lowering); }, !candidates.empty()});
   return candidates;
 }
 

@@ -16,6 +16,11 @@ namespace braid::cuda {
 /// take the instruction.
 [[nodiscard]] std::vector<Candidate> tiled_candidates(const Lowering& lowering);
 
+/// The kernel for a few rows, which can also normalise them and gate its result. It needs weights
+/// that lie along the sum.
+[[nodiscard]] bool suits_matvec(const Card& card, const Instruction& matmul);
+[[nodiscard]] std::vector<Candidate> matvec_candidates(const Lowering& lowering);
+
 [[nodiscard]] Factors factors_of(const Lowering& lowering);
 [[nodiscard]] bool can_tile(const Lowering& lowering);
 

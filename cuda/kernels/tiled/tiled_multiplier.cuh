@@ -3,8 +3,6 @@
 // Sums move on as quads: four neighbouring columns of a row. Quad `i` of a slice's thread `t` is
 // the tile's quad `i * slice_threads + t`.
 
-using Quad = Pack<float, 4>;
-
 /// The sums of one warp's part of the tile.
 class WarpSums {
  protected:

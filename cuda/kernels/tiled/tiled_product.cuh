@@ -8,6 +8,7 @@
 // warp_columns, slices, splits, stage_bytes, slice_bytes, stages, and refills (whether a slice has
 // more steps than stages). Operands: left, right, bias, residual, result.
 
+#include <braid/cuda/kernels/common/inbox.cuh>
 #include <braid/cuda/kernels/common/mma.cuh>
 #include <braid/cuda/kernels/common/wgmma.cuh>
 #include <braid/cuda/kernels/tiled/tiled_problem.h>
@@ -66,7 +67,7 @@ void accumulate_steps(Multiplier& sums, int steps, Refill refill) {
 BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
                            const __grid_constant__ TiledProblem problem) {
   extern __shared__ __align__(1024) char shared[];
-  Inbox& inbox = *reinterpret_cast<Inbox*>(shared + slices * slice_bytes);
+  SumsInbox& inbox = *reinterpret_cast<SumsInbox*>(shared + slices * slice_bytes);
   if constexpr (splits > 1) inbox.open();
 
   const int tile = blockIdx.x / splits;
@@ -127,7 +128,7 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
 
   Totals totals = {};
   add_slices(sums, shared, totals);
-  if constexpr (splits > 1) inbox.add_splits(split, totals);
+  if constexpr (splits > 1) add_splits(inbox, split, totals);
   if constexpr (is_3xtf32)
     redo_if_not_finite(totals, operands, problem, first_row, first_column, split);
   epilogue.finish(totals);

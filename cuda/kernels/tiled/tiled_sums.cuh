@@ -59,61 +59,14 @@ inline void add_slices(const WarpSums& sums, char* shared, Totals& totals) {
   }
 }
 
-/// Where the blocks of a cluster send each other their sums. It counts the bytes that arrive,
-/// which is far quicker than the fence that a cluster's barrier needs.
-class Inbox {
- public:
-  void open() {
-#if __CUDA_ARCH__ >= 900
-    if (threadIdx.x == 0) {
-      asm volatile(
-          "mbarrier.init.shared.b64 [%0], 1;"
-          "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-          "fence.mbarrier_init.release.cluster;" ::"r"(address(&barrier_)),
-          "n"(int(sizeof(quads_)))
-          : "memory");
-    }
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-#endif
-  }
+using SumsInbox = Inbox<splits, share>;
 
-  /// Takes this block's sums, and leaves the whole sums of its share.
-  void add_splits(uint32 split, Totals& totals) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.wait;" ::: "memory");  // All are open.
-    for_own<quads>([&](int turn, uint32 quad) {
-      const float* sums = totals[turn].elements;
-      asm volatile(
-          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
-          " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-              in_block(quad / share, &quads_[split][quad % share])),
-          "r"(in_block(quad / share, &barrier_)), "f"(sums[0]), "f"(sums[1]), "f"(sums[2]),
-          "f"(sums[3])
-          : "memory");
-    });
-    for (uint32 is_full = 0; is_full == 0;) {
-      asm volatile(
-          "{ .reg .pred full;"
-          "  mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [%1], 0;"
-          "  selp.u32 %0, 1, 0, full; }"
-          : "=r"(is_full)
-          : "r"(address(&barrier_))
-          : "memory");
-    }
-    for_own<share>(
-        [&](int turn, uint32 own) { totals[turn] = add_quads<splits>(&quads_[0][own], share); });
-#endif
-  }
-
- private:
-  static uint32 address(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-  static uint32 in_block(uint32 block, const void* shared) {
-    uint32 place = address(shared);
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(place) : "r"(block));
-    return place;
-  }
-
-  Quad quads_[splits][share];
-  uint64 barrier_;
-};
+/// Takes this block's sums, and leaves the whole sums of its share.
+inline void add_splits(SumsInbox& inbox, uint32 split, Totals& totals) {
+  inbox.await_open();
+  for_own<quads>(
+      [&](int turn, uint32 quad) { inbox.send(split, quad / share, quad % share, totals[turn]); });
+  const Quad* const received = inbox.receive()[0];
+  for_own<share>(
+      [&](int turn, uint32 own) { totals[turn] = add_quads<splits>(received + own, share); });
+}

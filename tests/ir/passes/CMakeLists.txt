@@ -1,5 +1,6 @@
 braid_add_tests(passes_tests
   SOURCES
+    decoding_test.cpp
     open_sizes_test.cpp
     passes_test.cpp
     precision_test.cpp

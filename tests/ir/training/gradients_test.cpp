@@ -148,7 +148,7 @@ TEST(GradientRules, CoverEveryOpcodeOrSayWhyNot) {
       // It stops a gradient.
       "detach",
       // They are refused.
-      "host_task", "device_task", "update"};
+      "host_task", "device_task", "update", "cached_attention"};
   std::set<std::string_view> tested;
   for (const auto& [family, examples] : families) {
     for (const Example& example : examples()) {

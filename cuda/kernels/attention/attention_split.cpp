@@ -1,0 +1,155 @@
+#include <braid/cuda/kernels/attention/attention.h>
+#include <braid/cuda/kernels/products/products.h>
+#include <braid/ir/element.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/operators/cached_attention.h>
+#include <braid/ir/view.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+
+namespace braid::cuda {
+namespace {
+
+/// Which operands have these roles. A cache is read where it is written.
+struct Roles {
+  explicit Roles(const Instruction& attention)
+      : operands(operands_of(attention)), result(operands.size() - 1) {
+    if (attention.opcode == op::cached_attention) {
+      queries = cached::queries;
+      keys = attention.inputs.size() + cached::keys;
+      values = attention.inputs.size() + cached::values;
+      mask = cached::mask;
+    } else if (attention.inputs.size() > 3) {
+      mask = 3;
+    }
+  }
+
+  [[nodiscard]] std::int64_t query_rows() const { return operands[result].shape.end()[-2]; }
+  [[nodiscard]] std::int64_t width() const { return operands[result].shape.back(); }
+  [[nodiscard]] std::int64_t matrices() const {
+    return operands[result].size() / (query_rows() * width());
+  }
+
+  /// The most warps and blocks, together, for whose partial results there is shared memory.
+  [[nodiscard]] std::int64_t most_partials() const {
+    return (36 << 10) / (query_rows() * (width() + 4) * 4);
+  }
+
+  std::vector<View> operands;
+  std::size_t queries = 0, keys = 1, values = 2, result;
+  std::optional<std::size_t> mask;
+};
+
+void define_cache(KernelSource& source, const Instruction& attention) {
+  const std::span inputs = attention.inputs;
+  const bool has_cache = attention.opcode == op::cached_attention;
+  const bool rotates = has_cache && inputs.size() > cached::cosines;
+  const auto row = [&](std::size_t input) {
+    return has_cache ? source.rows(input, inputs[input], -1, Length::Fixed) : "Absent";
+  };
+  const auto table = [&](std::size_t input) -> std::string {
+    if (!rotates) return "Absent";
+    const std::int64_t batch = inputs[input].rank() - 2;
+    return source.rows(input, select_axes(inputs[input], all_axes(batch)),
+                       select_axes(inputs[input], {batch, batch + 1}), Length::Fixed);
+  };
+  source.define_type("NewKey", row(cached::new_key));
+  source.define_type("NewValue", row(cached::new_value));
+  source.define_type("Cos", table(cached::cosines));
+  source.define_type("Sin", table(cached::sines));
+  source.define_index("turned", rotates ? 2 * inputs[cached::cosines].shape.back() : 0);
+  source.define_flag("is_interleaved", attribute(attention, attr::interleaved));
+  source.define_flag("counts_from_end", attribute(attention, attr::from_end));
+  std::vector<std::string> indices;
+  if (has_cache) {
+    indices.push_back(
+        list_of({source.view(cached::position, inputs[cached::position], {}, Length::Ragged),
+                 source.axis(inputs[cached::keys].shape.end()[-2], 1)}));
+  }
+  source.define_type("Indices", list_of(indices));
+}
+
+KernelPointer make_split(const Lowering& lowering, std::int64_t warps, std::int64_t splits) {
+  const Instruction& attention = lowering.instruction;
+  const Roles roles(attention);
+  const std::vector<View>& operands = roles.operands;
+  KernelSource source(lowering, "attention/attention_split");
+  define_softmax(source, attention, operands[roles.queries], operands[roles.keys]);
+  define_cache(source, attention);
+  const auto rows = [&](std::size_t operand) {
+    return source.rows(operand, operands[operand], -1, Length::Fixed);
+  };
+  source.define_type("Queries", rows(roles.queries));
+  source.define_type("Keys", rows(roles.keys));
+  source.define_type("Values", rows(roles.values));
+  source.define_type("Output", rows(roles.result));
+  const bool has_cache = attention.opcode == op::cached_attention;
+  source.define_type("Mask", roles.mask ? source.rows(*roles.mask, operands[*roles.mask], -1,
+                                                      has_cache ? Length::Packed : Length::Ragged)
+                                        : "Absent");
+  source.define_index("query_rows", roles.query_rows());
+  source.define_index("mask_rows", roles.mask && operands[*roles.mask].strides.end()[-2] != 0
+                                       ? roles.query_rows()
+                                       : 1);
+  source.define_index("splits", splits);
+  source.define_flag("is_3xtf32",
+                     operands[roles.keys].dtype == DType::Float32 && !lowering.options.allow_tf32);
+  const double cache_bytes = 2.0 * static_cast<double>(operands[roles.keys].type().bytes());
+  std::vector<KernelPointer> parts;
+  for (const std::size_t cache : {cached::keys, cached::values}) {
+    const std::size_t output = attention.inputs.size() + cache;
+    if (has_cache && !same_elements(operands[cache], operands[output]))
+      parts.push_back(
+          make_elementwise(lowering, {}, {{cache, operands[cache]}, {output, operands[output]}}));
+  }
+  parts.push_back(source.build({.blocks = static_cast<unsigned>(roles.matrices() * splits),
+                                .threads = static_cast<unsigned>(32 * warps),
+                                .cluster = static_cast<unsigned>(splits)},
+                               kernel_start_us + 1 + cache_bytes / lowering.card().bytes_per_us));
+  parts.back()->checks_indices = has_cache;
+  return in_sequence(std::move(parts));
+}
+
+}  // namespace
+
+bool can_split_attention(const Card& card, const Instruction& attention,
+                         const scheduler::KernelOptions& options) {
+  const Roles roles(attention);
+  return roles.operands[roles.result].size() > 0 && roles.query_rows() <= 16 &&
+         roles.width() % 16 == 0 && !attribute(attention, attr::causal) &&
+         arithmetic_type(roles.operands[roles.queries].dtype) == DType::Float32 &&
+         fits_warps(card, roles.operands[roles.keys], roles.operands[roles.values], options);
+}
+
+std::vector<Candidate> split_candidates(const Lowering& lowering) {
+  if (!can_split_attention(lowering.card(), lowering.instruction, lowering.options)) return {};
+  const Roles roles(lowering.instruction);
+  const std::int64_t tiles =
+      divide_up(lowering.typical(roles.operands[roles.keys].shape.end()[-2]), 16);
+  // A warp for each tile, as far as the card has room.
+  const std::int64_t wanted = std::clamp<std::int64_t>(
+      16 * lowering.card().multiprocessors / lowering.typical(roles.matrices()), 1, tiles);
+  std::vector<std::pair<std::int64_t, std::int64_t>> shapes;
+  for (const std::int64_t warps : {4, 8, 2, 16}) {
+    for (std::int64_t splits = 1; splits <= (lowering.card().has_clusters() ? 8 : 1); splits *= 2) {
+      if (warps + splits <= roles.most_partials() && warps * roles.width() <= 1024)
+        shapes.emplace_back(warps, splits);
+    }
+  }
+  std::ranges::stable_sort(shapes, {}, [&](const auto& shape) {
+    const std::int64_t all = shape.first * shape.second;
+    return all < wanted ? 4 * wanted / all : 2 * all / wanted - 2;
+  });
+  std::vector<Candidate> candidates;
+  for (const auto& shape : shapes) {
+    candidates.push_back(
+        {fmt::format("attention_split:{}:{}", shape.first, shape.second),
+         [&lowering, shape] { return make_split(lowering, shape.first, shape.second); }});
+  }
+  return candidates;
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,108 @@
+// The part of matvec.cuh that reads the left factor, normalises it, and applies its prologue.
+//
+// Needs: Left (Rows), Extras (a List of the prologue's Rows), are_extras_constant, prologue(value,
+// extras...), is_normalised, is_centred and epsilon.
+
+/// A thread's packs of each row of an operand. One past the end repeats the first.
+template <class Source>
+struct RowPacks {
+  void load(const Operands& operands) {
+#pragma unroll
+    for (int i = 0; i < real_rows * turns; ++i) {
+      const int turn = i % turns;
+      packs[i / turns][turn] = Source::template load<vector_width>(
+          operands, is_inside(turn) ? position_of(turn) : 0, Source::shift(operands, i / turns));
+    }
+  }
+
+  Pack<typename Source::Element, vector_width> packs[real_rows][turns];
+};
+
+template <class... Sources>
+struct ExtraPacks : RowPacks<Sources>... {
+  void load(const Operands& operands) { (RowPacks<Sources>::load(operands), ...); }
+
+  float apply(float value, int row, int turn, int i) const {
+    return convert<float>(prologue(value, RowPacks<Sources>::packs[row][turn].elements[i]...));
+  }
+};
+
+template <class... Sources>
+ExtraPacks<Sources...> packs_for(List<Sources...>);
+
+class LeftRows {
+ public:
+  /// Starts the loads. In between, it waits for the kernel's turn if that has not been done.
+  explicit LeftRows(const Operands& operands) {
+    if (are_extras_constant) extras_.load(operands);
+    keep_order();
+    if (are_weights_constant) await_turn();
+    left_.load(operands);
+    if (!are_extras_constant) extras_.load(operands);
+  }
+
+  /// The whole block must call it.
+  void prepare() {
+    keep_order(1);
+    update([&](float, int row, int turn, int i) {
+      return convert<float>(left_.packs[row][turn].elements[i]);
+    });
+    float means[real_rows];
+    if constexpr (is_centred) {
+      average(means, [](float value) { return value; });
+      update([&](float value, int row, int, int) { return value - means[row]; });
+    }
+    if constexpr (is_normalised) {
+      average(means, [](float value) { return value * value; });
+      for (float& mean : means) mean = rsqrtf(mean + epsilon);
+    }
+    update([&](float value, int row, int turn, int i) {
+      return extras_.apply(is_normalised ? value * means[row] : value, row, turn, i);
+    });
+  }
+
+  Pack<float, vector_width> values[real_rows][turns];  ///< Zero past the end.
+
+ private:
+  template <class Change>
+  void update(Change change) {
+#pragma unroll
+    for (int at = 0; at < real_rows * turns * vector_width; ++at) {
+      const int row = at / (turns * vector_width);
+      const int turn = at / vector_width % turns;
+      float& value = values[row][turn].elements[at % vector_width];
+      value = is_inside(turn) ? change(value, row, turn, at % vector_width) : 0;
+    }
+  }
+
+  /// Each `Map` has shared memory of its own, so one barrier is enough.
+  template <class Map>
+  void average(float (&means)[real_rows], Map map) const {
+    __shared__ float of_warps[real_rows][warps];
+#pragma unroll
+    for (int row = 0; row < real_rows; ++row) {
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < turns * vector_width; ++i)
+        sum += map(values[row][i / vector_width].elements[i % vector_width]);
+#pragma unroll
+      for (int distance = 16; distance > 0; distance /= 2)
+        sum += __shfl_xor_sync(~0U, sum, distance);
+      means[row] = sum;
+      if (group_warps > 1 && threadIdx.x % 32 == 0) of_warps[row][threadIdx.x / 32] = sum;
+    }
+    if constexpr (group_warps > 1) __syncthreads();
+#pragma unroll
+    for (int row = 0; row < real_rows; ++row) {
+      if constexpr (group_warps > 1) {
+        means[row] = 0;
+#pragma unroll
+        for (int warp = 0; warp < group_warps; ++warp) means[row] += of_warps[row][warp];
+      }
+      means[row] *= 1.F / depth;
+    }
+  }
+
+  RowPacks<Left> left_;
+  decltype(packs_for(Extras())) extras_;
+};

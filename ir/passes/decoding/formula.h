@@ -1,0 +1,47 @@
+#pragma once
+
+#include <braid/ir/passes/rewrite.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace braid::passes {
+
+/// How the elements of a view are computed, for matching a pattern however it is spelt or fused. It
+/// looks through concats and through copies between floating types. Each view that it gives has the
+/// shape of the first, and the elements that lie behind that one's.
+class Formula {
+ public:
+  Formula(const Rewrite& rewrite, const View& view);
+
+  /// The operands of the last operation, if that is `opcode`. Otherwise none.
+  [[nodiscard]] std::vector<Formula> operands_if(Opcode opcode) const;
+
+  /// The first place in which these values were stored.
+  [[nodiscard]] std::optional<View> source() const;
+
+  /// Whether it is this constant.
+  [[nodiscard]] bool is(double number) const { return this->number() == number; }
+  [[nodiscard]] std::optional<double> number() const;
+
+ private:
+  struct Work {
+    Expression expression;
+    std::vector<View> inputs;
+  };
+
+  Formula(const Rewrite& rewrite, std::shared_ptr<const Work> work, std::size_t value)
+      : rewrite_(&rewrite), work_(std::move(work)), value_(value) {}
+
+  [[nodiscard]] const Expression::Step* step() const;
+
+  /// The same values, one copy or one instruction earlier.
+  [[nodiscard]] std::optional<Formula> earlier() const;
+
+  const Rewrite* rewrite_;
+  std::shared_ptr<const Work> work_;
+  std::size_t value_;
+};
+
+}  // namespace braid::passes

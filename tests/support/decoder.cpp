@@ -1,0 +1,108 @@
+#include "support/decoder.h"
+
+#include <braid/ir/compose/attention.h>
+#include <braid/ir/functions.h>
+#include <braid/ir/operator.h>
+
+#include <cmath>
+#include <numeric>
+
+namespace braid::testing {
+namespace {
+
+class DecoderWriter : Decoder {
+ public:
+  explicit DecoderWriter(const Decoder& decoder) : Decoder(decoder) {}
+
+  Program write() {
+    Value x = builder_.input("x", {dtype, {batch, 1, heads * head_size}});
+    std::vector<std::int64_t> places(capacity);
+    std::iota(places.begin(), places.end(), 0);
+    const Value visible = elementwise(
+        op::less_equal,
+        {builder_.constant(Array::from_integers({DType::Int64, {capacity}}, places)), position_});
+    for (std::int64_t layer = 0; layer < layers; ++layer) {
+      x = x + linear(attend(normalise(x), visible), x.size(-1));
+      const Value both = linear(normalise(x), 2 * inner);
+      Value gate = both.slice(-1, 0, inner);
+      Value other = both.slice(-1, inner, 2 * inner);
+      if (gates_second_half) std::swap(gate, other);
+      x = x + linear(other * (gate * sigmoid(gate * 1.702)), x.size(-1));
+    }
+    builder_.output("y", x);
+    return builder_.finish();
+  }
+
+ private:
+  Value random(const Shape& shape, double size = 1) {
+    return builder_.constant(Array::random({dtype, shape}, ++seed_, -size, size));
+  }
+
+  Value linear(const Value& x, std::int64_t width) {
+    return matmul(x, random({width, x.size(-1)}, 1.5 / std::sqrt(x.size(-1))).transpose(0, 1));
+  }
+
+  Value normalise(const Value& x) {
+    const Value scale = random({x.size(-1)});
+    if (norm == Norm::Layer) return layer_norm(x, scale, random({x.size(-1)}));
+    if (norm == Norm::Rms)
+      return builder_.call(op::rms_norm, {x, scale.broadcast_to(x.shape())}, {attr::axes({2})})[0];
+    const Value wide = cast(x, DType::Float32);
+    const Value squares = elementwise(op::pow, {wide, builder_.scalar(2, DType::Float32)});
+    const Value root = elementwise(op::sqrt, {reduce(op::reduce_mean, squares, {-1}, true) + 1e-6});
+    return scale * cast(wide * elementwise(op::reciprocal, {root}), dtype);
+  }
+
+  Value rotate(const Value& x) {
+    if (rotary == Rotary::None) return x;
+    if (rotary != Rotary::Concatenated) {
+      const auto half = [&](const Value& table) {
+        return table.slice(-1, 0, turned / 2).unsqueeze(0);
+      };
+      return compose::rotary_embedding(x, half(cos_), half(sin_), rotary == Rotary::Interleaved);
+    }
+    const Value swapped = concat(
+        {elementwise(op::neg, {x.slice(-1, turned / 2, turned)}), x.slice(-1, 0, turned / 2)}, -1);
+    const Value rotated = x.slice(-1, 0, turned) * cos_ + swapped * sin_;
+    return turned == head_size ? rotated : concat({rotated, x.slice(-1, turned, head_size)}, -1);
+  }
+
+  Value remember(const Value& row) {
+    const Shape shape = {batch, kv_heads, capacity, head_size};
+    const Value cache =
+        builder_.state("cache" + std::to_string(seed_), Array::random({dtype, shape}, seed_ + 1));
+    ++seed_;
+    const Value rows = row.transpose(2, 3);
+    const Value updated = builder_
+                              .call(op::scatter, {cache.transpose(2, 3), rows,
+                                                  position_.broadcast_to(rows.shape())})[0]
+                              .transpose(2, 3);
+    builder_.assign(cache, updated);
+    if (!repeats_heads) return updated;
+    return updated.unsqueeze(2)
+        .broadcast_to({batch, kv_heads, heads / kv_heads, capacity, head_size})
+        .reshape({batch, heads, capacity, head_size});
+  }
+
+  Value attend(const Value& x, const Value& visible) {
+    const std::int64_t all = heads + 2 * kv_heads;
+    const Value parts = compose::split_heads(linear(x, all * head_size), all);
+    const Value queries = rotate(parts.slice(1, 0, heads));
+    const Value keys = remember(rotate(parts.slice(1, heads, heads + kv_heads)));
+    const Value values = remember(parts.slice(1, heads + kv_heads, all));
+    return compose::merge_heads(
+        compose::attention(queries, keys, values, visible, 1 / std::sqrt(head_size), false));
+  }
+
+  Builder builder_;
+  std::uint64_t seed_ = 0;
+  Value position_ = builder_.input("position", {DType::Int64, {1}});
+  Value cos_ = take(random({capacity, turned}), position_);
+  Value sin_ = take(random({capacity, turned}), position_);
+};
+
+}  // namespace
+
+Program Decoder::program() const { return DecoderWriter(*this).write(); }
+
+}  // namespace braid::testing
