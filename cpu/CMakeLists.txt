@@ -10,6 +10,7 @@ braid_add_layer(braid_cpu
   kernels/normalize.cpp
   kernels/pool.cpp
   kernels/rows.cpp
+  kernels/sample.cpp
   kernels/scalar_loops.cpp
   kernels/staged.cpp
   kernels/strided.cpp

@@ -29,6 +29,7 @@ KernelPointer make_for_family(const Instruction& instruction) {
     case Family::Normalize: return named("normalize", make_normalize);
     case Family::Scan: return named("scan", make_scan);
     case Family::TopK: return named("top_k", make_top_k);
+    case Family::Sample: return named("sample", make_sample);
     case Family::Gather: return named("gather", make_gather);
     case Family::Scatter: return named("scatter", make_scatter);
     case Family::CachedAttention:

@@ -36,6 +36,7 @@ set(device_sources
   cuda/kernels/rows/normalize.cuh
   cuda/kernels/rows/reduce.cuh
   cuda/kernels/rows/row_groups.cuh
+  cuda/kernels/rows/sample.cuh
   cuda/kernels/rows/scan.cuh
   cuda/kernels/rows/top_k.cuh
   cuda/kernels/tiled/tiled_3xtf32.cuh
@@ -50,6 +51,7 @@ set(device_sources
   cuda/kernels/windows/window_axis.cuh
   cuda/kernels/windows/window_input.cuh
   cuda/kernels/windows/windows.cuh
+  ir/operators/sample.h
   ir/operators/scalar.h)
 list(TRANSFORM device_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE device_source_paths)
 add_custom_command(OUTPUT embedded_sources.cpp

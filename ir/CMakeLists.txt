@@ -30,6 +30,7 @@ braid_add_layer(braid_ir
   operators/indexing.cpp
   operators/matmul.cpp
   operators/rows.cpp
+  operators/sample.cpp
   operators/tasks.cpp
   operators/windows.cpp
   program.cpp

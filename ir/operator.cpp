@@ -68,6 +68,7 @@ FamilyTraits traits_of(const Instruction& instruction) {
     case Gather:      return {RowMajor,     0, 1,     false, 0,     false, false, false, false};
     case Scatter:     return {LikeInput,    0, 2,     true,  0,     false, false, false, false};
     case TopK:
+    case Sample:
     case HostTask:
     case DeviceTask:  return {RowMajor,     0, 0,     false, 0,     false, false, false, false};
   }

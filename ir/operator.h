@@ -33,6 +33,7 @@ enum class Family : std::uint8_t {
   Normalize,
   Scan,
   TopK,
+  Sample,
   Gather,
   Scatter,
   HostTask,

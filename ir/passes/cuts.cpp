@@ -90,6 +90,7 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
       return unless(std::ranges::count(row_axes(instruction), axis) > 0);
     case Family::Pad:
     case Family::TopK:
+    case Family::Sample:
     case Family::Gather:
     case Family::Scatter:
     case Family::HostTask:

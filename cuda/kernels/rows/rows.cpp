@@ -118,6 +118,26 @@ KernelPointer make_scan(const Lowering& lowering) {
   return source.build_with_groups();
 }
 
+KernelPointer make_sample(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& logits = instruction.inputs[0];
+  const auto width = static_cast<std::int64_t>(size_of(logits.dtype));
+  constexpr unsigned threads = 1024;
+  KernelSource source(lowering, "rows/sample");
+  source.define_size("row_count", logits.shape[0]);
+  source.define_index("group_size", threads);
+  source.define_flag("is_group_adjacent", true);
+  source.define_index("vector_width",
+                      std::gcd(lowering.factor_of(logits.shape[1]), 16 / width));
+  source.define_type("Logits", source.rows(0, logits, 1));
+  source.define_type("Settings", source.view(1, instruction.inputs[1]));
+  source.define_type("Key", source.view(2, instruction.inputs[2]));
+  source.define_type("Tokens", source.view(3, instruction.outputs[0]));
+  constexpr double logits_per_us = 2e4;
+  return source.build({.blocks = static_cast<unsigned>(logits.shape[0]), .threads = threads},
+                      kernel_start_us + static_cast<double>(logits.shape[1]) / logits_per_us);
+}
+
 KernelPointer make_top_k(const Lowering& lowering) {
   const Instruction& instruction = lowering.instruction;
   RowSource source(lowering, "rows/top_k");
