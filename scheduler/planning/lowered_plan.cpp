@@ -1,5 +1,6 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/key.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/device/blocking_task.h>
 #include <braid/scheduler/device/error_context.h>
@@ -58,6 +59,24 @@ bool needs_kernel(const Instruction& instruction) {
   const auto is_empty = [](const View& view) { return view.size() == 0; };
   return instruction.device_task ||
          (!instruction.host_task && !std::ranges::all_of(instruction.outputs, is_empty));
+}
+
+/// A caller's input that is only read, such as an unfrozen weight, is as good as a constant to a
+/// kernel that follows another: the caller's work has ended by then. Where sizes are open, though,
+/// devices count on a constant's shape to stay the same.
+std::uint64_t settled_inputs(const LoweredPlan& plan, InstructionId id) {
+  const Program& program = plan.program;
+  const auto is_launched = [&](InstructionId earlier) {
+    return !is_opaque(program.instructions[earlier]) && needs_kernel(program.instructions[earlier]);
+  };
+  if (std::ranges::none_of(plan.dependencies[id], is_launched)) return 0;
+  const std::vector<View>& inputs = program.instructions[id].inputs;
+  std::uint64_t settled = 0;
+  for (std::size_t i = 0; i < inputs.size() && i < 64; ++i) {
+    const Tensor& tensor = program.tensors[inputs[i].tensor];
+    if (tensor.role == Role::Input && !tensor.is_mutable) settled |= std::uint64_t{1} << i;
+  }
+  return settled;
 }
 
 /// Alike instructions, as those of a model's layers are, share a kernel.
@@ -122,6 +141,8 @@ std::vector<KernelOptions> options_for_each(const LoweredPlan& plan, const Kerne
   each.reserve(program.instructions.size());
   for (const Instruction& instruction : program.instructions) {
     KernelOptions& own = each.emplace_back(options_for(program, instruction, options));
+    if (options.open_sizes == OpenSizes::None)
+      own.constant_inputs |= settled_inputs(plan, each.size() - 1);
     own.concurrent_kernels = concurrent_kernels[each.size() - 1];
     own.is_factor_rounded =
         instruction.inputs.size() > 1 && is_rounded[instruction.inputs[1].tensor];
