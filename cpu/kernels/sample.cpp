@@ -7,6 +7,7 @@
 #include <limits>
 #include <numeric>
 #include <span>
+#include <tuple>
 
 namespace braid::cpu {
 namespace {
@@ -27,8 +28,8 @@ float least_kept(std::span<float> logits, float largest, float temperature, floa
   float least = -std::numeric_limits<float>::infinity();
   if (k >= 1 && k < static_cast<float>(logits.size())) {
     least = move_largest_ahead(static_cast<std::size_t>(k));
-    const auto dropped = std::ranges::partition(logits, [&](float x) { return x >= least; });
-    logits = logits.first(logits.size() - dropped.size());
+    const auto is_kept = [&](float logit) { return logit >= least; };
+    logits = {logits.begin(), std::partition(logits.begin(), logits.end(), is_kept)};
   }
   if (!(p < 1)) return least;
 

@@ -88,6 +88,7 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
     case Family::Normalize:
     case Family::Scan:
       return unless(std::ranges::count(row_axes(instruction), axis) > 0);
+    case Family::CachedAttention:
     case Family::Pad:
     case Family::TopK:
     case Family::Sample:

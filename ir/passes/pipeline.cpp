@@ -56,7 +56,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply_if_on(Fusion::Wrapping, wrap_elementwise, target);
   if (cores > 0) {
     apply(pack_weights);
-    apply(fold_constants, evaluator);
+    apply(fold_constants, evaluator, settings.has_open_sizes);
   }
   apply(remove_unused);
   apply_if_on(Fusion::Slices, slice_instructions, cores);

@@ -236,7 +236,8 @@ TEST(CudaCandidatesForDecoding, AreAllRight) {
   BRAID_NEEDS_GPU();
   for (const CaseGroup& group : decoding_groups()) {
     for (const Case& one : group.make()) {
-      if (one.program.instructions[0].inputs[0].dtype == f64) continue;
+      const Instruction& instruction = one.program.instructions[0];
+      if (instruction.inputs[0].dtype == f64 || family_of(instruction) == Family::Sample) continue;
       run_candidates(
           one,
           [&](const std::string&, const std::vector<Array>& contents) {

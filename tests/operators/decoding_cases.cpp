@@ -80,10 +80,31 @@ std::vector<Case> cached_attention() {
   return cases.take();
 }
 
+std::vector<Case> sampling() {
+  Cases cases;
+  const auto add = [&](const Operand& logits, std::array<Number, 3> settings) {
+    const Values setting = [settings](std::int64_t place, Number) { return settings[place]; };
+    cases.add("sample", {logits, {f32, {3}, Strided, setting}, {i64, {2}, Flipped}}, {}, {Strided});
+  };
+  for (const DType t : floats) {
+    const Operand wide{t, {3, 2500}, t == f16 ? Sliced : Dense, between(-6, 3)};
+    add(wide, {0, 0, 1});
+    add(wide, {0.7, 0, 1});
+    add(wide, {1.5, 40, 0.6});
+    add({t, {20, 33}, Transposed, between(-6, -1)}, {1, 0, 0.5});
+    add({t, {20, 24}, Dense, with_ties(-3, 3)}, {9, 2, 1});
+  }
+  add({f32, {9, 5}}, {1, 0, 0});
+  add({f32, {2, 1}}, {1, 7, 0.5});
+  add({f32, {3, 40}, Dense, with(not_a_number, {7, 9, 50})}, {1, 3, 0.9});
+  add({f32, {3, 4}, Dense, with(-infinity, {0, 1, 2, 3, 4, 6, 11})}, {1, 3, 0.99});
+  return cases.take();
+}
+
 }  // namespace
 
 std::vector<CaseGroup> decoding_groups() {
-  return {{"FewRows", few_rows}, {"CachedAttention", cached_attention}};
+  return {{"FewRows", few_rows}, {"CachedAttention", cached_attention}, {"Sampling", sampling}};
 }
 
 }  // namespace braid::testing

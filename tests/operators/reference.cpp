@@ -1,6 +1,7 @@
 #include "operators/reference.h"
 
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/sample.h>
 
 #include <algorithm>
 #include <cmath>
@@ -173,6 +174,40 @@ std::vector<Results> solve_cached_attention(const Problem& problem) {
   }
   rest.inputs.push_back(problem.inputs[6]);
   results.push_back(solve_attention(rest));
+  return results;
+}
+
+Number draw(const Elements& logits, const Elements& settings, sampling::Noise noise) {
+  const auto nan = std::ranges::find_if(logits, [](Number logit) { return std::isnan(logit); });
+  const auto largest = nan != logits.end() ? nan : std::ranges::max_element(logits);
+  std::int64_t winner = largest - logits.begin();
+  if (settings[0] <= 0 || !std::isfinite(*largest)) return winner;
+
+  Elements kept = logits;
+  std::ranges::sort(kept, std::greater());
+  if (const auto k = static_cast<std::size_t>(std::max(settings[1], 0.0L));
+      k > 0 && k < kept.size())
+    std::erase_if(kept, [least = kept[k - 1]](Number logit) { return logit < least; });
+  Elements mass = {0};
+  for (const Number logit : kept)
+    mass.push_back(mass.back() + std::exp((logit - *largest) / settings[0]));
+  std::size_t count = 1;
+  while (count < kept.size() && mass[count] < settings[2] * mass.back()) ++count;
+
+  const auto score = [&](std::int64_t token) { return logits[token] / settings[0] + noise(token); };
+  for (std::int64_t token = 0; token < std::ssize(logits); ++token) {
+    if (logits[token] >= kept[count - 1] && score(token) > score(winner)) winner = token;
+  }
+  return winner;
+}
+
+Results solve_sample(const Problem& problem) {
+  const auto key = [&](int place) { return static_cast<std::int64_t>(problem.inputs[2][place]); };
+  Results results;
+  for (std::int64_t row = 0, length = problem.shape(0)[1]; row < problem.shape(0)[0]; ++row) {
+    const auto first = problem.inputs[0].begin() + row * length;
+    results.push_back({draw({first, first + length}, problem.inputs[1], {key(0), key(1), row})});
+  }
   return results;
 }
 
@@ -353,6 +388,7 @@ std::vector<Results> solve(const Problem& problem) {
     case Family::Matmul: return {solve_matmul(problem)};
     case Family::Attention: return {solve_attention(problem)};
     case Family::CachedAttention: return solve_cached_attention(problem);
+    case Family::Sample: return {solve_sample(problem)};
     case Family::Conv: return {solve_conv(problem)};
     case Family::Pool: return {solve_pool(problem)};
     case Family::Gather: return {solve_gather(problem)};

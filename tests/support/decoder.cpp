@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 namespace braid::testing {
 namespace {
@@ -23,11 +24,10 @@ class DecoderWriter : Decoder {
         {builder_.constant(Array::from_integers({DType::Int64, {capacity}}, places)), position_});
     for (std::int64_t layer = 0; layer < layers; ++layer) {
       x = x + linear(attend(normalise(x), visible), x.size(-1));
-      const Value both = linear(normalise(x), 2 * inner);
-      Value gate = both.slice(-1, 0, inner);
-      Value other = both.slice(-1, inner, 2 * inner);
-      if (gates_second_half) std::swap(gate, other);
-      x = x + linear(other * (gate * sigmoid(gate * 1.702)), x.size(-1));
+      const std::vector<Value> both = linears(normalise(x), {inner, inner});
+      const Value& gate = both[gates_second_half ? 1 : 0];
+      const Value activated = gate * sigmoid(has_separate_weights ? gate : gate * 1.702);
+      x = x + linear(both[gates_second_half ? 0 : 1] * activated, x.size(-1));
     }
     builder_.output("y", x);
     return builder_.finish();
@@ -40,6 +40,18 @@ class DecoderWriter : Decoder {
 
   Value linear(const Value& x, std::int64_t width) {
     return matmul(x, random({width, x.size(-1)}, 1.5 / std::sqrt(x.size(-1))).transpose(0, 1));
+  }
+
+  std::vector<Value> linears(const Value& x, const Shape& widths) {
+    const std::int64_t all = std::reduce(widths.begin(), widths.end());
+    const std::optional<Value> whole =
+        has_separate_weights ? std::nullopt : std::optional(linear(x, all));
+    std::vector<Value> parts;
+    for (std::int64_t end = 0; const std::int64_t width : widths) {
+      end += width;
+      parts.push_back(whole ? whole->slice(-1, end - width, end) : linear(x, width));
+    }
+    return parts;
   }
 
   Value normalise(const Value& x) {
@@ -85,11 +97,11 @@ class DecoderWriter : Decoder {
   }
 
   Value attend(const Value& x, const Value& visible) {
-    const std::int64_t all = heads + 2 * kv_heads;
-    const Value parts = compose::split_heads(linear(x, all * head_size), all);
-    const Value queries = rotate(parts.slice(1, 0, heads));
-    const Value keys = remember(rotate(parts.slice(1, heads, heads + kv_heads)));
-    const Value values = remember(parts.slice(1, heads + kv_heads, all));
+    const std::vector<Value> parts =
+        linears(x, {heads * head_size, kv_heads * head_size, kv_heads * head_size});
+    const Value queries = rotate(compose::split_heads(parts[0], heads));
+    const Value keys = remember(rotate(compose::split_heads(parts[1], kv_heads)));
+    const Value values = remember(compose::split_heads(parts[2], kv_heads));
     return compose::merge_heads(
         compose::attention(queries, keys, values, visible, 1 / std::sqrt(head_size), false));
   }

@@ -25,6 +25,7 @@ const std::vector<Decoder> decoders = {
     {.kv_heads = 1, .turned = 16, .rotary = Rotary::Interleaved},
     {.batch = 3, .head_size = 64, .rotary = Rotary::Halves, .repeats_heads = true},
     {.dtype = DType::BFloat16, .norm = Norm::SpeltRms, .repeats_heads = true},
+    {.norm = Norm::SpeltRms, .repeats_heads = true, .has_separate_weights = true},
     {.head_size = 128, .dtype = DType::Float16},
 };
 

@@ -141,8 +141,8 @@ TEST(GradientRules, HoldTogetherInRandomPrograms) {
 TEST(GradientRules, CoverEveryOpcodeOrSayWhyNot) {
   const std::set<std::string_view> without = {
       // Their results are not floating.
-      "arg_max", "arg_min", "arg_max_pool", "equal", "less", "less_equal", "is_nan", "logical_not",
-      "bitwise_and", "bitwise_or", "bitwise_xor", "shift_left", "shift_right",
+      "sample", "arg_max", "arg_min", "arg_max_pool", "equal", "less", "less_equal", "is_nan",
+      "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor", "shift_left", "shift_right",
       // A step spells it out before it differentiates.
       "dropout",
       // It stops a gradient.
