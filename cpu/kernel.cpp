@@ -49,7 +49,7 @@ std::size_t Kernel::reserve(std::int64_t count, DType dtype) {
 }
 
 bool has_own_kernel(const Instruction& compound) {
-  if (is_wrapped(compound)) return false;
+  if (is_wrapped(compound) || compound.opcode == op::cached_attention) return false;
   const bool is_single = arithmetic_type(compound) == DType::Float32;
   if (compound.opcode == op::attention) return is_single;
   return activation_of(compound) != Activation::Other ||

@@ -115,7 +115,9 @@ void expand_epilogue(Rewrite& rewrite, InstructionId id, std::size_t most_kept,
 }  // namespace
 
 Program unwrap_elementwise(Program program) {
-  if (std::ranges::none_of(program.instructions, is_wrapped)) return program;
+  if (std::ranges::none_of(program.instructions, is_wrapped) &&
+      !contains(program, op::cached_attention))
+    return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     if (rewrite[id].opcode == op::cached_attention) expand_cached_attention(rewrite, id);

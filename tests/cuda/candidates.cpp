@@ -91,7 +91,8 @@ void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of
   std::vector<cuda::KernelPointer> kernels(candidates.size());
   scheduler::parallel_for(kernels.size(), [&](std::size_t i) {
     const cuda::Context::Scope scope(context);
-    if (i % of_tilings == 0 || !candidates[i].name.starts_with("tiled:"))
+    const std::string& name = candidates[i].name;
+    if (i % of_tilings == 0 || !(name.starts_with("tiled:") || name.starts_with("matvec:")))
       kernels[i] = candidates[i].build();
   });
   for (std::size_t i = 0; i < kernels.size(); ++i) {

@@ -1,5 +1,7 @@
 // Tuning may pick any candidate, so each must be right, not only the first.
 
+#include <braid/ir/operator.h>
+
 #include <gmock/gmock.h>
 
 #include <algorithm>
