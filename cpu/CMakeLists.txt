@@ -16,15 +16,15 @@ braid_add_layer(braid_cpu
   kernels/strided.cpp
   kernels/windows.cpp
   products/activation.cpp
-  simd/vectors.cpp
   products/attention.cpp
   products/conv.cpp
   products/generated.cpp
   products/matmul.cpp
-  simd/portable.cpp
   products/product.cpp
   products/results.cpp
-  products/right_factor.cpp)
+  products/right_factor.cpp
+  simd/portable.cpp
+  simd/vectors.cpp)
 
 target_link_libraries(braid_cpu PUBLIC braid_scheduler)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -13,7 +13,6 @@
 #include <cstring>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -82,7 +81,8 @@ bool is_within_reach(const GeneratedShape& shape) {
 
 }  // namespace
 
-GeneratedKernel find_generated(const GeneratedShape& shape, Vectors vectors) {
+GeneratedKernel find_generated(const GeneratedShape& shape) {
+  const Vectors vectors = widest_vectors();
   if (vectors == Vectors::Portable || !is_floating(shape.factors) || !is_within_reach(shape))
     return nullptr;
   static std::mutex mutex;
@@ -98,8 +98,7 @@ GeneratedKernel find_generated(const GeneratedShape& shape, Vectors vectors) {
 
 #else
 
-braid::cpu::GeneratedKernel braid::cpu::find_generated(const GeneratedShape& /*shape*/,
-                                                       Vectors /*vectors*/) {
+braid::cpu::GeneratedKernel braid::cpu::find_generated(const GeneratedShape& /*shape*/) {
   return nullptr;
 }
 

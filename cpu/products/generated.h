@@ -24,7 +24,6 @@ struct GeneratedShape {
 
 /// LIBXSMM's kernel, which is generated once for the process. It adds terms in the order that
 /// `BlockLoops::tiles` does. Null if there is none for this shape and processor.
-[[nodiscard]] GeneratedKernel find_generated(const GeneratedShape& shape,
-                                             Vectors vectors = widest_vectors());
+[[nodiscard]] GeneratedKernel find_generated(const GeneratedShape& shape);
 
 }  // namespace braid::cpu

@@ -13,11 +13,13 @@ enum class Vectors : std::uint8_t { Portable, Avx2, Avx512 };
 
 [[nodiscard]] Vectors widest_vectors();
 
+/// For tests: kernels that are made from now on use none that are wider.
+void limit_vectors(Vectors widest);
+
 /// "AVX-512 with bfloat16"
 [[nodiscard]] std::string_view describe_vectors();
 
-/// The processor must have `vectors`, here and below.
-[[nodiscard]] const RowLoops& find_row_loops(Vectors vectors = widest_vectors());
+[[nodiscard]] const RowLoops& find_row_loops();
 
 /// How a product multiplies: the type in which its loops take factors, and that of their sums.
 struct Arithmetic {
@@ -31,7 +33,7 @@ struct Arithmetic {
 };
 
 /// Factors are converted to `sums`, an arithmetic type.
-[[nodiscard]] Arithmetic plain_arithmetic(DType sums, Vectors vectors = widest_vectors());
+[[nodiscard]] Arithmetic plain_arithmetic(DType sums);
 
 /// The same, unless the processor can multiply these narrow factors as they are, a lane at a time.
 [[nodiscard]] Arithmetic best_arithmetic(DType sums, DType a, DType b, std::int64_t depth);

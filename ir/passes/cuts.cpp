@@ -66,6 +66,12 @@ std::optional<Cut> cut_conv(const Instruction& conv, std::int64_t axis) {
   return cut;
 }
 
+/// Rows that lie side by side are added up together, in another order than one alone would be.
+std::optional<Cut> cut_rows(const Instruction& instruction, std::int64_t axis) {
+  if (std::ranges::count(row_axes(instruction), axis) > 0) return std::nullopt;
+  return along(instruction, axis, instruction.inputs[0].strides[axis] == 1 ? line_elements : 1);
+}
+
 std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) {
   const auto unless = [&](bool is_bound) {
     return is_bound ? std::nullopt : std::optional(along(instruction, axis));
@@ -87,7 +93,7 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
     case Family::Reduce:
     case Family::Normalize:
     case Family::Scan:
-      return unless(std::ranges::count(row_axes(instruction), axis) > 0);
+      return cut_rows(instruction, axis);
     case Family::CachedAttention:
     case Family::Pad:
     case Family::TopK:

@@ -1,4 +1,7 @@
 braid_add_tests(cpu_tests
   SOURCES
+    block_cases.cpp
+    cores_test.cpp
     device_test.cpp
+    vectors_test.cpp
   LIBRARIES braid_cpu operator_cases Threads::Threads allocation_counter)

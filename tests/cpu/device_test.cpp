@@ -1,5 +1,4 @@
 #include <braid/cpu/device.h>
-#include <braid/cpu/kernels/vector_math.h>
 #include <braid/ir/array_view.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/view.h>
@@ -7,7 +6,6 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <thread>
@@ -158,27 +156,6 @@ TEST(CpuEvaluator, RunsAnInstructionAndNamesABadIndex) {
   EXPECT_THAT(tensors[2].to_doubles(), ElementsAre(30, 10));
   tensors[1].elements<std::int64_t>()[1] = 3;
   EXPECT_THAT(evaluate, fails_with("index 3"));
-}
-
-/// In units of the last place, over a sample of all floats.
-double largest_error(float (*approximate)(float), double (*exact)(double)) {
-  double largest = 0;
-  for (std::uint64_t bits = 0; bits <= UINT32_MAX; bits += 4099) {
-    const auto x = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
-    const float actual = approximate(x);
-    const double expected = exact(x);
-    if (actual == static_cast<float>(expected) || (std::isnan(actual) && std::isnan(x))) continue;
-    if (!std::isfinite(actual - expected)) return INFINITY;
-    const int last_place = std::max(std::ilogb(expected), -126) - 23;
-    largest = std::max(largest, std::ldexp(std::fabs(actual - expected), -last_place));
-  }
-  return largest;
-}
-
-TEST(CpuVectorMath, IsWithinTwoUnitsInTheLastPlace) {
-  EXPECT_LT(largest_error(cpu::vector_math::exp, [](double x) { return std::exp(x); }), 2);
-  EXPECT_LT(largest_error(cpu::vector_math::erf, [](double x) { return std::erf(x); }), 2);
-  EXPECT_LT(largest_error(cpu::vector_math::tanh, [](double x) { return std::tanh(x); }), 2);
 }
 
 }  // namespace

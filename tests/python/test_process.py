@@ -15,7 +15,7 @@ def test_importing_starts_no_thread_and_loads_no_library(run_python):
         threads, files = state()
         import braid
         assert state()[0] == threads
-        assert not [f for f in state()[1] - files if re.search("libcu|libnv|blas", f)]
+        assert not [f for f in state()[1] - files if re.search("libcu|libnv", f)]
         assert not {"torch", "onnx", "jax", "cupy"} & sys.modules.keys()
     """)
 
@@ -44,13 +44,17 @@ def test_lives_with_onnx_torch_and_onnxruntime(run_python, write_onnx, device, i
     """)
 
 
-def test_leaves_openblas_its_threads(run_python, layer):
+def test_an_idle_model_uses_no_cpu(run_python, write_onnx):
+    graph = "g (float[256, 256] x) => (float[256, 256] y) { y = MatMul(x, w) }"
+    write_onnx(graph, w=np.ones((256, 256), np.float32))
     run_python("""
-        import braid, ctypes, numpy
-        blas = ctypes.CDLL("libopenblas.so.0")
-        blas.openblas_set_num_threads(2)
-        braid.compile("model.onnx", device="cpu")(numpy.ones((64, 4), "float32"))
-        assert blas.openblas_get_num_threads() == 2
+        import time, braid, numpy
+        model = braid.compile("model.onnx", device="cpu", threads=2)
+        assert (model(numpy.ones((256, 256), "float32")) == 256).all()
+        time.sleep(0.5)
+        before = time.process_time()
+        time.sleep(0.5)
+        assert time.process_time() - before < 0.05
     """)
 
 

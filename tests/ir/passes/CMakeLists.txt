@@ -4,5 +4,6 @@ braid_add_tests(passes_tests
     open_sizes_test.cpp
     passes_test.cpp
     precision_test.cpp
+    slices_test.cpp
     versions_test.cpp
   LIBRARIES braid_engine braid_test_support)

@@ -1,0 +1,161 @@
+// Each set of vectors that this processor has.
+
+#include <braid/cpu/device.h>
+#include <braid/cpu/simd/vectors.h>
+#include <braid/ir/array_view.h>
+#include <braid/ir/operator.h>
+#include <braid/ir/passes/cuts.h>
+#include <braid/ir/view.h>
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "cpu/block_cases.h"
+#include "operators/judge.h"
+
+namespace braid::testing {
+namespace {
+
+using cpu::Vectors;
+
+class CpuVectors : public ::testing::TestWithParam<Vectors> {
+ protected:
+  void SetUp() override {
+    if (GetParam() > cpu::widest_vectors()) GTEST_SKIP() << "this processor lacks them";
+    cpu::limit_vectors(GetParam());
+  }
+  void TearDown() override { cpu::limit_vectors(Vectors::Avx512); }
+};
+
+std::string name_of(const ::testing::TestParamInfo<Vectors>& info) {
+  return std::array{"Portable", "Avx2", "Avx512"}[info.index];
+}
+
+INSTANTIATE_TEST_SUITE_P(, CpuVectors,
+                         ::testing::Values(Vectors::Portable, Vectors::Avx2, Vectors::Avx512),
+                         name_of);
+
+std::vector<Case> cases_of(const std::vector<CaseGroup>& groups) {
+  std::vector<Case> cases;
+  for (const CaseGroup& group : groups) {
+    for (Case& one : group.make()) {
+      if (!one.has_bad_index) cases.push_back(std::move(one));
+    }
+  }
+  return cases;
+}
+
+const std::vector<Case>& block_cases() {
+  static const std::vector<Case> cases = cases_of(block_groups());
+  return cases;
+}
+
+const std::vector<Case>& operator_cases() {
+  static const std::vector<Case> cases = cases_of(case_groups());
+  return cases;
+}
+
+std::vector<Array> run(const Case& one, const std::vector<Instruction>& instructions) {
+  std::vector<Array> contents = fresh_contents(one);
+  for (const Instruction& instruction : instructions) {
+    std::vector<std::byte*> operands;
+    for (const View& view : operands_of(instruction))
+      operands.push_back(address_of(contents[view.tensor], view));
+    cpu::evaluator().evaluate(instruction, operands);
+  }
+  return contents;
+}
+
+void expect_right(const Case& one) {
+  EXPECT_EQ(find_faults(one, run(one, one.program.instructions)), "") << one.name;
+}
+
+TEST_P(CpuVectors, MatchTheReferenceOverSeveralBlocks) {
+  std::ranges::for_each(block_cases(), expect_right);
+}
+
+TEST_P(CpuVectors, MatchTheReferenceForEachOperatorThatUsesThem) {
+  cpu::limit_vectors(Vectors::Avx512);
+  if (GetParam() == cpu::widest_vectors()) GTEST_SKIP() << "the operators' own tests use these";
+  cpu::limit_vectors(GetParam());
+  for (const Case& one : operator_cases()) {
+    const Instruction& instruction = one.program.instructions[0];
+    const Family family = family_of(instruction);
+    if (traits_of(instruction).factors > 0 || family == Family::Normalize ||
+        (family == Family::Elementwise && arithmetic_type(instruction) == DType::Float32))
+      expect_right(one);
+  }
+}
+
+/// The narrowest slices that the cut allows, but no more than 20.
+std::vector<Instruction> slices_of(const Instruction& whole, const passes::Cut& cut) {
+  const std::int64_t length = whole.outputs[0].shape[cut.axis];
+  std::vector<Instruction> slices;
+  for (std::int64_t first = 0, count = 0; first < length; first += count) {
+    const std::int64_t left = length - first;
+    count = slices.size() < 19 && 2 * left >= 3 * cut.grain ? cut.grain : left;
+    slices.push_back(passes::slice_of(whole, cut, first, count));
+  }
+  return slices;
+}
+
+/// Returns how many cuts gave several slices.
+int expect_same_bits_from_slices(const Case& one) {
+  const Instruction& whole = one.program.instructions[0];
+  std::vector<Array> expected;
+  int count = 0;
+  for (const passes::Cut& cut : passes::cuts_of(whole)) {
+    Program sliced = one.program;
+    sliced.instructions = slices_of(whole, cut);
+    if (sliced.instructions.size() < 2) continue;
+    if (count++ == 0) expected = run(one, {whole});
+    EXPECT_NO_THROW(validate(sliced)) << one.name;
+    std::ranges::reverse(sliced.instructions);
+    EXPECT_TRUE(run(one, sliced.instructions) == expected) << one.name << ", axis " << cut.axis;
+  }
+  return count;
+}
+
+TEST_P(CpuVectors, GiveTheSameBitsHoweverAnInstructionIsCut) {
+  int cuts = 0;
+  for (const Case& one : block_cases()) cuts += expect_same_bits_from_slices(one);
+  EXPECT_GT(cuts, 100);
+}
+
+TEST(CpuSlices, GiveTheSameBitsForEveryOperator) {
+  int cuts = 0;
+  for (const Case& one : operator_cases()) cuts += expect_same_bits_from_slices(one);
+  EXPECT_GT(cuts, 500);
+}
+
+/// In units of the last place, over a sample of all floats.
+double largest_error(cpu::ScalarLoop approximate, double (*exact)(double)) {
+  std::vector<float> xs;
+  for (std::uint64_t bits = 0; bits <= UINT32_MAX; bits += 4099)
+    xs.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
+  std::vector<float> ys(xs.size());
+  approximate(xs.data(), xs.data(), xs.data(), ys.data(), std::ssize(xs));
+  double largest = 0;
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    const double expected = exact(xs[i]);
+    if (ys[i] == static_cast<float>(expected) || (std::isnan(ys[i]) && std::isnan(xs[i]))) continue;
+    if (!std::isfinite(ys[i] - expected)) return INFINITY;
+    const int last_place = std::max(std::ilogb(expected), -126) - 23;
+    largest = std::max(largest, std::ldexp(std::fabs(ys[i] - expected), -last_place));
+  }
+  return largest;
+}
+
+TEST_P(CpuVectors, AreWithinTwoUnitsInTheLastPlace) {
+  const cpu::RowLoops& loops = cpu::find_row_loops();
+  EXPECT_LT(largest_error(loops.exp, [](double x) { return std::exp(x); }), 2);
+  EXPECT_LT(largest_error(loops.erf, [](double x) { return std::erf(x); }), 2);
+  EXPECT_LT(largest_error(loops.tanh, [](double x) { return std::tanh(x); }), 2);
+}
+
+}  // namespace
+}  // namespace braid::testing
