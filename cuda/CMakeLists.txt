@@ -30,7 +30,9 @@ set(device_sources
   cuda/kernels/indexing/scatter.cuh
   cuda/kernels/indexing/scatter_rows.cuh
   cuda/kernels/matvec/matvec.cuh
+  cuda/kernels/matvec/matvec_mma.cuh
   cuda/kernels/matvec/matvec_rows.cuh
+  cuda/kernels/matvec/matvec_weights.cuh
   cuda/kernels/products/direct_matmul.cuh
   cuda/kernels/products/epilogue.cuh
   cuda/kernels/rows/normalize.cuh

@@ -31,6 +31,14 @@ std::vector<Case> few_rows() {
                {"prologue_inputs", std::int64_t{1}},
                {"gate", std::int64_t{2}},
                {"activation", "relu"}});
+    cases.add("matmul", {{t, {7, 584}, Sliced}, weights(584, 75), vector(7, 75), {t, {7, 75}}});
+    if (t != f32) {
+      cases.add("matmul", {{t, {13, 2048}}, weights(2048, 86), vector(13, 86), {t, {13, 2048}}},
+                {{"prologue", "mul " + std::string(to_string(t)) + " 0 1"},
+                 {"prologue_inputs", std::int64_t{1}},
+                 {"gate", std::int64_t{2}},
+                 {"activation", "relu"}});
+    }
     cases.add("matmul",
               {{t, {4, 1, 256}},
                Operand{t, {256, 20}, Transposed, with(infinity, {300})}.to({4, 256, 20})});

@@ -13,7 +13,8 @@
 namespace braid::cuda {
 namespace {
 
-constexpr std::int64_t most_rows = 4;
+constexpr std::int64_t most_scalar_rows = 4;
+constexpr std::int64_t most_rows = 16;
 constexpr std::int64_t most_threads = 512;
 constexpr std::int64_t pack_bytes = 16;
 
@@ -26,63 +27,86 @@ struct MatvecSize {
         packs(depth * static_cast<std::int64_t>(size_of(matmul.inputs[1].dtype)) / pack_bytes),
         halves(matmul.inputs[1].shape.back() / columns) {}
 
-  /// A thread keeps its packs of every row in registers.
-  [[nodiscard]] std::int64_t most_turns() const { return rows == 1 ? 8 : rows == 2 ? 4 : 2; }
+  [[nodiscard]] bool needs_tensor_cores() const { return rows > most_scalar_rows; }
+
+  [[nodiscard]] std::int64_t padded_rows() const {
+    return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(rows));
+  }
+
+  /// A thread keeps its packs of its rows in registers.
+  [[nodiscard]] std::int64_t most_turns() const {
+    return 8 / (needs_tensor_cores() ? padded_rows() / 8 : padded_rows());
+  }
+
+  /// On the tensor cores, two steps of longer columns would leave the next kernel no room.
+  [[nodiscard]] std::int64_t most_packs() const {
+    return needs_tensor_cores() ? 256 : most_threads * most_turns();
+  }
 
   std::int64_t depth, columns, rows, packs, halves;
 };
 
-/// How matvec.cuh shares out the work.
+/// How a block shares out its work, in the words of matvec_weights.cuh.
 struct Streaming {
-  std::int64_t turns, group_size, groups, step_columns, steps, stages;
+  std::int64_t turns, group_size, groups, slots, steps = 1, stages = 1;
 
   [[nodiscard]] std::int64_t threads() const { return groups * group_size; }
-  [[nodiscard]] std::int64_t block_columns() const { return steps * groups * step_columns; }
+  [[nodiscard]] std::int64_t step_bytes() const { return threads() * turns * slots * pack_bytes; }
+  [[nodiscard]] std::int64_t weight_columns() const { return steps * groups * slots; }
 
-  [[nodiscard]] std::int64_t step_bytes(const MatvecSize& size) const {
-    return threads() * turns * step_columns * size.halves * pack_bytes;
+  [[nodiscard]] std::int64_t blocks(const MatvecSize& size) const {
+    return divide_up(size.columns * size.halves, weight_columns());
   }
 
   [[nodiscard]] std::string name() const {
-    return fmt::format("matvec:{}x{}:{}x{}:{}/{}", group_size, turns, groups, step_columns, stages,
-                       steps);
+    return fmt::format("matvec:{}x{}:{}x{}:{}/{}", group_size, turns, groups, slots, stages, steps);
   }
 };
 
 double estimate_matvec_us(const Streaming& streaming, const MatvecSize& size, const Card& card) {
-  const auto blocks = static_cast<double>(divide_up(size.columns, streaming.block_columns()));
-  const double peak = std::ceil(blocks / card.multiprocessors);
-  const double bytes =
-      peak * card.multiprocessors *
-      static_cast<double>(streaming.block_columns() * size.halves * size.packs * pack_bytes);
-  const auto in_a_thread = static_cast<double>(
-      streaming.turns * (2 + streaming.step_columns * size.halves * streaming.steps));
+  const double peak = std::ceil(static_cast<double>(streaming.blocks(size)) / card.multiprocessors);
+  const double bytes = peak * card.multiprocessors *
+                       static_cast<double>(streaming.weight_columns() * size.packs * pack_bytes);
+  const auto in_a_thread =
+      static_cast<double>(streaming.turns * (2 + streaming.slots * streaming.steps));
   return 1.1 + bytes / card.bytes_per_us + 0.015 * in_a_thread + 0.1 * peak;
+}
+
+/// The ways to share out one step.
+std::vector<Streaming> single_steps(const MatvecSize& size) {
+  const std::int64_t lanes = size.needs_tensor_cores() ? 4 : 32;  // Of a warp, on one column.
+  std::vector<Streaming> found;
+  for (std::int64_t turns = 1; turns <= size.most_turns(); ++turns) {
+    const std::int64_t warps = divide_up(size.packs, lanes * turns);
+    if (32 * warps > most_threads || divide_up(size.packs, lanes * warps) < turns) continue;
+    if (size.needs_tensor_cores()) {
+      if (warps >= 4) found.push_back({turns, lanes * warps, 8, 1});
+      continue;
+    }
+    for (std::int64_t groups = divide_up(3, warps); groups == 1 || groups * warps <= 8;
+         groups *= 2) {
+      for (std::int64_t slots = size.halves; slots <= 8 && turns * slots <= 16; slots *= 2)
+        found.push_back({turns, lanes * warps, groups, slots});
+    }
+  }
+  return found;
 }
 
 std::vector<Streaming> rank_streamings(const MatvecSize& size, const Card& card) {
   // Half, so that the next kernel can start beside it.
   const std::int64_t most_bytes = card.shared_bytes_per_block / 2 - (8 << 10);
+  // Without the tensor cores, each of a block's results has a thread.
+  const auto has_threads = [&](const Streaming& streaming) {
+    return size.needs_tensor_cores() ||
+           streaming.weight_columns() * size.rows <= streaming.threads() * size.halves;
+  };
   std::vector<Streaming> found;
-  const auto add = [&](Streaming streaming) {
-    const auto sums = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(size.rows)) *
-                      size.halves * streaming.step_columns;
-    if (sums > 32 || streaming.turns * streaming.step_columns * size.halves > 16) return;
-    for (; streaming.block_columns() * size.rows <= streaming.threads() && streaming.steps <= 16;
-         streaming.steps *= 2) {
+  for (Streaming streaming : single_steps(size)) {
+    for (; streaming.steps <= 16 && has_threads(streaming); streaming.steps *= 2) {
       streaming.stages =
-          std::min({streaming.steps, std::int64_t{3}, most_bytes / streaming.step_bytes(size)});
+          std::min({streaming.steps, std::int64_t{3}, most_bytes / streaming.step_bytes()});
       if (streaming.stages >= std::min<std::int64_t>(streaming.steps, 2))
         found.push_back(streaming);
-    }
-  };
-  for (std::int64_t turns = 1; turns <= size.most_turns(); ++turns) {
-    const std::int64_t group_size = 32 * divide_up(size.packs, 32 * turns);
-    if (group_size > most_threads || divide_up(size.packs, group_size) < turns) continue;
-    for (std::int64_t groups = divide_up(96, group_size); groups == 1 || groups * group_size <= 256;
-         groups *= 2) {
-      for (const std::int64_t step_columns : {1, 2, 4, 8})
-        add({turns, group_size, groups, step_columns, 1});
     }
   }
   std::ranges::stable_sort(found, {}, [&](const Streaming& streaming) {
@@ -114,7 +138,7 @@ KernelPointer make_matvec(const Lowering& lowering, const Streaming& streaming) 
   const Instruction& matmul = lowering.instruction;
   const MatvecSize size(matmul);
   const View& weights = matmul.inputs[1];
-  KernelSource source(lowering, "matvec/matvec");
+  KernelSource source(lowering, size.needs_tensor_cores() ? "matvec/matvec_mma" : "matvec/matvec");
   define_epilogue(source, matmul, -1);
   define_left(source, lowering);
   source.define_type("Right",
@@ -122,20 +146,24 @@ KernelPointer make_matvec(const Lowering& lowering, const Streaming& streaming) 
                                  select_axes(weights, {weights.rank() - 2}), Length::Fixed));
   source.define_flag("are_weights_constant", lowering.is_constant(1));
   source.define_index("gate", attribute(matmul, attr::gate));
-  source.define_index("real_rows", size.rows);
-  source.define_index("row_count",
-                      static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(size.rows)));
+  source.define_index("halves", size.halves);
+  if (size.needs_tensor_cores()) {
+    source.define_size("real_rows", size.rows);
+  } else {
+    source.add_code(fmt::format("constexpr {} real_rows;", fixed_number(size.rows)));
+    source.define_index("step_columns", streaming.slots / size.halves);
+  }
+  source.define_index("row_count", size.padded_rows());
   source.define_index("depth", size.depth);
   source.define_index("column_count", size.columns);
   source.define_index("group_size", streaming.group_size);
   source.define_index("turns", streaming.turns);
-  source.define_index("step_columns", streaming.step_columns);
   source.define_index("steps", streaming.steps);
   source.define_index("stages", streaming.stages);
   return source.build(
-      {.blocks = static_cast<unsigned>(divide_up(size.columns, streaming.block_columns())),
+      {.blocks = static_cast<unsigned>(streaming.blocks(size)),
        .threads = static_cast<unsigned>(streaming.threads()),
-       .shared_bytes = static_cast<unsigned>(streaming.stages * streaming.step_bytes(size))},
+       .shared_bytes = static_cast<unsigned>(streaming.stages * streaming.step_bytes())},
       estimate_matvec_us(streaming, size, lowering.card()));
 }
 
@@ -145,13 +173,18 @@ bool suits_matvec(const Card& card, const Instruction& matmul) {
   if (matmul.opcode != op::matmul || matmul.outputs[0].size() == 0) return false;
   const MatvecSize size(matmul);
   const View& weights = matmul.inputs[1];
-  return size.rows <= most_rows && size.packs >= 16 &&
-         size.packs <= most_threads * size.most_turns() && card.has_tensor_cores() &&
+  const Expression& prologue = expression_on(matmul, 0);
+  const DType left = !prologue.empty() ? prologue.steps.back().dtype
+                     : norm_of(matmul) ? DType::Float32
+                                       : matmul.inputs[0].dtype;
+  if (size.needs_tensor_cores() && (left != weights.dtype || size_of(left) != 2)) return false;
+  return size.rows <= most_rows && size.packs >= 16 && size.packs <= size.most_packs() &&
+         card.has_tensor_cores() &&
          footprint(weights).size() == size.depth * size.columns * size.halves &&
          weights.strides.end()[-2] == 1 && byte_alignment(weights) >= pack_bytes &&
          size.depth * size_of(weights.dtype) % pack_bytes == 0 &&
          arithmetic_type(core_of(matmul)) == DType::Float32 && matmul.epilogue.inputs == 1 &&
-         !matmul.prologues.contains(1);
+         !matmul.prologues.contains(1) && !rank_streamings(size, card).empty();
 }
 
 std::vector<Candidate> matvec_candidates(const Lowering& lowering) {

@@ -1,21 +1,24 @@
-// The part of matvec.cuh that reads the left factor, normalises it, and applies its prologue.
+// How both kernels for few rows read the left factor, normalise it, and apply its prologue.
 //
-// Needs: Left (Rows), Extras (a List of the prologue's Rows), are_extras_constant, prologue(value,
-// extras...), is_normalised, is_centred and epsilon.
+// Needs: row_count, own_rows (those of which a thread has packs), row_of(own), Left (Rows), Extras
+// (a List of the prologue's Rows), are_extras_constant, prologue(value, extras...), is_normalised,
+// is_centred and epsilon.
 
-/// A thread's packs of each row of an operand. One past the end repeats the first.
+/// A thread's packs of an operand. One past the end of a row repeats the first, and a row past the
+/// end repeats the last.
 template <class Source>
 struct RowPacks {
   void load(const Operands& operands) {
 #pragma unroll
-    for (int i = 0; i < real_rows * turns; ++i) {
+    for (int i = 0; i < own_rows * turns; ++i) {
       const int turn = i % turns;
+      const Index row = min(Index(row_of(i / turns)), real_rows(operands) - 1);
       packs[i / turns][turn] = Source::template load<vector_width>(
-          operands, is_inside(turn) ? position_of(turn) : 0, Source::shift(operands, i / turns));
+          operands, is_inside(turn) ? position_of(turn) : 0, Source::shift(operands, row));
     }
   }
 
-  Pack<typename Source::Element, vector_width> packs[real_rows][turns];
+  Pack<typename Source::Element, vector_width> packs[own_rows][turns];
 };
 
 template <class... Sources>
@@ -47,7 +50,7 @@ class LeftRows {
     update([&](float, int row, int turn, int i) {
       return convert<float>(left_.packs[row][turn].elements[i]);
     });
-    float means[real_rows];
+    float means[own_rows];
     if constexpr (is_centred) {
       average(means, [](float value) { return value; });
       update([&](float value, int row, int, int) { return value - means[row]; });
@@ -61,13 +64,13 @@ class LeftRows {
     });
   }
 
-  Pack<float, vector_width> values[real_rows][turns];  ///< Zero past the end.
+  Pack<float, vector_width> values[own_rows][turns];  ///< Zero past the end.
 
  private:
   template <class Change>
   void update(Change change) {
 #pragma unroll
-    for (int at = 0; at < real_rows * turns * vector_width; ++at) {
+    for (int at = 0; at < own_rows * turns * vector_width; ++at) {
       const int row = at / (turns * vector_width);
       const int turn = at / vector_width % turns;
       float& value = values[row][turn].elements[at % vector_width];
@@ -77,27 +80,29 @@ class LeftRows {
 
   /// Each `Map` has shared memory of its own, so one barrier is enough.
   template <class Map>
-  void average(float (&means)[real_rows], Map map) const {
-    __shared__ float of_warps[real_rows][warps];
+  void average(float (&means)[own_rows], Map map) const {
+    constexpr int lanes = group_size / group_warps;  // Of a warp, those that share a row.
+    __shared__ float of_warps[row_count][warps];
 #pragma unroll
-    for (int row = 0; row < real_rows; ++row) {
+    for (int row = 0; row < own_rows; ++row) {
       float sum = 0;
 #pragma unroll
       for (int i = 0; i < turns * vector_width; ++i)
         sum += map(values[row][i / vector_width].elements[i % vector_width]);
 #pragma unroll
-      for (int distance = 16; distance > 0; distance /= 2)
+      for (int distance = lanes / 2; distance > 0; distance /= 2)
         sum += __shfl_xor_sync(~0U, sum, distance);
       means[row] = sum;
-      if (group_warps > 1 && threadIdx.x % 32 == 0) of_warps[row][threadIdx.x / 32] = sum;
+      if (group_warps > 1 && threadIdx.x % lanes == 0)
+        of_warps[row_of(row)][threadIdx.x / 32] = sum;
     }
     if constexpr (group_warps > 1) __syncthreads();
 #pragma unroll
-    for (int row = 0; row < real_rows; ++row) {
+    for (int row = 0; row < own_rows; ++row) {
       if constexpr (group_warps > 1) {
         means[row] = 0;
 #pragma unroll
-        for (int warp = 0; warp < group_warps; ++warp) means[row] += of_warps[row][warp];
+        for (int warp = 0; warp < group_warps; ++warp) means[row] += of_warps[row_of(row)][warp];
       }
       means[row] *= 1.F / depth;
     }

@@ -116,6 +116,12 @@ const Instruction* norm_behind(const Rewrite& rewrite, const View& view) {
 /// The norm's scale and bias become the prologue, and so does elementwise work between the two.
 void take_in_norm(Rewrite& rewrite, InstructionId id, const Target& target) {
   Instruction matmul = rewrite[id];
+  // Otherwise the norm would still need a kernel.
+  const auto is_like_it = [&](InstructionId reader) {
+    return rewrite[reader].opcode == op::matmul &&
+           rewrite[reader].inputs[0].tensor == matmul.inputs[0].tensor;
+  };
+  if (!std::ranges::all_of(rewrite.readers(matmul.inputs[0].tensor), is_like_it)) return;
   std::vector<View> inputs = {matmul.inputs[0]};
   Expression prologue;
   if (const auto between = rewrite.producer(inputs[0].tensor);
@@ -141,6 +147,11 @@ void take_in_norm(Rewrite& rewrite, InstructionId id, const Target& target) {
   if (!carry_all_over(inputs[0], norm->outputs[0], of_norm)) return;
   for (std::size_t i = of_norm.size() - 1; i > 0; --i)
     prologue = chain({2, {}, {{i == 1 ? op::mul : op::add, {0, 1}, DType::Float32}}}, prologue);
+
+  // The tensor cores can take it only if it is still rounded as it was when it was stored.
+  const DType stored = matmul.inputs[0].dtype;
+  if ((prologue.empty() ? DType::Float32 : prologue.steps.back().dtype) != stored)
+    prologue = chain(prologue, {.steps = {{op::copy, {0}, stored}}});
 
   matmul.inputs[0] = of_norm[0];
   matmul.inputs.insert(matmul.inputs.end(), of_norm.begin() + 1, of_norm.end());

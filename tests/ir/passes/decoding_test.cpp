@@ -26,6 +26,8 @@ const std::vector<Decoder> decoders = {
     {.batch = 3, .head_size = 64, .rotary = Rotary::Halves, .repeats_heads = true},
     {.dtype = DType::BFloat16, .norm = Norm::SpeltRms, .repeats_heads = true},
     {.norm = Norm::SpeltRms, .repeats_heads = true, .has_separate_weights = true},
+    {.batch = 8, .dtype = DType::BFloat16},
+    {.batch = 13, .dtype = DType::Float16, .norm = Norm::Layer},
     {.head_size = 128, .dtype = DType::Float16},
 };
 
