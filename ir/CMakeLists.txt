@@ -52,6 +52,6 @@ add_subdirectory(onnx)
 
 braid_public_headers(array.h attributes.h builder.h dtype.h error.h functions.h program.h shape.h)
 braid_public_headers(operators/opcodes.h operators/scalar.h)
-braid_public_headers(interrupt.h layers.h precision.h text.h)
+braid_public_headers(interrupt.h layers.h precision.h text.h weights.h)
 add_subdirectory(passes)
 add_subdirectory(training)

@@ -1,5 +1,6 @@
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/runtime/plan_cache.h>
+#include <braid/ir/onnx/import.h>
 
 #include <fmt/format.h>
 
@@ -40,17 +41,16 @@ std::size_t host_bytes_of(const Program& program) {
          per_tensor * program.tensors.size();
 }
 
-/// State that is only written, as by the check of a pinned input, carries nothing between runs.
-bool carries_values_between_runs(const Program& program) {
-  const auto is_state = [&](const View& view) {
-    return program.tensors[view.tensor].role == Role::State;
-  };
-  const auto reads_state = [&](const Instruction& instruction) {
-    return std::ranges::any_of(instruction.inputs, is_state);
-  };
-  const auto is_mutable = [&](TensorId id) { return program.tensors[id].is_mutable; };
-  return std::ranges::any_of(program.instructions, reads_state) ||
-         std::ranges::any_of(program.inputs, is_mutable);
+/// State counts even if this plan only writes it, since another size may read it. The check of a
+/// pinned input has state too, but nothing reads that.
+bool carries_values_between_runs(const Plan& plan) {
+  const NamedArrays& pinned = Plan::Parts::of(plan).specialisation.pinned;
+  return std::ranges::any_of(plan.program().tensors, [&](const Tensor& tensor) {
+    if (tensor.role != Role::State) return tensor.role == Role::Input && tensor.is_mutable;
+    return std::ranges::none_of(pinned, [&](const auto& pin) {
+      return tensor.name == onnx_import::check_state_name(pin.first);
+    });
+  });
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ bool carries_values_between_runs(const Program& program) {
 CachedPlan::CachedPlan(Plan made, const void* model)
     : plan(std::move(made)),
       owner(model),
-      takes_turns(carries_values_between_runs(plan.program())),
+      takes_turns(carries_values_between_runs(plan)),
       own_bytes(host_bytes_of(plan.program())),
       constant_bytes(constant_bytes_of(plan)) {}
 

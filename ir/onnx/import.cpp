@@ -29,7 +29,7 @@ void guard(const Value& input, const std::string& name, const Array& pinned) {
   }
   const Value differences = cast(elementwise(op::logical_not, {same}), DType::Int64);
   const Value index = reduce(op::reduce_max, differences, all_axes(input.rank()));
-  const Value sink = builder.state("pinned/" + name, Array({DType::Int64, {}}));
+  const Value sink = builder.state(check_state_name(name), Array({DType::Int64, {}}));
   builder.call_into(op::gather, {builder.constant(Array({DType::Int64, {1}})), index}, {sink});
 }
 
@@ -49,6 +49,8 @@ void add_outputs(Builder& builder, const Graph& graph, const Items& items) {
 }
 
 }  // namespace
+
+std::string check_state_name(const std::string& input) { return "pinned/" + input; }
 
 std::vector<std::string> output_names(const Graph& graph) {
   std::set<std::string> declared;

@@ -23,6 +23,9 @@ struct Imported {
   InputValues pinned;
 };
 
+/// The state that the check of a pinned input writes, so that no pass drops that check.
+[[nodiscard]] std::string check_state_name(const std::string& input);
+
 /// The program for inputs of these `types`; an input that is not among them takes its initializer.
 /// `values` is consulted only where a shape or a condition depends on an input. The program shares
 /// the graph's weights, and reads them from the file only when they are used: see `load_weights`.

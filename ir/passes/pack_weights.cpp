@@ -61,13 +61,15 @@ class Packer {
     constexpr std::int64_t fewest_weights = 1024;  // Fewer stay in the cache however they lie.
     if (!is_product(product) || is_wrapped(product) || product.outputs[0].size() == 0) return false;
     const View& weights = product.inputs[1];
-    if (tensors_[weights.tensor].role != Role::Constant || !is_floating(weights.dtype))
+    const Tensor& tensor = tensors_[weights.tensor];
+    // What varies with the sizes would not be folded, and so be packed again in each run.
+    if (tensor.role != Role::Constant || tensor.varies_with_sizes || !is_floating(weights.dtype))
       return false;
     if (product.opcode == op::conv) return weights.size() > 0 && weights.strides[0] != 1;
     const auto [terms, columns] = std::pair(weights.shape.end()[-2], weights.shape.back());
     // Rows that overlap, as those of a broadcast do, would take far more memory as a copy.
     return terms * columns >= fewest_weights && columns > few_rows &&
-           terms * columns <= element_count(tensors_[weights.tensor].type.shape);
+           terms * columns <= element_count(tensor.type.shape);
   }
 
   /// A batch of products, one for each panel. A panel's weights lie together, row by row.

@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 
 from braid import _core
 
-MOST_PLANS = 8
-
 
 class FallbackWarning(UserWarning):
     """Some or all of a model stays in PyTorch."""

@@ -111,5 +111,34 @@ TEST(Callers, ShareOneStateAcrossSizesAndDroppedPlans) {
   EXPECT_EQ(model.run(rows(1))["y"].to_doubles()[0], 21);
 }
 
+TEST(Callers, ThatOnlyWriteStateTakeTurnsToo) {
+  std::latch is_inside(1);
+  std::latch may_leave(1);
+  // One row has no state and holds the first instance, two rows write, and three read.
+  const auto by_size = [&](const Value& y, const Dims& sizes) {
+    Builder& builder = y.builder();
+    if (sizes.at("rows") == 1) {
+      return builder.host_task({y}, {y.view().type()}, [&](auto, auto) {
+        is_inside.count_down();
+        may_leave.wait();
+      })[0];
+    }
+    const Value kept = builder.state("kept", Array({DType::Float32, {}}));
+    if (sizes.at("rows") == 3) return kept;
+    builder.assign(kept, builder.scalar(7, DType::Float32));
+    return y;
+  };
+  Model model(rows_family(by_size), {.device = "cpu", .mode = Mode::Serial});
+  const SizedModel writer = model.sized({{"rows", 2}});
+  {
+    const std::jthread holding([&] { model.run(rows(1)); });
+    is_inside.wait();
+    auto written = std::async(std::launch::async, [&] { return writer.run(rows(2)); });
+    EXPECT_EQ(written.wait_for(100ms), std::future_status::timeout);
+    may_leave.count_down();
+  }
+  EXPECT_EQ(model.run(rows(3))["y"].to_doubles()[0], 7);
+}
+
 }  // namespace
 }  // namespace braid

@@ -116,8 +116,9 @@ TEST(Findings, ThatAreGivenComeBeforeThoseOfTheDeviceUnlessTheyDoNotFit) {
   const auto device = std::make_shared<ChoosyDevice>();
   const auto search = [&](const std::string& given) {
     Provenance provenance{.findings = given};
+    CompileCache cache;
     static_cast<void>(
-        search_for_plan(small_program(), device, {.fuse = false, .tune = true}, provenance));
+        search_for_plan(small_program(), device, {.fuse = false, .tune = true}, cache, provenance));
     return provenance;
   };
   const Provenance first = search("");

@@ -127,7 +127,8 @@ void read_findings(const Path& file) {
   const auto compile_with = [&](std::string findings) {
     Plan::Parts parts;
     parts.provenance.findings = std::move(findings);
-    parts.arrange(search_for_plan(program, device, options, parts.provenance), options);
+    CompileCache cache;
+    parts.arrange(search_for_plan(program, device, options, cache, parts.provenance), options);
     return parts;
   };
   static const std::string digest =

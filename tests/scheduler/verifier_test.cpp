@@ -178,7 +178,12 @@ TEST(Verifier, AndTheHostileDeviceBothMissAnyOneWait) {
     const Program program = testing::random_program(seed);
     const auto device = testing::HostileDevice::create(seed);
     device->watch_explicit_edges(program);
-    const LoweredPlan sound = *testing::make_plan(program, device, 2 + seed % 15);
+    LoweredPlan sound = lower(program, device);
+    // The device knows an instruction by its kernel, so alike ones must not share that.
+    for (InstructionId id = 0; id < sound.kernels.size(); ++id)
+      sound.kernels[id] = lower_one(sound, id, {});
+    const std::size_t streams = 2 + seed % 15;
+    schedule(sound, {streams, {}, {.replays = false, .units = streams}});
     const auto forged = verify(sound);
     const auto reports_on = [&](const LoweredPlan& plan) {
       // Only a cast can get a schedule past the verifier.

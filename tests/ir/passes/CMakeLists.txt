@@ -5,5 +5,6 @@ braid_add_tests(passes_tests
     passes_test.cpp
     precision_test.cpp
     slices_test.cpp
+    random_sizes_test.cpp
     versions_test.cpp
   LIBRARIES braid_engine braid_test_support)

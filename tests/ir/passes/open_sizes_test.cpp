@@ -151,6 +151,21 @@ TEST(SharedPlans, GiveTheResultsOfAPlanForEachSizeAlone) {
   }
 }
 
+TEST(SharedPlans, HaveOneCopyOfTheWeightsThatTheCpuPacks) {
+  const Encoder encoder;
+  CompileCache cache(scheduler::OpenSizes::Any);
+  std::vector<scheduler::LoweredPlan> plans;
+  const auto add_plan = [&](std::int64_t length) {
+    plans.push_back(*Plan::Parts::compile(encoder.program(length), {.device = "cpu"}, cache).plan);
+  };
+  add_plan(100);
+  const std::size_t alone = weight_bytes(plans);
+  const int reads = encoder.reads;
+  for (const std::int64_t length : {101, 120, 129, 200}) add_plan(length);
+  EXPECT_EQ(encoder.reads, reads);
+  EXPECT_LE(weight_bytes(plans), alone + 4 * (200 * sizeof(std::int64_t) + sizeof(float)));
+}
+
 TEST(PlacedWeights, ShareOnlyWhatIsEqualInEveryByte) {
   const auto device = std::make_shared<scheduler::IdleDevice>();
   scheduler::PlacedWeights placed;
