@@ -49,9 +49,11 @@ void SavedTarget::add(const SavedProgram& saved, bool has_changed) {
 }
 
 int SavedTarget::cores() const {
-  int cores = is_gpu_ ? 0 : Options::most_threads;
-  while (cores > 0 && !accepted_.contains(cores_question(cores))) --cores;
-  return cores;
+  if (is_gpu_) return 0;
+  for (int cores = Options::most_threads; cores > 0; --cores) {
+    if (accepted_.contains(cores_question(cores))) return cores;
+  }
+  return threads_;  // A file need not record them.
 }
 
 bool SavedTarget::runs_compound(const Instruction& instruction) const {

@@ -34,7 +34,7 @@ class SavedTarget final : public passes::Target {
  public:
   /// `runner` is the device that will run the plan.
   SavedTarget(const scheduler::DeviceInfo& device, const passes::Target& runner)
-      : is_gpu_(!device.is_host), runner_(runner) {}
+      : is_gpu_(!device.is_host), threads_(device.default_threads), runner_(runner) {}
 
   /// A program that `has_changed` asks new questions. So what differs from a saved kernel only in
   /// its attributes is then taken to have a kernel too.
@@ -47,6 +47,7 @@ class SavedTarget final : public passes::Target {
 
  private:
   bool is_gpu_;
+  int threads_;
   const passes::Target& runner_;
   std::set<std::string_view> accepted_;
   std::set<std::pair<std::string_view, bool>> kernels_;

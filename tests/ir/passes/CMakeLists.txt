@@ -4,7 +4,7 @@ braid_add_tests(passes_tests
     open_sizes_test.cpp
     passes_test.cpp
     precision_test.cpp
-    slices_test.cpp
     random_sizes_test.cpp
+    slices_test.cpp
     versions_test.cpp
   LIBRARIES braid_engine braid_test_support)

@@ -165,8 +165,10 @@ TEST(Rewrite, KeepsWhatADeviceTaskMayLeaveUnwritten) {
 }
 
 TEST(Passes, KeepTheResultsOfRandomProgramsThatStoreThem) {
+  // A concat counts, since it becomes a copy if all of its other parts are written in place.
   const auto count_copies = [](const Program& program) {
-    return std::ranges::count(program.instructions, op::copy, &Instruction::opcode);
+    return std::ranges::count(program.instructions, op::copy, &Instruction::opcode) +
+           std::ranges::count(program.instructions, op::concat, &Instruction::opcode);
   };
   for (std::uint64_t seed = 0; seed < 500; ++seed) {
     const Program program = testing::random_program(
