@@ -2,6 +2,7 @@
 
 #include <braid/ir/builder.h>
 #include <braid/ir/functions.h>
+#include <braid/ir/operators/opcodes.h>
 #include <braid/ir/precision.h>
 #include <braid/ir/weights.h>
 
@@ -45,6 +46,16 @@ Value scalar(NamingBuilder& builder, std::variant<std::int64_t, std::uint64_t, d
   return is_size ? builder.size_constant(value) : builder.constant(value);
 }
 
+/// Gives all the mutable `targets` their `values` at once, so that a value may be another's old
+/// one.
+void store(NamingBuilder& builder, const Values& targets, Values values) {
+  for (Value& value : values) {
+    if (builder.program().tensors[value.view().tensor].is_mutable)
+      value = builder.call(op::copy, {value})[0];
+  }
+  for (std::size_t i = 0; i < targets.size(); ++i) builder.assign(targets[i], values.at(i));
+}
+
 Program finish(NamingBuilder& builder, const std::vector<InstructionId>& in_full_precision) {
   Program program = builder.finish();
   for (const InstructionId id : in_full_precision) give_full_precision(program.instructions.at(id));
@@ -77,9 +88,13 @@ void bind_builder(nb::module_& module) {
       .def("name_what_follows", [](NamingBuilder& builder,
                                    std::string_view name) { builder.scope.emplace(builder, name); })
       .def("input",
-           [](NamingBuilder& builder, std::string name, std::string_view dtype, Shape shape) {
-             return builder.input(std::move(name), {dtype_named(dtype), std::move(shape)});
+           [](NamingBuilder& builder, std::string name, std::string_view dtype, Shape shape,
+              bool is_mutable) {
+             TensorType type{dtype_named(dtype), std::move(shape)};
+             return is_mutable ? builder.mutable_input(std::move(name), std::move(type))
+                               : builder.input(std::move(name), std::move(type));
            })
+      .def("store", store)
       .def("constant", &Builder::constant)
       .def("size_constant", &Builder::size_constant)
       .def("scalar", scalar)

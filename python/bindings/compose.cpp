@@ -40,6 +40,10 @@ void bind_compose(nb::module_& module) {
       .def("pad", pad)
       .def("index_axes", index_axes)
       .def("gather_elements", gather_elements)
+      .def("scatter",
+           [](const std::vector<Value>& operands, bool adds, Negative negative) {
+             return scatter(operands, adds ? std::optional(op::add) : std::nullopt, negative);
+           })
       .def("scatter_elements",
            [](const Value& data, const Value& indices, const Value& updates, std::int64_t axis,
               bool adds, Negative negative) {

@@ -199,7 +199,7 @@ def test_a_singular_matrix_has_no_inverse(route, device):
 @pytest.mark.filterwarnings("ignore::braid.FallbackWarning")
 def test_a_fallback_keeps_pytorchs_errors(route):
     x, i = torch.ones(3), torch.tensor([0])
-    fast = compiled(route, lambda x, i: x.index_copy(0, i, x[:1]), x, i)
+    fast = compiled(route, lambda x, i: x.index_add(0, i, x[:1]), x, i)
     with pytest.raises(IndexError):
         fast(x, i - 1)
 

@@ -99,6 +99,28 @@ def indexing(x, y, i):
     ]
 
 
+def placing(x, y, i):
+    def put(index, values):
+        z = x.clone()
+        z[index] = values
+        return z
+
+    every, some = slice(None), torch.tensor([3, -4, 0], device=x.device)
+    pair, apart = (some[:, None], some[:2]), (some % 2, every, some)
+    return [
+        *(
+            put((every, every, some), y[:, :, :3]),
+            put((every, some), 2),
+            put(some[2:], y[None, :1]),
+        ),
+        *(put((every, every, *pair), y[..., :3, :2]), put(apart, y[apart]), put(some[:0], 1)),
+        *(put((every, some[:1]), y[0, 0]), put(x > 0, 3), put((every, y[0, :, :, 0] > 0), -1)),
+        x.index_put((i % 2, i), y[0, 0], accumulate=True),
+        *(x.index_copy(-2, some.abs(), y[:, :, :3]), x.index_copy(1, i[0], y[:, :1])),
+        torch.ops.aten._fused_rms_norm(x, [6], y[0, 0, 0], None)[0],
+    ]
+
+
 def reductions(x, y, i):
     distinct = torch.arange(6, device=x.device).to(x.dtype) * y[0, 0, :, :1]
     return [
@@ -147,7 +169,10 @@ def attention(x, y, i):
     ]
 
 
-GROUPS = arithmetic, integers, activations, movement, indexing, reductions, layers, attention
+GROUPS = (
+    *(arithmetic, integers, activations, movement, indexing),
+    *(placing, reductions, layers, attention),
+)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)

@@ -138,6 +138,7 @@ def backend(
         fw_compiler=lambda graph, _: make_boxed_func(leave_to_pytorch(graph)),
         bw_compiler=lambda graph, _: make_boxed_func(graph.forward),
         decompositions=operators.decompositions(),
+        keep_inference_input_mutations=True,
     )
     try:
         with operators.tracing(), torch._dynamo.config.patch(SPARE_OTHER_THREADS):

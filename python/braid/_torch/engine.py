@@ -21,6 +21,7 @@ from braid._torch.partition import Partition, base_of, choose_device
 from braid._torch.parts import CompiledPart, Pool, Script
 from braid._torch.precision import is_lowered, kept_in_float32
 from braid._torch.symbols import Sizes, is_open, numbers_of
+from braid._torch.translation import STORE
 from braid._torch.weights import Weight, weight_of
 
 MOST_TRACES = 32
@@ -118,6 +119,7 @@ class Engine:
     ) -> None:
         self.module, self.roles, self.pool = module, roles, pool
         with compile_lock:
+            isolate_stores(module.graph)
             drop_idle_copies(module.graph)
             self.graph = graph = copy.deepcopy(module.graph)
             self.finder = FactFinder(graph, arguments)
@@ -177,6 +179,15 @@ class Engine:
             script = Script(part, self.finder, self.weights, self.names, self.spared)
             parts.append(CompiledPart(script, steady, self.options, self.pool))
         return Stages(partition, parts, *join(self.module, self.graph, partition))
+
+
+def isolate_stores(graph: Graph) -> None:
+    """Leaves them without users. Raises UnsupportedError if the graph has any other write."""
+    for node in graph.nodes:
+        if node.target is STORE and node.args[0].op == "placeholder":
+            node.replace_all_uses_with(node.args[0])
+        elif isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+            raise _core.UnsupportedError(f"it changes an input with {node.target}")
 
 
 def drop_idle_copies(graph: Graph) -> None:

@@ -37,11 +37,12 @@ def product_with_bias(op: Op, bias: Value, a: Value, b: Value, beta: float, alph
     "_scaled_dot_product_flash_attention",
     "_scaled_dot_product_efficient_attention",
     "_scaled_dot_product_cudnn_attention",
+    "braid.grouped_attention.default",
 )
 def attention(op: Op, query: Value, key: Value, value: Value, *_: Any) -> list[Value]:
     """PyTorch has chosen one of its kernels by now. They differ in the order of their arguments."""
     named = op.arguments
-    require(named["dropout_p"] == 0, "it has dropout")
+    require(not named.get("dropout_p"), "it has dropout")
     if named["is_causal"]:
         # Flash attention on a GPU alone lines the last query up with the last key.
         is_flash = "return_debug_mask" in named and "attn_bias" not in named

@@ -149,7 +149,7 @@ def is_draw(node: Node) -> bool:
 def has_effect(node: Node) -> bool:
     if node.target is torch.ops.aten._assert_scalar.default:
         return node.args[0] is not True
-    is_custom = getattr(node.target, "namespace", "aten") not in ("aten", "prims")
+    is_custom = getattr(node.target, "namespace", "aten") not in ("aten", "prims", "braid")
     return is_custom or bool(node.is_impure(impure_random=False))
 
 

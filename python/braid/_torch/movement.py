@@ -8,10 +8,11 @@ import torch
 from torch.fx import Node
 
 from braid import _core
-from braid._core import Value
+from braid._core import Negative, Value
 from braid._torch.facts import traced
+from braid._torch.indexing import put
 from braid._torch.tensors import storage_order
-from braid._torch.translation import Op, require, rule
+from braid._torch.translation import STORE, Op, require, rule
 
 END = 2**63 - 1
 
@@ -132,8 +133,13 @@ def concatenate(op: Op, _: list[Value], axis: int) -> Value:
 def replace_slice(
     op: Op, x: Value, part: Value, axis: int, start: int | None, stop: int | None, step: int
 ) -> Value:
+    places = range(x.shape[axis])[start:stop:step]
+    is_update = any(user.target is STORE for user in op.node.users)
+    if is_update and len(places) < x.shape[axis]:  # The rest of the input then stays where it is.
+        rows = op.constant(torch.tensor(places, dtype=torch.int64, device="cpu"))
+        return put(x, [axis % len(x.shape)], [rows], part.cast(x.dtype), False, Negative.Fails)
     require(step == 1, "it has a step")
-    first = range(x.shape[axis])[start:stop].start
+    first = places.start
     before, after = x.slice(axis, 0, first, 1), x.slice(axis, first + part.shape[axis], END, 1)
     return joined(op, [before, part, after], axis)
 

@@ -14,7 +14,14 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from braid._torch import elementwise, indexing, layers, movement, resizing  # noqa: F401 (the rules)
+from braid._torch import (  # noqa: F401 (the rules)
+    attention,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    resizing,
+)
 from braid._torch.amendments import hints
 from braid._torch.decompositions import grid_sample, one_hot, resize, times_logarithm
 from braid._torch.translation import RULES
@@ -46,6 +53,8 @@ RESIZES = (*resizing.NEAREST, *resizing.SMOOTH)
 
 COMPOSITES: Decompositions = {
     aten.one_hot.default: one_hot,
+    attention.WHOLE: attention.with_exact_mask,
+    attention.STEPS: attention.in_steps,
     **{
         getattr(aten, name).vec: functools.partial(resize, getattr(aten, name).default)
         for name in RESIZES

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from torch.fx.node import map_arg
 from braid import _core
 from braid._torch.facts import Facts, tensors_of, traced
 from braid._torch.tensors import Layout, Metadata, dtype_name
-from braid._torch.translation import RULES, Translation, require
+from braid._torch.translation import RULES, STORE, Translation, require
 
 
 class Part(NamedTuple):
@@ -23,6 +23,7 @@ class Part(NamedTuple):
     inputs: list[Node]
     nodes: list[Node]
     outputs: list[Node]
+    stores: dict[Node, Node]  # The inputs that it updates in place, and their new values.
 
 
 def is_view(node: Node) -> bool:
@@ -39,6 +40,14 @@ def base_of(node: Node) -> Node:
     while is_view(node):
         node = node.args[0]
     return node
+
+
+def views_of(base: Node) -> list[Node]:
+    """With the base itself."""
+    views = [base]
+    for node in views:
+        views += (user for user in node.users if is_view(user) and user.args[0] is node)
+    return views
 
 
 def choose_device(graph: Graph) -> str:
@@ -82,7 +91,9 @@ class Partition:
         self.problems: Counter[str] = Counter()
         self.stage: dict[Node, int] = {}
         self.assign_stages({**steady, **constants})
-        self.outside = set(self.nodes) - self.ours - numbers
+        self.stores: list[Node] = []  # Those that are Braid's.
+        self.assign_stores(graph.find_nodes(op="call_function", target=STORE))
+        self.outside = set(self.nodes) - self.ours - numbers - set(self.stores)
         self.replaceable: set[Node] = set()
         self.parts = self.gather_parts()
         self.whole_views = self.views_handed_over()
@@ -92,7 +103,9 @@ class Partition:
         )
 
     def suits(self, facts: Facts) -> bool:
-        return all(is_all_of_its_base(view, facts) for view in self.whole_views)
+        return all(is_all_of_its_base(view, facts) for view in self.whole_views) and all(
+            facts[store.args[0]].is_dense() for store in self.stores
+        )
 
     def is_just_a_plan(self, facts: Facts) -> bool:
         """Whether one plan takes row-major tensors, and gives each result in turn as another."""
@@ -107,7 +120,7 @@ class Partition:
         latest_theirs = 1  # PyTorch's work keeps its order, for the sake of random numbers.
         for node in self.nodes:
             earliest = max((self.stage[source] for source in node.all_input_nodes), default=0)
-            if node.op != "call_function" or node in self.numbers:
+            if node.op != "call_function" or node in self.numbers or node.target is STORE:
                 self.stage[node] = 0
             elif self.can_run(node, weights):
                 self.ours.add(node)
@@ -116,6 +129,24 @@ class Partition:
                 latest_theirs = self.stage[node] = max(earliest | 1, latest_theirs)
         if any("as_strided" in problem for problem in self.problems):
             self.ours.clear()  # It could see memory that Braid's results lack.
+
+    def assign_stores(self, stores: Sequence[Node]) -> None:
+        """A store follows all that reads the old value. What Braid cannot store, PyTorch does."""
+        last = max(self.stage.values()) | 1
+        for store in stores:
+            target, value = store.args[:2]
+            views = views_of(target)
+            readers = (user for view in views for user in view.users if user.target is not STORE)
+            stage = max(self.stage[node] for node in (value, *readers))
+            is_ours = (
+                stage % 2 == 0
+                and self.ours.issuperset([value, *views[1:]])
+                and self.can_take(target)
+                and self.facts[target].is_dense()
+            )
+            self.stage[store] = stage if is_ours else last
+            if is_ours:
+                self.stores.append(store)
 
     def can_run(self, node: Node, weights: Mapping[Node, Tensor]) -> bool:
         is_constant = all(source in self.constants for source in node.all_input_nodes)
@@ -214,7 +245,8 @@ class Partition:
         parts = {}
         for stage in sorted({self.stage[node] for node in self.ours}, reverse=True):
             outputs = [n for n in self.nodes if n in handed_over and self.stage[n] == stage]
-            needed, inside, inputs = set(outputs), [], []
+            stores = dict(store.args[:2] for store in self.stores if self.stage[store] == stage)
+            needed, inside, inputs = {*outputs, *stores, *stores.values()}, [], []
             for node in reversed(self.nodes):
                 if node not in needed or node in self.numbers:
                     continue
@@ -228,6 +260,6 @@ class Partition:
                 else:
                     inputs.append(node)
             handed_over.update(self.ours.intersection(inputs))
-            if outputs:
-                parts[stage] = Part(inputs[::-1], inside[::-1], outputs)
+            if outputs or stores:
+                parts[stage] = Part(inputs[::-1], inside[::-1], outputs, stores)
         return parts

@@ -31,7 +31,8 @@ class Script(NamedTuple):
         facts = self.finder.at(tuple(key[str(i)] for i in range(len(key))))
         translation = Translation(facts, self.finder.numbers, self.finder.varying)
         for node in self.part.inputs:
-            translation.add_input(node, Layout.like(facts[node]), self.names.get(node))
+            layout = Layout.like(facts[node])
+            translation.add_input(node, layout, self.names.get(node), node in self.part.stores)
         builder = translation.builder
         in_full_precision: list[int] = []
         for node in self.part.nodes:
@@ -45,6 +46,7 @@ class Script(NamedTuple):
                 translation.add(node)
         for node in self.part.outputs:
             translation.add_output(node, Layout.like(facts[node]), self.names.get(node))
+        translation.add_stores(self.part.stores)
         return builder.finish(in_full_precision)
 
     def open_axes(self) -> list[tuple[str, str, list[int | str]]]:
@@ -83,7 +85,8 @@ class CompiledPart:
         self, script: Script, steady: Collection[Node], options: _core.Options, pool: Pool
     ) -> None:
         self.part = script.part
-        self.steady = [i for i, node in enumerate(self.part.inputs) if node in steady]
+        never_copied = {*steady, *self.part.stores}
+        self.steady = [i for i, node in enumerate(self.part.inputs) if node in never_copied]
         pool.add(self, script, options)
         if options.device != "cpu":
             report_last_runs(self, self.model)

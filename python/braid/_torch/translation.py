@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -21,6 +21,9 @@ Rule = Callable[..., Any]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 Operand = Value | float
 
+STORE = torch.ops.aten.copy_.default
+"""A graph's only writes are these, at its end. Each gives an input its new value."""
+
 COMPARISONS = ("equal", "less", "less_equal")
 
 RULES: dict[str, Rule] = {}
@@ -30,7 +33,7 @@ RULES: dict[str, Rule] = {}
 def rule(*overloads: str) -> Callable[[AnyRule], AnyRule]:
     def register(function: AnyRule) -> AnyRule:
         for name in overloads:
-            qualified = name if name.startswith("prims.") else f"aten.{name}"
+            qualified = name if name.startswith(("prims.", "braid.")) else f"aten.{name}"
             RULES[qualified if "." in name else f"{qualified}.default"] = function
         return function
 
@@ -99,6 +102,7 @@ class Op:
     def __init__(self, translation: "Translation", node: Node, step: Step) -> None:
         self.builder = translation.builder
         self.facts = translation.facts
+        self.scalars = translation.scalars
         self.values = values = translation.values
         self.node = node
         self.varies = node in translation.varying
@@ -125,7 +129,10 @@ class Op:
     def scalar(self, number: float, dtype: str | None = None) -> Value:
         if not isinstance(number, int | float):
             raise UnsupportedError(f"it is given {number!r}")
-        return self.builder.scalar(number, dtype or self.dtype, self.takes_size)
+        key = repr(number), dtype or self.dtype, self.takes_size
+        if key not in self.scalars:  # So the passes see that all layers compute the same mask.
+            self.scalars[key] = self.builder.scalar(number, *key[1:])
+        return self.scalars[key]
 
     def fitting(self, number: float) -> float:
         """Where PyTorch refuses a number that the type cannot hold, it is left to do so."""
@@ -175,11 +182,14 @@ class Translation:
         self.builder = _core.Builder()
         self.facts = facts
         self.varying = varying
+        self.scalars: dict[tuple[str, str, bool], Value] = {}
         self.values: dict[Node, Any] = {node: facts[node] for node in numbers}
 
-    def add_input(self, node: Node, layout: Layout, name: str | None = None) -> None:
+    def add_input(
+        self, node: Node, layout: Layout, name: str | None = None, is_mutable: bool = False
+    ) -> None:
         stored = [layout.shape[axis] for axis in layout.order]
-        value = self.builder.input(name or node.name, dtype_name(layout.dtype), stored)
+        value = self.builder.input(name or node.name, dtype_name(layout.dtype), stored, is_mutable)
         self.values[node] = value.permute(inverse(layout.order))
 
     def add_constant(self, node: Node, weight: _core.Array) -> None:
@@ -188,6 +198,13 @@ class Translation:
     def add_output(self, node: Node, layout: Layout, name: str | None = None) -> None:
         self.builder.name_what_follows(node.name)
         self.builder.output(name or node.name, self.values[node].permute(layout.order))
+
+    def add_stores(self, stores: Mapping[Node, Node]) -> None:
+        """Last of all, since the values of other nodes may be views of these inputs."""
+        self.builder.name_what_follows("store")
+        self.builder.store(
+            [self.values[x] for x in stores], [self.values[x] for x in stores.values()]
+        )
 
     def add(self, node: Node) -> None:
         """The node has a rule. Raises InputError if that cannot give just what PyTorch would."""
