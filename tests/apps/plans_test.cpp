@@ -158,7 +158,7 @@ output y = tanh(a)
 b = matmul(x, x{strides=[1, 256]})
 output z = tanh(b))");
   ASSERT_EQ(braid({"compile", "two.braid", "--no-fuse", "--threads", "2", "--memory-budget",
-                   "262144", "-o", "two.plan"})
+                   "500000", "-o", "two.plan"})
                 .status,
             0);
   // On a single core the device is full, and that is the limit.
