@@ -174,7 +174,7 @@ bool suits_matvec(const Card& card, const Instruction& matmul) {
   const MatvecSize size(matmul);
   const View& weights = matmul.inputs[1];
   const Expression& prologue = expression_on(matmul, 0);
-  const DType left = !prologue.empty() ? prologue.steps.back().dtype
+  const DType left = !prologue.empty() ? kept_type(prologue.steps.back())
                      : norm_of(matmul) ? DType::Float32
                                        : matmul.inputs[0].dtype;
   if (size.needs_tensor_cores() && (left != weights.dtype || size_of(left) != 2)) return false;

@@ -150,7 +150,7 @@ void take_in_norm(Rewrite& rewrite, InstructionId id, const Target& target) {
 
   // The tensor cores can take it only if it is still rounded as it was when it was stored.
   const DType stored = matmul.inputs[0].dtype;
-  if ((prologue.empty() ? DType::Float32 : prologue.steps.back().dtype) != stored)
+  if ((prologue.empty() ? DType::Float32 : kept_type(prologue.steps.back())) != stored)
     prologue = chain(prologue, {.steps = {{op::copy, {0}, stored}}});
 
   matmul.inputs[0] = of_norm[0];
