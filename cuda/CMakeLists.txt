@@ -63,6 +63,7 @@ add_custom_command(OUTPUT embedded_sources.cpp
   VERBATIM)
 
 braid_add_layer(braid_cuda
+  callers_graphs.cpp
   compiler.cpp
   device.cpp
   disk_cache.cpp

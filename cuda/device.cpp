@@ -1,3 +1,4 @@
+#include <braid/cuda/callers_graphs.h>
 #include <braid/cuda/device.h>
 #include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/kernel_trials.h>
@@ -30,7 +31,7 @@ struct GpuEvent final : scheduler::Event {
 };
 
 /// Any thread may drive it, so each call selects the GPU anew.
-class GpuStream final : public scheduler::Stream {
+class GpuStream final : public scheduler::CapturableStream {
  public:
   GpuStream(const Context& context, CompletionWatcher& watcher,
             std::shared_ptr<StreamContext> stream_context)
@@ -40,8 +41,9 @@ class GpuStream final : public scheduler::Stream {
         stream_context_(std::move(stream_context)) {}
 
   /// The caller's own, on which Braid launches no single kernel.
-  GpuStream(const Context& context, CompletionWatcher& watcher, StreamView borrowed)
-      : context_(context), watcher_(watcher), view_(borrowed) {}
+  GpuStream(const Context& context, CompletionWatcher& watcher, StreamView borrowed,
+            CallersGraphs& callers_graphs)
+      : context_(context), watcher_(watcher), view_(borrowed), callers_graphs_(&callers_graphs) {}
 
   [[nodiscard]] StreamView get() const { return view_; }
 
@@ -92,16 +94,28 @@ class GpuStream final : public scheduler::Stream {
     get().synchronize();
   }
 
+  /// The default stream cannot be captured.
+  [[nodiscard]] bool is_capturing() const override {
+    if (callers_graphs_ == nullptr || get().get() == nullptr) return false;
+    const Context::Scope scope(context_);
+    return get().is_capturing();
+  }
+
+  void add_to_capture(scheduler::Stream& origin, const Submit& submit) override {
+    const Context::Scope scope(context_);
+    callers_graphs_->add(get(), static_cast<GpuStream&>(origin).get(), submit);
+  }
+
  private:
   void refuse_callers_capture() const {
-    BRAID_REQUIRE(stream_context_ || !get().is_capturing(),
-                  "a run cannot join a stream that is being captured");
+    BRAID_REQUIRE(!is_capturing(), "only `run_on` can join a stream that is being captured");
   }
 
   const Context& context_;
   CompletionWatcher& watcher_;
   StreamView view_;
   std::shared_ptr<StreamContext> stream_context_;
+  CallersGraphs* callers_graphs_ = nullptr;
   Event drained_;
 };
 
@@ -123,12 +137,14 @@ auto blaming_the_capture(const std::function<void()>& submit, Capturing capture)
 
 class GpuGraph final : public scheduler::Graph {
  public:
-  GpuGraph(const Context& context, StreamView origin, const std::function<void()>& submit)
-      : context_(context), graph_(origin, submit) {}
+  GpuGraph(const Context& context, CallersGraphs& callers_graphs, StreamView origin,
+           const std::function<void()>& submit)
+      : context_(context), callers_graphs_(callers_graphs), graph_(origin, submit) {}
 
   void launch(scheduler::Stream& stream) override {
     const Context::Scope scope(context_);
     graph_.launch(static_cast<GpuStream&>(stream).get());
+    callers_graphs_.free_unused();  // Here, since a launch is never part of a capture.
   }
 
   bool update(scheduler::Stream& origin, const std::function<void()>& submit) override {
@@ -141,6 +157,7 @@ class GpuGraph final : public scheduler::Graph {
 
  private:
   const Context& context_;
+  CallersGraphs& callers_graphs_;
   cuda::Graph graph_;
 };
 
@@ -239,8 +256,8 @@ class Gpu final : public scheduler::Device {
 
   std::unique_ptr<scheduler::Stream> borrow_stream(void* handle) override {
     const Context::Scope scope(context_);
-    return std::make_unique<GpuStream>(context_, watcher_,
-                                       StreamView(static_cast<cudaStream_t>(handle)));
+    return std::make_unique<GpuStream>(
+        context_, watcher_, StreamView(static_cast<cudaStream_t>(handle)), callers_graphs_);
   }
 
   std::unique_ptr<scheduler::Event> create_event() override {
@@ -252,7 +269,8 @@ class Gpu final : public scheduler::Device {
                                             const std::function<void()>& submit) override {
     const Context::Scope scope(context_);
     return blaming_the_capture(submit, [&](const auto& issue) {
-      return std::make_unique<GpuGraph>(context_, static_cast<GpuStream&>(origin).get(), issue);
+      return std::make_unique<GpuGraph>(context_, callers_graphs_,
+                                        static_cast<GpuStream&>(origin).get(), issue);
     });
   }
 
@@ -267,6 +285,7 @@ class Gpu final : public scheduler::Device {
   StreamContextPool stream_contexts_;
   GpuJitContext jit_;
   CompletionWatcher watcher_;
+  CallersGraphs callers_graphs_;
   scheduler::DeviceInfo info_;
   DiskCache cache_ = DiskCache::for_user();
   std::mutex answers_mutex_;

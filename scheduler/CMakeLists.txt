@@ -1,6 +1,7 @@
 braid_add_layer(braid_scheduler
   execution/async_slot.cpp
   execution/binding_cache.cpp
+  execution/callers_graph.cpp
   execution/controller.cpp
   execution/frame.cpp
   execution/index_faults.cpp

@@ -6,9 +6,10 @@
 
 namespace braid {
 
-Instance::Parts& Caller::instance_for(const std::shared_ptr<CachedPlan>& plan) {
+Instance::Parts& Caller::instance_for(const std::shared_ptr<CachedPlan>& plan,
+                                      std::span<const CallerBuffer> inputs) {
   if (!workspace_) workspace_ = workspace_for(plan->plan, true);
-  return entries_.try_emplace(plan.get(), plan, workspace_).first->second.instance;
+  return entries_.try_emplace(plan.get(), plan, workspace_, inputs).first->second.instance;
 }
 
 bool Caller::count_bytes_of(CachedPlan& plan) {

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <thread>
 #include <unordered_map>
 
@@ -17,7 +18,8 @@ namespace braid {
 /// What serves one call of a Model at a time: a workspace, and a runner in it for each plan.
 class Caller {
  public:
-  [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan);
+  [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan,
+                                              std::span<const CallerBuffer> inputs = {});
 
   /// Brings the plan's `instance_bytes` up to date, and says whether they have grown.
   [[nodiscard]] bool count_bytes_of(CachedPlan& plan);
@@ -28,8 +30,9 @@ class Caller {
 
  private:
   struct Entry {
-    Entry(std::shared_ptr<CachedPlan> cached, std::shared_ptr<scheduler::Workspace> workspace)
-        : plan(std::move(cached)), instance(plan->plan, std::move(workspace)) {}
+    Entry(std::shared_ptr<CachedPlan> cached, std::shared_ptr<scheduler::Workspace> workspace,
+          std::span<const CallerBuffer> inputs)
+        : plan(std::move(cached)), instance(plan->plan, std::move(workspace), inputs) {}
 
     std::shared_ptr<CachedPlan> plan;
     Instance::Parts instance;

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <mutex>
 
 namespace braid {
@@ -29,6 +30,16 @@ int priority_level_of(Priority priority) {
   return static_cast<int>(priority) * scheduler::PlanRunner::normal_priority_level;
 }
 
+std::vector<std::size_t> steady_among(std::span<const CallerBuffer> inputs,
+                                      const Program& program) {
+  std::vector<std::size_t> steady;
+  for (std::size_t i = 0; i < std::min(inputs.size(), program.inputs.size()); ++i) {
+    if (inputs[i].is_steady && program.tensors[program.inputs[i]].type.bytes() > 0)
+      steady.push_back(i);
+  }
+  return steady;
+}
+
 void check_type(const Tensor& input, const Array& value) {
   BRAID_REQUIRE(value.type() == input.type, "the input '{}' must be {}, not {}", input.name,
                 to_string(input.type), to_string(value.type()));
@@ -41,10 +52,12 @@ std::shared_ptr<scheduler::Workspace> workspace_for(const Plan& plan, bool is_sh
       Plan::Parts::of(plan).plan->device, priority_level_of(plan.options().priority), is_shared);
 }
 
-Instance::Parts::Parts(const Plan& source, std::shared_ptr<scheduler::Workspace> workspace)
+Instance::Parts::Parts(const Plan& source, std::shared_ptr<scheduler::Workspace> workspace,
+                       std::span<const CallerBuffer> inputs)
     : plan(source),
       runner(Plan::Parts::of(plan).plan, submission_for(Plan::Parts::of(plan)),
-             units_for(Plan::Parts::of(plan)), std::move(workspace)) {
+             units_for(Plan::Parts::of(plan)), std::move(workspace),
+             steady_among(inputs, plan.program())) {
   const Program& program = plan.program();
   runner.observe(ranges_for_attached_tool(program));
   for (TensorId id = 0; id < program.tensors.size(); ++id) {

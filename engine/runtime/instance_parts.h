@@ -17,7 +17,9 @@ namespace braid {
 
 /// A plan's runner, and the checks on a caller's arguments.
 struct Instance::Parts {
-  Parts(const Plan& source, std::shared_ptr<scheduler::Workspace> workspace);
+  /// `inputs` are those of the first call, if that is a `run_on`.
+  Parts(const Plan& source, std::shared_ptr<scheduler::Workspace> workspace,
+        std::span<const CallerBuffer> inputs = {});
 
   /// Throws InputError, with the names that there are.
   [[nodiscard]] TensorId find(Role role, std::string_view name);

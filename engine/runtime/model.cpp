@@ -222,9 +222,8 @@ Outputs SizedModel::run(const NamedArrays& inputs) const {
 void SizedModel::run_on(std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
                         CUstream_st* stream) const {
   const CallerPool::Stream left_on = device() == "cpu" ? CallerPool::Stream() : stream;
-  model_->with_instance(model_->plan_of(*variant_), left_on, [&](Instance::Parts& instance) {
-    instance.run_on(inputs, outputs, stream);
-  });
+  const auto run = [&](Instance::Parts& instance) { instance.run_on(inputs, outputs, stream); };
+  model_->with_instance(model_->plan_of(*variant_), left_on, run, inputs);
 }
 
 void SizedModel::synchronize() const { model_->synchronize(); }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -71,13 +72,13 @@ struct Model::Parts {
 
   /// Calls `use` with the plan's runner on an instance that no other thread has meanwhile.
   template <class Use>
-  void with_instance(const std::shared_ptr<CachedPlan>& plan, CallerPool::Stream stream,
-                     Use&& use) {
+  void with_instance(const std::shared_ptr<CachedPlan>& plan, CallerPool::Stream stream, Use&& use,
+                     std::span<const CallerBuffer> inputs = {}) {
     CallerPool& callers = runtime->callers;
     bool has_grown = false;
     {
       const CallerPool::Lease caller = plan->takes_turns ? callers.at(0) : callers.any(stream);
-      Instance::Parts& instance = caller->instance_for(plan);
+      Instance::Parts& instance = caller->instance_for(plan, inputs);
       // Another thread may have dropped it before this instance had it.
       if (plan->is_dropped) callers.free_dropped_plans();
       use(instance);

@@ -26,6 +26,11 @@ CachedBinding* bring_to_front(std::list<CachedBinding>& entries,
 
 }  // namespace
 
+bool is_aligned_for(const Device& device, const std::byte* memory) {
+  const std::size_t step = device.info().is_host ? cache_line : alignment;
+  return memory != nullptr && reinterpret_cast<std::uintptr_t>(memory) % step == 0;
+}
+
 BindingCache::BindingCache(const VerifiedPlan& plan, std::vector<Buffer> own, Stream& origin,
                            FrameMaker make_frame)
     : plan_(plan), own_(std::move(own)), origin_(origin), make_frame_(std::move(make_frame)) {
@@ -104,14 +109,13 @@ void BindingCache::require_reach(std::size_t port, const std::byte* memory) cons
 }
 
 void BindingCache::prepare(CachedBinding& entry) {
-  const std::size_t step = plan_.device->info().is_host ? cache_line : alignment;
   std::vector<Buffer> buffers = own_;
   entry.copied.clear();
   bool is_any_in_place = false;
   for (std::size_t i = 0; i < ports_.size(); ++i) {
     if (ports_[i].bytes == 0) continue;
     std::byte* memory = entry.key[i];
-    if (memory != nullptr && reinterpret_cast<std::uintptr_t>(memory) % step == 0) {
+    if (is_aligned_for(*plan_.device, memory)) {
       buffers[ports_[i].id] = Buffer(Buffer(), memory);
       is_any_in_place = true;
     } else {

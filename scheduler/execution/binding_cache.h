@@ -19,6 +19,9 @@ struct ExternalBuffer {
   bool is_steady = false;  ///< The address seldom changes, so never copy it if it is aligned.
 };
 
+/// Whether kernels can use the caller's memory where it is.
+[[nodiscard]] bool is_aligned_for(const Device& device, const std::byte* memory);
+
 /// A Binding for some addresses of the caller's. Buffers at those addresses are used in place, and
 /// the rest are copied.
 struct CachedBinding {

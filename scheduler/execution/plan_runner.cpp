@@ -1,11 +1,13 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/device/drain.h>
+#include <braid/scheduler/execution/callers_graph.h>
 #include <braid/scheduler/execution/plan_runner.h>
 #include <braid/scheduler/planning/buffers.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <set>
 #include <utility>
 
 namespace braid::scheduler {
@@ -67,11 +69,13 @@ PlanRunner::PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission subm
                  std::make_shared<Workspace>(plan->device, priority_level, false)) {}
 
 PlanRunner::PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission,
-                       std::size_t units, std::shared_ptr<Workspace> workspace)
+                       std::size_t units, std::shared_ptr<Workspace> workspace,
+                       std::vector<std::size_t> steady_inputs)
     : plan_(std::move(plan)),
       workspace_(std::move(workspace)),
       buffers_(plan_->weights),
       bound_buffers_(buffers_),
+      unbuffered_inputs_(std::move(steady_inputs)),
       scalars_(plan_->program),
       submitter_(*plan_, submission, units, *workspace_) {
   // A warm-up must not touch the state that other plans have, so it gets its own.
@@ -149,9 +153,14 @@ void PlanRunner::enqueue(void* stream_handle) {
 }
 
 void PlanRunner::run_on(std::span<const ExternalBuffer> externals, void* stream_handle) {
+  if (stream_handle != nullptr) {
+    auto* stream = dynamic_cast<CapturableStream*>(&workspace_->caller_stream(stream_handle));
+    if (stream != nullptr && stream->is_capturing())
+      return add_to_callers_graph(*stream, plan_, workspace_, submitter_.streams(), externals);
+  }
   // A caller that never waits must still hear of a fault.
   if (workspace_->faults().any()) workspace_->check_enqueued_runs();
-  follow_workspace();
+  follow_workspace(externals);
   if (!binding_cache_) {
     binding_cache_.emplace(*plan_, buffers_, origin(), [this](const std::vector<Buffer>& buffers) {
       return make_frame(buffers);
@@ -254,6 +263,20 @@ Staging& PlanRunner::staging() {
   return *staging_;
 }
 
+void PlanRunner::follow_workspace(std::span<const ExternalBuffer> externals) {
+  const auto is_in_place = [&](std::size_t input) {
+    return externals[input].is_steady && is_aligned_for(*plan_->device, externals[input].memory);
+  };
+  if (!std::ranges::all_of(unbuffered_inputs_, is_in_place)) buffer_all_inputs();
+  if (generation_ != workspace_->generation()) place();
+}
+
+void PlanRunner::buffer_all_inputs() {
+  origin().synchronize();  // A run in flight may refer to the frames that are to go.
+  unbuffered_inputs_.clear();
+  generation_.reset();
+}
+
 void PlanRunner::place() {
   const Program& program = plan_->program;
   generation_.reset();
@@ -266,13 +289,19 @@ void PlanRunner::place() {
   arena_ =
       allocate_arena(allocator_for(Region::Arena), program, plan_->scratch_bytes(), plan_->memory)
           .get();
-  allocate_together(allocator_for(Region::InputsAndOutputs), program, is_input_or_output, buffers_);
+  std::set<const Tensor*> unbuffered;
+  for (const std::size_t i : unbuffered_inputs_)
+    unbuffered.insert(&program.tensors[program.inputs[i]]);
+  const auto needs_buffer = [&](const Tensor& tensor) {
+    return is_input_or_output(tensor) && !unbuffered.contains(&tensor);
+  };
+  allocate_together(allocator_for(Region::InputsAndOutputs), program, needs_buffer, buffers_);
   allocate_together(allocator_for(Region::HostTensors), program, &Tensor::on_host, buffers_);
   for (TensorId id = 0; id < buffers_.size(); ++id) {
     const bool is_callers = bound_buffers_[id] && bound_buffers_[id].use_count() == 0;
     if (!is_callers) bound_buffers_[id] = buffers_[id];
   }
-  plain_.frame = make_frame(buffers_);
+  if (unbuffered.empty()) plain_.frame = make_frame(buffers_);
   generation_ = workspace_->generation();
 }
 
@@ -280,12 +309,20 @@ void PlanRunner::warm_up() {
   const Program& program = plan_->program;
   workspace_->check_enqueued_runs();  // Their faults would be cleared below.
   place();
+  // Its results do not matter, so one block stands in for all the inputs that have no buffer.
+  std::size_t largest = 0;
+  for (const std::size_t i : unbuffered_inputs_)
+    largest = std::max(largest, program.tensors[program.inputs[i]].type.bytes());
+  const Buffer stand_in = largest > 0 ? plan_->device->allocate(largest, Memory::Device) : Buffer();
+  std::vector<Buffer> buffers = buffers_;
+  for (const std::size_t i : unbuffered_inputs_) buffers[program.inputs[i]] = stand_in;
+  const std::unique_ptr<Frame> frame = make_frame(buffers);
   complete([&] {
     for (TensorId id = 0; id < program.tensors.size(); ++id) {
       if (is_input_or_output(program.tensors[id]) || is_state(program.tensors[id]))
-        clear_tensor(origin(), program, id, buffers_[id].get());
+        clear_tensor(origin(), program, id, buffers[id].get());
     }
-    submitter_.warm_up(*plain_.frame);
+    submitter_.warm_up(*frame);
   });
   workspace_->faults().clear();
 }

@@ -31,8 +31,11 @@ class PlanRunner {
 
   /// Taking turns with other plans. They overwrite its buffers, so the bound call needs all of its
   /// inputs and outputs bound.
+  ///
+  /// `steady_inputs` are the positions of those that `run_on` is expected to use in place. They may
+  /// be all of a model's weights, so they get buffers only once a call needs those.
   PlanRunner(std::shared_ptr<const VerifiedPlan> plan, Submission submission, std::size_t units,
-             std::shared_ptr<Workspace> workspace);
+             std::shared_ptr<Workspace> workspace, std::vector<std::size_t> steady_inputs = {});
   ~PlanRunner() { submitter_.streams().drain(); }
 
   /// These do ahead what the first call would do besides running.
@@ -52,7 +55,8 @@ class PlanRunner {
   void enqueue(void* stream_handle);
 
   /// The same on the caller's memory: a buffer for each input and then each output. On the host,
-  /// with no stream, it returns when the run has finished.
+  /// with no stream, it returns when the run has finished. If the caller is capturing a graph from
+  /// the stream, the run becomes part of that.
   void run_on(std::span<const ExternalBuffer> externals, void* stream_handle);
   void synchronize();
 
@@ -97,8 +101,13 @@ class PlanRunner {
 
   /// Every call starts with this, since another plan may have made the workspace move.
   void follow_workspace() {
+    if (!unbuffered_inputs_.empty()) buffer_all_inputs();
     if (generation_ != workspace_->generation()) place();
   }
+
+  /// The same for `run_on`, which may do without some buffers.
+  void follow_workspace(std::span<const ExternalBuffer> externals);
+  void buffer_all_inputs();
 
   void warm_up();
   void attach_state();
@@ -126,8 +135,9 @@ class PlanRunner {
   std::shared_ptr<Workspace> workspace_;
   std::optional<std::uint64_t> generation_;  ///< The workspace's, when the addresses were taken.
   std::byte* arena_ = nullptr;
-  std::vector<Buffer> buffers_;        ///< For each tensor outside the arena.
-  std::vector<Buffer> bound_buffers_;  ///< The same, but for what the caller has bound.
+  std::vector<Buffer> buffers_;                 ///< For each tensor outside the arena.
+  std::vector<Buffer> bound_buffers_;           ///< The same, but for what the caller has bound.
+  std::vector<std::size_t> unbuffered_inputs_;  ///< While there are any, `plain_` has no frame.
   Scalars scalars_;
   Submitter submitter_;
   Binding plain_;

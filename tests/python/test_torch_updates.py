@@ -129,3 +129,41 @@ def test_a_position_outside_the_cache_fails_and_writes_nothing_else(step, bad, d
         fast(torch.ones(8, 1, 8, device=device), torch.tensor([bad], device=device))
         plans[0].synchronize()
     assert not memory[::2].any()
+
+
+def captured(function):
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        return graph, function()
+
+
+def test_a_step_is_captured_in_the_callers_graph(cuda):
+    def step(self, x, at):
+        return by_index(self, self.layer(x), at)
+
+    module = Net(step, cache=nn.Buffer(torch.zeros(2, 6, 8)), layer=nn.Linear(8, 8)).cuda()
+    x, at = torch.randn(2, 1, 8, device=cuda), torch.tensor([0], device=cuda)
+    fast = backend(module)
+    fast(x, at)
+    twin = copy.deepcopy(module).requires_grad_(False)
+    graph, result = captured(lambda: fast(x * 2, at.add_(1)) + 1)
+    for position in range(1, 4):
+        x.normal_()
+        graph.replay()
+        assert_close(result, twin(x * 2, torch.tensor([position], device=cuda)) + 1)
+        assert_close(module.cache, twin.cache)
+        assert_close(fast(x, at), twin(x, at))
+
+
+def test_a_captured_snapshot_outlives_its_model_and_takes_any_address(cuda):
+    module = nn.Sequential(nn.Linear(8, 8), nn.Softmax(1), nn.Linear(8, 3)).cuda()
+    x = torch.randn(17, device=cuda)[1:].view(2, 8)
+    models = [braid.compile(module, (x,))]
+    models[0](x)
+    graph, result = captured(lambda: models[0](x))
+    models.clear()
+    other = braid.compile(nn.Linear(8, 8).cuda(), (x,))
+    other(x.normal_())
+    graph.replay()
+    assert_close(result, module(x))

@@ -1,6 +1,7 @@
 braid_add_tests(scheduler_tests
   SOURCES
     budget_test.cpp
+    callers_memory_test.cpp
     callers_tasks_test.cpp
     planning_test.cpp
     policies_test.cpp

@@ -46,7 +46,7 @@ follow_caches()
 
 def sharing_of(tensors: Sequence[Tensor]) -> list[tuple[int, int]]:
     """For each that shares its memory with another, the first of those and its own offset."""
-    memories = [*map(torch._C._storage_address, tensors)]
+    memories = [*map(Tensor.untyped_storage, tensors)]  # PyTorch has one object for each.
     if len(set(memories)) == len(memories):
         return []
     return [

@@ -115,24 +115,27 @@ def direct_call(runner: _core.SizedModel, outputs: Sequence[Layout]) -> Call:
     index = torch.device(device).index
     run_on, address_of = runner.run_on, Tensor.data_ptr
 
-    def on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
+    def plainly(tensors: Sequence[Tensor], stream: int = 0) -> list[Tensor]:
         results = [make() for make in makers]
-        run_on([*map(address_of, tensors), *map(address_of, results)], 0)
+        run_on([*map(address_of, tensors), *map(address_of, results)], stream)
         return results
 
     if device == "cpu":
-        return on_host
+        return plainly
 
     # The public way builds a Stream object, which takes longer than launching a graph.
     current_stream, is_inference = (
         torch._C._cuda_getCurrentRawStream,
         torch.is_inference_mode_enabled,
     )
+    is_capturing = torch._C._cuda_isCurrentStreamCapturing
     result_bytes = sum(math.prod(layout.shape) * layout.dtype.itemsize for layout in outputs)
     spare = Spares()
 
     def on_gpu(tensors: Sequence[Tensor]) -> list[Tensor]:
         stream = current_stream(index)
+        if stream and is_capturing():  # A graph's memory has a pool of its own, so no spares.
+            return plainly(tensors, stream)
         setting = stream, is_inference()
         ready = spare.pop(setting, None)
         results = ready or [make() for make in makers]
