@@ -32,9 +32,10 @@ def decoder(family, device, layers=2):
 
 
 @torch.no_grad()
-def check_steps(model, make_cache, steps, compiles_prompt=False):
+def check_steps(model, make_cache, steps, plans, compiles_prompt=False):
+    """Gives the number of plans after each call."""
     fast = torch.compile(model, backend="braid", fullgraph=True)
-    ours, theirs = make_cache(), make_cache()
+    ours, theirs, counts = make_cache(), make_cache(), []
     prompt, *tokens = torch.randint(50, (2, 3 + steps), device=model.device).split(
         [3, *[1] * steps], 1
     )
@@ -42,23 +43,27 @@ def check_steps(model, make_cache, steps, compiles_prompt=False):
         run = model if x is prompt and not compiles_prompt else fast
         logits = run(x.clone(), past_key_values=ours).logits
         assert_close(logits, model(x, past_key_values=theirs).logits, atol=2e-5, rtol=1e-5)
+        counts.append(len(plans))
     for a, b in zip(ours.layers, theirs.layers, strict=True):
         assert_close((a.keys, a.values), (b.keys, b.values), atol=2e-5, rtol=1e-5)
+    return counts
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_static_cache_is_updated_in_place(family, device, plans):
     model = decoder(family, device)
-    check_steps(model, lambda: StaticCache(model.config, max_cache_len=8), steps=5)
-    assert family == "mistral" or len(plans) == 1
-    for plan in plans:
+    counts = check_steps(model, lambda: StaticCache(model.config, max_cache_len=9), 6, plans)
+    assert counts[-1] == (counts[3] if family == "mistral" else 1)  # Its window is full by then.
+    for plan in plans[0], plans[-1]:
         assert sum(port.is_mutable and len(port.shape) == 4 for port in plan.inputs) == 4
         assert [port.shape for port in plan.outputs] == [[2, 1, 50]]
 
 
 def test_a_compiled_prompt_fills_a_static_cache(device):
     model = decoder("llama", device, layers=1)
-    check_steps(model, lambda: StaticCache(model.config, max_cache_len=8), 2, compiles_prompt=True)
+    check_steps(
+        model, lambda: StaticCache(model.config, max_cache_len=8), 2, [], compiles_prompt=True
+    )
 
 
 @either_route
@@ -76,6 +81,8 @@ def test_grouped_heads_that_pytorch_has_no_kernel_for(route, is_causal, device, 
     assert "grouped_attention" in plans[0].plan().html()
 
 
-def test_a_cache_that_grows(device):
-    model = decoder("llama", device, layers=1)
-    check_steps(model, lambda: DynamicCache(config=model.config), steps=12)
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+def test_a_cache_that_grows_needs_no_plan_for_each_length(family, device, plans):
+    model = decoder(family, device, layers=1)
+    counts = check_steps(model, lambda: DynamicCache(config=model.config), 12, plans)
+    assert counts[4] == counts[-1]

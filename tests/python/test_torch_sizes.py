@@ -89,6 +89,14 @@ def test_new_sizes_need_no_trace(route, device, traces):
     assert len(traces) == (1 if route is dynamic else 2)
 
 
+def test_a_modules_floats_are_compiled_in_while_they_stay_the_same(device, plans):
+    module = Net(lambda self, x: x * self.scale + 1, scale=0.5)
+    fast = check_sizes(module, dynamic, rows(2, 3, device=device))
+    assert [len(plan.inputs) for plan in plans] == [1, 1]
+    module.scale = 3.0
+    assert fast(torch.ones(2, 4, device=device)).unique().tolist() == [4]
+
+
 def test_the_back_end_takes_a_size_that_is_marked(traces):
     inputs = rows(3, 5, 9)
     torch._dynamo.mark_dynamic(inputs[0], 0)

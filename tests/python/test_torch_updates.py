@@ -113,6 +113,35 @@ def test_pytorchs_part_of_the_graph_reads_the_old_value(is_read_later, device):
         check_updates(Net(step), torch.randn(5, device=device))
 
 
+def test_a_position_that_is_a_python_number_needs_no_plan_of_its_own(device, plans):
+    def step(self, x, at):
+        first, second = self.layer(x).chunk(2, -1)
+        self.cache[:, at : at + 1] = first
+        self.calls.add_(1)
+        return self.last(self.cache[:, : at + 1].sum(1, keepdim=True) * second + self.calls)
+
+    buffers = {"cache": nn.Buffer(torch.zeros(2, 12, 3)), "calls": nn.Buffer(torch.zeros(()))}
+    module = Net(step, layer=nn.Linear(3, 6), last=nn.Linear(3, 2), **buffers).to(device)
+    twin, fast, counts = copy.deepcopy(module).requires_grad_(False), frozen_backend(module), []
+    for at in range(10):
+        x = torch.randn(2, 1, 3, device=device)
+        assert_close((fast(x, at), module.state_dict()), (twin(x, at), twin.state_dict()))
+        counts.append(len(plans))
+    assert counts[3] == counts[-1]
+
+
+@pytest.mark.parametrize("reads_first", [False, True])
+def test_a_buffer_that_another_graph_updates_is_not_frozen(reads_first):
+    def step(self, x):
+        before = x * self.total if reads_first else x
+        torch._dynamo.graph_break()
+        self.total.add_(x)
+        torch._dynamo.graph_break()
+        return before + self.total
+
+    check_updates(Net(step, total=nn.Buffer(torch.ones(3))), torch.ones(3), route=frozen_backend)
+
+
 def test_autograd_learns_of_an_update():
     weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
     loss = (weight * x).sum()

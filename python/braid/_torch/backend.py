@@ -17,7 +17,7 @@ from braid._torch import operators
 from braid._torch.amendments import amend, assigns_data, example
 from braid._torch.caches import follow_caches
 from braid._torch.engine import options_for, picker, warn
-from braid._torch.guards import add_guards, unguarded_state
+from braid._torch.guards import add_guards, fix_module_floats, unguarded_state
 from braid._torch.lowering import untraceable
 from braid._torch.obstacles import (
     OVERLAPPING_WRITE,
@@ -110,6 +110,7 @@ def backend(
     if kind := unguarded_state():
         warn("The function", f"it keeps state in a {kind}, which Dynamo does not follow")
         raise SkipFrame(kind)
+    fix_module_floats(module.graph)
     add_guards()
     if needs_gradients(module.graph):
         return leave_to_pytorch(module)

@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from braid import _core, _cuda_libraries, _settings
 from braid._compiled import FallbackWarning
 from braid._torch.facts import FactFinder, Facts, traced
+from braid._torch.growth import growing_symbols, nodes_with
 from braid._torch.partition import Partition, base_of, choose_device
 from braid._torch.parts import CompiledPart, Pool, Script
 from braid._torch.precision import is_lowered, kept_in_float32
@@ -81,9 +82,12 @@ class Stages(NamedTuple):
     forward: Callable[..., Sequence[Any]]  # It takes the parts, the `numbers`, and then `used`.
     numbers: list[Node]
     used: list[int]
+    calls: BySize[list[tuple[Callable[..., list[Tensor]], _core.SizedModel]]]  # Of the parts.
 
     def at(self, sizes: Sizes, facts: Facts) -> Specialised:
-        parts = [part.at(sizes, facts) for part in self.parts]
+        parts = self.calls.get(sizes)
+        if parts is None:
+            parts = self.calls.add(sizes, [part.at(sizes, facts) for part in self.parts])
         given = [*(call for call, _ in parts), *(facts[node] for node in self.numbers)]
         return Specialised(
             functools.partial(self.forward, *given),
@@ -101,6 +105,7 @@ class Roles(NamedTuple):
     steady: Collection[int] = ()  # All the weights.
     inputs: Mapping[int, str] = {}  # Inputs of the plan under these names, even if it reads none.
     outputs: Sequence[str] = ()
+    may_grow: bool = False  # Whether PyTorch may run what depends on `growing_symbols`.
 
 
 class Engine:
@@ -122,7 +127,12 @@ class Engine:
             isolate_stores(module.graph)
             drop_idle_copies(module.graph)
             self.graph = graph = copy.deepcopy(module.graph)
+            symbols = growing_symbols(graph) if roles.may_grow else set()
             self.finder = FactFinder(graph, arguments)
+            self.growing = nodes_with(symbols, graph)
+        # No part depends on these, so all their plans are for the first call's.
+        first = enumerate(self.finder.sizes_of(arguments))
+        self.ignored_sizes = {i: size for i, size in first if self.finder.symbols[i] in symbols}
         self.placeholders = graph.find_nodes(op="placeholder")
         self.names = {self.placeholders[i]: name for i, name in roles.inputs.items()}
         for node, name in zip(graph.output_node().args[0], roles.outputs, strict=False):
@@ -138,6 +148,7 @@ class Engine:
         _core.refuse_after_fork()
         sizes = self.finder.sizes_of(arguments)
         facts = self.finder.at(sizes)
+        sizes = tuple(self.ignored_sizes.get(i, size) for i, size in enumerate(sizes))
         tried = self.divisions
         for stages in tried:
             if stages.partition.suits(facts):
@@ -170,7 +181,9 @@ class Engine:
         constants = {node: operator.attrgetter(node.target)(self.module) for node in attributes}
         constants |= given(self.roles.frozen)
         steady = given(self.roles.steady)
-        partition = Partition(self.graph, facts, self.finder.numbers, constants, steady)
+        partition = Partition(
+            self.graph, facts, self.finder.numbers, constants, steady, self.growing
+        )
         partition.keep_inputs(given(self.roles.inputs))
         parts = []
         for _, part in sorted(partition.parts.items()):
@@ -178,7 +191,7 @@ class Engine:
                 self.weights[node] = weight_of(constants[node])
             script = Script(part, self.finder, self.weights, self.names, self.spared)
             parts.append(CompiledPart(script, steady, self.options, self.pool))
-        return Stages(partition, parts, *join(self.module, self.graph, partition))
+        return Stages(partition, parts, *join(self.module, self.graph, partition), BySize())
 
 
 def isolate_stores(graph: Graph) -> None:

@@ -42,6 +42,7 @@ class FactFinder:
         self.nodes += (x for x in graph.find_nodes(op="placeholder") if tensors_of(x))
         formulas = Formulas(examples, map(traced, self.nodes))
         self.is_open, self.sizes_of, self.values = formulas.is_open, formulas.sizes_of, formulas.at
+        self.symbols = list(formulas.symbols)  # In the order of the sizes.
 
         self.numbers: set[Node] = set()
         for node, fact in self.at(self.sizes_of(arguments)).items():

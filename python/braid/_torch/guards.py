@@ -5,13 +5,18 @@ import functools
 import random
 from typing import Any
 
+import torch
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import GlobalStateSource
-from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.symbolic_convert import InstructionTranslator, TensorifyState
 from torch._dynamo.variables import TensorVariable
 from torch._guards import Guard, TracingContext
+from torch.fx import Graph
 from torch.utils import _pytree as pytree
 
+from braid._torch.amendments import example
+from braid._torch.caches import can_trace_again
 from braid._torch.sources import names_in
 
 
@@ -46,6 +51,24 @@ def unguarded_state() -> str:
             if variable is not None and effects.is_modified(variable):
                 return type(x).__name__
     return ""
+
+
+def fix_module_floats(graph: Graph) -> None:
+    """`dynamic=True` makes an input of each float of a module, such as an epsilon. That is a tensor
+    in host memory, which a GPU's plan cannot take. So Dynamo traces again with their values."""
+    if torch._dynamo.config.assume_static_by_default or not can_trace_again():
+        return
+    names = [
+        number.node._expr.name
+        for node in graph.find_nodes(op="placeholder")
+        if (given := node.meta["grapharg"]).pass_arg_as_tensor
+        and given.source.guard_source.is_unspecialized_nn_module()
+        and isinstance(number := example(node).item_memo, torch.SymFloat)
+    ]
+    if not all(map(TensorifyState.should_specialize, names)):
+        for name in names:
+            TensorifyState.specialize(name)
+        raise TensorifyScalarRestartAnalysis
 
 
 def add_guards() -> None:

@@ -71,6 +71,7 @@ class Partition:
 
     The graph's results have the strides, and share the memory, that they would in PyTorch.
     It is made for the sizes of `facts`, and serves others that it `suits` and that the rules take.
+    PyTorch runs what is `growing`, and that is no problem.
     """
 
     def __init__(
@@ -80,6 +81,7 @@ class Partition:
         numbers: set[Node],
         constants: Mapping[Node, Tensor],
         steady: Mapping[Node, Tensor],
+        growing: Collection[Node] = (),
     ) -> None:
         self.nodes = list(graph.nodes)
         self.facts = facts
@@ -90,7 +92,9 @@ class Partition:
         self.ours: set[Node] = set()
         self.problems: Counter[str] = Counter()
         self.stage: dict[Node, int] = {}
-        self.assign_stages({**steady, **constants})
+        self.assign_stages({**steady, **constants}, growing)
+        if growing:
+            self.put_off()
         self.stores: list[Node] = []  # Those that are Braid's.
         self.assign_stores(graph.find_nodes(op="call_function", target=STORE))
         self.outside = set(self.nodes) - self.ours - numbers - set(self.stores)
@@ -116,19 +120,28 @@ class Partition:
             facts[node].is_contiguous() for node in (*part.inputs, *part.outputs)
         )
 
-    def assign_stages(self, weights: Mapping[Node, Tensor]) -> None:
+    def assign_stages(self, weights: Mapping[Node, Tensor], growing: Collection[Node]) -> None:
         latest_theirs = 1  # PyTorch's work keeps its order, for the sake of random numbers.
         for node in self.nodes:
             earliest = max((self.stage[source] for source in node.all_input_nodes), default=0)
             if node.op != "call_function" or node in self.numbers or node.target is STORE:
                 self.stage[node] = 0
-            elif self.can_run(node, weights):
+            elif node not in growing and self.can_run(node, weights):
                 self.ours.add(node)
                 self.stage[node] = earliest + earliest % 2
             else:
                 latest_theirs = self.stage[node] = max(earliest | 1, latest_theirs)
         if any("as_strided" in problem for problem in self.problems):
             self.ours.clear()  # It could see memory that Braid's results lack.
+
+    def put_off(self) -> None:
+        """Moves Braid's work to the stage that first uses it, so that less is handed over."""
+        for node in filter(self.ours.__contains__, reversed(self.nodes)):
+            uses = (self.stage[x] for x in node.users if x.op != "output" and x.target is not STORE)
+            self.stage[node] = min(uses, default=max(self.stage[node], 2)) // 2 * 2
+        for node in self.ours:
+            if node.target is operator.getitem:
+                self.stage[node] = self.stage[node.args[0]]
 
     def assign_stores(self, stores: Sequence[Node]) -> None:
         """A store follows all that reads the old value. What Braid cannot store, PyTorch does."""

@@ -11,6 +11,7 @@ import torch._inductor.config
 from torch import Tensor
 from torch._dynamo.convert_frame import compile_lock
 from torch.fx import GraphModule
+from torch.utils.weak import WeakIdKeyDictionary
 
 from braid import _core
 from braid._torch.engine import MOST_TRACES, BySize, Engine, Roles, picker, warn
@@ -27,6 +28,11 @@ FREEZING = torch._inductor.config._config["freezing"]
 
 POOLS: dict[str, Pool] = collections.defaultdict(Pool)
 """By settings. Dynamo does not say which graphs are traces of one module, so all share."""
+
+UPDATED = WeakIdKeyDictionary()
+"""The buffers that some graph updates. After a graph break, another may only read them."""
+
+SPECIALISERS: weakref.WeakSet["Specialiser"] = weakref.WeakSet()  # Under Dynamo's lock.
 
 
 def is_freezing_on() -> bool:
@@ -143,16 +149,18 @@ class Specialiser:
         self.placeholders = module.graph.find_nodes(op="placeholder")
         facts = torch._guards.TracingContext.get().fw_metadata
         self.weights = list(facts.static_input_indices)
+        self.updated = [i for i in self.weights if facts.input_info[i].mutates_data]
         self.freezable = [
             i
             for i in self.weights
-            if not facts.input_info[i].mutates_data and not has_open_shape(self.placeholders[i])
+            if i not in self.updated and not has_open_shape(self.placeholders[i])
         ]
         self.writes_inputs = any(each.mutates_data for each in facts.input_info)
         self.has_offsets = any("as_strided" in str(node.target) for node in module.graph.nodes)
         self.follows_pytorch = freeze is None and is_freezing_on()
         self.lock = threading.RLock()
         self.start_anew(bool(freeze or self.follows_pytorch))
+        SPECIALISERS.add(self)
 
     def start_anew(self, freezes: bool) -> None:
         with self.lock:
@@ -187,11 +195,25 @@ class Specialiser:
         signature = signature_of(live, self.has_offsets)
         return next((each.run for each in family.variants if fits(signature, each.pattern)), None)
 
+    def note_updates(self, arguments: list[Any]) -> None:
+        """A graph that has frozen one of these buffers is compiled again at its next call."""
+        new = {id(arguments[i]): arguments[i] for i in self.updated if arguments[i] not in UPDATED}
+        if not new:
+            return
+        with compile_lock:
+            UPDATED.update((x, True) for x in new.values())
+            for other in SPECIALISERS:
+                if any(id(weight()) in new for weight in other.last_frozen.values()):
+                    other.state[-1].clear()
+
     def add_variant(self, arguments: list[Any]) -> Run:
+        self.note_updates(arguments)
         # What is replaced while the rest stays is state, not a weight.
         kept = [i for i, weight in self.last_frozen.items() if weight() is arguments[i]]
         if 0 < len(kept) < len(self.frozen):
             self.freeze(kept)
+        if any(arguments[i] in UPDATED for i in self.frozen):
+            self.freeze([i for i in self.frozen if arguments[i] not in UPDATED])
         self.last_frozen = {i: weakref.ref(arguments[i]) for i in self.frozen}
 
         pick_frozen, pick_live, families = self.state
@@ -229,9 +251,8 @@ class Specialiser:
                 with compile_lock, torch._C._DisableAutocast():
                     module = lower(module, Fakes(arguments, {}), is_functional=True)
             pool = POOLS[repr(self.settings)]
-            engine = Engine(
-                module, arguments, Roles(self.frozen, self.weights), self.settings, pool
-            )
+            roles = Roles(self.frozen, self.weights, may_grow=True)
+            engine = Engine(module, arguments, roles, self.settings, pool)
         except _core.UnsupportedError as error:
             return self.fallback.whole(str(error)), None
         if engine.finder.is_open:
