@@ -51,8 +51,7 @@ Program counter(std::int64_t rows) {
 Program lookup(std::int64_t count) {
   Builder builder;
   const Value table = builder.constant(Array::random({DType::Float32, {4}}, 1), "table");
-  builder.output("y",
-                 builder.call("gather", {table, builder.input("i", {DType::Int64, {count}})})[0]);
+  builder.output("y", take(table, builder.input("i", {DType::Int64, {count}})));
   return builder.finish();
 }
 
