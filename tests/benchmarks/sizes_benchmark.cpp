@@ -9,7 +9,7 @@
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/reader.h>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 #include <tbb/global_control.h>
 
@@ -17,6 +17,7 @@
 #include <array>
 #include <chrono>
 #include <numeric>
+#include <random>
 
 #include "cuda/offline_device.h"
 
@@ -113,12 +114,22 @@ int main(int argc, char** argv) try {
   fmt::print("The largest size: {:.0f} ms, {} instructions\n", first.back(),
              subject.plans[0].program().instructions.size());
   print_memory("Its plan");
+  std::vector<std::int64_t> sizes(highest - std::stoll(words[2]));
+  std::iota(sizes.begin(), sizes.end(), std::stoll(words[2]));
+  std::ranges::shuffle(sizes, std::mt19937_64(0));
   std::vector<Times> times;
-  for (std::int64_t size = std::stoll(words[2]); size < highest; ++size)
+  std::vector<std::int64_t> stalled;
+  for (const std::int64_t size : sizes) {
+    const std::size_t known = gpu ? gpu->sources.size() : 0;
     times.push_back(subject.add_plan(types_for(subject.graph, words[1], size)));
+    if (gpu && gpu->sources.size() > known) stalled.push_back(size);
+  }
   print_memory("All plans");
   print_times(times);
-  if (gpu) print_kernels(*gpu, with_sources);
+  if (!gpu) return 0;
+  print_kernels(*gpu, with_sources);
+  fmt::print("In a random order, {} more sizes wait for one: {}\n", stalled.size(),
+             fmt::join(stalled, " "));
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;

@@ -5,6 +5,7 @@
 #include <braid/cuda/kernels/libraries/blas_errata.h>
 #include <braid/cuda/kernels/tiled/tiling.h>
 #include <braid/ir/builder.h>
+#include <braid/ir/functions.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/text.h>
 
@@ -94,6 +95,8 @@ TEST(OpenSizes, NeedFewKernelsForHundredsOfLengths) {
       builder.call(op::reduce_mean, {rows}, {attr::axes({0})});
       builder.call(op::matmul, {rows, weights});
       builder.call(op::attention, {heads, heads, heads, mask});
+      take(builder.input("words", {f16, {30522, 384}}),
+           builder.input("tokens", {DType::Int64, {1, length}}));
       for (const Instruction& instruction : builder.program().instructions) jit.lower(instruction);
     }
     return jit.sources.size();

@@ -255,7 +255,17 @@ bool needs_wide_index(const Instruction& instruction) {
       reach += view.shape[axis] * std::abs(view.strides[axis]);
     return std::max(reach, view.size()) >= 1 << 30;
   };
-  return std::ranges::any_of(operands_of(instruction), is_large) || is_padded_far(instruction);
+  std::vector<View> operands = operands_of(instruction);
+  if (instruction.opcode == op::gather) {
+    // Its table is repeated for each element of the result, but no thread counts the repeats.
+    View& table = operands[0];
+    for (std::int64_t axis = 0; axis < operands.back().rank(); ++axis) {
+      if (table.shape[axis] > 1 && table.strides[axis] != 0) continue;
+      table.shape[axis] = 1;
+      table.strides[axis] = 0;
+    }
+  }
+  return std::ranges::any_of(operands, is_large) || is_padded_far(instruction);
 }
 
 LaunchShape spread(std::int64_t threads) {
