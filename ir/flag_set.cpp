@@ -44,15 +44,21 @@ bool FlagSet::has_all(std::int64_t first, std::int64_t count) const {
 std::int64_t FlagSet::set(std::int64_t first, std::int64_t count) {
   if (has_all(first, count)) return 0;
   std::int64_t added = 0;
-  for (std::int64_t word = first / word_bits; word * word_bits < first + count; ++word) {
-    std::uint64_t mask = mask_of(word, first, first + count);
-    added += std::popcount(mask & ~levels_[0][word]);
-    std::int64_t at = word;
-    for (std::vector<std::uint64_t>& level : levels_) {
-      if ((level[at] |= mask) != full) break;
-      mask = std::uint64_t{1} << at % word_bits;
-      at /= word_bits;
+  std::int64_t begin = first;
+  std::int64_t end = first + count;
+  for (auto level = levels_.begin(); level != levels_.end() && begin < end; ++level) {
+    const std::int64_t low = begin / word_bits;
+    const std::int64_t high = (end - 1) / word_bits;
+    std::uint64_t* const words = level->data();
+    for (std::int64_t word = low; word <= high; ++word) {
+      const std::uint64_t mask = word == low || word == high ? mask_of(word, begin, end) : full;
+      const std::uint64_t fresh = mask & ~words[word];
+      if (level == levels_.begin()) added += fresh == full ? word_bits : std::popcount(fresh);
+      words[word] |= mask;
     }
+    // The level above is told of the words that are now full.
+    begin = words[low] == full ? low : low + 1;
+    end = words[high] == full ? high + 1 : high;
   }
   return added;
 }

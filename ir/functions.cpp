@@ -29,9 +29,13 @@ Shape batch_of(const Value& matrix) { return {matrix.shape().begin(), matrix.sha
 
 Value elementwise(OpcodeOrName opcode, std::vector<Value> inputs) {
   BRAID_REQUIRE(!inputs.empty(), "{}: it needs an input", to_string(Opcode(opcode)));
-  Shape shape;
-  for (const Value& input : inputs) shape = broadcast_shapes(shape, input.shape());
-  for (Value& input : inputs) input = input.broadcast_to(shape);
+  Shape shape = inputs[0].shape();
+  for (const Value& input : inputs) {
+    if (input.shape() != shape) shape = broadcast_shapes(shape, input.shape());
+  }
+  for (Value& input : inputs) {
+    if (input.shape() != shape) input = input.broadcast_to(shape);
+  }
   return inputs[0].builder().call(opcode, inputs)[0];
 }
 

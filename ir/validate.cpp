@@ -11,6 +11,8 @@
 #include <cmath>
 #include <new>
 #include <set>
+#include <utility>
+#include <vector>
 
 namespace braid {
 namespace {
@@ -25,11 +27,12 @@ class Written {
   [[nodiscard]] bool complete() const { return count_ == size_; }
 
   /// Whether all of `view` is written.
-  [[nodiscard]] bool has_all(const View& view) const {
+  [[nodiscard]] bool has_all(const View& view) {
     if (complete() || view.size() == 0) return true;
     if (count_ == 0) return false;
     const View region = footprint(view);
     require_few(region.size());
+    flag_each_element();
     bool has_all = true;
     for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
       has_all = has_all && flags_.has_all(offset, length);
@@ -37,21 +40,25 @@ class Written {
     return has_all;
   }
 
-  /// Gives whether all of `region`, which names no element twice, was unwritten.
-  bool add(const View& region) {
+  /// Gives whether all of `view`, which names no element twice, was unwritten.
+  bool add(const View& view) {
     const std::int64_t before = count_;
-    if (complete() || region.size() == size_) {
+    if (complete() || view.size() == size_) {
       count_ = size_;
     } else {
       require_few(size_);
-      if (flags_.empty() && !limits::fits_in_memory(size_ / 8)) throw std::bad_alloc();
-      if (flags_.empty()) flags_ = FlagSet(size_);
-      for_each_run(footprint(region), [&](std::int64_t offset, std::int64_t length) {
-        count_ += flags_.set(offset, length);
-      });
+      View region = footprint(view);
+      if (is_another_band(region)) {
+        if (bands_.empty()) flags_ = flags_for(region.strides[0]);
+        count_ += region.shape[0] * flags_.set(region.offset, region.shape[1]);
+        bands_.push_back(std::move(region));
+      } else {
+        flag_each_element();
+        count_ += set(region);
+      }
     }
     if (complete()) flags_ = {};
-    return count_ - before == region.size();
+    return count_ - before == view.size();
   }
 
  private:
@@ -60,9 +67,38 @@ class Written {
                   "a tensor that is written in parts, or a view of one, has over 2^34 elements");
   }
 
+  static FlagSet flags_for(std::int64_t count) {
+    if (!limits::fits_in_memory(count / 8)) throw std::bad_alloc();
+    return FlagSet(count);
+  }
+
+  /// A band is the same columns of every row. Slices of a product are often bands, and while all
+  /// parts are, one row's flags serve for them all.
+  [[nodiscard]] bool is_another_band(const View& region) const {
+    if (region.rank() != 2 || region.strides[1] != 1) return false;
+    const std::int64_t row = region.strides[0];
+    return region.shape[0] * row == size_ && region.offset + region.shape[1] <= row &&
+           (bands_.empty() ? flags_.empty() : bands_[0].strides[0] == row);
+  }
+
+  void flag_each_element() {
+    if (!flags_.empty() && bands_.empty()) return;
+    flags_ = flags_for(size_);
+    for (const View& band : std::exchange(bands_, {})) set(band);
+  }
+
+  std::int64_t set(const View& region) {
+    std::int64_t added = 0;
+    for_each_run(region, [&](std::int64_t offset, std::int64_t length) {
+      added += flags_.set(offset, length);
+    });
+    return added;
+  }
+
   std::int64_t size_;
   std::int64_t count_;
-  FlagSet flags_;
+  std::vector<View> bands_;
+  FlagSet flags_;  ///< For each column if there are `bands_`, and otherwise for each element.
 };
 
 void check_tensor(const Tensor& tensor) {

@@ -22,6 +22,7 @@ class Likeness {
       if (number != nullptr && std::isnan(*number)) return std::nullopt;
     }
     Likeness likeness;
+    likeness.numbers_.reserve(48);
     likeness.opcode_ = instruction.opcode;
     likeness.attributes_ = instruction.attributes;
     likeness.add(instruction.category, instruction.outputs[0].dtype, instruction.inputs.size());

@@ -1,25 +1,41 @@
+#include <braid/ir/operator.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 namespace braid::passes {
 namespace {
 
-/// A quick look, which errs towards yes.
-bool may_have_unread_results(const Program& program) {
-  std::vector<std::uint8_t> is_read(program.tensors.size(), 0);
+/// Whether each instruction does nothing but define values, as in most models.
+bool is_functional(const Program& program) {
+  const auto is_value = [](const Tensor& tensor) { return !tensor.is_mutable && !tensor.on_host; };
+  const auto is_pure = [](const Instruction& instruction) {
+    return instruction.after.empty() && !is_opaque(instruction) && instruction.opcode != op::update;
+  };
+  return std::ranges::all_of(program.tensors, is_value) &&
+         std::ranges::all_of(program.instructions, is_pure);
+}
+
+/// Counting reads is enough for such a program, and several times cheaper than a Rewrite.
+void remove_unread_values(Program& program) {
+  std::vector<std::size_t> reads(program.tensors.size(), 0);
   for (const Instruction& instruction : program.instructions) {
-    for (const View& input : instruction.inputs) is_read[input.tensor] = 1;
+    for (const View& input : instruction.inputs) ++reads[input.tensor];
   }
-  const auto may_be_unread = [&](const View& output) {
-    const Tensor& tensor = program.tensors[output.tensor];
-    return tensor.is_mutable || (tensor.role == Role::Temporary && is_read[output.tensor] == 0) ||
+  const auto is_unread = [&](const View& output) {
+    return (program.tensors[output.tensor].role == Role::Temporary && reads[output.tensor] == 0) ||
            output.size() == 0;
   };
-  return std::ranges::any_of(program.instructions, [&](const Instruction& instruction) {
-    return std::ranges::all_of(instruction.outputs, may_be_unread);
-  });
+  for (InstructionId id = program.instructions.size(); id-- > 0;) {
+    Instruction& instruction = program.instructions[id];
+    if (!std::ranges::all_of(instruction.outputs, is_unread)) continue;
+    for (const View& input : instruction.inputs) --reads[input.tensor];
+    instruction.outputs.clear();
+  }
+  std::erase_if(program.instructions, [](const Instruction& one) { return one.outputs.empty(); });
 }
 
 Program remove_unread_instructions(Program program) {
@@ -40,7 +56,11 @@ Program remove_unread_instructions(Program program) {
 }  // namespace
 
 Program remove_unused(Program program) {
-  if (may_have_unread_results(program)) program = remove_unread_instructions(std::move(program));
+  if (is_functional(program)) {
+    remove_unread_values(program);
+  } else {
+    program = remove_unread_instructions(std::move(program));
+  }
   const auto for_each_view = [&](auto visit) {
     for (Instruction& instruction : program.instructions) {
       std::ranges::for_each(instruction.inputs, visit);

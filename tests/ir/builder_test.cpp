@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 #include <set>
 
 #include "support/errors.h"
@@ -205,6 +206,41 @@ TEST_F(Building, ValidationFollowsEachElement) {
   EXPECT_NO_THROW(validate(builder.program()));
   relu(table.select(0, 0));
   EXPECT_THAT(finishing(), fails_with("instruction 2", "nothing has written"));
+}
+
+TEST(Validation, AgreesWithAPlainListOnBandsOfColumnsAndOtherParts) {
+  constexpr std::int64_t size = 24;
+  std::mt19937 random(1);
+  const auto below = [&](std::int64_t bound) {
+    return static_cast<std::int64_t>(random() % bound);
+  };
+  for (int trial = 0; trial < 400; ++trial) {
+    Builder builder;
+    const Value table = builder.buffer({DType::Float32, {size}});
+    std::vector<bool> is_written(size, false);
+    for (bool is_valid = true; is_valid && std::ranges::count(is_written, false) > 0;) {
+      const std::int64_t row = below(5) == 0 ? 8 : 12;
+      const std::int64_t rows = size / row - (below(5) == 0 ? 1 : 0);
+      const std::int64_t first = 2 * below(row / 2);
+      const Value part = table.reshape({-1, row}).slice(0, 0, rows).slice(1, first, first + 2);
+      const bool writes = below(6) > 0;
+      for (std::int64_t i = 0; i < 2 * rows; ++i) {
+        const std::int64_t element = i / 2 * row + first + i % 2;
+        is_valid = is_valid && is_written[element] != writes;
+        is_written[element] = true;
+      }
+      if (writes) {
+        builder.assign(part, builder.scalar(1, DType::Float32));
+      } else {
+        relu(part);
+      }
+      if (is_valid) {
+        ASSERT_NO_THROW(validate(builder.program())) << trial;
+      } else {
+        ASSERT_THROW(validate(builder.program()), InputError) << trial;
+      }
+    }
+  }
 }
 
 TEST_F(Building, ValidationRefusesASecondWrite) {
