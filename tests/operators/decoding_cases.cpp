@@ -31,8 +31,9 @@ std::vector<Case> few_rows() {
                {"prologue_inputs", std::int64_t{1}},
                {"gate", std::int64_t{2}},
                {"activation", "relu"}});
-    cases.add("matmul", {{t, {7, 584}, Sliced}, weights(584, 75)});
     if (t != f32) {
+      cases.add("matmul", {{f32, {7, 584}, Sliced}, weights(584, 75), vector(7, 75), {t, {7, 75}}},
+                {{"prologue", "copy " + std::string(to_string(t)) + " 0"}});
       cases.add("matmul", {{t, {13, 2048}}, weights(2048, 86), vector(13, 86), {t, {13, 2048}}},
                 {{"prologue", "mul float32 0 1; copy " + std::string(to_string(t)) + " 2"},
                  {"prologue_inputs", std::int64_t{1}},

@@ -8,7 +8,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
+#include <tuple>
 
 namespace braid::cuda {
 namespace {
@@ -129,9 +131,12 @@ std::vector<Candidate> split_candidates(const Lowering& lowering) {
   const Roles roles(lowering.instruction);
   const std::int64_t tiles =
       divide_up(lowering.typical(roles.operands[roles.keys].shape.end()[-2]), 16);
-  // A warp for each tile, as far as the card has room.
-  const std::int64_t wanted = std::clamp<std::int64_t>(
-      16 * lowering.card().multiprocessors / lowering.typical(roles.matrices()), 1, tiles);
+  // A warp for each tile, as far as the card has room. Half of a cache is often dead, so that
+  // leaves warps to spare, which wide heads gain from.
+  const std::int64_t matrices = lowering.typical(roles.matrices());
+  const std::int64_t multiprocessors = lowering.card().multiprocessors;
+  const std::int64_t wanted = std::clamp<std::int64_t>(8 * multiprocessors / matrices, 1,
+                                                       tiles * divide_up(roles.width(), 64));
   std::vector<std::pair<std::int64_t, std::int64_t>> shapes;
   for (const std::int64_t warps : {4, 8, 2, 16}) {
     for (std::int64_t splits = 1; splits <= (lowering.card().has_clusters() ? 8 : 1); splits *= 2) {
@@ -140,8 +145,12 @@ std::vector<Candidate> split_candidates(const Lowering& lowering) {
     }
   }
   std::ranges::stable_sort(shapes, {}, [&](const auto& shape) {
-    const std::int64_t all = shape.first * shape.second;
-    return all < wanted ? 4 * wanted / all : 2 * all / wanted - 2;
+    const auto [warps, splits] = shape;
+    const double distance =
+        std::log2(static_cast<double>(warps * splits) / static_cast<double>(wanted));
+    // Then as many blocks as can each have a multiprocessor.
+    return std::tuple(std::abs(std::round(distance)),
+                      warps<4, matrices * splits> multiprocessors ? splits : -splits);
   });
   std::vector<Candidate> candidates;
   for (const auto& shape : shapes) {

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 namespace braid::cuda {
 namespace {
@@ -25,7 +24,8 @@ struct MatvecSize {
         columns(matmul.outputs[0].shape.back()),
         rows(matmul.outputs[0].size() / columns),
         packs(depth * static_cast<std::int64_t>(size_of(matmul.inputs[1].dtype)) / pack_bytes),
-        halves(matmul.inputs[1].shape.back() / columns) {}
+        halves(matmul.inputs[1].shape.back() / columns),
+        is_normalised(norm_of(matmul).has_value()) {}
 
   [[nodiscard]] bool needs_tensor_cores() const { return rows > most_scalar_rows; }
 
@@ -44,6 +44,7 @@ struct MatvecSize {
   }
 
   std::int64_t depth, columns, rows, packs, halves;
+  bool is_normalised;
 };
 
 /// How a block shares out its work, in the words of matvec_weights.cuh.
@@ -63,13 +64,33 @@ struct Streaming {
   }
 };
 
+/// Microseconds for a unit of each thing that a multiprocessor does beside reading weights. They
+/// are fitted to whole layers of decoders on an H200, with the weights out of the cache.
+struct Fit {
+  double block, step, left_pack, unfilled_ring;
+};
+
+constexpr Fit scalar_fit{.block = 0.14, .step = 0.185, .left_pack = 0.039, .unfilled_ring = 0.15};
+constexpr Fit mma_fit{.block = 0.53, .step = 0.1, .left_pack = 0.1, .unfilled_ring = 0.15};
+
 double estimate_matvec_us(const Streaming& streaming, const MatvecSize& size, const Card& card) {
-  const double peak = std::ceil(static_cast<double>(streaming.blocks(size)) / card.multiprocessors);
-  const double bytes = peak * card.multiprocessors *
-                       static_cast<double>(streaming.weight_columns() * size.packs * pack_bytes);
-  const auto in_a_thread =
-      static_cast<double>(streaming.turns * (2 + streaming.slots * streaming.steps));
-  return 1.1 + bytes / card.bytes_per_us + 0.015 * in_a_thread + 0.1 * peak;
+  const std::int64_t registers = 32 + streaming.turns * (size.is_normalised ? 16 : 8);
+  const std::int64_t resident = std::max<std::int64_t>(
+      std::min({card.shared_bytes_per_block / (streaming.stages * streaming.step_bytes() + 2048),
+                2048 / streaming.threads(), 65536 / (registers * streaming.threads())}),
+      1);
+  // On the busiest multiprocessor, which can take at most twice its share of the bandwidth.
+  const std::int64_t blocks = divide_up(streaming.blocks(size), card.multiprocessors);
+  const std::int64_t columns = std::max(
+      size.columns * size.halves, blocks * streaming.weight_columns() * card.multiprocessors / 2);
+  const std::int64_t rounds = divide_up(blocks, resident);
+
+  const Fit& fit = size.needs_tensor_cores() ? mma_fit : scalar_fit;
+  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+  return 0.8 + real(columns * size.packs * pack_bytes) / card.bytes_per_us +
+         fit.block * real(blocks) + fit.step * real(rounds * streaming.steps) +
+         fit.left_pack * real(rounds * streaming.turns * (size.is_normalised ? 3 : 1)) +
+         (streaming.stages == 1 ? fit.unfilled_ring * real(rounds - 1) : 0);
 }
 
 /// The ways to share out one step.
@@ -177,7 +198,10 @@ bool suits_matvec(const Card& card, const Instruction& matmul) {
   const DType left = !prologue.empty() ? kept_type(prologue.steps.back())
                      : norm_of(matmul) ? DType::Float32
                                        : matmul.inputs[0].dtype;
-  if (size.needs_tensor_cores() && (left != weights.dtype || size_of(left) != 2)) return false;
+  // With nothing to take in, the tiled kernel is the faster on the tensor cores.
+  if (size.needs_tensor_cores() &&
+      (!is_wrapped(matmul) || left != weights.dtype || size_of(left) != 2))
+    return false;
   return size.rows <= most_rows && size.packs >= 16 && size.packs <= size.most_packs() &&
          card.has_tensor_cores() &&
          footprint(weights).size() == size.depth * size.columns * size.halves &&

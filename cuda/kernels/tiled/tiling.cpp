@@ -160,7 +160,12 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
   const double storing =
       area / tiling.splits *
       (fit.store * load + fit.own_store * rounds / (tile.slice_threads() * tiling.slices));
-  return starting + fetching + stepping + adding + storing;
+  // Weights too large for the cache come faster in the longer runs that slices read.
+  const auto weight_bytes = static_cast<double>(size.columns * size.depth_bytes);
+  const bool streams = size.typical_rows <= 16 && weight_bytes > 32e6;
+  const double streaming =
+      streams ? weight_bytes / card.bytes_per_us * (0.7 + 0.5 / tiling.slices) : 0;
+  return starting + fetching + streaming + stepping + adding + storing;
 }
 
 }  // namespace
