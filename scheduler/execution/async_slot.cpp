@@ -12,7 +12,7 @@ AsyncSlot::AsyncSlot(const VerifiedPlan& plan, const std::vector<Buffer>& buffer
       copies_(plan.device->create_stream(priority_level)),
       uploaded_(plan.device->create_event()),
       computed_(plan.device->create_event()) {
-  binding.frame = std::make_unique<Frame>(plan, buffers, arena, faults_, scalars);
+  binding.frame = std::make_unique<Frame>(plan, buffers, arena, &faults_, scalars);
 }
 
 std::future<std::vector<Array>> AsyncSlot::start(std::span<const Array> inputs,

@@ -11,7 +11,6 @@ namespace {
 /// All that the caller's graph refers to, apart from the caller's own memory.
 struct CapturedRun {
   std::shared_ptr<const VerifiedPlan> plan;
-  std::shared_ptr<Workspace> workspace;  ///< Its kernels report their faults there.
   std::vector<Buffer> buffers;
   Buffer arena;
   std::unique_ptr<Frame> frame;
@@ -28,8 +27,7 @@ void require_only_kernels(const Program& program) {
 }  // namespace
 
 void add_to_callers_graph(CapturableStream& caller_stream,
-                          const std::shared_ptr<const VerifiedPlan>& plan,
-                          const std::shared_ptr<Workspace>& workspace, StreamSet& streams,
+                          const std::shared_ptr<const VerifiedPlan>& plan, StreamSet& streams,
                           std::span<const ExternalBuffer> externals) {
   const Program& program = plan->program;
   Device& device = *plan->device;
@@ -50,7 +48,7 @@ void add_to_callers_graph(CapturableStream& caller_stream,
   };
   caller_stream.add_to_capture(streams.origin(), [&] {
     auto run = std::make_shared<CapturedRun>(
-        CapturedRun{plan, workspace, plan->weights,
+        CapturedRun{plan, plan->weights,
                     allocate_arena(allocate, program, plan->scratch_bytes(), plan->memory)});
     for (std::size_t i = 0; i < ids.size(); ++i) {
       const Tensor& tensor = program.tensors[ids[i]];
@@ -60,8 +58,9 @@ void add_to_callers_graph(CapturableStream& caller_stream,
       if (is_copied && tensor.role == Role::Input)
         copy_tensor(streams.origin(), program, ids[i], buffer.get(), addresses[i]);
     }
-    run->frame = std::make_unique<Frame>(*plan, run->buffers, run->arena.get(), workspace->faults(),
-                                         Scalars(program));
+    // A caller may never call again, and so would not hear of a fault that was only recorded.
+    run->frame =
+        std::make_unique<Frame>(*plan, run->buffers, run->arena.get(), nullptr, Scalars(program));
     streams.capture_all(*run->frame);
     for (std::size_t i = 0; i < ids.size(); ++i) {
       const Tensor& tensor = program.tensors[ids[i]];

@@ -15,8 +15,7 @@ namespace braid::scheduler {
 ///
 /// Throws InputError if the plan has state or tasks, or as BindingCache::choose does.
 void add_to_callers_graph(CapturableStream& caller_stream,
-                          const std::shared_ptr<const VerifiedPlan>& plan,
-                          const std::shared_ptr<Workspace>& workspace, StreamSet& streams,
+                          const std::shared_ptr<const VerifiedPlan>& plan, StreamSet& streams,
                           std::span<const ExternalBuffer> externals);
 
 }  // namespace braid::scheduler

@@ -7,7 +7,7 @@
 namespace braid::scheduler {
 
 Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
-             IndexFaults& faults, const Scalars& scalars)
+             IndexFaults* faults, const Scalars& scalars)
     : plan_(plan), arena_(arena), calls_(plan.kernels.size()) {
   for (TensorId id = 0; id < buffers.size(); ++id) {
     const auto offset = plan.memory.tensors[id];
@@ -30,8 +30,8 @@ Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::
     call.arguments.operands = call.operands;
     call.arguments.scalars = call.scalars;
     if (const auto offset = plan.memory.scratch[id]) call.arguments.scratch = arena + *offset;
-    if (plan.kernels[id] && plan.kernels[id]->checks_indices)
-      call.arguments.fault = faults.slot_for(plan.program, id);
+    if (faults != nullptr && plan.kernels[id] && plan.kernels[id]->checks_indices)
+      call.arguments.fault = faults->slot_for(plan.program, id);
   }
 }
 

@@ -12,9 +12,10 @@ namespace braid::scheduler {
 /// A plan's instructions with every address worked out, so that a run only has to launch them.
 class Frame {
  public:
-  /// `buffers` has an entry for each tensor, set for those outside the arena.
+  /// `buffers` has an entry for each tensor, set for those outside the arena. Without `faults`, a
+  /// bad index stops the device.
   Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
-        IndexFaults& faults, const Scalars& scalars);
+        IndexFaults* faults, const Scalars& scalars);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 

@@ -156,7 +156,7 @@ void PlanRunner::run_on(std::span<const ExternalBuffer> externals, void* stream_
   if (stream_handle != nullptr) {
     auto* stream = dynamic_cast<CapturableStream*>(&workspace_->caller_stream(stream_handle));
     if (stream != nullptr && stream->is_capturing())
-      return add_to_callers_graph(*stream, plan_, workspace_, submitter_.streams(), externals);
+      return add_to_callers_graph(*stream, plan_, submitter_.streams(), externals);
   }
   // A caller that never waits must still hear of a fault.
   if (workspace_->faults().any()) workspace_->check_enqueued_runs();
@@ -255,7 +255,7 @@ Allocator PlanRunner::allocator_for(Region region) const {
 }
 
 std::unique_ptr<Frame> PlanRunner::make_frame(const std::vector<Buffer>& buffers) const {
-  return std::make_unique<Frame>(*plan_, buffers, arena_, workspace_->faults(), scalars_);
+  return std::make_unique<Frame>(*plan_, buffers, arena_, &workspace_->faults(), scalars_);
 }
 
 Staging& PlanRunner::staging() {

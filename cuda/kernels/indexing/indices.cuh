@@ -11,6 +11,7 @@ bool follow_index(const Operands& operands, Index position, Index& offset, List<
   const int64 size = Indexed::size(operands);
   const int64 first = counts_from_end ? -size : 0;
   if (is_huge || index < first || index >= size) {
+    if (operands.fault == nullptr) __trap();  // In the caller's own graph, nobody would look.
     *operands.fault = {1, index};
     return false;
   }
