@@ -114,7 +114,7 @@ def test_images_of_any_height_and_width(route, device, traces):
     sizes = (8, 10), (12, 9), (7, 7), (5, 16)
     images = [torch.randn(2, *each, 3, device=device).permute(0, 3, 1, 2) for each in sizes]
     check_sizes(module, route, images)
-    assert len(traces) == 2
+    assert len(traces) == 2, [*torch._dynamo.utils.guard_failures.values()]
 
 
 @either_route

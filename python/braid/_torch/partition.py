@@ -35,6 +35,14 @@ def is_transposed_convolution(node: Node) -> bool:
     return node.target is torch.ops.aten.convolution.default and bool(node.args[6])
 
 
+def uploads_a_number(node: Node) -> bool:
+    """As a cache does with its length, when it is first used."""
+    if node.target is not torch.ops.aten._to_copy.default or node.args[0].op != "placeholder":
+        return False
+    source = traced(node.args[0])
+    return bool(source.is_cpu and source.dim() == 0 and traced(node).is_cuda)
+
+
 def base_of(node: Node) -> Node:
     """The node whose memory it has."""
     while is_view(node):
@@ -166,6 +174,8 @@ class Partition:
         if node.target is operator.getitem:
             if node.args[0] not in self.ours:
                 return False
+        elif uploads_a_number(node) and not is_constant:
+            return False  # That is no fallback, since PyTorch computes nothing.
         else:
             try:
                 self.try_out(node, is_constant)

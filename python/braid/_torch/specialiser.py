@@ -57,14 +57,15 @@ class Family(NamedTuple):
 class Families(dict[bytes, Family]):
     """By the identities of the frozen weights."""
 
-    def add(self, key: bytes, weights: Sequence[Tensor]) -> None:
+    def add(self, key: bytes, weights: Sequence[Tensor]) -> Family:
         owner = weakref.ref(self)  # A cycle would keep the plans until Python's collector ran.
 
         def forget(_: object) -> None:
             if (families := owner()) is not None:
                 families.pop(key, None)
 
-        self[key] = Family([], [weakref.ref(weight, forget) for weight in weights])
+        family = self[key] = Family([], [weakref.ref(weight, forget) for weight in weights])
+        return family
 
 
 def signature_of(values: Sequence[Any], has_offsets: bool) -> Pattern:
@@ -223,12 +224,10 @@ class Specialiser:
         )
         run, engine = self.compile(arguments, is_as_traced)
         key = _core.identities(pick_frozen(arguments))
-        if key not in families:
-            families.add(key, pick_frozen(arguments))
+        variants = (families.get(key) or families.add(key, pick_frozen(arguments))).variants
         live = pick_live(arguments)
         examples = [*pick_live(examples)] if is_as_traced else [*live]
         pattern = pattern_of(examples, self.has_offsets)
-        variants = families[key].variants
         variants.insert(0, Variant(pattern, self.quick_test_for(live, examples), run, engine))
         if len(variants) > MOST_TRACES and (dropped := variants.pop().engine):
             dropped.synchronize()  # Or the failure of its last call would be lost.
