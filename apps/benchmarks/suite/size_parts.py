@@ -126,7 +126,8 @@ def exact_plans(job: Job, subject: Subject, sizes: list[int]) -> Turn:
     job.note(process_mb=resident_mb())
 
     def turn() -> None:
-        times, results = {}, {}
+        times: dict[int, float] = {}
+        results: dict[int, Tensor] = {}
         for size in sizes:
             subject.run = runs.pop(size)
             times[size] = subject.microseconds_at(size)

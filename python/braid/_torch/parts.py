@@ -27,7 +27,7 @@ class Script(NamedTuple):
     names: Mapping[Node, str]
     spared: Collection[Node]  # From the setting `precision`.
 
-    def __call__(self, key: Mapping[str, int]) -> _core.Program:
+    def program(self, key: Mapping[str, int]) -> _core.Program:
         facts = self.finder.at(tuple(key[str(i)] for i in range(len(key))))
         translation = Translation(facts, self.finder.numbers, self.finder.varying)
         for node in self.part.inputs:
@@ -74,7 +74,7 @@ class Pool:
         with self.lock:
             members = self.members.setdefault(options.device, weakref.WeakSet())
             beside = next((member.model for member in members), None)
-            part.model = _core.Model(script.open_axes(), script, options, beside)
+            part.model = _core.Model(script.open_axes(), script.program, options, beside)
             members.add(part)
 
 

@@ -43,9 +43,9 @@ class Ranges:
                 self.leaders[leader] = name
                 others = [x for x in sizes if x not in self.leaders and follows(x, leader)]
                 # Of one input's axes, the one with the leader's number comes first.
-                for axis in sorted(others, key=lambda axis: axis[1] != leader[1]):
-                    if all(x[0] != axis[0] or self.leaders[x] != name for x in self.leaders):
-                        self.leaders[axis] = name
+                for other in sorted(others, key=lambda axis: axis[1] != leader[1]):
+                    if all(x[0] != other[0] or self.leaders[x] != name for x in self.leaders):
+                        self.leaders[other] = name
         leading = {name: dims[name] for name in self.leaders.values()}
         config = _settings.apply({"dims": leading}, _core.Config())
         self.combinations = [config.dims | each for each in config.sizes or [{}]]

@@ -186,12 +186,12 @@ def tensor_guard(examples: Sequence[Tensor], patterns: Sequence[Any]) -> Callabl
 
     Each pattern gives the sizes and then the strides. Whatever in it is no int may be any number.
     """
-    sizes, strides = (
-        [[n if type(n) is int else None for n in pattern[i]] for pattern in patterns]
-        for i in (0, 1)
-    )
+
+    def fixed(part: int) -> list[Any]:
+        return [[n if type(n) is int else None for n in pattern[part]] for pattern in patterns]
+
     check: Callable[..., bool] = TensorGuards(
-        *examples, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
+        *examples, dynamic_dims_sizes=fixed(0), dynamic_dims_strides=fixed(1)
     ).check
     return check
 
