@@ -130,7 +130,7 @@ TEST(CallersGraphs, RunOnTheCallersMemoryAndOutliveThePlan) {
       const auto plan = make_plan(accumulator(), device, 2);
       const auto workspace = std::make_shared<Workspace>(device, PlanRunner::normal_priority_level);
       StreamSet streams(*plan, *workspace);
-      add_to_callers_graph(capturing, plan, workspace, streams, buffers.externals);
+      add_to_callers_graph(capturing, plan, streams, buffers.externals);
     }
     EXPECT_THAT(buffers[0], Each(1));
     const auto stream = device->create_stream(0);
@@ -153,7 +153,7 @@ TEST(CallersGraphs, RefuseState) {
   const auto workspace = std::make_shared<Workspace>(device, PlanRunner::normal_priority_level);
   StreamSet streams(*plan, *workspace);
   CapturingStream capturing(*device);
-  EXPECT_THROW(add_to_callers_graph(capturing, plan, workspace, streams, {}), InputError);
+  EXPECT_THROW(add_to_callers_graph(capturing, plan, streams, {}), InputError);
 }
 
 }  // namespace
