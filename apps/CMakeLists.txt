@@ -22,6 +22,7 @@ braid_add_program(braid_cli
   cli/check.cpp
   cli/compile.cpp
   cli/explain.cpp
+  cli/generate.cpp
   cli/info.cpp
   cli/json.cpp
   cli/main.cpp

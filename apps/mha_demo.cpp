@@ -1,15 +1,20 @@
 // Builds 12-head attention in program order, shows where Braid runs each head, and times each mode.
-// With --train, it teaches the same model in each mode instead.
+// With --train, it teaches the same model in each mode instead, and with --decode it generates.
 
+#include <braid/engine/generator.h>
 #include <braid/engine/instance.h>
 #include <braid/engine/report.h>
 #include <braid/engine/trainer.h>
+#include <braid/ir/functions.h>
 #include <braid/ir/layers.h>
+#include <braid/ir/weights.h>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include <cmath>
 #include <map>
+#include <numeric>
 
 #include "common/console.h"
 #include "common/report_files.h"
@@ -138,12 +143,96 @@ Exit train(Options options, int steps) {
   return status;
 }
 
+/// An embedding, the attention with a cache for its keys and one for its values, and a classifier.
+class AttentionDecoder {
+ public:
+  Program operator()(const Decoder::Sizes& sizes) const {
+    Builder builder;
+    const Value tokens = builder.input("tokens", {DType::Int64, {sizes.tokens}});
+    const Value places =
+        count(builder, sizes.tokens) + builder.input("position", {DType::Int64, {}});
+    const Value x = take(builder.constant(embedding_), tokens);
+    const Value projected = matmul(x, builder.constant(projections_));
+    const auto heads = [&](std::int64_t part) {
+      return projected.reshape({sizes.tokens, 3, head_count, -1}).select(1, part).transpose(0, 1);
+    };
+    const auto remember = [&](const char* name, const Value& rows) {
+      const Array zeros({DType::Float32, {head_count, sizes.capacity, rows.size(2)}});
+      const Value cache = builder.state(name, zeros).slice(1, 0, sizes.length);
+      const Value updates = rows.transpose(1, 2);
+      builder.call_into("scatter",
+                        {cache.transpose(1, 2), updates, places.broadcast_to(updates.shape())},
+                        {cache.transpose(1, 2)});
+      return cache;
+    };
+    const Value keys = remember("keys", heads(1));
+    const Value values = remember("values", heads(2));
+    const Value is_seen =
+        elementwise("less_equal", {count(builder, sizes.length), places.unsqueeze(1)});
+    const Value mask = elementwise("where", {is_seen, builder.scalar(0, DType::Float32),
+                                             builder.scalar(-INFINITY, DType::Float32)});
+    const Value mixed = matmul(softmax(matmul(heads(0), keys.transpose(1, 2)) + mask), values);
+    builder.output("logits", matmul(mixed.transpose(0, 1).reshape(x.shape()) + x,
+                                    builder.constant(classifier_)));
+    return builder.finish();
+  }
+
+ private:
+  static constexpr std::int64_t vocabulary = 256;
+
+  static Value count(Builder& builder, std::int64_t end) {
+    Tokens numbers(end);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return builder.constant(Array::from_integers({DType::Int64, {end}}, numbers));
+  }
+
+  static Array weights(const Shape& shape, std::uint64_t seed, double size) {
+    return as_weight(Array::random({DType::Float32, shape}, seed, -size, size));
+  }
+
+  Array embedding_ = weights({vocabulary, width}, 1, 1);
+  Array projections_ = weights({width, 3 * width}, 2, 0.05);
+  Array classifier_ = weights({width, vocabulary}, 3, 0.05);
+};
+
+Exit decode(Options options, int count) {
+  announce_device(options);
+  options.fuse = true;
+  fmt::print("{} attention heads with a cache, width {}, {}, {} tokens\n\n", head_count, width,
+             to_string(options.precision), count);
+  Table table = {{"mode", "instructions", "us a token", "against serial"}};
+  const Decoder decoder{AttentionDecoder()};
+  const GenerationSettings settings{.max_new_tokens = count};
+  Tokens reference;
+  Exit status = Exit::Done;
+  for (const Mode mode : {Mode::Serial, Mode::Threads, Mode::Graph}) {
+    options.mode = mode;
+    const Generator generator(decoder, options);
+    for (int warm_up = 0; warm_up < 2; ++warm_up)  // The first may leave a larger reserve.
+      static_cast<void>(generator.generate({1}, settings).rest());
+    const Stopwatch stopwatch;
+    const Tokens tokens = generator.generate({1}, settings).rest();
+    const double took_us = stopwatch.microseconds();
+
+    if (mode == Mode::Serial) reference = tokens;
+    const bool is_right = tokens == reference;
+    table.push_back({std::string(to_string(mode)),
+                     std::to_string(generator.latest_plan().program().instructions.size()),
+                     is_right ? fmt::format("{:.1f}", took_us / count) : "-",
+                     is_right ? "identical" : "DIFFERENT"});
+    if (!is_right) status = Exit::Failed;
+  }
+  print_table(table);
+  return status;
+}
+
 Exit run_demo(int argc, char** argv) {
   Options options{.fuse = false};
   std::string precision = "float32";
   int runs = 0;
   ReportFiles files;
   int steps = 0;
+  int tokens = 0;
   CLI::App app("Schedules 12-head attention, and runs it in every mode.", "mha_demo");
   app.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
   app.add_option("--precision", precision, "float32, tf32, float16 or bfloat16");
@@ -157,6 +246,9 @@ Exit run_demo(int argc, char** argv) {
   app.add_option("--train", steps, "Train for this many steps in each mode instead")
       ->check(CLI::Range(2, most_runs))
       ->excludes("--runs", "--html", "--trace");
+  app.add_option("--decode", tokens, "Generate this many tokens in each mode instead")
+      ->check(CLI::Range(1, most_runs))
+      ->excludes("--runs", "--html", "--trace", "--train");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -164,6 +256,7 @@ Exit run_demo(int argc, char** argv) {
   }
   options.precision = parse_precision(precision);
   files.add_to(options.files);
+  if (tokens > 0) return decode(options, tokens);
   return steps > 0 ? train(options, steps) : demonstrate(options, runs, files);
 }
 

@@ -26,6 +26,12 @@ braid_add_layer(braid_engine
   formats/plan_file/writer.cpp
   formats/safetensors.cpp
   formats/tensor_file.cpp
+  generation/decoder_source.cpp
+  generation/export_folder.cpp
+  generation/exported_decoder.cpp
+  generation/generator.cpp
+  generation/generator_parts.cpp
+  generation/token_program.cpp
   report/analysis.cpp
   report/chrome_trace.cpp
   report/dot.cpp
@@ -56,6 +62,10 @@ braid_add_layer(braid_engine
   settings/names.cpp
   settings/saved.cpp
   settings/table.cpp
+  state/bindings.cpp
+  state/kept.cpp
+  state/model_state.cpp
+  state/step_plans.cpp
   training/learning_rate.cpp
   training/ranks/ranks.cpp
   training/trainer.cpp
@@ -87,6 +97,7 @@ set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp
 
 braid_public_headers(config.h devices.h file_record.h instance.h model.h options.h plan.h
   plan_file.h printable.h report.h sensitivity.h settings.h sizes.h tensor_file.h)
+braid_public_headers(generator.h)
 braid_public_headers(checkpoint.h ranks.h trainer.h training_config.h)
 add_subdirectory(training/ranks)
 braid_add_public_target(braid braid_engine)

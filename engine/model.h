@@ -146,6 +146,17 @@ class Model {
   [[nodiscard]] std::optional<SizedModel> find(const InputTypes& types,
                                                const NamedArrays& values = {});
 
+  /// Gives the state its first value again. With Options::state, a call that fails once it has
+  /// started to run makes all later ones throw RunError until this is done.
+  void reset();
+
+  /// Another model with a copy of the state as it is now, and the same weights and plans.
+  [[nodiscard]] Model fork() const;
+
+  /// Whether some state grows. The plan for a call, and perhaps the sizes of its outputs, then
+  /// depend on the calls before it.
+  [[nodiscard]] bool has_growing_state() const;
+
   /// Waits for all calls so far. Throws RunError if one that was enqueued has failed.
   void synchronize();
 
@@ -153,9 +164,17 @@ class Model {
 
   struct Parts;    ///< Opaque.
   struct Variant;  ///< Likewise.
+  class State;     ///< Likewise.
 
  private:
+  Model(std::shared_ptr<Parts> parts, std::shared_ptr<State> state);
+
+  /// The next call of a model whose state grows.
+  [[nodiscard]] std::optional<SizedModel> next_call(const InputTypes& given,
+                                                    const NamedArrays& values, bool may_compile);
+
   std::shared_ptr<Parts> parts_;
+  std::shared_ptr<State> state_;  ///< Set with Options::state, and in a fork.
 };
 
 /// A model at one set of sizes. It keeps the model alive, but not the plan: if the cache has
@@ -179,11 +198,14 @@ class SizedModel {
  private:
   friend class Model;
 
-  SizedModel(std::shared_ptr<Model::Parts> model, Model::Variant& variant)
-      : model_(std::move(model)), variant_(&variant) {}
+  SizedModel(std::shared_ptr<Model::Parts> model, std::shared_ptr<Model::State> state,
+             Model::Variant& variant)
+      : model_(std::move(model)), state_(std::move(state)), variant_(&variant) {}
 
   std::shared_ptr<Model::Parts> model_;
+  std::shared_ptr<Model::State> state_;
   Model::Variant* variant_;
+  std::optional<std::vector<SizedPort>> inputs_;  ///< Where the state grows: the caller's.
 };
 
 /// The ONNX operators that a Model can hold, in alphabetical order.

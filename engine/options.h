@@ -52,6 +52,7 @@ struct Options {
   static constexpr int most_streams = 128;
   static constexpr int most_threads = 128;
   static constexpr int most_instances = 128;
+  static constexpr int most_capacity = 1 << 30;
 
   std::string device = "auto";  ///< "auto", "cpu", "cuda" or "cuda:N".
   Mode mode = Mode::Auto;
@@ -80,6 +81,13 @@ struct Options {
 
   /// The most calls of a Model that run at once, each with an arena of its own; 0 for eight.
   int instances = 0;
+
+  /// For a Model: by an input's name, the output whose value it takes in the next call. A `*` in
+  /// both stands for the same text. Such state starts as zeros, or empty along an open axis.
+  std::map<std::string, std::string, std::less<>> state;
+
+  /// The rows that are reserved at first for state that grows; 0 for up to 1,024.
+  int capacity = 0;
 
   /// It reaches all the streams and graph nodes of the plan's instances.
   Priority priority = Priority::Normal;

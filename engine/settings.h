@@ -22,6 +22,7 @@ enum class Form : std::uint8_t {
   Path,
   Names,  ///< Any number of them, which together replace the earlier ones.
   Sizes,  ///< Any number of NAME=N or NAME=LOW..HIGH, each in place of that name's earlier one.
+  Pairs,  ///< Any number of NAME=NAME, each in place of the first name's earlier one.
 };
 
 /// One value as it was given.

@@ -22,6 +22,7 @@ braid_add_layer(braid_ir
   key.cpp
   layers.cpp
   limits.cpp
+  link.cpp
   operator.cpp
   operators/assembly.cpp
   operators/cached_attention.cpp

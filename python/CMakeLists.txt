@@ -13,6 +13,7 @@ nanobind_add_module(braid_python NB_DOMAIN braid NB_SUPPRESS_WARNINGS
   bindings/builder.cpp
   bindings/compose.cpp
   bindings/engine.cpp
+  bindings/generator.cpp
   bindings/model.cpp
   bindings/module.cpp
   bindings/process.cpp)

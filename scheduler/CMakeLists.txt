@@ -10,6 +10,7 @@ braid_add_layer(braid_scheduler
   execution/scalars.cpp
   execution/side_thread.cpp
   execution/staging.cpp
+  execution/state.cpp
   execution/stream_set.cpp
   execution/submitter.cpp
   execution/tbb_executor.cpp

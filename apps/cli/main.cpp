@@ -48,8 +48,9 @@ std::vector<std::string> split_sizes(const std::string& text, bool several) {
 void take_setting(const settings::Row& row, const std::string& flag, const std::string& text,
                   Lists lists, std::vector<std::string>& values) {
   const bool is_size = row.field.form == Form::Sizes;
+  const bool is_named = is_size || row.field.form == Form::Pairs;
   const auto name_of = [](const std::string& size) { return size.substr(0, size.rfind('=')); };
-  if (is_size && std::ranges::count(values, name_of(text), name_of) > 0)
+  if (is_named && std::ranges::count(values, name_of(text), name_of) > 0)
     refuse("{} gives '{}' twice", flag, name_of(text));
   for (std::string& value : split_sizes(text, is_size && lists == Lists::Sizes)) {
     row.check({flag, value});
@@ -88,11 +89,11 @@ class Subcommand {
         ->allow_extra_args(several);
   }
 
-  void inputs() {
-    option("--input", "NAME=FILE",
-           "A .npy, .safetensors or .pb file; random inputs if there is none",
-           [this](const auto& text) { request_.inputs.push_back(text); })
-        ->take_all();
+  void inputs(
+      const char* help = "A .npy, .safetensors or .pb file; random inputs if there is none") {
+    option("--input", "NAME=FILE", help, [this](const auto& text) {
+      request_.inputs.push_back(text);
+    })->take_all();
   }
 
   template <class Target>
@@ -168,13 +169,14 @@ class Subcommand {
     const bool is_list = form == Form::Names || (lists == Lists::Sweeps && !row.sweep_key.empty());
     std::string value = form == Form::Number ? "N" : form == Form::Path ? "FILE" : "NAME";
     if (form == Form::Sizes) value += "=N";
+    if (form == Form::Pairs) value = "INPUT=OUTPUT";
     if (is_list || (form == Form::Sizes && lists == Lists::Sizes)) value += ",...";
     CLI::Option* added =
         option(flag, value, std::string(row.help), [this, &row, flag, lists](const auto& text) {
           take_setting(row, flag, text, lists, values_of(row));
         });
     if (is_list) added->delimiter(',');
-    if (is_list || form == Form::Sizes) added->take_all();
+    if (is_list || form == Form::Sizes || form == Form::Pairs) added->take_all();
     if (!row.field.is_optional) return;
     command_
         .add_flag_callback(
@@ -196,6 +198,23 @@ void declare_run(Subcommand& run, Request& request) {
   run.text("--output-dir", "DIR", request.output_dir, "Where the outputs go (out)");
   run.text("--trace", "FILE", request.report_files.trace, trace_help);
   run.settings();
+}
+
+void declare_generate(Subcommand& generate, Request& request) {
+  Request::Generating& asked = request.generating;
+  generate.sources("SOURCE", "An exported decoder's folder or ONNX file, or a YAML config", false);
+  generate.text("--tokens", "N,...", asked.tokens, "The prompt");
+  generate.number("--max-new-tokens", asked.max_new_tokens, 0, INT32_MAX, "The most to give (64)");
+  generate.number("--temperature", asked.temperature, 0.0, 1e6,
+                  "Draw tokens at random; 0 takes the likeliest (0)");
+  generate.number("--top-k", asked.top_k, 0, INT32_MAX, "Draw only from so many of the likeliest");
+  generate.number("--top-p", asked.top_p, 0.0, 1.0,
+                  "Draw only from the likeliest that have this much probability");
+  generate.number("--seed", asked.seed, std::uint64_t{0}, UINT64_MAX, "Makes the draws repeat");
+  generate.text("--stop-tokens", "N,...", asked.stop_tokens,
+                "End after one of these, or none (the model's own)");
+  generate.inputs("An encoder's input: a .npy, .safetensors or .pb file");
+  generate.settings();
 }
 
 void declare_compile(Subcommand& compile, Request& request) {
@@ -265,8 +284,9 @@ struct Verb {
   Exit (*perform)(const Request&);
 };
 
-constexpr std::array<Verb, 8> verbs = {{
+constexpr std::array<Verb, 9> verbs = {{
     {"run", "Run a model and write its outputs as .npy files", declare_run, run_command},
+    {"generate", "Generate tokens with an exported decoder", declare_generate, generate_command},
     {"compile", "Save a model's plan, with its weights beside it", declare_compile,
      compile_command},
     {"verify", "Prove a saved plan free of races and deadlocks", declare_verify, verify_command},
@@ -300,7 +320,9 @@ Exit dispatch(int argc, char** argv) {
   for (const Verb& verb : verbs) {
     if (app.got_subcommand(verb.name)) return verb.perform(request);
   }
-  refuse("give a command: run, compile, verify, check, bench, explain, train or info; see --help");
+  refuse(
+      "give a command: run, generate, compile, verify, check, bench, explain, train or info; see "
+      "--help");
 }
 
 }  // namespace

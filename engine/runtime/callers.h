@@ -18,6 +18,13 @@ namespace braid {
 /// What serves one call of a Model at a time: a workspace, and a runner in it for each plan.
 class Caller {
  public:
+  Caller() = default;
+  explicit Caller(std::shared_ptr<scheduler::Workspace> workspace)
+      : workspace_(std::move(workspace)) {}
+
+  /// Null until it has had a plan.
+  [[nodiscard]] scheduler::Workspace* workspace() const { return workspace_.get(); }
+
   [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan,
                                               std::span<const CallerBuffer> inputs = {});
 

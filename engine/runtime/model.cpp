@@ -1,8 +1,10 @@
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/runtime/model_parts.h>
+#include <braid/engine/state/model_state.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
+#include <braid/scheduler/execution/state.h>
 
 #include <fmt/format.h>
 
@@ -35,8 +37,17 @@ std::vector<std::string> names_of(const std::vector<AnyPort>& ports) {
   return names;
 }
 
-Outputs run_plain(Model::Parts& model, const Model::Parts::Compiled& compiled,
+std::shared_ptr<Model::State> state_for(const std::shared_ptr<Model::Parts>& model) {
+  return model->source.state().kept().empty() ? nullptr : std::make_shared<Model::State>(model);
+}
+
+void refuse_to_save_if(bool has_growing_state) {
+  if (has_growing_state) fail<UnsupportedError>("a plan file cannot hold state that grows");
+}
+
+Outputs run_plain(Model::Parts& model, Model::State* state, const Model::Parts::Compiled& compiled,
                   const NamedArrays& inputs) {
+  if (state != nullptr) return state->run(compiled, inputs);
   std::vector<Array> results;
   model.with_instance(compiled.cached, std::nullopt, [&](Instance::Parts& instance) {
     results = instance.runner.run(instance.in_order(inputs));
@@ -61,16 +72,21 @@ Model::Model(const std::filesystem::path& path, Options options, const Dims& dim
   parts_->note_read(saved != nullptr && saved->is_whole() ? FileRole::Plan : FileRole::Model, path);
   for (const std::filesystem::path& file : parts_->source.weight_files(path))
     parts_->note_read(FileRole::Model, file);
+  state_ = state_for(parts_);
 }
 
 Model::Model(Program program, Options options)
-    : parts_(std::make_shared<Parts>(validated(std::move(program)), std::move(options), Dims{})) {}
+    : parts_(std::make_shared<Parts>(validated(std::move(program)), std::move(options), Dims{})),
+      state_(state_for(parts_)) {}
 
 Model::Model(ProgramFamily family, Options options, const Model* beside) {
   BRAID_REQUIRE(family.write, "the family of programs has no function to write them");
   parts_ = std::make_shared<Parts>(std::move(family), std::move(options), Dims{},
                                    beside != nullptr ? beside->parts_.get() : nullptr);
 }
+
+Model::Model(std::shared_ptr<Parts> parts, std::shared_ptr<State> state)
+    : parts_(std::move(parts)), state_(std::move(state)) {}
 
 Model::Model(Model&& other) noexcept = default;
 Model& Model::operator=(Model&& other) noexcept = default;
@@ -85,6 +101,7 @@ void Model::use_weights(const std::filesystem::path& file,
   parts_->note_read(FileRole::Weights, file);
   parts_->drop_plans();
   parts_->runtime->callers.at(0)->forget_state();
+  if (state_) state_ = std::make_shared<State>(parts_);
 }
 
 bool Model::is_compiled() const { return parts_->source.saved_plans() != nullptr; }
@@ -115,6 +132,7 @@ NamedArrays Model::random_inputs(std::uint64_t seed, const Dims& sizes) const {
 }
 
 Plan Model::plan(const NamedArrays& inputs) {
+  if (has_growing_state()) return sized_like(inputs).plan();
   return parts_->compiled_for(parts_->source.key_for(inputs)).cached->plan;
 }
 
@@ -139,7 +157,8 @@ void Model::prepare(const std::vector<Dims>& sizes, const NamedArrays& like,
     for (const std::weak_ptr<CachedPlan>& kept : plans) {
       check_interrupt();
       const std::shared_ptr<CachedPlan> plan = kept.lock();
-      if (plan && !plan->is_dropped) parts_->with_instance(plan, std::nullopt, use);
+      if (!plan || plan->is_dropped) continue;
+      state_ ? state_->prepare(plan, use) : parts_->with_instance(plan, std::nullopt, use);
     }
   };
   for_each_kept([](Instance::Parts& instance) { instance.runner.reserve_staging(); });
@@ -156,6 +175,7 @@ void Model::prepare(const std::vector<Dims>& sizes, const NamedArrays& like,
 
 std::vector<Plan> Model::plans(const std::vector<Dims>& sizes, const NamedArrays& like,
                                const Progress& on_progress) {
+  refuse_to_save_if(has_growing_state());
   std::map<std::size_t, Plan> in_order;
   parts_->compile_all(parts_->keys_for(sizes, like), on_progress,
                       [&](std::size_t index, const Parts::Compiled& compiled) {
@@ -168,40 +188,74 @@ std::vector<Plan> Model::plans(const std::vector<Dims>& sizes, const NamedArrays
 }
 
 void Model::save(const std::filesystem::path& path) {
+  refuse_to_save_if(has_growing_state());
   const std::vector<PlanKey> keys = parts_->keys_for({}, {});
   save_plans(path, keys.size(),
              [&](std::size_t index) { return parts_->compiled_for(keys[index]).cached->plan; });
 }
 
 Outputs Model::run(const NamedArrays& inputs) {
+  if (has_growing_state()) return state_->run_next(inputs);
   const PlanKey given{.types = types_of(inputs), .values = inputs};
   if (Variant* known = parts_->source.is_family() ? nullptr : parts_->find(given))
-    return run_plain(*parts_, {known, parts_->plan_of(*known)}, inputs);
+    return run_plain(*parts_, state_.get(), {known, parts_->plan_of(*known)}, inputs);
   parts_->source.signature().require_all(given.types);
-  return run_plain(*parts_, parts_->compiled_for(parts_->source.key_for(inputs)), inputs);
+  return run_plain(*parts_, state_.get(), parts_->compiled_for(parts_->source.key_for(inputs)),
+                   inputs);
 }
 
 SizedModel Model::sized(const Dims& sizes) {
-  return {parts_, *parts_->compiled_for(parts_->source.key_for(sizes, {})).variant};
+  if (has_growing_state()) return *next_call(parts_->source.key_for(sizes, {}).types, {}, true);
+  return {parts_, state_, *parts_->compiled_for(parts_->source.key_for(sizes, {})).variant};
 }
 
 SizedModel Model::sized_like(const NamedArrays& inputs) {
-  return {parts_, *parts_->compiled_for(parts_->source.key_for(inputs)).variant};
+  if (has_growing_state()) return *next_call(types_of(inputs), inputs, true);
+  return {parts_, state_, *parts_->compiled_for(parts_->source.key_for(inputs)).variant};
 }
 
 std::optional<SizedModel> Model::find(const InputTypes& types, const NamedArrays& values) {
+  if (has_growing_state()) return next_call(types, values, false);
   const ModelSource& source = parts_->source;
   Variant* variant =
       parts_->find(source.is_family() ? source.family_key(types) : PlanKey{{}, types, values});
   if (variant == nullptr) return std::nullopt;
-  return SizedModel(parts_, *variant);
+  return SizedModel(parts_, state_, *variant);
 }
 
-void Model::synchronize() { parts_->synchronize(); }
+std::optional<SizedModel> Model::next_call(const InputTypes& given, const NamedArrays& values,
+                                           bool may_compile) {
+  InputTypes types = parts_->source.signature().resolve(given);
+  Variant* variant = state_->next_variant(types, values, may_compile);
+  if (variant == nullptr) return std::nullopt;
+  SizedModel sized(parts_, state_, *variant);
+  std::vector<SizedPort>& ports = sized.inputs_.emplace();
+  for (const std::string& name : input_names())
+    ports.push_back({name, types.extract(name).mapped()});
+  for (const auto& [name, type] : types) ports.push_back({name, type});
+  return sized;
+}
+
+void Model::reset() {
+  if (state_) return state_->reset();
+  const CallerPool::Lease caller = parts_->runtime->callers.at(0);
+  if (caller->workspace() != nullptr) scheduler::reset_state(*caller->workspace());
+}
+
+Model Model::fork() const {
+  if (state_) return {parts_, state_->fork()};
+  return {parts_, std::make_shared<State>(parts_, parts_->runtime->callers.at(0)->workspace())};
+}
+
+bool Model::has_growing_state() const { return parts_->source.state().grows(); }
+
+void Model::synchronize() { state_ ? state_->synchronize() : parts_->synchronize(); }
 
 CacheUsage Model::cache_usage() const { return parts_->runtime->cache.usage(); }
 
-const std::vector<SizedPort>& SizedModel::inputs() const { return variant_->inputs; }
+const std::vector<SizedPort>& SizedModel::inputs() const {
+  return inputs_ ? *inputs_ : variant_->inputs;
+}
 
 const std::vector<SizedPort>& SizedModel::outputs() const { return *variant_->outputs; }
 
@@ -216,17 +270,20 @@ const std::string& SizedModel::device() const { return variant_->device; }
 Plan SizedModel::plan() const { return model_->plan_of(*variant_)->plan; }
 
 Outputs SizedModel::run(const NamedArrays& inputs) const {
-  return run_plain(*model_, {variant_, model_->plan_of(*variant_)}, inputs);
+  if (inputs_) return state_->run_next(inputs);
+  return run_plain(*model_, state_.get(), {variant_, model_->plan_of(*variant_)}, inputs);
 }
 
 void SizedModel::run_on(std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
                         CUstream_st* stream) const {
+  if (inputs_) return state_->run_next_on(*variant_, *inputs_, inputs, outputs, stream);
+  if (state_) return state_->run_on(model_->plan_of(*variant_), inputs, outputs, stream);
   const CallerPool::Stream left_on = device() == "cpu" ? CallerPool::Stream() : stream;
   const auto run = [&](Instance::Parts& instance) { instance.run_on(inputs, outputs, stream); };
   model_->with_instance(model_->plan_of(*variant_), left_on, run, inputs);
 }
 
-void SizedModel::synchronize() const { model_->synchronize(); }
+void SizedModel::synchronize() const { state_ ? state_->synchronize() : model_->synchronize(); }
 
 std::vector<std::string> onnx_operators() { return onnx_import::supported_operators(); }
 

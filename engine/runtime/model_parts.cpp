@@ -61,9 +61,9 @@ Model::Parts::Runtime::Runtime(const Options& options)
 
 Model::Parts::Parts(ModelSource::Content content, Options settings, const Dims& dims,
                     const Parts* beside)
-    : source(std::move(content), dims),
+    : source(std::move(content), settings, dims),
       options(std::move(settings)),
-      compile_cache(source.signature().open_sizes()),
+      compile_cache(source.open_sizes()),
       runtime(beside != nullptr ? beside->runtime : std::make_shared<Runtime>(options)) {
   BRAID_REQUIRE(beside == nullptr || beside->options.device == options.device,
                 "a model for {} cannot be beside one for {}", options.device,
@@ -205,6 +205,7 @@ Model::Parts::Compiled Model::Parts::finish(const PlanKey& key, Draft& draft) {
     variant->device = plan->plan.options().device;
     variant->inputs = ports_of(program, program.inputs);
     variant->outputs = std::make_shared<std::vector<SizedPort>>(ports_of(program, program.outputs));
+    variant->rows = std::move(draft.rows);
     variant->has_compiled = true;
   }
   lock.unlock();

@@ -28,6 +28,7 @@ struct Model::Variant {
   std::string device;
   std::vector<SizedPort> inputs;
   std::shared_ptr<const std::vector<SizedPort>> outputs;
+  Dims rows;  ///< As in its Draft.
 };
 
 /// A model's source and variants, and the way from a variant to a running plan.

@@ -2,11 +2,13 @@
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/formats/plan_file/weights.h>
 #include <braid/engine/runtime/model_source.h>
+#include <braid/ir/link.h>
 #include <braid/ir/onnx/reader.h>
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
 #include <braid/ir/weights.h>
 
+#include <algorithm>
 #include <fstream>
 #include <iterator>
 #include <limits>
@@ -48,7 +50,19 @@ PlanKey key_of(const plan_file::Heading& saved, const InputTypes& given, NamedAr
   return {{}, Signature(declared(saved.inputs), {}).resolve(given), std::move(values)};
 }
 
+/// Gives these inputs their values from state.
+Program padded_inputs(const StateBindings& state, const InputTypes& types) {
+  Builder builder;
+  for (const auto& [name, axis] : state.growing_inputs())
+    builder.output(name, builder.state(padded_state(name, types.at(name)), Array(types.at(name))));
+  return builder.finish();
+}
+
 }  // namespace
+
+std::string padded_state(const std::string& input, const TensorType& type) {
+  return fmt::format("padded/{}/{}", input, to_string(type));
+}
 
 ModelSource::Content ModelSource::open(const std::filesystem::path& path, const Options& options,
                                        const Dims& dims) {
@@ -66,8 +80,30 @@ ModelSource::Content ModelSource::open(const std::filesystem::path& path, const 
   return parse_program(std::string(std::istreambuf_iterator<char>(stream), {}), path.string());
 }
 
-ModelSource::ModelSource(Content content, const Dims& dims)
-    : content_(std::move(content)), signature_(signature_of(content_, dims)) {}
+ModelSource::ModelSource(Content content, const Options& options, const Dims& dims)
+    : content_(std::move(content)),
+      signature_(signature_of(content_, dims)),
+      state_(bind_state(options)) {
+  for (const Kept& kept : state_.kept()) signature_.remove(kept.input);
+}
+
+StateBindings ModelSource::bind_state(const Options& options) const {
+  if (options.state.empty()) return {options, {}, {}};
+  BRAID_REQUIRE(saved_plans() == nullptr,
+                "a saved plan has the state that it was compiled with; for other state, compile "
+                "the model again");
+  BRAID_REQUIRE(!is_family(), "a family of programs declares its state with Builder::state");
+  std::vector<Port> inputs = signature_.required();
+  for (Port& port : inputs) port = signature_.with_dims(port);
+  StateBindings state(options, std::move(inputs), all_outputs());
+  BRAID_REQUIRE(!state.grows() || std::holds_alternative<Graph>(content_),
+                "only the state of an ONNX model can start empty and grow");
+  return state;
+}
+
+scheduler::OpenSizes ModelSource::open_sizes() const {
+  return state_.grows() ? scheduler::OpenSizes::Any : signature_.open_sizes();
+}
 
 std::vector<std::filesystem::path> ModelSource::weight_files(
     const std::filesystem::path& own_file) const {
@@ -80,6 +116,14 @@ std::vector<std::filesystem::path> ModelSource::weight_files(
 }
 
 std::vector<Port> ModelSource::outputs() const {
+  std::vector<Port> ports = all_outputs();
+  std::erase_if(ports, [&](const Port& port) {
+    return std::ranges::count(state_.kept(), port.name, &Kept::output) > 0;
+  });
+  return ports;
+}
+
+std::vector<Port> ModelSource::all_outputs() const {
   if (const SavedPlans* saved = saved_plans()) return saved->outputs();
   if (const auto* family = std::get_if<ProgramFamily>(&content_)) return family->outputs;
   if (const auto* program = std::get_if<Program>(&content_))
@@ -133,7 +177,8 @@ Draft ModelSource::draft(const PlanKey& key) {
               return ready(*stored.load(), options, cache);
             }};
   }
-  Imported imported = write(key, with_named_weights_);
+  Dims rows;
+  Imported imported = write_keeping(key, rows);
   Specialisation specialisation{is_family() ? key.sizes : signature_.sizes_in(key.types),
                                 imported.pinned};
   return {std::move(imported.pinned),
@@ -142,7 +187,8 @@ Draft ModelSource::draft(const PlanKey& key) {
             Plan::Parts parts = Plan::Parts::compile(std::move(program), options, cache);
             parts.specialisation = std::move(specialisation);
             return std::move(parts).seal();
-          }};
+          },
+          std::move(rows)};
 }
 
 Program ModelSource::whole_program(const PlanKey& key) {
@@ -151,12 +197,22 @@ Program ModelSource::whole_program(const PlanKey& key) {
   std::optional<Graph> restored;
   if (const auto* graph = std::get_if<Graph>(&content_))
     restored = restore(*graph, Restored::Gradients);
-  Program program = write(key, restored).program;
+  Dims rows;
+  Program program =
+      (state_.kept().empty() ? write(key, restored) : write_keeping(key, rows)).program;
   load_weights(program);
   return program;
 }
 
 Imported ModelSource::import_graph(const Graph& graph, const PlanKey& key) const {
+  if (key.sizes.contains(added_key)) {
+    const RowRange rows{key.sizes.at(fewest_key), key.sizes.at(most_key), key.sizes.at(added_key)};
+    Imported imported =
+        import_for_rows(graph, key.types, key.values, state_.kept(), state_.growing_inputs(), rows,
+                        {key.sizes.at(capacity_key)});
+    imported.program = link(padded_inputs(state_, key.types), std::move(imported.program));
+    return imported;
+  }
   try {
     return onnx_import::import_graph(graph, key.types, key.values, cpu::evaluator());
   } catch (const UnsupportedError&) {
@@ -181,6 +237,17 @@ Imported ModelSource::write(const PlanKey& key, const std::optional<Graph>& rest
   const std::scoped_lock lock(weights_mutex_);
   imported.program = weights_->put_into(imported.program);
   return imported;
+}
+
+Imported ModelSource::write_keeping(PlanKey key, Dims& rows) {
+  if (state_.kept().empty()) return write(key, with_named_weights_);
+  key.types.merge(state_.first_types(key.types));
+  key.sizes.try_emplace(capacity_key, state_.first_capacity(key.types));
+  Imported imported = write(key, with_named_weights_);
+  KeepingProgram keeping =
+      keep_state(std::move(imported.program), state_.kept(), {key.sizes[capacity_key]});
+  rows = std::move(keeping.rows);
+  return {std::move(keeping.program), std::move(imported.pinned)};
 }
 
 }  // namespace braid

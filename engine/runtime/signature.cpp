@@ -138,6 +138,10 @@ Signature::Signature(const std::vector<Port>& inputs, Dims dims) : dims_(std::mo
   check_dims(dims_);
 }
 
+void Signature::remove(std::string_view name) {
+  std::erase_if(inputs_, [&](const Input& input) { return input.port.name == name; });
+}
+
 std::vector<Port> Signature::required() const {
   std::vector<Port> ports;
   for (const Input& input : inputs_) {

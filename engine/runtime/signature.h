@@ -27,6 +27,9 @@ class Signature {
   Signature(const onnx_import::Graph& graph, Dims dims);
   Signature(const std::vector<Port>& inputs, Dims dims);
 
+  /// The model has this input no longer.
+  void remove(std::string_view name);
+
   /// The inputs that have no default, in the model's order.
   [[nodiscard]] std::vector<Port> required() const;
 

@@ -60,6 +60,14 @@ Field names(std::vector<std::string> Options::*member, std::string_view what,
   });
 }
 
+Field pairs(std::map<std::string, std::string, std::less<>> Options::*member) {
+  return make_field(Form::Pairs, true, member, [](Text text, auto& all) {
+    const std::size_t equals = text.value.rfind('=');
+    if (equals == 0 || equals >= text.value.size() - 1) reject(text, "INPUT=OUTPUT");
+    all[std::string(text.value.substr(0, equals))] = text.value.substr(equals + 1);
+  });
+}
+
 Field sizes(Dims Config::*fixed, SizeRanges Config::*ranges) {
   Field field{Form::Sizes, true};
   field.copy = [=](const Config& from, Config& to) {

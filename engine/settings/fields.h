@@ -83,6 +83,9 @@ Field path(Member member) {
 [[nodiscard]] Field names(std::vector<std::string> Options::*member, std::string_view what,
                           std::span<const std::string_view> valid);
 
+/// Each NAME=NAME is an entry.
+[[nodiscard]] Field pairs(std::map<std::string, std::string, std::less<>> Options::*member);
+
 /// Each NAME=N goes to `fixed`, and each NAME=LOW..HIGH or NAME=LOW..HIGH:STEP to `ranges`.
 [[nodiscard]] Field sizes(Dims Config::*fixed, SizeRanges Config::*ranges);
 

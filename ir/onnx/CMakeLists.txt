@@ -6,6 +6,9 @@ target_sources(braid_ir PRIVATE
   element_type.cpp
   graph.cpp
   graph_scope.cpp
+  growth/movement.cpp
+  growth/rules.cpp
+  growth/varying.cpp
   import.cpp
   known_values.cpp
   operators/activations.cpp

@@ -12,6 +12,12 @@ Call::Call(const Node& node, const GraphScope& scope) : node_(node), scope_(scop
   }
 }
 
+Call Call::with(Items items) const {
+  Call other = *this;
+  other.items_ = std::move(items);
+  return other;
+}
+
 bool Call::has_input(std::size_t index) const {
   return index < items_.size() && !std::holds_alternative<std::monostate>(items_[index]);
 }

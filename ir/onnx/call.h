@@ -16,6 +16,9 @@ class Call {
  public:
   Call(const Node& node, const GraphScope& scope);
 
+  /// The same node on other inputs.
+  [[nodiscard]] Call with(Items items) const;
+
   [[nodiscard]] Builder& builder() const { return scope_.builder(); }
   [[nodiscard]] std::int64_t opset() const { return node_.opset; }
 

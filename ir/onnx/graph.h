@@ -21,6 +21,7 @@ namespace braid::onnx_import {
 
 class Call;
 struct Graph;
+struct Varying;
 
 using Integers = std::vector<std::int64_t>;
 using Numbers = std::vector<double>;
@@ -32,8 +33,9 @@ using Metadata = std::map<std::string, std::string, std::less<>>;
 using NodeAttribute = std::variant<std::monostate, std::int64_t, double, std::string, Integers,
                                    Numbers, Strings, Array, Subgraph>;
 
-/// What a name in a graph stands for: nothing (an omitted input), a tensor or a sequence.
-using Item = std::variant<std::monostate, Value, Sequence>;
+/// What a name in a graph stands for: nothing (an omitted input), a tensor, a sequence, or a tensor
+/// that depends on the length of a cache (growth/varying.h).
+using Item = std::variant<std::monostate, Value, Sequence, std::shared_ptr<const Varying>>;
 using Items = std::vector<Item>;
 
 /// Adds the instructions of a node, and gives its outputs.

@@ -2,9 +2,11 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/onnx/call.h>
 #include <braid/ir/onnx/graph_scope.h>
+#include <braid/ir/onnx/growth/varying.h>
 #include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/table.h>
 
+#include <algorithm>
 #include <set>
 
 namespace braid::onnx_import {
@@ -32,6 +34,7 @@ void require_one_floating_type(const Node& node, const Call& call) {
 }  // namespace
 
 const Value& tensor_of(const Item& item) {
+  if (varying(item) != nullptr) refuse_growth("it depends on the length of a cache");
   BRAID_REQUIRE(std::holds_alternative<Value>(item), "a tensor is needed, but {} came",
                 std::holds_alternative<Sequence>(item) ? "a sequence" : "nothing");
   return std::get<Value>(item);
@@ -74,8 +77,12 @@ void GraphScope::lower(const Node& node) {
     const OperatorRule& rule = *find_rule(node.op_type);
     BRAID_REQUIRE(node.inputs.size() <= rule.most_inputs, "it takes at most {} inputs, not {}",
                   rule.most_inputs, node.inputs.size());
-    require_one_floating_type(node, call);
-    results = rule.lower(call);
+    if (std::ranges::any_of(call.items(), varying)) {
+      results = lower_varying(rule, call);
+    } else {
+      require_one_floating_type(node, call);
+      results = rule.lower(call);
+    }
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;

@@ -1,12 +1,16 @@
 #include <braid/ir/functions.h>
 #include <braid/ir/in_context.h>
 #include <braid/ir/onnx/graph_scope.h>
+#include <braid/ir/onnx/growth/varying.h>
 #include <braid/ir/onnx/import.h>
 #include <braid/ir/onnx/table.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/training/origins.h>
 #include <braid/ir/view.h>
 
+#include <algorithm>
+#include <map>
+#include <optional>
 #include <set>
 
 namespace braid::onnx_import {
@@ -33,11 +37,13 @@ void guard(const Value& input, const std::string& name, const Array& pinned) {
   builder.call_into(op::gather, {builder.constant(Array({DType::Int64, {1}})), index}, {sink});
 }
 
-void add_outputs(Builder& builder, const Graph& graph, const Items& items) {
+void add_outputs(Builder& builder, const Graph& graph, const Items& items,
+                 const std::vector<Reserves::Cache>& caches) {
   const std::vector<Port>& ports = graph.outputs;
   const std::vector<std::string> names = output_names(graph);
   for (std::size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
+    if (std::ranges::count(caches, names[i], &Reserves::Cache::output) > 0) continue;
     const Value value = in_context([&] { return fmt::format("output '{}'", port.name); },
                                    [&] { return tensor_of(items[i]); });
     BRAID_REQUIRE(!port.dtype || *port.dtype == value.dtype(),
@@ -47,6 +53,46 @@ void add_outputs(Builder& builder, const Graph& graph, const Items& items) {
     builder.output(names[i], value);
   }
 }
+
+/// The inputs and outputs of a graph whose caches are reserves.
+class GrowingPorts {
+ public:
+  GrowingPorts(Builder& builder, const Reserves& reserves)
+      : builder_(builder),
+        reserves_(reserves),
+        growth_(reserves.rows, builder.input(Reserves::rows_input, {DType::Int64, {}})) {}
+
+  Item input(const std::string& name, const TensorType& type) {
+    const auto cache = std::ranges::find(reserves_.caches, name, &Reserves::Cache::input);
+    if (cache == reserves_.caches.end()) {
+      const auto axis = reserves_.growing_inputs.find(name);
+      return growing(growth_, builder_.input(name, type),
+                     axis == reserves_.growing_inputs.end() ? Axes() : Axes{axis->second});
+    }
+    if (zeros_.type() != cache->reserve) zeros_ = Array(cache->reserve);
+    const Value reserve = builder_.state(name, zeros_);
+    return std::make_shared<const Varying>(
+        Varying{.growth = &growth_,
+                .value = reserve.slice(cache->axis, 0, reserves_.rows.most),
+                .axes = {cache->axis},
+                .cache = &*cache,
+                .reserve = reserve});
+  }
+
+  void check_appends(const std::vector<std::string>& names, const Items& outputs) {
+    for (const Reserves::Cache& cache : reserves_.caches) {
+      const Item& output = outputs.at(std::ranges::find(names, cache.output) - names.begin());
+      if (varying(output) == nullptr || varying(output) != growth_.appended[cache.input].get())
+        fail<UnsupportedError>("'{}' is not '{}' with more rows", cache.output, cache.input);
+    }
+  }
+
+ private:
+  Builder& builder_;
+  const Reserves& reserves_;
+  Growth growth_;
+  Array zeros_;
+};
 
 }  // namespace
 
@@ -69,19 +115,33 @@ std::vector<std::string> output_names(const Graph& graph) {
 
 Imported import_graph(const Graph& graph, const InputTypes& types, const InputValues& values,
                       const Evaluator& evaluator) {
+  return import_with_reserves(graph, types, values, evaluator, {});
+}
+
+Imported import_with_reserves(const Graph& graph, const InputTypes& types,
+                              const InputValues& values, const Evaluator& evaluator,
+                              const Reserves& reserves) {
   Builder builder;
   KnownValues known(builder.program(), values, evaluator, graph.origins.get());
+  std::optional<GrowingPorts> growing;
+  if (!reserves.caches.empty()) growing.emplace(builder, reserves);
   Items inputs;
   for (const Port& port : graph.inputs) {
     const auto type = types.find(port.name);
-    inputs.push_back(type == types.end() ? Item{} : builder.input(port.name, type->second));
+    if (type == types.end()) {
+      inputs.emplace_back();
+    } else {
+      inputs.push_back(growing ? growing->input(port.name, type->second)
+                               : builder.input(port.name, type->second));
+    }
   }
   const Items outputs = GraphScope(builder, known).lower(graph, inputs);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto pinned = known.pinned().find(graph.inputs[i].name);
     if (pinned != known.pinned().end()) guard(tensor_of(inputs[i]), pinned->first, pinned->second);
   }
-  add_outputs(builder, graph, outputs);
+  if (growing) growing->check_appends(output_names(graph), outputs);
+  add_outputs(builder, graph, outputs, reserves.caches);
   std::shared_ptr<training::Origins> origins;
   if (graph.origins) {
     origins = std::make_shared<training::Origins>(*graph.origins);

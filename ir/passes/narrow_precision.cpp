@@ -88,7 +88,7 @@ class Narrower {
   [[nodiscard]] bool is_narrow_product(InstructionId id) const {
     const std::span factors = factors_of(rewrite_[id]);
     const auto can_narrow = [&](const View& factor) {
-      return !rewrite_.is_updated(factor) && fits(factor.tensor);
+      return rewrite_.is_updated(factor) ? factor.dtype == dtype_ : fits(factor.tensor);
     };
     return !factors.empty() && rewrite_.is_pure(id) && !has_full_precision(rewrite_[id]) &&
            std::ranges::all_of(factors, can_narrow);
@@ -104,7 +104,8 @@ class Narrower {
     const Use of_factors = is_narrow_product(id) ? Use::Narrow : Use::Exact;
     for (const View& factor : factors) {
       want(factor, of_factors);
-      if (of_factors == Use::Narrow) factor_elements_[factor.tensor] += distinct_elements(factor);
+      if (of_factors == Use::Narrow && !rewrite_.is_updated(factor))
+        factor_elements_[factor.tensor] += distinct_elements(factor);
     }
     if (!factors.empty()) want(instruction.outputs[0], of_factors);
 

@@ -102,6 +102,12 @@ void bind_builder(nb::module_& module) {
       .def("call",
            [](NamingBuilder& builder, std::string_view opcode, const Values& inputs,
               const Attributes& attributes) { return builder.call(opcode, inputs, attributes); })
+      .def("state", &Builder::state)
+      .def("call_into",
+           [](NamingBuilder& builder, std::string_view opcode, const Values& inputs,
+              const Values& outputs, const Attributes& attributes) {
+             builder.call_into(opcode, inputs, outputs, attributes);
+           })
       .def_prop_ro(
           "instruction_count",
           [](const NamingBuilder& builder) { return builder.program().instructions.size(); })

@@ -86,7 +86,8 @@ void bind_options(nb::module_& module) {
       .value("Number", Form::Number)
       .value("Path", Form::Path)
       .value("Names", Form::Names)
-      .value("Sizes", Form::Sizes);
+      .value("Sizes", Form::Sizes)
+      .value("Pairs", Form::Pairs);
   module.def("settings", [] {
     nb::dict rows;
     for (const settings::Row& row : settings::table())

@@ -15,6 +15,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "callbacks.h"
 #include "process.h"
 #include "warnings.h"
 
@@ -45,22 +46,6 @@ std::vector<Port> from_plain(const std::vector<PlainPort>& plain) {
     if (dtype) ports.back().dtype = dtype_named(*dtype);
   }
   return ports;
-}
-
-/// Calls back into Python from an EngineCall.
-template <class Work>
-auto in_python(Work&& work) {
-  const InterruptScopeGuard no_scope(nullptr);  // Its check would take the lock again.
-  const nb::gil_scoped_acquire lock;
-  return work();
-}
-
-/// A function that the engine may copy and destroy without the interpreter's lock.
-std::shared_ptr<nb::callable> hold(nb::callable function) {
-  return {new nb::callable(std::move(function)), [](nb::callable* held) {
-            const nb::gil_scoped_acquire lock;
-            delete held;
-          }};
 }
 
 /// A SizedModel that takes its arguments by position. Python has checked their types.
@@ -193,6 +178,12 @@ void bind_model(nb::module_& module) {
           },
           Call())
       .def("find", find, Call())
+      .def_prop_ro("has_growing_state",
+                   [](const Held& model) { return model->has_growing_state(); })
+      .def(
+          "reset", [](Held& model) { model->reset(); }, Call())
+      .def(
+          "fork", [](const Held& model) { return Held(model->fork()); }, Call())
       .def("prepare", prepare)
       .def(
           "save", [](Held& model, const Path& path) { model->save(path); }, Call())

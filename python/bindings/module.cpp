@@ -54,4 +54,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_compose(module);
   bind_engine(module);
   bind_model(module);
+  bind_generator(module);
 }

@@ -11,13 +11,15 @@ import numpy  # noqa: F401
 from braid import _core
 from braid._compiled import Compiled, FallbackWarning, Port
 from braid._core import Error, InputError, RunError, UnsupportedError, VerificationError
-from braid._file_model import FileModel
+from braid._file_model import open_file
+from braid._generator import Generator
 from braid._settings import Settings
 
 __all__ = [
     "Compiled",
     "Error",
     "FallbackWarning",
+    "Generator",
     "InputError",
     "Port",
     "RunError",
@@ -46,7 +48,7 @@ def compile(
     _core.refuse_after_fork()
     compiled: Compiled
     if isinstance(source, str | os.PathLike):
-        compiled = FileModel(source, settings)
+        compiled = open_file(source, settings)
     elif "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
         from braid._torch.module import ModuleSnapshot
 

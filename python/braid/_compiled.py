@@ -64,6 +64,14 @@ class Compiled(ABC):
     def synchronize(self) -> None:
         """Waits for all calls so far, and raises RunError if one of them has failed."""
 
+    def reset(self) -> None:
+        """Gives the state its first value again."""
+        raise _core.UnsupportedError("only a model from a file has state to reset")
+
+    def fork(self) -> "Compiled":
+        """Another model with a copy of the state as it is now, and the same weights."""
+        raise _core.UnsupportedError("only a model from a file has state to fork")
+
     def explain(self, instruction: str | None = None) -> str:
         """Why the latest plan takes as long as it does, or what one instruction waits for."""
         return "\n".join(plan.text(instruction) for plan in self._latest_plans())

@@ -1,6 +1,7 @@
 """A model from a file, called with the arrays of any library."""
 
 import os
+import threading
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,9 +33,10 @@ def ports_of(declared: Sequence[tuple[str, str | None, Sequence[int | str] | Non
 
 
 class FileModel(Compiled):
-    def __init__(self, path: str | os.PathLike[str], settings: _settings.Settings) -> None:
-        self._path = Path(path)
-        self._model, self._sizes_to_prepare = open_model(self._path, settings)
+    def __init__(
+        self, path: Path, model: _core.Model, sizes_to_prepare: Sequence[dict[str, int]] = ()
+    ) -> None:
+        self._path, self._model, self._sizes_to_prepare = path, model, sizes_to_prepare
         self._names = [port.name for port in self.inputs]
         self._as_outputs = outputs_named(tuple(port.name for port in self.outputs))
         self._pinned: frozenset[str] = frozenset()
@@ -79,6 +81,12 @@ class FileModel(Compiled):
 
     def synchronize(self) -> None:
         self._model.synchronize()
+
+    def reset(self) -> None:
+        self._model.reset()
+
+    def fork(self) -> Compiled:
+        return type(self)(self._path, self._model.fork())
 
     def _prepare(self, args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> None:
         named = {} if args is None else self._by_name(args, kwargs)
@@ -155,3 +163,30 @@ class FileModel(Compiled):
         is_plain = all(x is y for x, y in zip(given, named.values(), strict=True))
         is_plain = is_plain and not updated and order == list(range(len(given)))
         return Shortcut(looks, direct if is_plain else arranging, sized)
+
+
+class GrowingModel(FileModel):
+    """Its state grows, so that a call's plan and results depend on the calls before it."""
+
+    def __init__(
+        self, path: Path, model: _core.Model, sizes_to_prepare: Sequence[dict[str, int]] = ()
+    ) -> None:
+        super().__init__(path, model, sizes_to_prepare)
+        self._turn = threading.RLock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with self._turn:
+            way = self._find_way(args, kwargs, [])
+            self._latest = way.sized
+            results = way.call((*args, *kwargs.values()))
+        return results[0] if len(results) == 1 else self._as_outputs(results)
+
+    def reset(self) -> None:
+        with self._turn:
+            super().reset()
+
+
+def open_file(source: str | os.PathLike[str], settings: _settings.Settings) -> FileModel:
+    path = Path(source)
+    model, sizes = open_model(path, settings)
+    return (GrowingModel if model.has_growing_state else FileModel)(path, model, sizes)

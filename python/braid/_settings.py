@@ -26,6 +26,8 @@ class Settings(TypedDict, total=False):
     tune: bool
     costs: str | os.PathLike[str] | None
     dims: Mapping[str, int | range] | None
+    state: Mapping[str, str] | None
+    capacity: int | Literal["auto"]
     weights: str | os.PathLike[str] | None
 
 
@@ -58,6 +60,8 @@ def texts_of(value: Any, form: _core.Form, is_optional: bool) -> list[str]:
             return [str(name) for name in value]
         case _core.Form.Sizes, _:
             return [f"{name}={size_text(size)}" for name, size in {**value}.items()]
+        case _core.Form.Pairs, _:
+            return ["=".join(pair) for pair in {**value}.items()]
     raise TypeError
 
 

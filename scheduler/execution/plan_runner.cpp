@@ -146,6 +146,12 @@ void PlanRunner::run_bound() {
   workspace_->faults().check();
 }
 
+void PlanRunner::start_bound() {
+  Binding& binding = bound();
+  workspace_->note_enqueued_run();
+  guarded([&] { submitter_.submit(binding); });
+}
+
 void PlanRunner::enqueue(void* stream_handle) {
   Stream& caller_stream = workspace_->caller_stream(stream_handle);
   Binding& binding = bound();

@@ -51,6 +51,9 @@ class PlanRunner {
 
   void run_bound();
 
+  /// The bound call, on the workspace's origin stream. It does not wait for the device.
+  void start_bound();
+
   /// The bound call, between the earlier and the later work of the caller's own stream.
   void enqueue(void* stream_handle);
 

@@ -51,7 +51,16 @@ std::byte* Workspace::reserve(Region region, std::size_t bytes) {
 }
 
 Buffer& Workspace::state(const Tensor& tensor) {
-  return states_[{tensor.name, to_string(tensor.type)}];
+  return states_.try_emplace({tensor.name, to_string(tensor.type)}, State{tensor})
+      .first->second.memory;
+}
+
+const Workspace::State* Workspace::find_state(const std::string& name) const {
+  for (auto each = states_.lower_bound({name, {}});
+       each != states_.end() && each->first.first == name; ++each) {
+    if (each->second.memory) return &each->second;
+  }
+  return nullptr;
 }
 
 Stream& Workspace::caller_stream(void* handle) {

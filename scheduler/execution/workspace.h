@@ -22,10 +22,19 @@ class Workspace {
   /// The blocks of memory that each run may overwrite.
   enum class Region : std::uint8_t { Arena, InputsAndOutputs, HostTensors, Staging };
 
+  struct State {
+    Tensor tensor;
+    Buffer memory;
+  };
+
+  /// By name and type.
+  using States = std::map<std::pair<std::string, std::string>, State>;
+
   Workspace(std::shared_ptr<Device> device, int priority_level, bool is_shared = true);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
+  [[nodiscard]] const std::shared_ptr<Device>& device() const { return device_; }
   [[nodiscard]] bool is_shared() const { return is_shared_; }
   [[nodiscard]] int priority_level() const { return priority_level_; }
 
@@ -46,6 +55,10 @@ class Workspace {
   /// The memory of the state with this tensor's name and type, which all plans here share. Null
   /// until one of them sets it.
   [[nodiscard]] Buffer& state(const Tensor& tensor);
+  [[nodiscard]] const States& states() const { return states_; }
+
+  /// Null unless some state of that name is set.
+  [[nodiscard]] const State* find_state(const std::string& name) const;
 
   /// Plans that come from now on start from their first values.
   void forget_state() { states_.clear(); }
@@ -87,7 +100,7 @@ class Workspace {
   bool is_shared_;
   std::array<Block, 4> blocks_;
   std::uint64_t generation_ = 0;
-  std::map<std::pair<std::string, std::string>, Buffer> states_;
+  States states_;
   IndexFaults faults_;
   std::vector<std::unique_ptr<Stream>> streams_;
   std::vector<std::unique_ptr<Event>> events_;

@@ -44,6 +44,13 @@ class Commands : public Programs {
   }
 };
 
+TEST_F(Commands, TheDemoDecodesAlikeInEveryMode) {
+  const Outcome demo = launch("mha_demo", {"--decode", "4"});
+  ASSERT_EQ(demo.status, 0) << demo.err;
+  for (const std::string mode : {"serial", "threads", "graph"})
+    EXPECT_THAT(demo.out, ContainsRegex(mode + "( +[0-9.]+){2} +identical"));
+}
+
 TEST_F(Commands, RunWritesItsOutputs) {
   const Outcome run =
       braid({"run", "--input", "a=a.npy", "--input", "b=c=b.npy", "sum.braid", "--json"});

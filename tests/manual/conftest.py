@@ -20,6 +20,12 @@ MODELS = {
     "encoder": """(int64[batch_size, sequence_length] input_ids,
                    int64[batch_size, sequence_length] attention_mask) => (y)
         { y = Mul(input_ids, attention_mask) }""",
+    "stream": """(float[batch, 4] x, float[batch, 4] h_in) => (y, h_out)
+        { h_out = Add(x, h_in) y = Tanh(h_out) }""",
+    "decoder/model": """(int64[batch, new] input_ids, float[batch, past, 4] "past_key_values.0.key")
+        => (logits, "present.0.key") <float[4, 4] w = {0,1,2,3, 1,2,3,0, 2,3,0,1, 3,0,1,2}>
+        { logits = Gather(w, input_ids)
+          "present.0.key" = Concat<axis = 1>("past_key_values.0.key", logits) }""",
     "custom": "(float[4] x) => (y) { y = com.example.ScaledSum<scale = 0.5>(x, x) }",
 }
 TENSORS = {
@@ -62,7 +68,8 @@ def checkout(build, two_cores, tmp_path, monkeypatch):
         config.write_text(re.sub(r"\bsteps: \d+", "steps: 2", config.read_text()))
 
     header = '<ir_version: 9, opset_import: ["": 20, "com.example": 1]>'
+    Path("decoder").mkdir()
     for name, graph in MODELS.items():
-        onnx.save(onnx.parser.parse_model(f"{header} {name} {graph}"), f"{name}.onnx")
+        onnx.save(onnx.parser.parse_model(f"{header} {Path(name).name} {graph}"), f"{name}.onnx")
     for name, array in TENSORS.items():
         np.save(f"{name}.npy", array)

@@ -10,7 +10,7 @@ import pytest
 from pages import PAGES, blocks_of
 
 # These take minutes. tests/packaging/ installs with pip, and test_references.py finds the scripts.
-TOO_SLOW = re.compile(r"(scripts/|pip |python3 -m venv|build-address/|.*benchmark)")
+TOO_SLOW = re.compile(r"(scripts/|pip |python3 -m venv|~/optimum/|build-address/|.*benchmark)")
 TWO_RANKS_ANYWHERE = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -123,7 +123,7 @@ def test_the_package(checkout, blocks, capsys):
 
     try:
         run_page(blocks, RUNNERS | {"python": run_python})
-    except FileNotFoundError as error:
-        if type(error).__name__ != "LocalEntryNotFoundError":
+    except OSError as error:
+        if "LocalEntryNotFoundError" not in (type(x).__name__ for x in (error, error.__cause__)):
             raise
         pytest.skip("the page's pretrained model cannot be downloaded here")

@@ -27,7 +27,7 @@ std::vector<std::string> texts_of(const Row& row, const std::vector<Yaml>& value
   std::vector<std::string> texts;
   for (const Yaml& value : values) {
     std::string text = form == Form::Path ? value.path().string() : value.text();
-    if (form == Form::Sizes) text.insert(0, value.key() + '=');
+    if (form == Form::Sizes || form == Form::Pairs) text.insert(0, value.key() + '=');
     value.blame([&] { row.check({fmt::format("'{}'", row.key), text}); });
     if (form == Form::Number || form == Form::Sizes) value.refuse_octal();
     texts.push_back(std::move(text));
@@ -42,7 +42,7 @@ GivenSettings read_settings(const Yaml& root) {
     if (entry == nullptr) continue;
     std::vector values{*entry};
     if (row.field.form == Form::Names) values = entry->items();
-    if (row.field.form == Form::Sizes) values = entry->entries();
+    if (row.field.form == Form::Sizes || row.field.form == Form::Pairs) values = entry->entries();
     given.emplace(row.key, texts_of(row, values));
   }
   return given;

@@ -36,7 +36,7 @@ def warn(what: str, why: str) -> None:
 
 
 def options_for(settings: Mapping[str, object], device: str = "cpu") -> _core.Options:
-    for name in ("device", "dims", "weights"):
+    for name in ("device", "dims", "weights", "state", "capacity"):
         if name in settings:
             raise TypeError(f"the setting '{name}' does not apply: PyTorch's tensors decide it")
     defaults = {"device": device}

@@ -1,0 +1,181 @@
+"""Times tokens through braid.Generator, sampling included. The exit status is 1 on a failure.
+
+The models are those of `scripts/benchmark decoding`, as Llama models of transformers with seeded
+weights. The ways to run one are:
+
+  module   braid.Generator on the model.
+  onnx     braid.Generator on an export with Optimum's inputs and outputs.
+  runtime  ONNX Runtime on that export, on the CPU, with the cache handed back in each call.
+
+A time is the median between tokens, in microseconds, in a second generation. The first token's
+time runs from opening the model. Each way's tokens are checked against one run of the model without
+a cache: the logit of each may be below the best by a twentieth of the logits' range.
+"""
+
+import argparse
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from decoder_cases import SHAPES
+
+WAYS = ("module", "onnx", "runtime")
+Generate = Callable[[list[int], int], Iterator[int]]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--models", nargs="+", choices=SHAPES, default=["smollm2_135m"], help="(smollm2_135m)")
+    add("--ways", nargs="+", choices=WAYS, default=WAYS[:2], help="(module onnx)")
+    add("--device", choices=["cuda", "cpu"], default="cuda")
+    add("--precision", choices=["bfloat16", "float32"], default="bfloat16")
+    add("--context", metavar="N", type=int, default=256, help="halfway through (256)")
+    add("--tokens", metavar="N", type=int, default=128, help="(128)")
+    add("--threads", metavar="N", type=int, default=1, help="on the CPU (1)")
+    add("--temperature", metavar="T", type=float, help="draws tokens, and so checks none")
+    add("--explain", action="store_true", help="also describe each step's plan")
+    return parser.parse_args()
+
+
+def seeded_model(name: str, device: str) -> Any:
+    import torch
+    import transformers
+
+    shape = SHAPES[name]
+    config = transformers.LlamaConfig(
+        vocab_size=shape.vocabulary,
+        hidden_size=shape.width,
+        intermediate_size=shape.hidden,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.query_heads,
+        num_key_value_heads=shape.key_heads,
+        max_position_embeddings=32768,
+    )
+    torch.manual_seed(0)
+    with torch.device(device):
+        return transformers.LlamaForCausalLM(config).eval().requires_grad_(False)
+
+
+def export(model: Any, folder: Path) -> None:
+    import torch
+    from transformers import DynamicCache
+
+    def step(tokens: Any, mask: Any, positions: Any, *past: Any) -> list[Any]:
+        cache = DynamicCache([*zip(past[::2], past[1::2], strict=True)])
+        logits = model(tokens, mask, positions, cache).logits
+        return [logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
+
+    config, holder = model.config, torch.nn.ModuleList([model]).eval()
+    holder.forward = step
+    caches = [f"{i}.{kind}" for i in range(config.num_hidden_layers) for kind in ("key", "value")]
+    axes = {"input_ids": {1: "new"}, "attention_mask": {1: "all"}, "position_ids": {1: "new"}}
+    axes |= {f"past_key_values.{name}": {2: "past"} for name in caches}
+    with torch.device(model.device):
+        inputs = [torch.ones(1, length, dtype=torch.int64) for length in (2, 5, 2)]
+        inputs += (torch.zeros(1, config.num_key_value_heads, 3, config.head_dim) for _ in caches)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            holder,
+            tuple(inputs),
+            str(folder / "model.onnx"),
+            input_names=[*axes],
+            output_names=["logits", *(f"present.{name}" for name in caches)],
+            dynamic_axes=axes,
+            dynamo=False,
+        )
+
+
+def in_onnx_runtime(folder: Path, threads: int) -> Generate:
+    import numpy as np
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(folder / "model.onnx", settings)
+    caches = session.get_inputs()[3:]
+
+    def generate(prompt: list[int], count: int) -> Iterator[int]:
+        past = [np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in caches]
+        new = prompt
+        for length in range(len(prompt), len(prompt) + count):
+            inputs = {x.name: rows for x, rows in zip(caches, past, strict=True)}
+            others = {
+                "input_ids": np.array([new]),
+                "attention_mask": np.ones((1, length), np.int64),
+                "position_ids": np.arange(length - len(new), length)[None],
+            }
+            logits, *past = session.run(None, inputs | others)
+            new = [int(logits[0, -1].argmax())]
+            yield new[0]
+
+    return generate
+
+
+def are_likely(model: Any, prompt: list[int], tokens: list[int]) -> bool:
+    import torch
+
+    sequence = torch.tensor([prompt + tokens], device=model.device)
+    logits = model(sequence[:, :-1], use_cache=False).logits[0, len(prompt) - 1 :]
+    chosen = logits.gather(1, sequence[0, len(prompt) :, None])[:, 0]
+    best, worst = logits.amax(1), logits.amin(1)
+    return bool((best - chosen <= (best - worst) / 20).all())
+
+
+def measure(way: str, model: Any, folder: Path, options: argparse.Namespace) -> tuple[str, bool]:
+    """The cells of a row, and whether the tokens are right."""
+    import braid
+
+    prompt = [i % model.config.vocab_size for i in range(options.context - options.tokens // 2)]
+    start, generator = time.perf_counter(), None
+    if way == "runtime":
+        generate = in_onnx_runtime(folder, options.threads)
+    else:
+        threads = options.threads if options.device == "cpu" else "auto"
+        settings: Any = {"device": options.device, "precision": options.precision}
+        generator = braid.Generator(
+            model if way == "module" else folder, threads=threads, **settings
+        )
+
+        def generate(prompt: list[int], count: int) -> Iterator[int]:
+            return generator.generate(
+                prompt, count, temperature=options.temperature, stop_tokens=[]
+            )
+
+    first, *_ = (time.perf_counter() for _ in generate(prompt, options.tokens))
+    tokens, times = zip(
+        *((token, time.perf_counter()) for token in generate(prompt, options.tokens)), strict=True
+    )
+    if generator and options.explain:
+        print(generator.explain(), file=sys.stderr)
+    median = statistics.median(b - a for a, b in itertools.pairwise(times))
+    is_right = options.temperature is not None or are_likely(model, prompt, [*tokens])
+    return f"{first - start:.1f} | {f'{median * 1e6:.0f}' if is_right else 'FAIL'}", is_right
+
+
+def main() -> int:
+    options = parse_arguments()
+    print("| Model | Way | First token, s | A token, us |\n|---|---|--:|--:|")
+    has_failed = False
+    for name in options.models:
+        model = seeded_model(name, options.device)
+        with tempfile.TemporaryDirectory() as folder:
+            if set(options.ways) != {"module"}:
+                export(model, Path(folder))
+            for way in options.ways:
+                cells, is_right = measure(way, model, Path(folder), options)
+                print(f"| {name} | {way} | {cells} |", flush=True)
+                has_failed |= not is_right
+    return int(has_failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,232 @@
+#include <braid/engine/runtime/backends.h>
+#include <braid/engine/state/model_state.h>
+#include <braid/ir/require.h>
+#include <braid/scheduler/device/capturable_stream.h>
+#include <braid/scheduler/device/drain.h>
+#include <braid/scheduler/execution/state.h>
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+namespace braid {
+namespace {
+
+bool is_capturing(CUstream_st* handle, const std::string& device_name) {
+  const std::shared_ptr<scheduler::Device> device = open_device(device_name);
+  const std::unique_ptr<scheduler::Stream> stream = device->borrow_stream(handle);
+  const auto* capturable = dynamic_cast<const scheduler::CapturableStream*>(stream.get());
+  return capturable != nullptr && capturable->is_capturing();
+}
+
+}  // namespace
+
+template <class Work>
+void Model::State::changing(Work&& work) {
+  is_broken_ = true;
+  try {
+    work();
+  } catch (const InputError&) {
+    is_broken_ = false;
+    throw;
+  } catch (const Interrupted&) {
+    is_broken_ = false;
+    throw;
+  }
+  is_broken_ = false;
+}
+
+Model::State::State(const std::shared_ptr<Parts>& model)
+    : model_(model), plans_(std::make_shared<StepPlans>(model)) {}
+
+Model::State::State(const std::shared_ptr<Parts>& model, scheduler::Workspace* workspace)
+    : State(model) {
+  if (workspace != nullptr) caller_ = Caller(scheduler::copy_state(*workspace));
+}
+
+std::shared_ptr<Model::State> Model::State::fork() {
+  const std::scoped_lock lock(turn_);
+  require_intact();
+  changing([&] { caller_.synchronize(); });
+  auto other = std::make_shared<State>(model_, caller_.workspace());
+  other->plans_ = plans_;
+  other->extent_ = extent_;
+  other->is_fresh_ = is_fresh_;
+  return other;
+}
+
+void Model::State::reset() {
+  const std::scoped_lock lock(turn_);
+  changing([&] {
+    if (caller_.workspace() != nullptr) scheduler::reset_state(*caller_.workspace());
+  });
+  extent_.rows.clear();
+  is_fresh_ = true;
+}
+
+void Model::State::synchronize() {
+  const std::scoped_lock lock(turn_);
+  const bool was_broken = is_broken_;
+  changing([&] { caller_.synchronize(); });
+  is_broken_ = was_broken;
+}
+
+void Model::State::prepare(const std::shared_ptr<CachedPlan>& plan, const Use& use) {
+  const std::scoped_lock lock(turn_);
+  const scheduler::Workspace* workspace = caller_.workspace();
+  if (is_broken_ ||
+      (workspace != nullptr && !scheduler::retyped_state(*workspace, plan->plan.program()).empty()))
+    return;
+  Instance::Parts& instance = instance_for(plan);
+  use(instance);
+}
+
+Outputs Model::State::run(const Parts::Compiled& compiled, const NamedArrays& inputs) {
+  const std::scoped_lock lock(turn_);
+  Instance::Parts& instance = instance_for(compiled.cached);
+  std::vector<Array> results;
+  changing([&] { results = instance.runner.run(instance.in_order(inputs)); });
+  is_fresh_ = false;
+  return {std::move(results), compiled.variant->outputs};
+}
+
+void Model::State::run_on(const std::shared_ptr<CachedPlan>& plan,
+                          std::span<const CallerBuffer> inputs,
+                          std::span<const CallerBuffer> outputs, CUstream_st* stream) {
+  const std::scoped_lock lock(turn_);
+  Instance::Parts& instance = instance_for(plan);
+  changing([&] { instance.run_on(inputs, outputs, stream); });
+  is_fresh_ = false;
+}
+
+Model::Variant* Model::State::next_variant(const InputTypes& given, const NamedArrays& values,
+                                           bool may_compile) {
+  const std::scoped_lock lock(turn_);
+  require_intact();
+  const std::optional<Step> step = plans_->choose(given, values, extent_, may_compile);
+  return step ? step->compiled.variant : nullptr;
+}
+
+Outputs Model::State::run_next(const NamedArrays& inputs) {
+  const Signature& signature = model_->source.signature();
+  const InputTypes given = types_of(inputs);
+  signature.require_all(given);
+  const std::scoped_lock lock(turn_);
+  require_intact();
+  Step step = *plans_->choose(signature.resolve(given), inputs, extent_, true);
+  Instance::Parts& instance = instance_for(step.compiled.cached);
+  NamedArrays rest = inputs;
+  std::erase_if(rest, [&](const auto& input) { return step.padded.contains(input.first); });
+  const std::vector<Array> ordered = instance.in_order(rest);
+  std::vector<Array> results;
+  changing([&] {
+    scheduler::issue_or_drain(caller_.workspace()->origin(), [&] {
+      for (const auto& [name, type] : step.padded)
+        pad(step, {name, inputs.at(name).type()}, inputs.at(name).bytes().data());
+      results = instance.runner.run(ordered);
+    });
+  });
+  extent_ = std::move(step.after);
+  is_fresh_ = false;
+  return {std::move(results), step.compiled.variant->outputs};
+}
+
+void Model::State::run_next_on(const Variant& like, const std::vector<SizedPort>& ports,
+                               std::span<const CallerBuffer> inputs,
+                               std::span<const CallerBuffer> outputs, CUstream_st* stream) {
+  BRAID_REQUIRE(inputs.size() == ports.size(), "the model needs {} input buffers, not {}",
+                ports.size(), inputs.size());
+  InputTypes given;
+  for (const SizedPort& port : ports) given[port.name] = port.type;
+  const auto buffer_for = [&](const std::string& name) {
+    return inputs[std::ranges::find(ports, name, &SizedPort::name) - ports.begin()];
+  };
+  const std::scoped_lock lock(turn_);
+  require_intact();
+  if (stream != nullptr && is_capturing(stream, like.device))
+    fail<UnsupportedError>("a model whose state grows cannot be captured in a CUDA graph");
+  Step step = *plans_->choose(given, like.key.values, extent_, true);
+  const Variant& variant = *step.compiled.variant;
+  BRAID_REQUIRE(
+      std::ranges::equal(*variant.outputs, *like.outputs, {}, &SizedPort::type, &SizedPort::type),
+      "the outputs have grown with the state, so ask the model for their sizes again");
+  Instance::Parts& instance = instance_for(step.compiled.cached);
+  scheduler::Workspace& workspace = *caller_.workspace();
+  for (const auto& [name, type] : step.padded) {
+    const CallerBuffer buffer = buffer_for(name);
+    BRAID_REQUIRE(buffer.bytes >= given[name].bytes() &&
+                      workspace.device()->can_reach(static_cast<std::byte*>(buffer.memory)),
+                  "the buffer for '{}' must hold {} on {}", name, to_string(given[name]),
+                  variant.device);
+  }
+  std::vector<CallerBuffer> rest;
+  for (const SizedPort& port : variant.inputs) rest.push_back(buffer_for(port.name));
+
+  scheduler::Stream* own = variant.device == "cpu" ? nullptr : &workspace.caller_stream(stream);
+  changing([&] {
+    scheduler::issue_or_drain(workspace.origin(), [&] {
+      if (own != nullptr && !step.padded.empty()) {
+        own->record(workspace.caller_event());
+        workspace.origin().wait(workspace.caller_event());
+      }
+      for (const auto& [name, type] : step.padded)
+        pad(step, {name, given[name]}, static_cast<const std::byte*>(buffer_for(name).memory));
+      // A run waits for this event, so it must hold the copies.
+      if (own != nullptr) workspace.origin().record(workspace.caller_event());
+      instance.run_on(rest, outputs, stream);
+    });
+  });
+  extent_ = std::move(step.after);
+  is_fresh_ = false;
+}
+
+void Model::State::require_intact() const {
+  if (is_broken_)
+    fail<RunError>("an earlier call failed while it changed the state, so reset the model");
+}
+
+Instance::Parts& Model::State::instance_for(const std::shared_ptr<CachedPlan>& plan) {
+  require_intact();
+  if (plan == latest_) return caller_.instance_for(plan);
+  const std::vector<Kept>& bound = model_->source.state().kept();
+  // Making an instance waits for earlier runs, and so may be the first to hear of their failure.
+  changing([&] { caller_.synchronize(); });
+  if (scheduler::Workspace* workspace = caller_.workspace()) {
+    std::vector<Tensor> retyped = scheduler::retyped_state(*workspace, plan->plan.program());
+    std::erase_if(retyped, [&](const Tensor& tensor) {
+      return std::ranges::count(bound, tensor.name, &Kept::input) == 0;
+    });
+    const auto axis_of = [&](const Tensor& tensor) {
+      return std::ranges::find(bound, tensor.name, &Kept::input)->axis;
+    };
+    for (const Tensor& tensor : retyped) {
+      TensorType held = workspace->find_state(tensor.name)->tensor.type;
+      TensorType needed = tensor.type;
+      if (const auto axis = axis_of(tensor))
+        held.shape[*axis] = needed.shape[*axis] =
+            extent_.rows.empty() ? 0 : extent_.rows[tensor.name];
+      BRAID_REQUIRE(is_fresh_ || held == needed,
+                    "the state '{}' is {}, but these inputs need {}; reset the model first",
+                    tensor.name, to_string(held), to_string(needed));
+    }
+    if (!retyped.empty()) caller_ = Caller(scheduler::copy_state(*workspace, retyped));
+    for (const Tensor& tensor : retyped) {  // Even if this call is yet refused.
+      if (const auto axis = axis_of(tensor)) extent_.capacity = tensor.type.shape[*axis];
+    }
+  }
+  latest_.reset();
+  caller_.free_dropped_plans();
+  Instance::Parts& instance = caller_.instance_for(plan);
+  static_cast<void>(caller_.count_bytes_of(*plan));
+  latest_ = plan;
+  return instance;
+}
+
+void Model::State::pad(const Step& step, const SizedPort& input, const std::byte* from) {
+  scheduler::Workspace& workspace = *caller_.workspace();
+  const TensorType& type = step.padded.at(input.name);
+  std::byte* to = workspace.find_state(padded_state(input.name, type))->memory.get();
+  scheduler::copy_into_longer(workspace.origin(), to, type, from, input.type);
+}
+
+}  // namespace braid

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <braid/engine/state/step_plans.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace braid {
+
+/// The one instance of a model that has `Options::state`, or of a fork. Its calls take turns.
+class Model::State {
+ public:
+  using Use = std::function<void(Instance::Parts& instance)>;
+
+  explicit State(const std::shared_ptr<Parts>& model);
+
+  /// With a copy of the state in `workspace`, if there is one.
+  State(const std::shared_ptr<Parts>& model, scheduler::Workspace* workspace);
+
+  [[nodiscard]] std::shared_ptr<State> fork();
+  void reset();
+  void synchronize();
+
+  /// Calls `use`, which must not run the plan, unless the plan does not fit the state as it is.
+  void prepare(const std::shared_ptr<CachedPlan>& plan, const Use& use);
+
+  // Where the state does not grow, the inputs alone decide the plan.
+  [[nodiscard]] Outputs run(const Parts::Compiled& compiled, const NamedArrays& inputs);
+  void run_on(const std::shared_ptr<CachedPlan>& plan, std::span<const CallerBuffer> inputs,
+              std::span<const CallerBuffer> outputs, CUstream_st* stream);
+
+  // Where it does, each call has to choose its plan.
+  [[nodiscard]] Variant* next_variant(const InputTypes& given, const NamedArrays& values,
+                                      bool may_compile);
+  [[nodiscard]] Outputs run_next(const NamedArrays& inputs);
+
+  /// `like` was the next variant for these `ports`, which say what `inputs` are.
+  void run_next_on(const Variant& like, const std::vector<SizedPort>& ports,
+                   std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
+                   CUstream_st* stream);
+
+ private:
+  void require_intact() const;
+
+  /// Moves the state to where the plan needs it. If that fails, the state stays as it was.
+  [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan);
+
+  /// A failure of `work` leaves the state in need of a reset, unless it is refused before it
+  /// starts, or is interrupted, which undoes a run.
+  template <class Work>
+  void changing(Work&& work);
+
+  /// Issues the copy of an input that grows to the state in which the step's plan finds it.
+  void pad(const Step& step, const SizedPort& input, const std::byte* from);
+
+  std::shared_ptr<Parts> model_;
+  std::shared_ptr<StepPlans> plans_;
+  InterruptibleMutex turn_;
+  Caller caller_;
+  std::shared_ptr<CachedPlan> latest_;  ///< The state fits it.
+  Extent extent_;
+  bool is_fresh_ = true;
+  bool is_broken_ = false;
+};
+
+}  // namespace braid
