@@ -3,6 +3,7 @@
 #include <braid/engine/model.h>
 #include <braid/ir/error.h>
 #include <braid/ir/functions.h>
+#include <braid/ir/weights.h>
 
 #include <cstdint>
 #include <functional>
@@ -14,7 +15,7 @@ using Extra = std::function<Value(const Value& y, const Dims& sizes)>;
 
 /// "y" is tanh(x @ w) plus its own mean over the rows, and "z$" is -x.
 inline ProgramFamily rows_family(Extra extra = {}) {
-  const Array weights = Array::random({DType::Float32, {16, 16}}, 1);
+  const Array weights = as_weight(Array::random({DType::Float32, {16, 16}}, 1));
   const auto write = [weights, extra = std::move(extra)](const Dims& sizes) {
     Builder builder;
     const Value x = builder.input("x", {DType::Float32, {sizes.at("rows"), 16}});

@@ -46,12 +46,15 @@ braid_add_sanitized(thread_sanitized_tests
     engine/runtime/model_parts.cpp
     engine/runtime/model_source.cpp
     engine/runtime/plan_cache.cpp
+    ir/weights.cpp
     scheduler/planning/lowered_plan.cpp
+    scheduler/planning/weights.cpp
     scheduler/verifier/verified_plan.cpp
     tests/robustness/device_faults_test.cpp
     tests/robustness/faulty_device.cpp
     tests/robustness/plain_threads.cpp
     tests/engine/callers_test.cpp
+    tests/ir/weights_test.cpp
     tests/robustness/sharing_test.cpp
     tests/scheduler/running_test.cpp)
 
