@@ -6,6 +6,7 @@
 #include <braid/ir/require.h>
 
 #include <cuda_runtime_api.h>
+#include <malloc.h>
 #include <nvrtc.h>
 
 #include <array>
@@ -72,7 +73,7 @@ std::string Compiler::compile(const std::string& source) const {
   const std::string key = identity_ + source;
   if (std::optional<std::string> cubin = cache_.find(key)) return std::move(*cubin);
 
-  const auto program = create_program(source);
+  auto program = create_program(source);
   const std::array options = {target_.c_str(), "--std=c++20",
                               "--device-as-default-execution-space"};
   if (BRAID_NVRTC(nvrtcCompileProgram)(program.get(), options.size(), options.data()) !=
@@ -84,6 +85,9 @@ std::string Compiler::compile(const std::string& source) const {
   std::string cubin =
       fetch(program.get(), BRAID_NVRTC(nvrtcGetCUBINSize), BRAID_NVRTC(nvrtcGetCUBIN));
   cache_.store(key, cubin);
+  // NVRTC has freed about 10 MB, which the C library would keep for each thread that has compiled.
+  program.reset();
+  malloc_trim(0);
   return cubin;
 }
 

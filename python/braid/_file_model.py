@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from braid import _core, _settings
 from braid._compiled import Compiled, Port, progress
-from braid._libraries import adopt, connect, library_of, snapshot
+from braid._libraries import adopt, connect, library_of, ready_libraries, snapshot
 from braid._library import Call, report_last_runs
 from braid._opening import may_need_inputs, open_model
 from braid._outputs import outputs_named
@@ -95,6 +95,7 @@ class FileModel(Compiled):
         if self._sizes_to_prepare or self._model.is_compiled:
             like = {name: snapshot(array) for name, array in named.items()}
             self._model.prepare(self._sizes_to_prepare, like, progress())
+            ready_libraries()
             if args is None and self._sizes_to_prepare:
                 self._latest = self._model.sized(self._sizes_to_prepare[-1], [])
         elif args is None:

@@ -1,5 +1,6 @@
 """The array libraries that Braid knows, and the way for a call with their arrays."""
 
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -96,6 +97,12 @@ def library_of(value: object) -> Library:
 
         return TORCH
     return CUPY if is_a("cupy", "ndarray") else JAX if is_a("jax", "Array") else NUMPY
+
+
+def ready_libraries() -> None:
+    """Does now the import that would add milliseconds to the first call with a tensor."""
+    if hasattr(sys.modules.get("torch"), "Tensor"):
+        importlib.import_module("braid._torch.tensors")
 
 
 def adopt(value: Any) -> Any:

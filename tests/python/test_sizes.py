@@ -1,6 +1,8 @@
 """A file's model over many sizes: ranges, the cache, names, and threads."""
 
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,6 +85,15 @@ def test_a_range_is_prepared_and_saved(pooled, weights, device, tmp_path, exampl
     check(model(tokens(1, 99)), tokens(1, 99), weights)
     with pytest.raises(braid.InputError, match=r"no saved plan .*float32\[1, 99, 4\]"):
         saved(tokens(1, 99))
+
+
+def test_the_first_call_after_preparing_imports_nothing(pooled):
+    script = f"""import sys, torch, braid
+model = braid.compile({str(pooled)!r}, dims={{"length": range(1, 3)}}, device="cpu")
+x, before = torch.ones(1, 2, 4), set(sys.modules)
+model(x)
+print(sorted(set(sys.modules) - before))"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 def test_a_configs_range_gives_way_to_a_size(pooled, tmp_path):
