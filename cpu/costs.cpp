@@ -37,7 +37,7 @@ double operations_per_us(Family family) {
 }  // namespace
 
 double product_cost_us(const Product::Form& form, std::int64_t rearrangements) {
-  constexpr double tile_vectors_per_us = 6000;
+  constexpr double tile_vectors_per_us = 5400;
   const auto real = [](std::int64_t count) { return static_cast<double>(count); };
   const double lanes = vector_bytes() / real(width_of(form.arithmetic.sums));
   const double vectors = form.loop == Product::Loop::Dots ? real(form.columns) / lanes

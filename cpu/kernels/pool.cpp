@@ -4,6 +4,7 @@
 #include <braid/cpu/kernels/staged.h>
 #include <braid/cpu/kernels/vector.h>
 #include <braid/cpu/kernels/windows.h>
+#include <braid/cpu/simd/vectors.h>
 #include <braid/ir/operator.h>
 
 #include <algorithm>
@@ -13,51 +14,29 @@
 namespace braid::cpu {
 namespace {
 
-/// Output pixels whose windows are alike: the first has its taps at `taps`, and the others `step`
-/// elements on from the one before.
-template <class T>
-struct Run {
-  std::span<const T* const> taps;
-  std::int64_t step;
-  Matrix<T> y;
-};
+/// A window may be a whole image. Sums of more than this are carried in double precision.
+constexpr std::int64_t most_short_sum = 16;
 
-/// Folds each window: `total = add(total, element)` from `start` on, and then `finish(total)`.
-/// Channels go `width` at a time, with their totals in registers.
-template <std::int64_t width = 64, class T, class Total, class Add, class Finish>
-void fold_windows(const Run<T>& run, Total start, Add add, Finish finish) {
-  const std::int64_t channels = run.y.columns;
-  if constexpr (width > 1) {
-    if (channels < width) return fold_windows<width / 4>(run, start, add, finish);
-  }
-  for (std::int64_t pixel = 0; pixel < run.y.rows; ++pixel) {
-    for (std::int64_t done = 0; done < channels; done += width) {
-      // The last group overlaps the one before it, so that it too is whole vectors.
-      const std::int64_t first = std::min(done, channels - width);
-      std::array<Total, width> totals;
-      totals.fill(start);
-      for (const T* tap : run.taps) {
+/// What `RowLoops::pool` does, for any type and any length of sum.
+template <class T>
+void pool(const PoolRun<T>& run) {
+  constexpr std::int64_t width = 64;
+  std::array<Total<T>, width> totals;
+  for (std::int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+    for (std::int64_t first = 0; first < run.channels; first += width) {
+      const std::int64_t count = std::min(width, run.channels - first);
+      totals.fill(run.averages ? 0 : run.lowest);
+      for (const T* tap : std::span(run.taps, run.tap_count)) {
         const T* x = tap + pixel * run.step + first;
-#pragma omp simd
-        for (std::int64_t c = 0; c < width; ++c) totals[c] = add(totals[c], x[c]);
+        for (std::int64_t c = 0; c < count; ++c)
+          totals[c] =
+              run.averages ? totals[c] + x[c] : scalar::apply_maximum<Total<T>>(x[c], totals[c]);
       }
-      T* y = run.y.row(pixel) + first;
-#pragma omp simd
-      for (std::int64_t c = 0; c < width; ++c) y[c] = finish(totals[c]);
+      T* y = run.y + pixel * run.y_stride + first;
+      for (std::int64_t c = 0; c < count; ++c)
+        y[c] = static_cast<T>(run.averages ? totals[c] / run.divisor : totals[c]);
     }
   }
-}
-
-template <class T>
-BRAID_VECTORISED void max_pool(const Run<T>& run, T lowest) {
-  const auto larger = [](T best, T x) { return scalar::apply_maximum(x, best); };
-  fold_windows(run, lowest, larger, [](T best) { return best; });
-}
-
-template <class T, class Total>
-BRAID_VECTORISED void avg_pool(const Run<T>& run, Total divisor) {
-  const auto add = [](Total total, T x) { return total + x; };
-  fold_windows(run, Total{0}, add, [=](Total total) { return static_cast<T>(total / divisor); });
 }
 
 /// A window that is all padding gives -1.
@@ -107,28 +86,32 @@ class Pool final : public Kernel {
  private:
   void fold(Matrix<T> x, Matrix<T> y, const T** taps) const {
     windows_.for_each_run(0, y.rows, [&](const Windows::Position& position, std::int64_t pixels) {
-      std::size_t count = 0;
+      std::int64_t count = 0;
       windows_.for_each_tap(position, [&](std::int64_t /*tap*/, std::int64_t pixel) {
         taps[count++] = x.row(pixel);
       });
-      y.rows = pixels;
-      const Run<T> run = {{taps, count}, windows_.window_step() * x.layout.leading, y};
-      averages_ ? average(run, position) : max_pool(run, lowest_);
+      fold({.taps = taps,
+            .tap_count = count,
+            .step = windows_.window_step() * x.layout.leading,
+            .y = y.data,
+            .pixels = pixels,
+            .channels = y.columns,
+            .y_stride = y.layout.leading,
+            .averages = averages_,
+            .lowest = lowest_,
+            .divisor = static_cast<T>(counts_padding_ ? windows_.taps_padded(position) : count)});
       y.data = y.row(pixels);
     });
   }
 
-  void average(const Run<T>& run, const Windows::Position& position) const {
-    if constexpr (std::is_floating_point_v<T>) {
-      const std::int64_t divisor =
-          counts_padding_ ? windows_.taps_padded(position) : std::ssize(run.taps);
-      // A window may be a whole image, and then its sum is carried in double precision.
-      constexpr std::size_t most_short_sum = 16;
-      run.taps.size() <= most_short_sum ? avg_pool(run, static_cast<T>(divisor))
-                                        : avg_pool(run, static_cast<double>(divisor));
+  void fold(const PoolRun<T>& run) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (!run.averages || run.tap_count <= most_short_sum) return loops_.pool(run);
     }
+    pool(run);
   }
 
+  const RowLoops& loops_ = find_row_loops();
   Windows windows_;
   bool finds_position_, averages_, counts_padding_;
   T lowest_;

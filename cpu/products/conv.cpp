@@ -1,5 +1,6 @@
 // With channels last, a convolution is a product: a row for each output pixel, times the filters.
-// The rows are gathered a band at a time, so that they are multiplied while still in the cache.
+// A row is a list of the pixels under its window. Pixels with few channels are copied instead, a
+// band at a time, so that they are multiplied while still in the cache.
 
 #include <braid/cpu/costs.h>
 #include <braid/cpu/kernel.h>
@@ -35,12 +36,21 @@ Arithmetic arithmetic_of(const Instruction& conv) {
 enum class Rows : std::uint8_t {
   Pixels,   ///< Each is a pixel of the input, where it lies.
   Patches,  ///< Each is a copy of the pixels under its window.
-  Taps,     ///< Each is a list of those pixels, for a depthwise convolution.
+  Taps,     ///< Each is a list of those pixels.
 };
 
-Rows rows_for(const Instruction& conv, const Windows& windows) {
-  if (is_depthwise(conv) && attribute(conv, attr::groups) > 1) return Rows::Taps;
-  return windows.is_pointwise() ? Rows::Pixels : Rows::Patches;
+bool has_depthwise_loop(const Instruction& conv) {
+  return is_depthwise(conv) && attribute(conv, attr::groups) > 1;
+}
+
+Rows rows_for(const Instruction& conv, const Windows& windows, const Arithmetic& arithmetic) {
+  if (has_depthwise_loop(conv)) return Rows::Taps;
+  if (windows.is_pointwise()) return Rows::Pixels;
+  constexpr std::int64_t fewest_channels = 16;
+  const std::int64_t channels = conv.inputs[1].shape[1];
+  const bool repays_list =
+      channels >= fewest_channels && channels % arithmetic.terms_per_lane() == 0;
+  return repays_list ? Rows::Taps : Rows::Patches;
 }
 
 class Conv final : public Kernel {
@@ -70,8 +80,8 @@ class Conv final : public Kernel {
  private:
   Conv(const Instruction& instruction, const View& w, const Arithmetic& arithmetic)
       : windows_(instruction),
-        rows_(rows_for(instruction, windows_)),
-        groups_(rows_ == Rows::Taps ? 1 : attribute(instruction, attr::groups)),
+        rows_(rows_for(instruction, windows_, arithmetic)),
+        groups_(has_depthwise_loop(instruction) ? 1 : attribute(instruction, attr::groups)),
         group_x_bytes_(w.shape[1] * width_of(arithmetic.factors)),
         group_y_bytes_(w.shape[0] / groups_ * width_of(arithmetic.sums)),
         row_bytes_(windows_.taps() *
@@ -87,27 +97,28 @@ class Conv final : public Kernel {
     if (rows_ == Rows::Pixels) return;
     band_ = reserve(product_.band_rows() * row_bytes_, DType::UInt8);
     cost_us += gathering_cost_us(instruction.outputs[0].size() / w.shape[0] * groups_, row_bytes_);
-    if (rows_ != Rows::Taps) return;
-    name = "depthwise conv";
-    zeros_.resize(group_y_bytes_);
+    if (has_depthwise_loop(instruction)) name = "depthwise conv";
+    if (rows_ == Rows::Taps) zeros_.resize(std::max(group_x_bytes_, group_y_bytes_));
   }
 
   [[nodiscard]] Product::Form form_of(const Instruction& conv, const Arithmetic& arithmetic) const {
     const View& w = conv.inputs[1];
     const std::int64_t depth = windows_.taps() * w.shape[1];
     Product::Form form = {
-        .loop = rows_ == Rows::Taps ? Product::Loop::Depthwise : Product::Loop::Tiles,
+        .loop = has_depthwise_loop(conv) ? Product::Loop::Depthwise : Product::Loop::Tiles,
         .arithmetic = arithmetic,
         .rows = conv.outputs[0].size() / w.shape[0],
         .columns = w.shape[0] / groups_,
         .depth = depth,
         .a_stride = rows_ == Rows::Pixels ? x_.row_stride() : depth,
         .b = {w.dtype, w_.row_stride(), w_.column_stride()},
-        .activation = conv.epilogue};
+        .activation = conv.epilogue,
+        .tap_terms = rows_ == Rows::Taps ? w.shape[1] : 0,
+        .generates = rows_ != Rows::Taps};
     // Patches should stay in the cache, but the weights are read again for each band.
     constexpr std::int64_t cached_bytes = 384 << 10;
     const std::int64_t fewest = form.columns > 2 * panel_columns ? 108 : 48;
-    if (rows_ != Rows::Pixels)
+    if (rows_ == Rows::Patches)
       form.most_band_rows =
           std::clamp(cached_bytes / (row_bytes_ + 1), fewest, form.most_band_rows);
     return form;

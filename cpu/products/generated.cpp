@@ -53,7 +53,7 @@ GeneratedKernel make_executable(std::span<const std::byte> code) {
   return nullptr;
 }
 
-GeneratedKernel generate(const GeneratedShape& shape, Vectors vectors) {
+GeneratedKernel generate(const GeneratedShape& shape) {
   libxsmm_descriptor_blob blob;
   const libxsmm_gemm_descriptor* descriptor = describe(shape, blob);
   if (descriptor == nullptr) return nullptr;
@@ -62,8 +62,7 @@ GeneratedKernel generate(const GeneratedShape& shape, Vectors vectors) {
   code.generated_code = buffer.data();
   code.buffer_size = buffer.size();
   code.code_type = 2;  // Machine code.
-  code.arch = vectors == Vectors::Avx2 ? LIBXSMM_X86_AVX2 : LIBXSMM_X86_AVX512_CORE;
-  if (shape.factors == DType::BFloat16) code.arch = LIBXSMM_X86_AVX512_CPX;
+  code.arch = shape.factors == DType::BFloat16 ? LIBXSMM_X86_AVX512_CPX : LIBXSMM_X86_AVX512_CORE;
   libxsmm_generator_gemm_kernel(&code, descriptor);
   if (code.last_error != 0 || code.code_size == 0) return nullptr;
   return make_executable(std::span(buffer).first(code.code_size));
@@ -82,15 +81,15 @@ bool is_within_reach(const GeneratedShape& shape) {
 }  // namespace
 
 GeneratedKernel find_generated(const GeneratedShape& shape) {
-  const Vectors vectors = widest_vectors();
-  if (vectors == Vectors::Portable || !is_floating(shape.factors) || !is_within_reach(shape))
+  // With AVX2's sixteen registers, its kernels load twice as much of `b` as our tiles, and lose.
+  if (widest_vectors() != Vectors::Avx512 || !is_floating(shape.factors) || !is_within_reach(shape))
     return nullptr;
   static std::mutex mutex;
   // Never destroyed, because another thread may still be compiling when the process exits.
-  static auto& kernels = *new std::map<std::pair<GeneratedShape, Vectors>, GeneratedKernel>;
+  static auto& kernels = *new std::map<GeneratedShape, GeneratedKernel>;
   const std::scoped_lock lock(mutex);
-  const auto [known, is_new] = kernels.try_emplace({shape, vectors});
-  if (is_new) known->second = generate(shape, vectors);
+  const auto [known, is_new] = kernels.try_emplace(shape);
+  if (is_new) known->second = generate(shape);
   return known->second;
 }
 

@@ -54,8 +54,10 @@ Product::Product(Kernel& kernel, const Form& form)
     : loop_(find_loop(form)),
       a_stride_(form.a_stride * width_of(form.arithmetic.factors)),
       a_step_(form.a_step * width_of(form.arithmetic.sums)),
+      is_depthwise_(form.loop == Loop::Depthwise),
       columns_(form.columns),
       depth_(form.depth),
+      tap_terms_(form.tap_terms),
       terms_per_lane_(form.arithmetic.terms_per_lane()),
       sum_bytes_(width_of(form.arithmetic.sums)),
       band_rows_(even_part(form.rows, form.most_band_rows, generated_rows)),
@@ -144,13 +146,15 @@ void Product::run_block(const Operands& operands, const Extent& extent, const Ex
   std::byte* const scratch = operands.scratch;
   const std::int64_t offset = extent.first_column * sum_bytes_;
   Block block = {operands.rows, extent.columns, extent.terms / terms_per_lane_};
-  if (operands.taps != nullptr) {
-    block.taps = operands.taps + extent.first_term;
-    block.taps_per_row = depth_;
-    block.tap_offset = offset;
+  block.a_step = a_step_;
+  if (tap_terms_ > 0) {
+    block.taps = operands.taps + extent.first_term / tap_terms_;
+    block.taps_per_row = depth_ / tap_terms_;
+    block.tap_offset =
+        is_depthwise_ ? offset : extent.first_term % tap_terms_ / terms_per_lane_ * a_step_;
+    block.tap_bytes = tap_terms_ / terms_per_lane_ * a_step_;
   } else {
     block.a = {operands.a + extent.first_term / terms_per_lane_ * a_step_, a_stride_};
-    block.a_step = a_step_;
   }
   block.c = operands.c + offset;
   block.c_stride = operands.c_stride;

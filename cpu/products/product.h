@@ -31,6 +31,7 @@ class Product {
     std::int64_t a_stride, a_step = 1;  ///< In elements: to the next row, and to the next term.
     FactorLayout b;
     Expression activation;
+    std::int64_t tap_terms = 0;  ///< How many each tap has, if rows are lists of taps.
     std::int64_t most_band_rows = 240;
     bool keeps_b = false;   ///< `keep` rearranges all of `b`, once for all bands.
     bool generates = true;  ///< Not worth while if the depth or the columns vary with a length.
@@ -40,7 +41,7 @@ class Product {
   struct Operands {
     std::int64_t rows, columns;
     const std::byte* a;
-    const std::byte* const* taps;  ///< In place of `a`, for Loop::Depthwise: see Block.
+    const std::byte* const* taps;  ///< In place of `a`: see Block.
     const std::byte* b;
     Lines bias, residual;
     std::byte* c;
@@ -72,7 +73,8 @@ class Product {
 
   BlockLoop loop_;
   std::int64_t a_stride_, a_step_;  ///< In bytes, and the step is to the next lane.
-  std::int64_t columns_, depth_, terms_per_lane_, sum_bytes_;
+  bool is_depthwise_;
+  std::int64_t columns_, depth_, tap_terms_, terms_per_lane_, sum_bytes_;
   std::int64_t band_rows_, block_terms_, block_columns_, group_columns_;
   RightFactor b_;
   bool keeps_b_;

@@ -11,20 +11,31 @@ struct Simd {
   using Scalar = T;
   using Vector [[gnu::vector_size(32)]] = T;
   using Bits [[gnu::vector_size(32)]] = std::uint32_t;
-  using Mask = __m256i;
+  using Mask = int;  ///< A count of 32-bit words.
 
   static constexpr int tile_vectors = 2;
   static constexpr bool has_free_masks = false;
 
-  static Mask mask(std::int64_t count) {
-    const auto words = static_cast<int>(count * sizeof(T) / 4);
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-  }
-  static Vector load(const std::byte* from, Mask mask) {
+  static Mask mask(std::int64_t count) { return static_cast<int>(count * sizeof(T) / 4); }
+  static Vector load(const std::byte* from, Mask words) {
+    const __m256i mask =
+        _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
     return (Vector)_mm256_maskload_ps(reinterpret_cast<const float*>(from), mask);
   }
-  static void store(std::byte* to, Vector value, Mask mask) {
-    _mm256_maskstore_ps(reinterpret_cast<float*>(to), mask, (__m256)value);
+  /// In pieces, because AMD's processors are very slow at masked stores.
+  static void store(std::byte* to, Vector value, Mask words) {
+    auto* place = reinterpret_cast<float*>(to);
+    if (words == 8) return _mm256_storeu_ps(place, (__m256)value);
+    __m128 rest = _mm256_castps256_ps128((__m256)value);
+    if ((words & 4) != 0) {
+      _mm_storeu_ps(place, rest);
+      rest = _mm256_extractf128_ps((__m256)value, 1);
+    }
+    if ((words & 2) != 0) {
+      _mm_storeu_si64(place + (words & 4), _mm_castps_si128(rest));
+      rest = _mm_movehl_ps(rest, rest);
+    }
+    if ((words & 1) != 0) _mm_store_ss(place + (words & 6), rest);
   }
   static Vector add(Vector a, Vector b) { return a + b; }
   static Vector multiply_add(Vector a, Vector b, Vector sum) {

@@ -135,20 +135,38 @@ class BlockLoopsFor {
 
     static void add_terms(const Block& block, std::int64_t row, std::int64_t offset, Mask mask,
                           Lines ahead, Vector (&sums)[rows][vectors]) {
-      const std::byte* a = block.a.data + row * block.a.stride;
       const std::byte* b = block.b.data + offset;
-      for (std::int64_t left = block.depth; left > 0; --left) {
-        __builtin_prefetch(ahead.data, 0, 2);
-        Vector factors[vectors];
+      const std::int64_t a_step = block.a_step;
+      const std::int64_t b_step = block.b.stride;
+      // A row without taps is as one that has all of its terms in the first.
+      const bool has_taps = block.taps != nullptr;
+      std::int64_t at = block.tap_offset;
+      for (std::int64_t tap = 0, left = block.depth; left > 0; ++tap, at = 0) {
+        const std::byte* a[rows];
         BRAID_UNROLLED
-        for (int j = 0; j < vectors; ++j) factors[j] = load(b, j, mask);
-        each([&](int i, int j) {
-          const Vector same = read<Scalar>(a + i * block.a.stride) - Vector{};
-          sums[i][j] = Simd::multiply_add(same, factors[j], sums[i][j]);
-        });
-        ahead.data += ahead.stride;
-        a += block.a_step;
-        b += block.b.stride;
+        for (int i = 0; i < rows; ++i) {
+          a[i] = has_taps ? block.taps[(row + i) * block.taps_per_row + tap]
+                          : block.a.data + (row + i) * block.a.stride;
+        }
+        std::int64_t terms = has_taps ? least(left, (block.tap_bytes - at) / width) : left;
+        for (left -= terms; terms > 0; --terms) {
+          __builtin_prefetch(ahead.data, 0, 2);
+          Vector factors[vectors];
+          BRAID_UNROLLED
+          for (int j = 0; j < vectors; ++j) {
+            factors[j] = load(b, j, mask);
+            // The processor is late in bringing a strided `b` from the second-level cache.
+            if (rows > 2 && j * vector_bytes % cache_line == 0)
+              __builtin_prefetch(b + 8 * b_step + j * vector_bytes);
+          }
+          each([&](int i, int j) {
+            const Vector same = read<Scalar>(a[i] + at) - Vector{};
+            sums[i][j] = Simd::multiply_add(same, factors[j], sums[i][j]);
+          });
+          ahead.data += ahead.stride;
+          at += a_step;
+          b += b_step;
+        }
       }
     }
 

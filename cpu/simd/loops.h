@@ -30,10 +30,11 @@ struct Block {
   Lines a;
   std::int64_t a_step = 0;  ///< From one term of a row to the next.
 
-  /// In place of `a`, for a depthwise convolution: tap `j` of row `i` has a term for each column,
-  /// from `taps[i * taps_per_row + j] + tap_offset` on.
+  /// In place of `a`, for a convolution: tap `j` of row `i` lies at `taps[i * taps_per_row + j]`.
+  /// Each has `tap_bytes` of terms, and the block starts `tap_offset` into the first. In a
+  /// depthwise convolution, each has one term for each column instead, from `tap_offset` on.
   const std::byte* const* taps = nullptr;
-  std::int64_t taps_per_row = 0, tap_offset = 0;
+  std::int64_t taps_per_row = 0, tap_offset = 0, tap_bytes = 0;
 
   /// If it is not null, it holds `a b`, and only the rest is left to do.
   Lines sums;
@@ -61,7 +62,7 @@ using Rearrangement = void (*)(Lines from, std::int64_t lines, std::int64_t leng
 struct BlockLoops {
   BlockLoop tiles = nullptr;  ///< `b` has a line for each term.
   BlockLoop dots = nullptr;   ///< `b` has a line for each column, and the rows of `a` are dense.
-  BlockLoop depthwise = nullptr;  ///< As `tiles`, but with `taps`.
+  BlockLoop depthwise = nullptr;  ///< As `tiles`, but each column has its own terms.
   Rearrangement transpose = nullptr;
 
   /// Where an instruction multiplies and adds several narrow terms at once, they count as one term
@@ -88,6 +89,19 @@ struct NormRow {
   double epsilon;
 };
 
+/// Pixels of a pool whose windows are alike: the first has its taps at `taps`, and each other's are
+/// `step` elements on from the one before. It gives their largest, or else their sum over
+/// `divisor`.
+template <class T>
+struct PoolRun {
+  const T* const* taps;
+  std::int64_t tap_count, step;
+  T* y;
+  std::int64_t pixels, channels, y_stride;
+  bool averages;
+  T lowest, divisor;
+};
+
 /// Applies one operator of scalar.h to `count` dense elements of an arithmetic type. Arguments that
 /// it does not take must still be readable. `result` may be one of the arguments.
 using ScalarLoop = void (*)(const void* a, const void* b, const void* c, void* result,
@@ -97,6 +111,7 @@ using ScalarLoop = void (*)(const void* a, const void* b, const void* c, void* r
 struct RowLoops {
   void (*softmax)(const SoftmaxRow& row);
   void (*standardize)(const NormRow& row);
+  void (*pool)(const PoolRun<float>& run);
   ScalarLoop exp, tanh, erf, sigmoid, gelu, gelu_tanh;
 };
 

@@ -73,6 +73,25 @@ class RowLoopsFor {
     });
   }
 
+  [[gnu::flatten]] static void pool(const PoolRun<float>& given) {
+    const PoolRun<float> run = given;
+    const auto fold = [&](Vector start, auto combine, auto finish) {
+      for (std::int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+        for_each(0, run.channels, [&](auto part) {
+          Vector total = start;
+          for (std::int64_t tap = 0; tap < run.tap_count; ++tap)
+            total = combine(total, part.load(run.taps[tap] + pixel * run.step));
+          part.store(run.y + pixel * run.y_stride, finish(total));
+        });
+      }
+    };
+    if (run.averages)
+      return fold(Vector{}, Simd::add, [&](Vector sum) { return sum / run.divisor; });
+    // NOLINTNEXTLINE(misc-redundant-expression): it finds NaN, which wins.
+    const auto larger = [](Vector best, Vector x) { return ((x > best) | (x != x)) ? x : best; };
+    fold(Math::all(run.lowest), larger, [](Vector best) { return best; });
+  }
+
  private:
   static constexpr std::int64_t lanes = sizeof(Vector) / sizeof(float);
 
@@ -147,6 +166,7 @@ class RowLoopsFor {
 template <class Simd, class Loops = RowLoopsFor<Simd>, class Math = MathFor<Simd>>
 constexpr RowLoops row_loops = {.softmax = Loops::softmax,
                                 .standardize = Loops::standardize,
+                                .pool = Loops::pool,
                                 .exp = Loops::template apply<Math::exp>,
                                 .tanh = Loops::template apply<Math::tanh>,
                                 .erf = Loops::template apply<Math::erf>,

@@ -1,5 +1,6 @@
 #include <braid/scheduler/execution/controller.h>
 
+#include <chrono>
 #include <limits>
 
 namespace braid::scheduler {
@@ -20,6 +21,7 @@ Controller::Controller(const Schedule& schedule, StreamSet& streams, std::size_t
       next_(commands_.size()),
       waiters_(schedule.events),
       units_(units),
+      lingers_(streams.runs_on_host() && schedule.streams <= units),
       arrivals_(commands_.size()),
       executor_(std::move(executor)),
       side_thread_(schedule.streams, [this](std::size_t command) { issue_on_the_side(command); }) {
@@ -52,10 +54,14 @@ void Controller::issue_all(const Frame& frame) {
 
 void Controller::post(std::size_t command) {
   ExecutionUnit& unit = units_[unit_of_stream(commands_[command].stream, units_.size())];
-  if (unit.post(command)) executor_->spawn([this, &unit] { drive(unit); });
+  if (!unit.post(command)) return;
+  ++spawned_;
+  executor_->spawn([this, &unit] { drive(unit); });
 }
 
 void Controller::drive(ExecutionUnit& unit) {
+  ++driven_;
+  --spawned_;
   while (const auto command = unit.take()) {
     try {
       advance(*command);
@@ -63,6 +69,7 @@ void Controller::drive(ExecutionUnit& unit) {
       note_failure(std::current_exception());
     }
   }
+  --driven_;
 }
 
 void Controller::advance(std::size_t command) {
@@ -81,9 +88,22 @@ void Controller::advance(std::size_t command) {
 bool Controller::pass_gate(std::size_t command) {
   const bool is_wait = commands_[command].kind == Command::Kind::Wait;
   if (!is_wait && !streams_.needs_completion(commands_[command])) return true;
+  if (is_wait && lingers_) linger(command);
   if (arrives_second(arrivals_[command])) return true;
   if (!is_wait) await_completion(command);
   return false;
+}
+
+void Controller::linger(std::size_t command) const {
+  const auto is_hopeful = [&] { return arrivals_[command] == 0 && spawned_ == 0 && driven_ > 1; };
+  if (!is_hopeful()) return;
+  // Slices of one instruction mostly end within this of each other.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  while (is_hopeful() && std::chrono::steady_clock::now() < end) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
 }
 
 void Controller::await_completion(std::size_t command) {

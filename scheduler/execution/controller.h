@@ -19,6 +19,9 @@ namespace braid::scheduler {
 /// what it needs arrive at the gate, and the second to arrive carries the stream on. So no task
 /// ever blocks, and any schedule finishes on one thread. A BlockingTask goes to a side thread,
 /// and its stream stops until that is done.
+///
+/// On the host, a stream that finds its gate shut first lingers there briefly, if no work is
+/// waiting for its thread. So it stays with its cache, and its thread need not be woken again.
 class Controller {
  public:
   Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
@@ -33,6 +36,7 @@ class Controller {
   void drive(ExecutionUnit& unit);
   void advance(std::size_t command);
   [[nodiscard]] bool pass_gate(std::size_t command);
+  void linger(std::size_t command) const;
   void await_completion(std::size_t command);
   void hand_over(std::size_t command);
   void issue_on_the_side(std::size_t command);
@@ -44,10 +48,12 @@ class Controller {
   std::vector<std::size_t> next_;                  ///< The next command on the same stream.
   std::vector<std::vector<std::size_t>> waiters_;  ///< Each event's wait commands.
   std::vector<ExecutionUnit> units_;
+  bool lingers_;
 
   // The state of one run.
   const Frame* frame_ = nullptr;
-  std::vector<std::atomic<int>> arrivals_;  ///< At each command's gate.
+  std::vector<std::atomic<int>> arrivals_;     ///< At each command's gate.
+  std::atomic<int> spawned_ = 0, driven_ = 0;  ///< Units that wait for a thread, and that have one.
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
 

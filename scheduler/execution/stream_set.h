@@ -21,6 +21,9 @@ class StreamSet {
   [[nodiscard]] Stream& origin() const { return workspace_.origin(); }
   [[nodiscard]] Stream& operator[](std::size_t stream) const { return workspace_.stream(stream); }
 
+  /// Whether work runs on the thread that issues it.
+  [[nodiscard]] bool runs_on_host() const { return plan_.device->info().is_host; }
+
   /// Threads may issue commands at once if they are for different streams.
   void issue(const Command& command, const Frame& frame);
 

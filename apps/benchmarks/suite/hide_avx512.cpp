@@ -1,4 +1,4 @@
-// Makes a process see a processor with AVX2 but no AVX-512, so that `cpu_peer.py --avx2` holds
+// Makes a process see a processor with AVX2 but no AVX-512, so that `cpu.py --avx2` holds
 // both sides to it. The kernel turns each CPUID into a fault, which this answers. It is loaded
 // through LD_AUDIT, because programs choose some functions before LD_PRELOAD's constructors run.
 
