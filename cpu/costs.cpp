@@ -21,9 +21,8 @@ double operations_per_us(Family family) {
     case Family::Elementwise:
     case Family::Concat:
     case Family::Pad:
-      return 2e4;
     case Family::Pool:
-      return 2e4;
+      return 1e4;
     case Family::Reduce:
     case Family::Normalize:
       return 4e3;
@@ -38,6 +37,7 @@ double operations_per_us(Family family) {
 
 double product_cost_us(const Product::Form& form, std::int64_t rearrangements) {
   constexpr double tile_vectors_per_us = 5400;
+  constexpr double activated_vectors_per_us = 180;
   const auto real = [](std::int64_t count) { return static_cast<double>(count); };
   const double lanes = vector_bytes() / real(width_of(form.arithmetic.sums));
   const double vectors = form.loop == Product::Loop::Dots ? real(form.columns) / lanes
@@ -47,7 +47,8 @@ double product_cost_us(const Product::Form& form, std::int64_t rearrangements) {
   const double arithmetic_us = real(form.rows) * vectors * (terms + 4) / rate;
   const double b_bytes = real(form.depth) * real(form.columns) * real(width_of(form.b.dtype));
   const double memory_us = b_bytes / memory_bytes_per_us;
-  return launch_us + std::hypot(arithmetic_us, memory_us) +
+  const double activated = as_clamp(form.activation) ? 0 : real(form.rows) * vectors;
+  return launch_us + std::hypot(arithmetic_us, memory_us) + activated / activated_vectors_per_us +
          real(rearrangements) * b_bytes / cached_bytes_per_us;
 }
 

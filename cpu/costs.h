@@ -1,6 +1,6 @@
 #pragma once
 
-// How long kernels take on one core. docs/cpu.md says which processor the rates are from.
+// How long kernels take on one core. The rates are from the processor in docs/cpu.md.
 
 #include <braid/cpu/products/product.h>
 

@@ -70,6 +70,13 @@ class Elementwise final : public Kernel {
     const Expression expression = expression_of(instruction);
     const std::vector<DType> types = arithmetic_types(expression, dtypes_of(instruction.inputs));
     std::size_t output = instruction.inputs.size();
+    const Shape last = {std::ssize(values) + std::ssize(types) - 1};
+    const Shape results = is_update ? attribute(instruction, attr::results) : last;
+    std::vector<std::size_t> reads(values.size() + types.size());
+    for (const std::int64_t value : results) ++reads[value];
+    for (const Expression::Step& step : expression.steps) {
+      for (const std::size_t value : step.arguments) ++reads[value];
+    }
     for (std::size_t i = 0; i < types.size(); ++i) {
       const Expression::Step& step = expression.steps[i];
       // Storing the last value converts it anyway.
@@ -77,18 +84,30 @@ class Elementwise final : public Kernel {
           !is_update && i + 1 == types.size() && step.dtype == operands[output].dtype;
       if (is_stored && Sequence(operands[output], types[i]).is_direct())
         return apply(step, types[i], values, {step.dtype, output, size_of(step.dtype)});
-      const Place result = add_slot(types[i]);
+      const Place result = take_slot(types[i]);
       apply(step, types[i], values, result);
       values.push_back(is_stored ? result : converted(result, kept_type(step)));
+      for (const std::size_t value : step.arguments) {
+        if (--reads[value] == 0 && value >= instruction.inputs.size())
+          free_slots_.push_back(values[value]);
+      }
     }
-    const Shape last = {std::ssize(values) - 1};
-    for (const std::int64_t value : is_update ? attribute(instruction, attr::results) : last) {
+    for (const std::int64_t value : results) {
       store(values[value], operands[output], output);
       ++output;
     }
   }
 
   Place add_slot(DType dtype) { return {.dtype = dtype, .bytes = reserve(block_size_, dtype)}; }
+
+  /// One whose value is no longer needed, so that a long expression stays in the cache.
+  Place take_slot(DType dtype) {
+    const auto found = std::ranges::find(free_slots_, dtype, &Place::dtype);
+    if (found == free_slots_.end()) return add_slot(dtype);
+    const Place slot = *found;
+    free_slots_.erase(found);
+    return slot;
+  }
 
   Place load(const View& view, std::size_t operand) {
     const DType held = arithmetic_type(view.dtype);
@@ -131,6 +150,7 @@ class Elementwise final : public Kernel {
 
   std::int64_t size_, block_size_;
   std::vector<Pass> once_, passes_;
+  std::vector<Place> free_slots_;
 };
 
 class CopyKernel final : public Kernel {

@@ -43,17 +43,17 @@ void loop(const void* a, const void* b, const void* c, void* result, std::int64_
   }
 }
 
-template <float (*apply)(float, float, float)>
-BRAID_VECTORISED void float_loop(const void* a, const void* b, const void* c, void* result,
-                                 std::int64_t count) {
-  loop<float, apply>(a, b, c, result, count);
+template <class T, T (*apply)(T, T, T)>
+BRAID_VECTORISED void wide_loop(const void* a, const void* b, const void* c, void* result,
+                                std::int64_t count) {
+  loop<T, apply>(a, b, c, result, count);
 }
 
-/// Only float32 is worth compiling once for each width of vector.
+/// All of float32 is worth compiling once for each width of vector.
 template <class T, T (*apply)(T, T, T)>
 ScalarLoop best_loop() {
   if constexpr (std::is_same_v<T, float>) {
-    return float_loop<apply>;
+    return wide_loop<T, apply>;
   } else {
     return loop<T, apply>;
   }
@@ -86,13 +86,27 @@ ScalarLoop find_float_loop(Opcode opcode) {
   // clang-format on
 }
 
+/// Dropout draws its random numbers with these few.
+ScalarLoop find_unsigned_loop(Opcode opcode) {
+  using T = std::uint64_t;
+  // clang-format off
+  switch (opcode) {
+    case op::mul: return wide_loop<T, operators::apply_mul<T>>;
+    case op::shift_right: return wide_loop<T, operators::apply_shift_right<T>>;
+    case op::bitwise_and: return wide_loop<T, operators::apply_bitwise_and<T>>;
+    case op::bitwise_xor: return wide_loop<T, operators::apply_bitwise_xor<T>>;
+    default: return find_loop<T>(opcode);
+  }
+  // clang-format on
+}
+
 }  // namespace
 
 ScalarLoop find_scalar_loop(Opcode opcode, DType arithmetic) {
   if (arithmetic == DType::Float32) return find_float_loop(opcode);
   if (arithmetic == DType::Float64) return find_loop<double>(opcode);
   if (arithmetic == DType::Int64) return find_loop<std::int64_t>(opcode);
-  return find_loop<std::uint64_t>(opcode);
+  return find_unsigned_loop(opcode);
 }
 
 }  // namespace braid::cpu

@@ -11,6 +11,10 @@
 namespace braid::cpu {
 namespace {
 
+/// The types whose conversions to and from float32 are worth compiling for each width of vector.
+template <class T>
+constexpr bool is_often_float = is_half<T> || std::is_same_v<T, bool>;
+
 template <class From, class To>
 BRAID_VECTORISED void convert_densely(const From* from, To* to, std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
@@ -23,13 +27,15 @@ void move_line(const From* from, To* to, Tile::Axis axis) {
       std::memmove(to, from, axis.size * sizeof(To));
       return;
     }
+  }
+  if constexpr (std::is_same_v<From, To> || std::is_same_v<To, float>) {
     if (axis.to == 1 && axis.from == 0) {
-      std::fill_n(to, axis.size, To(*from));
+      std::fill_n(to, axis.size, convert<To>(*from));
       return;
     }
   }
-  if constexpr ((is_half<From> && std::is_same_v<To, float>) ||
-                (std::is_same_v<From, float> && is_half<To>)) {
+  if constexpr ((is_often_float<From> && std::is_same_v<To, float>) ||
+                (std::is_same_v<From, float> && is_often_float<To>)) {
     if (axis.to == 1 && axis.from == 1) return convert_densely(from, to, axis.size);
   }
   for (std::int64_t i = 0; i < axis.size; ++i) to[i * axis.to] = convert<To>(from[i * axis.from]);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <limits>
+#include <thread>
 
 namespace braid::scheduler {
 namespace {
@@ -99,11 +100,7 @@ void Controller::linger(std::size_t command) const {
   if (!is_hopeful()) return;
   // Slices of one instruction mostly end within this of each other.
   const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
-  while (is_hopeful() && std::chrono::steady_clock::now() < end) {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
-  }
+  while (is_hopeful() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
 }
 
 void Controller::await_completion(std::size_t command) {

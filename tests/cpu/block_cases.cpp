@@ -44,6 +44,9 @@ std::vector<Case> windows() {
     cases.add("conv", {{t, {1, 60, 4, 4}, ChannelsLast}, {t, {66, 60, 3, 3}, ChannelsLast}}, same,
               {ChannelsLast});
   }
+  // Lists of taps, for each group of channels.
+  cases.add("conv", {{f32, {2, 34, 5, 4}, ChannelsLast}, {f32, {6, 17, 3, 3}}, {f32, {6}}},
+            {{"groups", std::int64_t{2}}, {"before", Shape{1, 2}}}, {ChannelsLast});
   for (const std::int64_t stride : {1, 2, 3}) {
     Attributes window = {{"before", Shape{2, 0}},
                          {"after", Shape{3, 1}},
