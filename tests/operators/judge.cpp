@@ -83,6 +83,9 @@ void apply_prologues(Instruction& instruction, std::vector<Elements>& inputs) {
       part.inputs.emplace_back(inputs[input].size(), literal);
     }
     std::ranges::transform(solve(part)[0], inputs[input].begin(), &Expected::value);
+    if (const Expression::Step& last = prologue.steps.back(); last.opcode == op::copy) {
+      for (Number& value : inputs[input]) value = cast_to(last.dtype, value);
+    }
   }
   instruction.inputs.resize(own);
   inputs.resize(own);
