@@ -7,7 +7,9 @@
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
 
-#include <algorithm>
+#include <map>
+#include <span>
+#include <string>
 #include <utility>
 
 namespace braid::generation {
@@ -50,12 +52,29 @@ void spare_outer_products(Program& program) {
   }
 }
 
+/// An export has a 0 and a -inf for each layer. With one of each, the layers share one mask.
+void share_numbers(Program& program) {
+  std::map<std::pair<DType, std::string>, TensorId> firsts;
+  for (Instruction& instruction : program.instructions) {
+    for (View& input : instruction.inputs) {
+      const Tensor& tensor = program.tensors[input.tensor];
+      if (tensor.role != Role::Constant || tensor.varies_with_sizes ||
+          element_count(tensor.type.shape) != 1)
+        continue;
+      const std::span bytes = tensor.value.bytes();
+      const std::string bits(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      input.tensor = firsts.try_emplace({input.dtype, bits}, input.tensor).first->second;
+    }
+  }
+}
+
 Program sampling(Program decoder, bool is_prompt) {
   const Tensor* found = find_tensor(decoder, Role::Output, "logits");
   BRAID_REQUIRE(found != nullptr && !found->type.shape.empty() && found->type.bytes() > 0,
                 "a decoder's program must have the output 'logits'");
   drop_earlier_logits(decoder, found - decoder.tensors.data());
   spare_outer_products(decoder);
+  share_numbers(decoder);
 
   Builder builder;
   for (const TensorId id : decoder.outputs) {

@@ -50,6 +50,21 @@ def test_an_export_has_one_plan_for_all_steps(exported, device, family):
     assert plans_of(generator) == 3
 
 
+def test_an_export_keeps_the_state_of_a_padded_batch(exported, device):
+    model, folder = exported("llama")
+    state = {"past_key_values.*": "present.*"}
+    compiled = braid.compile(folder / "model.onnx", state=state, device=device)
+    tokens = torch.randint(96, (3, 12), generator=torch.Generator().manual_seed(0))
+    mask = (torch.arange(12) >= torch.tensor([[0], [2], [1]])).long()
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    expected = model(tokens, attention_mask=mask, position_ids=positions).logits
+    for start, end in itertools.pairwise([0, *range(3, 13)]):
+        inputs = tokens[:, start:end], mask[:, :end], positions[:, start:end]
+        logits = compiled(*(x.to(device) for x in inputs)).cpu()
+        torch.testing.assert_close(logits[:, -1], expected[:, end - 1], atol=1e-4, rtol=1e-4)
+    assert compiled._model.plans_compiled == 2
+
+
 @pytest.mark.parametrize("mode", ["serial", "threads", "graph"])
 def test_a_cache_grows_as_far_as_the_context(exported, device, mode):
     model, folder = exported("gpt2")
@@ -186,6 +201,9 @@ def test_other_models_are_refused(layer, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(braid.InputError, match=r"has no model\.onnx"):
         braid.Generator(tmp_path / "empty")
+    local = causal_model("gpt_neo", attention_types=[[["global", "local"], 1]], window_size=5)
+    with pytest.raises(braid.UnsupportedError, match="does not work with a static cache"):
+        braid.Generator(local)
     for module in (torch.nn.Linear(2, 2), decoders.translator()):
         with pytest.raises(braid.UnsupportedError, match="not a causal model"):
             braid.Generator(module)

@@ -137,6 +137,9 @@ PROVED = {
     "running sum": "sums = CumSum(present, one) y = Gather<axis=1>(sums, minus_one)",
     "second append": "both = Concat<axis=1>(present, x) last = Gather<axis=1>(both, p)"
     " end = Gather<axis=1>(both, minus_one) y = Add(last, end)",
+    "flattened batch": """column = Gather<axis=2>(present, zero) flat = Flatten<axis=2>(column)
+        i = Add(n, p) last = Gather(flat, minus_one) other = Gather(flat, i)
+        y = Add(last, other)""",
     "triangle": "s = Trilu<upper=0>(scores, p)" + ATTEND,
 }
 

@@ -44,11 +44,11 @@ std::array<std::int64_t, 2> resolve_bound(std::array<std::int64_t, 2> bound,
   return {std::min(bound[0], size[0]), std::min(bound[1], size[1])};
 }
 
-/// `indices` into axes of these `sizes`, of which those marked 1 in `is_growing` grow. A negative
-/// one counts from the last live element, and one that is not live fails the run.
+/// `indices` into axes of these `sizes`, which grow by `rates` for each row. A negative one
+/// counts from the last live element, and one that is not live fails the run.
 Value among_the_live(const Growth& growth, const Value& indices, const Value& sizes,
-                     const Value& is_growing) {
-  const Value live = sizes - is_growing * growth.spare();
+                     const Value& rates) {
+  const Value live = sizes - rates * growth.spare();
   const Value zero = scalar_like(live, 0);
   const Value given = cast(indices, DType::Int64);
   const Value index = where(elementwise(op::less, {given, zero}), given + live, given);
@@ -130,8 +130,18 @@ Item grow_reshape(const GrowingCall& node) {
     };
     const Axes all = all_axes(result.rank());
     const auto found = std::ranges::find_if(all, matches);
-    if (found == all.end()) refuse_growth("it splits or merges an axis that grows");
-    axes.push_back(*found);
+    if (found != all.end()) {
+      axes.push_back(*found);
+      continue;
+    }
+    const bool flattens = node.rule.op_type == "Flatten" || target.shape == Shape{-1};
+    if (!flattens || node.axes(0).size() > 1 || result.size(0) != result.view().size() ||
+        element_count(part(from, axis + 1)) != 1)
+      refuse_growth("it splits or merges an axis that grows");
+    return std::make_shared<const Varying>(
+        Varying{.growth = &node.growth,
+                .value = result,
+                .unflattened = std::get<std::shared_ptr<const Varying>>(node.call.items()[0])});
   }
   for (std::int64_t axis = 0; axis < std::ssize(target.shape); ++axis) {
     const std::int64_t size = target.shape[axis];
@@ -229,6 +239,29 @@ Item grow_gather(const GrowingCall& node) {
   }
   return growing(node.growth, node.lower_on({data, node.growth.filled(indices, node.axes(1), 0)}),
                  axes);
+}
+
+/// This is how exporters index a batch of masks.
+Item grow_from_flattened(const GrowingCall& node) {
+  Items items = node.call.items();
+  const bool is_only_first = items.size() == 2 && is_flattened(items[0]) && !is_flattened(items[1]);
+  if (is_only_first && node.rule.op_type == "Reshape" &&
+      std::ranges::count(linear(node.call, 1).most, 0) == 0) {
+    items[0] = varying(items[0])->unflattened;
+    return grow_reshape({node.rule, node.call.with(std::move(items)), node.growth});
+  }
+  if (!is_only_first || node.rule.op_type != "Gather" || node.call.integer("axis", 0) != 0)
+    refuse_growth("it reads an axis that grows, and has been merged with another");
+  const Value& data = varying(items[0])->value;
+  const Varying& rows = *varying(items[0])->unflattened;
+  const std::int64_t length = rows.value.size(rows.axes[0]);
+  const Value numbers = integer_list(data.builder(), {data.size(0), data.size(0) / length, length});
+  const Value& spare = node.growth.spare();
+  const Value index =
+      among_the_live(node.growth, node.input(1), numbers.select(0, 0), numbers.select(0, 1));
+  const Value padded = index + index / (numbers.select(0, 2) - spare) * spare;
+  return growing(node.growth, node.lower_on({data, node.growth.filled(padded, node.axes(1), 0)}),
+                 node.axes(1));
 }
 
 /// Dead updates go to the last element of the growing axes, which is dead whenever there are any.

@@ -156,6 +156,8 @@ Items lower_varying(const OperatorRule& rule, const Call& call) {
   static const std::map<std::string_view, Rule> table = make_table();
   if (rule.op_type == "Identity") return call.items();
   Growth& growth = *varying(*std::ranges::find_if(call.items(), varying))->growth;
+  if (std::ranges::any_of(call.items(), is_flattened))
+    return {grow_from_flattened({rule, call, growth})};
   if (const std::optional<Item> result = lower_on_sizes(rule, call, growth)) return {*result};
   if (const auto found = table.find(rule.op_type); found != table.end())
     return {found->second({rule, call, growth})};

@@ -74,6 +74,10 @@ const Varying* varying(const Item& item) {
   return found != nullptr ? found->get() : nullptr;
 }
 
+bool is_flattened(const Item& item) {
+  return varying(item) != nullptr && varying(item)->unflattened;
+}
+
 Axes axes_of(const Item& item) { return varying(item) != nullptr ? varying(item)->axes : Axes(); }
 
 Item growing(Growth& growth, const Value& value, Axes axes, Dead dead) {

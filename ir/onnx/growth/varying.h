@@ -72,10 +72,16 @@ struct Varying {
   const Reserves::Cache* cache = nullptr;         ///< Set for the past of a cache.
   std::optional<Value> reserve;                   ///< Likewise.
   std::shared_ptr<const Varying> tested_for_nan;  ///< Set for the result of an IsNaN.
+
+  /// Set instead of `axes` where a batch of growing rows has been flattened, so that dead elements
+  /// lie between live ones. It can only be gathered from, or be given its axes back.
+  std::shared_ptr<const Varying> unflattened;
 };
 
 /// Null unless it varies.
 [[nodiscard]] const Varying* varying(const Item& item);
+
+[[nodiscard]] bool is_flattened(const Item& item);
 
 /// Its growing axes.
 [[nodiscard]] Axes axes_of(const Item& item);
@@ -141,6 +147,10 @@ struct GrowingShape {
 [[nodiscard]] Axes broadcast_axes(const std::vector<GrowingShape>& operands, std::int64_t rank);
 
 // In movement.cpp.
+
+/// For a node with an input that is flattened.
+[[nodiscard]] Item grow_from_flattened(const GrowingCall& node);
+
 [[nodiscard]] Item grow_shape(const GrowingCall& node);
 [[nodiscard]] Item grow_range(const GrowingCall& node);
 [[nodiscard]] Item grow_constant_of_shape(const GrowingCall& node);

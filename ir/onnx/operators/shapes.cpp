@@ -136,6 +136,9 @@ Items lower_concat(const Call& call) {
   std::erase_if(parts, is_placeholder);
   static_cast<void>(normalize_axis(axis, parts[0].rank()));
   if (const std::optional<Value> sizes = join_sizes(call, parts)) return {*sizes};
+  if (parts.size() == 2 && parts[1].rank() == parts[0].rank()) {  // A cache that is still empty.
+    if (parts[0].view().type() == parts[1].slice(axis, 0, 0).view().type()) return {parts[1]};
+  }
   return {parts.size() == 1 ? parts[0] : concat(parts, axis)};
 }
 

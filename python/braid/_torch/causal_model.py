@@ -186,6 +186,12 @@ def generator_for(model: Any, settings: Mapping[str, object]) -> _core.Generator
             f"{type(model).__name__} is not a causal model of transformers; for an "
             "encoder-decoder, give the folder of its ONNX export"
         )
+    if (
+        not model._can_compile_fullgraph
+    ):  # GPT-Neo, for one, takes a cache's length for its position.
+        raise _core.UnsupportedError(
+            f"{type(model).__name__} does not work with a static cache; give its ONNX export"
+        )
     config = model.config.get_text_config()
     if others := set(getattr(config, "layer_types", None) or ()) - ATTENTION_LAYERS:
         raise _core.UnsupportedError(f"the model has layers of the type '{min(others)}'")
