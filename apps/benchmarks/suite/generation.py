@@ -139,7 +139,7 @@ def measure(way: str, model: Any, folder: Path, options: argparse.Namespace) -> 
     if way == "runtime":
         generate = in_onnx_runtime(folder, options.threads)
     else:
-        threads = options.threads if options.device == "cpu" else "auto"
+        threads: Any = options.threads if options.device == "cpu" else "auto"
         settings: Any = {"device": options.device, "precision": options.precision}
         generator = braid.Generator(
             model if way == "module" else folder, threads=threads, **settings

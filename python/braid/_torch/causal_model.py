@@ -32,7 +32,7 @@ torch.library.register_fake(
 )
 
 
-class Layer(StaticLayer):  # type: ignore[no-untyped-call]
+class Layer(StaticLayer):
     """It keeps every row, even under a sliding window, which the model's mask then applies."""
 
     def __init__(self, name: str, position: Tensor, places: Tensor, length: int) -> None:
