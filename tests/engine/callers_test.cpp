@@ -100,7 +100,7 @@ TEST(Callers, GetTheirOwnResultsWhileTheCacheDropsPlans) {
 TEST(Callers, ShareOneStateAcrossSizesAndDroppedPlans) {
   const auto count_calls = [](const Value& y, const Dims&) {
     Builder& builder = y.builder();
-    const Value calls = builder.state("calls", Array({DType::Float32, {}}));
+    Value calls = builder.state("calls", Array({DType::Float32, {}}));
     builder.assign(calls, calls + builder.scalar(1, DType::Float32));
     return calls;
   };
@@ -123,7 +123,7 @@ TEST(Callers, ThatOnlyWriteStateTakeTurnsToo) {
         may_leave.wait();
       })[0];
     }
-    const Value kept = builder.state("kept", Array({DType::Float32, {}}));
+    Value kept = builder.state("kept", Array({DType::Float32, {}}));
     if (sizes.at("rows") == 3) return kept;
     builder.assign(kept, builder.scalar(7, DType::Float32));
     return y;

@@ -117,6 +117,7 @@ TEST_P(TakingTurns, EverySizeGivesTheSerialBitsWithNoRace) {
 TEST_P(TakingTurns, SoDoRandomPrograms) {
   for (std::uint64_t seed = 0; seed < 3; ++seed) {
     std::vector<Program> programs;
+    programs.reserve(6);
     for (int i = 0; i < 6; ++i)
       programs.push_back(
           testing::random_program(10 * seed + i, {.steps = 4 + 4 * i, .mutates = false}));
