@@ -23,7 +23,10 @@ class Key {
  private:
   template <class T>
   requires std::is_scalar_v<T>
-  void append(const T& value) { bytes_.append(reinterpret_cast<const char*>(&value), sizeof(T)); }
+  void append(const T& value) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): of a pointer, it is the address that counts.
+    bytes_.append(reinterpret_cast<const char*>(&value), sizeof(T));
+  }
 
   template <std::ranges::contiguous_range List>
   void append(const List& list) {

@@ -205,6 +205,7 @@ Program Rewrite::finish() {
   return std::move(program_);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the check misses the move.
 Rewrite::TensorSlot& Rewrite::add_tensor(Tensor tensor) {
   tensors_.push_back({added_tensors_.emplace_back(std::move(tensor)), Instructions(&memory_),
                       Instructions(&memory_)});

@@ -27,6 +27,7 @@ struct Handle {
   std::string name;
   std::string number;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of an ordering for a pointer.
   auto operator<=>(const Handle&) const = default;
 };
 

@@ -31,6 +31,7 @@ class IndexFaults {
     std::string tensor;
     std::string failure;  ///< The instruction's own words, if it has any.
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of an ordering for a pointer.
     auto operator<=>(const Wording&) const = default;
   };
 

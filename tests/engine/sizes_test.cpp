@@ -34,7 +34,7 @@ ProgramFamily with_own_constants(std::map<std::int64_t, std::weak_ptr<const Host
   return rows_family([&made](const Value& y, const Dims& sizes) {
     Builder& builder = y.builder();
     const Array own = Array::random({DType::Float32, {1 << 16}}, sizes.at("rows"));
-    const Value result =
+    Value result =
         builder.host_task({y, builder.constant(own)}, {y.view().type()}, [](auto, auto) {})[0];
     for (const Instruction& instruction : builder.program().instructions) {
       if (instruction.host_task) made[sizes.at("rows")] = instruction.host_task;

@@ -288,7 +288,7 @@ SavedPlan read_plan(const File& file, std::size_t number, Scanner& scanner, std:
 }
 
 StoredPlan stored(SavedPlan saved) {
-  const auto plan = std::make_shared<const SavedPlan>(std::move(saved));
+  auto plan = std::make_shared<const SavedPlan>(std::move(saved));
   const Program& program = plan->program();
   return {
       {ports_of(program, program.inputs), ports_of(program, program.outputs), plan->specialisation},
