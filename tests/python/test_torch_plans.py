@@ -93,6 +93,17 @@ def test_save_keeps_every_shape(device, tmp_path):
     assert_close([again(x) for x in inputs], expected, atol=0, rtol=0)
 
 
+def test_a_saved_plan_names_an_open_size_by_its_argument_and_axis(tmp_path):
+    fast = snapshot(nn.Linear(3, 2), torch.ones(8, 3))
+    fast(torch.ones(4, 3))
+    fast.save(tmp_path / "model.plan")
+    again = braid.compile(tmp_path / "model.plan", device="cpu")
+    assert again.inputs[0].shape == ("input:0", 3)
+    listed = r"\(input float32\[8, 3\]\) or \(input float32\[4, 3\]\)"
+    with pytest.raises(braid.InputError, match=listed):
+        again(torch.ones(5, 3))
+
+
 def test_save_refuses_plans_that_a_file_could_not_tell_apart(tmp_path):
     fast = snapshot(Net(lambda _, x, k: x * k), torch.ones(2), 2)
     fast(torch.ones(2), 3)

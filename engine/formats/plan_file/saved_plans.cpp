@@ -45,10 +45,19 @@ bool has_sizes(const Heading& plan, const Dims& dims) {
       dims, [&](const auto& dim) { return has_size(plan, dim.first, dim.second); });
 }
 
+/// The sizes to show by name. A module's are only numbered, and "0" would be read as a size.
+Dims named_sizes(const Heading& plan) {
+  Dims dims = plan.specialisation.dims;
+  std::erase_if(dims, [](const auto& dim) {
+    return dim.first.find_first_not_of("0123456789") == std::string::npos;
+  });
+  return dims;
+}
+
 /// The model's own name for an axis that has one of `sizes` in each plan, or else `fallback`.
 std::string name_for(const std::vector<StoredPlan>& plans, const Shape& sizes,
                      std::string fallback) {
-  for (const auto& dim : plans.front().heading.specialisation.dims) {
+  for (const auto& dim : named_sizes(plans.front().heading)) {
     const auto agrees = [&](const StoredPlan& plan, std::int64_t size) {
       return has_size(plan.heading, dim.first, size);
     };
@@ -112,7 +121,7 @@ std::string describe_one(const Heading& plan) {
     parts.push_back(fmt::format("{} {}{}", input.name, to_string(input.type),
                                 is_pinned ? " of one value" : ""));
   }
-  if (!plan.specialisation.dims.empty()) parts.push_back(to_string(plan.specialisation.dims));
+  if (const Dims dims = named_sizes(plan); !dims.empty()) parts.push_back(to_string(dims));
   return fmt::format("({})", fmt::join(parts, ", "));
 }
 
