@@ -19,7 +19,7 @@ struct GeneratedShape {
   std::int64_t columns, depth;
   std::int64_t a_stride, a_step, b_stride, sums_stride;
 
-  auto operator<=>(const GeneratedShape&) const = default;
+  auto operator<=>(const GeneratedShape&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// LIBXSMM's kernel, which is generated once for the process. It adds terms in the order that
