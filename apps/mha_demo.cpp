@@ -158,7 +158,7 @@ class AttentionDecoder {
     };
     const auto remember = [&](const char* name, const Value& rows) {
       const Array zeros({DType::Float32, {head_count, sizes.capacity, rows.size(2)}});
-      const Value cache = builder.state(name, zeros).slice(1, 0, sizes.length);
+      Value cache = builder.state(name, zeros).slice(1, 0, sizes.length);
       const Value updates = rows.transpose(1, 2);
       builder.call_into("scatter",
                         {cache.transpose(1, 2), updates, places.broadcast_to(updates.shape())},

@@ -82,9 +82,9 @@ Program sampling(Program decoder, bool is_prompt) {
       builder.input(decoder.tensors[id].name, decoder.tensors[id].type);
   }
   const auto setting = [&](const char* name, const TensorType& type) {
-    const Value kept = builder.state(name, Array(type));
+    Value kept = builder.state(name, Array(type));
     if (!is_prompt) return kept;
-    const Value given = builder.input(name, type);
+    Value given = builder.input(name, type);
     builder.assign(kept, given);
     return given;
   };

@@ -65,7 +65,7 @@ Item grow_add(const GrowingCall& node) {
 }
 
 Item grow_is_nan(const GrowingCall& node) {
-  const Item result = grow_elementwise(node);
+  Item result = grow_elementwise(node);
   if (varying(result) == nullptr) return result;
   Varying noted = *varying(result);
   noted.tested_for_nan = std::get<std::shared_ptr<const Varying>>(node.call.items()[0]);
