@@ -139,7 +139,7 @@ struct KernelOptions {
   /// About how many other kernels could run at the same time.
   std::size_t concurrent_kernels = 0;
 
-  /// Bit `i` is set if input `i` is a constant, which a kernel may read before its turn has come.
+  /// Bit `i` is set if input `i` is as good as a constant: a kernel may read it before its turn.
   std::uint64_t constant_inputs = 0;
 
   /// Input 1 holds only values that TF32 has.
