@@ -71,7 +71,9 @@ class Epilogue {
     if (!output) return std::nullopt;
 
     bool is_taken = false;
-    if (is_activated) {
+    const bool has_own_rule = next.opcode == op::copy || next.opcode == op::add ||
+                              next.opcode == op::mul || next.opcode == op::relu;
+    if (is_activated || !has_own_rule) {
       // The host's activations can be of any length, and a clip comes as two instructions.
       is_taken = activate(next, read - next.inputs.begin());
     } else if (next.opcode == op::copy) {
@@ -79,11 +81,9 @@ class Epilogue {
     } else if (next.opcode == op::add || next.opcode == op::mul) {
       const auto other = in_product_terms(next.inputs[read == next.inputs.begin() ? 1 : 0]);
       is_taken = other && (next.opcode == op::add ? add(*other) : scale(*other));
-    } else if (next.opcode == op::relu) {
+    } else {
       product_.epilogue = relu_for(product_);
       is_taken = true;
-    } else {
-      is_taken = activate(next, read - next.inputs.begin());
     }
     if (!is_taken || (is_compound(product_) && !target_.runs_compound(product_)))
       return std::nullopt;
@@ -142,14 +142,22 @@ class Epilogue {
     return true;
   }
 
+  [[nodiscard]] bool is_skip_connection(const View& operand) const {
+    return !rewrite_.is_fixed(operand) && rewrite_.is_whole(operand) &&
+           rewrite_.readers(operand.tensor).size() > 1;
+  }
+
   bool add(const View& operand) {
     std::vector<View>& inputs = product_.inputs;
     const std::optional<View> bias = per_channel(operand);
-    if (bias && inputs.size() > bias_input) return update_bias(op::add, operand);
-    if (bias) {
+    if (bias && inputs.size() == bias_input) {
       inputs.push_back(is_conv() ? *bias : operand);
       return true;
     }
+    if (bias && update_bias(op::add, operand)) return true;
+    // With one row, every addend looks like a bias. Products with a residual cannot be merged, as
+    // those of a recurrent cell should be, so only a skip connection becomes one.
+    if (bias && !is_skip_connection(operand)) return false;
     // What is left is a residual. Libraries take it only in the layout and type of the result.
     const View& result = product_.outputs[0];
     if (inputs.size() > residual_input || operand.dtype != result.dtype || !is_dense(operand) ||

@@ -178,6 +178,11 @@ const Pattern patterns[] = {
        const Value x = m.in({2, 5, 16});
        return m.linear(x.reshape({10, 16}), 16).reshape({2, 5, 16}) + x;
      }},
+    {"BiasAndResidualOfOneRow", "matmul",
+     [](Model& m) {
+       const Value x = m.in({1, 1, 16});
+       return m.linear(x.reshape({1, 16}), 16).reshape({1, 1, 16}) + x;
+     }},
     {"Upsampling", "fused",
      [](Model& m) {
        return relu(m.in({3, 1, 4, 1}).broadcast_to({3, 2, 4, 2}).reshape({6, 8}) + m.in({6, 8}));
