@@ -149,8 +149,8 @@ std::vector<Candidate> split_candidates(const Lowering& lowering) {
     const double distance =
         std::log2(static_cast<double>(warps * splits) / static_cast<double>(wanted));
     // Then as many blocks as can each have a multiprocessor.
-    return std::tuple(std::abs(std::round(distance)),
-                      warps<4, matrices * splits> multiprocessors ? splits : -splits);
+    const bool is_crowded = matrices * splits > multiprocessors;
+    return std::tuple(std::abs(std::round(distance)), warps < 4, is_crowded ? splits : -splits);
   });
   std::vector<Candidate> candidates;
   for (const auto& shape : shapes) {

@@ -204,6 +204,7 @@ bool suits_matvec(const Card& card, const Instruction& matmul) {
     return false;
   return size.rows <= most_rows && size.packs >= 16 && size.packs <= size.most_packs() &&
          card.has_tensor_cores() &&
+         distinct_elements(select_axes(weights, all_axes(weights.rank() - 2))) == 1 &&
          footprint(weights).size() == size.depth * size.columns * size.halves &&
          weights.strides.end()[-2] == 1 && byte_alignment(weights) >= pack_bytes &&
          size.depth * size_of(weights.dtype) % pack_bytes == 0 &&
