@@ -37,6 +37,7 @@ std::optional<Instruction> with_prologue(Instruction host, const Instruction& wo
       std::ranges::count(host.inputs, result, &View::tensor) > 1) {
     return std::nullopt;
   }
+  if (index == 0 && norm_of(host)) return std::nullopt;  // A prologue would follow the norm.
   std::vector<View> inputs = work.inputs;
   if (!carry_all_over(host.inputs[index], work.outputs[0], inputs)) return std::nullopt;
   const auto main = std::ranges::find_if(inputs, is_single_precision);

@@ -1,3 +1,4 @@
+#include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/decoding/formula.h>
@@ -59,6 +60,7 @@ std::optional<Instruction> as_rms_norm(const Rewrite& rewrite, const Instruction
       last.opcode == op::div ? under_root(other) : under_inverse_root(other);
   if (!sum) return std::nullopt;
   const View x = *Formula(rewrite, last.inputs[side]).source();
+  if (arithmetic_type(x.dtype) != arithmetic_type(last)) return std::nullopt;
   const std::optional<double> epsilon = epsilon_in(rewrite, *sum, x);
   if (!epsilon || !(*epsilon >= 0 && *epsilon < 1)) return std::nullopt;
   Instruction norm = last;

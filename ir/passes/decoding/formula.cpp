@@ -7,8 +7,13 @@
 
 namespace braid::passes {
 
+bool is_idle_copy(DType from, DType to, DType result) {
+  return is_floating(from) && is_floating(to) && arithmetic_type(from) == arithmetic_type(to) &&
+         (to == arithmetic_type(to) || to == from || to == result);
+}
+
 Formula::Formula(const Rewrite& rewrite, const View& view)
-    : Formula(rewrite, std::make_shared<Work>(Work{{}, {view}}), 0) {}
+    : rewrite_(&rewrite), result_(view.dtype), work_(std::make_shared<Work>(Work{{}, {view}})) {}
 
 const Expression::Step* Formula::step() const {
   const Expression& expression = work_->expression;
@@ -18,14 +23,13 @@ const Expression::Step* Formula::step() const {
 
 std::optional<Formula> Formula::earlier() const {
   if (value_ >= work_->inputs.size()) {
-    if (step() == nullptr || step()->opcode != op::copy || !is_floating(step()->dtype))
-      return std::nullopt;
-    const Formula copied(*rewrite_, work_, step()->arguments[0]);
+    if (step() == nullptr || step()->opcode != op::copy) return std::nullopt;
+    const Formula copied(*this, work_, step()->arguments[0]);
     const bool is_input = copied.value_ < work_->inputs.size();
     const DType dtype = is_input                   ? work_->inputs[copied.value_].dtype
                         : copied.step() != nullptr ? copied.step()->dtype
                                                    : DType::Float32;
-    return is_floating(dtype) ? std::optional(copied) : std::nullopt;
+    return is_idle_copy(dtype, step()->dtype, result_) ? std::optional(copied) : std::nullopt;
   }
   const View& view = work_->inputs[value_];
   constexpr std::size_t most_writers = 8;  // So that wide programs take linear time.
@@ -39,7 +43,7 @@ std::optional<Formula> Formula::earlier() const {
       const std::vector<View> parts = concat_parts(writer);
       for (std::size_t i = 0; i < parts.size(); ++i) {
         if (const auto part = carry_over(view, parts[i], writer.inputs[i]))
-          return Formula(*rewrite_, *part);
+          return Formula(*this, std::make_shared<Work>(Work{{}, {*part}}), 0);
       }
     }
     if (family_of(writer) != Family::Elementwise) continue;
@@ -47,7 +51,7 @@ std::optional<Formula> Formula::earlier() const {
     if (!carry_all_over(view, writer.outputs[0], work.inputs)) continue;
     const std::size_t last =
         work.inputs.size() + work.expression.literals.size() + work.expression.steps.size() - 1;
-    return Formula(*rewrite_, std::make_shared<Work>(std::move(work)), last);
+    return Formula(*this, std::make_shared<Work>(std::move(work)), last);
   }
   return std::nullopt;
 }
@@ -58,7 +62,7 @@ std::vector<Formula> Formula::operands_if(Opcode opcode) const {
   std::vector<Formula> operands;
   if (first.step() == nullptr || first.step()->opcode != opcode) return operands;
   for (const std::size_t value : first.step()->arguments)
-    operands.push_back({*rewrite_, first.work_, value});
+    operands.push_back({*this, first.work_, value});
   return operands;
 }
 
@@ -72,7 +76,9 @@ std::optional<View> Formula::source() const {
 
 std::optional<double> Formula::number() const {
   const std::optional<View> stored = source();
-  return stored ? rewrite_->scalar_value(*stored) : std::nullopt;
+  // A number that is compiled in must not cost a kernel for each size.
+  if (!stored || rewrite_->tensor(stored->tensor).varies_with_sizes) return std::nullopt;
+  return rewrite_->scalar_value(*stored);
 }
 
 }  // namespace braid::passes

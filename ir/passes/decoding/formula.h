@@ -8,9 +8,13 @@
 
 namespace braid::passes {
 
+/// Whether a pattern whose result has the type `result` may leave out a copy. That must keep the
+/// arithmetic type, and round no more than the result does.
+[[nodiscard]] bool is_idle_copy(DType from, DType to, DType result);
+
 /// How the elements of a view are computed, for matching a pattern however it is spelt or fused. It
-/// looks through concats and through copies between floating types. Each view that it gives has the
-/// shape of the first, and the elements that lie behind that one's.
+/// looks through concats and idle copies. Each view that it gives has the shape of the first, and
+/// the elements that lie behind that one's.
 class Formula {
  public:
   Formula(const Rewrite& rewrite, const View& view);
@@ -31,8 +35,9 @@ class Formula {
     std::vector<View> inputs;
   };
 
-  Formula(const Rewrite& rewrite, std::shared_ptr<const Work> work, std::size_t value)
-      : rewrite_(&rewrite), work_(std::move(work)), value_(value) {}
+  /// A part of `whole`.
+  Formula(const Formula& whole, std::shared_ptr<const Work> work, std::size_t value)
+      : rewrite_(whole.rewrite_), result_(whole.result_), work_(std::move(work)), value_(value) {}
 
   [[nodiscard]] const Expression::Step* step() const;
 
@@ -40,8 +45,9 @@ class Formula {
   [[nodiscard]] std::optional<Formula> earlier() const;
 
   const Rewrite* rewrite_;
+  DType result_;  ///< Of the first view.
   std::shared_ptr<const Work> work_;
-  std::size_t value_;
+  std::size_t value_ = 0;
 };
 
 }  // namespace braid::passes

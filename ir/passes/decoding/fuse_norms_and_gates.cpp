@@ -3,6 +3,7 @@
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/carry_over.h>
+#include <braid/ir/passes/decoding/formula.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/view.h>
@@ -18,10 +19,14 @@ namespace {
 std::optional<Expression> activation_in(const Rewrite& rewrite, const Instruction& work,
                                         std::size_t gate, std::size_t other) {
   const Expression whole = expression_of(work);
+  std::vector<DType> types = dtypes_of(work.inputs);
+  for (const Expression::Step& step : whole.steps) types.push_back(step.dtype);
   const auto uncopied = [&](std::size_t value) {
     for (; value >= whole.inputs; value = whole.steps[value - whole.inputs].arguments[0]) {
       const Expression::Step& step = whole.steps[value - whole.inputs];
-      if (step.opcode != op::copy || !is_floating(step.dtype)) break;
+      if (step.opcode != op::copy ||
+          !is_idle_copy(types[step.arguments[0]], step.dtype, work.outputs[0].dtype))
+        break;
     }
     return value;
   };
@@ -34,13 +39,13 @@ std::optional<Expression> activation_in(const Rewrite& rewrite, const Instructio
   if (uncopied(factors[1]) != other || activated < whole.inputs) return std::nullopt;
 
   Expression activation;
-  std::vector<std::optional<std::size_t>> values(
-      whole.inputs);  // None for what depends on `other`.
+  // None for what depends on `other`.
+  std::vector<std::optional<std::size_t>> values(whole.inputs);
   values[gate] = 0;
   for (std::size_t i = 0; i < whole.inputs; ++i) {
     if (i == gate || i == other) continue;
     const std::optional<double> number = rewrite.scalar_value(work.inputs[i]);
-    if (!number) return std::nullopt;
+    if (!number || rewrite.tensor(work.inputs[i].tensor).varies_with_sizes) return std::nullopt;
     activation.literals.push_back(static_cast<float>(*number));
     values[i] = activation.literals.size();
   }
@@ -142,7 +147,7 @@ void take_in_norm(Rewrite& rewrite, InstructionId id, const Target& target) {
     append_steps(prologue, expression_of(work), values);
   }
   const Instruction* norm = norm_behind(rewrite, inputs[0]);
-  if (norm == nullptr) return;
+  if (norm == nullptr || attribute(*norm, attr::epsilon) < 0) return;
   std::vector<View> of_norm = norm->inputs;
   if (!carry_all_over(inputs[0], norm->outputs[0], of_norm)) return;
   for (std::size_t i = of_norm.size() - 1; i > 0; --i)

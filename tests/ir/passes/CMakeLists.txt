@@ -1,6 +1,7 @@
 braid_add_tests(passes_tests
   SOURCES
     decoding_test.cpp
+    near_misses_test.cpp
     open_sizes_test.cpp
     passes_test.cpp
     precision_test.cpp
