@@ -1,4 +1,5 @@
 #include <braid/ir/array_view.h>
+#include <braid/ir/onnx/growth/reserves.h>
 #include <braid/ir/onnx/known_values.h>
 #include <braid/ir/onnx/limits.h>
 #include <braid/ir/operator.h>
@@ -88,6 +89,8 @@ void KnownValues::pin(TensorId input) {
         "time; Braid compiles in the values of inputs with at most {} elements",
         tensor.name, largest_pinned_input);
   }
+  if (tensor.name == Reserves::rows_input)
+    fail<UnsupportedError>("a shape or condition depends on the length of a cache");
   const auto given = given_.find(tensor.name);
   BRAID_REQUIRE(given != given_.end(),
                 "a shape or condition depends on the value of input '{}'; give that input",

@@ -52,6 +52,14 @@ Item grow_scaling(const GrowingCall& node) {
   return with_dead(node, node.lower(), keeps_zeros && is_zero ? dead : Dead::Anything);
 }
 
+/// An integer that is divided by zero fails the run, which a dead one must not.
+Item grow_div(const GrowingCall& node) {
+  const Axes axes = node.axes(1);
+  if (axes.empty() || is_floating(node.input(1).dtype())) return grow_scaling(node);
+  const Value divisor = node.growth.filled(node.input(1), axes, 1);
+  return with_dead(node, node.lower_on({node.input(0), divisor}), Dead::Anything);
+}
+
 /// What is added to scores also hides the dead ones, so that attention still has just one mask.
 Item grow_add(const GrowingCall& node) {
   const auto has_scores = [&](std::size_t input) {
@@ -131,7 +139,7 @@ std::map<std::string_view, Rule> make_table() {
       {"Add", grow_add},           {"Cast", grow_cast},
       {"CastLike", grow_cast},     {"Concat", grow_concat},
       {"CumSum", grow_forwards},   {"ConstantOfShape", grow_constant_of_shape},
-      {"Div", grow_scaling},       {"Expand", grow_expand},
+      {"Div", grow_div},           {"Expand", grow_expand},
       {"Flatten", grow_reshape},   {"Gather", grow_gather},
       {"IsNaN", grow_is_nan},      {"MatMul", grow_matmul},
       {"Mul", grow_scaling},       {"Range", grow_range},
