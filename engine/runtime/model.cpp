@@ -37,17 +37,13 @@ std::vector<std::string> names_of(const std::vector<AnyPort>& ports) {
   return names;
 }
 
-std::shared_ptr<Model::State> state_for(const std::shared_ptr<Model::Parts>& model) {
-  return model->source.state().kept().empty() ? nullptr : std::make_shared<Model::State>(model);
-}
-
 void refuse_to_save_if(bool has_growing_state) {
   if (has_growing_state) fail<UnsupportedError>("a plan file cannot hold state that grows");
 }
 
 Outputs run_plain(Model::Parts& model, Model::State* state, const Model::Parts::Compiled& compiled,
                   const NamedArrays& inputs) {
-  if (state != nullptr) return state->run(compiled, inputs);
+  if (state != nullptr && compiled.cached->has_state) return state->run(compiled, inputs);
   std::vector<Array> results;
   model.with_instance(compiled.cached, std::nullopt, [&](Instance::Parts& instance) {
     results = instance.runner.run(instance.in_order(inputs));
@@ -72,17 +68,18 @@ Model::Model(const std::filesystem::path& path, Options options, const Dims& dim
   parts_->note_read(saved != nullptr && saved->is_whole() ? FileRole::Plan : FileRole::Model, path);
   for (const std::filesystem::path& file : parts_->source.weight_files(path))
     parts_->note_read(FileRole::Model, file);
-  state_ = state_for(parts_);
+  state_ = std::make_shared<State>(parts_);
 }
 
 Model::Model(Program program, Options options)
     : parts_(std::make_shared<Parts>(validated(std::move(program)), std::move(options), Dims{})),
-      state_(state_for(parts_)) {}
+      state_(std::make_shared<State>(parts_)) {}
 
 Model::Model(ProgramFamily family, Options options, const Model* beside) {
   BRAID_REQUIRE(family.write, "the family of programs has no function to write them");
   parts_ = std::make_shared<Parts>(std::move(family), std::move(options), Dims{},
                                    beside != nullptr ? beside->parts_.get() : nullptr);
+  if (beside != nullptr) state_ = beside->state_;
 }
 
 Model::Model(std::shared_ptr<Parts> parts, std::shared_ptr<State> state)
@@ -158,7 +155,8 @@ void Model::prepare(const std::vector<Dims>& sizes, const NamedArrays& like,
       check_interrupt();
       const std::shared_ptr<CachedPlan> plan = kept.lock();
       if (!plan || plan->is_dropped) continue;
-      state_ ? state_->prepare(plan, use) : parts_->with_instance(plan, std::nullopt, use);
+      state_ && plan->has_state ? state_->prepare(plan, use)
+                                : parts_->with_instance(plan, std::nullopt, use);
     }
   };
   for_each_kept([](Instance::Parts& instance) { instance.runner.reserve_staging(); });
@@ -249,7 +247,10 @@ Model Model::fork() const {
 
 bool Model::has_growing_state() const { return parts_->source.state().grows(); }
 
-void Model::synchronize() { state_ ? state_->synchronize() : parts_->synchronize(); }
+void Model::synchronize() {
+  if (state_) state_->synchronize();
+  parts_->synchronize();
+}
 
 CacheUsage Model::cache_usage() const { return parts_->runtime->cache.usage(); }
 
@@ -277,13 +278,17 @@ Outputs SizedModel::run(const NamedArrays& inputs) const {
 void SizedModel::run_on(std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
                         CUstream_st* stream) const {
   if (inputs_) return state_->run_next_on(*variant_, *inputs_, inputs, outputs, stream);
-  if (state_) return state_->run_on(model_->plan_of(*variant_), inputs, outputs, stream);
+  const std::shared_ptr<CachedPlan> plan = model_->plan_of(*variant_);
+  if (state_ && plan->has_state) return state_->run_on(plan, inputs, outputs, stream);
   const CallerPool::Stream left_on = device() == "cpu" ? CallerPool::Stream() : stream;
   const auto run = [&](Instance::Parts& instance) { instance.run_on(inputs, outputs, stream); };
-  model_->with_instance(model_->plan_of(*variant_), left_on, run, inputs);
+  model_->with_instance(plan, left_on, run, inputs);
 }
 
-void SizedModel::synchronize() const { state_ ? state_->synchronize() : model_->synchronize(); }
+void SizedModel::synchronize() const {
+  if (state_) state_->synchronize();
+  model_->synchronize();
+}
 
 std::vector<std::string> onnx_operators() { return onnx_import::supported_operators(); }
 

@@ -3,6 +3,7 @@
 #include <braid/engine/formats/plan_file/weights.h>
 #include <braid/engine/runtime/model_source.h>
 #include <braid/ir/link.h>
+#include <braid/ir/onnx/known_values.h>
 #include <braid/ir/onnx/reader.h>
 #include <braid/ir/require.h>
 #include <braid/ir/text.h>
@@ -243,7 +244,21 @@ Imported ModelSource::write_keeping(PlanKey key, Dims& rows) {
   if (state_.kept().empty()) return write(key, with_named_weights_);
   key.types.merge(state_.first_types(key.types));
   key.sizes.try_emplace(capacity_key, state_.first_capacity(key.types));
+  // With its first values, the import can tell that a shape depends on the state.
+  for (const Kept& kept : state_.kept()) {
+    const TensorType& type = key.types.at(kept.input);
+    if (element_count(type.shape) <= onnx_import::KnownValues::largest_pinned_input)
+      key.values[kept.input] = Array(type);
+  }
   Imported imported = write(key, with_named_weights_);
+  for (const Kept& kept : state_.kept()) {
+    if (imported.pinned.contains(kept.input)) {
+      fail<UnsupportedError>(
+          "a shape or condition depends on the state '{}', so it is not known at compile time; "
+          "leave that out of the state, and give it in each call",
+          kept.input);
+    }
+  }
   KeepingProgram keeping =
       keep_state(std::move(imported.program), state_.kept(), {key.sizes[capacity_key]});
   rows = std::move(keeping.rows);

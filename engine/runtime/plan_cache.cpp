@@ -43,14 +43,18 @@ std::size_t host_bytes_of(const Program& program) {
 
 /// State counts even if this plan only writes it, since another size may read it. The check of a
 /// pinned input has state too, but nothing reads that.
-bool carries_values_between_runs(const Plan& plan) {
+bool keeps_state(const Plan& plan) {
   const NamedArrays& pinned = Plan::Parts::of(plan).specialisation.pinned;
   return std::ranges::any_of(plan.program().tensors, [&](const Tensor& tensor) {
-    if (tensor.role != Role::State) return tensor.role == Role::Input && tensor.is_mutable;
-    return std::ranges::none_of(pinned, [&](const auto& pin) {
-      return tensor.name == onnx_import::check_state_name(pin.first);
-    });
+    return tensor.role == Role::State && std::ranges::none_of(pinned, [&](const auto& pin) {
+             return tensor.name == onnx_import::check_state_name(pin.first);
+           });
   });
+}
+
+bool has_mutable_input(const Program& program) {
+  return std::ranges::any_of(program.inputs,
+                             [&](TensorId id) { return program.tensors[id].is_mutable; });
 }
 
 }  // namespace
@@ -58,7 +62,8 @@ bool carries_values_between_runs(const Plan& plan) {
 CachedPlan::CachedPlan(Plan made, const void* model)
     : plan(std::move(made)),
       owner(model),
-      takes_turns(carries_values_between_runs(plan)),
+      has_state(keeps_state(plan)),
+      takes_turns(has_state || has_mutable_input(plan.program())),
       own_bytes(host_bytes_of(plan.program())),
       constant_bytes(constant_bytes_of(plan)) {}
 

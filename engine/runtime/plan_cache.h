@@ -22,6 +22,7 @@ struct CachedPlan {
 
   const Plan plan;
   const void* const owner;
+  const bool has_state;
   const bool takes_turns;       ///< Its runs see what earlier ones wrote.
   const std::size_t own_bytes;  ///< About what it takes on the host, without its constants.
   const std::size_t constant_bytes;

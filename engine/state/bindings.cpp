@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cctype>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -47,6 +48,18 @@ std::string listed(const std::vector<Port>& ports) {
     if (names.size() < most) names.push_back(port.name);
   }
   return fmt::format("'{}'{}", fmt::join(names, "', '"), ports.size() > most ? " and more" : "");
+}
+
+/// Whether the name of a size is a formula with this one in it, as "past + 1" is with "past".
+bool mentions(std::string_view formula, std::string_view name) {
+  const auto is_in_a_name = [&](std::size_t at) {
+    return at < formula.size() &&
+           (std::isalnum(static_cast<unsigned char>(formula[at])) != 0 || formula[at] == '_');
+  };
+  for (std::size_t at = 0; (at = formula.find(name, at)) != std::string_view::npos; ++at) {
+    if ((at == 0 || !is_in_a_name(at - 1)) && !is_in_a_name(at + name.size())) return true;
+  }
+  return false;
 }
 
 /// By the name of each input that is state, its output.
@@ -134,8 +147,7 @@ void StateBindings::find_growing_inputs(const std::vector<Port>& others) {
       const auto* name = std::get_if<std::string>(&(*port.shape)[axis]);
       if (name == nullptr) continue;
       const bool is_mask = port.name == "attention_mask" && axis + 1 == std::ssize(*port.shape);
-      if (is_mask || name->starts_with("total") ||
-          (rows != nullptr && name->find(*rows) != std::string::npos))
+      if (is_mask || name->starts_with("total") || (rows != nullptr && mentions(*name, *rows)))
         growing_inputs_[port.name] = axis;
     }
   }

@@ -94,7 +94,7 @@ void Model::State::run_on(const std::shared_ptr<CachedPlan>& plan,
                           std::span<const CallerBuffer> inputs,
                           std::span<const CallerBuffer> outputs, CUstream_st* stream) {
   const std::scoped_lock lock(turn_);
-  Instance::Parts& instance = instance_for(plan);
+  Instance::Parts& instance = instance_for(plan, inputs);
   changing([&] { instance.run_on(inputs, outputs, stream); });
   is_fresh_ = false;
 }
@@ -185,7 +185,8 @@ void Model::State::require_intact() const {
     fail<RunError>("an earlier call failed while it changed the state, so reset the model");
 }
 
-Instance::Parts& Model::State::instance_for(const std::shared_ptr<CachedPlan>& plan) {
+Instance::Parts& Model::State::instance_for(const std::shared_ptr<CachedPlan>& plan,
+                                            std::span<const CallerBuffer> inputs) {
   require_intact();
   if (plan == latest_) return caller_.instance_for(plan);
   const std::vector<Kept>& bound = model_->source.state().kept();
@@ -193,11 +194,10 @@ Instance::Parts& Model::State::instance_for(const std::shared_ptr<CachedPlan>& p
   changing([&] { caller_.synchronize(); });
   if (scheduler::Workspace* workspace = caller_.workspace()) {
     std::vector<Tensor> retyped = scheduler::retyped_state(*workspace, plan->plan.program());
-    std::erase_if(retyped, [&](const Tensor& tensor) {
-      return std::ranges::count(bound, tensor.name, &Kept::input) == 0;
-    });
+    if (model_->source.is_family()) retyped.clear();  // It has a state for each type.
     const auto axis_of = [&](const Tensor& tensor) {
-      return std::ranges::find(bound, tensor.name, &Kept::input)->axis;
+      const auto kept = std::ranges::find(bound, tensor.name, &Kept::input);
+      return kept != bound.end() ? kept->axis : std::nullopt;
     };
     for (const Tensor& tensor : retyped) {
       TensorType held = workspace->find_state(tensor.name)->tensor.type;
@@ -209,14 +209,15 @@ Instance::Parts& Model::State::instance_for(const std::shared_ptr<CachedPlan>& p
                     "the state '{}' is {}, but these inputs need {}; reset the model first",
                     tensor.name, to_string(held), to_string(needed));
     }
-    if (!retyped.empty()) caller_ = Caller(scheduler::copy_state(*workspace, retyped));
+    if (!retyped.empty())
+      caller_ = is_fresh_ ? Caller() : Caller(scheduler::copy_state(*workspace, retyped));
     for (const Tensor& tensor : retyped) {  // Even if this call is yet refused.
       if (const auto axis = axis_of(tensor)) extent_.capacity = tensor.type.shape[*axis];
     }
   }
   latest_.reset();
   caller_.free_dropped_plans();
-  Instance::Parts& instance = caller_.instance_for(plan);
+  Instance::Parts& instance = caller_.instance_for(plan, inputs);
   static_cast<void>(caller_.count_bytes_of(*plan));
   latest_ = plan;
   return instance;

@@ -10,7 +10,8 @@
 
 namespace braid {
 
-/// The one instance of a model that has `Options::state`, or of a fork. Its calls take turns.
+/// The one instance on which the plans that have state run, for a model or a fork. Its calls take
+/// turns. Only a family of programs does without, until it is forked.
 class Model::State {
  public:
   using Use = std::function<void(Instance::Parts& instance)>;
@@ -46,7 +47,8 @@ class Model::State {
   void require_intact() const;
 
   /// Moves the state to where the plan needs it. If that fails, the state stays as it was.
-  [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan);
+  [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan,
+                                              std::span<const CallerBuffer> inputs = {});
 
   /// A failure of `work` leaves the state in need of a reset, unless it is refused before it
   /// starts, or is interrupted, which undoes a run.

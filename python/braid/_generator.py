@@ -3,7 +3,7 @@
 import operator
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,7 +14,7 @@ from braid._libraries import adopt, snapshot
 def as_tokens(tokens: Any, what: str) -> list[int]:
     """From any sequence or array of whole numbers, or a batch of one."""
     listed = tokens.tolist() if hasattr(tokens, "tolist") else tokens
-    if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
+    if isinstance(listed, str | bytes | Mapping) or not isinstance(listed, Iterable):
         raise TypeError(f"{what} must be a list of token numbers, not {type(tokens).__name__}")
     listed = list(listed)
     if listed and isinstance(listed[0], list | tuple):

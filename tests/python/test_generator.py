@@ -195,6 +195,12 @@ def test_wrong_arguments_are_refused_at_once(llama, arguments, cause):
         llama.generate(**{"tokens": PROMPT, **arguments})
 
 
+@pytest.mark.parametrize("prompt", ["Hello", {"input_ids": PROMPT}])
+def test_text_and_a_tokenisers_whole_result_are_not_prompts(llama, prompt):
+    with pytest.raises(TypeError, match="the prompt must be a list of token numbers"):
+        llama.generate(prompt)
+
+
 def test_other_models_are_refused(layer, tmp_path):
     with pytest.raises(braid.InputError, match="is not a decoder with a cache"):
         braid.Generator(layer)

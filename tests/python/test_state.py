@@ -91,6 +91,54 @@ def test_a_saved_plan_keeps_its_state(recurrent, tmp_path):
         braid.compile(tmp_path / "a.plan", state={"x": "y"})
 
 
+def test_a_saved_plan_has_one_state_for_all_its_sizes(recurrent, tmp_path):
+    model = braid.compile(recurrent, state={"*_in": "*_out"}, dims={"batch": range(1, 3)})
+    model.save(tmp_path / "a.plan")
+    saved = braid.compile(tmp_path / "a.plan")
+    for batch, other in ((1, 2), (2, 1)):
+        for x in normal(3, batch, 4):
+            assert_array_equal(saved(x), model(x))
+            for each in (saved, saved.fork()):
+                with pytest.raises(braid.InputError, match="reset the model"):
+                    each(normal(other, 4))
+        saved.reset()
+        model.reset()
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_failed_run_of_a_programs_own_state_asks_for_a_reset(write_text, tmp_path, is_saved):
+    model = braid.compile(
+        write_text(
+            "input i: int64[]",
+            "state total: int64[2] = 5",
+            "output y: int64[]",
+            "total = add(total, total)",
+            "y = gather(total, i)",
+        )
+    )
+    if is_saved:
+        model.save(tmp_path / "a.plan")
+        model = braid.compile(tmp_path / "a.plan")
+    assert model(np.int64(0)) == 10
+    with pytest.raises(braid.RunError, match="out of range"):
+        model(np.int64(2))
+    with pytest.raises(braid.RunError, match="reset the model"):
+        model(np.int64(0))
+    model.reset()
+    assert model(np.int64(0)) == 10
+
+
+def test_state_that_decides_a_shape_is_refused(write_onnx):
+    path = write_onnx(
+        """g (float[1, 4] x, int64[1] at) => (y, next) {
+            next = Add(at, one) row = Slice(table, at, next) y = Add(x, row) }""",
+        one=integers(1),
+        table=normal(9, 4),
+    )
+    with pytest.raises(braid.UnsupportedError, match="depends on the state 'at'"):
+        braid.compile(path, state={"at": "next"})(normal(1, 4))
+
+
 def test_a_programs_own_state_is_reset_and_forked(write_text):
     model = braid.compile(
         write_text(
@@ -140,6 +188,8 @@ PROVED = {
     "flattened batch": """column = Gather<axis=2>(present, zero) flat = Flatten<axis=2>(column)
         i = Add(n, p) last = Gather(flat, minus_one) other = Gather(flat, i)
         y = Add(last, other)""",
+    "integers that divide": """signs = Sign(present) whole = Cast<to=7>(signs) d = Div(n, whole)
+        last = Gather<axis=1>(d, minus_one) y = Cast<to=1>(last)""",
     "triangle": "s = Trilu<upper=0>(scores, p)" + ATTEND,
 }
 
@@ -225,6 +275,20 @@ def test_a_mask_grows_with_the_cache(write_onnx, device, library):
         with pytest.raises(braid.InputError):
             model(normal(2, 1, 4), normal(2, length + 5))
     assert plans_of(model) == 4
+
+
+def test_only_a_size_that_is_a_formula_of_the_caches_is_taken_to_grow(write_onnx):
+    path = write_onnx(
+        f"""g (float[batch, next, 4] x, float[batch, t, 4] past, float["t + next"] bias)
+        => (y, present) {{ {APPEND} s = Add(scores, bias) {ATTEND} }}""",
+        **SIZES,
+    )
+    model = braid.compile(path, state={"past": "present"})
+    reference = ByHand(path, {"past": "present"}, past=np.zeros((2, 0, 4), np.float32))
+    for length in range(1, 7):
+        inputs = {"x": normal(2, 1, 4), "bias": normal(length)}
+        assert_allclose(model(**inputs), reference(**inputs), atol=1e-5)
+    assert plans_of(model) == 2
 
 
 def test_a_fork_goes_its_own_way(growing, device):
