@@ -146,8 +146,8 @@ class Model {
   [[nodiscard]] std::optional<SizedModel> find(const InputTypes& types,
                                                const NamedArrays& values = {});
 
-  /// Gives the state its first value again. With Options::state, a call that fails once it has
-  /// started to run makes all later ones throw RunError until this is done.
+  /// Gives the state its first value again. Except in a ProgramFamily, a call that fails once it
+  /// has started to run makes all later ones throw RunError until this is done.
   void reset();
 
   /// Another model with a copy of the state as it is now, and the same weights and plans.
