@@ -1,5 +1,4 @@
 #include <braid/engine/config.h>
-#include <braid/engine/instance.h>
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/report.h>
@@ -13,10 +12,6 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <bit>
-#include <cstdint>
-
-#include "arrays.h"
 #include "bindings.h"
 #include "process.h"
 #include "warnings.h"
@@ -26,57 +21,6 @@ namespace {
 
 using Path = std::filesystem::path;
 using Call = nb::call_guard<EngineCall>;
-
-std::vector<SizedPort> ports_of(const Program& program, const std::vector<TensorId>& ids) {
-  std::vector<SizedPort> ports;
-  for (const TensorId id : ids) {
-    const Tensor& tensor = program.tensors[id];
-    ports.push_back({tensor.name, tensor.type, tensor.is_mutable});
-  }
-  return ports;
-}
-
-/// An instance that takes its arguments by position. Python has checked their types.
-class Runner {
- public:
-  Runner(const Plan& plan, const std::vector<std::size_t>& steady_inputs)
-      : instance_(Instance(plan)), inputs_(ports_of(plan.program(), plan.program().inputs)) {
-    for (const auto& ports : {inputs_, ports_of(plan.program(), plan.program().outputs)}) {
-      for (const SizedPort& port : ports) buffers_.push_back({.bytes = port.type.bytes()});
-    }
-    for (const std::size_t index : steady_inputs) buffers_.at(index).is_steady = true;
-  }
-
-  std::vector<nb::ndarray<nb::numpy>> run(const std::vector<HostBytes>& arrays) {
-    NamedArrays inputs;
-    for (std::size_t i = 0; i < inputs_.size(); ++i)
-      inputs.emplace(inputs_[i].name, borrow(inputs_[i].type, arrays.at(i)));
-    const std::vector<Array> outputs = [&] {
-      const EngineCall call;
-      return instance_->run(inputs);
-    }();
-    std::vector<nb::ndarray<nb::numpy>> results;
-    results.reserve(outputs.size());
-    for (const Array& output : outputs) results.push_back(to_numpy(output));
-    return results;
-  }
-
-  void run_on(const std::vector<std::uintptr_t>& addresses, std::uintptr_t stream) {
-    std::vector<CallerBuffer> buffers = buffers_;
-    for (std::size_t i = 0; i < buffers.size(); ++i)
-      buffers[i].memory = std::bit_cast<void*>(addresses.at(i));
-    const std::span all(buffers);
-    instance_->run_on(all.first(inputs_.size()), all.subspan(inputs_.size()),
-                      std::bit_cast<CUstream_st*>(stream));
-  }
-
-  void synchronize() { instance_->synchronize(); }
-
- private:
-  Owned<Instance> instance_;
-  std::vector<SizedPort> inputs_;
-  std::vector<CallerBuffer> buffers_;  ///< Inputs, then outputs.
-};
 
 void bind_options(nb::module_& module) {
   using settings::Form;
@@ -131,13 +75,6 @@ void bind_plans(nb::module_& module) {
 
   using Held = Owned<Plan>;
   nb::class_<Held>(module, "Plan")
-      .def_prop_ro("device", [](const Held& plan) { return plan->options().device; })
-      .def_prop_ro(
-          "inputs",
-          [](const Held& plan) { return ports_of(plan->program(), plan->program().inputs); })
-      .def_prop_ro(
-          "outputs",
-          [](const Held& plan) { return ports_of(plan->program(), plan->program().outputs); })
       .def(
           "text",
           [](const Held& plan, const std::optional<std::string>& instruction) {
@@ -147,12 +84,6 @@ void bind_plans(nb::module_& module) {
       .def(
           "html", [](const Held& plan) { return Report(*plan).html(); }, Call());
 
-  module.def(
-      "compile",
-      [](const Program& program, const Options& options) {
-        return Held(compile(program, with_warnings(options)));
-      },
-      Call());
   module.def("save_plans", [](const Path& path, std::size_t count, const nb::callable& make_plan) {
     const EngineCall call;
     save_plans(path, count, [&](std::size_t index) -> Plan {
@@ -161,16 +92,6 @@ void bind_plans(nb::module_& module) {
       return *nb::cast<const Held&>(make_plan(index));
     });
   });
-
-  nb::class_<Runner>(module, "Runner")
-      .def("__init__",
-           [](Runner* self, const Held& plan, const std::vector<std::size_t>& steady_inputs) {
-             const EngineCall call;
-             new (self) Runner(*plan, steady_inputs);
-           })
-      .def("run", &Runner::run)
-      .def("run_on", &Runner::run_on, Call())
-      .def("synchronize", &Runner::synchronize, Call());
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def report_last_runs(owner: object, model: _core.Model | _core.Runner) -> None:
+def report_last_runs(owner: object, model: _core.Model) -> None:
     """On a GPU, only a later call hears of a run that has failed. If none comes, the failure is
     printed when `owner` goes or the interpreter exits."""
     process = os.getpid()
@@ -36,13 +36,6 @@ def report_last_runs(owner: object, model: _core.Model | _core.Runner) -> None:
             model.synchronize()
 
     weakref.finalize(owner, report)
-
-
-def new_runner(owner: object, plan: _core.Plan, steady: Sequence[int] = ()) -> _core.Runner:
-    runner = _core.Runner(plan, list(steady))
-    if plan.device != "cpu":
-        report_last_runs(owner, runner)
-    return runner
 
 
 class Library:
