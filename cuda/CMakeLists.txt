@@ -29,6 +29,7 @@ set(device_sources
   cuda/kernels/indexing/indices.cuh
   cuda/kernels/indexing/scatter.cuh
   cuda/kernels/indexing/scatter_rows.cuh
+  cuda/kernels/indexing/scatter_slices.cuh
   cuda/kernels/matvec/matvec.cuh
   cuda/kernels/matvec/matvec_mma.cuh
   cuda/kernels/matvec/matvec_rows.cuh

@@ -48,7 +48,7 @@ std::map<std::string, std::pair<std::string, std::string>> sample_sources(int ar
 TEST(Compiler, CompilesEveryKernelForHopperAndAmpereWithFixedAndOpenSizes) {
   const auto samples = sample_sources(90, OpenSizes::Any);
   const auto on_ampere = sample_sources(80, OpenSizes::None);
-  EXPECT_EQ(samples.size(), 24);
+  EXPECT_EQ(samples.size(), 25);
   for (const auto& [file, sources] : samples) {
     EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
                 ::testing::StartsWith("\177ELF"));

@@ -124,6 +124,13 @@ std::vector<Case> scatters() {
             add, {Transposed});
   cases.add("scatter", {{boolean, {3, 8}}, {boolean, {3, 9}}, indices(u8, {3, 9}, 8)}, add);
   cases.add("scatter", {{f16, {3, 8}}, {f32, {3, 5}}, indices(i64, {3, 5}, 8)});
+  // Rows of a cache, at places that differ within the batch, and often repeat.
+  cases.add("scatter",
+            {{bf16, {2, 3, 16, 150}, Transposed},
+             {f32, {2, 3, 16, 200}, Transposed},
+             indices(i64, {2, 1, 1, 200}, 150).to({2, 3, 16, 200})},
+            {}, {.in_place = true});
+  cases.add("scatter", {{i16, {2051, 12}}, {i16, {2051, 8}}, indices(i8, {8}, 12).to({2051, 8})});
   cases.add("scatter", {{f32, {3, 8}}, {f32, {3, 0}}, indices(i64, {3, 0}, 8)});
   return cases.take();
 }
@@ -143,6 +150,8 @@ std::vector<Case> bad_indices() {
   }
   const Operand bad_row = Operand{i64, {70}, Dense, with(10, {41}, between(0, 10))}.to({4, 70});
   cases.add("scatter", {{f32, {4, 10}}, {f32, {4, 70}}, bad_row}).has_bad_index = true;
+  cases.add("scatter", {{f16, {32, 10}}, {f16, {32, 70}}, Operand{bad_row}.to({32, 70})})
+      .has_bad_index = true;
   const Attributes strict = {{"from_end", std::int64_t{0}}};
   const Operand last_row = Operand{i64, {70}, Dense, with(-1, {41}, between(0, 10))}.to({4, 70});
   for (const Operand& negative : {index(i32, -1), last_row}) {

@@ -83,6 +83,65 @@ KernelPointer make_scatter_rows(const Lowering& lowering) {
   return kernel;
 }
 
+/// For many updates that replace whole slices, as a prompt's do in a cache. Null for any others.
+KernelPointer make_scatter_slices(const Lowering& lowering) {
+  Instruction scatter = lowering.instruction;
+  const View& updates = scatter.inputs[1];
+  const View& output = scatter.outputs[0];
+  const std::span indices = std::span(scatter.inputs).subspan(2);
+  const std::int64_t last = updates.rank() - 1;
+  Axes shared;  // Those of a slice, along which no index changes.
+  for (const std::int64_t axis : all_axes(last)) {
+    const auto is_steady = [&](const View& index) { return index.strides[axis] == 0; };
+    if (updates.shape[axis] > 1 && std::ranges::all_of(indices, is_steady)) shared.push_back(axis);
+  }
+  const View slice = select_axes(updates, shared);
+  const std::int64_t count = updates.shape.back();
+  const std::int64_t blocks = updates.size() / slice.size();
+  if (reduction_of(scatter) || count < 8 || count > 1 << 20 || slice.size() < 32 ||
+      blocks >= 1 << 30 || output.size() == 0)
+    return nullptr;
+
+  const int vector_width =
+      choose_vector_width(lowering, slice.shape.back(), updates.size(), output.dtype);
+  const Axes across = other_axes(shared, updates.rank());
+  const View targets =
+      whole_view(0, {output.dtype, {output.shape.begin() + last, output.shape.end()}});
+  for (View& index : indices) index = select_axes(index, across);
+  KernelSource source(lowering, "indexing/scatter_slices");
+  source.define_index("vector_width", vector_width);
+  source.define_size("update_count", count);
+  source.define_size("target_count", targets.size());
+  define_indices(source, scatter, 2, targets);
+  source.define_type("Updates", source.rows(1, select_axes(updates, across), slice));
+  source.define_type("Output", source.rows(scatter.inputs.size(),
+                                           select_axes(output, other_axes(shared, output.rank())),
+                                           select_axes(output, shared)));
+  constexpr std::int64_t threads = 128, most_layers = 256;
+  const std::int64_t layers =
+      std::min(divide_up(slice.size() / vector_width, 4 * threads), most_layers);
+  const auto bytes = static_cast<double>(2 * updates.type().bytes());
+  return source.build({.blocks = static_cast<unsigned>(blocks),
+                       .threads = threads,
+                       .layers = static_cast<unsigned>(layers)},
+                      kernel_start_us + 2 * update_us + bytes / lowering.card().bytes_per_us);
+}
+
+KernelPointer make_scatter_in_order(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& updates = instruction.inputs[1];
+  const View& output = instruction.outputs[0];
+  const View rows = select_axes(output, all_axes(updates.rank() - 1));
+  KernelSource source(lowering, "indexing/scatter");
+  define_combine(source, instruction);
+  source.define_size("row_length", updates.shape.back());
+  source.define_type("Updates", source.view(1, updates, {}, Length::Ragged));
+  define_indices(source, instruction, 2, output);
+  source.define_type("Output", source.view(instruction.inputs.size(), rows, {}, Length::Ragged));
+  return source.build(spread(rows.size()),
+                      kernel_start_us + update_us * static_cast<double>(updates.shape.back()));
+}
+
 }  // namespace
 
 KernelPointer make_gather(const Lowering& lowering) {
@@ -115,24 +174,17 @@ KernelPointer make_scatter(const Lowering& lowering) {
   if (KernelPointer by_rows = make_scatter_rows(lowering)) return by_rows;
   const Instruction& instruction = lowering.instruction;
   const View& data = instruction.inputs[0];
-  const View& updates = instruction.inputs[1];
   const View& output = instruction.outputs[0];
-  const std::size_t result = instruction.inputs.size();
-  KernelPointer copy = make_elementwise(lowering, {}, {{0, data}, {result, output}});
-  if (updates.size() == 0) return copy;
+  const auto make_copy = [&] {
+    return make_elementwise(lowering, {}, {{0, data}, {instruction.inputs.size(), output}});
+  };
+  if (instruction.inputs[1].size() == 0) return make_copy();
 
-  const View rows = select_axes(output, all_axes(updates.rank() - 1));
-  KernelSource source(lowering, "indexing/scatter");
-  define_combine(source, instruction);
-  source.define_size("row_length", updates.shape.back());
-  source.define_type("Updates", source.view(1, updates, {}, Length::Ragged));
-  define_indices(source, instruction, 2, output);
-  source.define_type("Output", source.view(result, rows, {}, Length::Ragged));
-  KernelPointer update = source.build(
-      spread(rows.size()), kernel_start_us + update_us * static_cast<double>(updates.shape.back()));
+  KernelPointer update = make_scatter_slices(lowering);
+  if (!update) update = make_scatter_in_order(lowering);
   update->checks_indices = true;
   if (same_elements(data, output)) return update;
-  return in_sequence(std::move(copy), std::move(update));
+  return in_sequence(make_copy(), std::move(update));
 }
 
 }  // namespace braid::cuda
