@@ -35,9 +35,9 @@ void Caller::synchronize() {
 template <class Find>
 CallerPool::Lease CallerPool::acquire(Find&& find) {
   std::unique_lock lock(mutex_);
-  for (const Slot& slot : slots_) refuse_if_own(slot.holder);
   Slot* slot = nullptr;
   while ((slot = find()) == nullptr) {
+    for (const Slot& each : slots_) refuse_if_own(each.holder);
     // On the system clock, since ThreadSanitizer does not see a timed wait on any other.
     has_free_.wait_until(lock, std::chrono::system_clock::now() + InterruptScope::period);
     lock.unlock();

@@ -100,7 +100,7 @@ def test_a_handler_runs_in_the_middle_of_one_long_product(run, write_text):
     run("""
         x = numpy.ones((3000, 3000), "int64")
         # With x, or the signal could come while the first call is still setting up.
-        model = braid.compile("program.braid", (x,), device="cpu")
+        model = braid.compile("program.braid", (x,), device="cpu", instances=1)
         signal.signal(signal.SIGINT, lambda *_: model(x))
         press()
         try:
@@ -129,14 +129,14 @@ def test_a_handler_that_raises_nothing_lets_the_work_go_on(run, powers):
     """)
 
 
-@pytest.mark.parametrize("work", ["model(small)", "model.save('saved.plan')"])
-def test_the_wait_for_another_threads_compile_is_interrupted(run, folded_powers, work):
-    run(f"""
+def test_the_wait_for_another_threads_compile_is_interrupted(run, folded_powers):
+    run("""
         model, start = braid.compile("model.onnx", device="cpu"), time.process_time()
         threading.Thread(target=model, args=[large[:2048, :2048]], daemon=True).start()
         while time.process_time() < start + 0.5:
             time.sleep(0.01)
-        interrupt(lambda: {work})
+        assert (model(small) == small).all()  # Only a call of the same size waits.
+        interrupt(lambda: model(large[:2048, :2048]))
         os._exit(0)
     """)
 
