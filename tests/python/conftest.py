@@ -91,7 +91,11 @@ def fresh_torch():
 
     torch.manual_seed(0)
     torch.compiler.reset()
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    # `dynamic=False` turns this off around each call, and threads that overlap can leave it so.
+    with (
+        torch._dynamo.config.patch(automatic_dynamic_shapes=True),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+    ):
         yield
 
 
