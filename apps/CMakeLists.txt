@@ -55,6 +55,12 @@ target_include_directories(least_loaded PRIVATE ${PROJECT_BINARY_DIR}/include/pu
 set_target_properties(least_loaded PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 braid_enable_warnings(least_loaded)
 
+# The CPU's benchmark compiles it for itself. It is here so that the linters know how.
+if(BRAID_TESTS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_library(hide_avx512 OBJECT benchmarks/suite/hide_avx512.cpp)
+  braid_enable_warnings(hide_avx512)
+endif()
+
 # The CUDA examples of docs/cpp.md. Another project's choice of CUDA compiler is left to it.
 if(PROJECT_IS_TOP_LEVEL AND TARGET braid_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
   include(${PROJECT_SOURCE_DIR}/cmake/CudaPrograms.cmake)

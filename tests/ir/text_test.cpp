@@ -152,21 +152,22 @@ TEST(Text, KeepsTheKindAndBitsOfAttributes) {
 }
 
 TEST(Text, SpellsExpressionsAsAttributes) {
-  const std::string start = "input x: float32[2, 2]\n";
+  const std::string start = "input x: float32[2, 2]\ny = ";
+  const char* const with_all =
+      R"(matmul(x, x, x, x, epilogue="mul float32 0 1", epilogue_inputs=1, )"
+      R"(prologue="neg float32 0", prologue1="add float32 1 0", prologue1_inputs=1))";
   for (const std::string call :
        {R"(matmul(x, x, activation="relu"))",
-        R"(matmul(x, x, x, activation="-0; 2; mul float32 0 2; maximum float32 3 1"))",
-        R"(matmul(x, x, x, x, epilogue="mul float32 0 1", epilogue_inputs=1, )"
-        R"(prologue="neg float32 0", prologue1="add float32 1 0", prologue1_inputs=1))",
+        R"(matmul(x, x, x, activation="-0; 2; mul float32 0 2; maximum float32 3 1"))", with_all,
         R"(attention(x, x, x, prologue2="tanh float32 0"))",
         R"(softmax(x, axes=[1], epilogue="relu float32 0"))"}) {
-    const Program program = parse(start + "y = " + call);
+    const Program program = parse(start + call);
     EXPECT_LE(program.instructions[0].attributes.size(), 1) << call;
     EXPECT_THAT(to_text(program), ::testing::HasSubstr(call));
     expect_round_trip(program);
   }
   const Program both =
-      parse(start + R"(y = matmul(x, x, x, activation="2; mul float32 0 1", )"
+      parse(start + R"(matmul(x, x, x, activation="2; mul float32 0 1", )"
                     R"(epilogue="3; sub float32 1 0; div float32 3 2", epilogue_inputs=1))");
   EXPECT_THAT(to_text(both),
               ::testing::HasSubstr("2; 3; mul float32 0 2; sub float32 1 4; div float32 5 3"));

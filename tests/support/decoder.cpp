@@ -85,10 +85,10 @@ class DecoderWriter : Decoder {
         builder_.state("cache" + std::to_string(seed_), Array::random({dtype, shape}, seed_ + 1));
     ++seed_;
     const Value rows = row.transpose(2, 3);
-    const Value updated = builder_
-                              .call(op::scatter, {cache.transpose(2, 3), rows,
-                                                  position_.broadcast_to(rows.shape())})[0]
-                              .transpose(2, 3);
+    Value updated = builder_
+                        .call(op::scatter, {cache.transpose(2, 3), rows,
+                                            position_.broadcast_to(rows.shape())})[0]
+                        .transpose(2, 3);
     builder_.assign(cache, updated);
     if (!repeats_heads) return updated;
     return updated.unsqueeze(2)

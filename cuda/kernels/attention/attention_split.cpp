@@ -153,6 +153,7 @@ std::vector<Candidate> split_candidates(const Lowering& lowering) {
     return std::tuple(std::abs(std::round(distance)), warps < 4, is_crowded ? splits : -splits);
   });
   std::vector<Candidate> candidates;
+  candidates.reserve(shapes.size());
   for (const auto& shape : shapes) {
     candidates.push_back(
         {fmt::format("attention_split:{}:{}", shape.first, shape.second),

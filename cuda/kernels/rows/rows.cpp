@@ -127,8 +127,7 @@ KernelPointer make_sample(const Lowering& lowering) {
   source.define_size("row_count", logits.shape[0]);
   source.define_index("group_size", threads);
   source.define_flag("is_group_adjacent", true);
-  source.define_index("vector_width",
-                      std::gcd(lowering.factor_of(logits.shape[1]), 16 / width));
+  source.define_index("vector_width", std::gcd(lowering.factor_of(logits.shape[1]), 16 / width));
   source.define_type("Logits", source.rows(0, logits, 1));
   source.define_type("Settings", source.view(1, instruction.inputs[1]));
   source.define_type("Key", source.view(2, instruction.inputs[2]));

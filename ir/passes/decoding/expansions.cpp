@@ -32,7 +32,7 @@ View rotate(Rewrite& rewrite, InstructionId id, const Instruction& whole, const 
                                           : *reshape(table, factor.shape);
     return rewrite.compute_before(id, op::mul, {factor, table}, arithmetic_type(heads.dtype));
   };
-  const View result = rewrite.add_temporary({dtype, heads.shape});
+  View result = rewrite.add_temporary({dtype, heads.shape});
   for (const std::int64_t which : {0, 1}) {
     rewrite.insert_before(id, {which == 0 ? op::sub : op::add,
                                {times(member(heads, which), cached::cosines, which),
