@@ -105,8 +105,8 @@ void PlanRunner::capture() {
 }
 
 std::size_t PlanRunner::bytes() const {
-  constexpr std::size_t frame_bytes = 256;  // These are for each instruction.
-  constexpr std::size_t graph_bytes = 4096;
+  constexpr std::size_t frame_bytes = 256;   // These are for each instruction.
+  constexpr std::size_t graph_bytes = 6656;  // As measured with CUDA 13.
   const std::size_t frames = 1 + (binding_cache_ ? binding_cache_->frames() : 0);
   const bool has_graphs = !plan_->device->info().is_host;
   return plan_->kernels.size() * (frame_bytes + frames * (has_graphs ? graph_bytes : frame_bytes));
