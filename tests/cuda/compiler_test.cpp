@@ -58,6 +58,21 @@ TEST(Compiler, CompilesEveryKernelForHopperAndAmpereWithFixedAndOpenSizes) {
   }
 }
 
+TEST(Compiler, StreamsWeightsOnlyIfTheWholeBatchSharesThem) {
+  // Both views have the elements of one matrix.
+  const auto kernel_for = [](std::string_view strides) {
+    const Program program = parse_program(fmt::format(R"(braid 1
+      input x: float16[2, 1, 256]
+      input w: float16[2, 256]
+      y = matmul(x, w{{shape=[2, 256, 2], strides={}}}))",
+                                                      strides),
+                                          "product");
+    return testing::OfflineJitContext().lower(program.instructions.at(0))->name;
+  };
+  EXPECT_EQ(kernel_for("[0, 1, 256]"), "matvec");
+  EXPECT_NE(kernel_for("[256, 1, 0]"), "matvec");
+}
+
 TEST(Compiler, CompilesTheDirectKernelForAProductWithPrologues) {
   const auto product_of = [](int depth) {
     return parse_program(fmt::format(R"(braid 1
