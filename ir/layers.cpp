@@ -1,6 +1,7 @@
 #include <braid/ir/compose/windows.h>
 #include <braid/ir/layers.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/sample.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -12,12 +13,9 @@
 namespace braid::nn {
 namespace {
 
-/// SplitMix64, so that the parts of layers with neighbouring seeds get unrelated weights.
+/// So that the parts of layers with neighbouring seeds get unrelated weights.
 std::uint64_t seed_of_part(std::uint64_t seed, std::uint64_t part) {
-  std::uint64_t bits = seed + (part + 1) * 0x9e3779b97f4a7c15U;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
-  return bits ^ (bits >> 31);
+  return sampling::random_bits(seed, part);
 }
 
 Array initial_weights(Shape shape, std::int64_t fan_in, std::uint64_t seed) {
