@@ -45,7 +45,7 @@ from pathlib import Path
 
 import report
 from braid_runs import Braid
-from cases import PEERS, PRECISIONS, SUITE, Case, Record
+from cases import PEERS, PRECISIONS, SUITE, Case, Record, positive
 from workers import Worker, close_all
 
 
@@ -54,12 +54,6 @@ def listed(known: tuple[str, ...], text: str) -> list[str]:
     if unknown := [word for word in words if word not in known]:
         raise argparse.ArgumentTypeError(f"'{unknown[0]}' is not one of {', '.join(known)}")
     return words
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -21,15 +21,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import cpu_sides
-from cases import BRANCHY, SUITE, Case, describe
+from cases import BRANCHY, SUITE, Case, describe, positive
 
 SPAWN = multiprocessing.get_context("spawn")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
 
 
 def parse_options(cores: int) -> argparse.Namespace:

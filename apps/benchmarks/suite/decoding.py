@@ -26,18 +26,12 @@ import sys
 import time
 from pathlib import Path
 
-from cases import Record
+from cases import Record, positive
 from decoder_cases import SHAPES, Step
 from workers import Worker, close_all
 
 PROCESSES = (("call", "braid"), ("frozen",), ("graph", "compile", "floor"))
 WAYS = ("braid", "call", "frozen", "graph", "compile", "floor")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is less than 1")
-    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:
