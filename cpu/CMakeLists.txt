@@ -9,6 +9,7 @@ braid_add_layer(braid_cpu
   kernels/indexing.cpp
   kernels/normalize.cpp
   kernels/pool.cpp
+  kernels/roi_align.cpp
   kernels/rows.cpp
   kernels/sample.cpp
   kernels/scalar_loops.cpp

@@ -22,6 +22,7 @@ double operations_per_us(Family family) {
     case Family::Concat:
     case Family::Pad:
     case Family::Pool:
+    case Family::RoiAlign:
       return 1e4;
     case Family::Reduce:
     case Family::Normalize:

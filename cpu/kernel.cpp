@@ -25,6 +25,7 @@ KernelPointer make_for_family(const Instruction& instruction) {
     case Family::Attention: return named("attention", make_attention);
     case Family::Conv: return named("conv", make_conv);
     case Family::Pool: return named("pool", make_pool);
+    case Family::RoiAlign: return named("roi_align", make_roi_align);
     case Family::Reduce: return named("reduce", make_reduce);
     case Family::Normalize: return named("normalize", make_normalize);
     case Family::Scan: return named("scan", make_scan);

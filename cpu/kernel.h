@@ -37,6 +37,7 @@ KernelPointer make_normalize(const Instruction& instruction);
 KernelPointer make_pad(const Instruction& instruction);
 KernelPointer make_pool(const Instruction& instruction);
 KernelPointer make_reduce(const Instruction& instruction);
+KernelPointer make_roi_align(const Instruction& instruction);
 KernelPointer make_sample(const Instruction& instruction);
 KernelPointer make_scan(const Instruction& instruction);
 KernelPointer make_scatter(const Instruction& instruction);

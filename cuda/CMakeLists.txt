@@ -51,9 +51,11 @@ set(device_sources
   cuda/kernels/tiled/tiled_sums.cuh
   cuda/kernels/windows/direct_conv.cuh
   cuda/kernels/windows/pool.cuh
+  cuda/kernels/windows/roi_align.cuh
   cuda/kernels/windows/window_axis.cuh
   cuda/kernels/windows/window_input.cuh
   cuda/kernels/windows/windows.cuh
+  ir/operators/roi_align.h
   ir/operators/sample.h
   ir/operators/scalar.h)
 list(TRANSFORM device_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE device_source_paths)

@@ -80,6 +80,7 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
     case Family::Pad: return only<make_pad>(lowering);
     case Family::Pool: return only<make_pool>(lowering);
     case Family::Reduce: return only<make_reduce>(lowering);
+    case Family::RoiAlign: return only<make_roi_align>(lowering);
     case Family::Sample: return only<make_sample>(lowering);
     case Family::Scan: return only<make_scan>(lowering);
     case Family::Scatter: return only<make_scatter>(lowering);

@@ -127,6 +127,7 @@ KernelPointer make_normalize(const Lowering& lowering);
 KernelPointer make_pad(const Lowering& lowering);
 KernelPointer make_pool(const Lowering& lowering);
 KernelPointer make_reduce(const Lowering& lowering);
+KernelPointer make_roi_align(const Lowering& lowering);
 KernelPointer make_sample(const Lowering& lowering);
 KernelPointer make_scan(const Lowering& lowering);
 KernelPointer make_scatter(const Lowering& lowering);

@@ -90,6 +90,9 @@ struct Options {
   /// The rows that are reserved at first for state that grows; 0 for up to 1,024.
   int capacity = 0;
 
+  /// For an ONNX model's random operators, unless they have their own. A new one by default.
+  std::optional<std::uint64_t> seed;
+
   /// It reaches all the streams and graph nodes of the plan's instances.
   Priority priority = Priority::Normal;
 

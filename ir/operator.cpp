@@ -63,6 +63,7 @@ FamilyTraits traits_of(const Instruction& instruction) {
                       return {RowMajor,     0, 0,     true,  0,     false, false, false, false};
     case Conv:        return {ChannelsLast, 2, 0,     false, 1,     false, true,  true,  false};
     case Pool:        return {LikeInput,    0, 0,     false, 1,     false, true,  true,  true};
+    case RoiAlign:    return {ChannelsLast, 0, 0,     false, 0,     false, false, false, false};
     case Reduce:      return {LikeInput,    0, 0,     false, 1,     true,  false, false, false};
     case Normalize:   return {LikeInput,    0, 0,     false, 1,     true,  false, false, true};
     case Gather:      return {RowMajor,     0, 1,     false, 0,     false, false, false, false};

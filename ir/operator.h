@@ -29,6 +29,7 @@ enum class Family : std::uint8_t {
   CachedAttention,
   Conv,
   Pool,
+  RoiAlign,
   Reduce,
   Normalize,
   Scan,

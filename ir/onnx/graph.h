@@ -52,7 +52,8 @@ struct Node {
   std::string op_type;
   std::int64_t opset = 0;  ///< Of its domain.
   bool is_from_pytorch = false;
-  Strings inputs;  ///< An empty name is an omitted input or output.
+  std::uint64_t seed = 0;  ///< Its model's, for a random operator that has none of its own.
+  Strings inputs;          ///< An empty name is an omitted input or output.
   Strings outputs;
   std::map<std::string, NodeAttribute, std::less<>> attributes;
   Subgraph function;  ///< The model-local function that it calls, with the attributes filled in.

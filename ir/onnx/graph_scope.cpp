@@ -74,9 +74,10 @@ void GraphScope::lower(const Node& node) {
   } else if (node.function) {
     results = GraphScope(builder_, known_).lower(*node.function, call.items());
   } else {
-    const OperatorRule& rule = *find_rule(node.op_type);
-    BRAID_REQUIRE(node.inputs.size() <= rule.most_inputs, "it takes at most {} inputs, not {}",
-                  rule.most_inputs, node.inputs.size());
+    const OperatorRule& rule = *find_rule(node);
+    // In other domains, later releases add inputs. The reader has refused those that are given.
+    BRAID_REQUIRE(node.inputs.size() <= rule.most_inputs || !node.domain.empty(),
+                  "it takes at most {} inputs, not {}", rule.most_inputs, node.inputs.size());
     if (std::ranges::any_of(call.items(), varying)) {
       results = lower_varying(rule, call);
     } else {

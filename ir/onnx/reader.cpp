@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <random>
 #include <tuple>
 
 namespace braid::onnx_import {
@@ -56,10 +57,12 @@ struct Surroundings {
 /// Turns the messages into a Graph, and empties their tensors on the way.
 class ModelReader {
  public:
-  ModelReader(const ModelProto& model, std::filesystem::path file, const CustomOperators& custom)
+  ModelReader(const ModelProto& model, std::filesystem::path file, const CustomOperators& custom,
+              std::uint64_t seed)
       : weights_(std::move(file)),
         custom_(custom),
-        is_from_pytorch_(model.producer_name() == "pytorch") {
+        is_from_pytorch_(model.producer_name() == "pytorch"),
+        seed_(seed) {
     for (const FunctionProto& function : model.functions()) {
       const FunctionKey key{domain_of(function.domain()), function.name(), function.overload()};
       BRAID_REQUIRE(functions_.emplace(key, &function).second, "two functions are named '{}'",
@@ -189,6 +192,7 @@ class ModelReader {
               .domain = domain_of(proto.domain()),
               .op_type = proto.op_type(),
               .is_from_pytorch = is_from_pytorch_,
+              .seed = seed_,
               .inputs = {proto.input().begin(), proto.input().end()},
               .outputs = {proto.output().begin(), proto.output().end()},
               .metadata = read_metadata(proto.metadata_props())};
@@ -221,8 +225,9 @@ class ModelReader {
     if (node.domain.empty()) {
       BRAID_REQUIRE(around.opsets.contains(""), "{} needs an opset, but the model imports none",
                     describe(node));
-      node.opset = around.opsets.at("");
     }
+    // ONNX Runtime's tools do not always import the domain that they write.
+    node.opset = around.opsets.contains(node.domain) ? around.opsets.at(node.domain) : 1;
     refusals_.check_node(node);
     return node;
   }
@@ -264,6 +269,7 @@ class ModelReader {
   WeightReader weights_;
   const CustomOperators& custom_;
   bool is_from_pytorch_;
+  std::uint64_t seed_;
   std::map<FunctionKey, const FunctionProto*> functions_;
   Refusals refusals_;
   std::size_t node_count_ = 0;
@@ -337,11 +343,11 @@ ModelProto parse_model(const OpenFile& file) {
 }
 
 Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesystem::path& path,
-                const CustomOperators& custom) {
+                const CustomOperators& custom, std::uint64_t seed) {
   ModelProto model = parse_model(*file);
   Surroundings around;
   around.import_opsets(model.opset_import());
-  Graph graph = ModelReader(model, path, custom)
+  Graph graph = ModelReader(model, path, custom, seed)
                     .read_main_graph(*model.mutable_graph(), around, raw_data_places(file));
   sort_nodes(graph);
   return graph;
@@ -349,9 +355,13 @@ Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesyst
 
 }  // namespace
 
-Graph read_model(const std::filesystem::path& path, const CustomOperators& custom) {
+Graph read_model(const std::filesystem::path& path, const CustomOperators& custom,
+                 std::optional<std::uint64_t> seed) {
+  std::random_device entropy;
+  if (!seed) seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
   const auto file = std::make_shared<const OpenFile>(path);
-  return in_context([&] { return path.string(); }, [&] { return read_file(file, path, custom); });
+  return in_context([&] { return path.string(); },
+                    [&] { return read_file(file, path, custom, *seed); });
 }
 
 }  // namespace braid::onnx_import

@@ -31,17 +31,21 @@ bool Refusals::check_type(std::int64_t element_type, const std::string& where) {
 
 void Refusals::check_node(const Node& node) {
   const std::string where = fmt::format("node '{}'", node.name);
-  const std::string& op = node.op_type;
-  const OperatorRule* rule = node.domain.empty() ? find_rule(op) : nullptr;
+  const std::string op = qualified_type(node);
+  const OperatorRule* rule = find_rule(node);
   if (rule == nullptr) {
-    add(fmt::format("operator {}{}{}", node.domain, node.domain.empty() ? "" : ".", op), where);
+    add("operator " + op, where);
     return;
   }
-  if (node.opset < rule->oldest_opset || node.opset > newest_opset) {
+  const std::int64_t newest = node.domain == microsoft_domain ? 1 : newest_opset;
+  if (node.opset < rule->oldest_opset || node.opset > newest) {
     add(fmt::format("operator {} in opset {} (Braid reads it in {} to {})", op, node.opset,
-                    rule->oldest_opset, newest_opset),
+                    rule->oldest_opset, newest),
         where);
     return;
+  }
+  for (std::size_t i = rule->most_inputs; i < node.inputs.size() && !node.domain.empty(); ++i) {
+    if (!node.inputs[i].empty()) add(fmt::format("input {} of {}", i, op), where);
   }
   for (const auto& [name, value] : node.attributes) {
     const auto known = std::ranges::find(rule->attributes, name, &AttributeRule::name);

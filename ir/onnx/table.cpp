@@ -52,7 +52,13 @@ std::span<const OperatorRule> all_rules() {
   return all;
 }
 
-const OperatorRule* find_rule(std::string_view op_type) {
+std::string qualified_type(const Node& node) {
+  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
+}
+
+const OperatorRule* find_rule(const Node& node) {
+  if (node.op_type.find('.') != std::string::npos) return nullptr;
+  const std::string op_type = qualified_type(node);
   const auto all = all_rules();
   const auto found = std::ranges::lower_bound(all, op_type, {}, &OperatorRule::op_type);
   return found != all.end() && found->op_type == op_type ? &*found : nullptr;

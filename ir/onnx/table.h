@@ -5,6 +5,7 @@
 #include <braid/ir/onnx/call.h>
 
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,6 +13,9 @@ namespace braid::onnx_import {
 
 /// A later opset may give an operator a new meaning, so it is refused.
 constexpr std::int64_t newest_opset = 29;
+
+/// ONNX Runtime's own operators. Their one opset is 1, and they gain inputs and attributes in it.
+constexpr std::string_view microsoft_domain = "com.microsoft";
 
 /// An attribute that a lowering understands. Any other is refused when the model is read.
 struct AttributeRule {
@@ -34,7 +38,7 @@ struct AttributeRule {
 struct OperatorRule {
   static constexpr std::size_t any_number = SIZE_MAX;
 
-  std::string_view op_type;
+  std::string_view op_type;   ///< As `qualified_type` gives it.
   std::int64_t oldest_opset;  ///< `lower` knows every meaning from this one to the newest.
   std::size_t most_inputs;
   Lowering lower;
@@ -46,8 +50,11 @@ using OperatorRules = std::vector<OperatorRule>;
 /// Sorted by name.
 [[nodiscard]] std::span<const OperatorRule> all_rules();
 
+/// Outside ONNX's own domain, with the domain first: "com.microsoft.Attention".
+[[nodiscard]] std::string qualified_type(const Node& node);
+
 /// Null if there is none.
-[[nodiscard]] const OperatorRule* find_rule(std::string_view op_type);
+[[nodiscard]] const OperatorRule* find_rule(const Node& node);
 
 OperatorRules activation_rules();
 OperatorRules attention_rules();
@@ -55,14 +62,19 @@ OperatorRules constant_rules();
 OperatorRules control_rules();
 OperatorRules einsum_rules();
 OperatorRules elementwise_rules();
+OperatorRules fused_attention_rules();
+OperatorRules fused_rules();
 OperatorRules indexing_rules();
 OperatorRules matmul_rules();
 OperatorRules normalization_rules();
 OperatorRules padding_rules();
+OperatorRules random_rules();
 OperatorRules recurrent_rules();
 OperatorRules reduction_rules();
 OperatorRules resize_rules();
 OperatorRules shape_rules();
+OperatorRules signal_rules();
+OperatorRules vision_rules();
 OperatorRules window_rules();
 
 }  // namespace braid::onnx_import

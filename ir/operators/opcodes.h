@@ -17,7 +17,7 @@
   X(reduce_sum) X(reduce_mean) X(reduce_prod) X(reduce_max) X(reduce_min)                          \
   X(arg_max) X(arg_min) X(cumsum) X(top_k) X(sample)                                               \
   X(softmax) X(log_softmax) X(layer_norm) X(rms_norm)                                              \
-  X(conv) X(max_pool) X(arg_max_pool) X(avg_pool)                                                  \
+  X(conv) X(max_pool) X(arg_max_pool) X(avg_pool) X(roi_align)                                     \
   X(host_task) X(device_task)
 // clang-format on
 

@@ -90,6 +90,8 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
     case Family::Pool:
       return unless(axis > first_spatial_axis ||
                     (axis == first_spatial_axis && !has_bands(instruction)));
+    case Family::RoiAlign:
+      return axis == 0 ? std::optional(along(instruction, axis, 1, {0})) : std::nullopt;
     case Family::Reduce:
     case Family::Normalize:
     case Family::Scan:

@@ -1,5 +1,7 @@
 #include <braid/cuda/kernels/products/products.h>
+#include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/roi_align.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
 
@@ -70,6 +72,42 @@ KernelPointer make_pool(const Lowering& lowering) {
   return build_windowed(
       source, lowering,
       choose_vector_width(lowering, output.shape[1], output.size(), output.dtype));
+}
+
+KernelPointer make_roi_align(const Lowering& lowering) {
+  const Instruction& instruction = lowering.instruction;
+  const View& x = instruction.inputs[0];
+  const View& boxes = instruction.inputs[roi::boxes];
+  const View& output = instruction.outputs[0];
+  const int vector_width = choose_vector_width(lowering, x.shape[1], output.size(), output.dtype);
+  const auto step = [&](std::size_t axis) { return x.shape[axis] > 1 ? x.strides[axis] : 0; };
+  KernelSource source(lowering, "windows/roi_align");
+  source.define_type("T", to_string(arithmetic_type(x.dtype, boxes.dtype)));
+  source.define_index("vector_width", vector_width);
+  source.define_number("scale", attribute(instruction, attr::scale));
+  source.define_index("samples", attribute(instruction, attr::samples));
+  source.define_flag("is_aligned", attribute(instruction, attr::aligned));
+  source.define_flag("takes_maximum", attribute(instruction, attr::takes_maximum));
+  source.define_index("bins_down", output.shape[2]);
+  source.define_index("bins_across", output.shape[3]);
+  source.define_size("image_count", x.shape[0]);
+  source.define_size("height", x.shape[2]);
+  source.define_size("width", x.shape[3]);
+  source.define_size("image_step", step(0));
+  source.define_size("row_step", step(2));
+  source.define_size("column_step", step(3));
+  source.define_size("bin_count", output.size() / output.shape[1]);
+  source.define_type(
+      "Input", source.view(0, select_axes(x, {1}), {step(0), step(2), step(3)}, Length::Fixed));
+  source.define_type("Boxes", source.rows(roi::boxes, boxes, 1, Length::Fixed));
+  source.define_type("Images",
+                     source.view(roi::images, instruction.inputs[roi::images], {}, Length::Ragged));
+  source.define_type("Output", source.rows(instruction.inputs.size(), output, 1, Length::Fixed));
+  KernelPointer kernel =
+      source.build(spread(output.size() / vector_width),
+                   estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
+  kernel->checks_indices = true;
+  return kernel;
 }
 
 KernelPointer make_direct_conv(const Lowering& lowering) {
