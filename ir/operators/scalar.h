@@ -28,20 +28,32 @@
   X(abs,         1, Numbers,  First,  Tolerant,  Steady,  a > 0 ? a : T(Ring<T>(0) - Ring<T>(a)))  \
   X(sign,        1, Numbers,  First,  Sensitive, Bounded,                                          \
     a > 0 ? T(1) : is_negative(a) ? T(-1) : a)                                                     \
+  X(copysign,    2, Floats,   First,  Sensitive, Steady,  copysign(a, b))                          \
   X(floor,       1, Floats,   First,  Sensitive, Steady,  floor(a))                                \
   X(ceil,        1, Floats,   First,  Sensitive, Steady,  ceil(a))                                 \
   X(round,       1, Floats,   First,  Sensitive, Steady,  rint(a))                                 \
   X(reciprocal,  1, Floats,   First,  Sensitive, Steady,  1 / a)                                   \
   X(sqrt,        1, Floats,   First,  Sensitive, Steady,  sqrt(a))                                 \
   X(exp,         1, Floats,   First,  Sensitive, Fast,    exp(a))                                  \
+  X(exp2,        1, Floats,   First,  Sensitive, Fast,    exp2(a))                                 \
+  X(expm1,       1, Floats,   First,  Sensitive, Fast,    expm1(a))                                \
   X(log,         1, Floats,   First,  Sensitive, Steady,  log(a))                                  \
+  X(log2,        1, Floats,   First,  Sensitive, Steady,  log2(a))                                 \
+  X(log10,       1, Floats,   First,  Sensitive, Steady,  log10(a))                                \
+  X(log1p,       1, Floats,   First,  Sensitive, Steady,  log1p(a))                                \
+  X(lgamma,      1, Floats,   First,  Sensitive, Fast,    log_gamma(a))                            \
+  X(digamma,     1, Floats,   First,  Sensitive, Fast,    digamma(a))                              \
   X(erf,         1, Floats,   First,  Tolerant,  Bounded, erf(a))                                  \
+  X(erfc,        1, Floats,   First,  Sensitive, Bounded, erfc(a))                                 \
+  X(erfinv,      1, Floats,   First,  Sensitive, Steady,  inverse_erf(a))                          \
   X(sin,         1, Floats,   First,  Sensitive, Bounded, sin(a))                                  \
   X(cos,         1, Floats,   First,  Sensitive, Bounded, cos(a))                                  \
   X(tan,         1, Floats,   First,  Sensitive, Fast,    tan(a))                                  \
   X(asin,        1, Floats,   First,  Sensitive, Steady,  asin(a))                                 \
   X(acos,        1, Floats,   First,  Sensitive, Steady,  acos(a))                                 \
   X(atan,        1, Floats,   First,  Sensitive, Steady,  atan(a))                                 \
+  X(atan2,       2, Floats,   First,  Sensitive, Bounded, atan2(a, b))                             \
+  X(hypot,       2, Floats,   First,  Tolerant,  Steady,  hypot(a, b))                             \
   X(sinh,        1, Floats,   First,  Sensitive, Fast,    sinh(a))                                 \
   X(cosh,        1, Floats,   First,  Sensitive, Fast,    cosh(a))                                 \
   X(tanh,        1, Floats,   First,  Tolerant,  Bounded, tanh(a))                                 \
@@ -75,9 +87,10 @@
 namespace braid::scalar {
 
 #ifndef __CUDACC_RTC__
-using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atanh, std::ceil, std::cos,
-    std::cosh, std::erf, std::exp, std::expm1, std::fabs, std::floor, std::fmod, std::log,
-    std::log1p, std::pow, std::rint, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
+using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh, std::ceil,
+    std::copysign, std::cos, std::cosh, std::erf, std::erfc, std::exp, std::exp2, std::expm1,
+    std::fabs, std::floor, std::fmod, std::hypot, std::log, std::log10, std::log1p, std::log2,
+    std::pow, std::rint, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
 #endif
 
 template <class T>
@@ -148,6 +161,52 @@ T power(T base, T exponent) {
   } else {
     return pow(base, exponent);
   }
+}
+
+// The next three work in double, since they lose digits near their zeros or poles.
+
+template <class T>
+T log_gamma(T a) {
+#ifdef __CUDACC_RTC__
+  return static_cast<T>(lgamma(static_cast<double>(a)));
+#else
+  int sign = 0;  // The standard function writes it to a global.
+  return static_cast<T>(::lgamma_r(static_cast<double>(a), &sign));
+#endif
+}
+
+/// By reflection and recurrence up to 16, and the asymptotic series from there.
+template <class T>
+T digamma(T a) {
+  constexpr double pi = 3.141592653589793;  // NOLINT(modernize-use-std-numbers)
+  auto x = static_cast<double>(a);
+  double sum = 0;
+  if (x < 0) {
+    const double fraction = x - rint(x);
+    if (fraction == 0) return static_cast<T>(sqrt(x));  // NaN, at a pole with no sign.
+    sum = -pi / tan(pi * fraction);
+    x = 1 - x;
+  }
+  while (x < 16) sum -= 1 / x++;
+  const double z = 1 / (x * x);
+  const double tail = 1. / 252 - z * (1. / 240 - z * (1. / 132 - z * (691. / 32760)));
+  return static_cast<T>(sum + log(x) - 0.5 / x - z * (1. / 12 - z * (1. / 120 - z * tail)));
+}
+
+/// Halley's method, from Winitzki's approximation.
+template <class T>
+T inverse_erf(T a) {
+  const double y = fabs(static_cast<double>(a));
+  if (y >= 1) return static_cast<T>(atanh(a));  // Infinite at the ends, and NaN beyond them.
+  const double w = log1p(-y * y);
+  const double t = 4.3307467508 + w / 2;
+  double x = sqrt(sqrt(t * t - w / 0.147) - t);
+  for (int i = 0; i < 4; ++i) {
+    const double excess = y > 0.5 ? 1 - y - erfc(x) : erf(x) - y;
+    const double step = excess * 0.886226925452758 * exp(x * x);
+    x -= step / (1 + x * step);
+  }
+  return copysign(static_cast<T>(x), a);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)

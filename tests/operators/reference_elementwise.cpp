@@ -22,6 +22,23 @@ Bits wrapped_power(Bits base, Bits exponent) {
   return wrapped_power(base * base, exponent / 2) * (exponent % 2 == 1 ? base : 1);
 }
 
+Number digamma(Number a) {
+  if (a < 0 && a == std::floor(a)) return not_a_number;
+  Number sum = 0;
+  while (a < 200) sum -= 1 / a++;
+  return sum + std::log(a) - 1 / (2 * a) - 1 / (12 * a * a) + std::pow(a, -4) / 120 -
+         std::pow(a, -6) / 252;
+}
+
+/// Newton's method, which from zero never overshoots.
+Number inverse_erf(Number a) {
+  if (std::fabs(a) >= 1) return std::fabs(a) == 1 ? a * infinity : not_a_number;
+  Number x = a / 2;
+  for (int i = 0; i < 50; ++i)
+    x += (a - std::erf(x)) * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi_v<Number>);
+  return x;
+}
+
 struct Rule {
   Number roundoffs;  ///< The relative error allowed.
   Number (*apply)(Number a, Number b);
@@ -55,6 +72,18 @@ const std::map<std::string, Rule> real_rules = {
     RULE(sqrt, 1, std::sqrt(a)),
     RULE(exp, library, std::exp(a)),
     RULE(log, library, std::log(a)),
+    RULE(exp2, library, std::exp2(a)),
+    RULE(expm1, library, std::expm1(a)),
+    RULE(log2, library, std::log2(a)),
+    RULE(log10, library, std::log10(a)),
+    RULE(log1p, library, std::log1p(a)),
+    RULE(lgamma, library, std::lgamma(a)),  // NOLINT(concurrency-mt-unsafe)
+    RULE(digamma, library, digamma(a)),
+    RULE(erfc, library, std::erfc(a)),
+    RULE(erfinv, library, inverse_erf(a)),
+    RULE(atan2, library, std::atan2(a, b)),
+    RULE(hypot, library, std::hypot(a, b)),
+    RULE(copysign, 0, std::copysign(a, b)),
     RULE(erf, library, std::erf(a)),
     RULE(sin, library, std::sin(a)),
     RULE(cos, library, std::cos(a)),
@@ -153,6 +182,8 @@ Expected solve_scalar(const std::string& opcode, const Elements& arguments, DTyp
   if (rule.roundoffs == library) slack += smallest_normal(dtype);
   // Below zero, 1 + erf cancels, and leaves an absolute error.
   if (opcode.starts_with("gelu")) slack += 4 * roundoff(dtype) * std::min(std::fabs(a), 8.0L);
+  // Near their zeros, terms of about 3 cancel.
+  if (opcode.ends_with("gamma")) slack += 64 * roundoff(DType::Float64);
   return {value, slack};
 }
 

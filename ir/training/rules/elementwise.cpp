@@ -44,6 +44,28 @@ Terms of_gelu_tanh(const At& at) {
   return {at.g * gate * (1 + at.a * (1 - gate) * gain * (1 + 3 * cubic * square))};
 }
 
+/// The trigamma function, by reflection, six steps of recurrence and the asymptotic series.
+Terms of_digamma(const At& at) {
+  const Term x = where(at.a < 0, 1 - at.a, at.a);
+  const Term r = 1 / (x + 6);
+  const Term z = r * r;
+  Term sum = r + z * (0.5 + r * (1. / 6 - z * (1. / 30 - z * (1. / 42 - z / 30))));
+  for (int i = 0; i < 6; ++i) sum = sum + 1 / ((x + i) * (x + i));
+  const Term fraction = at.a - call(op::round, at.a);
+  const Term pole = std::numbers::pi / call(op::sin, std::numbers::pi * fraction);
+  return {at.g * where(at.a < 0, pole * pole - sum, sum)};
+}
+
+Terms of_erf(const At& at) {
+  return {at.g * (2 * std::numbers::inv_sqrtpi) * call(op::exp, -(at.a * at.a))};
+}
+
+Terms of_atan2(const At& at) {
+  const Term square = at.a * at.a + at.b * at.b;
+  const Term scale = where(equal(square, 0), 0, at.g / square);
+  return {scale * at.b, -(scale * at.a)};
+}
+
 Terms of_remainder(const At& at) { return {at.g, at.g * call(op::round, (at.y - at.a) / at.b)}; }
 
 Terms flat(const At& /*at*/) { return {0}; }
@@ -74,9 +96,22 @@ const std::map<Opcode, Terms (*)(const At&)>& scalar_rules() {
     {op::sqrt,       [](const At& t) -> Terms { return {t.g / (2 * t.y)}; }},
     {op::exp,        [](const At& t) -> Terms { return {t.g * t.y}; }},
     {op::log,        [](const At& t) -> Terms { return {t.g / t.a}; }},
-    {op::erf,        [](const At& t) -> Terms {
-                       const Term bell = call(op::exp, -(t.a * t.a));
-                       return {t.g * (2 * std::numbers::inv_sqrtpi) * bell}; }},
+    {op::exp2,       [](const At& t) -> Terms { return {t.g * t.y * std::numbers::ln2}; }},
+    {op::expm1,      [](const At& t) -> Terms { return {t.g * (t.y + 1)}; }},
+    {op::log2,       [](const At& t) -> Terms { return {t.g / (t.a * std::numbers::ln2)}; }},
+    {op::log10,      [](const At& t) -> Terms { return {t.g / (t.a * std::numbers::ln10)}; }},
+    {op::log1p,      [](const At& t) -> Terms { return {t.g / (t.a + 1)}; }},
+    {op::lgamma,     [](const At& t) -> Terms { return {t.g * call(op::digamma, t.a)}; }},
+    {op::digamma,    of_digamma},
+    {op::erf,        of_erf},
+    {op::erfc,       [](const At& t) -> Terms { return {-of_erf(t)[0]}; }},
+    {op::erfinv,     [](const At& t) -> Terms {
+                       const Term slope = call(op::exp, t.y * t.y) / 2;
+                       return {t.g * slope / std::numbers::inv_sqrtpi}; }},
+    {op::atan2,      of_atan2},
+    {op::hypot,      [](const At& t) -> Terms { return {t.g * (t.a / t.y), t.g * (t.b / t.y)}; }},
+    {op::copysign,   [](const At& t) -> Terms {
+                       return {t.g * call(op::sign, t.a) * call(op::sign, t.y)}; }},
     {op::sin,        [](const At& t) -> Terms { return {t.g * call(op::cos, t.a)}; }},
     {op::cos,        [](const At& t) -> Terms { return {-(t.g * call(op::sin, t.a))}; }},
     {op::tan,        [](const At& t) -> Terms { return {t.g * (1 + t.y * t.y)}; }},

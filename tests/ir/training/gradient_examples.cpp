@@ -15,13 +15,20 @@ Examples elementwise_examples() {
   for (const char* opcode :
        {"neg",  "abs",   "sign",  "floor", "ceil",    "round",    "exp",  "erf",
         "sin",  "cos",   "tan",   "asin",  "acos",    "atan",     "sinh", "cosh",
-        "tanh", "asinh", "atanh", "relu",  "sigmoid", "softplus", "gelu", "gelu_tanh"}) {
+        "tanh", "asinh", "atanh", "relu",  "sigmoid", "softplus", "gelu", "gelu_tanh",
+        "exp2", "expm1", "log1p", "erfc",  "erfinv"}) {
     all.push_back({opcode, [=](Writer& p) { return elementwise(opcode, {p({3, 4}, -0.9, 0.9)}); }});
   }
-  for (const char* opcode : {"reciprocal", "sqrt", "log", "acosh"})
+  for (const char* opcode : {"reciprocal", "sqrt", "log", "acosh", "log2", "log10"})
     all.push_back({opcode, [=](Writer& p) { return elementwise(opcode, {p({5}, 1.2, 3)}); }});
-  for (const char* opcode :
-       {"add", "sub", "mul", "div", "fmod", "mod", "maximum", "minimum", "leaky_relu", "elu"}) {
+  for (const char* opcode : {"lgamma", "digamma"}) {
+    all.push_back({opcode, [=](Writer& p) {
+                     return elementwise(opcode, {p({5}, 0.4, 9)}) +
+                            elementwise(opcode, {p({5}, -1.7, -1.3)});
+                   }});
+  }
+  for (const char* opcode : {"add", "sub", "mul", "div", "fmod", "mod", "maximum", "minimum",
+                             "leaky_relu", "elu", "atan2", "hypot", "copysign"}) {
     all.push_back({opcode, [=](Writer& p) {
                      return elementwise(opcode, {p({2, 1, 4}, -2, 2), p({3, 1}, 0.3, 1)});
                    }});
