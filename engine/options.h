@@ -62,8 +62,8 @@ struct Options {
   Defaulted<bool, true> fuse;
 
   /// Passes to leave out although `fuse` is on: "copies", "duplicates", "pads", "attention",
-  /// "epilogues", "elementwise", "siblings", "concats", "wrapping", "norms", "decoding" or
-  /// "slices".
+  /// "epilogues", "elementwise", "siblings", "concats", "wrapping", "norms", "decoding",
+  /// "winograd" or "slices".
   std::vector<std::string> skip_passes;
 
   /// On a GPU, choose kernels and plans by timing them. Choices are kept on disk, and may change

@@ -25,6 +25,7 @@ inline constexpr TypedKey<bool> aligned{"aligned", false};
 inline constexpr TypedKey<bool> takes_maximum{"takes_maximum", false};
 inline constexpr TypedKey<bool> interleaved{"interleaved", false};
 inline constexpr TypedKey<bool> from_end{"from_end", true};
+inline constexpr TypedKey<bool> winograd{"winograd", false};
 inline constexpr TypedKey<Shape> axes{"axes"};
 inline constexpr TypedKey<Shape> results{"results"};
 inline constexpr TypedKey<Shape> before{"before"};

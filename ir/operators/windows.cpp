@@ -118,7 +118,8 @@ namespace definitions {
 
 // clang-format off
 const Operator conv =
-    {Conv, 2, 4, {attr::strides, attr::dilations, attr::before, attr::after, attr::groups},
+    {Conv, 2, 4, {attr::strides, attr::dilations, attr::before, attr::after, attr::groups,
+                  attr::winograd},
      Tolerant, Steady, Rule, infer_conv, count_conv_operations};
 const Operator max_pool =
     {Pool, 1, 1, {attr::strides, attr::dilations, attr::before, attr::after, attr::window,

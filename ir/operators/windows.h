@@ -5,7 +5,7 @@
 // the last two are padding.
 //
 //   conv(x, w[K, C / groups, window...][, bias[K][, residual]]) {groups = 1, activation}
-//       activation(x * w + bias + residual)
+//       activation(x * w + bias + residual). With {winograd = 1}, a device may use that method.
 //   max_pool(x) {window, ceil_mode = 0}
 //       Padding never wins, and NaN spreads. A window that is all padding gives the lowest value.
 //   arg_max_pool(x) {window, ceil_mode = 0}

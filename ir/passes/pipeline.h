@@ -25,13 +25,14 @@ enum class Fusion : std::uint8_t {
   Wrapping,
   Norms,
   Decoding,
+  Winograd,
   Slices
 };
 
 /// In the order of Fusion.
-constexpr std::array<std::string_view, 12> fusion_names = {
-    "copies",   "duplicates", "pads",     "attention", "epilogues", "elementwise",
-    "siblings", "concats",    "wrapping", "norms",     "decoding",  "slices"};
+constexpr std::array<std::string_view, 13> fusion_names = {
+    "copies",  "duplicates", "pads",  "attention", "epilogues", "elementwise", "siblings",
+    "concats", "wrapping",   "norms", "decoding",  "winograd",  "slices"};
 
 struct Settings {
   std::set<Fusion> fusions;
