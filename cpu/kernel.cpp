@@ -33,6 +33,9 @@ KernelPointer make_for_family(const Instruction& instruction) {
     case Family::Sample: return named("sample", make_sample);
     case Family::Gather: return named("gather", make_gather);
     case Family::Scatter: return named("scatter", make_scatter);
+    case Family::IntegerMatmul:
+    case Family::IntegerConv:
+    case Family::BlockMatmul:
     case Family::CachedAttention:
     case Family::HostTask:
     case Family::DeviceTask: break;

@@ -28,10 +28,13 @@ using KernelPointer = std::unique_ptr<Kernel>;
 
 // One for each Family, in kernels/ and products/.
 KernelPointer make_attention(const Instruction& instruction);
+KernelPointer make_block_matmul(const Instruction& instruction);
 KernelPointer make_concat(const Instruction& instruction);
 KernelPointer make_conv(const Instruction& instruction);
 KernelPointer make_elementwise(const Instruction& instruction);
 KernelPointer make_gather(const Instruction& instruction);
+KernelPointer make_integer_conv(const Instruction& instruction);
+KernelPointer make_integer_matmul(const Instruction& instruction);
 KernelPointer make_matmul(const Instruction& instruction);
 KernelPointer make_normalize(const Instruction& instruction);
 KernelPointer make_pad(const Instruction& instruction);

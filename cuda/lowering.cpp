@@ -85,6 +85,9 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
     case Family::Scan: return only<make_scan>(lowering);
     case Family::Scatter: return only<make_scatter>(lowering);
     case Family::TopK: return only<make_top_k>(lowering);
+    case Family::BlockMatmul:
+    case Family::IntegerConv:
+    case Family::IntegerMatmul:
     case Family::HostTask: break;
   }
   // clang-format on

@@ -30,6 +30,7 @@ braid_add_layer(braid_ir
   operators/fusion.cpp
   operators/indexing.cpp
   operators/matmul.cpp
+  operators/quantized.cpp
   operators/roi_align.cpp
   operators/rows.cpp
   operators/sample.cpp

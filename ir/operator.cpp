@@ -62,6 +62,10 @@ FamilyTraits traits_of(const Instruction& instruction) {
     case CachedAttention:
                       return {RowMajor,     0, 0,     true,  0,     false, false, false, false};
     case Conv:        return {ChannelsLast, 2, 0,     false, 1,     false, true,  true,  false};
+    case IntegerMatmul:
+                      return {RowMajor,     0, 0,     false, 1,     false, false, false, false};
+    case IntegerConv: return {ChannelsLast, 0, 0,     false, 1,     false, false, true,  false};
+    case BlockMatmul: return {RowMajor,     2, 0,     false, 1,     false, true,  false, false};
     case Pool:        return {LikeInput,    0, 0,     false, 1,     false, true,  true,  true};
     case RoiAlign:    return {ChannelsLast, 0, 0,     false, 0,     false, false, false, false};
     case Reduce:      return {LikeInput,    0, 0,     false, 1,     true,  false, false, false};
@@ -133,7 +137,8 @@ void require_compatible(DType a, DType b) {
 DType arithmetic_type(const Instruction& instruction) {
   DType common = DType::Bool;
   for (const View& input : instruction.inputs) {
-    if (input.dtype != DType::Bool) common = arithmetic_type(common, input.dtype);
+    const bool holds_codes = instruction.opcode == op::block_matmul && !is_floating(input.dtype);
+    if (input.dtype != DType::Bool && !holds_codes) common = arithmetic_type(common, input.dtype);
   }
   return arithmetic_type(common);
 }
@@ -144,7 +149,7 @@ bool is_compound(const Instruction& instruction) {
   if (!is_product(instruction))
     return family == Family::Attention || family == Family::CachedAttention;
   return activation_of(instruction) == Activation::Other ||
-         (family == Family::Matmul && instruction.inputs.size() > residual_input);
+         (family != Family::Conv && instruction.inputs.size() > first_addend(instruction) + 1);
 }
 
 std::optional<InstructionId> first_uncapturable(const Program& program) {

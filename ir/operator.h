@@ -28,6 +28,9 @@ enum class Family : std::uint8_t {
   Attention,
   CachedAttention,
   Conv,
+  IntegerMatmul,
+  IntegerConv,
+  BlockMatmul,
   Pool,
   RoiAlign,
   Reduce,
@@ -117,7 +120,7 @@ struct Operator {
   return opcode == op::copy || definition_of(opcode).gradient == Gradient::Marker;
 }
 
-/// A matmul or a conv: two factors, and perhaps an epilogue.
+/// A matmul, a block_matmul or a conv: two factors, and perhaps an epilogue.
 [[nodiscard]] inline bool is_product(const Instruction& instruction) {
   return traits_of(instruction).factors == 2;
 }

@@ -1,6 +1,7 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/require.h>
 
 #include <numeric>
@@ -19,6 +20,7 @@ void check_expression(const Instruction& whole, std::size_t operand, const Tenso
     types.push_back(whole.inputs[extra].dtype);
   }
   static_cast<void>(arithmetic_types(part, types));
+  if (is_epilogue && is_integer_product(whole) && !part.empty()) return;
   const bool rectifies = is_epilogue && is_product(whole) && is_relu(part);
   BRAID_REQUIRE(rectifies || (!part.empty() && is_floating(value.dtype) &&
                               is_floating(part.steps.back().dtype)),
@@ -34,12 +36,17 @@ void check_norm_and_gate(const Instruction& matmul, TensorType& result) {
   const std::int64_t gate = attribute(matmul, attr::gate);
   BRAID_REQUIRE((gate == 1 || gate == 2) && result.shape.back() % 2 == 0,
                 "the gate must be 1 or 2, of an even number of columns");
-  BRAID_REQUIRE(matmul.epilogue.inputs == 1 && core_of(matmul).inputs.size() <= residual_input,
-                "a gate takes no residual, and no inputs to the epilogue");
+  BRAID_REQUIRE(
+      matmul.epilogue.inputs == 1 && core_of(matmul).inputs.size() <= first_addend(matmul) + 1,
+      "a gate takes no residual, and no inputs to the epilogue");
   result.shape.back() /= 2;
 }
 
 }  // namespace
+
+std::size_t first_addend(const Instruction& product) {
+  return product.opcode == op::block_matmul ? zeros_input + 1 : bias_input;
+}
 
 Instruction core_of(Instruction instruction) {
   const auto drop_extras = [&inputs = instruction.inputs](const Expression& part) {
@@ -81,8 +88,9 @@ std::optional<Opcode> norm_of(const Instruction& matmul) {
 }
 
 bool has_norm_or_gate(const Instruction& instruction) {
-  return instruction.opcode == op::matmul && (instruction.attributes.contains(attr::norm.name) ||
-                                              instruction.attributes.contains(attr::gate.name));
+  return (instruction.opcode == op::matmul || instruction.opcode == op::block_matmul) &&
+         (instruction.attributes.contains(attr::norm.name) ||
+          instruction.attributes.contains(attr::gate.name));
 }
 
 bool is_wrapped(const Instruction& instruction) {
@@ -102,6 +110,7 @@ std::vector<TensorType> infer_around_core(const Instruction& whole) {
   }
   if (whole.epilogue != Expression()) check_expression(whole, whole.inputs.size(), results[0]);
   if (has_norm_or_gate(whole)) check_norm_and_gate(whole, results[0]);
+  if (is_integer_product(whole)) results[0].dtype = whole.epilogue.steps.back().dtype;
   return results;
 }
 

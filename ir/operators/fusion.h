@@ -9,8 +9,9 @@
 // An expression's other inputs, its extras, have the shape of its value 0. They follow the core's
 // own inputs: the prologues' in order, and then the epilogue's. Floating values pass between the
 // parts. The opcodes `fused` and `update` have no core, so their epilogue takes all their inputs.
+// The epilogue of an integer product is an exception: it takes int32, and gives any type.
 //
-// A matmul can take in two more things, which are no expressions:
+// A matmul or a block_matmul can take in two more things, which are no expressions:
 //
 //   norm, epsilon  "rms_norm" or "layer_norm". Each row of the first input is normalised so, before
 //                  its prologue.
@@ -28,6 +29,9 @@ namespace braid {
 /// A product's addends belong to its core, because every kernel starts its sums from them.
 constexpr std::size_t bias_input = 2;
 constexpr std::size_t residual_input = 3;
+
+/// Where the bias of any product is. Those of a block_matmul follow its scales and zeros.
+[[nodiscard]] std::size_t first_addend(const Instruction& product);
 
 /// The operator alone, with its own inputs.
 [[nodiscard]] Instruction core_of(Instruction instruction);

@@ -14,6 +14,7 @@
   X(concat) X(pad)                                                                                 \
   X(gather) X(scatter)                                                                             \
   X(matmul) X(attention) X(cached_attention)                                                       \
+  X(integer_matmul) X(integer_conv) X(block_matmul)                                                \
   X(reduce_sum) X(reduce_mean) X(reduce_prod) X(reduce_max) X(reduce_min)                          \
   X(arg_max) X(arg_min) X(cumsum) X(top_k) X(sample)                                               \
   X(softmax) X(log_softmax) X(layer_norm) X(rms_norm)                                              \

@@ -32,6 +32,7 @@
   X(floor,       1, Floats,   First,  Sensitive, Steady,  floor(a))                                \
   X(ceil,        1, Floats,   First,  Sensitive, Steady,  ceil(a))                                 \
   X(round,       1, Floats,   First,  Sensitive, Steady,  rint(a))                                 \
+  X(quantize,    3, Floats,   First,  Sensitive, Steady,  rint(a > b ? (a < c ? a : c) : b))       \
   X(reciprocal,  1, Floats,   First,  Sensitive, Steady,  1 / a)                                   \
   X(sqrt,        1, Floats,   First,  Sensitive, Steady,  sqrt(a))                                 \
   X(exp,         1, Floats,   First,  Sensitive, Fast,    exp(a))                                  \

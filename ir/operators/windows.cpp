@@ -75,7 +75,7 @@ std::vector<WindowAxis> window_of(const Instruction& instruction) {
     return values;
   };
   Shape filter;
-  if (instruction.opcode == op::conv) {
+  if (instruction.opcode == op::conv || instruction.opcode == op::integer_conv) {
     filter.assign(instruction.inputs[1].shape.begin() + 2, instruction.inputs[1].shape.end());
   }
   const Shape window = numbers(attr::window, 1, filter);

@@ -96,6 +96,9 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
     case Family::Normalize:
     case Family::Scan:
       return cut_rows(instruction, axis);
+    case Family::IntegerMatmul:
+    case Family::IntegerConv:
+    case Family::BlockMatmul:
     case Family::CachedAttention:
     case Family::Pad:
     case Family::TopK:

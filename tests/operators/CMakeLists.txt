@@ -7,8 +7,10 @@ add_library(operator_cases STATIC
   movement_cases.cpp
   numbers.cpp
   product_cases.cpp
+  quantized_cases.cpp
   reference.cpp
   reference_elementwise.cpp
+  reference_quantized.cpp
   reference_rows.cpp
   row_cases.cpp
   window_cases.cpp)

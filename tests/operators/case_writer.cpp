@@ -151,7 +151,7 @@ Case& Cases::add(const std::string& opcode, const std::vector<Operand>& inputs,
 std::vector<CaseGroup> case_groups() {
   std::vector<CaseGroup> all;
   for (const auto& groups : {decoding_groups(), elementwise_groups(), movement_groups(),
-                             product_groups(), row_groups(), window_groups()}) {
+                             product_groups(), quantized_groups(), row_groups(), window_groups()}) {
     all.insert(all.end(), groups.begin(), groups.end());
   }
   return all;

@@ -90,6 +90,7 @@ std::vector<CaseGroup> decoding_groups();
 std::vector<CaseGroup> elementwise_groups();
 std::vector<CaseGroup> movement_groups();
 std::vector<CaseGroup> product_groups();
+std::vector<CaseGroup> quantized_groups();
 std::vector<CaseGroup> row_groups();
 std::vector<CaseGroup> window_groups();
 

@@ -126,6 +126,10 @@ TEST(OperatorCases, CoverEveryOpcodeInEveryFloatingType) {
       EXPECT_TRUE(covered.contains({opcode, DType::Int64})) << opcode << " has no case";
       continue;
     }
+    if (opcode.starts_with("integer_")) {
+      EXPECT_TRUE(covered.contains({opcode, DType::Int8})) << opcode << " has no case";
+      continue;
+    }
     for (const DType dtype : {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64}) {
       EXPECT_TRUE(covered.contains({opcode, dtype}))
           << opcode << " has no case in " << to_string(dtype);

@@ -390,6 +390,9 @@ std::vector<Results> solve(const Problem& problem) {
     case Family::CachedAttention: return solve_cached_attention(problem);
     case Family::Sample: return {solve_sample(problem)};
     case Family::Conv: return {solve_conv(problem)};
+    case Family::IntegerMatmul:
+    case Family::IntegerConv: return {solve_integer_product(problem)};
+    case Family::BlockMatmul: return {solve_block_matmul(problem)};
     case Family::Pool: return {solve_pool(problem)};
     case Family::Gather: return {solve_gather(problem)};
     case Family::Scatter: return {solve_scatter(problem)};

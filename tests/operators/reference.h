@@ -46,6 +46,8 @@ struct Problem {
 // The parts of `solve`.
 std::vector<Results> solve_elementwise(const Problem& problem);
 std::vector<Results> solve_rows(const Problem& problem);
+Results solve_block_matmul(const Problem& problem);
+Results solve_integer_product(const Problem& problem);
 
 /// The index of the element with a row-major `position`, and the reverse.
 [[nodiscard]] Shape index_at(const Shape& shape, std::int64_t position);

@@ -172,6 +172,8 @@ Expected solve_scalar(const std::string& opcode, const Elements& arguments, DTyp
   if (opcode == "where") return {arguments[arguments[0] != 0 ? 1 : 2]};
   const Number a = arguments.front();
   const Number b = arguments.back();
+  if (opcode == "quantize")
+    return {std::nearbyint(a > arguments[1] ? std::fmin(a, b) : arguments[1])};
   if (!is_floating(dtype) && integer_rules.contains(opcode)) {
     return {from_bits(dtype, integer_rules.at(opcode)(a, b))};
   }

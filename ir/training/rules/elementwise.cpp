@@ -92,6 +92,7 @@ const std::map<Opcode, Terms (*)(const At&)>& scalar_rules() {
     {op::floor,      flat},
     {op::ceil,       flat},
     {op::round,      flat},
+    {op::quantize,   [](const At&) -> Terms { return {0, 0, 0}; }},
     {op::reciprocal, [](const At& t) -> Terms { return {-(t.g * t.y * t.y)}; }},
     {op::sqrt,       [](const At& t) -> Terms { return {t.g / (2 * t.y)}; }},
     {op::exp,        [](const At& t) -> Terms { return {t.g * t.y}; }},

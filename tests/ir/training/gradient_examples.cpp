@@ -38,6 +38,10 @@ Examples elementwise_examples() {
                [](Writer& p) {
                  return elementwise("pow", {p({5}, 0.5, 2), p({5})});
                }},
+              {"quantize",
+               [](Writer& p) {
+                 return elementwise("quantize", {p({5}, -3, 3), p({5}, -2, -1), p({5}, 1, 2)});
+               }},
               {"whole power",
                [](Writer& p) {
                  return elementwise("pow", {p({9}, -2, -1), p.indices({9}, 3)});
