@@ -22,20 +22,26 @@ void Key::append(const Expression& expression) {
   add(inputs, literals, steps);
 }
 
-void Key::append(const Instruction& instruction) {
+void Key::add_operation(const Instruction& instruction) {
   const auto& [opcode, inputs, outputs, attributes, name, category, after, host_task, device_task,
                prologues, epilogue] = instruction;
   bytes_.reserve(bytes_.size() + 128 * (1 + inputs.size() + outputs.size()));
-  add(opcode, inputs, outputs, host_task.get(), device_task.get(), epilogue, attributes.size());
+  add(opcode, host_task.get(), device_task.get(), epilogue, attributes.size());
   for (const auto& [key, value] : attributes) {
     add(key, value.index());
     std::visit([this](const auto& content) { add(content); }, value);
   }
   add(prologues.size());
   for (const auto& [input, prologue] : prologues) add(input, prologue);
+}
+
+void Key::append(const Instruction& instruction) {
+  const std::vector<View>& inputs = instruction.inputs;
+  add_operation(instruction);
+  add(inputs, instruction.outputs);
 
   constexpr std::size_t most_compared = 32;
-  for (const std::vector<View>* views : {&inputs, &outputs}) {
+  for (const std::vector<View>* views : {&inputs, &instruction.outputs}) {
     for (const View& view : *views) {
       if (inputs.size() > most_compared) {
         add(view.tensor - inputs[0].tensor);

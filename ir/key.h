@@ -18,6 +18,10 @@ class Key {
     (append(parts), ...);
   }
 
+  /// What it does to its operands, whichever those are: the operator with its attributes and
+  /// expressions. Of a task, only the address of its function.
+  void add_operation(const Instruction& instruction);
+
   [[nodiscard]] std::string take() { return std::move(bytes_); }
 
  private:
@@ -43,8 +47,7 @@ class Key {
   void append(const Expression::Step& step);
   void append(const Expression& expression);
 
-  /// All that decides what it computes from its operands, and which share a tensor with an input.
-  /// Of a task, only the address of its function.
+  /// The operation, the operands, and which of those share a tensor with an input.
   void append(const Instruction& instruction);
 
   std::string bytes_;

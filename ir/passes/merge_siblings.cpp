@@ -1,8 +1,8 @@
 #include <braid/ir/interrupt.h>
+#include <braid/ir/key.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/rows.h>
-#include <braid/ir/passes/likeness.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/region.h>
@@ -16,30 +16,34 @@
 namespace braid::passes {
 namespace {
 
+/// What any siblings have in common. Their keys are compared, and never the instructions in pairs.
+Key likeness_of(const Instruction& work) {
+  Key likeness;
+  likeness.add_operation(work);
+  likeness.add(work.category, work.outputs[0].dtype);
+  return likeness;
+}
+
 /// Products can be widened together if they have one input, and constants for all the rest.
-std::optional<Likeness> likeness_for_widening(const Rewrite& rewrite, const Instruction& product) {
+std::optional<Key> likeness_for_widening(const Rewrite& rewrite, const Instruction& product) {
   if (product.opcode != op::matmul || product.inputs.size() > residual_input) return std::nullopt;
-  std::optional<Likeness> likeness = Likeness::of(product);
-  if (!likeness) return std::nullopt;
-  likeness->add_view(product.inputs[0]);
-  likeness->add(std::gcd(product.outputs[0].shape.back(), 8));  // The alignment of its columns.
+  Key likeness = likeness_of(product);
+  likeness.add(product.inputs[0].tensor, product.inputs[0]);
+  likeness.add(std::gcd(product.outputs[0].shape.back(), 8));  // The alignment of its columns.
   for (const View& input : std::span(product.inputs).subspan(1)) {
     if (!rewrite.is_constant(input)) return std::nullopt;
-    likeness->add(input.dtype);
+    likeness.add(input.dtype);
   }
   return likeness;
 }
 
 /// Instructions can be batched if they read parts of one shape, of the same tensors or of
 /// constants.
-std::optional<Likeness> likeness_for_batching(const Rewrite& rewrite, const Instruction& work) {
+std::optional<Key> likeness_for_batching(const Rewrite& rewrite, const Instruction& work) {
   if (!traits_of(work).can_be_batched) return std::nullopt;
-  std::optional<Likeness> likeness = Likeness::of(work);
-  if (!likeness) return std::nullopt;
-  for (const View& input : work.inputs) {
-    likeness->add(rewrite.is_constant(input) ? 0 : input.tensor + 1);
-    likeness->add_type(input);
-  }
+  Key likeness = likeness_of(work);
+  for (const View& input : work.inputs)
+    likeness.add(rewrite.is_constant(input) ? 0 : input.tensor + 1, input.dtype, input.shape);
   return likeness;
 }
 
@@ -52,7 +56,7 @@ struct Siblings {
 /// Sorts instructions into siblings, so that none is compared with all other readers of its data.
 class SiblingIndex {
  public:
-  using Describe = std::optional<Likeness> (*)(const Rewrite&, const Instruction&);
+  using Describe = std::optional<Key> (*)(const Rewrite&, const Instruction&);
 
   SiblingIndex(const Rewrite& rewrite, Describe describe)
       : rewrite_(rewrite), describe_(describe) {}
@@ -63,9 +67,9 @@ class SiblingIndex {
     if (const auto old = siblings_of_.extract(id)) old.mapped()->ids.erase(id);
     if (!rewrite_.is_original(id) || !rewrite_.defines_temporary(id)) return;
     if (rewrite_.is_mutable(rewrite_[id].outputs[0])) return;  // It needs no memory of its own.
-    std::optional<Likeness> likeness = describe_(rewrite_, rewrite_[id]);
+    std::optional<Key> likeness = describe_(rewrite_, rewrite_[id]);
     if (!likeness) return;
-    Siblings& siblings = by_likeness_[std::move(*likeness)];
+    Siblings& siblings = by_likeness_[likeness->take()];
     siblings.ids.insert(id);
     siblings_of_[id] = &siblings;
   }
@@ -80,7 +84,7 @@ class SiblingIndex {
  private:
   const Rewrite& rewrite_;
   Describe describe_;
-  std::map<Likeness, Siblings> by_likeness_;
+  std::map<std::string, Siblings> by_likeness_;
   std::map<InstructionId, Siblings*> siblings_of_;
 };
 

@@ -1,21 +1,23 @@
-#include <braid/ir/passes/likeness.h>
+#include <braid/ir/key.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 
-#include <map>
+#include <string>
+#include <unordered_map>
 
 namespace braid::passes {
 
 Program share_duplicates(Program program) {
   Rewrite rewrite(std::move(program));
-  std::map<Likeness, InstructionId> firsts;
+  std::unordered_map<std::string, InstructionId> firsts;
   for (const InstructionId id : rewrite.ids()) {
     if (!rewrite.defines_temporary(id)) continue;
     const Instruction& later = rewrite[id];
-    std::optional<Likeness> likeness = Likeness::of(later);
-    if (!likeness) continue;
-    for (const View& input : later.inputs) likeness->add_view(input);
-    const InstructionId twin = firsts.try_emplace(std::move(*likeness), id).first->second;
+    Key key;
+    key.add_operation(later);
+    key.add(later.category, later.outputs[0].dtype);
+    for (const View& input : later.inputs) key.add(input.tensor, input);
+    const InstructionId twin = firsts.try_emplace(key.take(), id).first->second;
     if (twin != id && rewrite.redirect_readers(later.outputs[0], rewrite[twin].outputs[0]))
       rewrite.erase(id);
   }
