@@ -1,11 +1,11 @@
 #include <braid/cpu/cores.h>
+#include <braid/ir/limits.h>
 
 #include <sched.h>
 
 #include <algorithm>
 #include <cmath>
 #include <fstream>
-#include <string>
 #include <thread>
 
 namespace braid::cpu {
@@ -30,19 +30,8 @@ double limit_of(const fs::path& group) {
 
 std::optional<int> quota_in_cores(const fs::path& root) {
   double cores = HUGE_VAL;
-  std::ifstream groups(root / "proc/self/cgroup");
-  std::string controllers;
-  std::string path;
-  for (std::string id; std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
-                       std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
-      continue;
-    // Each group above binds too. A container may see its own group as the topmost.
-    fs::path group = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
+  for (const fs::path& group : limits::control_groups("cpu", root))
     cores = std::min(cores, limit_of(group));
-    for (const fs::path& name : fs::path(path).relative_path())
-      cores = std::min(cores, limit_of(group /= name));
-  }
   if (cores > INT16_MAX) return std::nullopt;
   // Rounded down: a thread that is throttled holds up all that wait for its slices.
   return std::max(1, static_cast<int>(cores));

@@ -4,36 +4,20 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
-#include <string>
 
 namespace braid::limits {
 namespace {
-
-/// The lowest number in `file` of a control group and those above it.
-std::size_t group_limit(const std::filesystem::path& root, std::filesystem::path group,
-                        const char* file) {
-  std::size_t lowest = SIZE_MAX;
-  for (group = group.relative_path();; group = group.parent_path()) {
-    if (std::size_t limit = 0; std::ifstream(root / group / file) >> limit)
-      lowest = std::min(lowest, limit);
-    if (group.empty()) return lowest;
-  }
-}
 
 std::size_t find_capacity() {
   struct sysinfo machine {};
   if (sysinfo(&machine) != 0) return SIZE_MAX;
   std::size_t memory = machine.totalram * machine.mem_unit;
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const std::string group = line.substr(line.rfind(':') + 1);
-    if (line.starts_with("0::"))
-      memory = std::min(memory, group_limit("/sys/fs/cgroup", group, "memory.max"));
-    if (line.find(":memory:") != std::string::npos)
-      memory =
-          std::min(memory, group_limit("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+  for (const std::filesystem::path& group : control_groups("memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (std::size_t limit = 0; std::ifstream(group / file) >> limit)
+        memory = std::min(memory, limit);
+    }
   }
   return memory + machine.totalswap * machine.mem_unit;
 }
@@ -48,6 +32,21 @@ std::size_t bytes_in_use() {
 }
 
 }  // namespace
+
+std::vector<std::filesystem::path> control_groups(const std::string& controller,
+                                                  const std::filesystem::path& root) {
+  std::vector<std::filesystem::path> groups;
+  std::ifstream lines(root / "proc/self/cgroup");
+  for (std::string id, names, path;
+       getline(lines, id, ':') && getline(lines, names, ':') && getline(lines, path);) {
+    if (!names.empty() && (',' + names + ',').find(',' + controller + ',') == names.npos) continue;
+    // A container may see its own group as the topmost.
+    groups.push_back(root / "sys/fs/cgroup" / (names.empty() ? "" : controller));
+    for (const std::filesystem::path& name : std::filesystem::path(path).relative_path())
+      groups.push_back(groups.back() / name);
+  }
+  return groups;
+}
 
 bool fits_in_memory(std::size_t bytes) {
   // Asking takes longer than filling a block of less than this.

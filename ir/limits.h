@@ -4,6 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
 
 namespace braid::limits {
 
@@ -14,6 +17,11 @@ inline constexpr std::int64_t most_elements = std::int64_t{1} << 48;
 
 /// Of a tensor that is written in parts, whose elements are accounted for one by one.
 inline constexpr std::int64_t most_elements_in_parts = std::int64_t{1} << 34;
+
+/// The folders of this process's control groups for `controller`, in version 1 or 2, and of the
+/// groups above them, which bind it too. `root` stands for "/".
+[[nodiscard]] std::vector<std::filesystem::path> control_groups(
+    const std::string& controller, const std::filesystem::path& root = "/");
 
 /// Whether this process can fill `bytes` more of memory. An allocation cannot tell: Linux grants
 /// more than the machine or a container has, and kills the process that then uses it.
