@@ -1,10 +1,12 @@
 #include <braid/engine/trainer.h>
 #include <braid/ir/require.h>
+#include <braid/ir/training/extension.h>
 #include <braid/ir/training/losses.h>
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace braid {
 namespace {
@@ -20,10 +22,14 @@ std::string choose_output(const Program& model, std::string_view wanted) {
   return std::string(wanted);
 }
 
-/// Its first tensor is the predictions.
-Program loss_of(const TensorType& type, Loss loss) {
-  Builder builder;
-  const Value predictions = builder.input("predictions", type);
+/// Feeds the only output of `model` to the loss, which takes its place.
+Program add_loss(Program model, Loss loss) {
+  const TensorId output = std::exchange(model.outputs, {}).front();
+  model.tensors[output].role = Role::Temporary;
+  training::Extension extension(std::move(model));
+  Builder& builder = extension.builder();
+  const Value predictions = extension.whole(output);
+  const TensorType type = predictions.view().type();
   const std::string targets(targets_input);
   if (loss == Loss::SquaredError) {
     builder.output("loss", training::squared_error(predictions, builder.input(targets, type)));
@@ -32,23 +38,7 @@ Program loss_of(const TensorType& type, Loss loss) {
     const TensorType indices{DType::Int64, {type.shape.begin(), type.shape.end() - 1}};
     builder.output("loss", training::cross_entropy(predictions, builder.input(targets, indices)));
   }
-  return builder.finish();
-}
-
-/// Feeds the only output of `model` to the first tensor of `tail`.
-void append(Program& model, Program tail) {
-  const TensorId joint = model.outputs.front();
-  model.tensors[joint].role = Role::Temporary;
-  const TensorId first_tensor = model.tensors.size();
-  const auto moved = [&](TensorId id) { return id == 0 ? joint : first_tensor + id - 1; };
-  model.tensors.insert(model.tensors.end(), tail.tensors.begin() + 1, tail.tensors.end());
-  model.inputs.push_back(moved(tail.inputs.back()));
-  model.outputs = {moved(tail.outputs.front())};
-  for (Instruction& instruction : tail.instructions) {
-    for (View& view : instruction.inputs) view.tensor = moved(view.tensor);
-    for (View& view : instruction.outputs) view.tensor = moved(view.tensor);
-    model.instructions.push_back(std::move(instruction));
-  }
+  return extension.finish();
 }
 
 }  // namespace
@@ -65,7 +55,7 @@ Program with_loss(Program model, Loss loss, std::string_view output) {
     model.tensors[model.outputs.front()].name = "loss";
   } else {
     if (loss == Loss::CrossEntropy) model = training::with_logits(std::move(model));
-    append(model, loss_of(type, loss));
+    model = add_loss(std::move(model), loss);
   }
   validate(model);
   return model;
