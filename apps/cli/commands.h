@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/engine/generator.h>
 #include <braid/engine/settings.h>
 
 #include <optional>
@@ -13,16 +14,6 @@ namespace braid::apps {
 
 /// The command line. What it leaves unset comes from a config, or else takes its default.
 struct Request {
-  struct Generating {
-    std::string tokens;
-    std::int64_t max_new_tokens = 64;
-    double temperature = 0;
-    std::int64_t top_k = 0;
-    double top_p = 1;
-    std::optional<std::uint64_t> seed;
-    std::optional<std::string> stop_tokens;
-  };
-
   std::vector<std::string> sources;
   GivenSettings settings;  ///< With lists of values for `bench`, and of sizes for `compile`.
   std::vector<std::string> policy_libraries;
@@ -42,7 +33,9 @@ struct Request {
   bool all = false;
   bool measure = false;
   std::optional<std::string> instruction;
-  Generating generating;
+  std::string tokens;
+  std::optional<std::string> stop_tokens;
+  GenerationSettings generation;  ///< Without the stop tokens.
   ReportFiles report_files;
   bool json = false;
 

@@ -1,12 +1,10 @@
 #include <braid/engine/generator.h>
-#include <braid/engine/tensor_file.h>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <charconv>
-#include <chrono>
 #include <cstdio>
 #include <string_view>
 #include <utility>
@@ -14,11 +12,10 @@
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/source.h"
+#include "common/timing.h"
 
 namespace braid::apps {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 /// Numbers with commas or blanks between them, perhaps in brackets, as Python prints a list.
 Tokens parse_tokens(std::string_view flag, std::string_view given) {
@@ -34,41 +31,21 @@ Tokens parse_tokens(std::string_view flag, std::string_view given) {
   return tokens;
 }
 
-NamedArrays read_inputs(Config& config, const Request& request) {
-  for (const std::string& flag : request.inputs) {
-    const std::size_t equals = flag.find('=');
-    if (equals == std::string::npos) refuse("--input takes NAME=FILE, not '{}'", flag);
-    config.inputs[flag.substr(0, equals)] = flag.substr(equals + 1);
-  }
-  NamedArrays inputs;
-  for (const auto& [name, file] : config.inputs) inputs[name] = read_tensor(file, name).value;
-  return inputs;
-}
-
-GenerationSettings settings_of(const Request::Generating& asked) {
-  GenerationSettings settings{asked.max_new_tokens, asked.temperature, asked.top_k, asked.top_p,
-                              asked.seed};
-  if (asked.stop_tokens == "none") {
-    settings.stop_tokens.emplace();
-  } else if (asked.stop_tokens) {
-    settings.stop_tokens = parse_tokens("--stop-tokens", *asked.stop_tokens);
-  }
-  return settings;
-}
-
 }  // namespace
 
 Exit generate_command(const Request& request) {
-  const Tokens prompt = parse_tokens("--tokens", request.generating.tokens);
-  const GenerationSettings settings = settings_of(request.generating);
-  Config config = configure(request.sources.front(), request);
+  const Tokens prompt = parse_tokens("--tokens", request.tokens);
+  GenerationSettings settings = request.generation;
+  if (const std::optional<std::string>& stop = request.stop_tokens)
+    settings.stop_tokens = stop == "none" ? Tokens() : parse_tokens("--stop-tokens", *stop);
+  const Config config = configure(request.sources.front(), request);
   const auto* path = std::get_if<std::filesystem::path>(&config.model);
   if (path == nullptr) refuse("a model of layers is not an exported decoder");
   if (!config.dims.empty() || !config.ranges.empty() || !config.weights.empty())
     refuse("`generate` takes neither --dim nor --weights");
-  const NamedArrays inputs = read_inputs(config, request);
+  const NamedArrays inputs = read_inputs(config, request, {});
 
-  Clock::time_point last = Clock::now();
+  Stopwatch since_token;
   const Generator generator(*path, config.options);
   announce_device(config.options);
   Generation generation = generator.generate(prompt, settings, inputs);
@@ -76,8 +53,7 @@ Exit generate_command(const Request& request) {
   std::vector<double> waits_us;
   try {
     while (const std::optional<std::int64_t> token = generation.next()) {
-      const Clock::time_point earlier = std::exchange(last, Clock::now());
-      waits_us.push_back(std::chrono::duration<double, std::micro>(last - earlier).count());
+      waits_us.push_back(std::exchange(since_token, {}).microseconds());
       if (!request.json) {
         fmt::print("{}{}", tokens.empty() ? "" : ",", *token);
         static_cast<void>(std::fflush(stdout));

@@ -201,9 +201,9 @@ void declare_run(Subcommand& run, Request& request) {
 }
 
 void declare_generate(Subcommand& generate, Request& request) {
-  Request::Generating& asked = request.generating;
+  GenerationSettings& asked = request.generation;
   generate.sources("SOURCE", "An exported decoder's folder or ONNX file, or a YAML config", false);
-  generate.text("--tokens", "N,...", asked.tokens, "The prompt");
+  generate.text("--tokens", "N,...", request.tokens, "The prompt");
   generate.number("--max-new-tokens", asked.max_new_tokens, 0, INT32_MAX, "The most to give (64)");
   generate.number("--temperature", asked.temperature, 0.0, 1e6,
                   "Draw tokens at random; 0 takes the likeliest (0)");
@@ -211,7 +211,7 @@ void declare_generate(Subcommand& generate, Request& request) {
   generate.number("--top-p", asked.top_p, 0.0, 1.0,
                   "Draw only from the likeliest that have this much probability");
   generate.number("--seed", asked.seed, std::uint64_t{0}, UINT64_MAX, "Makes the draws repeat");
-  generate.text("--stop-tokens", "N,...", asked.stop_tokens,
+  generate.text("--stop-tokens", "N,...", request.stop_tokens,
                 "End after one of these, or none (the model's own)");
   generate.inputs("An encoder's input: a .npy, .safetensors or .pb file");
   generate.settings();

@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "cli/named_files.h"
@@ -65,6 +65,20 @@ Model open_model(Config& config) {
   return model;
 }
 
+NamedArrays read_inputs(const Config& config, const Request& request,
+                        const std::vector<std::string>& names) {
+  std::map<std::string, std::filesystem::path> files;
+  for (const std::string& flag : request.inputs) {
+    const std::string name = flag.substr(0, name_length(flag, names));
+    if (!files.emplace(name, flag.substr(name.size() + 1)).second)
+      refuse("--input gives '{}' twice", name);
+  }
+  files.insert(config.inputs.begin(), config.inputs.end());
+  NamedArrays inputs;
+  for (const auto& [name, file] : files) inputs[name] = read_tensor(file, name).value;
+  return inputs;
+}
+
 Source open_source(const std::filesystem::path& path, const Request& request) {
   Config config = configure(path, request);
   if (config.sweep && config.sweep->models.size() > 1)
@@ -85,16 +99,8 @@ Source open_source(Config config, const Request& request) {
   std::vector<Dims> sizes = every_size(config.ranges);
   Source source{open_model(config), config.options, {}, {}, config.output_dir, std::move(sizes)};
 
-  const std::vector<std::string> names = source.model.input_names();
-  std::set<std::string> given;
-  for (const std::string& flag : request.inputs) {
-    const std::string name = flag.substr(0, name_length(flag, names));
-    if (!given.insert(name).second) refuse("--input gives '{}' twice", name);
-    config.inputs[name] = flag.substr(name.size() + 1);
-  }
-  for (const auto& [name, file] : config.inputs)
-    source.inputs[name] = read_tensor(file, name).value;
-  if (!folder.empty() && config.inputs.empty()) {
+  source.inputs = read_inputs(config, request, source.model.input_names());
+  if (!folder.empty() && source.inputs.empty()) {
     source.data_set = data_sets_in(folder).front();
     source.inputs = read_set_inputs(source.data_set, source.model);
   }

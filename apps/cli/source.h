@@ -30,6 +30,10 @@ struct Source {
 /// Takes the layers out of `config`, if it has any. It leaves the config's weights aside.
 [[nodiscard]] Model open_model(Config& config);
 
+/// The config's inputs, with those of the flags in their place. `names` are the model's, if known.
+[[nodiscard]] NamedArrays read_inputs(const Config& config, const Request& request,
+                                      const std::vector<std::string>& names);
+
 [[nodiscard]] Source open_source(Config config, const Request& request);
 [[nodiscard]] Source open_source(const std::filesystem::path& path, const Request& request);
 
