@@ -85,6 +85,11 @@ Value Builder::mutable_buffer(TensorType type) {
   return add_tensor({.name = scope_, .type = std::move(type), .is_mutable = true});
 }
 
+Value Builder::whole(TensorId tensor) {
+  BRAID_REQUIRE(tensor < program_.tensors.size(), "there is no tensor {}", tensor);
+  return {*this, whole_view(tensor, program_.tensors[tensor].type)};
+}
+
 void Builder::output(std::string name, const Value& value) {
   const View view = views_of({value})[0];
   const Tensor& source = program_.tensors[view.tensor];

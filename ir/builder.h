@@ -79,6 +79,8 @@ class Builder {
   };
 
   Builder() = default;
+  /// Carries on from a program. `whole` gives its tensors.
+  explicit Builder(Program start) : program_(std::move(start)) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -103,6 +105,9 @@ class Builder {
 
   /// A buffer that may be overwritten.
   Value mutable_buffer(TensorType type);
+
+  /// All of a tensor that the program already has.
+  Value whole(TensorId tensor);
 
   /// Gives the caller what `value` holds at this point of the program.
   void output(std::string name, const Value& value);

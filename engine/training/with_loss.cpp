@@ -1,6 +1,5 @@
 #include <braid/engine/trainer.h>
 #include <braid/ir/require.h>
-#include <braid/ir/training/extension.h>
 #include <braid/ir/training/losses.h>
 
 #include <fmt/format.h>
@@ -26,9 +25,8 @@ std::string choose_output(const Program& model, std::string_view wanted) {
 Program add_loss(Program model, Loss loss) {
   const TensorId output = std::exchange(model.outputs, {}).front();
   model.tensors[output].role = Role::Temporary;
-  training::Extension extension(std::move(model));
-  Builder& builder = extension.builder();
-  const Value predictions = extension.whole(output);
+  Builder builder(std::move(model));
+  const Value predictions = builder.whole(output);
   const TensorType type = predictions.view().type();
   const std::string targets(targets_input);
   if (loss == Loss::SquaredError) {
@@ -38,7 +36,7 @@ Program add_loss(Program model, Loss loss) {
     const TensorType indices{DType::Int64, {type.shape.begin(), type.shape.end() - 1}};
     builder.output("loss", training::cross_entropy(predictions, builder.input(targets, indices)));
   }
-  return extension.finish();
+  return builder.finish();
 }
 
 }  // namespace
@@ -49,15 +47,11 @@ Program with_loss(Program model, Loss loss, std::string_view output) {
   const TensorType type = model.tensors[model.outputs.front()].type;
   BRAID_REQUIRE(is_floating(type.dtype), "the output '{}' is {}, which has no gradient", name,
                 to_string(type));
-  if (loss == Loss::None) {
-    BRAID_REQUIRE(element_count(type.shape) == 1, "a loss is one number, but the output '{}' is {}",
-                  name, to_string(type));
-    model.tensors[model.outputs.front()].name = "loss";
-  } else {
-    if (loss == Loss::CrossEntropy) model = training::with_logits(std::move(model));
-    model = add_loss(std::move(model), loss);
-  }
-  validate(model);
+  if (loss == Loss::CrossEntropy) model = training::with_logits(std::move(model));
+  if (loss != Loss::None) return add_loss(std::move(model), loss);
+  BRAID_REQUIRE(element_count(type.shape) == 1, "a loss is one number, but the output '{}' is {}",
+                name, to_string(type));
+  model.tensors[model.outputs.front()].name = "loss";
   return model;
 }
 

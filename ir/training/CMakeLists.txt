@@ -3,7 +3,6 @@ target_sources(braid_ir PRIVATE
   buckets.cpp
   differentiate.cpp
   dropout.cpp
-  extension.cpp
   fit.cpp
   logits.cpp
   losses.cpp

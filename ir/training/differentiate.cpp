@@ -61,10 +61,8 @@ std::vector<bool> find_reached(const Program& program) {
   return is_reached;
 }
 
-std::vector<Value> differentiate(Extension& program, const View& loss,
+std::vector<Value> differentiate(Builder& builder, const Program& forward, const View& loss,
                                  const std::vector<TensorId>& parameters) {
-  const Program& forward = program.base();
-  Builder& builder = program.builder();
   const std::vector<bool> varies = find_varying(forward, parameters);
   Adjoints adjoints({parameters.begin(), parameters.end()});
   builder.set_category(Category::Gradient);
@@ -96,7 +94,7 @@ std::vector<Value> differentiate(Extension& program, const View& loss,
 
   std::vector<Value> gradients;
   for (const TensorId id : parameters) {
-    const View whole = program.whole(id).view();
+    const View whole = builder.whole(id).view();
     gradients.push_back(
         adjoints.has_any(id)
             ? adjoints.total(whole)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/ir/training/extension.h>
+#include <braid/ir/builder.h>
 
 #include <vector>
 
@@ -17,11 +17,12 @@ namespace braid::training {
 /// For each tensor, whether the gradient of an output reaches it.
 [[nodiscard]] std::vector<bool> find_reached(const Program& program);
 
-/// Reverse-mode differentiation. Adds the instructions that compute the gradient of `loss`, one
-/// element of the base, for each of `parameters`, and returns those in the parameters' shapes. The
-/// base must hold no wrapped instruction, and no activation but relu. Throws UnsupportedError,
-/// naming the instruction, if a gradient has to pass one that has no rule.
-[[nodiscard]] std::vector<Value> differentiate(Extension& program, const View& loss,
+/// Reverse-mode differentiation. `builder` carries on from `forward`, which must hold no wrapped
+/// instruction, and no activation but relu. Adds the instructions that compute the gradient of
+/// `loss`, one element, for each of `parameters`, and returns those in the parameters' shapes.
+/// Throws UnsupportedError, naming the instruction, if a gradient has to pass one that has no rule.
+[[nodiscard]] std::vector<Value> differentiate(Builder& builder, const Program& forward,
+                                               const View& loss,
                                                const std::vector<TensorId>& parameters);
 
 }  // namespace braid::training

@@ -1,7 +1,7 @@
 #include <braid/ir/element.h>
+#include <braid/ir/passes/replace_each.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/dropout.h>
-#include <braid/ir/training/extension.h>
 
 #include <array>
 #include <cmath>
@@ -39,11 +39,11 @@ Term positions(Builder& builder, Shape shape) {
   return position;
 }
 
-void drop(Extension& program, const Instruction& dropout, const Value& runs, std::uint32_t key) {
-  Builder& builder = program.builder();
+void drop(const Instruction& dropout, const Value& runs, std::uint32_t key) {
+  Builder& builder = runs.builder();
   const Builder::Scope scope(builder, dropout.name);
   builder.set_category(dropout.category);
-  const Value x = program.value(dropout.inputs[0]);
+  const Value x(builder, dropout.inputs[0]);
   if (static_cast<double>(x.view().size()) > word_values)
     fail<UnsupportedError>("dropout '{}' has more than 2^32 elements", dropout.name);
   const auto rate = attribute(dropout, attr::rate);
@@ -51,7 +51,7 @@ void drop(Extension& program, const Instruction& dropout, const Value& runs, std
   const Value is_dropped = compute(bits < std::floor(rate * word_values), DType::Bool);
   const Value scaled = compute(Term(x) * (1 / (1 - rate)), arithmetic_type(x.dtype()));
   const Value zeros = builder.scalar(0, scaled.dtype()).broadcast_to(x.shape());
-  builder.call_into(op::where, {is_dropped, zeros, scaled}, {program.value(dropout.outputs[0])});
+  builder.call_into(op::where, {is_dropped, zeros, scaled}, {Value(builder, dropout.outputs[0])});
 }
 
 }  // namespace
@@ -69,26 +69,16 @@ Term philox(Term first, Term second, std::uint32_t key) {
 }
 
 Program expand_dropout(Program program, TensorId runs, std::uint64_t seed, std::int64_t rank) {
-  const std::vector<Instruction> original = std::exchange(program.instructions, {});
-  Extension extension(std::move(program));
-  const std::vector<Instruction>& added = extension.builder().program().instructions;
-  std::vector<Instruction> expanded;
-  std::vector<InstructionId> new_ids;
+  Builder builder(Program{.tensors = program.tensors});
+  const std::vector<Instruction>& added = builder.program().instructions;
   std::uint64_t site = 0;
-  for (Instruction instruction : original) {
-    for (InstructionId& earlier : instruction.after) earlier = new_ids[earlier];
-    if (instruction.opcode == op::dropout) {
-      std::size_t next = added.size();
-      drop(extension, instruction, extension.whole(runs), key_of(seed, rank, site++));
-      for (; next < added.size(); ++next)
-        expanded.emplace_back(added[next]).after = instruction.after;
-    } else {
-      expanded.push_back(std::move(instruction));
-    }
-    new_ids.push_back(expanded.size() - 1);
-  }
-  program = extension.finish();
-  program.instructions = std::move(expanded);
+  passes::replace_each(program, [&](Instruction instruction, std::vector<Instruction>& list) {
+    if (instruction.opcode != op::dropout) return list.push_back(std::move(instruction));
+    std::size_t next = added.size();
+    drop(instruction, builder.whole(runs), key_of(seed, rank, site++));
+    for (; next < added.size(); ++next) list.emplace_back(added[next]).after = instruction.after;
+  });
+  program.tensors = builder.program().tensors;
   return program;
 }
 

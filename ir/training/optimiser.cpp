@@ -116,18 +116,17 @@ std::vector<std::string> kept_kinds(const Settings& settings) {
   return kinds;
 }
 
-Term unless_failing(Extension& program, const Value& loss) {
-  const Program& base = program.base();
+Term unless_failing(const Program& forward, const Value& loss) {
   std::vector<Value> counts;
-  for (const Instruction& instruction : base.instructions) {
+  for (const Instruction& instruction : forward.instructions) {
     const std::size_t first_index = traits_of(instruction).first_index;
     if (first_index == 0) continue;
     const std::vector<View>& inputs = instruction.inputs;
     for (std::size_t i = first_index; i < inputs.size(); ++i) {
-      const Tensor& tensor = base.tensors[inputs[i].tensor];
+      const Tensor& tensor = forward.tensors[inputs[i].tensor];
       if (tensor.role == Role::Constant || tensor.is_mutable || inputs[i].size() == 0) continue;
       const std::int64_t size = inputs[0].shape[inputs[0].shape.size() - inputs.size() + i];
-      counts.push_back(count_outside(program.value(footprint(inputs[i])),
+      counts.push_back(count_outside({loss.builder(), footprint(inputs[i])},
                                      attribute(instruction, attr::from_end) ? -size : 0, size));
     }
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <braid/ir/training/extension.h>
 #include <braid/ir/training/step.h>
 #include <braid/ir/training/term.h>
 
@@ -24,10 +23,10 @@ struct Trained {
   std::optional<Value> gradient;
 };
 
-/// `loss`, or infinity if an index of the base is out of range. A run that fails does not stop: its
-/// later instructions go on with whatever they find. So a step works out for itself whether to
+/// `loss`, or infinity if an index of `forward` is out of range. A run that fails does not stop:
+/// its later instructions go on with whatever they find. So a step works out for itself whether to
 /// update.
-[[nodiscard]] Term unless_failing(Extension& program, const Value& loss);
+[[nodiscard]] Term unless_failing(const Program& forward, const Value& loss);
 
 /// The L2 norm of all gradients as the optimiser will see them, before clipping.
 [[nodiscard]] Value gradient_norm(const Settings& settings, const std::vector<Trained>& buckets);

@@ -24,15 +24,14 @@ class Assembler {
       : prepared_(std::move(prepared)),
         settings_(settings),
         replica_(replica),
-        step_(std::move(prepared_.program)),
-        builder_(step_.builder()) {
+        builder_(prepared_.program) {
     std::set<TensorId> holders;
     for (const Parameter& parameter : prepared_.parameters) holders.insert(parameter.place.tensor);
     holders_.assign(holders.begin(), holders.end());
-    buckets_ = plan_buckets(step_.base(), holders_);
+    buckets_ = plan_buckets(prepared_.program, holders_);
     for (std::size_t i = 0; i < buckets_.size(); ++i) add_state(i);
-    for (TensorId id = 0; id < step_.base().tensors.size(); ++id) {
-      const Tensor& tensor = step_.base().tensors[id];
+    for (TensorId id = 0; id < prepared_.program.tensors.size(); ++id) {
+      const Tensor& tensor = prepared_.program.tensors[id];
       if (tensor.role != Role::State) continue;
       std::string key =
           id == prepared_.runs ? std::string(runs_key) : std::string(state_prefix) + tensor.name;
@@ -47,7 +46,7 @@ class Assembler {
     if (settings_.until != Category::Loss) add_gradients();
     if (settings_.until == Category::Gradient) add_gradient_outputs();
     if (settings_.until == Category::Optimisation) add_optimiser(loss);
-    Program program = step_.finish();
+    Program program = builder_.program();
     for (Instruction& instruction : program.instructions) {
       for (View& input : instruction.inputs) {
         const auto home = homes_.find(input.tensor);
@@ -90,27 +89,35 @@ class Assembler {
     return mean;
   }
 
+  /// A copy, since the step goes on to read `value`.
+  void add_output(std::string_view name, const Value& value) {
+    const Value copy = builder_.buffer(value.view().type());
+    builder_.assign(copy, value);
+    builder_.output(std::string(name), copy);
+  }
+
   [[nodiscard]] Value add_loss() {
     const Builder::Scope scope(builder_, "loss");
     builder_.set_category(Category::Loss);
     const DType dtype = arithmetic_type(prepared_.loss.dtype);
     const Value own = builder_.buffer({dtype, {1}});
-    const Value loss = step_.value(prepared_.loss);
+    const Value loss(builder_, prepared_.loss);
     const bool updates = settings_.until == Category::Optimisation;
-    builder_.assign(own, updates ? compute(unless_failing(step_, loss), dtype) : loss);
+    builder_.assign(own, updates ? compute(unless_failing(prepared_.program, loss), dtype) : loss);
     Value mean = averaged(own).select(0, 0);
-    step_.output(std::string(loss_output), mean, dtype);
+    add_output(loss_output, mean);
     return mean;
   }
 
   void add_gradients() {
-    const std::vector<Value> gradients = differentiate(step_, prepared_.loss, holders_);
+    const std::vector<Value> gradients =
+        differentiate(builder_, prepared_.program, prepared_.loss, holders_);
     for (std::size_t index = 0; index < buckets_.size(); ++index) {
       const Bucket& bucket = buckets_[index];
       const Builder::Scope scope(builder_, fmt::format("bucket{}", index));
       const Value flat = builder_.buffer({arithmetic_type(bucket.dtype), {bucket.size}});
       for (const auto& [id, offset] : bucket.offsets) {
-        builder_.assign(step_.value(in_bucket(step_.whole(id).view(), bucket, flat.view())),
+        builder_.assign({builder_, in_bucket(builder_.whole(id).view(), bucket, flat.view())},
                         gradients[std::ranges::lower_bound(holders_, id) - holders_.begin()]);
       }
       trained_[index].gradient = averaged(flat);
@@ -122,7 +129,7 @@ class Assembler {
       const std::size_t index = homes_.at(parameter.place.tensor);
       const View place =
           in_bucket(parameter.place, buckets_[index], trained_[index].gradient->view());
-      step_.output("gradients/" + parameter.name, step_.value(place), place.dtype);
+      add_output("gradients/" + parameter.name, {builder_, place});
     }
   }
 
@@ -132,17 +139,16 @@ class Assembler {
     std::optional<Value> norm;
     if (settings_.max_gradient_norm) {
       norm = gradient_norm(settings_, trained_);
-      step_.output(std::string(gradient_norm_output), *norm, norm->dtype());
+      add_output(gradient_norm_output, *norm);
     }
     const Value rate = builder_.input(std::string(learning_rate_input), {DType::Float32, {}});
-    optimise(settings_, trained_, step_.whole(prepared_.runs), rate, loss, norm);
+    optimise(settings_, trained_, builder_.whole(prepared_.runs), rate, loss, norm);
   }
 
   Prepared prepared_;
   const Settings& settings_;
   const Replica& replica_;
-  Extension step_;
-  Builder& builder_;
+  Builder builder_;
   std::vector<TensorId> holders_;  ///< The tensors that hold parameters, in order.
   std::vector<Bucket> buckets_;
   std::map<TensorId, std::size_t> homes_;  ///< Each holder's bucket.

@@ -327,6 +327,18 @@ TEST_F(Building, AResultIsLaidOutLikeAnInputOfItsOwnRank) {
   EXPECT_EQ(result.shape(), (Shape{2, 3}));
 }
 
+TEST_F(Building, AnotherBuilderCarriesOnFromTheProgram) {
+  builder.output("y", relu(floats({2, 3})));
+  Builder next(builder.finish());
+  const TensorId y = next.program().outputs[0];
+  next.output("z", tanh(next.whole(y)));
+  EXPECT_THAT([&] { return next.whole(99); }, fails_with("no tensor 99"));
+  const Program program = next.finish();
+  EXPECT_EQ(program.outputs.size(), 2U);
+  ASSERT_EQ(program.instructions.size(), 2U);
+  EXPECT_EQ(program.instructions[1].inputs, program.instructions[0].outputs);
+}
+
 TEST_F(Building, LayersRefuseWhatDoesNotFit) {
   EXPECT_THAT([] { return nn::MultiHeadAttention(10, 3); }, fails_with("10", "3 equal heads"));
   EXPECT_THAT([&] { return nn::Linear(3, 2)(floats({4})); }, fails_with("[2, 3]", "[4]"));

@@ -5,7 +5,6 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/training/differentiate.h>
-#include <braid/ir/training/extension.h>
 #include <braid/ir/training/step.h>
 #include <braid/ir/view.h>
 
@@ -120,15 +119,15 @@ Program random_loss(std::uint64_t seed) {
     if (tensor.role == Role::Output) tensor.role = Role::Temporary;
   }
   const std::vector<TensorId> results = std::exchange(program.outputs, {});
-  training::Extension whole(std::move(program));
-  Value loss = whole.builder().scalar(0, f64);
+  Builder builder(std::move(program));
+  Value loss = builder.scalar(0, f64);
   for (const TensorId id : results) {
-    const Value y = whole.whole(id);
-    const Value weights = whole.builder().constant(Array::random(y.view().type(), id));
+    const Value y = builder.whole(id);
+    const Value weights = builder.constant(Array::random(y.view().type(), id));
     loss = loss + reduce("reduce_sum", y * weights, all_axes(y.rank()));
   }
-  whole.output("loss", loss, f64);
-  return passes::remove_unused(whole.finish());
+  builder.output("loss", loss);
+  return passes::remove_unused(builder.finish());
 }
 
 TEST(GradientRules, HoldTogetherInRandomPrograms) {
