@@ -20,6 +20,7 @@ class Call {
   [[nodiscard]] Call with(Items items) const;
 
   [[nodiscard]] Builder& builder() const { return scope_.builder(); }
+  [[nodiscard]] const GraphScope& scope() const { return scope_; }
   [[nodiscard]] const Node& node() const { return node_; }
   [[nodiscard]] std::int64_t opset() const { return node_.opset; }
 

@@ -63,6 +63,12 @@ const Item& GraphScope::find(std::string_view name) const {
   return outer_ == nullptr || items_.contains(name) ? items_.at(name) : outer_->find(name);
 }
 
+std::vector<Value> GraphScope::shared(const std::string& key,
+                                      const std::function<std::vector<Value>()>& make) const {
+  const auto found = shared_.find(key);
+  return found != shared_.end() ? found->second : shared_.emplace(key, make()).first->second;
+}
+
 void GraphScope::lower(const Node& node) {
   check_growth(builder_);
   check_interrupt();

@@ -24,6 +24,10 @@ class GraphScope {
   /// The name must be defined, as sort_nodes has checked.
   [[nodiscard]] const Item& find(std::string_view name) const;
 
+  /// What `make` gives, which is called once for each `key`. So a model's layers share their masks.
+  [[nodiscard]] std::vector<Value> shared(const std::string& key,
+                                          const std::function<std::vector<Value>()>& make) const;
+
   [[nodiscard]] Builder& builder() const { return builder_; }
   [[nodiscard]] KnownValues& known() const { return known_; }
 
@@ -34,6 +38,7 @@ class GraphScope {
   KnownValues& known_;
   const GraphScope* outer_;
   std::unordered_map<std::string_view, Item> items_;
+  mutable std::unordered_map<std::string, std::vector<Value>> shared_;
 };
 
 }  // namespace braid::onnx_import
