@@ -89,6 +89,13 @@ class GpuStream final : public scheduler::CapturableStream {
     watcher_.watch(drained_, std::move(done));
   }
 
+  bool has_drained() override {
+    const Context::Scope scope(context_);
+    const cudaError_t status = cudaStreamQuery(get().get());
+    if (status != cudaErrorNotReady) check(status, "finish its work");
+    return status == cudaSuccess;
+  }
+
   void synchronize() override {
     const Context::Scope scope(context_);
     get().synchronize();

@@ -126,7 +126,8 @@ class Model {
 
   /// The plans that `prepare` would compile. With no `sizes`: every plan of its file that `dims`
   /// admits, if it `is_compiled`. Otherwise one for each set of inputs that it has met, or with
-  /// none, that for the sizes which the model and `dims` fix.
+  /// none, that for the sizes which the model and `dims` fix. Of the sizes that were not prepared
+  /// and whose plans the cache has dropped, it remembers only the latest thousand or so.
   [[nodiscard]] std::vector<Plan> plans(const std::vector<Dims>& sizes = {},
                                         const NamedArrays& like = {},
                                         const Progress& on_progress = {});
@@ -146,8 +147,8 @@ class Model {
   [[nodiscard]] std::optional<SizedModel> find(const InputTypes& types,
                                                const NamedArrays& values = {});
 
-  /// Gives the state its first value again. Except in a ProgramFamily, a call that fails once it
-  /// has started to run makes all later ones throw RunError until this is done.
+  /// Gives the state its first value again. If a call with state fails once it has started to run,
+  /// all later ones throw RunError until this is done.
   void reset();
 
   /// Another model with a copy of the state as it is now, and the same weights and plans.
@@ -199,12 +200,12 @@ class SizedModel {
   friend class Model;
 
   SizedModel(std::shared_ptr<Model::Parts> model, std::shared_ptr<Model::State> state,
-             Model::Variant& variant)
-      : model_(std::move(model)), state_(std::move(state)), variant_(&variant) {}
+             std::shared_ptr<Model::Variant> variant)
+      : model_(std::move(model)), state_(std::move(state)), variant_(std::move(variant)) {}
 
   std::shared_ptr<Model::Parts> model_;
   std::shared_ptr<Model::State> state_;
-  Model::Variant* variant_;
+  std::shared_ptr<Model::Variant> variant_;
   std::optional<std::vector<SizedPort>> inputs_;  ///< Where the state grows: the caller's.
 };
 

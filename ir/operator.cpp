@@ -152,11 +152,13 @@ bool is_compound(const Instruction& instruction) {
          (family != Family::Conv && instruction.inputs.size() > first_addend(instruction) + 1);
 }
 
+bool is_uncapturable(const Instruction& instruction) {
+  return instruction.host_task ||
+         (instruction.device_task && !instruction.device_task->can_capture);
+}
+
 std::optional<InstructionId> first_uncapturable(const Program& program) {
-  const auto found = std::ranges::find_if(program.instructions, [](const Instruction& instruction) {
-    return instruction.host_task ||
-           (instruction.device_task && !instruction.device_task->can_capture);
-  });
+  const auto found = std::ranges::find_if(program.instructions, is_uncapturable);
   if (found == program.instructions.end()) return std::nullopt;
   return found - program.instructions.begin();
 }

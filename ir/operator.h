@@ -156,7 +156,8 @@ void require_compatible(DType a, DType b);
   return instruction.host_task || instruction.device_task;
 }
 
-/// The first instruction that a graph cannot hold.
+/// Whether no graph can hold it.
+[[nodiscard]] bool is_uncapturable(const Instruction& instruction);
 [[nodiscard]] std::optional<InstructionId> first_uncapturable(const Program& program);
 
 /// All of an instruction that its speed can depend on, as text.

@@ -1,5 +1,7 @@
 #include <braid/engine/runtime/callers.h>
 #include <braid/ir/interrupt.h>
+#include <braid/ir/require.h>
+#include <braid/scheduler/execution/state.h>
 
 #include <chrono>
 #include <utility>
@@ -9,7 +11,12 @@ namespace braid {
 Instance::Parts& Caller::instance_for(const std::shared_ptr<CachedPlan>& plan,
                                       std::span<const CallerBuffer> inputs) {
   if (!workspace_) workspace_ = workspace_for(plan->plan, true);
-  return entries_.try_emplace(plan.get(), plan, workspace_, inputs).first->second.instance;
+  auto entry = entries_.find(plan.get());
+  if (entry != entries_.end()) return entry->second.instance;
+  // Making an instance may wait for earlier runs, and so be the first to hear of their failure.
+  guarding_state(false,
+                 [&] { entry = entries_.try_emplace(plan.get(), plan, workspace_, inputs).first; });
+  return entry->second.instance;
 }
 
 bool Caller::count_bytes_of(CachedPlan& plan) {
@@ -26,10 +33,27 @@ void Caller::free_dropped_plans() {
 
 void Caller::forget_state() {
   if (workspace_) workspace_->forget_state();
+  is_intact_ = true;
 }
 
 void Caller::synchronize() {
-  if (workspace_) workspace_->check_enqueued_runs();
+  if (workspace_) guarding_state(false, [&] { workspace_->check_enqueued_runs(); });
+}
+
+void Caller::require_intact() const {
+  if (!is_intact_)
+    fail<RunError>("an earlier call failed while it changed the state, so reset the model");
+}
+
+void Caller::reset_state() {
+  is_intact_ = true;
+  if (workspace_) guarding_state(true, [&] { scheduler::reset_state(*workspace_); });
+}
+
+Caller Caller::fork() {
+  require_intact();
+  synchronize();
+  return workspace_ ? Caller(scheduler::copy_state(*workspace_)) : Caller();
 }
 
 template <class Find>

@@ -2,6 +2,8 @@
 
 #include <braid/engine/runtime/instance_parts.h>
 #include <braid/engine/runtime/plan_cache.h>
+#include <braid/ir/error.h>
+#include <braid/ir/interrupt.h>
 
 #include <condition_variable>
 #include <cstddef>
@@ -35,6 +37,33 @@ class Caller {
   void forget_state();
   void synchronize();
 
+  /// Calls `work`. If that fails while it, or an earlier run that is still under way, writes state,
+  /// the state needs a reset: unless `work` is refused before it starts, or is interrupted, which
+  /// undoes a run.
+  template <class Work>
+  void guarding_state(bool writes_state, Work&& work) {
+    if (writes_state) require_intact();
+    is_writing_state_ =
+        writes_state || (is_writing_state_ && workspace_ && workspace_->has_enqueued_runs());
+    try {
+      work();
+    } catch (const InputError&) {
+      throw;
+    } catch (const Interrupted&) {
+      throw;
+    } catch (...) {
+      is_intact_ = is_intact_ && !is_writing_state_;
+      throw;
+    }
+  }
+
+  [[nodiscard]] bool is_intact() const { return is_intact_; }
+  void require_intact() const;
+  void reset_state();
+
+  /// Another, with a copy of the state.
+  [[nodiscard]] Caller fork();
+
  private:
   struct Entry {
     Entry(std::shared_ptr<CachedPlan> cached, std::shared_ptr<scheduler::Workspace> workspace,
@@ -48,6 +77,8 @@ class Caller {
 
   std::shared_ptr<scheduler::Workspace> workspace_;
   std::unordered_map<const CachedPlan*, Entry> entries_;
+  bool is_writing_state_ = false;
+  bool is_intact_ = true;
 };
 
 /// Gives each call a Caller that no other has, and makes them only as calls overlap.

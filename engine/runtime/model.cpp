@@ -4,7 +4,6 @@
 #include <braid/engine/state/model_state.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
-#include <braid/scheduler/execution/state.h>
 
 #include <fmt/format.h>
 
@@ -195,7 +194,7 @@ void Model::save(const std::filesystem::path& path) {
 Outputs Model::run(const NamedArrays& inputs) {
   if (has_growing_state()) return state_->run_next(inputs);
   const PlanKey given{.types = types_of(inputs), .values = inputs};
-  if (Variant* known = parts_->source.is_family() ? nullptr : parts_->find(given))
+  if (const auto known = parts_->source.is_family() ? nullptr : parts_->find(given))
     return run_plain(*parts_, state_.get(), {known, parts_->plan_of(*known)}, inputs);
   parts_->source.signature().require_all(given.types);
   return run_plain(*parts_, state_.get(), parts_->compiled_for(parts_->source.key_for(inputs)),
@@ -204,29 +203,29 @@ Outputs Model::run(const NamedArrays& inputs) {
 
 SizedModel Model::sized(const Dims& sizes) {
   if (has_growing_state()) return *next_call(parts_->source.key_for(sizes, {}).types, {}, true);
-  return {parts_, state_, *parts_->compiled_for(parts_->source.key_for(sizes, {})).variant};
+  return {parts_, state_, parts_->compiled_for(parts_->source.key_for(sizes, {})).variant};
 }
 
 SizedModel Model::sized_like(const NamedArrays& inputs) {
   if (has_growing_state()) return *next_call(types_of(inputs), inputs, true);
-  return {parts_, state_, *parts_->compiled_for(parts_->source.key_for(inputs)).variant};
+  return {parts_, state_, parts_->compiled_for(parts_->source.key_for(inputs)).variant};
 }
 
 std::optional<SizedModel> Model::find(const InputTypes& types, const NamedArrays& values) {
   if (has_growing_state()) return next_call(types, values, false);
   const ModelSource& source = parts_->source;
-  Variant* variant =
+  std::shared_ptr<Variant> variant =
       parts_->find(source.is_family() ? source.family_key(types) : PlanKey{{}, types, values});
   if (variant == nullptr) return std::nullopt;
-  return SizedModel(parts_, state_, *variant);
+  return SizedModel(parts_, state_, std::move(variant));
 }
 
 std::optional<SizedModel> Model::next_call(const InputTypes& given, const NamedArrays& values,
                                            bool may_compile) {
   InputTypes types = parts_->source.signature().resolve(given);
-  Variant* variant = state_->next_variant(types, values, may_compile);
+  std::shared_ptr<Variant> variant = state_->next_variant(types, values, may_compile);
   if (variant == nullptr) return std::nullopt;
-  SizedModel sized(parts_, state_, *variant);
+  SizedModel sized(parts_, state_, std::move(variant));
   std::vector<SizedPort>& ports = sized.inputs_.emplace();
   for (const std::string& name : input_names())
     ports.push_back({name, types.extract(name).mapped()});
@@ -236,13 +235,12 @@ std::optional<SizedModel> Model::next_call(const InputTypes& given, const NamedA
 
 void Model::reset() {
   if (state_) return state_->reset();
-  const CallerPool::Lease caller = parts_->runtime->callers.at(0);
-  if (caller->workspace() != nullptr) scheduler::reset_state(*caller->workspace());
+  parts_->runtime->callers.at(0)->reset_state();
 }
 
 Model Model::fork() const {
   if (state_) return {parts_, state_->fork()};
-  return {parts_, std::make_shared<State>(parts_, parts_->runtime->callers.at(0)->workspace())};
+  return {parts_, std::make_shared<State>(parts_, parts_->runtime->callers.at(0)->fork())};
 }
 
 bool Model::has_growing_state() const { return parts_->source.state().grows(); }

@@ -12,6 +12,9 @@ namespace braid {
 namespace {
 
 constexpr std::size_t default_instances = 8;
+constexpr std::size_t most_idle_variants = 1024;
+
+constexpr auto has_compiled = [](const auto& entry) { return entry->second->has_compiled; };
 
 bool has_values(const PlanKey& key, const NamedArrays& pinned) {
   return std::ranges::all_of(pinned, [&](const auto& pin) {
@@ -78,14 +81,14 @@ void Model::Parts::note_read(FileRole role, const std::filesystem::path& file) {
   files.push_back(absolute(file));
 }
 
-Model::Variant* Model::Parts::find(const PlanKey& key) {
+std::shared_ptr<Model::Variant> Model::Parts::find(const PlanKey& key) {
   const std::scoped_lock lock(mutex_);
-  Variant* variant = search(key);
+  std::shared_ptr<Variant> variant = search(key);
   return variant != nullptr && variant->has_compiled ? variant : nullptr;
 }
 
 Model::Parts::Compiled Model::Parts::compiled_for(const PlanKey& key) {
-  if (Variant* known = find(key)) return {known, plan_of(*known)};
+  if (const std::shared_ptr<Variant> known = find(key)) return {known, plan_of(*known)};
   Draft draft = source.draft(key);
   return finish(key, draft);
 }
@@ -122,6 +125,9 @@ void Model::Parts::compile_all(const std::vector<PlanKey>& keys, const Progress&
     } else {
       scheduler::parallel_for(batch.size(), compile_one);
     }
+    std::unique_lock lock(mutex_);
+    for (const Compiled& each : compiled) each.variant->is_prepared = true;
+    lock.unlock();
     for (std::size_t i = 0; i < batch.size(); ++i) visit(batch[i], compiled[i]);
     ready += batch.size();
     if (on_progress) on_progress(ready, keys.size());
@@ -144,11 +150,11 @@ std::vector<PlanKey> Model::Parts::keys_for(const std::vector<Dims>& sizes,
   }
   // The first that it met stays first, as a file's default. The rest do not depend on any race.
   const std::scoped_lock lock(mutex_);
-  const auto first = std::ranges::find(variants_, true, &Variant::has_compiled);
-  if (first == variants_.end()) return {source.key_for(like)};
-  keys.push_back(first->key);
+  const auto first = std::ranges::find_if(by_age_, has_compiled);
+  if (first == by_age_.end()) return {source.key_for(like)};
+  keys.push_back(*(*first)->first);
   for (const auto& [key, variant] : by_types_) {
-    if (variant->has_compiled && variant != &*first) keys.push_back(*key);
+    if (variant->has_compiled && variant != (*first)->second) keys.push_back(*key);
   }
   return keys;
 }
@@ -163,11 +169,37 @@ void Model::Parts::synchronize() const {
   for (std::size_t index = 0; index < callers.size(); ++index) callers.at(index)->synchronize();
 }
 
-Model::Variant* Model::Parts::search(const PlanKey& key) const {
+std::shared_ptr<Model::Variant> Model::Parts::search(const PlanKey& key) const {
   for (auto [each, end] = by_types_.equal_range(&key); each != end; ++each) {
     if (has_values(key, each->first->values)) return each->second;
   }
   return nullptr;
+}
+
+std::shared_ptr<Model::Variant> Model::Parts::add_variant(PlanKey key) {
+  if (by_age_.size() >= forget_at_) forget_old_variants();
+  auto variant = std::make_shared<Variant>(std::move(key));
+  by_age_.push_back(by_types_.emplace(&variant->key, variant));
+  return variant;
+}
+
+/// The first stays, as a file's default. Only under the lock can an idle one get a user.
+void Model::Parts::forget_old_variants() {
+  const auto first = std::ranges::find_if(by_age_, has_compiled);
+  std::vector<Variants::iterator> kept;
+  std::size_t idle = 0;
+  for (auto each = by_age_.end(); each != by_age_.begin();) {
+    const std::shared_ptr<Variant>& variant = (*--each)->second;
+    const bool is_idle = each != first && variant.use_count() == 1 && !variant->is_prepared &&
+                         variant->plan.expired();
+    if (is_idle && ++idle > most_idle_variants) {
+      by_types_.erase(*each);
+    } else {
+      kept.push_back(*each);
+    }
+  }
+  by_age_.assign(kept.rbegin(), kept.rend());
+  forget_at_ = by_age_.size() + by_age_.size() / 8 + 64;
 }
 
 std::shared_ptr<CachedPlan> Model::Parts::cached(const Variant& variant) {
@@ -184,11 +216,8 @@ std::shared_ptr<CachedPlan> Model::Parts::cached(const Variant& variant) {
 Model::Parts::Compiled Model::Parts::finish(const PlanKey& key, Draft& draft) {
   PlanKey own{key.sizes, key.types, std::move(draft.pinned)};
   std::unique_lock lock(mutex_);
-  Variant* variant = search(own);
-  if (variant == nullptr) {
-    variant = &variants_.emplace_back(std::move(own));
-    by_types_.emplace(&variant->key, variant);
-  }
+  std::shared_ptr<Variant> variant = search(own);
+  if (variant == nullptr) variant = add_variant(std::move(own));
   lock.unlock();
 
   std::unique_lock compiling(variant->compiling);

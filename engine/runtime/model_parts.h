@@ -4,7 +4,6 @@
 #include <braid/engine/runtime/model_source.h>
 #include <braid/engine/runtime/plan_cache.h>
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,14 +14,15 @@
 
 namespace braid {
 
-/// One set of inputs that a model has met. It is small, and stays when its plan is dropped.
+/// One set of inputs that a model has met. It is small, and outlives its plan for a while.
 struct Model::Variant {
   explicit Variant(PlanKey wanted) : key(std::move(wanted)) {}
 
   const PlanKey key;  ///< Its values are just the pinned ones.
   InterruptibleMutex compiling;
-  std::weak_ptr<CachedPlan> plan;  ///< Under the model's lock, as is `has_compiled`.
+  std::weak_ptr<CachedPlan> plan;  ///< Under the model's lock, as are the two flags.
   bool has_compiled = false;
+  bool is_prepared = false;  ///< The user has asked for it by its sizes, so it is never forgotten.
 
   // Set by the first plan.
   std::string device;
@@ -42,7 +42,7 @@ struct Model::Parts {
   };
 
   struct Compiled {
-    Variant* variant = nullptr;
+    std::shared_ptr<Variant> variant;
     std::shared_ptr<CachedPlan> cached;
   };
 
@@ -57,7 +57,7 @@ struct Model::Parts {
   void note_read(FileRole role, const std::filesystem::path& file);
 
   /// Null if no plan has been made for it.
-  [[nodiscard]] Variant* find(const PlanKey& key);
+  [[nodiscard]] std::shared_ptr<Variant> find(const PlanKey& key);
 
   /// These compile the plan, unless it is in the cache.
   [[nodiscard]] Compiled compiled_for(const PlanKey& key);
@@ -82,7 +82,7 @@ struct Model::Parts {
       Instance::Parts& instance = caller->instance_for(plan, inputs);
       // Another thread may have dropped it before this instance had it.
       if (plan->is_dropped) callers.free_dropped_plans();
-      use(instance);
+      caller->guarding_state(plan->has_state, [&] { use(instance); });
       has_grown = caller->count_bytes_of(*plan);
     }
     if (has_grown) trim();
@@ -102,15 +102,22 @@ struct Model::Parts {
     bool operator()(const PlanKey* a, const PlanKey* b) const;
   };
 
-  [[nodiscard]] Variant* search(const PlanKey& key) const;
+  using Variants = std::multimap<const PlanKey*, std::shared_ptr<Variant>, ByTypes>;
+
+  // These three are called under the lock.
+  [[nodiscard]] std::shared_ptr<Variant> search(const PlanKey& key) const;
+  [[nodiscard]] std::shared_ptr<Variant> add_variant(PlanKey key);
+  void forget_old_variants();
+
   [[nodiscard]] std::shared_ptr<CachedPlan> cached(const Variant& variant);
   [[nodiscard]] Compiled finish(const PlanKey& key, Draft& draft);
   void trim() const;
 
   std::mutex mutex_;           ///< Never held during long work.
   InterruptibleMutex tuning_;  ///< Timings need the device to themselves.
-  std::deque<Variant> variants_;
-  std::multimap<const PlanKey*, Variant*, ByTypes> by_types_;
+  Variants by_types_;
+  std::vector<Variants::iterator> by_age_;
+  std::size_t forget_at_ = 0;
 };
 
 }  // namespace braid

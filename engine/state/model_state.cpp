@@ -21,34 +21,12 @@ bool is_capturing(CUstream_st* handle, const std::string& device_name) {
 
 }  // namespace
 
-template <class Work>
-void Model::State::changing(Work&& work) {
-  is_broken_ = true;
-  try {
-    work();
-  } catch (const InputError&) {
-    is_broken_ = false;
-    throw;
-  } catch (const Interrupted&) {
-    is_broken_ = false;
-    throw;
-  }
-  is_broken_ = false;
-}
-
-Model::State::State(const std::shared_ptr<Parts>& model)
-    : model_(model), plans_(std::make_shared<StepPlans>(model)) {}
-
-Model::State::State(const std::shared_ptr<Parts>& model, scheduler::Workspace* workspace)
-    : State(model) {
-  if (workspace != nullptr) caller_ = Caller(scheduler::copy_state(*workspace));
-}
+Model::State::State(const std::shared_ptr<Parts>& model, Caller caller)
+    : model_(model), plans_(std::make_shared<StepPlans>(model)), caller_(std::move(caller)) {}
 
 std::shared_ptr<Model::State> Model::State::fork() {
   const std::scoped_lock lock(turn_);
-  require_intact();
-  changing([&] { caller_.synchronize(); });
-  auto other = std::make_shared<State>(model_, caller_.workspace());
+  auto other = std::make_shared<State>(model_, caller_.fork());
   other->plans_ = plans_;
   other->extent_ = extent_;
   other->is_fresh_ = is_fresh_;
@@ -57,24 +35,20 @@ std::shared_ptr<Model::State> Model::State::fork() {
 
 void Model::State::reset() {
   const std::scoped_lock lock(turn_);
-  changing([&] {
-    if (caller_.workspace() != nullptr) scheduler::reset_state(*caller_.workspace());
-  });
+  caller_.reset_state();
   extent_.rows.clear();
   is_fresh_ = true;
 }
 
 void Model::State::synchronize() {
   const std::scoped_lock lock(turn_);
-  const bool was_broken = is_broken_;
-  changing([&] { caller_.synchronize(); });
-  is_broken_ = was_broken;
+  caller_.synchronize();
 }
 
 void Model::State::prepare(const std::shared_ptr<CachedPlan>& plan, const Use& use) {
   const std::scoped_lock lock(turn_);
   const scheduler::Workspace* workspace = caller_.workspace();
-  if (is_broken_ ||
+  if (!caller_.is_intact() ||
       (workspace != nullptr && !scheduler::retyped_state(*workspace, plan->plan.program()).empty()))
     return;
   Instance::Parts& instance = instance_for(plan);
@@ -85,7 +59,7 @@ Outputs Model::State::run(const Parts::Compiled& compiled, const NamedArrays& in
   const std::scoped_lock lock(turn_);
   Instance::Parts& instance = instance_for(compiled.cached);
   std::vector<Array> results;
-  changing([&] { results = instance.runner.run(instance.in_order(inputs)); });
+  caller_.guarding_state(true, [&] { results = instance.runner.run(instance.in_order(inputs)); });
   is_fresh_ = false;
   return {std::move(results), compiled.variant->outputs};
 }
@@ -95,14 +69,15 @@ void Model::State::run_on(const std::shared_ptr<CachedPlan>& plan,
                           std::span<const CallerBuffer> outputs, CUstream_st* stream) {
   const std::scoped_lock lock(turn_);
   Instance::Parts& instance = instance_for(plan, inputs);
-  changing([&] { instance.run_on(inputs, outputs, stream); });
+  caller_.guarding_state(true, [&] { instance.run_on(inputs, outputs, stream); });
   is_fresh_ = false;
 }
 
-Model::Variant* Model::State::next_variant(const InputTypes& given, const NamedArrays& values,
-                                           bool may_compile) {
+std::shared_ptr<Model::Variant> Model::State::next_variant(const InputTypes& given,
+                                                           const NamedArrays& values,
+                                                           bool may_compile) {
   const std::scoped_lock lock(turn_);
-  require_intact();
+  caller_.require_intact();
   const std::optional<Step> step = plans_->choose(given, values, extent_, may_compile);
   return step ? step->compiled.variant : nullptr;
 }
@@ -112,14 +87,14 @@ Outputs Model::State::run_next(const NamedArrays& inputs) {
   const InputTypes given = types_of(inputs);
   signature.require_all(given);
   const std::scoped_lock lock(turn_);
-  require_intact();
+  caller_.require_intact();
   Step step = *plans_->choose(signature.resolve(given), inputs, extent_, true);
   Instance::Parts& instance = instance_for(step.compiled.cached);
   NamedArrays rest = inputs;
   std::erase_if(rest, [&](const auto& input) { return step.padded.contains(input.first); });
   const std::vector<Array> ordered = instance.in_order(rest);
   std::vector<Array> results;
-  changing([&] {
+  caller_.guarding_state(true, [&] {
     scheduler::issue_or_drain(caller_.workspace()->origin(), [&] {
       for (const auto& [name, type] : step.padded)
         pad(step, {name, inputs.at(name).type()}, inputs.at(name).bytes().data());
@@ -142,7 +117,7 @@ void Model::State::run_next_on(const Variant& like, const std::vector<SizedPort>
     return inputs[std::ranges::find(ports, name, &SizedPort::name) - ports.begin()];
   };
   const std::scoped_lock lock(turn_);
-  require_intact();
+  caller_.require_intact();
   if (stream != nullptr && is_capturing(stream, like.device))
     fail<UnsupportedError>("a model whose state grows cannot be captured in a CUDA graph");
   Step step = *plans_->choose(given, like.key.values, extent_, true);
@@ -163,7 +138,7 @@ void Model::State::run_next_on(const Variant& like, const std::vector<SizedPort>
   for (const SizedPort& port : variant.inputs) rest.push_back(buffer_for(port.name));
 
   scheduler::Stream* own = variant.device == "cpu" ? nullptr : &workspace.caller_stream(stream);
-  changing([&] {
+  caller_.guarding_state(true, [&] {
     scheduler::issue_or_drain(workspace.origin(), [&] {
       if (own != nullptr && !step.padded.empty()) {
         own->record(workspace.caller_event());
@@ -180,18 +155,13 @@ void Model::State::run_next_on(const Variant& like, const std::vector<SizedPort>
   is_fresh_ = false;
 }
 
-void Model::State::require_intact() const {
-  if (is_broken_)
-    fail<RunError>("an earlier call failed while it changed the state, so reset the model");
-}
-
 Instance::Parts& Model::State::instance_for(const std::shared_ptr<CachedPlan>& plan,
                                             std::span<const CallerBuffer> inputs) {
-  require_intact();
+  caller_.require_intact();
   if (plan == latest_) return caller_.instance_for(plan);
   const std::vector<Kept>& bound = model_->source.state().kept();
   // Making an instance waits for earlier runs, and so may be the first to hear of their failure.
-  changing([&] { caller_.synchronize(); });
+  caller_.synchronize();
   if (scheduler::Workspace* workspace = caller_.workspace()) {
     std::vector<Tensor> retyped = scheduler::retyped_state(*workspace, plan->plan.program());
     if (model_->source.is_family()) retyped.clear();  // It has a state for each type.

@@ -16,10 +16,7 @@ class Model::State {
  public:
   using Use = std::function<void(Instance::Parts& instance)>;
 
-  explicit State(const std::shared_ptr<Parts>& model);
-
-  /// With a copy of the state in `workspace`, if there is one.
-  State(const std::shared_ptr<Parts>& model, scheduler::Workspace* workspace);
+  explicit State(const std::shared_ptr<Parts>& model, Caller caller = {});
 
   [[nodiscard]] std::shared_ptr<State> fork();
   void reset();
@@ -34,8 +31,8 @@ class Model::State {
               std::span<const CallerBuffer> outputs, CUstream_st* stream);
 
   // Where it does, each call has to choose its plan.
-  [[nodiscard]] Variant* next_variant(const InputTypes& given, const NamedArrays& values,
-                                      bool may_compile);
+  [[nodiscard]] std::shared_ptr<Variant> next_variant(const InputTypes& given,
+                                                      const NamedArrays& values, bool may_compile);
   [[nodiscard]] Outputs run_next(const NamedArrays& inputs);
 
   /// `like` was the next variant for these `ports`, which say what `inputs` are.
@@ -44,16 +41,9 @@ class Model::State {
                    CUstream_st* stream);
 
  private:
-  void require_intact() const;
-
   /// Moves the state to where the plan needs it. If that fails, the state stays as it was.
   [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan,
                                               std::span<const CallerBuffer> inputs = {});
-
-  /// A failure of `work` leaves the state in need of a reset, unless it is refused before it
-  /// starts, or is interrupted, which undoes a run.
-  template <class Work>
-  void changing(Work&& work);
 
   /// Issues the copy of an input that grows to the state in which the step's plan finds it.
   void pad(const Step& step, const SizedPort& input, const std::byte* from);
@@ -65,7 +55,6 @@ class Model::State {
   std::shared_ptr<CachedPlan> latest_;  ///< The state fits it.
   Extent extent_;
   bool is_fresh_ = true;
-  bool is_broken_ = false;
 };
 
 }  // namespace braid

@@ -82,6 +82,9 @@ class Stream {
   /// or throw, and the stream is not used again until it has been called.
   virtual void when_done(std::function<void(std::exception_ptr)> done) = 0;
 
+  /// Whether the work so far has finished. Does not block, and may say false if it cannot tell.
+  [[nodiscard]] virtual bool has_drained() { return false; }
+
   /// Blocks, so never call it from a task.
   virtual void synchronize() = 0;
 };

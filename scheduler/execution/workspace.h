@@ -77,6 +77,7 @@ class Workspace {
 
   /// Says that a run is under way whose outcome nobody will wait for.
   void note_enqueued_run() { has_enqueued_ = true; }
+  [[nodiscard]] bool has_enqueued_runs() const { return has_enqueued_; }
 
   /// Waits for any such runs, and throws RunError if one has failed.
   void check_enqueued_runs();
