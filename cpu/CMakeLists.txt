@@ -13,6 +13,7 @@ braid_add_layer(braid_cpu
   kernels/rows.cpp
   kernels/sample.cpp
   kernels/scalar_loops.cpp
+  kernels/selection.cpp
   kernels/staged.cpp
   kernels/strided.cpp
   kernels/windows.cpp

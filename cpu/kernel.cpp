@@ -36,7 +36,9 @@ KernelPointer make_for_family(const Instruction& instruction) {
     case Family::IntegerMatmul:
     case Family::IntegerConv:
     case Family::BlockMatmul:
+    case Family::Selection: return named("selection", make_selection);
     case Family::CachedAttention:
+    case Family::Control:
     case Family::HostTask:
     case Family::DeviceTask: break;
   }

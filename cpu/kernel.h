@@ -44,6 +44,7 @@ KernelPointer make_roi_align(const Instruction& instruction);
 KernelPointer make_sample(const Instruction& instruction);
 KernelPointer make_scan(const Instruction& instruction);
 KernelPointer make_scatter(const Instruction& instruction);
+KernelPointer make_selection(const Instruction& instruction);
 KernelPointer make_top_k(const Instruction& instruction);
 
 /// For an instruction that `is_compound`: whether its family's kernel runs it, and a kernel that

@@ -42,6 +42,8 @@ set(device_sources
   cuda/kernels/rows/sample.cuh
   cuda/kernels/rows/scan.cuh
   cuda/kernels/rows/top_k.cuh
+  cuda/kernels/selection/non_max_suppression.cuh
+  cuda/kernels/selection/nonzero.cuh
   cuda/kernels/tiled/tiled_3xtf32.cuh
   cuda/kernels/tiled/tiled_epilogue.cuh
   cuda/kernels/tiled/tiled_loader.cuh
@@ -57,6 +59,7 @@ set(device_sources
   cuda/kernels/windows/windows.cuh
   ir/operators/roi_align.h
   ir/operators/sample.h
+  ir/operators/selection.h
   ir/operators/scalar.h)
 list(TRANSFORM device_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE device_source_paths)
 add_custom_command(OUTPUT embedded_sources.cpp
@@ -84,6 +87,7 @@ braid_add_layer(braid_cuda
   kernels/matvec/matvec.cpp
   kernels/products/products.cpp
   kernels/rows/rows.cpp
+  kernels/selection/selection.cpp
   kernels/tiled/tiled_product.cpp
   kernels/tiled/tiling.cpp
   kernels/windows/windows.cpp

@@ -88,6 +88,8 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
     case Family::BlockMatmul:
     case Family::IntegerConv:
     case Family::IntegerMatmul:
+    case Family::Selection: return only<make_selection>(lowering);
+    case Family::Control:
     case Family::HostTask: break;
   }
   // clang-format on

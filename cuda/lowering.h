@@ -131,6 +131,7 @@ KernelPointer make_roi_align(const Lowering& lowering);
 KernelPointer make_sample(const Lowering& lowering);
 KernelPointer make_scan(const Lowering& lowering);
 KernelPointer make_scatter(const Lowering& lowering);
+KernelPointer make_selection(const Lowering& lowering);
 KernelPointer make_top_k(const Lowering& lowering);
 std::vector<Candidate> attention_candidates(const Lowering& lowering);
 std::vector<Candidate> conv_candidates(const Lowering& lowering);

@@ -136,8 +136,27 @@ class Model {
   /// file, unless `dims` left some out.
   void save(const std::filesystem::path& path);
 
-  /// The plain call.
+  /// The plain call. Where a size depends on what the run computes, the call runs in stages, each
+  /// with a plan for its own sizes. What asks for one plan then throws DependsOnDataError, unless
+  /// it can pin all the inputs on which that size depends.
   Outputs run(const NamedArrays& inputs);
+
+  /// Whether some call has been found to need stages.
+  [[nodiscard]] bool has_stages() const;
+
+  /// As `sized_like`, but nothing if `run` would take these inputs in stages.
+  [[nodiscard]] std::optional<SizedModel> sized_for_call(const NamedArrays& inputs);
+
+  /// Gives room on the model's device for the output at `index`, once its type is known.
+  using AllocateOutput = std::function<void*(std::size_t index, const TensorType& type)>;
+
+  /// A call of a model that `has_stages`, on the caller's memory: a buffer for each of `types`, in
+  /// that map's order. It waits for the work on `stream`, and returns when it has finished.
+  void run_stages_on(const InputTypes& types, std::span<const CallerBuffer> inputs,
+                     const AllocateOutput& allocate, CUstream_st* stream = nullptr);
+
+  /// Runs a call of a model that `has_stages`, and gives its plans in the order of their first use.
+  [[nodiscard]] std::vector<Plan> stage_plans(const NamedArrays& inputs);
 
   /// The model at one set of sizes, for calls on the caller's own memory. These compile its plan.
   [[nodiscard]] SizedModel sized(const Dims& sizes);

@@ -4,6 +4,7 @@ braid_add_layer(braid_ir
   array.cpp
   array_view.cpp
   attributes.cpp
+  bodies.cpp
   builder.cpp
   compose/arithmetic.cpp
   compose/attention.cpp
@@ -26,6 +27,7 @@ braid_add_layer(braid_ir
   operator.cpp
   operators/assembly.cpp
   operators/cached_attention.cpp
+  operators/control.cpp
   operators/elementwise.cpp
   operators/fusion.cpp
   operators/indexing.cpp
@@ -34,6 +36,7 @@ braid_add_layer(braid_ir
   operators/roi_align.cpp
   operators/rows.cpp
   operators/sample.cpp
+  operators/selection.cpp
   operators/tasks.cpp
   operators/windows.cpp
   program.cpp

@@ -4,6 +4,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -132,6 +133,33 @@ class Builder {
   /// For devices' own ways of adding work, such as `cuda::callback`.
   InstructionId device_task(std::shared_ptr<const DeviceTask> task, const std::vector<Value>& reads,
                             const std::vector<Value>& writes);
+
+  /// A body is called once, at once, and writes its instructions with this builder. It may use any
+  /// earlier value, and assign to mutable ones. Of its own values, only its results outlive it.
+  using BranchBody = std::function<std::vector<Value>()>;
+  using LoopBody = std::function<std::vector<Value>(const std::vector<Value>& carried)>;
+
+  /// Runs one of the bodies, as the one bool in `condition` says, and gives its results. Those of
+  /// the two must have the same types.
+  std::vector<Value> branch(const Value& condition, const BranchBody& if_true,
+                            const BranchBody& if_false);
+
+  /// `while (carried[0]) carried = body(carried)`, from `initial`, whose first value is one bool.
+  /// The values keep their types. Gives the last ones.
+  std::vector<Value> loop(const std::vector<Value>& initial, const LoopBody& body);
+
+  /// A point in the program's growth.
+  struct Mark {
+    TensorId tensors = 0;
+    InstructionId instructions = 0;
+  };
+
+  [[nodiscard]] Mark mark() const {
+    return {program_.tensors.size(), program_.instructions.size()};
+  }
+
+  /// Takes back what was added since `mark`, but for inputs. The values made since are void.
+  void rewind(Mark mark);
 
   [[nodiscard]] InstructionId last_instruction() const;
 

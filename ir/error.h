@@ -22,6 +22,13 @@ class UnsupportedError : public InputError {
   using InputError::InputError;
 };
 
+/// One plan was asked for, but a size depends on what the run computes. `Model::run` runs such a
+/// model in stages.
+class DependsOnDataError : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
+};
+
 /// A plan could race or deadlock, and was not run.
 class VerificationError : public Error {
  public:

@@ -11,6 +11,8 @@ template <class Where, class Action>
 auto in_context(const Where& where, const Action& action) {
   try {
     return action();
+  } catch (const DependsOnDataError& error) {
+    fail<DependsOnDataError>("{}: {}", where(), error.what());
   } catch (const UnsupportedError& error) {
     fail<UnsupportedError>("{}: {}", where(), error.what());
   } catch (const InputError& error) {

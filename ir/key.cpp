@@ -24,13 +24,14 @@ void Key::append(const Expression& expression) {
 
 void Key::add_operation(const Instruction& instruction) {
   const auto& [opcode, inputs, outputs, attributes, name, category, after, host_task, device_task,
-               prologues, epilogue] = instruction;
+               prologues, epilogue, bodies] = instruction;
   bytes_.reserve(bytes_.size() + 128 * (1 + inputs.size() + outputs.size()));
   add(opcode, host_task.get(), device_task.get(), epilogue, attributes.size());
   for (const auto& [key, value] : attributes) {
     add(key, value.index());
     std::visit([this](const auto& content) { add(content); }, value);
   }
+  for (const auto& body : bodies) add(body.get());
   add(prologues.size());
   for (const auto& [input, prologue] : prologues) add(input, prologue);
 }

@@ -1,5 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/control.h>
 #include <braid/ir/operators/definitions.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/precision.h>
@@ -74,6 +75,8 @@ FamilyTraits traits_of(const Instruction& instruction) {
     case Scatter:     return {LikeInput,    0, 2,     true,  0,     false, false, false, false};
     case TopK:
     case Sample:
+    case Selection:
+    case Control:
     case HostTask:
     case DeviceTask:  return {RowMajor,     0, 0,     false, 0,     false, false, false, false};
   }
@@ -110,11 +113,13 @@ void check_operands(const Instruction& instruction) {
   BRAID_REQUIRE(results.size() == instruction.outputs.size(), "it has {} outputs, not {}",
                 results.size(), instruction.outputs.size());
   if (instruction.device_task) return;  // Only its author knows which overlaps it can bear.
+  const bool has_bodies = !instruction.bodies.empty();  // `validate_bodies` has their rules.
   for (std::size_t i = 0; i < results.size(); ++i) {
     const View& output = instruction.outputs[i];
     BRAID_REQUIRE(output.shape == results[i].shape, "its result is {}, but the output is {}",
                   to_string(results[i]), to_string(output.type()));
     require_compatible(results[i].dtype, output.dtype);
+    if (has_bodies) continue;
     BRAID_REQUIRE(is_injective(output), "its output names an element more than once");
     for (std::size_t j = 0; j < instruction.inputs.size(); ++j) {
       const View& input = instruction.inputs[j];
@@ -153,8 +158,9 @@ bool is_compound(const Instruction& instruction) {
 }
 
 bool is_uncapturable(const Instruction& instruction) {
-  return instruction.host_task ||
-         (instruction.device_task && !instruction.device_task->can_capture);
+  return any_within(instruction, [](const Instruction& one) {
+    return one.host_task || (one.device_task && !one.device_task->can_capture);
+  });
 }
 
 std::optional<InstructionId> first_uncapturable(const Program& program) {

@@ -40,6 +40,8 @@ enum class Family : std::uint8_t {
   Sample,
   Gather,
   Scatter,
+  Selection,
+  Control,
   HostTask,
   DeviceTask,
 };
@@ -151,9 +153,9 @@ void require_compatible(DType a, DType b);
 /// anything that `is_wrapped`.
 [[nodiscard]] bool is_compound(const Instruction& instruction);
 
-/// A host task or a device task: Braid knows what it reads and writes, and nothing more.
+/// A task, a branch or a loop: the work around it knows what it reads and writes, and nothing more.
 [[nodiscard]] inline bool is_opaque(const Instruction& instruction) {
-  return instruction.host_task || instruction.device_task;
+  return instruction.host_task || instruction.device_task || !instruction.bodies.empty();
 }
 
 /// Whether no graph can hold it.

@@ -98,6 +98,8 @@ struct Expression {
   bool operator==(const Expression&) const = default;
 };
 
+struct Program;
+
 struct Instruction {
   Opcode opcode{};
   std::vector<View> inputs;
@@ -112,6 +114,9 @@ struct Instruction {
   /// Work that is fused with the operator: see operators/fusion.h.
   std::map<std::size_t, Expression> prologues;  ///< By the input that each applies to.
   Expression epilogue;
+
+  /// The programs that a branch or a loop runs: see operators/control.h.
+  std::vector<std::shared_ptr<const Program>> bodies;
 };
 
 namespace training {

@@ -2,6 +2,7 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/limits.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/control.h>
 #include <braid/ir/program.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
@@ -177,6 +178,10 @@ void check_instruction(const Program& program, InstructionId id, std::vector<Wri
                   "a host task's operands must be contiguous and on the host");
   });
   check_operands(instruction);
+  if (!instruction.bodies.empty()) {
+    BRAID_REQUIRE(family_of(instruction) == Family::Control, "only a branch or a loop has a body");
+    validate_bodies(program, instruction);
+  }
 
   for (const View& input : instruction.inputs) {
     BRAID_REQUIRE(written[input.tensor].has_all(input),

@@ -67,6 +67,8 @@ std::string Call::text(std::string_view attribute, std::string fallback) const {
   return get(attribute, std::move(fallback));
 }
 
+Array Call::known(const Value& value) const { return scope_.known().evaluate(value); }
+
 Integers Call::known_integers(std::size_t index) const {
   BRAID_REQUIRE(!is_floating(input(index).dtype()), "input {} must hold integers, not {}", index,
                 to_string(input(index).dtype()));

@@ -57,8 +57,9 @@ class Call {
   [[nodiscard]] double number(std::string_view attribute, double fallback) const;
   [[nodiscard]] std::string text(std::string_view attribute, std::string fallback) const;
 
-  /// The value at compile time. If it depends on an input, the plan is made for that input's value.
-  [[nodiscard]] Array known(const Value& value) const { return scope_.known().evaluate(value); }
+  /// The value at compile time. If it varies, the plan is made for that value: an input is pinned,
+  /// or a stage ends here. So ask only for sizes.
+  [[nodiscard]] Array known(const Value& value) const;
   [[nodiscard]] Integers known_integers(std::size_t index) const;
   [[nodiscard]] std::int64_t known_integer(const Value& value) const;
 

@@ -69,7 +69,8 @@ std::vector<Value> GraphScope::shared(const std::string& key,
   return found != shared_.end() ? found->second : shared_.emplace(key, make()).first->second;
 }
 
-void GraphScope::lower(const Node& node) {
+void GraphScope::lower(const Node& node, NodeProgress* progress) {
+  progress_ = progress;
   check_growth(builder_);
   check_interrupt();
   const Builder::Scope scope(builder_, node.name);

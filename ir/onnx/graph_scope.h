@@ -11,6 +11,8 @@ namespace braid::onnx_import {
 /// Throws InputError unless the item is a tensor.
 [[nodiscard]] const Value& tensor_of(const Item& item);
 
+class NodeProgress;
+
 /// The names of one graph while it is lowered. A subgraph also sees those of the graphs around it.
 class GraphScope {
  public:
@@ -31,12 +33,18 @@ class GraphScope {
   [[nodiscard]] Builder& builder() const { return builder_; }
   [[nodiscard]] KnownValues& known() const { return known_; }
 
- private:
-  void lower(const Node& node);
+  /// For lowering a graph node by node. `name` must outlive the scope.
+  void define(std::string_view name, Item item) { items_[name] = std::move(item); }
+  void lower(const Node& node, NodeProgress* progress = nullptr);
 
+  /// Set while a node of a stage is lowered: see stages/progress.h.
+  [[nodiscard]] NodeProgress* progress() const { return progress_; }
+
+ private:
   Builder& builder_;
   KnownValues& known_;
   const GraphScope* outer_;
+  NodeProgress* progress_ = nullptr;
   std::unordered_map<std::string_view, Item> items_;
   mutable std::unordered_map<std::string, std::vector<Value>> shared_;
 };

@@ -114,15 +114,15 @@ std::vector<std::string> output_names(const Graph& graph) {
 }
 
 Imported import_graph(const Graph& graph, const InputTypes& types, const InputValues& values,
-                      const Evaluator& evaluator) {
-  return import_with_reserves(graph, types, values, evaluator, {});
+                      const Evaluator& evaluator, Pinning pinning) {
+  return import_with_reserves(graph, types, values, evaluator, {}, pinning);
 }
 
 Imported import_with_reserves(const Graph& graph, const InputTypes& types,
                               const InputValues& values, const Evaluator& evaluator,
-                              const Reserves& reserves) {
+                              const Reserves& reserves, Pinning pinning) {
   Builder builder;
-  KnownValues known(builder.program(), values, evaluator, graph.origins.get());
+  KnownValues known(builder.program(), values, evaluator, graph.origins.get(), pinning);
   std::optional<GrowingPorts> growing;
   if (!reserves.caches.empty()) growing.emplace(builder, reserves);
   Items inputs;

@@ -31,7 +31,8 @@ struct Imported {
 /// the graph's weights, and reads them from the file only when they are used: see `load_weights`.
 /// It leaves constant and dead instructions to the passes. Threads may import at once.
 [[nodiscard]] Imported import_graph(const Graph& graph, const InputTypes& types,
-                                    const InputValues& values, const Evaluator& evaluator);
+                                    const InputValues& values, const Evaluator& evaluator,
+                                    Pinning pinning = Pinning::Any);
 
 /// Those of that program. A graph may list one name twice, but outputs need names of their own.
 [[nodiscard]] std::vector<std::string> output_names(const Graph& graph);

@@ -26,7 +26,7 @@ Array KnownValues::evaluate(const Value& value) {
   if (const Tensor& tensor = program_.tensors[view.tensor]; tensor.role == Role::Constant)
     return copy_of(values_.try_emplace(view.tensor, tensor.value).first->second, view);
   catch_up();
-  for (const InstructionId id : prepare(view.tensor)) {
+  for (const InstructionId id : prepare(value)) {
     const Instruction& instruction = program_.instructions[id];
     if (is_opaque(instruction)) {  // A custom operator's own code runs only as part of a plan.
       fail<UnsupportedError>(
@@ -98,9 +98,9 @@ void KnownValues::pin(TensorId input) {
   values_[input] = pinned_[tensor.name] = given->second.converted(tensor.type.dtype);
 }
 
-std::vector<InstructionId> KnownValues::prepare(TensorId wanted) {
+std::vector<InstructionId> KnownValues::prepare(const Value& wanted) {
   std::set<InstructionId> needed;
-  for (std::vector<TensorId> pending = {wanted}; !pending.empty();) {
+  for (std::vector<TensorId> pending = {wanted.view().tensor}; !pending.empty();) {
     const TensorId id = pending.back();
     pending.pop_back();
     if (values_.contains(id)) continue;

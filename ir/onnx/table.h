@@ -72,6 +72,8 @@ OperatorRules random_rules();
 OperatorRules recurrent_rules();
 OperatorRules reduction_rules();
 OperatorRules resize_rules();
+OperatorRules selection_rules();
+OperatorRules sequence_rules();
 OperatorRules shape_rules();
 OperatorRules signal_rules();
 OperatorRules vision_rules();

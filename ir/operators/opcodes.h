@@ -19,6 +19,8 @@
   X(arg_max) X(arg_min) X(cumsum) X(top_k) X(sample)                                               \
   X(softmax) X(log_softmax) X(layer_norm) X(rms_norm)                                              \
   X(conv) X(max_pool) X(arg_max_pool) X(avg_pool) X(roi_align)                                     \
+  X(nonzero) X(non_max_suppression)                                                                \
+  X(branch) X(loop)                                                                                \
   X(host_task) X(device_task)
 // clang-format on
 

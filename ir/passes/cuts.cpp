@@ -105,6 +105,8 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
     case Family::Sample:
     case Family::Gather:
     case Family::Scatter:
+    case Family::Selection:
+    case Family::Control:
     case Family::HostTask:
     case Family::DeviceTask:
       break;

@@ -3,6 +3,7 @@
 // What the scheduler needs of a device. Streams and events follow CUDA's rules.
 
 #include <braid/ir/program.h>
+#include <braid/scheduler/device/capture_error.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -54,6 +55,19 @@ class Event {
   virtual ~Event() = default;
 };
 
+/// A branch or a loop in a graph, which the device decides by itself.
+struct Conditional {
+  /// Issues a body to the stream `inner`, and to streams that it forks from that and joins back.
+  using Body = std::function<void()>;
+
+  /// A loop has one body, which is repeated while `flag` holds. A branch has two, for true and for
+  /// false.
+  std::span<const Body> bodies;
+  const std::byte* flag = nullptr;  ///< A bool on the device.
+  std::byte* scratch = nullptr;     ///< The device's own `alignment` bytes.
+  const std::byte* stop = nullptr;  ///< A bool in Memory::Host. Once it is set, a loop soon ends.
+};
+
 /// A queue of work that runs in order, with its own library handles. One thread uses it at a time.
 /// It takes only the kernels and events of its own device. Failures are thrown as RunError.
 class Stream {
@@ -76,6 +90,11 @@ class Stream {
   /// waits will see to that. The graph is spared an edge, which would keep a kernel from starting
   /// early.
   virtual void start_afresh() {}
+
+  /// In a capture: adds a conditional node. `inner` and its forks are in no capture so far.
+  virtual void add_conditional(const Conditional& /*conditional*/, Stream& /*inner*/) {
+    throw CaptureError("the device's graphs cannot hold a branch or a loop");
+  }
 
   /// Calls `done` once the work so far has finished, or with the error if the device has failed.
   /// Does not block. The call may come from any thread, this one included. `done` must not block
@@ -226,6 +245,9 @@ class Device {
   virtual std::unique_ptr<Stream> borrow_stream(void* /*handle*/) { return nullptr; }
 
   virtual std::unique_ptr<Event> create_event() = 0;
+
+  /// Loads what Stream::add_conditional needs, which cannot be done in a capture.
+  virtual void prepare_conditionals() {}
 
   /// Captures, without running it, what `submit` issues on this thread to `origin` and to streams
   /// that it forks from `origin` and joins back.

@@ -12,8 +12,9 @@ struct RandomProgramOptions {
   bool mutates = true;          ///< Partial and in-place writes, state, and explicit edges.
   bool stores_results = false;  ///< Any result may be stored, over all of a tensor or by a scatter.
   bool has_host_tasks = false;
-  bool has_layers = false;  ///< Convolutions, pads, pools and attention, which bring many shapes.
-  bool crops_pads = false;  ///< Some of those pads have rows to spare, which nothing reads.
+  bool has_control = false;  ///< Branches and loops, which may be nested.
+  bool has_layers = false;   ///< Convolutions, pads, pools and attention, which bring many shapes.
+  bool crops_pads = false;   ///< Some of those pads have rows to spare, which nothing reads.
 };
 
 /// A valid program over small float32 matrices, read through slices, transposes, flips and

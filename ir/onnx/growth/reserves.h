@@ -43,6 +43,7 @@ struct Reserves {
 /// of the graph at that length. Throws InputError, naming the node, if that cannot be proved.
 [[nodiscard]] Imported import_with_reserves(const Graph& graph, const InputTypes& types,
                                             const InputValues& values, const Evaluator& evaluator,
-                                            const Reserves& reserves);
+                                            const Reserves& reserves,
+                                            Pinning pinning = Pinning::Any);
 
 }  // namespace braid::onnx_import
