@@ -72,6 +72,7 @@ struct Port {
   std::string name;
   std::optional<DType> dtype;
   std::optional<std::vector<DeclaredSize>> shape;
+  std::int64_t bits = 0;  ///< 2 or 4 for a type narrower than the byte that holds each element.
 };
 
 struct Graph {

@@ -69,6 +69,8 @@ OperatorRules matmul_rules();
 OperatorRules normalization_rules();
 OperatorRules padding_rules();
 OperatorRules random_rules();
+OperatorRules quantization_rules();
+OperatorRules quantized_product_rules();
 OperatorRules recurrent_rules();
 OperatorRules reduction_rules();
 OperatorRules resize_rules();

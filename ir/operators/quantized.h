@@ -13,8 +13,8 @@
 //       A matmul whose weight (k, n) is (code - zero) * scale, with the zero and the scale of block
 //       k / block of row n. That row of `w` has a code of 2, 4 or 8 bits for each k, low bits
 //       first, and is padded to whole blocks. A block is a power of two from 16. `w` is uint8, and
-//       `zeros` is uint8 or floating. With `coarse`, a device may round each block of a row of `a`
-//       to as few as 8 bits of its largest value.
+//       `zeros` is floating, or uint8 of which only the low `bits` count. With `coarse`, a device
+//       may round each block of a row of `a` to as few as 8 bits of its largest value.
 
 #include <braid/ir/operator.h>
 

@@ -147,7 +147,8 @@ TEST(GradientRules, CoverEveryOpcodeOrSayWhyNot) {
       // It stops a gradient.
       "detach",
       // They are refused.
-      "host_task", "device_task", "update", "cached_attention"};
+      "integer_matmul", "integer_conv", "block_matmul", "host_task", "device_task", "update",
+      "cached_attention"};
   std::set<std::string_view> tested;
   for (const auto& [family, examples] : families) {
     for (const Example& example : examples()) {
