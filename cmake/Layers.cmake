@@ -26,6 +26,8 @@ function(braid_add_layer target)
     $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include/${target}>)
   target_link_libraries(${target} PUBLIC fmt::fmt)
   braid_enable_warnings(${target})
+  # Otherwise GCC inlines no function that a shared library could export.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
   if(TARGET braid_precompiled)
     target_precompile_headers(${target} REUSE_FROM braid_precompiled)
   endif()

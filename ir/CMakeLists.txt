@@ -39,6 +39,7 @@ braid_add_layer(braid_ir
   operators/selection.cpp
   operators/tasks.cpp
   operators/windows.cpp
+  parallel_for.cpp
   program.cpp
   region.cpp
   replace_file.cpp
@@ -53,6 +54,10 @@ braid_add_layer(braid_ir
   view.cpp
   weights.cpp)
 target_include_directories(braid_ir SYSTEM PRIVATE ${BRAID_XXHASH_INCLUDE_DIR})
+target_link_libraries(braid_ir PRIVATE TBB::tbb)
+# These pass over all the weights, and GCC vectorises their loops only when it is told to.
+set_property(SOURCE array.cpp passes/ranges.cpp PROPERTY COMPILE_OPTIONS
+  "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;-fno-trapping-math>")
 
 add_subdirectory(onnx)
 

@@ -2,6 +2,7 @@
 #include <braid/ir/element.h>
 #include <braid/ir/huge_pages.h>
 #include <braid/ir/limits.h>
+#include <braid/ir/parallel_for.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -27,14 +28,27 @@ std::shared_ptr<std::byte> allocate_zeros(std::size_t bytes) {
   return {block, static_cast<std::byte*>(std::align(cache_line, bytes, data, room))};
 }
 
+template <class From, class To>
+void convert_all(const From* from, To* to, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    if constexpr (is_half<To>) {
+      to[i].bits = convert<To>(from[i]).bits;  // GCC does not vectorise the store of a struct.
+    } else {
+      to[i] = convert<To>(from[i]);
+    }
+  }
+}
+
 template <class From>
 Array array_of(TensorType type, std::span<const From> values) {
   BRAID_REQUIRE(element_count(type.shape) == std::ssize(values), "{} needs {} values, not {}",
                 to_string(type), element_count(type.shape), values.size());
   Array array(std::move(type));
   with_element_type(array.dtype(), [&]<class To>(To) {
-    std::ranges::transform(values, array.elements<To>().begin(),
-                           [](From value) { return convert<To>(value); });
+    To* const converted = array.elements<To>().data();
+    for_each_chunk(values.size(), [&](std::size_t first, std::size_t count) {
+      convert_all(values.data() + first, converted + first, count);
+    });
   });
   return array;
 }

@@ -1,7 +1,7 @@
 #include <braid/engine/runtime/model_parts.h>
 #include <braid/ir/interrupt.h>
+#include <braid/ir/parallel_for.h>
 #include <braid/ir/require.h>
-#include <braid/scheduler/parallel_for.h>
 
 #include <fmt/format.h>
 
@@ -123,7 +123,7 @@ void Model::Parts::compile_all(const std::vector<PlanKey>& keys, const Progress&
     if (options.tune) {
       for (std::size_t i = 0; i < batch.size(); ++i) compile_one(i);
     } else {
-      scheduler::parallel_for(batch.size(), compile_one);
+      parallel_for(batch.size(), compile_one);
     }
     std::unique_lock lock(mutex_);
     for (const Compiled& each : compiled) each.variant->is_prepared = true;

@@ -3,11 +3,16 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/rows.h>
+#include <braid/ir/parallel_for.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/weights.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstdint>
+#include <mutex>
+#include <span>
 
 namespace braid::passes {
 namespace {
@@ -95,20 +100,43 @@ Range range_of_instruction(const Rewrite& rewrite, const Instruction& instructio
                                        : range_of_result(instruction.opcode, inputs);
 }
 
+template <class T>
+Magnitude measure_part(std::span<const T> elements) {
+  Magnitude magnitude;
+  for (const T element : elements) {
+    const double size = std::fabs(convert<double>(element));
+    if (!std::isfinite(size)) {
+      magnitude.is_finite = false;
+    } else if (size > magnitude.largest) {
+      magnitude.largest = size;
+    }
+  }
+  return magnitude;
+}
+
+/// Without their signs, floats are in the order of their bits, which vectors can compare.
+Magnitude measure_part(std::span<const float> elements) {
+  constexpr std::int32_t infinity = 0x7f800000;
+  std::int32_t largest = 0;
+  for (const float element : elements)
+    largest = std::max(largest, std::bit_cast<std::int32_t>(element) & INT32_MAX);
+  if (largest >= infinity) return measure_part<float>(elements);
+  return {.largest = std::bit_cast<float>(largest)};
+}
+
 Magnitude measure(const Array& values) {
   check_interrupt();
-  Magnitude magnitude;
+  Magnitude all;
+  std::mutex mutex;
   with_element_type(values.dtype(), [&]<class T>(T) {
-    for (const T element : values.elements<T>()) {
-      const double size = std::fabs(convert<double>(element));
-      if (!std::isfinite(size)) {
-        magnitude.is_finite = false;
-      } else if (size > magnitude.largest) {
-        magnitude.largest = size;
-      }
-    }
+    const std::span<const T> elements = values.elements<T>();
+    for_each_chunk(elements.size(), [&](std::size_t first, std::size_t count) {
+      const Magnitude part = measure_part(elements.subspan(first, count));
+      const std::scoped_lock lock(mutex);
+      all = {std::max(all.largest, part.largest), all.is_finite && part.is_finite};
+    });
   });
-  return magnitude;
+  return all;
 }
 
 Range first_range(const Tensor& tensor, bool is_factor) {

@@ -1,10 +1,10 @@
 #include <braid/ir/interrupt.h>
 #include <braid/ir/key.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/parallel_for.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/device/blocking_task.h>
 #include <braid/scheduler/device/error_context.h>
-#include <braid/scheduler/parallel_for.h>
 #include <braid/scheduler/planning/live_memory.h>
 #include <braid/scheduler/planning/lowered_plan.h>
 #include <braid/scheduler/planning/policies/policies.h>

@@ -3,8 +3,8 @@
 #include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/runtime/memory.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/parallel_for.h>
 #include <braid/ir/view.h>
-#include <braid/scheduler/parallel_for.h>
 #include <braid/scheduler/planning/weights.h>
 
 #include <gtest/gtest.h>
@@ -64,7 +64,7 @@ void check_first_candidates(const std::vector<Case>& cases, scheduler::OpenSizes
   const cuda::Context context(0);
   cuda::GpuJitContext jit(context);
   std::vector<cuda::KernelPointer> kernels(cases.size());
-  scheduler::parallel_for(cases.size(), [&](std::size_t i) {
+  parallel_for(cases.size(), [&](std::size_t i) {
     const cuda::Context::Scope scope(context);
     const Instruction& instruction = cases[i].program.instructions[0];
     const cuda::Lowering lowering{jit, instruction, options_of(cases[i], open_sizes)};
@@ -89,7 +89,7 @@ void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of
   ASSERT_GE(candidates.size(), 4);
 
   std::vector<cuda::KernelPointer> kernels(candidates.size());
-  scheduler::parallel_for(kernels.size(), [&](std::size_t i) {
+  parallel_for(kernels.size(), [&](std::size_t i) {
     const cuda::Context::Scope scope(context);
     const std::string& name = candidates[i].name;
     if (i % of_tilings == 0 || !(name.starts_with("tiled:") || name.starts_with("matvec:")))

@@ -1,8 +1,8 @@
-// Takes the place of scheduler/execution/tbb_executor.cpp when linked, because ThreadSanitizer
-// cannot see the order that an uninstrumented oneTBB gives its tasks.
+// Takes the place of scheduler/execution/tbb_executor.cpp and ir/parallel_for.cpp when linked,
+// because ThreadSanitizer cannot see the order that an uninstrumented oneTBB gives its tasks.
 
+#include <braid/ir/parallel_for.h>
 #include <braid/scheduler/execution/executor.h>
-#include <braid/scheduler/parallel_for.h>
 
 #include <condition_variable>
 #include <deque>
@@ -86,6 +86,10 @@ std::unique_ptr<Executor> make_tbb_executor(std::size_t threads, std::size_t slo
   return std::make_unique<PlainExecutor>(threads, slots);
 }
 
+}  // namespace braid::scheduler
+
+namespace braid {
+
 void parallel_for(std::size_t count, const std::function<void(std::size_t)>& body) {
   const auto every_other = [&](std::size_t first) {
     for (std::size_t index = first; index < count; index += 2) body(index);
@@ -95,4 +99,4 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& bod
   odd.get();
 }
 
-}  // namespace braid::scheduler
+}  // namespace braid

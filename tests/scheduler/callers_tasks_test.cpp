@@ -1,7 +1,7 @@
 // Planning from inside a caller's own oneTBB tasks.
 
 #include <braid/cpu/device.h>
-#include <braid/scheduler/parallel_for.h>
+#include <braid/ir/parallel_for.h>
 
 #include <gmock/gmock.h>
 #include <tbb/global_control.h>

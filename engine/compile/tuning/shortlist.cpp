@@ -1,7 +1,7 @@
 #include <braid/engine/compile/tuning/shortlist.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
-#include <braid/scheduler/parallel_for.h>
+#include <braid/ir/parallel_for.h>
 
 #include <fmt/core.h>
 
@@ -81,7 +81,7 @@ std::vector<Shortlist> make_shortlists(const scheduler::LoweredPlan& plan,
 
   std::mutex reporting;
   std::size_t done = 0;
-  scheduler::parallel_for(entries.size(), [&](std::size_t index) {
+  parallel_for(entries.size(), [&](std::size_t index) {
     check_interrupt();
     auto& [list, choice, candidate] = entries[index];
     const InstructionId id = list->instructions.front();

@@ -4,7 +4,7 @@
 #include <braid/engine/runtime/backends.h>
 #include <braid/engine/runtime/signature.h>
 #include <braid/engine/settings/saved.h>
-#include <braid/scheduler/parallel_for.h>
+#include <braid/ir/parallel_for.h>
 
 namespace braid {
 
@@ -39,7 +39,7 @@ std::vector<Plan> load_plans(const std::filesystem::path& path, const Options& o
 
 std::size_t verify_plans(const std::filesystem::path& path) {
   const std::vector<plan_file::StoredPlan> plans = plan_file::read(path);
-  scheduler::parallel_for(plans.size(), [&](std::size_t index) { plans[index].load(); });
+  parallel_for(plans.size(), [&](std::size_t index) { plans[index].load(); });
   return plans.size();
 }
 
