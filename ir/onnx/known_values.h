@@ -37,6 +37,8 @@ class KnownValues {
         weights_(origins),
         pinning_(pinning) {}
 
+  [[nodiscard]] Pinning pinning() const { return pinning_; }
+
   /// Whether the program may have branches and loops. Neither training nor a growing cache can
   /// pass through one.
   [[nodiscard]] bool allows_bodies() const { return allows_bodies_ && weights_ == nullptr; }
