@@ -33,10 +33,11 @@ KernelPointer make_for_family(const Instruction& instruction) {
     case Family::Sample: return named("sample", make_sample);
     case Family::Gather: return named("gather", make_gather);
     case Family::Scatter: return named("scatter", make_scatter);
+    case Family::Selection: return named("selection", make_selection);
     case Family::IntegerMatmul:
     case Family::IntegerConv:
     case Family::BlockMatmul:
-    case Family::Selection: return named("selection", make_selection);
+    case Family::NormedMatmul:
     case Family::CachedAttention:
     case Family::Control:
     case Family::HostTask:
@@ -55,7 +56,7 @@ std::size_t Kernel::reserve(std::int64_t count, DType dtype) {
 }
 
 bool has_own_kernel(const Instruction& compound) {
-  if (is_wrapped(compound) || compound.opcode == op::cached_attention) return false;
+  if (is_for_gpus(compound)) return false;
   const bool is_single = arithmetic_type(compound) == DType::Float32;
   if (compound.opcode == op::attention) return is_single;
   return activation_of(compound) != Activation::Other ||

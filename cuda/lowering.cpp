@@ -90,6 +90,7 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
     case Family::IntegerMatmul:
     case Family::Selection: return only<make_selection>(lowering);
     case Family::Control:
+    case Family::NormedMatmul:
     case Family::HostTask: break;
   }
   // clang-format on

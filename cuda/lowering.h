@@ -83,6 +83,7 @@ struct Candidate {
   std::string name;  ///< Stable, so that a tuned choice can be remembered.
   std::function<KernelPointer()> build;
   bool is_last_resort = false;  ///< Too slow to be worth timing beside any other.
+  double estimate_us = 0;       ///< If it is known before the kernel is built.
 };
 
 /// The most promising first; the last always applies. They refer to `lowering`. Concurrent kernels
@@ -136,6 +137,7 @@ KernelPointer make_top_k(const Lowering& lowering);
 std::vector<Candidate> attention_candidates(const Lowering& lowering);
 std::vector<Candidate> conv_candidates(const Lowering& lowering);
 std::vector<Candidate> matmul_candidates(const Lowering& lowering);
+std::vector<Candidate> pipelined_candidates(const Lowering& lowering);
 std::vector<Candidate> split_candidates(const Lowering& lowering);
 
 }  // namespace braid::cuda

@@ -57,6 +57,12 @@ struct PlanSummary {
   double launch_us = 0;           ///< A run if its kernels took no time.
   double budget_us = 0;           ///< What the memory budget adds to `predicted_us`.
   std::size_t serial_arena_bytes = 0;
+
+  /// No kernels could make a run shorter than the largest of these, on the device of the costs.
+  double floor_of_bytes_us = 0;       ///< To move the weights, inputs and outputs once.
+  double floor_of_arithmetic_us = 0;  ///< At the device's peak rate.
+  double floor_of_launches_us = 0;    ///< The longest chain, if its kernels were empty.
+
   std::vector<std::optional<ArenaBlock>> blocks;  ///< One for each tensor of Plan::program().
 };
 

@@ -59,6 +59,8 @@ FamilyTraits traits_of(const Instruction& instruction) {
     case Pad:
     case Scan:        return {LikeInput,    0, 0,     false, 0,     false, false, false, false};
     case Matmul:      return {RowMajor,     2, 0,     false, 2,     true,  true,  false, false};
+    case NormedMatmul:
+                      return {RowMajor,     0, 0,     false, 1,     false, false, false, false};
     case Attention:   return {RowMajor,     3, 0,     false, 3,     true,  false, false, false};
     case CachedAttention:
                       return {RowMajor,     0, 0,     true,  0,     false, false, false, false};
@@ -152,7 +154,8 @@ bool is_compound(const Instruction& instruction) {
   if (is_wrapped(instruction)) return true;
   const Family family = family_of(instruction);
   if (!is_product(instruction))
-    return family == Family::Attention || family == Family::CachedAttention;
+    return family == Family::Attention || family == Family::CachedAttention ||
+           family == Family::NormedMatmul;
   return activation_of(instruction) == Activation::Other ||
          (family != Family::Conv && instruction.inputs.size() > first_addend(instruction) + 1);
 }

@@ -25,6 +25,7 @@ enum class Family : std::uint8_t {
   Concat,
   Pad,
   Matmul,
+  NormedMatmul,
   Attention,
   CachedAttention,
   Conv,
@@ -149,8 +150,8 @@ void require_compatible(DType a, DType b);
 /// The arithmetic type for all inputs together.
 [[nodiscard]] DType arithmetic_type(const Instruction& instruction);
 
-/// Any attention, a matmul with a residual, a product with an activation other than relu, or
-/// anything that `is_wrapped`.
+/// Any attention, a matmul with a residual or a norm, a product with an activation other than relu,
+/// or anything that `is_wrapped`.
 [[nodiscard]] bool is_compound(const Instruction& instruction);
 
 /// A task, a branch or a loop: the work around it knows what it reads and writes, and nothing more.

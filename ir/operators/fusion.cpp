@@ -1,6 +1,7 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/quantized.h>
 #include <braid/ir/require.h>
 
@@ -98,6 +99,12 @@ bool is_wrapped(const Instruction& instruction) {
   if (instruction.opcode == op::fused || instruction.opcode == op::update) return false;
   return instruction.epilogue.inputs != 1 ||
          (!instruction.epilogue.empty() && !is_product(instruction));
+}
+
+bool is_for_gpus(const Instruction& instruction) {
+  return is_wrapped(instruction) || instruction.opcode == op::cached_attention ||
+         instruction.opcode == op::normed_matmul ||
+         (instruction.opcode == op::attention && instruction.inputs.size() > spans_input);
 }
 
 std::vector<TensorType> infer_around_core(const Instruction& whole) {

@@ -46,6 +46,9 @@ constexpr std::size_t residual_input = 3;
 /// extras. Most passes do not understand such an instruction.
 [[nodiscard]] bool is_wrapped(const Instruction& instruction);
 
+/// Whether it is wrapped, or has another form that only a GPU's last passes make.
+[[nodiscard]] bool is_for_gpus(const Instruction& instruction);
+
 [[nodiscard]] std::optional<Opcode> norm_of(const Instruction& matmul);
 [[nodiscard]] bool has_norm_or_gate(const Instruction& instruction);
 

@@ -27,6 +27,24 @@ std::vector<TensorType> infer_matmul(const Instruction& instruction) {
   return {result};
 }
 
+std::vector<TensorType> infer_normed_matmul(const Instruction& instruction) {
+  const std::span inputs = instruction.inputs;
+  const View& x = inputs[0];
+  const View& w = inputs[1];
+  BRAID_REQUIRE(std::ranges::all_of(inputs, is_floating, &View::dtype), "it takes only floats");
+  BRAID_REQUIRE(x.rank() == 2 && w.rank() == 2 && x.shape[1] == w.shape[0],
+                "{} cannot be multiplied by {}", to_string(x.shape), to_string(w.shape));
+  BRAID_REQUIRE(inputs[bias_input].shape == Shape{w.shape[1]},
+                "the bias must have an element for each column");
+  BRAID_REQUIRE(attribute(instruction, attr::epsilon) >= 0, "epsilon cannot be negative");
+  const TensorType product{x.dtype, {x.shape[0], w.shape[1]}};
+  if (inputs.size() <= scale_input) return {product};
+  BRAID_REQUIRE(inputs.size() > shift_input && inputs[scale_input].shape == Shape{x.shape[1]} &&
+                    inputs[shift_input].shape == Shape{x.shape[1]},
+                "it needs both a scale and a shift, as long as a row");
+  return {product, x.type()};
+}
+
 double count_operations(const Instruction& instruction) {
   return 2.0 * static_cast<double>(instruction.inputs[0].size()) *
          static_cast<double>(instruction.inputs[1].shape.back());
@@ -52,6 +70,8 @@ std::vector<TensorType> infer_attention(const Instruction& instruction) {
                 to_string(inputs[1].shape), to_string(inputs[2].shape));
   BRAID_REQUIRE(inputs.size() == 3 || inputs[3].shape == matrices(queries, keys),
                 "the mask must have the shape {}", to_string(matrices(queries, keys)));
+  BRAID_REQUIRE(inputs.size() <= spans_input || inputs[spans_input].shape == matrices(queries, 2),
+                "the spans must have the shape {}", to_string(matrices(queries, 2)));
   BRAID_REQUIRE(std::isfinite(attribute(instruction, attr::scale)), "the scale must be finite");
   return {{inputs[0].dtype, matrices(queries, width)}};
 }
@@ -114,8 +134,11 @@ namespace definitions {
 
 // clang-format off
 const Operator matmul = {Matmul, 2, 4, {}, Tolerant, Steady, Rule, infer_matmul, count_operations};
+const Operator normed_matmul =
+    {NormedMatmul, 3, 5, {attr::epsilon}, Tolerant, Steady, NoRule, infer_normed_matmul,
+     count_operations};
 const Operator attention =
-    {Attention, 3, 4, {attr::scale, attr::causal, attr::masked_to_zero, attr::nan_to_zero},
+    {Attention, 3, 5, {attr::scale, attr::causal, attr::masked_to_zero, attr::nan_to_zero},
      Tolerant, Bounded, Rule, infer_attention, count_attention_operations};
 // clang-format on
 

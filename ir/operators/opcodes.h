@@ -13,7 +13,7 @@
   X(fused) X(update) X(dropout) X(detach)                                                          \
   X(concat) X(pad)                                                                                 \
   X(gather) X(scatter)                                                                             \
-  X(matmul) X(attention) X(cached_attention)                                                       \
+  X(matmul) X(normed_matmul) X(attention) X(cached_attention)                                      \
   X(integer_matmul) X(integer_conv) X(block_matmul)                                                \
   X(reduce_sum) X(reduce_mean) X(reduce_prod) X(reduce_max) X(reduce_min)                          \
   X(arg_max) X(arg_min) X(cumsum) X(top_k) X(sample)                                               \

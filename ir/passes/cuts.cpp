@@ -99,6 +99,7 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
     case Family::IntegerMatmul:
     case Family::IntegerConv:
     case Family::BlockMatmul:
+    case Family::NormedMatmul:
     case Family::CachedAttention:
     case Family::Pad:
     case Family::TopK:

@@ -112,12 +112,40 @@ void expand_epilogue(Rewrite& rewrite, InstructionId id, std::size_t most_kept,
   rewrite.replace(id, as_fused(rewrite, std::move(last), std::move(rest)));
 }
 
+void expand_normed_matmul(Rewrite& rewrite, InstructionId id) {
+  Instruction last = rewrite[id];
+  const std::vector<View> inputs = core_of(last).inputs;
+  const View& x = inputs[0];
+  const Attributes of_norm = {attr::axes({1}), attr::epsilon(attribute(last, attr::epsilon))};
+  const View rows =
+      rewrite.compute_before(id, op::layer_norm, {x}, arithmetic_type(x.dtype), of_norm);
+  if (inputs.size() > scale_input) {
+    const auto each_row = [&](std::size_t input) { return broadcast(inputs[input], x.shape); };
+    rewrite.insert_before(id, {op::layer_norm,
+                               {x, each_row(scale_input), each_row(shift_input)},
+                               {last.outputs[1]},
+                               of_norm});
+    last.inputs.erase(last.inputs.begin() + scale_input, last.inputs.begin() + shift_input + 1);
+    last.outputs.pop_back();
+  }
+  last.opcode = op::matmul;
+  last.inputs[0] = rows;
+  last.inputs[bias_input] = broadcast(inputs[bias_input], last.outputs[0].shape);
+  last.attributes.erase(attr::epsilon.name);
+  rewrite.replace(id, std::move(last));
+}
+
+void drop_spans(Rewrite& rewrite, InstructionId id) {
+  Instruction attention = rewrite[id];
+  if (core_of(attention).inputs.size() <= spans_input) return;
+  attention.inputs.erase(attention.inputs.begin() + spans_input);
+  rewrite.replace(id, std::move(attention));
+}
+
 }  // namespace
 
 Program unwrap_elementwise(Program program) {
-  if (std::ranges::none_of(program.instructions, is_wrapped) &&
-      !contains(program, op::cached_attention))
-    return program;
+  if (std::ranges::none_of(program.instructions, is_for_gpus)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     if (rewrite[id].opcode == op::cached_attention) expand_cached_attention(rewrite, id);
@@ -125,6 +153,8 @@ Program unwrap_elementwise(Program program) {
   }
   for (const InstructionId id : rewrite.ids()) {
     if (!rewrite[id].prologues.empty()) expand_prologues(rewrite, id);
+    if (rewrite[id].opcode == op::normed_matmul) expand_normed_matmul(rewrite, id);
+    if (rewrite[id].opcode == op::attention) drop_spans(rewrite, id);
     if (!is_wrapped(rewrite[id])) continue;
     const View result = add_wide_temporary(rewrite, infer_results(rewrite[id])[0]);
     expand_epilogue(rewrite, id, rewrite[id].inputs.size(), result);

@@ -28,6 +28,10 @@ namespace braid::passes {
 /// Lets the readers of a copy read its source, wherever a view can say that.
 [[nodiscard]] Program forward_copies(Program program);
 
+/// Makes one gather of copies and concats that only rearrange a tensor's rows. It goes ahead of the
+/// norm or product that made those rows, which can then be fused with what follows.
+[[nodiscard]] Program gather_rows(Program program);
+
 /// Takes the scale, bias, residual and activation that follow a product or convolution into it.
 /// This is what folds a batch norm.
 [[nodiscard]] Program fuse_epilogues(Program program, const Target& target);
@@ -51,7 +55,17 @@ namespace braid::passes {
 /// the rotation before them. Like the next, it comes last, and `unwrap_elementwise` undoes it.
 [[nodiscard]] Program fuse_cache_writes(Program program, const Target& target);
 
-/// Takes the norm before a product of few rows, and the gate after it, into the product.
+/// Makes one instruction of each rotation that `fuse_cache_writes` has left.
+[[nodiscard]] Program fuse_rotations(Program program);
+
+/// Tells each attention over a cache which keys its mask hides, so that it can skip them.
+[[nodiscard]] Program find_mask_spans(Program program);
+
+/// Makes a normed_matmul of a layer norm and a product with constant weights. Whether it does so
+/// never depends on the number of rows, so all sizes of a model still share their weights.
+[[nodiscard]] Program fuse_layer_norms(Program program, const Target& target);
+
+/// Takes the norm before a product of few rows, and the gate after any, into the product.
 [[nodiscard]] Program fuse_norms_and_gates(Program program, const Target& target);
 
 /// Makes one wide or batched instruction of several that do alike to the same tensors.

@@ -134,6 +134,16 @@ struct Overheads {
   double node_us = 0;    ///< The least time between the starts of a graph's kernels.
 };
 
+/// The best that a device can do, whatever its kernels. Zero for what is not known.
+struct Peaks {
+  double bytes_per_us = 0;
+  double cache_bytes = 0;  ///< So much may stay on the chip from run to run.
+  double half_operations_per_us = 0;
+  double tf32_operations_per_us = 0;
+  double float32_operations_per_us = 0;  ///< Of products, by whichever instructions are fastest.
+  double empty_kernel_us = 0;            ///< In a graph's chain.
+};
+
 /// What planning and reports need to know of a device.
 struct DeviceInfo {
   std::string name;         ///< As a user would ask for it: "cpu", "cuda:0".
@@ -142,6 +152,7 @@ struct DeviceInfo {
   int default_streams = 1;
   int default_threads = 1;
   Overheads overheads;
+  Peaks peaks;
 };
 
 /// Which of a model's input sizes differ from plan to plan. It never changes what a kernel means.

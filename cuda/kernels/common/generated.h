@@ -3,6 +3,7 @@
 // The host's half of prelude.cuh.
 
 #include <braid/cuda/kernels/common/divisor.h>
+#include <braid/cuda/kernels/common/tensor_map.h>
 #include <braid/cuda/lowering.h>
 #include <braid/ir/operators/fusion.h>
 
@@ -67,12 +68,19 @@ class KernelSource {
   /// The type that `type_of` gives for `operand`, inside its prologue or epilogue if it has one.
   std::string wrapped(std::size_t operand, const std::function<std::string(std::size_t)>& type_of);
 
+  /// The function `activate`, which is a product's epilogue. A relu is left to a floor.
+  void define_activation();
+
+  /// Gives the kernel the next TensorMap of its second parameter. `matrix` is of a half type, with
+  /// contiguous rows that are aligned to 16 bytes. A box is 64 columns wide.
+  void add_tensor_map(std::size_t operand, const View& matrix, int box_rows);
+
   void add_code(std::string_view code);
 
   /// Keeps the kernel off the card until the one before it has ended.
   void start_late() { starts_early_ = false; }
 
-  /// `extra` is the kernel's second parameter, if it has one.
+  /// `extra` is the kernel's last parameter, if it has one.
   [[nodiscard]] KernelPointer build(LaunchShape shape, double cost_us,
                                     std::span<const std::byte> extra = {}) const;
 
@@ -85,6 +93,7 @@ class KernelSource {
   bool is_wide_;
   std::vector<std::size_t> slots_;
   std::vector<Divisor> given_;
+  std::vector<TensorMapShape> maps_;
   std::string definitions_;
   bool starts_early_ = true;
 };

@@ -16,6 +16,9 @@ namespace braid::cuda {
 /// take the instruction.
 [[nodiscard]] std::vector<Candidate> tiled_candidates(const Lowering& lowering);
 
+/// Whether the kernel that the tensor memory accelerator feeds can take it.
+[[nodiscard]] bool can_pipeline(const Card& card, const Instruction& product);
+
 /// The kernel for a few rows, which can also normalise them and gate its result. It needs weights
 /// that lie along the sum.
 [[nodiscard]] bool suits_matvec(const Card& card, const Instruction& matmul);
