@@ -11,8 +11,15 @@ set(device_sources
   cuda/kernels/attention/attention_split.cuh
   cuda/kernels/attention/attention_tiled.cuh
   cuda/kernels/attention/attention_warp.cuh
+  cuda/kernels/blocks/block_columns.cuh
+  cuda/kernels/blocks/block_matmul.cuh
+  cuda/kernels/blocks/block_rows.cuh
+  cuda/kernels/blocks/block_sums.cuh
+  cuda/kernels/blocks/block_unpack.cuh
+  cuda/kernels/blocks/block_weights.cuh
   cuda/kernels/common/divisor.h
   cuda/kernels/common/inbox.cuh
+  cuda/kernels/common/integer_mma.cuh
   cuda/kernels/common/latency.cuh
   cuda/kernels/common/mma.cuh
   cuda/kernels/common/prelude.cuh
@@ -36,6 +43,7 @@ set(device_sources
   cuda/kernels/matvec/matvec_weights.cuh
   cuda/kernels/products/direct_matmul.cuh
   cuda/kernels/products/epilogue.cuh
+  cuda/kernels/products/quick_division.cuh
   cuda/kernels/rows/normalize.cuh
   cuda/kernels/rows/reduce.cuh
   cuda/kernels/rows/row_groups.cuh
@@ -46,6 +54,7 @@ set(device_sources
   cuda/kernels/selection/nonzero.cuh
   cuda/kernels/tiled/tiled_3xtf32.cuh
   cuda/kernels/tiled/tiled_epilogue.cuh
+  cuda/kernels/tiled/tiled_integer_epilogue.cuh
   cuda/kernels/tiled/tiled_loader.cuh
   cuda/kernels/tiled/tiled_multiplier.cuh
   cuda/kernels/tiled/tiled_problem.h
@@ -79,6 +88,8 @@ braid_add_layer(braid_cuda
   kernels/assembly/assembly.cpp
   kernels/attention/attention.cpp
   kernels/attention/attention_split.cpp
+  kernels/blocks/block_matmul.cpp
+  kernels/blocks/blocking.cpp
   kernels/common/generated.cpp
   kernels/depthwise/depthwise.cpp
   kernels/elementwise/elementwise.cpp

@@ -1,8 +1,10 @@
+#include <braid/cuda/kernels/blocks/blocking.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/lowering.h>
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/require.h>
 
@@ -85,9 +87,9 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
     case Family::Scan: return only<make_scan>(lowering);
     case Family::Scatter: return only<make_scatter>(lowering);
     case Family::TopK: return only<make_top_k>(lowering);
-    case Family::BlockMatmul:
+    case Family::BlockMatmul: return block_matmul_candidates(lowering);
     case Family::IntegerConv:
-    case Family::IntegerMatmul:
+    case Family::IntegerMatmul: return integer_candidates(lowering);
     case Family::Selection: return only<make_selection>(lowering);
     case Family::Control:
     case Family::NormedMatmul:
@@ -103,10 +105,13 @@ bool runs_compound(const Card& card, const Instruction& instruction,
   if (family == Family::CachedAttention) return can_split_attention(card, instruction, options);
   if (!is_wrapped(instruction))
     return family != Family::Attention || can_run_attention(card, instruction, options);
+  if (is_integer_product(instruction)) return instruction.prologues.empty();
   if (arithmetic_type(core_of(instruction)) != DType::Float32) return false;
   if (family == Family::Reduce || family == Family::Normalize) return true;
   if (family == Family::Attention) return false;
   if (is_product(instruction) && instruction.epilogue.inputs > 1) return false;
+  if (family == Family::BlockMatmul)
+    return suits_blocks(card, instruction) && has_cheap_prologue(instruction);
   if (family == Family::Matmul) {
     return (suits_matvec(card, instruction) && has_cheap_prologue(instruction)) ||
            (!has_norm_or_gate(instruction) && suits_direct_kernel(card, instruction));

@@ -2,6 +2,7 @@
 #include <braid/ir/key.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
@@ -24,17 +25,35 @@ Key likeness_of(const Instruction& work) {
   return likeness;
 }
 
-/// Products can be widened together if they have one input, and constants for all the rest.
-std::optional<Key> likeness_for_widening(const Rewrite& rewrite, const Instruction& product) {
-  if (product.opcode != op::matmul || product.inputs.size() > residual_input) return std::nullopt;
+/// Products can be widened together if they have one input, and constants for all the rest. An
+/// integer product's epilogue may also read what is the same for all their columns.
+std::optional<Key> likeness_of_product(const Rewrite& rewrite, const Instruction& product) {
   Key likeness = likeness_of(product);
   likeness.add(product.inputs[0].tensor, product.inputs[0]);
   likeness.add(std::gcd(product.outputs[0].shape.back(), 8));  // The alignment of its columns.
   for (const View& input : std::span(product.inputs).subspan(1)) {
-    if (!rewrite.is_constant(input)) return std::nullopt;
-    likeness.add(input.dtype);
+    const bool is_shared = !rewrite.is_constant(input);
+    if (is_shared && (!is_integer_product(product) || input.strides.back() != 0))
+      return std::nullopt;
+    likeness.add(input.dtype, is_shared);
+    if (is_shared) likeness.add(input.tensor, slice(input, input.rank() - 1, 0, 1));
   }
   return likeness;
+}
+
+std::optional<Key> likeness_for_widening(const Rewrite& rewrite, const Instruction& product) {
+  const bool is_matmul = product.opcode == op::matmul || product.opcode == op::block_matmul;
+  if (!is_matmul || product.inputs.size() > first_addend(product) + 1) return std::nullopt;
+  return likeness_of_product(rewrite, product);
+}
+
+std::optional<Key> likeness_for_integers(const Rewrite& rewrite, const Instruction& product) {
+  if (product.opcode != op::integer_matmul) return std::nullopt;
+  return likeness_of_product(rewrite, product);
+}
+
+std::optional<Key> no_likeness(const Rewrite& /*rewrite*/, const Instruction& /*work*/) {
+  return std::nullopt;
 }
 
 /// Instructions can be batched if they read parts of one shape, of the same tensors or of
@@ -91,7 +110,10 @@ class SiblingIndex {
 /// Siblings read the same tensors, apart from constants. So all can run in the place of the first.
 class Merger {
  public:
-  explicit Merger(Program program) : rewrite_(std::move(program)) {}
+  Merger(Program program, SiblingIndex::Describe to_widen, SiblingIndex::Describe to_batch)
+      : rewrite_(std::move(program)),
+        to_widen_(rewrite_, to_widen),
+        to_batch_(rewrite_, to_batch) {}
 
   Program run() {
     const std::vector<InstructionId> ids = rewrite_.ids();
@@ -155,10 +177,11 @@ class Merger {
     const Group group(siblings->ids.find(first), siblings->ids.end());
     Instruction wide = rewrite_[first];
     const std::int64_t last = wide.outputs[0].rank() - 1;
-    for (std::size_t i = 1; i < wide.inputs.size(); ++i)
-      wide.inputs[i] = join(first, inputs_of(group, i), last);
     Shape shape = wide.outputs[0].shape;
-    shape.back() = wide.inputs[1].shape.back();
+    shape.back() = 0;
+    for (const InstructionId id : group) shape.back() += rewrite_[id].outputs[0].shape.back();
+    for (std::size_t i = 1; i < wide.inputs.size(); ++i)
+      wide.inputs[i] = widened_input(group, i, shape.back());
     const View result = rewrite_.add_temporary({wide.outputs[0].dtype, shape});
     std::int64_t column = 0;
     substitute(group, std::move(wide), result, [&](const View& own) {
@@ -166,6 +189,33 @@ class Merger {
       return slice(result, last, column - own.shape.back(), own.shape.back());
     });
     return true;
+  }
+
+  [[nodiscard]] std::span<const std::byte> first_element(const View& constant) const {
+    const std::size_t width = size_of(constant.dtype);
+    return rewrite_.tensor(constant.tensor).value.bytes().subspan(constant.offset * width, width);
+  }
+
+  View widened_input(const Group& group, std::size_t input, std::int64_t columns) {
+    const Opcode opcode = rewrite_[group[0]].opcode;
+    std::vector<View> parts = inputs_of(group, input);
+    const std::int64_t last = parts[0].rank() - 1;
+    const std::int64_t axis = opcode == op::block_matmul && input <= zeros_input ? 0 : last;
+    const auto is_same_number = [&](const View& part) {
+      return distinct_elements(part) == 1 && !rewrite_.tensor(part.tensor).varies_with_sizes &&
+             std::ranges::equal(first_element(part), first_element(parts[0]));
+    };
+    // Quantised products are quicker with one zero point or scale than with one for each column.
+    if (!rewrite_.is_constant(parts[0]) ||
+        (opcode != op::matmul && input > 1 && std::ranges::all_of(parts, is_same_number))) {
+      parts[0].shape[axis] = columns;
+      parts[0].strides[axis] = 0;
+      return parts[0];
+    }
+    if (opcode != op::integer_matmul || input > 1) return join(group[0], parts, axis);
+    // These weights have been laid out along the sum already.
+    for (View& part : parts) part = transposed(part);
+    return transposed(join(group[0], parts, last - 1));
   }
 
   /// The same work on evenly spaced parts of the same tensors becomes one batch.
@@ -251,12 +301,18 @@ class Merger {
   }
 
   Rewrite rewrite_;
-  SiblingIndex to_widen_{rewrite_, likeness_for_widening};
-  SiblingIndex to_batch_{rewrite_, likeness_for_batching};
+  SiblingIndex to_widen_;
+  SiblingIndex to_batch_;
 };
 
 }  // namespace
 
-Program merge_siblings(Program program) { return Merger(std::move(program)).run(); }
+Program merge_siblings(Program program) {
+  return Merger(std::move(program), likeness_for_widening, likeness_for_batching).run();
+}
+
+Program merge_integer_siblings(Program program) {
+  return Merger(std::move(program), likeness_for_integers, no_likeness).run();
+}
 
 }  // namespace braid::passes

@@ -71,6 +71,9 @@ namespace braid::passes {
 /// Makes one wide or batched instruction of several that do alike to the same tensors.
 [[nodiscard]] Program merge_siblings(Program program);
 
+/// The same for integer products, once they have their epilogues.
+[[nodiscard]] Program merge_integer_siblings(Program program);
+
 /// Lets producers write straight to where a concat or a copy would put their results. This is
 /// what updates state in place, if no reader of the old version is left.
 [[nodiscard]] Program write_in_place(Program program, const Target& target);

@@ -1,3 +1,4 @@
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
@@ -54,6 +55,10 @@ Program optimize(Program program, const Settings& settings, const Target& target
   if (target.is_gpu()) apply_if_on(Fusion::Decoding, fuse_cache_writes, target);
   if (target.is_gpu()) apply_if_on(Fusion::Decoding, fuse_norms_and_gates, target);
   apply_if_on(Fusion::Wrapping, wrap_elementwise, target);
+  if (target.is_gpu() && std::ranges::any_of(program.instructions, is_integer_product)) {
+    apply_if_on(Fusion::Siblings, merge_integer_siblings);
+    tidy();
+  }
   if (cores > 0) {
     apply(pack_weights);
     apply(fold_constants, evaluator, settings.has_open_sizes);

@@ -1,6 +1,7 @@
 #include <braid/cuda/kernels/common/generated.h>
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -192,7 +193,8 @@ std::string KernelSource::wrapped(std::size_t operand,
   std::string main = type_of(operand);
   if (expression_on(whole, operand).empty()) return main;
   const bool is_input = operand < whole.inputs.size();
-  std::vector<DType> types = {whole.inputs[is_input ? operand : 0].dtype};
+  std::vector<DType> types = {
+      is_integer_product(whole) ? DType::Int32 : whole.inputs[is_input ? operand : 0].dtype};
   for (const std::size_t extra : extras_of(whole, operand)) {
     main += ", " + type_of(extra);
     types.push_back(whole.inputs[extra].dtype);

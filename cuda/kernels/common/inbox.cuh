@@ -5,7 +5,7 @@ using Quad = Pack<float, 4>;
 /// Shared memory in which a block gets `Count` quads from each of the `Senders` blocks of its
 /// cluster. It counts the bytes that arrive, which is far quicker than the fence that a cluster's
 /// barrier needs. Each thread of each block calls `open`, and then `await_open` before it sends.
-template <int Senders, int Count>
+template <int Senders, int Count, class Quad = ::Quad>
 class Inbox {
  public:
   void open() {
@@ -30,11 +30,12 @@ class Inbox {
 
   void send(uint32 from, uint32 to, uint32 place, const Quad& quad) {
 #if __CUDA_ARCH__ >= 900
-    const float* values = quad.elements;
+    const auto words = __builtin_bit_cast(Pack<uint32, 4>, quad);
+    const uint32* values = words.elements;
     asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
         " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_block(to, &quads_[from][place])),
-        "r"(in_block(to, &barrier_)), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+        "r"(in_block(to, &barrier_)), "r"(values[0]), "r"(values[1]), "r"(values[2]), "r"(values[3])
         : "memory");
 #endif
   }

@@ -84,6 +84,16 @@ void start_copy(uint32 shared_address, const void* source, bool is_real) {
   if constexpr (!ThroughL1) BRAID_COPY("cg");
 }
 
+/// The same, with `fill` in each word in place of zeros.
+template <int Bytes, bool ThroughL1>
+void start_copy_or_fill(uint32 shared_address, const void* source, bool is_real, uint32 fill) {
+  if (is_real) return start_copy<Bytes, ThroughL1>(shared_address, source, true);
+  Pack<uint32, Bytes / 4> words;
+#pragma unroll
+  for (uint32& word : words.elements) word = fill;
+  *static_cast<decltype(words)*>(__cvta_shared_to_generic(shared_address)) = words;
+}
+
 inline void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

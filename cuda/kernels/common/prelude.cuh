@@ -57,6 +57,8 @@ To convert(From value) {
     return {uint16(is_nan(value) ? 0x7fc0 : (wide + 0x7fff + ((wide >> 16) & 1)) >> 16)};
   } else if constexpr (!is_same<To, bool> && is_integer<To> && !is_integer<From> &&
                        !is_same<From, bool>) {
+    // A NaN leaves the low bits clear.
+    if constexpr (is_same<From, float> && sizeof(To) < 8) return To(__float2ll_rz(value));
     if (is_nan(value)) return 0;
     return is_same<To, uint64> ? To(__double2ull_rz(value)) : To(__double2ll_rz(value));
   } else {

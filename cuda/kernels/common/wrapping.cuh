@@ -6,10 +6,10 @@
 template <class Function, class First, class... Packs>
 auto apply_to_elements(const First& first, const Packs&... others) {
   constexpr int vector_width = sizeof(First) / sizeof(first.elements[0]);
-  Pack<float, vector_width> result;
+  Pack<decltype(Function()(first.elements[0], others.elements[0]...)), vector_width> result;
 #pragma unroll
   for (int i = 0; i < vector_width; ++i)
-    result.elements[i] = convert<float>(Function()(first.elements[i], others.elements[i]...));
+    result.elements[i] = Function()(first.elements[i], others.elements[i]...);
   return result;
 }
 
@@ -22,9 +22,9 @@ struct WithPrologue {
 
   template <int PackSize>
   static Pack<float, PackSize> load(const Operands& operands, Index position, Index row) {
-    return apply_to_elements<Function>(
+    return convert_pack<float>(apply_to_elements<Function>(
         Main::template load<PackSize>(operands, position, Main::shift(operands, row)),
-        Extras::template load<PackSize>(operands, position, Extras::shift(operands, row))...);
+        Extras::template load<PackSize>(operands, position, Extras::shift(operands, row))...));
   }
 
   template <class To>
@@ -36,6 +36,7 @@ struct WithPrologue {
 template <class Function, class Main, class... Extras>
 struct WithEpilogue {
   static constexpr Index fixed_size() { return Main::fixed_size(); }
+  static Index size(const Operands& operands) { return Main::size(operands); }
   static Index shift(const Operands&, Index row) { return row; }
 
   template <class From, int PackSize>

@@ -136,32 +136,13 @@ std::vector<Streaming> rank_streamings(const MatvecSize& size, const Card& card)
   return found;
 }
 
-void define_left(KernelSource& source, const Lowering& lowering) {
-  const Instruction& matmul = lowering.instruction;
-  std::vector<std::string> extras;
-  std::vector<DType> types = {DType::Float32};
-  bool are_constant = true;
-  for (const std::size_t extra : extras_of(matmul, 0)) {
-    extras.push_back(source.rows(extra, matmul.inputs[extra], -1, Length::Fixed));
-    types.push_back(matmul.inputs[extra].dtype);
-    are_constant = are_constant && lowering.is_constant(extra);
-  }
-  source.define_type("Left", source.rows(0, matmul.inputs[0], -1, Length::Fixed));
-  source.define_type("Extras", list_of(extras));
-  source.define_flag("are_extras_constant", are_constant);
-  source.define_function("prologue", expression_on(matmul, 0), types);
-  source.define_flag("is_normalised", norm_of(matmul).has_value());
-  source.define_flag("is_centred", norm_of(matmul) == op::layer_norm);
-  source.define_number("epsilon", attribute(matmul, attr::epsilon));
-}
-
 KernelPointer make_matvec(const Lowering& lowering, const Streaming& streaming) {
   const Instruction& matmul = lowering.instruction;
   const MatvecSize size(matmul);
   const View& weights = matmul.inputs[1];
   KernelSource source(lowering, size.needs_tensor_cores() ? "matvec/matvec_mma" : "matvec/matvec");
   define_epilogue(source, matmul, -1);
-  define_left(source, lowering);
+  define_left_rows(source, lowering);
   source.define_type("Right",
                      source.rows(1, select_axes(weights, {weights.rank() - 1}),
                                  select_axes(weights, {weights.rank() - 2}), Length::Fixed));
@@ -190,14 +171,36 @@ KernelPointer make_matvec(const Lowering& lowering, const Streaming& streaming) 
 
 }  // namespace
 
+void define_left_rows(KernelSource& source, const Lowering& lowering) {
+  const Instruction& matmul = lowering.instruction;
+  std::vector<std::string> extras;
+  std::vector<DType> types = {DType::Float32};
+  bool are_constant = true;
+  for (const std::size_t extra : extras_of(matmul, 0)) {
+    extras.push_back(source.rows(extra, matmul.inputs[extra], -1, Length::Fixed));
+    types.push_back(matmul.inputs[extra].dtype);
+    are_constant = are_constant && lowering.is_constant(extra);
+  }
+  source.define_type("Left", source.rows(0, matmul.inputs[0], -1, Length::Fixed));
+  source.define_type("Extras", list_of(extras));
+  source.define_flag("are_extras_constant", are_constant);
+  source.define_function("prologue", expression_on(matmul, 0), types);
+  source.define_flag("is_normalised", norm_of(matmul).has_value());
+  source.define_flag("is_centred", norm_of(matmul) == op::layer_norm);
+  source.define_number("epsilon", attribute(matmul, attr::epsilon));
+}
+
+DType left_factor_type(const Instruction& matmul) {
+  const Expression& prologue = expression_on(matmul, 0);
+  if (!prologue.empty()) return kept_type(prologue.steps.back());
+  return norm_of(matmul) ? DType::Float32 : matmul.inputs[0].dtype;
+}
+
 bool suits_matvec(const Card& card, const Instruction& matmul) {
   if (matmul.opcode != op::matmul || matmul.outputs[0].size() == 0) return false;
   const MatvecSize size(matmul);
   const View& weights = matmul.inputs[1];
-  const Expression& prologue = expression_on(matmul, 0);
-  const DType left = !prologue.empty() ? kept_type(prologue.steps.back())
-                     : norm_of(matmul) ? DType::Float32
-                                       : matmul.inputs[0].dtype;
+  const DType left = left_factor_type(matmul);
   // With nothing to take in, the tiled kernel is the faster on the tensor cores.
   if (size.needs_tensor_cores() &&
       (!is_wrapped(matmul) || left != weights.dtype || size_of(left) != 2))

@@ -2,6 +2,7 @@
 #include <braid/ir/error.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
 
@@ -12,24 +13,6 @@
 
 namespace braid::cuda {
 namespace {
-
-KernelPointer make_direct_matmul(const Lowering& lowering) {
-  const Instruction& instruction = lowering.instruction;
-  const View& output = instruction.outputs[0];
-  KernelSource source(lowering, "products/direct_matmul");
-  define_epilogue(source, instruction, -1);
-  source.define_size("row_count", output.size() / output.shape.back());
-  source.define_size("rows_per_matrix", output.shape.end()[-2]);
-  const auto along = [&](std::int64_t axis) {
-    return [&, axis](std::size_t i) {
-      return source.rows(i, instruction.inputs[i], axis, Length::Ragged);
-    };
-  };
-  source.define_type("Left", source.wrapped(0, along(-1)));
-  source.define_type("Right", source.wrapped(1, along(-2)));
-  return source.build(spread(output.size()),
-                      estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
-}
 
 /// Braid's own kernel has the lower latency and the libraries the higher peak. This is 1 where they
 /// draw level, as tests/cuda/kernel_survey measures on an H100.
@@ -83,8 +66,28 @@ cudnnContext* dnn_handle_of(StreamContext& /*stream_context*/) {
 }
 #endif
 
+KernelPointer make_direct_matmul(const Lowering& lowering,
+                                 const std::function<std::string(KernelSource&)>& right_of) {
+  const Instruction& instruction = lowering.instruction;
+  const View& output = instruction.outputs[0];
+  KernelSource source(lowering, "products/direct_matmul");
+  define_epilogue(source, instruction, -1);
+  source.define_size("row_count", output.size() / output.shape.back());
+  source.define_size("rows_per_matrix", output.shape.end()[-2]);
+  const auto along = [&](std::int64_t axis) {
+    return [&, axis](std::size_t i) {
+      return source.rows(i, instruction.inputs[i], axis, Length::Ragged);
+    };
+  };
+  source.define_type("Left", source.wrapped(0, along(-1)));
+  source.define_type("Right", right_of ? right_of(source) : source.wrapped(1, along(-2)));
+  return source.build(spread(output.size()),
+                      estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
+}
+
 bool takes_layout(const Lowering& lowering) {
   const Instruction& product = lowering.instruction;
+  if (product.opcode == op::block_matmul) return true;
   if (product.opcode != op::conv || !is_depthwise(product)) return can_tile(lowering);
   const auto has_adjacent_channels = [](const View& image) {
     return image.shape[1] == 1 || image.strides[1] == 1;
@@ -120,18 +123,50 @@ std::vector<Candidate> conv_candidates(const Lowering& lowering) {
   return candidates;
 }
 
+std::vector<Candidate> integer_candidates(const Lowering& lowering) {
+  const Instruction& product = lowering.instruction;
+  const bool is_conv = product.opcode == op::integer_conv;
+  std::vector<Candidate> candidates = tiled_candidates(lowering);
+  const auto direct = [&lowering, is_conv] {
+    return is_conv ? make_direct_conv(lowering) : make_direct_matmul(lowering);
+  };
+  candidates.push_back({"direct", direct, !candidates.empty()});
+  return candidates;
+}
+
+bool has_fill(const Instruction& product) {
+  const auto is_padded = [](const WindowAxis& axis) { return axis.before > 0 || axis.after > 0; };
+  return product.opcode == op::integer_conv && std::ranges::any_of(window_of(product), is_padded);
+}
+
+void define_integer_result(KernelSource& source, const Instruction& product, Length length) {
+  const std::vector<View> operands = operands_of(product);
+  source.define_type("Fill",
+                     has_fill(product) ? source.view(fill_input, operands[fill_input]) : "Absent");
+  source.add_code("#include <braid/cuda/kernels/products/quick_division.cuh>");
+  source.define_type("Output", source.wrapped(product.inputs.size(), [&](std::size_t i) {
+    return source.rows(i, operands[i], product.opcode == op::integer_conv ? 1 : -1, length);
+  }));
+}
+
 void define_epilogue(KernelSource& source, const Instruction& product, std::int64_t axis) {
+  // The channels of a convolution are those of its weights.
+  const Length length = traits_of(product).has_window ? Length::Fixed : Length::Ragged;
+  if (is_integer_product(product)) {
+    source.add_code("using T = int32;\nusing Bias = Absent;\nusing Residual = Absent;");
+    source.define_function("activate", {}, {DType::Int32});
+    return define_integer_result(source, product, length);
+  }
   const Instruction core = core_of(product);
   source.define_type("T", to_string(arithmetic_type(core)));
+  source.define_type("Fill", "Absent");
   source.define_function("activate", product.epilogue, {product.inputs[0].dtype});
-  // The channels of a convolution are those of its weights.
-  const Length length = product.opcode == op::conv ? Length::Fixed : Length::Ragged;
   const auto addend = [&](std::size_t input) {
     return input < core.inputs.size() ? source.rows(input, addend_of(product, input), axis, length)
                                       : "Absent";
   };
-  source.define_type("Bias", addend(bias_input));
-  source.define_type("Residual", addend(residual_input));
+  source.define_type("Bias", addend(first_addend(product)));
+  source.define_type("Residual", addend(first_addend(product) + 1));
   source.define_type("Output",
                      source.rows(product.inputs.size(), product.outputs[0], axis, length));
 }

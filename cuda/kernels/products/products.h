@@ -6,6 +6,8 @@
 #include <braid/cuda/kernels/tiled/tiling.h>
 #include <braid/cuda/lowering.h>
 
+#include <functional>
+#include <string>
 #include <vector>
 
 struct cudnnContext;
@@ -24,6 +26,15 @@ namespace braid::cuda {
 [[nodiscard]] bool suits_matvec(const Card& card, const Instruction& matmul);
 [[nodiscard]] std::vector<Candidate> matvec_candidates(const Lowering& lowering);
 
+/// Defines what matvec_rows.cuh needs to know of the left factor.
+void define_left_rows(KernelSource& source, const Lowering& lowering);
+
+/// The type of the left factor, after its norm and its prologue.
+[[nodiscard]] DType left_factor_type(const Instruction& matmul);
+
+/// For an integer_matmul or an integer_conv.
+[[nodiscard]] std::vector<Candidate> integer_candidates(const Lowering& lowering);
+
 [[nodiscard]] Factors factors_of(const Lowering& lowering);
 [[nodiscard]] bool can_tile(const Lowering& lowering);
 
@@ -40,6 +51,9 @@ enum class LibraryEpilogue : std::uint8_t { AddendsAndRelu, Addends, None };
 [[nodiscard]] KernelPointer make_blas_matmul(const Lowering& lowering, int choice);
 [[nodiscard]] KernelPointer make_dnn_conv(const Lowering& lowering, int choice);
 
+/// `right_of` gives the type of the right factor's columns, if they are not plain Rows.
+[[nodiscard]] KernelPointer make_direct_matmul(
+    const Lowering& lowering, const std::function<std::string(KernelSource&)>& right_of = {});
 [[nodiscard]] KernelPointer make_direct_conv(const Lowering& lowering);
 
 /// Empty for a window that is too large, or has three axes.
@@ -47,6 +61,12 @@ enum class LibraryEpilogue : std::uint8_t { AddendsAndRelu, Addends, None };
 
 /// Defines what epilogue.cuh needs, for a result whose rows run along `axis`.
 void define_epilogue(KernelSource& source, const Instruction& product, std::int64_t axis);
+
+/// Whether it is an integer_conv that has padding.
+[[nodiscard]] bool has_fill(const Instruction& product);
+
+/// Defines Fill, and the Output of an integer product, within its epilogue.
+void define_integer_result(KernelSource& source, const Instruction& product, Length length);
 
 /// `product`, which left out the activation and the addends from `first_addend` on, followed by a
 /// kernel that applies them in place.

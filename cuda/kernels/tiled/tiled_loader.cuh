@@ -7,8 +7,21 @@ inline uint32 moved(uint32 place, uint32 rows, uint32 bytes = 0) {
 }
 
 /// A tensor core leaves each thread two pairs of columns, eight apart. Taking the right factor's
-/// rows in this order makes them four neighbours.
-inline uint32 interleaved(uint32 row) { return (row & ~14U) | (row & 6) << 1 | (row & 8) >> 2; }
+/// rows in this order makes them four neighbours, and a run of such quads neighbours too.
+inline uint32 interleaved(uint32 row) {
+  constexpr uint32 span = 16 * run_quads;
+  return (row & ~(span - 2)) | (row & 6) * 2 * run_quads | (row & (span - 8)) >> 2;
+}
+
+/// Four of the bytes that a window's padding holds.
+template <class Source>
+uint32 fill_word(const Operands& operands) {
+  if constexpr (is_same<Source, Absent>) {
+    return 0;
+  } else {
+    return uint8(*Source::address(operands, 0)) * 0x01010101U;
+  }
+}
 
 /// For a convolution: the tap and channel of one term of the sum.
 struct Tap {
@@ -80,8 +93,9 @@ class Loader {
   }
 
   /// The slice's stages start at the shared address `memory`.
-  Loader(const TiledProblem& problem, const void* matrix, int first_row, uint32 memory)
-      : problem_(problem) {
+  Loader(const TiledProblem& problem, const void* matrix, int first_row, uint32 memory,
+         uint32 fill = 0)
+      : problem_(problem), fill_(fill) {
     const TiledOperand operand = Side == Factor::left ? problem.left : problem.right;
     const int rows = Side == Factor::left ? problem.rows : problem.columns;
     matrix_ = static_cast<const Element*>(matrix) + int(blockIdx.y) * operand.batch_stride;
@@ -120,8 +134,14 @@ class Loader {
 
   void start(int stage, const Source& source) const {
     for_each_place(place_, stage, [&](int turn, uint32 place) {
-      start_copy<copy_bytes, splits_sectors>(place, source.first + starts_[turn],
-                                             (source.real_turns >> turn & 1) != 0);
+      const Element* const first = source.first + starts_[turn];
+      const bool is_real = (source.real_turns >> turn & 1) != 0;
+      if constexpr (has_window && !is_same<Fill, Absent>) {
+        // Past the depth the fill does no harm, because the right factor is zero there.
+        start_copy_or_fill<copy_bytes, splits_sectors>(place, first, is_real, fill_);
+      } else {
+        start_copy<copy_bytes, splits_sectors>(place, first, is_real);
+      }
     });
   }
 
@@ -139,6 +159,7 @@ class Loader {
   static uint32 own_byte() { return threadIdx.x % threads_per_row * copy_bytes; }
 
   const TiledProblem& problem_;
+  uint32 fill_;
   const Element* matrix_;
   uint32 byte_ = own_byte();
   uint32 place_;

@@ -17,10 +17,12 @@ class WarpSums {
   }
 
   static int column_of(uint32 quad) {
-    return first_column(quad) + quad / slice_threads % across * 16 + quad % 4 * 4;
+    const uint32 along = quad / slice_threads % across;
+    return first_column(quad) +
+           ((along / run_quads * 4 + quad % 4) * run_quads + along % run_quads) * 4;
   }
 
-  Quad quad(int index) const {
+  SumQuad quad(int index) const {
     const auto* pairs = &sums_[index / across / 2][index % across * 2];
     const int at = index / across % 2 * 2;
     return {pairs[0][at], pairs[0][at + 1], pairs[1][at], pairs[1][at + 1]};
@@ -40,7 +42,7 @@ class WarpSums {
     return swizzled(first_row(threadIdx.x) + threadIdx.x % 16, threadIdx.x % 32 / 16 * 16);
   }
 
-  float sums_[down][2 * across][4] = {};
+  Sum sums_[down][2 * across][4] = {};
 };
 
 // A multiplier is given the shared address of its slice's stages. A thread calls `publish` when its

@@ -4,12 +4,16 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/view.h>
+
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <set>
@@ -20,15 +24,30 @@ namespace {
 /// The least that the L2 cache hands out.
 constexpr int sector_bytes = 32;
 
+/// An integer product's epilogue finds its own operands. So the rest of the kernel sees a product
+/// of two inputs, with a dense result.
+Instruction factors_alone(Instruction product) {
+  const bool is_conv = product.opcode == op::integer_conv;
+  product.opcode = is_conv ? op::conv : op::matmul;
+  product.inputs.resize(2);
+  product.epilogue = {};
+  View& result = product.outputs[0];
+  const Axes order = is_conv ? channels_last_order(result.rank()) : all_axes(result.rank());
+  result = select_axes(whole_view(result.tensor, select_axes(result, order).type()),
+                       inverse_permutation(order));
+  return product;
+}
+
 /// A matmul or conv in the kernel's terms.
 class Description {
  public:
   /// Nothing if the kernel cannot take it.
   static std::optional<Description> of(const Lowering& lowering) {
     Description description(lowering);
-    if (is_wrapped(lowering.instruction) || !description.has_usable_types()) return std::nullopt;
-    const bool fits = lowering.instruction.opcode == op::conv ? description.read_conv()
-                                                              : description.read_matmul();
+    if (is_wrapped(description.instruction_) || !description.has_usable_types())
+      return std::nullopt;
+    const bool fits = description.instruction_.opcode == op::conv ? description.read_conv()
+                                                                  : description.read_matmul();
     if (!fits || description.size_.copy_bytes < 4 || description.size_.batch > 65535)
       return std::nullopt;
     return description;
@@ -40,22 +59,15 @@ class Description {
     const Tile& tile = tiling.tile;
     KernelSource source(lowering_, "tiled/tiled_product");
     const std::size_t result = instruction_.inputs.size();
-    for (const std::size_t operand : {std::size_t{0}, std::size_t{1}, bias_, residual_, result})
-      source.add_slot(std::min(operand, result));
+    for (const std::size_t factor : {0, 1}) source.add_slot(factor);
     source.define_type("Element", to_string(instruction_.inputs[0].dtype));
-    source.define_type("Result", to_string(instruction_.outputs[0].dtype));
-    // A floor serves for relu, the commonest by far, so that it needs no kernels of its own.
-    const Activation activation = activation_of(instruction_);
-    source.define_function("activate",
-                           activation == Activation::Other ? instruction_.epilogue : Expression(),
-                           {instruction_.inputs[0].dtype});
+    size_.factors == Factors::Bytes ? define_bytes(source, tiling) : define_floats(source);
     source.define_flag("is_windowed", size_.is_windowed);
     source.define_index("copy_bytes", size_.copy_bytes);
     source.define_flag("splits_sectors", alignment_ < sector_bytes);
     const bool is_3xtf32 = size_.factors == Factors::ThreeTf32;
     source.define_flag("is_right_rounded", size_.factors == Factors::Tf32RightRounded);
     source.define_flag("is_3xtf32", is_3xtf32);
-    source.define_index("result_width", result_width_);
     source.add_code(std::string("#define BRAID_MULTIPLIER ") +
                     (tile.is_grouped ? (is_3xtf32 ? "Group3xTf32<>" : "GroupMultiplier<>")
                                      : (is_3xtf32 ? "Warp3xTf32" : "WarpMultiplier")));
@@ -73,9 +85,10 @@ class Description {
     TiledProblem problem = problem_;
     problem.has_bias = bias_ < result;
     problem.has_residual = residual_ < result;
-    problem.floor = activation == Activation::Relu ? 0 : -INFINITY;
-    problem.reads_early =
-        lowering_.is_constant(1) && (!problem.has_bias || lowering_.is_constant(bias_));
+    problem.floor = activation_of(instruction_) == Activation::Relu ? 0 : -INFINITY;
+    problem.reads_early = lowering_.is_constant(1) &&
+                          (!problem.has_bias || lowering_.is_constant(bias_)) &&
+                          (!has_fill(lowering_.instruction) || lowering_.is_constant(fill_input));
     problem.column_tiles = Divisor::of(static_cast<int>(divide_up(size_.columns, tile.columns)));
     problem.steps = tiling.steps;
     const std::int64_t tiles = divide_up(size_.rows, tile.rows) * problem.column_tiles.value;
@@ -92,10 +105,43 @@ class Description {
 
  private:
   explicit Description(const Lowering& lowering)
-      : lowering_(lowering), instruction_(lowering.instruction) {
+      : lowering_(lowering),
+        bare_(is_integer_product(lowering.instruction)
+                  ? std::make_shared<Instruction>(factors_alone(lowering.instruction))
+                  : nullptr),
+        instruction_(bare_ ? *bare_ : lowering.instruction) {
     // The kernel reads its bias along with the weights, and its residual only when its turn comes.
     if (!lowering_.is_constant(bias_)) std::swap(bias_, residual_);
     size_.factors = factors_of(lowering);
+  }
+
+  void define_floats(KernelSource& source) const {
+    const std::size_t result = instruction_.inputs.size();
+    for (const std::size_t operand : {bias_, residual_, result})
+      source.add_slot(std::min(operand, result));
+    source.define_type("Result", to_string(instruction_.outputs[0].dtype));
+    // A floor serves for relu, the commonest by far, so that it needs no kernels of its own.
+    const bool needs_code = activation_of(instruction_) == Activation::Other;
+    source.define_function("activate", needs_code ? instruction_.epilogue : Expression(),
+                           {instruction_.inputs[0].dtype});
+    source.define_index("result_width", result_width_);
+  }
+
+  void define_bytes(KernelSource& source, const Tiling& tiling) const {
+    const auto type = [&](int i) {
+      return instruction_.inputs[i].dtype == DType::Int8 ? 's' : 'u';
+    };
+    source.add_code(fmt::format("#define BRAID_BYTE_TYPES \"{}8.{}8\"", type(0), type(1)));
+    const bool is_conv = instruction_.opcode == op::conv;
+    define_integer_result(source, lowering_.instruction,
+                          is_conv || lowering_.is_constant(1) ? Length::Fixed : Length::Packed);
+    source.define_flag("batches_rows", !is_conv);
+    // A thread stores up to 16 bytes at once, if its sums have not been shared out.
+    const auto width = static_cast<int>(size_of(instruction_.outputs[0].dtype));
+    const int most = tiling.slices * tiling.splits > 1
+                         ? 4
+                         : std::gcd(tiling.tile.warp_columns / 4, std::max(16 / width, 4));
+    source.define_index("result_width", std::gcd(most, lowering_.factor_of(size_.columns)));
   }
 
   [[nodiscard]] bool has_usable_types() const {
@@ -103,12 +149,13 @@ class Description {
     const DType result = instruction_.outputs[0].dtype;
     const bool is_half = element == DType::Float16 || element == DType::BFloat16;
     const auto is_result = [&](const View& addend) { return addend.dtype == result; };
-    return lowering_.card().has_tensor_cores() && (is_half || element == DType::Float32) &&
-           instruction_.inputs[1].dtype == element && result != DType::Float64 &&
+    const bool are_floats = (is_half || element == DType::Float32) &&
+                            instruction_.inputs[1].dtype == element && result != DType::Float64;
+    return lowering_.card().has_tensor_cores() && (are_floats || size_.factors == Factors::Bytes) &&
            std::all_of(instruction_.inputs.begin() + bias_input, instruction_.inputs.end(),
                        is_result) &&
            instruction_.inputs[0].size() > 0 && instruction_.outputs[0].size() > 0 &&
-           !needs_wide_index(instruction_);
+           !needs_wide_index(lowering_.instruction);
   }
 
   bool read_matmul() {
@@ -216,6 +263,7 @@ class Description {
   }
 
   const Lowering& lowering_;
+  std::shared_ptr<const Instruction> bare_;  ///< Of an integer product.
   const Instruction& instruction_;
   std::size_t bias_ = bias_input;  ///< The inputs in these roles, which may be past the last.
   std::size_t residual_ = residual_input;
@@ -228,6 +276,7 @@ class Description {
 }  // namespace
 
 Factors factors_of(const Lowering& lowering) {
+  if (is_integer_product(lowering.instruction)) return Factors::Bytes;
   if (lowering.instruction.inputs[0].dtype != DType::Float32) return Factors::Halves;
   if (!lowering.options.allow_tf32) return Factors::ThreeTf32;
   return lowering.options.is_factor_rounded ? Factors::Tf32RightRounded : Factors::Tf32;

@@ -4,9 +4,13 @@
 //
 // Needs: Element, Result, activate(value), is_windowed, copy_bytes (4, 8 or 16), splits_sectors
 // (whether rows of a factor start inside the cache's sectors), is_right_rounded (to TF32),
-// is_3xtf32, result_width (1, 2 or 4), BRAID_MULTIPLIER, tile_rows, tile_columns, warp_rows,
-// warp_columns, slices, splits, stage_bytes, slice_bytes, stages, and refills (whether a slice has
-// more steps than stages). Operands: left, right, bias, residual, result.
+// is_3xtf32, result_width (1, 2 or 4; up to 16 with one slice and one split), BRAID_MULTIPLIER,
+// tile_rows, tile_columns, warp_rows, warp_columns, slices, splits, stage_bytes, slice_bytes,
+// stages, and refills (whether a slice has more steps than stages). Operands: left, right, bias,
+// residual, result.
+//
+// For bytes it needs BRAID_BYTE_TYPES, Fill (a View of what a window's padding holds, or Absent)
+// and what their epilogue does, in place of Result, activate and the last three operands.
 
 #include <braid/cuda/kernels/common/inbox.cuh>
 #include <braid/cuda/kernels/common/mma.cuh>
@@ -21,13 +25,31 @@ constexpr int step_depth = step_bytes / sizeof(Element);
 constexpr int warps_across = tile_columns / warp_columns;
 constexpr int slice_threads = block_threads / slices;
 
+#ifdef BRAID_BYTE_TYPES
+#include <braid/cuda/kernels/common/integer_mma.cuh>
+using Sum = int32;
+#else
+using Sum = float;
+using Fill = Absent;
+#endif
+
+using SumQuad = Pack<Sum, 4>;
+
+/// So many of a thread's quads are neighbours, and are stored together.
+constexpr int run_quads = result_width > 4 ? result_width / 4 : 1;
+
 // Each of these builds on those before it.
 // clang-format off
 #include <braid/cuda/kernels/tiled/tiled_loader.cuh>
 #include <braid/cuda/kernels/tiled/tiled_multiplier.cuh>
 #include <braid/cuda/kernels/tiled/tiled_sums.cuh>
+#ifdef BRAID_BYTE_TYPES
+#include <braid/cuda/kernels/tiled/tiled_integer_epilogue.cuh>
+#else
 #include <braid/cuda/kernels/tiled/tiled_epilogue.cuh>
 #include <braid/cuda/kernels/tiled/tiled_3xtf32.cuh>
+using TileEpilogue = Epilogue;
+#endif
 // clang-format on
 
 using Multiplier = BRAID_MULTIPLIER;
@@ -92,9 +114,10 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
     right.prefetch(first_step + stages,
                    min(first_step + steps, (problem.depth + step_depth - 1) / step_depth));
   }
-  Epilogue epilogue(operands, problem);
-  if constexpr (Epilogue::starts_early) epilogue.start(first_row, first_column, split);
-  const Loader<Factor::left> left(problem, operands.at[0], first_row, memory);
+  TileEpilogue epilogue(operands, problem);
+  if constexpr (TileEpilogue::starts_early) epilogue.start(first_row, first_column, split);
+  const Loader<Factor::left> left(problem, operands.at[0], first_row, memory,
+                                  fill_word<Fill>(operands));
   Loader<Factor::left>::Source sources[stages];
 #pragma unroll
   for (int step = 0; step < stages; ++step) {
@@ -110,7 +133,7 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
     left.start(step, sources[step]);
     close_copy_group();
   }
-  if constexpr (Epilogue::starts_early) epilogue.load_residual();
+  if constexpr (TileEpilogue::starts_early) epilogue.load_residual();
 
   if constexpr (refills) {
     accumulate_steps(sums, steps, [&](int stage, int step) {
@@ -121,7 +144,7 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
     accumulate_stages(sums);
   }
   sums.settle();
-  if constexpr (!Epilogue::starts_early) {
+  if constexpr (!TileEpilogue::starts_early) {
     epilogue.start(first_row, first_column, split);
     epilogue.load_residual();
   }
@@ -129,7 +152,9 @@ BRAID_KERNEL tiled_product(const __grid_constant__ Operands operands,
   Totals totals = {};
   add_slices(sums, shared, totals);
   if constexpr (splits > 1) add_splits(inbox, split, totals);
+#ifndef BRAID_BYTE_TYPES
   if constexpr (is_3xtf32)
     redo_if_not_finite(totals, operands, problem, first_row, first_column, split);
+#endif
   epilogue.finish(totals);
 }

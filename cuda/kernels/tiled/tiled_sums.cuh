@@ -16,17 +16,17 @@ void for_own(Visit visit) {
 }
 
 /// The quads that a thread holds, by turn.
-using Totals = Quad[(quads + block_threads - 1) / block_threads];
+using Totals = SumQuad[(quads + block_threads - 1) / block_threads];
 
 template <int Count>
-Quad add_quads(const Quad* first, int stride) {
-  Quad total = *first;
+SumQuad add_quads(const SumQuad* first, int stride) {
+  SumQuad total = *first;
 #pragma unroll
   for (int i = 1; i < Count; ++i) {
-    const Quad other = first[i * stride];
+    const SumQuad other = first[i * stride];
 #pragma unroll
     for (int element = 0; element < 4; ++element)
-      total.elements[element] += other.elements[element];
+      total.elements[element] = apply_add(total.elements[element], other.elements[element]);
   }
   return total;
 }
@@ -47,9 +47,9 @@ inline void add_slices(const WarpSums& sums, char* shared, Totals& totals) {
   if constexpr (slices == 1) {
     for_own<quads>([&](int turn, uint32) { totals[turn] = sums.quad(turn); });
   } else {
-    constexpr int stride = slice_bytes / sizeof(Quad);
-    Quad* const first = reinterpret_cast<Quad*>(shared);
-    Quad* const own = first + threadIdx.x / slice_threads * stride + threadIdx.x % slice_threads;
+    constexpr int stride = slice_bytes / sizeof(SumQuad);
+    SumQuad* const first = reinterpret_cast<SumQuad*>(shared);
+    SumQuad* const own = first + threadIdx.x / slice_threads * stride + threadIdx.x % slice_threads;
     sync_slice();
 #pragma unroll
     for (int i = 0; i < WarpSums::quad_count; ++i) own[i * slice_threads] = sums.quad(i);
@@ -59,14 +59,14 @@ inline void add_slices(const WarpSums& sums, char* shared, Totals& totals) {
   }
 }
 
-using SumsInbox = Inbox<splits, share>;
+using SumsInbox = Inbox<splits, share, SumQuad>;
 
 /// Takes this block's sums, and leaves the whole sums of its share.
 inline void add_splits(SumsInbox& inbox, uint32 split, Totals& totals) {
   inbox.await_open();
   for_own<quads>(
       [&](int turn, uint32 quad) { inbox.send(split, quad / share, quad % share, totals[turn]); });
-  const Quad* const received = inbox.receive()[0];
+  const SumQuad* const received = inbox.receive()[0];
   for_own<share>(
       [&](int turn, uint32 own) { totals[turn] = add_quads<splits>(received + own, share); });
 }

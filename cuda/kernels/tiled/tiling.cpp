@@ -47,7 +47,10 @@ void lay_out(Tiling& tiling, const ProductSize& size, const Card& card) {
   };
   // More than four stages pay only if they hold every step, and leave room for the next kernel.
   if (stage(6) <= card.shared_bytes_per_block / 2 && !tiling.refills()) return;
-  if (stage(4) > card.shared_bytes_per_block) stage(3);
+  // Requantising takes about as long as multiplying, so a second block should do one meanwhile.
+  const bool needs_company =
+      size.factors == Factors::Bytes && stage(3) <= card.shared_bytes_per_block / 2;
+  if (stage(4) > card.shared_bytes_per_block / (needs_company ? 2 : 1)) stage(3);
 }
 
 /// Whether a 3xTF32 product stays within twice the error of cuBLAS's float32. That is least where
@@ -151,7 +154,7 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
                           static_cast<double>(size.depth_bytes) / tiling.splits;
   const double in_a_thread =
       fit.own_copy * copies / tile.slice_threads() +
-      (size.factors != Factors::Halves ? fit.rounded_row * tile.warp_rows : 0);
+      (size.factors > Factors::Halves ? fit.rounded_row * tile.warp_rows : 0);
   const double in_a_slice = fit.shared_read * shared_reads + fit.copy * copies +
                             (tile.is_grouped ? fit.group_sum : fit.warp_sum) * area;
   const double stepping = tiling.steps * (rounds * in_a_thread + peak * tiling.slices * in_a_slice);

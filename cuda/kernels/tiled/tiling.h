@@ -12,6 +12,7 @@ namespace braid::cuda {
 
 /// What the tensor cores are given.
 enum class Factors : std::uint8_t {
+  Bytes,
   Halves,
   Tf32,
   Tf32RightRounded,  ///< The right factor holds only values that TF32 has.

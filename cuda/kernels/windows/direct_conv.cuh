@@ -2,16 +2,22 @@
 // is its own group, and the last resort for the rest.
 //
 // Needs: pixel_count, group_inputs, group_outputs, Weights (Rows: a row has one weight for each
-// output channel, and rows go by input channel and then tap), and what the two includes do.
+// output channel, and rows go by input channel and then tap), Fill (a View of what the padding
+// holds, or Absent for zeros), and what the two includes do.
 
 #include <braid/cuda/kernels/products/epilogue.cuh>
 #include <braid/cuda/kernels/windows/windows.cuh>
 
 constexpr bool is_depthwise = group_inputs == 1 && group_outputs == 1;
 
-inline Pack<T, vector_width> read_input(const Operands& operands, const Stored* first,
-                                        bool is_inside) {
-  if constexpr (is_depthwise) {
+template <class Padding = Fill>
+Pack<T, vector_width> read_input(const Operands& operands, const Stored* first, bool is_inside) {
+  if constexpr (!is_same<Padding, Absent>) {
+    Pack<T, vector_width> values = read_input<Absent>(operands, first, is_inside);
+    const T fill = Padding::template get<T>(operands, 0);
+    for (T& value : values.elements) value = is_inside ? value : fill;
+    return values;
+  } else if constexpr (is_depthwise) {
     return convert_pack<T>(after_prologue(load_channels<vector_width>(operands, first, is_inside)));
   } else {
     Pack<T, vector_width> same;
@@ -38,7 +44,7 @@ BRAID_KERNEL direct_conv(const __grid_constant__ Operands operands) {
           operands, pixel.channel, Weights::shift(operands, input * taps + tap.number)));
 #pragma unroll
       for (int i = 0; i < vector_width; ++i)
-        sums.elements[i] += values.elements[i] * weights.elements[i];
+        sums.elements[i] = apply_add(sums.elements[i], values.elements[i] * weights.elements[i]);
     });
   }
   finish(operands, sums, pixel.row, pixel.channel);

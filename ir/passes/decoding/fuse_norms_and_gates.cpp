@@ -99,7 +99,7 @@ std::optional<Instruction> with_gate(const Rewrite& rewrite, Instruction matmul,
 void take_in_gate(Rewrite& rewrite, InstructionId id, const Target& target) {
   const std::optional<InstructionId> follower = rewrite.sole_consumer(id);
   if (!follower || family_of(rewrite[*follower]) != Family::Elementwise ||
-      rewrite[id].inputs.size() > residual_input || !rewrite[id].epilogue.empty())
+      rewrite[id].inputs.size() > first_addend(rewrite[id]) + 1 || !rewrite[id].epilogue.empty())
     return;
   std::optional<Instruction> gated = with_gate(rewrite, rewrite[id], rewrite[*follower]);
   if (!gated || !target.runs_compound(*gated) || !rewrite.can_run_at(*follower, *gated)) return;
@@ -123,7 +123,7 @@ void take_in_norm(Rewrite& rewrite, InstructionId id, const Target& target) {
   Instruction matmul = rewrite[id];
   // Otherwise the norm would still need a kernel.
   const auto is_like_it = [&](InstructionId reader) {
-    return rewrite[reader].opcode == op::matmul &&
+    return rewrite[reader].opcode == matmul.opcode &&
            rewrite[reader].inputs[0].tensor == matmul.inputs[0].tensor;
   };
   if (!std::ranges::all_of(rewrite.readers(matmul.inputs[0].tensor), is_like_it)) return;
@@ -171,7 +171,8 @@ void take_in_norm(Rewrite& rewrite, InstructionId id, const Target& target) {
 
 bool has_few_rows(const Instruction& instruction) {
   constexpr std::int64_t most_rows = 16;
-  return instruction.opcode == op::matmul && is_floating(instruction.inputs[0].dtype) &&
+  return (instruction.opcode == op::matmul || instruction.opcode == op::block_matmul) &&
+         is_floating(instruction.inputs[0].dtype) &&
          instruction.outputs[0].size() <= most_rows * instruction.outputs[0].shape.back();
 }
 

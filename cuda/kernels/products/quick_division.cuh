@@ -1,0 +1,14 @@
+#pragma once
+
+/// Requantising divides every result by one scale. This has the steps of the compiler's division,
+/// but not its branch, so that those on `b` alone are done once. Its rounding is the same unless
+/// `a` or the quotient is below 1e-18, and then it may be one unit off.
+inline float apply_div(float a, float b) {
+  const float scale = fabsf(b) < 0x1p-64F ? 0x1p64F : fabsf(b) > 0x1p64F ? 0x1p-64F : 1;
+  a = __fmul_rn(a, scale);
+  b = __fmul_rn(b, scale);
+  const float inverse = __frcp_rn(b);
+  const float rough = __fmul_rn(a, inverse);
+  const float refined = fmaf(fmaf(-rough, b, a), inverse, rough);
+  return is_nan(refined) ? rough : refined;  // Infinities leave no remainder.
+}
