@@ -43,7 +43,7 @@ set(device_sources
   cuda/kernels/matvec/matvec_weights.cuh
   cuda/kernels/products/direct_matmul.cuh
   cuda/kernels/products/epilogue.cuh
-  cuda/kernels/products/quick_division.cuh
+  cuda/kernels/products/requantize.cuh
   cuda/kernels/rows/normalize.cuh
   cuda/kernels/rows/reduce.cuh
   cuda/kernels/rows/row_groups.cuh

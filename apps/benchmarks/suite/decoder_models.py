@@ -2,6 +2,7 @@
 tensor, and one product gives the queries, keys and values, as one does both halves of the gate."""
 
 import contextlib
+from collections.abc import Callable
 
 import torch
 from decoder_cases import SHAPES, Shape, Step
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention, silu
 
 DTYPE = torch.bfloat16
+Linear = Callable[[int, int], nn.Module]
 
 
-def linear(inputs: int, outputs: int) -> nn.Linear:
+def dense(inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, bias=False, dtype=DTYPE)
 
 
@@ -25,7 +27,7 @@ def rotated(heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
 
 
 class Layer(nn.Module):
-    def __init__(self, shape: Shape, step: Step) -> None:
+    def __init__(self, shape: Shape, step: Step, linear: Linear) -> None:
         super().__init__()
         self.head_size = shape.head_size
         self.head_counts = [shape.query_heads, shape.key_heads, shape.key_heads]
@@ -54,11 +56,11 @@ class Layer(nn.Module):
 class Decoder(nn.Module):
     """It stores `tokens[batch, n]` at `positions[n]` of its cache, and gives their logits."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, linear: Linear = dense) -> None:
         super().__init__()
         shape = SHAPES[step.model]
         self.embedding = nn.Embedding(shape.vocabulary, shape.width, dtype=DTYPE)
-        self.layers = nn.ModuleList(Layer(shape, step) for _ in range(shape.layers))
+        self.layers = nn.ModuleList(Layer(shape, step, linear) for _ in range(shape.layers))
         self.last_norm, self.to_logits = norm(shape), linear(shape.width, shape.vocabulary)
         self.slots = nn.Buffer(torch.arange(step.capacity))
         rates = 10_000 ** -(torch.arange(0, shape.head_size, 2) / shape.head_size)

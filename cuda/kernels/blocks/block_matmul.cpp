@@ -63,6 +63,7 @@ KernelPointer make_blocked(const Lowering& lowering, const BlockedSize& size, co
            {"run_bytes", way.run_bytes},
            {"depth_warps", way.depth_warps},
            {"stages", way.stages},
+           {"span", way.span},
            {"row_bytes", way.row_bytes},
            {"ring_bytes", way.ring_bytes},
            {"spare_bytes", way.spare_bytes},

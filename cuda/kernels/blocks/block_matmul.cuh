@@ -56,8 +56,7 @@ inline Index weight_column(uint32 pass, uint32 slot) {
 #include <braid/cuda/kernels/blocks/block_sums.cuh>
 // clang-format on
 
-extern "C" __global__ void __launch_bounds__(block_threads, least_blocks)
-    block_matmul(const __grid_constant__ Operands operands) {
+BRAID_KERNEL_FOR(least_blocks) block_matmul(const __grid_constant__ Operands operands) {
   extern __shared__ __align__(128) char shared[];
   const WeightRing ring(operands, shared);
   Activations left(operands, shared + ring_bytes);  // Which waits for the kernel's turn.
@@ -74,9 +73,10 @@ extern "C" __global__ void __launch_bounds__(block_threads, least_blocks)
         if (has_run(chunk)) sums.accumulate(run, rows);
       });
     }
-    sums.store(operands, pass, left.spare_memory(turn));
+    const bool is_last = !is_resident || pass + gridDim.x >= pass_count;
+    sums.store(operands, pass, turn % span, is_last, left.spare_memory());
+    if (is_last) break;
     pass += gridDim.x;
-    if (!is_resident || pass >= pass_count) break;
     sums = Sums(operands, pass);
   }
 }

@@ -1,6 +1,6 @@
 // The part of block_matmul.cuh that puts the activations in shared memory, as pairs of halves.
 //
-// Needs: Left (Rows), BRAID_RESIDENT, row_bytes (in shared memory), spare_bytes, and if the rows
+// Needs: Left (Rows), BRAID_RESIDENT, row_bytes (in shared memory), and if the rows
 // are resident, what matvec_rows.cuh does.
 
 constexpr bool is_resident = BRAID_RESIDENT;
@@ -53,8 +53,7 @@ class Activations {
     use(memory_ + 2 * first_position(chunk));
   }
 
-  /// Passes take turns with two, so that one barrier is enough for each.
-  char* spare_memory(uint32 turn) const { return memory_ + left_bytes + turn % 2 * spare_bytes; }
+  char* spare_memory() const { return memory_ + left_bytes; }
 
  private:
   LeftRows rows_;
@@ -81,7 +80,7 @@ class Activations {
     if (chunk + 1 < chunks) store(chunk + 1);
   }
 
-  char* spare_memory(uint32 /*turn*/) const {
+  char* spare_memory() const {
     if constexpr (depth_warps > 1) __syncthreads();
     return memory_;
   }

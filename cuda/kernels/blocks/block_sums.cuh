@@ -1,6 +1,6 @@
 // The part of block_matmul.cuh that multiplies, and stores the results.
 //
-// Needs: halves, gate (which half of the weights' columns is activated, from 1; or 0),
+// Needs: span, spare_bytes, halves, gate (which half of the weights' columns is activated, from 1; or 0),
 // activate(value), and Bias, Residual and Output (Rows, or Absent).
 
 /// A thread's sums in one pass. Element `i` of a tile is column `lane / 4 + i / 2 * 8` of the
@@ -43,38 +43,31 @@ class Sums {
     }
   }
 
-  /// The whole block must call it. Warps along the depth meet in `spare`.
-  void store(const Operands& operands, uint32 pass, char* spare) {
+  /// The whole block must call it. Warps along the depth leave their sums in `spare`, and meet
+  /// only after `span` passes, of which this is number `turn`.
+  void store(const Operands& operands, uint32 pass, uint32 turn, bool is_last, char* spare) {
     if constexpr (depth_warps == 1) {
       for_each_sum([&](float& sum, uint32 slot, uint32 row) {
         if (slot / 8 % halves != 0) return;
-        finish(operands, row, result_column(pass, slot),
-               [&](int half) { return (&sum)[2 * half]; });
+        finish(operands, row, result_column(pass, slot), [&](int half) { return (&sum)[2 * half]; });
       });
     } else {
-      constexpr int width = pass_columns * halves + 4;  // Padded, so as not to share banks.
-      static_assert(sizeof(float[depth_warps][row_count][width]) == spare_bytes);
-      const auto of_warps = reinterpret_cast<float(*)[row_count][width]>(spare);
+      static_assert(sizeof(OfWarps[span]) == spare_bytes);
+      OfWarps* const passes = reinterpret_cast<OfWarps*>(spare);
       for_each_sum([&](float sum, uint32 slot, uint32 row) {
-        if (row < row_count) of_warps[depth_warp()][row][column_warp() * slots + slot] = sum;
+        if (row < row_count) passes[turn][depth_warp()][row][column_warp() * slots + slot] = sum;
       });
+      if (turn + 1 < span && !is_last) return;
       __syncthreads();
-#pragma unroll 1
-      for (uint32 i = threadIdx.x; i < row_count * pass_columns; i += block_threads) {
-        const uint32 row = i / pass_columns;
-        const uint32 column = i % pass_columns;
-        finish(operands, row, Index(pass) * pass_columns + column, [&](int half) {
-          float sum = 0;
-#pragma unroll
-          for (int warp = 0; warp < depth_warps; ++warp)
-            sum += of_warps[warp][row][(column / 8 * halves + half) * 8 + column % 8];
-          return sum;
-        });
-      }
+      add_warps(operands, pass - turn * gridDim.x, turn + 1, passes);
+      if (!is_last) __syncthreads();
     }
   }
 
  private:
+  /// Its rows are padded, so as not to share banks.
+  using OfWarps = float[depth_warps][row_count][pass_columns * halves + (row_count > 2 ? 4 : 0)];
+
   /// If a line has several blocks, each is multiplied in turn, with zeros from the threads that
   /// hold the others.
   static constexpr int line_blocks = line_depth > block_size ? line_depth / block_size : 1;
@@ -155,6 +148,24 @@ class Sums {
       return 0;
     } else {
       return Addend::template get<float>(operands, column, Addend::shift(operands, row));
+    }
+  }
+
+  static void add_warps(const Operands& operands, uint32 first_pass, uint32 count,
+                        const OfWarps* passes) {
+#pragma unroll 1
+    for (uint32 i = threadIdx.x; i < count * row_count * pass_columns; i += block_threads) {
+      const uint32 turn = i / pass_columns / row_count;
+      const uint32 row = i / pass_columns % row_count;
+      const uint32 column = i % pass_columns;
+      finish(operands, row, Index(first_pass + turn * gridDim.x) * pass_columns + column,
+             [&](int half) {
+               float sum = 0;
+#pragma unroll
+               for (int warp = 0; warp < depth_warps; ++warp)
+                 sum += passes[turn][warp][row][(column / 8 * halves + half) * 8 + column % 8];
+               return sum;
+             });
     }
   }
 

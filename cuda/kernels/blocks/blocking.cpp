@@ -45,11 +45,14 @@ bool lay_out(Blocking& way, const BlockedSize& size, const Card& card) {
       word_depth * divide_up(stored_depth * way.row_count, word_depth * 32 * way.warps());
   // The rows that are read together then lie in different banks.
   way.row_bytes = round_up(2 * stored_depth, 128) + (size.bits == 2 ? 16 : 8 * word_depth);
-  way.spare_bytes = way.depth_warps * way.row_count * (slots + 4) * 4;
+  const std::int64_t pass_bytes =
+      way.depth_warps * way.row_count * (slots + (way.row_count > 2 ? 4 : 0)) * 4;
+  way.span = std::clamp<std::int64_t>((8 << 10) / pass_bytes, 1, way.passes);
+  way.spare_bytes = way.span * pass_bytes;
   const std::int64_t left_bytes = size.parts * way.row_count * way.row_bytes;
   const std::int64_t spare_bytes = way.depth_warps > 1 ? way.spare_bytes : 0;
   const std::int64_t other_bytes =
-      way.is_resident ? left_bytes + std::min<std::int64_t>(way.passes, 2) * spare_bytes
+      way.is_resident ? left_bytes + spare_bytes
                       : std::max(2 * left_bytes, spare_bytes);
 
   // Two kernels should fit side by side, so that the next can start. Norms take a little more.

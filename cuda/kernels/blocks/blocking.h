@@ -50,7 +50,7 @@ struct Blocking {
 
   // What follows from those, for one product.
   BlockCopy scales{}, zeros{};
-  std::int64_t blocks = 0, passes = 0, chunks = 0, stages = 0;
+  std::int64_t blocks = 0, passes = 0, span = 0, chunks = 0, stages = 0;
   std::int64_t row_bytes = 0, ring_bytes = 0, spare_bytes = 0, shared_bytes = 0;
   std::int64_t held_values = 0;  ///< The activations that a thread has in registers at once.
   double latency_us = 0;

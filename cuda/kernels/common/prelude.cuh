@@ -137,3 +137,6 @@ inline Index thread_index() { return Index(blockIdx.x) * blockDim.x + threadIdx.
 #include <braid/cuda/kernels/common/views.cuh>
 
 #define BRAID_KERNEL extern "C" __global__ void __launch_bounds__(block_threads)
+
+/// Leaves registers for so many blocks on a multiprocessor. Zero lets the compiler choose.
+#define BRAID_KERNEL_FOR(blocks) extern "C" __global__ void __launch_bounds__(block_threads, blocks)

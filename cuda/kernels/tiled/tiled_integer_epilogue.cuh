@@ -91,7 +91,9 @@ class IntegerEpilogue : Extra<Extras>... {
   void finish(const Totals& totals) const {
     Pack<typename Result::Element, result_width> results[piece_count];
 #pragma unroll
-    for (int i = 0; i < piece_count; ++i) {
+    for (int turn = 0; turn < piece_count; ++turn) {
+      // Both halves have the same columns, whose extras are then soon done with.
+      const int i = piece_count % 2 == 0 ? turn % 2 * (piece_count / 2) + turn / 2 : turn;
       Pack<int32, result_width> sums;
 #pragma unroll
       for (int at = i * result_width; at < (i + 1) * result_width; ++at)

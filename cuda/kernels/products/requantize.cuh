@@ -1,5 +1,7 @@
 #pragma once
 
+// Quicker forms of two scalar steps, which take most of the time of an integer product's epilogue.
+
 /// Requantising divides every result by one scale. This has the steps of the compiler's division,
 /// but not its branch, so that those on `b` alone are done once. Its rounding is the same unless
 /// `a` or the quotient is below 1e-18, and then it may be one unit off.
@@ -11,4 +13,9 @@ inline float apply_div(float a, float b) {
   const float rough = __fmul_rn(a, inverse);
   const float refined = fmaf(fmaf(-rough, b, a), inverse, rough);
   return is_nan(refined) ? rough : refined;  // Infinities leave no remainder.
+}
+
+/// In half as many instructions, since `low` is at most `high`.
+inline float apply_quantize(float a, float low, float high) {
+  return rintf(fminf(fmaxf(a, low), high));
 }
