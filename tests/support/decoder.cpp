@@ -3,6 +3,7 @@
 #include <braid/ir/compose/attention.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 
 #include <cmath>
 #include <numeric>
@@ -38,7 +39,21 @@ class DecoderWriter : Decoder {
     return builder_.constant(Array::random({dtype, shape}, ++seed_, -size, size));
   }
 
+  Value four_bit_linear(const Value& x, std::int64_t width) {
+    const std::int64_t depth = x.size(-1);
+    const Shape blocks = {width, depth / 32};
+    const Value codes =
+        builder_.constant(Array::random({DType::UInt8, {width, depth / 2}}, ++seed_, 0, 255));
+    const Value scales = random(blocks, 0.3 / std::sqrt(depth));
+    const Value zeros = builder_.scalar(8, DType::UInt8).broadcast_to(blocks);
+    return builder_
+        .call(op::block_matmul, {x.reshape({batch, depth}), codes, scales, zeros},
+              {attr::bits(4), attr::block(32)})[0]
+        .unsqueeze(1);
+  }
+
   Value linear(const Value& x, std::int64_t width) {
+    if (has_four_bits) return four_bit_linear(x, width);
     return matmul(x, random({width, x.size(-1)}, 1.5 / std::sqrt(x.size(-1))).transpose(0, 1));
   }
 

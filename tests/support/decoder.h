@@ -18,6 +18,7 @@ struct Decoder {
   bool repeats_heads = false;
   bool gates_second_half = false;
   bool has_separate_weights = false;  ///< For queries, keys and values, and for the gate.
+  bool has_four_bits = false;
 
   /// Takes `x` and `position`, and gives `y`. Its cache starts full of numbers.
   [[nodiscard]] Program program() const;

@@ -29,6 +29,8 @@ const std::vector<Decoder> decoders = {
     {.batch = 8, .dtype = DType::BFloat16},
     {.batch = 13, .dtype = DType::Float16, .norm = Norm::Layer},
     {.head_size = 128, .dtype = DType::Float16},
+    {.has_separate_weights = true, .has_four_bits = true},
+    {.batch = 5, .dtype = DType::BFloat16, .norm = Norm::Layer, .has_four_bits = true},
 };
 
 Array position(std::int64_t value) { return Array::from_integers({DType::Int64, {1}}, {value}); }
