@@ -37,14 +37,14 @@ std::vector<Case> integer_cases() {
   };
   Cases all;
   const Shape image = {2, 144, 9, 8};
-  all.add("integer_conv",
-          {bytes(u8, {2, 48, 18, 8}, ChannelsLast),
-           bytes(i8, {144, 48, 3, 3}, ChannelsLast).constant(), bytes(u8, {}).constant(),
-           Operand{i32, {144, 1, 1}}.to(image), Operand{f32, {144, 1, 1}, Dense, divisor}.to(image),
-           bytes(i8, image, ChannelsLast)},
-          requantizing("uint8",
-                       {{"strides", Shape{2, 1}}, {"before", Shape{1, 1}}, {"after", Shape{0, 1}}}),
-          {ChannelsLast});
+  all.add(
+      "integer_conv",
+      {bytes(u8, {2, 48, 18, 8}, ChannelsLast), bytes(i8, {144, 48, 3, 3}, ChannelsLast).constant(),
+       bytes(u8, {}).constant(), Operand{i32, {144, 1, 1}}.to(image),
+       Operand{f32, {144, 1, 1}, Dense, divisor}.to(image), bytes(i8, image, ChannelsLast)},
+      requantizing("uint8",
+                   {{"strides", Shape{2, 1}}, {"before", Shape{1, 1}}, {"after", Shape{0, 1}}}),
+      {ChannelsLast});
   all.add("integer_conv",
           {bytes(i8, {1, 24, 12, 11}, ChannelsLast), bytes(i8, {70, 12, 5, 5}, ChannelsLast),
            bytes(i8, {})},

@@ -1,7 +1,7 @@
 // The part of block_matmul.cuh that multiplies, and stores the results.
 //
-// Needs: span, spare_bytes, halves, gate (which half of the weights' columns is activated, from 1; or 0),
-// activate(value), and Bias, Residual and Output (Rows, or Absent).
+// Needs: span, spare_bytes, halves, gate (which half of the weights' columns is activated, from 1;
+// or 0), activate(value), and Bias, Residual and Output (Rows, or Absent).
 
 /// A thread's sums in one pass. Element `i` of a tile is column `lane / 4 + i / 2 * 8` of the
 /// weights, and row `lane % 4 * 2 + i % 2`.
@@ -49,7 +49,8 @@ class Sums {
     if constexpr (depth_warps == 1) {
       for_each_sum([&](float& sum, uint32 slot, uint32 row) {
         if (slot / 8 % halves != 0) return;
-        finish(operands, row, result_column(pass, slot), [&](int half) { return (&sum)[2 * half]; });
+        finish(operands, row, result_column(pass, slot),
+               [&](int half) { return (&sum)[2 * half]; });
       });
     } else {
       static_assert(sizeof(OfWarps[span]) == spare_bytes);

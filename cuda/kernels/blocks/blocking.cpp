@@ -52,8 +52,7 @@ bool lay_out(Blocking& way, const BlockedSize& size, const Card& card) {
   const std::int64_t left_bytes = size.parts * way.row_count * way.row_bytes;
   const std::int64_t spare_bytes = way.depth_warps > 1 ? way.spare_bytes : 0;
   const std::int64_t other_bytes =
-      way.is_resident ? left_bytes + spare_bytes
-                      : std::max(2 * left_bytes, spare_bytes);
+      way.is_resident ? left_bytes + spare_bytes : std::max(2 * left_bytes, spare_bytes);
 
   // Two kernels should fit side by side, so that the next can start. Norms take a little more.
   constexpr std::int64_t reserve = 3 << 10;

@@ -89,8 +89,9 @@ void accumulate_steps(Multiplier& sums, int steps, Refill refill) {
 /// One block of bytes should requantise while another multiplies.
 constexpr int least_blocks = is_same<Sum, int32> && block_threads == 256 ? 2 : 0;
 
-BRAID_KERNEL_FOR(least_blocks) tiled_product(const __grid_constant__ Operands operands,
-                           const __grid_constant__ TiledProblem problem) {
+BRAID_KERNEL_FOR(least_blocks)
+tiled_product(const __grid_constant__ Operands operands,
+              const __grid_constant__ TiledProblem problem) {
   extern __shared__ __align__(1024) char shared[];
   SumsInbox& inbox = *reinterpret_cast<SumsInbox*>(shared + slices * slice_bytes);
   if constexpr (splits > 1) inbox.open();
