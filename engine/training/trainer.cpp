@@ -1,5 +1,6 @@
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/trainer.h>
+#include <braid/ir/link.h>
 #include <braid/ir/require.h>
 #include <braid/ir/training/parameters.h>
 #include <braid/ir/training/prepare.h>
@@ -18,13 +19,8 @@ std::int64_t count_non_finite(const Array& array) {
 }
 
 training::Snapshot first_snapshot(const training::Step& step) {
-  return step.snapshot([&](std::string_view name) {
-    return std::ranges::find_if(step.program().tensors,
-                                [&](const Tensor& tensor) {
-                                  return tensor.role == Role::State && tensor.name == name;
-                                })
-        ->value;
-  });
+  return step.snapshot(
+      [&](std::string_view name) { return find_tensor(step.program(), Role::State, name)->value; });
 }
 
 training::Replica replica_of(const std::optional<Ranks>& ranks,
