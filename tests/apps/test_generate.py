@@ -55,6 +55,7 @@ def test_it_gives_the_new_tokens():
         ([], "at least one token"),
         (["--tokens", "1", "--top-p", "2"], "--top-p takes a number from 0 to 1"),
         (["--tokens", "1", "--state", "a=b"], "finds its state itself"),
+        (["--tokens", "1", "--input", "x=a.npy", "--input", "x=b.npy"], "gives 'x' twice"),
     ],
 )
 def test_wrong_flags_are_refused(flags, cause):
