@@ -9,10 +9,13 @@ braid_add_layer(braid_ir
   compose/arithmetic.cpp
   compose/attention.cpp
   compose/basics.cpp
+  compose/grids.cpp
   compose/movement.cpp
   compose/normalization.cpp
+  compose/random.cpp
   compose/recurrent.cpp
   compose/resize.cpp
+  compose/signal.cpp
   compose/windows.cpp
   digest.cpp
   dtype.cpp

@@ -1,3 +1,4 @@
+#include <braid/ir/compose/arithmetic.h>
 #include <braid/ir/compose/movement.h>
 #include <braid/ir/compose/windows.h>
 
@@ -21,6 +22,38 @@ Value transposed_weights(Value weights, std::int64_t groups) {
   for (std::int64_t axis = 2; axis < weights.rank(); ++axis) weights = weights.flip(axis);
   const Value turned = split_axis(weights, 0, groups).transpose(1, 2);
   return turned.reshape(join({{groups * turned.size(1)}, part(turned.shape(), 2)}));
+}
+
+/// Folds spatial axis `i`, whose taps and patches are two axes of `x`, into a last axis of pixels.
+/// Each pixel gathers what lands on it, so no sums race.
+Value fold_axis(const Value& x, const Axes& axes, std::int64_t pixels, const Window& window,
+                std::size_t i) {
+  const std::int64_t patches = x.size(axes[1]);
+  check_table_size(static_cast<double>(window.size[i] * patches + pixels));
+  Indices counts(pixels), taps, sources;  // The last two have a row for each of a pixel's terms.
+  for (std::int64_t tap = 0; tap < window.size[i]; ++tap) {
+    for (std::int64_t patch = 0; patch < patches; ++patch) {
+      const std::int64_t pixel =
+          patch * window.strides[i] + tap * window.dilations[i] - window.before[i];
+      if (pixel < 0 || pixel >= pixels) continue;
+      const std::int64_t row = counts[pixel]++;
+      if (row * pixels == std::ssize(taps)) {
+        check_table_size(static_cast<double>((row + 1) * pixels));
+        for (Indices* table : {&taps, &sources}) table->resize((row + 1) * pixels);
+      }
+      taps[row * pixels + pixel] = tap;
+      sources[row * pixels + pixel] = patch;
+    }
+  }
+  Builder& builder = x.builder();
+  const Shape shape = {std::ranges::max(counts), pixels};
+  const Value terms = index_axes(
+      x.permute(join({axes, other_axes(axes, x.rank())})), {0, 1},
+      {integer_list(builder, taps).reshape(shape), integer_list(builder, sources).reshape(shape)});
+  const Value is_term =
+      elementwise(op::less, {iota(builder, shape[0]).unsqueeze(1), integer_list(builder, counts)});
+  const Value kept = where(along_axis(is_term, 0, terms.rank()), terms, scalar_like(x, 0));
+  return move_axis(reduce(op::reduce_sum, kept, {0}), 0, -1);
 }
 
 }  // namespace
@@ -52,6 +85,23 @@ Value convolve_transposed(Value x, const Value& weights, const std::optional<Val
     x = x.builder().call(op::pad, {x, zero}, {attr::between(between)})[0];
   const Value full = convolve(x, transposed_weights(weights, groups), bias, window, groups);
   return pad(full, crop_before, crop_after, zero);
+}
+
+Value fold(const Value& columns, const Shape& image, const Window& window) {
+  require_rank(columns, 3, "the patches");
+  Shape patches;
+  for (std::size_t i = 0; i < window.rank(); ++i) {
+    const std::int64_t travel = image[i] + window.before[i] + window.after[i] - window.reach(i);
+    BRAID_REQUIRE(image[i] > 0 && window.size[i] > 0 && travel >= 0,
+                  "an image of {} has no patch of {}", to_string(image), to_string(window.size));
+    patches.push_back(travel / window.strides[i] + 1);
+  }
+  const std::int64_t taps = element_count(window.size), channels = columns.size(1) / taps;
+  require_shape(columns, {columns.size(0), channels * taps, element_count(patches)}, "the patches");
+  Value x = widen(columns).reshape(join({{columns.size(0), channels}, window.size, patches}));
+  for (std::size_t i = 0; i < window.rank(); ++i)
+    x = fold_axis(x, {2, 2 + static_cast<std::int64_t>(window.rank() - i)}, image[i], window, i);
+  return cast(x, columns.dtype());
 }
 
 Value pool(Opcode opcode, const Value& x, const Window& window, Attributes options) {

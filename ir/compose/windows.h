@@ -26,6 +26,10 @@ struct Window {
                                         const std::optional<Value>& bias, Window window,
                                         std::int64_t groups);
 
+/// Adds up patches in their places in an image of these spatial sizes. `columns` is [batch,
+/// channels * taps, patches], with the taps and the patches in row-major order.
+[[nodiscard]] Value fold(const Value& columns, const Shape& image, const Window& window);
+
 /// Any pooling opcode. `options` may hold `ceil_mode` and `count_padding`.
 [[nodiscard]] Value pool(Opcode opcode, const Value& x, const Window& window,
                          Attributes options = {});
