@@ -20,7 +20,7 @@ struct GenerationSettings {
   double temperature = 0;  ///< 0 always takes the likeliest token.
   std::int64_t top_k = 0;  ///< Draws only from so many of the likeliest; 0 for all.
   double top_p = 1;        ///< And only from the fewest of those that have this much probability.
-  std::optional<std::uint64_t> seed;  ///< A new one each time by default.
+  std::optional<std::uint64_t> seed;  ///< By default `Options::seed`, or else a new one.
   std::optional<Tokens> stop_tokens;  ///< The model's own by default.
 };
 
@@ -70,7 +70,8 @@ class Generation {
 /// A decoder with its plans. Any number of threads may generate with it at once.
 class Generator {
  public:
-  /// A decoder or an encoder-decoder as Optimum exports it: its folder, or one of its ONNX files.
+  /// A decoder or an encoder-decoder as Optimum or ONNX Runtime's GenAI builder exports it: its
+  /// folder, or one of its ONNX files.
   explicit Generator(const std::filesystem::path& source, Options options = {});
   explicit Generator(Decoder decoder, Options options = {});
 

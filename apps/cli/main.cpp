@@ -210,7 +210,6 @@ void declare_generate(Subcommand& generate, Request& request) {
   generate.number("--top-k", asked.top_k, 0, INT32_MAX, "Draw only from so many of the likeliest");
   generate.number("--top-p", asked.top_p, 0.0, 1.0,
                   "Draw only from the likeliest that have this much probability");
-  generate.number("--seed", asked.seed, std::uint64_t{0}, UINT64_MAX, "Makes the draws repeat");
   generate.text("--stop-tokens", "N,...", request.stop_tokens,
                 "End after one of these, or none (the model's own)");
   generate.inputs("An encoder's input: a .npy, .safetensors or .pb file");

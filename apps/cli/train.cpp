@@ -35,6 +35,7 @@ Config configure_training(const Request& request) {
   if (!config.train)
     refuse("{}: `braid train` takes a YAML config with the key 'train'", path.string());
   TrainingConfig& train = *config.train;
+  train.settings.seed = config.options.seed.value_or(train.settings.seed);
   train.steps = request.steps.value_or(train.steps);
   train.sample.length = request.sample_length.value_or(train.sample.length);
   train.sample.prompt = request.prompt.value_or(train.sample.prompt);

@@ -1,4 +1,5 @@
-// Decoders and encoder-decoders with the inputs and outputs that Optimum gives them.
+// Decoders and encoder-decoders with the inputs and outputs that Optimum gives them. Those of
+// ONNX Runtime's GenAI builder have the same, unless their config renames them.
 
 #include <braid/cpu/device.h>
 #include <braid/engine/generation/decoder_source.h>
@@ -27,6 +28,29 @@ bool takes(const Graph& graph, std::string_view input) {
 }
 
 std::vector<Port> inputs_of(const Graph& graph) { return Signature(graph, {}).required(); }
+
+/// With Optimum's names for its inputs and outputs, and one open size after the batch of a cache.
+Graph read_decoder(const std::filesystem::path& file, const ExportFolder& folder,
+                   const Options& options) {
+  Graph graph = onnx_import::read_model(file, options.custom_operators, options.seed);
+  const auto rename = [&](onnx_import::Port& port, bool is_input) {
+    const auto usual = folder.usual_names.find(port.name);
+    if (usual == folder.usual_names.end() || usual->second == port.name) return;
+    onnx_import::Node alias{.name = usual->second, .op_type = "Identity", .opset = 1};
+    alias.inputs = {is_input ? usual->second : port.name};
+    alias.outputs = {is_input ? port.name : usual->second};
+    graph.nodes.insert(is_input ? graph.nodes.begin() : graph.nodes.end(), std::move(alias));
+    port.name = usual->second;
+  };
+  for (onnx_import::Port& port : graph.outputs) rename(port, false);
+  for (onnx_import::Port& port : graph.inputs) {
+    rename(port, true);
+    const bool is_cache = port.name.starts_with(past) && port.shape && port.shape->size() == 4;
+    if (is_cache && !port.shape->back().fixed) port.shape->back().fixed = folder.head_size;
+  }
+  if (!folder.usual_names.empty()) onnx_import::sort_nodes(graph);  // No new name may be taken.
+  return graph;
+}
 
 /// A merged decoder, with one of its two branches chosen for good.
 Graph branch_of(Graph graph, bool has_past) {
@@ -117,8 +141,7 @@ Array as_batch_of_one(const Port& port, const Array& value) {
 class ExportedDecoder final : public DecoderSource {
  public:
   ExportedDecoder(const ExportFolder& folder, const Options& options)
-      : step_(onnx_import::read_model(folder.step, options.custom_operators)),
-        start_token_(folder.start_token) {
+      : step_(read_decoder(folder.step, folder, options)), start_token_(folder.start_token) {
     context = folder.context;
     vocabulary = folder.vocabulary;
     stop_tokens = folder.stop_tokens;
@@ -127,12 +150,12 @@ class ExportedDecoder final : public DecoderSource {
       prompt_ = branch_of(step_, false);
       step_ = branch_of(std::move(step_), true);
     } else {
-      prompt_ = onnx_import::read_model(folder.prompt, options.custom_operators);
+      prompt_ = read_decoder(folder.prompt, folder, options);
       share_weights(prompt_, step_);
     }
     find_state(folder.step.string());
     if (takes(prompt_, encoded))
-      encoder_ = onnx_import::read_model(folder.encoder, options.custom_operators);
+      encoder_ = onnx_import::read_model(folder.encoder, options.custom_operators, options.seed);
   }
 
   [[nodiscard]] Program write(const DecoderCall& call) const override {

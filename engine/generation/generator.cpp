@@ -168,8 +168,10 @@ Generator::Generator(Decoder decoder, Options options)
 Generation Generator::generate(Tokens prompt, const GenerationSettings& settings,
                                NamedArrays inputs) const {
   check(settings);
+  GenerationSettings seeded = settings;
+  if (!seeded.seed) seeded.seed = parts_->plans.options.seed;
   return Generation(
-      std::make_unique<Generation::Loop>(parts_, std::move(prompt), settings, std::move(inputs)));
+      std::make_unique<Generation::Loop>(parts_, std::move(prompt), seeded, std::move(inputs)));
 }
 
 Plan Generator::latest_plan() const {

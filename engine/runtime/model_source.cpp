@@ -74,7 +74,8 @@ ModelSource::Content ModelSource::open(const std::filesystem::path& path, const 
     if (path.extension() == ".braid") format = Format::Text;
     if (path.extension() == ".plan") format = Format::Plans;
   }
-  if (format == Format::Onnx) return onnx_import::read_model(path, options.custom_operators);
+  if (format == Format::Onnx)
+    return onnx_import::read_model(path, options.custom_operators, options.seed);
   if (format == Format::Plans) return SavedPlans(path, dims);
   stream.clear();
   stream.seekg(0);

@@ -53,6 +53,13 @@ Field bytes(std::optional<std::size_t> Options::*member) {
                     [](Text text, auto& value) { value = parse_count(text, 0, INT64_MAX); });
 }
 
+Field word(std::optional<std::uint64_t> Options::*member) {
+  return make_field(Form::Number, true, member, [](Text text, auto& value) {
+    value = typed_number<std::uint64_t>(text.value);
+    if (!value) reject(text, fmt::format("a whole number from 0 to {}", UINT64_MAX));
+  });
+}
+
 Field names(std::vector<std::string> Options::*member, std::string_view what,
             std::span<const std::string_view> valid) {
   return make_field(Form::Names, true, member, [=](Text text, auto& all) {

@@ -74,6 +74,9 @@ Field choice(Member member, Value (*parse)(std::string_view)) {
 
 [[nodiscard]] Field bytes(std::optional<std::size_t> Options::*member);
 
+/// Any 64 bits.
+[[nodiscard]] Field word(std::optional<std::uint64_t> Options::*member);
+
 template <class Member>
 Field path(Member member) {
   return make_field(Form::Path, true, member, [](Text text, auto& value) { value = text.value; });

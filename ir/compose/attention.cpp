@@ -80,11 +80,16 @@ Value attention(const Value& query, const Value& key, const Value& value,
 
 AttentionSteps attention_in_steps(const Value& query, const Value& key, const Value& value,
                                   const Scoring& scoring) {
-  const auto& [scale, cap, bias, may_hide_all, in_float64] = scoring;
+  const auto& [scale, cap, bias, may_hide_all, in_float64, sinks] = scoring;
   const Value scores = multiply_heads(query, key.transpose(2, 3), wide_matmul) * scale;
   const Value capped = cap > 0 ? tanh(scores * (1 / cap)) * cap : scores;
   const Value biased = bias ? capped + bias->broadcast_to(scores.shape()) : capped;
-  Value weights = softmax(in_float64 ? cast(biased, DType::Float64) : biased);
+  Value weights = in_float64 ? cast(biased, DType::Float64) : biased;
+  if (sinks) {
+    const Value column = along_axis(cast(*sinks, weights.dtype()), 1, 4);
+    weights = concat({weights, column.broadcast_to(with_width(weights, 1))}, 3);
+  }
+  weights = softmax(weights).slice(3, 0, scores.size(3));
   if (bias && may_hide_all) {
     const Value rows = bias->rank() == 0 ? *bias : reduce(op::reduce_max, *bias, {-1}, true);
     weights = where(elementwise(op::equal, {rows, scalar_like(rows, -INFINITY)}),

@@ -33,6 +33,7 @@ struct Scoring {
   std::optional<Value> bias;  ///< Added after that.
   bool may_hide_all = false;  ///< Gives zeros, whatever the scores, where the bias hides every key.
   bool softmax_in_float64 = false;
+  std::optional<Value> sinks;  ///< For each head, the score of one more key, whose value is zero.
 };
 
 struct AttentionSteps {

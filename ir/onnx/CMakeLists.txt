@@ -6,6 +6,7 @@ target_sources(braid_ir PRIVATE
   element_type.cpp
   graph.cpp
   graph_scope.cpp
+  growth/attention.cpp
   growth/movement.cpp
   growth/rules.cpp
   growth/varying.cpp
@@ -18,14 +19,19 @@ target_sources(braid_ir PRIVATE
   operators/control.cpp
   operators/einsum.cpp
   operators/elementwise.cpp
+  operators/fused.cpp
+  operators/fused_attention.cpp
   operators/indexing.cpp
   operators/matmul.cpp
   operators/normalization.cpp
   operators/padding.cpp
+  operators/random.cpp
   operators/recurrent.cpp
   operators/reductions.cpp
   operators/resize.cpp
   operators/shapes.cpp
+  operators/signal.cpp
+  operators/vision.cpp
   operators/windows.cpp
   pytorch/dynamo_gradients.cpp
   pytorch/dynamo_weights.cpp

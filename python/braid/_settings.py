@@ -28,6 +28,7 @@ class Settings(TypedDict, total=False):
     dims: Mapping[str, int | range] | None
     state: Mapping[str, str] | None
     capacity: int | Literal["auto"]
+    seed: int | None
     weights: str | os.PathLike[str] | None
 
 

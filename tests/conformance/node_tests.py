@@ -34,6 +34,8 @@ OPERATORS = """
     Softmax LogSoftmax Hardmax ArgMax ArgMin TopK CumSum Trilu ReduceL1 ReduceL2 ReduceLogSum
     ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
     Attention RotaryEmbedding LSTM GRU RNN
+    AffineGrid Col2Im GridSample RoiAlign
+    DFT STFT BlackmanWindow HammingWindow HannWindow MelWeightMatrix
     Gather GatherElements GatherND Scatter ScatterElements ScatterND TensorScatter
     Slice Split Concat Pad CenterCropPad Tile Expand Resize Upsample OneHot DepthToSpace
     SpaceToDepth Constant ConstantOfShape EyeLike Flatten Identity Range Reshape Shape Size Squeeze
@@ -56,6 +58,12 @@ def is_in_scope(folder: Path) -> bool:
     ports = [*graph.input, *graph.output]
     types = {TensorProto.DataType.Name(port.type.tensor_type.elem_type) for port in ports}
     return types <= set(TYPES.split()) and set(operators_in(graph)) <= set(OPERATORS.split())
+
+
+def tests_in(root: Path) -> list[Path]:
+    """Tests of random operators expect the very draws of NumPy, so tests/python/ has others."""
+    folders = sorted(model.parent for model in root.glob("*/model.onnx"))
+    return [path for path in folders if not path.name.startswith("test_bernoulli")]
 
 
 def write_package_case(folder: Path, case: TestCase) -> None:
@@ -110,10 +118,7 @@ def main() -> int:
         suites["libonnx-testdata"] = args.debian
     if args.suite != "debian":
         suites[f"onnx {onnx.__version__}"] = package_tests(args.work)
-    outcomes = [
-        report(title, check(args, sorted(model.parent for model in root.glob("*/model.onnx"))))
-        for title, root in suites.items()
-    ]
+    outcomes = [report(title, check(args, tests_in(root))) for title, root in suites.items()]
     return 0 if all(outcomes) else 1
 
 

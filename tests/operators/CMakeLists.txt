@@ -11,6 +11,7 @@ add_library(operator_cases STATIC
   reference.cpp
   reference_elementwise.cpp
   reference_quantized.cpp
+  reference_regions.cpp
   reference_rows.cpp
   row_cases.cpp
   window_cases.cpp)

@@ -394,6 +394,7 @@ std::vector<Results> solve(const Problem& problem) {
     case Family::IntegerConv: return {solve_integer_product(problem)};
     case Family::BlockMatmul: return {solve_block_matmul(problem)};
     case Family::Pool: return {solve_pool(problem)};
+    case Family::RoiAlign: return {solve_roi_align(problem)};
     case Family::Gather: return {solve_gather(problem)};
     case Family::Scatter: return {solve_scatter(problem)};
     default: return solve_rows(problem);

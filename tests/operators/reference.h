@@ -45,6 +45,7 @@ struct Problem {
 
 // The parts of `solve`.
 std::vector<Results> solve_elementwise(const Problem& problem);
+Results solve_roi_align(const Problem& problem);
 std::vector<Results> solve_rows(const Problem& problem);
 Results solve_block_matmul(const Problem& problem);
 Results solve_integer_product(const Problem& problem);

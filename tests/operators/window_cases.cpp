@@ -178,6 +178,30 @@ std::vector<Case> avg_pools() {
   return pools("avg_pool", {f32, f16, bf16, f32, f64}, between(-3, 1));
 }
 
+/// Boxes may be upside down, and may reach far beyond the image.
+std::vector<Case> roi_aligns() {
+  Cases cases;
+  const std::array<Layout, 3> layouts = {ChannelsLast, Dense, Sliced | Flipped};
+  for (std::size_t n = 0; n < 12; ++n) {
+    const DType t = in_turn(floats, n);
+    const Layout layout = in_turn(layouts, n);
+    const Attributes attributes = {attr::window(Shape{2, 4}), attr::scale(n < 6 ? 1.0 : 0.5),
+                                   attr::samples(static_cast<std::int64_t>(n % 3)),
+                                   attr::aligned(n / 2 % 2 == 0), attr::takes_maximum(n % 5 == 4)};
+    cases.add("roi_align",
+              {{t, {2, n % 2 == 0 ? 8 : 3, 7, 9}, layout},
+               {n == 1 ? f32 : t, {9, 4}, n % 2 == 0 ? Dense : Transposed, between(-6, 20)},
+               {i64, {9}, n % 3 == 0 ? Strided : Dense, between(0, 2)}},
+              attributes, {layout});
+  }
+  for (const Number image : {-1, 2}) {
+    const Operand images = {i64, {3}, Dense, with(image, {1}, between(0, 2))};
+    cases.add("roi_align", {{f32, {2, 4, 5, 5}}, {f32, {3, 4}}, images}, window({2, 2}))
+        .has_bad_index = true;
+  }
+  return cases.take();
+}
+
 }  // namespace
 
 std::vector<CaseGroup> window_groups() {
@@ -192,7 +216,8 @@ std::vector<CaseGroup> window_groups() {
           {"ConvSpecialValues", conv_special_values},
           {"MaxPool", max_pools},
           {"ArgMaxPool", arg_max_pools},
-          {"AvgPool", avg_pools}};
+          {"AvgPool", avg_pools},
+          {"RoiAlign", roi_aligns}};
 }
 
 }  // namespace braid::testing

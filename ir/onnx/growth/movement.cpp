@@ -64,20 +64,20 @@ std::vector<Value> placing(const Value& data, const Value& rows, const Value& pl
   return {move_axis(data, axis, -1), updates, places.broadcast_to(updates.shape())};
 }
 
-Item append_in_place(const GrowingCall& node, const Varying& past, std::int64_t axis) {
-  const Value rows = node.input(1);
-  const RowRange& range = node.growth.range();
+}  // namespace
+
+Item append_in_place(Growth& growth, const Varying& past, const Value& rows, const Value& places) {
+  const std::int64_t axis = past.cache->axis;
+  const RowRange& range = growth.range();
   Shape expected = past.value.shape();
   expected[axis] = range.added;
   require_shape(rows, expected, "the new rows");
   const Value present = past.reserve->slice(axis, 0, range.most + range.added);
-  const std::vector<Value> operands = placing(present, rows, node.growth.new_rows(), axis);
+  const std::vector<Value> operands = placing(present, rows, places, axis);
   rows.builder().call_into(op::scatter, operands, {operands[0]}, {attr::from_end(false)});
-  const Item result = growing(node.growth, present, {axis}, Dead::Zero);
-  return node.growth.appended[past.cache->input] = std::get<std::shared_ptr<const Varying>>(result);
+  const Item result = growing(growth, present, {axis}, Dead::Zero);
+  return growth.appended[past.cache->input] = std::get<std::shared_ptr<const Varying>>(result);
 }
-
-}  // namespace
 
 Item grow_shape(const GrowingCall& node) {
   const Value x = tensor_of(at_most_rows(node.call.items()[0]));
@@ -215,7 +215,7 @@ Item grow_concat(const GrowingCall& node) {
     refuse_growth("it is not an append of a fixed number of rows");
   const Varying& first = *varying(items[0]);
   if (first.cache != nullptr && !node.growth.appended.contains(first.cache->input))
-    return append_in_place(node, first, axis);
+    return append_in_place(node.growth, first, node.input(1), node.growth.new_rows());
   const Value joined = node.lower();
   const Value places =
       integer_list(joined.builder(), axes_from(first.value.size(axis), joined.size(axis)));

@@ -134,20 +134,46 @@ Item grow_forwards(const GrowingCall& node) {
   return growing(node.growth, node.lower(), node.axes(0));
 }
 
+/// This is how the length of a sequence is found from its mask.
+Item grow_reduce_sum(const GrowingCall& node) {
+  Items inputs = {node.growth.filled(node.input(0), node.axes(0), 0)};
+  if (node.call.has_input(1)) inputs.push_back(node.call.items()[1]);
+  const Axes summed =
+      normalize_axes(node.call.list("axes", 1).value_or(Axes()), node.input(0).rank());
+  const bool takes_all = summed.empty() && !node.call.flag("noop_with_empty_axes");
+  for (const std::int64_t axis : node.axes(0)) {
+    if (!takes_all && std::ranges::count(summed, axis) == 0)
+      refuse_growth("it keeps an axis that grows");
+  }
+  return node.lower_on(std::move(inputs));
+}
+
 std::map<std::string_view, Rule> make_table() {
-  std::map<std::string_view, Rule> table = {
-      {"Add", grow_add},           {"Cast", grow_cast},
-      {"CastLike", grow_cast},     {"Concat", grow_concat},
-      {"CumSum", grow_forwards},   {"ConstantOfShape", grow_constant_of_shape},
-      {"Div", grow_div},           {"Expand", grow_expand},
-      {"Flatten", grow_reshape},   {"Gather", grow_gather},
-      {"IsNaN", grow_is_nan},      {"MatMul", grow_matmul},
-      {"Mul", grow_scaling},       {"Range", grow_range},
-      {"Reshape", grow_reshape},   {"ScatterND", grow_scatter},
-      {"Shape", grow_shape},       {"Slice", grow_slice},
-      {"Softmax", grow_softmax},   {"Squeeze", grow_reshape},
-      {"Trilu", grow_forwards},    {"Transpose", grow_transpose},
-      {"Unsqueeze", grow_reshape}, {"Where", grow_where}};
+  std::map<std::string_view, Rule> table = {{"Add", grow_add},
+                                            {"Cast", grow_cast},
+                                            {"CastLike", grow_cast},
+                                            {"Concat", grow_concat},
+                                            {"CumSum", grow_forwards},
+                                            {"ConstantOfShape", grow_constant_of_shape},
+                                            {"Div", grow_div},
+                                            {"Expand", grow_expand},
+                                            {"Flatten", grow_reshape},
+                                            {"Gather", grow_gather},
+                                            {"IsNaN", grow_is_nan},
+                                            {"MatMul", grow_matmul},
+                                            {"Mul", grow_scaling},
+                                            {"Range", grow_range},
+                                            {"Reshape", grow_reshape},
+                                            {"ScatterND", grow_scatter},
+                                            {"Shape", grow_shape},
+                                            {"Slice", grow_slice},
+                                            {"Softmax", grow_softmax},
+                                            {"Squeeze", grow_reshape},
+                                            {"Trilu", grow_forwards},
+                                            {"Transpose", grow_transpose},
+                                            {"Unsqueeze", grow_reshape},
+                                            {"Where", grow_where},
+                                            {"ReduceSum", grow_reduce_sum}};
   for (const char* name : {"Abs",        "And",  "Ceil",        "Clip",    "Cos",
                            "Equal",      "Exp",  "Floor",       "Greater", "GreaterOrEqual",
                            "IsInf",      "Less", "LessOrEqual", "Log",     "Max",
@@ -162,6 +188,10 @@ std::map<std::string_view, Rule> make_table() {
 
 Items lower_varying(const OperatorRule& rule, const Call& call) {
   static const std::map<std::string_view, Rule> table = make_table();
+  static const std::map<std::string_view, Items (*)(const GrowingCall&)> appending = {
+      {"com.microsoft.Attention", grow_attention},
+      {"com.microsoft.GroupQueryAttention", grow_group_query_attention},
+      {"com.microsoft.MultiHeadAttention", grow_multi_head_attention}};
   if (rule.op_type == "Identity") return call.items();
   Growth& growth = *varying(*std::ranges::find_if(call.items(), varying))->growth;
   if (std::ranges::any_of(call.items(), is_flattened))
@@ -169,6 +199,8 @@ Items lower_varying(const OperatorRule& rule, const Call& call) {
   if (const std::optional<Item> result = lower_on_sizes(rule, call, growth)) return {*result};
   if (const auto found = table.find(rule.op_type); found != table.end())
     return {found->second({rule, call, growth})};
+  if (const auto found = appending.find(rule.op_type); found != appending.end())
+    return found->second({rule, call, growth});
   // Sizes are ordinary numbers to any other operator. It fails if it needs them at compile time.
   Items inputs;
   for (const Item& item : call.items()) {

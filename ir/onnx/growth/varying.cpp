@@ -19,15 +19,20 @@ Items each_of(const Call& call, Item (*take)(const Item&)) {
   return items;
 }
 
-/// Two lines that are in the same order at both ends of the range are so all along it.
-bool keep_their_order(const Call& call) {
+/// Two lines that are in the same order at both ends of the range are so all along it. A test of
+/// just one order may also see them meet.
+bool keep_their_order(std::string_view op_type, const Call& call) {
   const auto signs = [&](Item (*take)(const Item&)) {
     const Items items = each_of(call, take);
     const Value &a = tensor_of(items[0]), &b = tensor_of(items[1]);
     return std::pair(call.known(elementwise(op::less, {a, b})),
                      call.known(elementwise(op::less, {b, a})));
   };
-  return call.items().size() == 2 && signs(at_fewest_rows) == signs(at_most_rows);
+  if (call.items().size() != 2) return false;
+  const auto first = signs(at_fewest_rows), last = signs(at_most_rows);
+  if (op_type == "Less" || op_type == "GreaterOrEqual") return first.first == last.first;
+  if (op_type == "Greater" || op_type == "LessOrEqual") return first.second == last.second;
+  return first == last;
 }
 
 bool is_linear(std::string_view op_type, const Call& call) {
@@ -41,7 +46,8 @@ bool is_linear(std::string_view op_type, const Call& call) {
   if (in_the_first.contains(op_type)) return count == 1 && varies(call.items()[0]);
   if (op_type == "Mul") return count == 1;
   if (op_type == "Where") return !varies(call.items()[0]);
-  return in_all.contains(op_type) || (comparing.contains(op_type) && keep_their_order(call));
+  return in_all.contains(op_type) ||
+         (comparing.contains(op_type) && keep_their_order(op_type, call));
 }
 
 }  // namespace

@@ -146,7 +146,18 @@ struct GrowingShape {
 
 [[nodiscard]] Axes broadcast_axes(const std::vector<GrowingShape>& operands, std::int64_t rank);
 
+// In attention.cpp.
+
+[[nodiscard]] Items grow_attention(const GrowingCall& node);
+[[nodiscard]] Items grow_multi_head_attention(const GrowingCall& node);
+[[nodiscard]] Items grow_group_query_attention(const GrowingCall& node);
+
 // In movement.cpp.
+
+/// The cache `past`, with `rows` written in place. `places` are their numbers along its growing
+/// axis, and are broadcast to them with that axis last.
+[[nodiscard]] Item append_in_place(Growth& growth, const Varying& past, const Value& rows,
+                                   const Value& places);
 
 /// For a node with an input that is flattened.
 [[nodiscard]] Item grow_from_flattened(const GrowingCall& node);

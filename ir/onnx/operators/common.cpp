@@ -8,6 +8,10 @@ Lowering direct(Opcode opcode) {
   return [opcode](const Call& call) -> Items { return {elementwise(opcode, call.inputs())}; };
 }
 
+void refuse_input(const Call& call, std::size_t index, std::string_view name) {
+  if (call.has_input(index)) fail<UnsupportedError>("its input '{}' is not supported", name);
+}
+
 Value checked_lengths(const Call& call, const Value& lengths, std::int64_t steps) {
   const auto fits = [&](std::int64_t length) { return length >= 0 && length <= steps; };
   const std::optional<Array> fixed = call.if_constant(lengths);

@@ -13,6 +13,9 @@ using namespace compose;  // Every lowering is written in its small steps.
 /// For an operator that is one elementwise opcode on the same inputs.
 [[nodiscard]] Lowering direct(Opcode opcode);
 
+/// Throws UnsupportedError if the node has this input, which its schema calls `name`.
+void refuse_input(const Call& call, std::size_t index, std::string_view name);
+
 /// `lengths`, but the run fails unless each is from 0 to `steps`.
 [[nodiscard]] Value checked_lengths(const Call& call, const Value& lengths, std::int64_t steps);
 

@@ -74,6 +74,17 @@ Items lower_rms_norm(const Call& call) {
                scale.dtype())};
 }
 
+/// ONNX Runtime's RMS norm, which it puts in ONNX's own domain.
+Items lower_simplified_layer_norm(const Call& call) {
+  Items results = lower_rms_norm(call);
+  if (!call.wants_output(1)) return results;
+  const Value mean =
+      reduce(op::reduce_mean, power(widen(call.input(0)), 2), trailing_axes(call), true);
+  results.emplace_back(cast(elementwise(op::reciprocal, {power(mean + epsilon(call), 0.5)}),
+                            dtype_of(call.integer("stash_type", 1))));
+  return results;
+}
+
 Items lower_mean_variance_norm(const Call& call) {
   const Value& x = call.input(0);
   const Axes axes = call.get("axes", Axes{0, 2, 3});
@@ -125,6 +136,11 @@ OperatorRules normalization_rules() {
       {"LpNormalization", 1, 1, lower_lp_norm, {"axis", one_of("p", {"1", "2"})}},
       {"MeanVarianceNormalization", 9, 1, lower_mean_variance_norm, {"axes", "epsilon"}},
       {"RMSNormalization", 23, 2, lower_rms_norm, {"axis", "epsilon", stash_type}},
+      {"SimplifiedLayerNormalization",
+       1,
+       2,
+       lower_simplified_layer_norm,
+       {"axis", "epsilon", stash_type}},
   };
 }
 

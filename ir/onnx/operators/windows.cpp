@@ -91,6 +91,19 @@ Items lower_conv_transpose(const Call& call) {
                               call.integer("group", 1))};
 }
 
+Items lower_col2im(const Call& call) {
+  const Shape image = call.known_integers(1), size = call.known_integers(2);
+  const auto rank = std::ssize(size);
+  const auto is_side = [](std::int64_t side) { return side > 0 && side <= INT32_MAX; };
+  BRAID_REQUIRE(std::ssize(image) == rank && std::ranges::all_of(join({image, size}), is_side),
+                "an image of {} has no patch of {}", to_string(image), to_string(size));
+  const Shape pads = checked_list(call, "pads", Shape(2 * rank, 0), 0);
+  const Window window{size, checked_list(call, "strides", Shape(rank, 1), 1),
+                      checked_list(call, "dilations", Shape(rank, 1), 1), part(pads, 0, rank),
+                      part(pads, rank)};
+  return {fold(call.input(0), image, window)};
+}
+
 bool rounds_up(const Call& call) { return call.flag("ceil_mode") && !pads_to_same(call); }
 
 Value pool_input(const Call& call, Opcode opcode, Attributes options = {}) {
@@ -213,6 +226,7 @@ OperatorRules window_rules() {
   };
   return {
       {"AveragePool", 1, 1, lower_average_pool, sliding({"ceil_mode", "count_include_pad"})},
+      {"Col2Im", 18, 3, lower_col2im, {"dilations", "pads", "strides"}},
       {"Conv", 1, 3, lower_conv, sliding({"group"})},
       {"ConvTranspose", 1, 3, lower_conv_transpose,
        sliding({"group", "output_padding", "output_shape"})},

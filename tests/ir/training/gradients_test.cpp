@@ -148,7 +148,7 @@ TEST(GradientRules, CoverEveryOpcodeOrSayWhyNot) {
       "detach",
       // They are refused.
       "integer_matmul", "integer_conv", "block_matmul", "host_task", "device_task", "update",
-      "cached_attention", "normed_matmul"};
+      "cached_attention", "normed_matmul", "roi_align"};
   std::set<std::string_view> tested;
   for (const auto& [family, examples] : families) {
     for (const Example& example : examples()) {
