@@ -40,6 +40,7 @@ set_target_properties(braid_cli PROPERTIES OUTPUT_NAME braid)
 target_compile_definitions(braid_cli PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_cli PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
+braid_add_program(host_task benchmarks/host_task.cpp)
 braid_add_program(training_step benchmarks/training_step.cpp)
 
 braid_add_program(mha_demo mha_demo.cpp)

@@ -30,12 +30,14 @@ braid_add_layer(braid_scheduler
   planning/policies/round_robin.cpp
   planning/schedule.cpp
   planning/simulator.cpp
+  planning/stretches.cpp
   planning/weights.cpp
   verifier/arena_sharing.cpp
   verifier/elements.cpp
   verifier/races.cpp
   verifier/timeline.cpp
   verifier/verified_plan.cpp
+  verifier/verified_stretches.cpp
   verifier/verifier.cpp)
 
 target_link_libraries(braid_scheduler PUBLIC braid_ir Threads::Threads PRIVATE TBB::tbb)

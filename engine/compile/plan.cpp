@@ -87,7 +87,9 @@ void Plan::Parts::arrange(scheduler::LoweredPlan lowered, Options wanted,
   if (is_from_file && options.streams == 0) options.streams = earlier.streams;
   if (is_from_file && options.policy.empty()) options.policy = earlier.policy;
   options.device = device.name;
-  options.mode = resolve_mode(wanted, lowered.program, !device.is_host || !lowered.target.is_host);
+  const bool is_for_gpu = !device.is_host || !lowered.target.is_host;
+  options.mode = resolve_mode(wanted, lowered.program, is_for_gpu);
+  replays_stretches = is_for_gpu && wanted.mode == Mode::Auto && options.mode == Mode::Threads;
   if (options.streams == 0) options.streams = lowered.target.default_streams;
   if (options.threads == 0) options.threads = lowered.target.default_threads;
   fallback_threads = wanted.mode == Mode::Auto && options.mode == Mode::Graph ? options.threads : 0;

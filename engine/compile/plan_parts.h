@@ -30,7 +30,9 @@ struct Plan::Parts {
   Provenance provenance;
   Specialisation specialisation;
   int fallback_threads = 0;  ///< Set if Braid chose Mode::Graph, and so may change its mind.
-  double budget_us = 0;      ///< See PlanSummary.
+  bool replays_stretches =
+      false;             ///< Braid chose Mode::Threads for a GPU, and so uses graphs in it.
+  double budget_us = 0;  ///< See PlanSummary.
 
   /// The schedule is a file's, perhaps edited by hand, and is kept unless another is asked for.
   bool is_from_file = false;
@@ -58,7 +60,8 @@ struct Plan::Parts {
   }
 
   [[nodiscard]] scheduler::Issuer issuer() const {
-    return {options.mode == Mode::Graph, static_cast<std::size_t>(options.threads)};
+    return {options.mode == Mode::Graph || replays_stretches,
+            static_cast<std::size_t>(options.threads)};
   }
 
  private:

@@ -17,6 +17,7 @@ scheduler::Submission submission_for(const Plan::Parts& plan) {
   const Options& options = plan.options;
   if (options.mode == Mode::Graph)
     return plan.fallback_threads > 0 ? Submission::ReplayIfItCan : Submission::Replay;
+  if (plan.replays_stretches && !plan.plan->device->info().is_host) return Submission::Stretches;
   if (options.mode == Mode::Threads) return Submission::Units;
   return options.check_writes ? Submission::CheckingWrites : Submission::InOrder;
 }

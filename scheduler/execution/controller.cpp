@@ -2,7 +2,9 @@
 
 #include <chrono>
 #include <limits>
+#include <optional>
 #include <thread>
+#include <utility>
 
 namespace braid::scheduler {
 namespace {
@@ -35,8 +37,9 @@ Controller::Controller(const Schedule& schedule, StreamSet& streams, std::size_t
   for (ExecutionUnit& unit : units_) unit.reserve(schedule.streams);
 }
 
-void Controller::issue_all(const Frame& frame) {
+void Controller::issue_all(const Frame& frame, std::span<const std::unique_ptr<Graph>> graphs) {
   frame_ = &frame;
+  graphs_ = graphs;
   has_failed_ = false;
   for (auto& count : arrivals_) count.store(0, std::memory_order_relaxed);
 
@@ -53,8 +56,12 @@ void Controller::issue_all(const Frame& frame) {
   if (has_failed_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
+ExecutionUnit& Controller::unit_of(std::size_t command) {
+  return units_[unit_of_stream(commands_[command].stream, units_.size())];
+}
+
 void Controller::post(std::size_t command) {
-  ExecutionUnit& unit = units_[unit_of_stream(commands_[command].stream, units_.size())];
+  ExecutionUnit& unit = unit_of(command);
   if (!unit.post(command)) return;
   ++spawned_;
   executor_->spawn([this, &unit] { drive(unit); });
@@ -77,7 +84,11 @@ void Controller::advance(std::size_t command) {
   for (; command != no_command && !has_failed_ && pass_gate(command); command = next_[command]) {
     const Command& current = commands_[command];
     if (streams_.may_block(current)) return hand_over(command);
-    streams_.issue(current, *frame_);
+    if (const std::optional<std::size_t> stretch = streams_.stretch_of(current)) {
+      streams_.launch(*graphs_[*stretch], streams_[current.stream]);
+    } else {
+      streams_.issue(current, *frame_);
+    }
     if (current.kind != Command::Kind::Record) continue;
     for (const std::size_t waiter : waiters_[current.subject]) {
       if (arrives_second(arrivals_[waiter])) post(waiter);
@@ -90,8 +101,14 @@ bool Controller::pass_gate(std::size_t command) {
   const bool is_wait = commands_[command].kind == Command::Kind::Wait;
   if (!is_wait && !streams_.needs_completion(commands_[command])) return true;
   if (is_wait && lingers_) linger(command);
+  if (!is_wait && unit_of(command).has_ready(command)) {
+    post(command);  // The task may be long, so more urgent work is issued first.
+    return false;
+  }
   if (arrives_second(arrivals_[command])) return true;
-  if (!is_wait) await_completion(command);
+  if (is_wait) return false;
+  if (drains_soon(command)) return true;
+  await_completion(command);
   return false;
 }
 
@@ -103,9 +120,28 @@ void Controller::linger(std::size_t command) const {
   while (is_hopeful() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
 }
 
+/// To be told of it instead, two threads must wake, which takes longer than many a graph.
+bool Controller::drains_soon(std::size_t command) {
+  if (streams_.runs_on_host()) return false;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+  while (spawned_ == 0 && parked_ == 0 && !unit_of(command).has_ready(no_command) &&
+         std::chrono::steady_clock::now() < end) {
+    if (streams_[commands_[command].stream].has_drained()) return true;
+  }
+  return false;
+}
+
+void Controller::park(std::size_t stream, std::size_t next) {
+  executor_->park(stream, [this, next] {
+    --parked_;
+    if (next != no_command) post(next);
+  });
+  ++parked_;
+}
+
 void Controller::await_completion(std::size_t command) {
   const std::size_t stream = commands_[command].stream;
-  executor_->park(stream, [this, command] { post(command); });
+  park(stream, command);
   const auto on_done = [this, stream](std::exception_ptr error) {
     if (error) note_failure(std::move(error));
     executor_->resume(stream);
@@ -119,9 +155,7 @@ void Controller::await_completion(std::size_t command) {
 
 void Controller::hand_over(std::size_t command) {
   const std::size_t stream = commands_[command].stream;
-  executor_->park(stream, [this, next = next_[command]] {
-    if (next != no_command) post(next);
-  });
+  park(stream, next_[command]);
   try {
     side_thread_.post(command);
   } catch (...) {

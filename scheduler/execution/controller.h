@@ -8,6 +8,7 @@
 #include <atomic>
 #include <exception>
 #include <memory>
+#include <span>
 #include <vector>
 
 namespace braid::scheduler {
@@ -21,22 +22,26 @@ namespace braid::scheduler {
 /// and its stream stops until that is done.
 ///
 /// On the host, a stream that finds its gate shut first lingers there briefly, if no work is
-/// waiting for its thread. So it stays with its cache, and its thread need not be woken again.
+/// waiting for its thread. So it stays with its cache, and its thread need not be woken again. On
+/// other devices, a stream lingers likewise before a host task, and asks the device itself.
 class Controller {
  public:
   Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
              std::shared_ptr<Executor> executor);
 
   /// Returns when all is issued, not when it has run. After a failure, it stops issuing and throws
-  /// the first error.
-  void issue_all(const Frame& frame);
+  /// the first error. If the schedule launches stretches, there is a graph for each.
+  void issue_all(const Frame& frame, std::span<const std::unique_ptr<Graph>> graphs = {});
 
  private:
+  [[nodiscard]] ExecutionUnit& unit_of(std::size_t command);
   void post(std::size_t command);
   void drive(ExecutionUnit& unit);
   void advance(std::size_t command);
   [[nodiscard]] bool pass_gate(std::size_t command);
   void linger(std::size_t command) const;
+  [[nodiscard]] bool drains_soon(std::size_t command);
+  void park(std::size_t stream, std::size_t next);
   void await_completion(std::size_t command);
   void hand_over(std::size_t command);
   void issue_on_the_side(std::size_t command);
@@ -52,8 +57,10 @@ class Controller {
 
   // The state of one run.
   const Frame* frame_ = nullptr;
+  std::span<const std::unique_ptr<Graph>> graphs_;
   std::vector<std::atomic<int>> arrivals_;     ///< At each command's gate.
   std::atomic<int> spawned_ = 0, driven_ = 0;  ///< Units that wait for a thread, and that have one.
+  std::atomic<int> parked_ = 0;                ///< Streams that another thread will resume.
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
 

@@ -25,6 +25,12 @@ class alignas(64) ExecutionUnit {
     return !std::exchange(is_driven_, true);
   }
 
+  /// Whether some command that comes before `end` is ready.
+  [[nodiscard]] bool has_ready(std::size_t end) {
+    const std::scoped_lock lock(mutex_);
+    return !ready_.empty() && ready_.front() < end;
+  }
+
   /// For the driver: the most urgent ready command. If there is none, the driver's turn is over.
   [[nodiscard]] std::optional<std::size_t> take() {
     const std::scoped_lock lock(mutex_);

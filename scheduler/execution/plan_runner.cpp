@@ -190,7 +190,7 @@ void PlanRunner::run_on(std::span<const ExternalBuffer> externals, void* stream_
   if (graph == nullptr) return issue_via_origin(caller_stream, through_origin);
   issue_directly(caller_stream, [&] {
     binding_cache_->copy_in(entry, externals, caller_stream);
-    submitter_.launch(*graph, caller_stream);
+    submitter_.streams().launch(*graph, caller_stream);
     binding_cache_->copy_out(entry, externals, caller_stream);
   });
 }

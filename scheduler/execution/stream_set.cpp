@@ -13,7 +13,8 @@ std::string describe_place(const VerifiedPlan& plan, const Command& event_comman
   const auto is_neighbour = [&](const Command& other) {
     return other.kind == Command::Kind::Launch && other.stream == event_command.stream;
   };
-  const auto at = std::ranges::find(commands, event_command);
+  const auto at = std::ranges::find(commands, &event_command, [](auto& each) { return &each; });
+  if (at == commands.end()) return "in or between the run's graphs";
   if (event_command.kind == Command::Kind::Wait) {
     const auto next = std::find_if(at, commands.end(), is_neighbour);
     if (next == commands.end()) return "at the end of the run";
@@ -54,10 +55,24 @@ void StreamSet::issue_all(const Frame& frame) {
 }
 
 void StreamSet::capture_all(const Frame& frame) {
-  const std::vector<Command>& commands = plan_.schedule.commands;
   if (fresh_starts_.empty()) fresh_starts_ = find_fresh_starts(plan_.schedule);
+  capture(plan_.schedule, fresh_starts_, frame);
+}
+
+void StreamSet::capture(const Stretch& stretch, const Frame& frame) {
+  capture(stretch.schedule, find_fresh_starts(stretch.schedule), frame);
+}
+
+void StreamSet::launch(Graph& graph, Stream& stream) const {
+  const ObservedLaunch observed(observer(), std::nullopt);
+  graph.launch(stream);
+}
+
+void StreamSet::capture(const Schedule& schedule, const std::vector<bool>& fresh_starts,
+                        const Frame& frame) {
+  const std::vector<Command>& commands = schedule.commands;
   for (std::size_t at = 0; at < commands.size(); ++at) {
-    if (fresh_starts_[at]) workspace_.stream(commands[at].stream).start_afresh();
+    if (fresh_starts[at]) workspace_.stream(commands[at].stream).start_afresh();
     issue(commands[at], frame);
   }
 }

@@ -4,9 +4,11 @@
 #include <braid/scheduler/device/observer.h>
 #include <braid/scheduler/execution/frame.h>
 #include <braid/scheduler/execution/workspace.h>
+#include <braid/scheduler/planning/stretches.h>
 #include <braid/scheduler/verifier/verified_plan.h>
 
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -32,18 +34,26 @@ class StreamSet {
 
   /// The same inside a capture, where there are no host tasks.
   void capture_all(const Frame& frame);
+  void capture(const Stretch& stretch, const Frame& frame);
+  void launch(Graph& graph, Stream& stream) const;
 
   /// Waits for what a failed run left behind, which may never have joined the origin.
   void drain() const noexcept;
 
+  /// Which stretch a command of a StretchSchedule launches, if any.
+  [[nodiscard]] std::optional<std::size_t> stretch_of(const Command& command) const {
+    if (command.kind != Command::Kind::Launch || launches_instruction(command)) return std::nullopt;
+    return command.subject - plan_.program.instructions.size();
+  }
+
   /// Whether the stream's earlier work must have completed, not just been issued, before this.
   [[nodiscard]] bool needs_completion(const Command& command) const {
-    return command.kind == Command::Kind::Launch &&
+    return launches_instruction(command) &&
            plan_.program.instructions[command.subject].host_task != nullptr;
   }
 
   [[nodiscard]] bool may_block(const Command& command) const {
-    return command.kind == Command::Kind::Launch &&
+    return launches_instruction(command) &&
            blocking_task_of(plan_.program.instructions[command.subject]) != nullptr;
   }
 
@@ -55,6 +65,13 @@ class StreamSet {
   [[nodiscard]] LaunchObserver* observer() const { return observer_.get(); }
 
  private:
+  [[nodiscard]] bool launches_instruction(const Command& command) const {
+    return command.kind == Command::Kind::Launch &&
+           command.subject < plan_.program.instructions.size();
+  }
+
+  void capture(const Schedule& schedule, const std::vector<bool>& fresh_starts, const Frame& frame);
+
   const VerifiedPlan& plan_;
   Workspace& workspace_;
   std::vector<bool> fresh_starts_;  ///< Found by the first capture.

@@ -1,10 +1,32 @@
+#include <braid/ir/operator.h>
 #include <braid/scheduler/device/capture_error.h>
 #include <braid/scheduler/execution/submitter.h>
 #include <braid/scheduler/execution/write_check.h>
 
 #include <algorithm>
+#include <set>
 
 namespace braid::scheduler {
+namespace {
+
+bool has_kernel_to_warm_up(const VerifiedPlan& plan) {
+  return std::ranges::any_of(plan.kernels,
+                             [](const auto& kernel) { return kernel && kernel->needs_warm_up; });
+}
+
+/// Otherwise nothing becomes ready while one runs, and to wake a second thread would only cost
+/// time.
+bool can_tasks_overlap(const Program& program, const Schedule& outer) {
+  std::set<std::size_t> streams;
+  for (const auto& [kind, stream, subject] : outer.commands) {
+    if (kind == Command::Kind::Launch && subject < program.instructions.size() &&
+        is_uncapturable(program.instructions[subject]))
+      streams.insert(stream);
+  }
+  return streams.size() > 1;
+}
+
+}  // namespace
 
 Submitter::Submitter(const VerifiedPlan& plan, Submission submission, std::size_t units,
                      Workspace& workspace)
@@ -16,8 +38,7 @@ Submitter::Submitter(const VerifiedPlan& plan, Submission submission, std::size_
       streams_(plan, workspace) {}
 
 bool Submitter::needs_warm_up() const {
-  const auto needs_it = [](const auto& kernel) { return kernel && kernel->needs_warm_up; };
-  return replays() && !plan_.device->info().is_host && std::ranges::any_of(plan_.kernels, needs_it);
+  return replays() && !plan_.device->info().is_host && has_kernel_to_warm_up(plan_);
 }
 
 void Submitter::warm_up(const Frame& frame) {
@@ -40,7 +61,8 @@ void Submitter::submit(Binding& binding) {
 }
 
 void Submitter::issue(Binding& binding) {
-  if (Graph* graph = graph_for(binding)) return launch(*graph, streams_.origin());
+  if (Graph* graph = graph_for(binding)) return streams_.launch(*graph, streams_.origin());
+  if (submission_ == Submission::Stretches) return issue_stretches(binding);
   if (submission_ == Submission::Units) return issue_through_units(*binding.frame);
   if (submission_ == Submission::CheckingWrites)
     return issue_checking_writes(plan_, *binding.frame, streams_);
@@ -51,25 +73,34 @@ Graph* Submitter::graph_for(Binding& binding) {
   if (!replays()) return nullptr;
   // A host's graph is these same calls in this same order, but made where no observer sees them.
   if (streams_.observer() != nullptr && plan_.device->info().is_host) return nullptr;
-  if (binding.is_graph_current) return binding.graph.get();
+  return capture(binding) ? binding.graphs[0].get() : nullptr;
+}
+
+bool Submitter::capture(Binding& binding) {
+  if (binding.is_graph_current) return true;
+  const auto capture_one = [&](std::size_t index, Stream& origin, const auto& issue) {
+    std::unique_ptr<Graph>& graph = binding.graphs[index];
+    if (!graph || !graph->update(origin, issue)) graph = plan_.device->capture(origin, issue);
+  };
+  binding.graphs.resize(stretches_ ? (*stretches_)->stretches.size() : 1);
   try {
-    const auto issue = [&] { streams_.capture_all(*binding.frame); };
-    if (!binding.graph || !binding.graph->update(streams_.origin(), issue)) {
-      binding.graph = plan_.device->capture(streams_.origin(), issue);
+    if (!stretches_)
+      capture_one(0, streams_.origin(), [&] { streams_.capture_all(*binding.frame); });
+    for (std::size_t index = 0; stretches_ && index < binding.graphs.size(); ++index) {
+      const Stretch& stretch = (*stretches_)->stretches[index];
+      capture_one(index, streams_[stretch.origin],
+                  [&] { streams_.capture(stretch, *binding.frame); });
     }
   } catch (const CaptureError& error) {
     if (submission_ == Submission::Replay) throw;
     why_not_captured_ = error.what();
     submission_ = Submission::Units;
-    return nullptr;
+    controller_.reset();
+    stretches_.reset();
+    return false;
   }
   binding.is_graph_current = true;
-  return binding.graph.get();
-}
-
-void Submitter::launch(Graph& graph, Stream& stream) {
-  const ObservedLaunch observed(streams_.observer(), std::nullopt);
-  graph.launch(stream);
+  return true;
 }
 
 void Submitter::issue_through_units(const Frame& frame) {
@@ -78,6 +109,27 @@ void Submitter::issue_through_units(const Frame& frame) {
                         workspace_.executor(units_, plan_.schedule.streams));
   }
   controller_->issue_all(frame);
+}
+
+void Submitter::issue_stretches(Binding& binding) {
+  // A warm-up on zeros would call the tasks once too often, so a real run stands in for it.
+  if (!stretches_ && !has_run_directly_ && has_kernel_to_warm_up(plan_)) {
+    issue_through_units(*binding.frame);
+    has_run_directly_ = true;
+    return;
+  }
+  if (!stretches_) {
+    controller_.reset();
+    stretches_.emplace(plan_, cut_into_stretches(plan_.program, plan_.schedule));
+    workspace_.add_streams_and_events(0, (*stretches_)->events);
+  }
+  if (!capture(binding)) return issue_through_units(*binding.frame);
+  if (!controller_) {
+    const Schedule& outer = (*stretches_)->outer;
+    const std::size_t units = can_tasks_overlap(plan_.program, outer) ? units_ : 1;
+    controller_.emplace(outer, streams_, units, workspace_.executor(units, outer.streams));
+  }
+  controller_->issue_all(*binding.frame, binding.graphs);
 }
 
 }  // namespace braid::scheduler

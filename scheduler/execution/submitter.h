@@ -4,10 +4,13 @@
 #include <braid/scheduler/execution/frame.h>
 #include <braid/scheduler/execution/interruption.h>
 #include <braid/scheduler/execution/stream_set.h>
+#include <braid/scheduler/verifier/verified_stretches.h>
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace braid::scheduler {
 
@@ -18,12 +21,13 @@ enum class Submission : std::uint8_t {
   Units,           ///< Through the controller.
   Replay,          ///< As a captured graph. The plan must have no host task.
   ReplayIfItCan,   ///< The same, until a capture fails; from then on, through the controller.
+  Stretches,       ///< Through the controller, with a graph for each stretch that can be captured.
 };
 
 /// One set of addresses for a plan. A graph freezes addresses and scalars, so each has its own.
 struct Binding {
   std::unique_ptr<Frame> frame;
-  std::unique_ptr<Graph> graph;
+  std::vector<std::unique_ptr<Graph>> graphs;  ///< One, or one for each stretch.
   bool is_graph_current = false;
 };
 
@@ -45,9 +49,8 @@ class Submitter {
 
   /// What `submit` would launch, for launching elsewhere. Null if it does not replay.
   [[nodiscard]] Graph* graph_for(Binding& binding);
-  void launch(Graph& graph, Stream& stream);
 
-  /// Empty unless Submission::ReplayIfItCan has given up.
+  /// Empty unless a capture has failed, and it has gone over to Submission::Units.
   [[nodiscard]] const std::string& why_not_captured() const { return why_not_captured_; }
 
  private:
@@ -57,15 +60,21 @@ class Submitter {
 
   void issue(Binding& binding);
   void issue_through_units(const Frame& frame);
+  void issue_stretches(Binding& binding);
+
+  /// Brings the binding's graphs up to date. False if it has given up capturing.
+  [[nodiscard]] bool capture(Binding& binding);
 
   const VerifiedPlan& plan_;
   Workspace& workspace_;
   Submission submission_;
   std::size_t units_;
+  bool has_run_directly_ = false;
   std::string why_not_captured_;
   Interruption interruption_;
   StreamSet streams_;
-  std::optional<Controller> controller_;
+  std::optional<VerifiedStretches> stretches_;
+  std::optional<Controller> controller_;  ///< For the stretches if there are any.
 };
 
 }  // namespace braid::scheduler

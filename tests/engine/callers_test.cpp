@@ -1,6 +1,6 @@
 // Threads that share a model. These tests matter most under ThreadSanitizer.
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <atomic>
@@ -16,8 +16,10 @@ namespace {
 
 using namespace std::chrono_literals;
 using testing::expected_for;
+using ::testing::HasSubstr;
 using testing::rows;
 using testing::rows_family;
+using ::testing::ThrowsMessage;
 
 void on_threads(int count, const std::function<void(int thread)>& work) {
   std::vector<std::jthread> threads;
@@ -109,6 +111,38 @@ TEST(Callers, ShareOneStateAcrossSizesAndDroppedPlans) {
     for (int call = 0; call < 5; ++call) model.run(rows(1 + thread + call));
   });
   EXPECT_EQ(model.run(rows(1))["y"].to_doubles()[0], 21);
+}
+
+TEST(Callers, MustResetAFamilysStateAfterAFailedRunThatHadIt) {
+  bool fails = false;
+  const auto count_calls = [&](const Value& y, const Dims&) {
+    Builder& builder = y.builder();
+    Value calls = builder.state("calls", Array({DType::Float32, {}}));
+    builder.assign(calls, calls + builder.scalar(1, DType::Float32));
+    builder.host_task({calls}, {}, [&](auto, auto) {
+      if (fails) throw std::runtime_error("no answer");
+    });
+    return calls;
+  };
+  const Options options{.device = "cpu"};
+  Model model(rows_family(count_calls), options);
+  Model beside(rows_family(count_calls), options, &model);
+  Model stateless(calling([] { throw std::runtime_error("no answer"); }), options, &model);
+  const auto must_reset = ThrowsMessage<RunError>(HasSubstr("reset the model"));
+
+  model.run(rows(1));
+  EXPECT_THROW(stateless.run(rows(1)), RunError);
+  EXPECT_THROW(static_cast<void>(model.sized({{"rows", 1}}).run(rows(2))), InputError);
+  EXPECT_EQ(beside.run(rows(2))["y"].to_doubles()[0], 2);
+
+  fails = true;
+  EXPECT_THROW(model.run(rows(1)), RunError);
+  fails = false;
+  EXPECT_THAT([&] { model.run(rows(1)); }, must_reset);
+  EXPECT_THAT([&] { beside.run(rows(3)); }, must_reset);
+  EXPECT_THAT([&] { return model.fork(); }, must_reset);
+  model.reset();
+  EXPECT_EQ(beside.run(rows(3))["y"].to_doubles()[0], 1);
 }
 
 TEST(Callers, ThatOnlyWriteStateTakeTurnsToo) {

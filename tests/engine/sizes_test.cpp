@@ -73,6 +73,32 @@ TEST(PlanCache, FreesTheLeastRecentlyUsedPlanAtOnce) {
   EXPECT_TRUE(made[3].expired());
 }
 
+TEST(PlanCache, ForgetsOldSizesButNotThoseInUseOrPrepared) {
+  const auto negate = [](const Dims& sizes) {
+    Builder builder;
+    builder.output(
+        "y", elementwise("neg", {builder.input("x", {DType::Float32, {sizes.at("rows"), 16}})}));
+    return builder.finish();
+  };
+  Model model(ProgramFamily{rows_family().inputs, negate},
+              {.device = "cpu", .mode = Mode::Serial, .plan_cache = 0});
+  const auto knows = [&](std::int64_t count) {
+    return model.find({{"x", {DType::Float32, {count, 16}}}}).has_value();
+  };
+  model.run(rows(1));
+  model.prepare({{{"rows", 2}}});
+  const SizedModel held = model.sized({{"rows", 3}});
+  constexpr std::int64_t last = 1400;
+  for (std::int64_t count = 4; count <= last; ++count)
+    static_cast<void>(model.sized({{"rows", count}}));
+
+  for (const std::int64_t count : {1, 2, 3}) EXPECT_TRUE(knows(count)) << count;
+  EXPECT_TRUE(knows(last - 1000));
+  EXPECT_FALSE(knows(4));
+  EXPECT_TRUE(held.run(rows(3))[0] == expected_for(3)[1]);
+  EXPECT_TRUE(model.run(rows(4))[0] == expected_for(4)[1]);
+}
+
 TEST(PlanCache, IsSharedByModelsBesideOneAnotherWhichFreeTheirOwnPlans) {
   std::map<std::int64_t, std::weak_ptr<const HostTask>> made;
   Model first(rows_family(), on_cpu);

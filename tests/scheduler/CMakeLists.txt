@@ -6,6 +6,7 @@ braid_add_tests(scheduler_tests
     planning_test.cpp
     policies_test.cpp
     running_test.cpp
+    stretches_test.cpp
     verifier_test.cpp
     wide_programs_test.cpp
     workspace_test.cpp

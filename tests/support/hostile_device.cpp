@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <random>
 #include <thread>
@@ -68,6 +69,12 @@ class Machine {
 
   void run_until_drained(std::size_t stream) {
     while (!queues_[stream].work.empty()) run_one();
+  }
+
+  /// A stream that starves never says that it has drained.
+  bool poll(std::size_t stream) {
+    run_one();
+    return queues_[stream].eagerness > 0 && queues_[stream].work.empty();
   }
 
   /// Work that a broken plan never waited for may refer to memory that has gone.
@@ -202,6 +209,15 @@ class HostileStream final : public Stream {
     });
   }
 
+  bool has_drained() override {
+    bool has_drained = false;
+    submit([&](std::size_t queue) {
+      if (machine_.is_broken) throw RunError("the device broke down");
+      has_drained = machine_.poll(queue);
+    });
+    return has_drained;
+  }
+
   void synchronize() override {
     submit([this](std::size_t queue) {
       const Moment end = machine_.mark(queue);
@@ -232,16 +248,31 @@ struct HostileGraph final : Graph {
   HostileGraph(Machine& owner, const Stream& captured)
       : machine(owner), origin(HostileStream::queue_of(captured)) {}
 
-  /// `stream` takes the place of the origin, which then knows nothing of this run.
+  /// `stream` takes the place of the origin, and queues of the graph's own that of the others. So
+  /// the captured streams know nothing of this run.
   void launch(Stream& stream) override {
     const std::scoped_lock lock(machine.mutex);
     for (const auto& [queue, call] : calls)
-      call(queue == origin ? HostileStream::queue_of(stream) : queue);
+      call(queue == origin ? HostileStream::queue_of(stream) : side_queues.at(queue));
+  }
+
+  void add_side_queues() {
+    const std::scoped_lock lock(machine.mutex);
+    for (const auto& [queue, call] : calls) {
+      if (queue != origin && !side_queues.contains(queue)) side_queues[queue] = machine.add_queue();
+    }
+  }
+
+  /// As when a stream goes.
+  ~HostileGraph() override {
+    const std::scoped_lock lock(machine.mutex);
+    for (const auto& [captured, queue] : side_queues) machine.run_until_drained(queue);
   }
 
   Machine& machine;
   std::size_t origin;
   CapturedCalls calls;
+  std::map<std::size_t, std::size_t> side_queues;
 };
 
 class Adversary final : public HostileDevice {
@@ -293,6 +324,7 @@ class Adversary final : public HostileDevice {
       throw;
     }
     machine_.capture = nullptr;
+    graph->add_side_queues();
     return graph;
   }
 
