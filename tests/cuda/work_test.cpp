@@ -10,6 +10,7 @@
 #include <cublas_v2.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <future>
@@ -285,6 +286,46 @@ TEST(CudaTasks, ThatSayTheyCannotBeCapturedMakeAutoUseThreads) {
   EXPECT_EQ(compile(around({.can_capture = false}, copy_row), {.device = "cuda"}).options().mode,
             Mode::Threads);
   EXPECT_EQ(compile(around({}, copy_row), {.device = "cuda"}).options().mode, Mode::Graph);
+}
+
+/// y = ((x + 1) through a callback, through a host task that adds 1) * 2.
+Program around_host_task(const std::function<void(const Call&)>& issue) {
+  Builder builder;
+  const Value copied = builder.buffer(row);
+  callback(builder, {.name = "mine", .reads = {builder.input("x", row) + 1}, .writes = {copied}},
+           issue);
+  const Value more = builder.host_task({copied}, {row}, [](auto inputs, auto outputs) {
+    std::ranges::transform(inputs[0].template elements<float>(),
+                           outputs[0].template elements<float>().begin(),
+                           [](float value) { return value + 1; });
+  })[0];
+  builder.output("y", more * 2);
+  return builder.finish();
+}
+
+TEST(CudaTasks, AreCapturedAroundAHostTaskUnlessThreadsAreAskedFor) {
+  BRAID_NEEDS_GPU();
+  for (const Mode mode : {Mode::Auto, Mode::Threads}) {
+    int calls = 0;
+    const auto issue = [&](const Call& call) {
+      ++calls;
+      copy_row(call);
+    };
+    Instance instance(compile(around_host_task(issue), {.device = "cuda", .mode = mode}));
+    for (int x = 0; x < 5; ++x) EXPECT_EQ(run_on(instance, x), filled(2 * x + 4));
+    EXPECT_EQ(calls, mode == Mode::Auto ? 2 : 5);
+  }
+}
+
+TEST(CudaTasks, ThatSpoilTheCaptureBesideAHostTaskStillRun) {
+  BRAID_NEEDS_GPU();
+  const auto issue = [](const Call& call) {
+    copy_row(call);
+    static_cast<void>(cudaStreamSynchronize(call.stream()));
+  };
+  Instance instance(compile(around_host_task(issue), {.device = "cuda"}));
+  for (int x = 0; x < 4; ++x) EXPECT_EQ(run_on(instance, x), filled(2 * x + 4));
+  EXPECT_THAT(instance.why_not_captured(), ::testing::HasSubstr("'mine'"));
 }
 
 TEST(CudaTasks, AreCapturedByTwoThreadsWhileAThirdStartsANewEngine) {
