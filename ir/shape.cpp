@@ -8,7 +8,9 @@
 
 namespace braid {
 
-std::int64_t element_count(const Shape& shape) {
+namespace {
+
+[[gnu::noinline]] std::int64_t checked_count(const Shape& shape) {
   BRAID_REQUIRE(shape.size() <= limits::most_axes, "a shape has {} axes; the limit is {}",
                 shape.size(), limits::most_axes);
   std::int64_t count = 1;
@@ -21,6 +23,18 @@ std::int64_t element_count(const Shape& shape) {
     BRAID_REQUIRE(!overflows, "the shape {} has more than 2^48 elements", to_string(shape));
   }
   return empty ? 0 : count;
+}
+
+}  // namespace
+
+/// Compiling calls this more than anything else, so the messages are kept out of its way.
+std::int64_t element_count(const Shape& shape) {
+  std::int64_t count = 1;
+  for (const std::int64_t size : shape) {
+    if (size <= 0 || __builtin_mul_overflow(count, size, &count)) return checked_count(shape);
+  }
+  const bool is_valid = count <= limits::most_elements && shape.size() <= limits::most_axes;
+  return is_valid ? count : checked_count(shape);
 }
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {

@@ -121,7 +121,10 @@ Imported import_graph(const Graph& graph, const InputTypes& types, const InputVa
 Imported import_with_reserves(const Graph& graph, const InputTypes& types,
                               const InputValues& values, const Evaluator& evaluator,
                               const Reserves& reserves, Pinning pinning) {
-  Builder builder;
+  Program room;
+  room.instructions.reserve(graph.nodes.size());
+  room.tensors.reserve(graph.nodes.size() + graph.initializers.size());
+  Builder builder(std::move(room));
   KnownValues known(builder.program(), values, evaluator, graph.origins.get(), pinning);
   std::optional<GrowingPorts> growing;
   if (!reserves.caches.empty()) growing.emplace(builder, reserves);

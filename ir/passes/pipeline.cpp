@@ -67,6 +67,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply_if_on(Fusion::Slices, slice_instructions, cores);
 
   program.tensors.shrink_to_fit();
+  program.instructions.shrink_to_fit();
   try {
     validate(program);
   } catch (const InputError& error) {

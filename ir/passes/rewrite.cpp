@@ -193,15 +193,18 @@ Program Rewrite::finish() {
   const std::vector<InstructionId> order = ids();
   if (order.size() == original_count_ && added_instructions_.empty()) return std::move(program_);
   std::vector<InstructionId> new_id(slots_.size());
-  std::vector<Instruction> instructions;
-  instructions.reserve(order.size());
-  for (const InstructionId id : order) {
+  // Most passes only remove some, and the rest can then close up where they are.
+  std::vector<Instruction> grown(added_instructions_.empty() ? 0 : order.size());
+  std::vector<Instruction>& list = added_instructions_.empty() ? program_.instructions : grown;
+  for (InstructionId place = 0; place < order.size(); ++place) {
     check_interrupt();
-    new_id[id] = instructions.size();
-    Instruction& moved = instructions.emplace_back(std::move(slots_[id].instruction));
-    for (InstructionId& earlier : moved.after) earlier = new_id[earlier];
+    Instruction& instruction = slots_[order[place]].instruction;
+    new_id[order[place]] = place;
+    for (InstructionId& earlier : instruction.after) earlier = new_id[earlier];
+    if (&instruction != &list[place]) list[place] = std::move(instruction);
   }
-  program_.instructions = std::move(instructions);
+  list.resize(order.size());
+  if (&list == &grown) program_.instructions = std::move(grown);
   return std::move(program_);
 }
 
