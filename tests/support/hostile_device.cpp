@@ -74,7 +74,10 @@ class Machine {
   /// A stream that starves never says that it has drained.
   bool poll(std::size_t stream) {
     run_one();
-    return queues_[stream].eagerness > 0 && queues_[stream].work.empty();
+    const Queue& queue = queues_[stream];
+    return queue.eagerness > 0 && std::ranges::all_of(queue.clock, [&](const auto& needed) {
+             return queues_[needed.first].done >= needed.second;
+           });
   }
 
   /// Work that a broken plan never waited for may refer to memory that has gone.
