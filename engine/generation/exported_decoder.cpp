@@ -284,7 +284,11 @@ class ExportedDecoder final : public DecoderSource {
     }
     Program program;
     if (call.rows.fewest == call.rows.most) {
-      program = onnx_import::import_graph(graph, types, {}, cpu::evaluator()).program;
+      NamedArrays values;  // Some graphs find the length of their caches from the mask's sum.
+      if (const auto mask = types.find("attention_mask"); mask != types.end())
+        values[mask->first] =
+            Array::from_integers(mask->second, Tokens(element_count(mask->second.shape), 1));
+      program = onnx_import::import_graph(graph, types, values, cpu::evaluator()).program;
     } else {
       std::map<std::string, std::int64_t> growing;
       if (types.contains("attention_mask"))

@@ -98,18 +98,25 @@ Generator::Parts::Choice Generator::Parts::step_plan(std::int64_t rows, std::int
                                                      const Dims& encoder) {
   const RowRange range = range_around(rows, 1, first_capacity_, is_on_host, context_);
   capacity = std::max(capacity, range.most + 1);
-  std::unique_lock lock(mutex_);
-  const bool is_refused = refused_ranges_.contains(range.most);
-  lock.unlock();
   std::string refusal;
-  try {
-    if (!is_refused) return plan_for({range, capacity, encoder});
-  } catch (const InputError& error) {
-    refusal = error.what();
+  std::unique_lock lock(mutex_, std::defer_lock);
+  // A model that branches on its length mostly does so at a power of two.
+  for (const RowRange& tried : {range, range_around(rows, 1, 1, is_on_host, range.most + 1)}) {
+    const std::pair ends(tried.fewest, tried.most);
+    lock.lock();
+    const bool is_refused = refused_ranges_.contains(ends);
+    lock.unlock();
+    try {
+      if (!is_refused) return plan_for({tried, capacity, encoder});
+    } catch (const InputError& error) {
+      refusal = error.what();
+      const std::scoped_lock adding(mutex_);
+      refused_ranges_.insert(ends);
+    }
   }
   Choice exact = plan_for({{rows, rows, 1}, capacity, encoder});
   lock.lock();
-  const bool is_news = refused_ranges_.insert(range.most).second && refused_ranges_.size() == 1;
+  const bool is_news = !refusal.empty() && !std::exchange(has_warned_, true);
   lock.unlock();
   if (is_news && plans.options.on_warning) {
     plans.options.on_warning(

@@ -69,7 +69,8 @@ struct Generator::Parts {
   const std::int64_t first_capacity_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<GenerationMemory>> idle_;
-  std::set<std::int64_t> refused_ranges_;  ///< By their most rows.
+  std::set<std::pair<std::int64_t, std::int64_t>> refused_ranges_;  ///< By their two ends.
+  bool has_warned_ = false;
   std::optional<Plan> latest_;
 };
 

@@ -3,6 +3,7 @@
 #include <braid/ir/functions.h>
 #include <braid/ir/link.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/precision.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
@@ -19,28 +20,47 @@ Value token_in(Builder& builder) {
   return builder.state("generation/token", Array({DType::Int64, {1}}));
 }
 
-/// If a product makes the logits, it does so only for the last token.
-void drop_earlier_logits(Program& program, TensorId logits) {
-  Instruction* product = nullptr;
+/// The instruction that writes this tensor, if it has only so many other uses.
+Instruction* sole_writer(Program& program, TensorId tensor, std::size_t reads) {
+  Instruction* writer = nullptr;
   std::size_t uses = 0;
   for (Instruction& instruction : program.instructions) {
-    for_each_operand(instruction, [&](const View& view) { uses += view.tensor == logits ? 1 : 0; });
-    if (instruction.opcode == op::matmul && instruction.outputs[0].tensor == logits)
-      product = &instruction;
+    for_each_operand(instruction, [&](const View& view) { uses += view.tensor == tensor ? 1 : 0; });
+    if (instruction.outputs.size() == 1 && instruction.outputs[0].tensor == tensor)
+      writer = &instruction;
   }
-  if (uses != 1 || product == nullptr || !product->attributes.empty()) return;
-  TensorType& type = program.tensors[logits].type;
-  View& result = product->outputs[0];
+  return uses == reads + 1 ? writer : nullptr;
+}
+
+/// Whether it is all of its tensor, as rows of so many columns along its last axis but one.
+bool is_rows(const Program& program, const View& view, std::int64_t columns) {
+  return view.rank() > 1 && is_contiguous(view) && view.shape.back() == columns &&
+         view.shape.end()[-2] * columns == element_count(program.tensors[view.tensor].type.shape);
+}
+
+/// Has a product, and any elementwise work after it, make the logits of the last token alone.
+/// Returns whether the tensor has shrunk to that row.
+bool drop_earlier_logits(Program& program, TensorId logits, std::int64_t columns, int depth = 0) {
+  constexpr int longest_chain = 8;
+  Instruction* writer = sole_writer(program, logits, depth > 0 ? 1 : 0);
+  if (writer == nullptr || !is_rows(program, writer->outputs[0], columns)) return false;
+  const bool is_elementwise = family_of(*writer) == Family::Elementwise;
+  const bool is_matmul = writer->opcode == op::block_matmul || writer->opcode == op::matmul;
+  if (!is_elementwise && (!is_matmul || is_wrapped(*writer))) return false;
+  View& result = writer->outputs[0];
   const std::int64_t axis = result.rank() - 2;
-  const std::int64_t rows = result.shape[axis];
-  if (!is_contiguous(result) || result.shape.back() != type.shape.back() ||
-      rows * result.shape.back() != element_count(type.shape))
-    return;
-  for (std::size_t i = 0; i < product->inputs.size(); ++i) {
-    if (i != 1) product->inputs[i] = slice(product->inputs[i], axis, rows - 1, 1);
+  for (std::size_t i = 0; i < writer->inputs.size(); ++i) {
+    if (is_matmul && i > 0 && i < first_addend(*writer)) continue;
+    View& input = writer->inputs[i];
+    const bool has_shrunk = is_elementwise && depth < longest_chain &&
+                            program.tensors[input.tensor].role == Role::Temporary &&
+                            is_rows(program, input, columns) &&
+                            drop_earlier_logits(program, input.tensor, columns, depth + 1);
+    input = slice(input, axis, has_shrunk ? 0 : result.shape[axis] - 1, 1);
   }
   result.shape[axis] = 1;
-  type.shape = {type.shape.back()};
+  program.tensors[logits].type.shape = {columns};
+  return true;
 }
 
 /// A product with one term gains nothing from a lower precision. It is how positions become angles,
@@ -72,7 +92,7 @@ Program sampling(Program decoder, bool is_prompt) {
   const Tensor* found = find_tensor(decoder, Role::Output, "logits");
   BRAID_REQUIRE(found != nullptr && !found->type.shape.empty() && found->type.bytes() > 0,
                 "a decoder's program must have the output 'logits'");
-  drop_earlier_logits(decoder, found - decoder.tensors.data());
+  drop_earlier_logits(decoder, found - decoder.tensors.data(), found->type.shape.back());
   spare_outer_products(decoder);
   share_numbers(decoder);
 

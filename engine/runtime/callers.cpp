@@ -1,8 +1,11 @@
 #include <braid/engine/runtime/callers.h>
+#include <braid/ir/compose/random.h>
 #include <braid/ir/interrupt.h>
+#include <braid/ir/onnx/import.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/execution/state.h>
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -38,6 +41,14 @@ void Caller::forget_state() {
 
 void Caller::synchronize() {
   if (workspace_) guarding_state(false, [&] { workspace_->check_enqueued_runs(); });
+}
+
+bool Caller::has_fragile_state() const {
+  return workspace_ && std::ranges::any_of(workspace_->states(), [](const auto& entry) {
+           const std::string& name = entry.second.tensor.name;
+           return !name.starts_with(compose::random_state_prefix) &&
+                  !name.starts_with(onnx_import::check_state_name(""));
+         });
 }
 
 void Caller::require_intact() const {

@@ -52,7 +52,7 @@ class Caller {
     } catch (const Interrupted&) {
       throw;
     } catch (...) {
-      is_intact_ = is_intact_ && !is_writing_state_;
+      is_intact_ = is_intact_ && !(is_writing_state_ && has_fragile_state());
       throw;
     }
   }
@@ -74,6 +74,9 @@ class Caller {
     Instance::Parts instance;
     std::size_t counted_bytes = 0;
   };
+
+  /// Any place in a random sequence is as good as another, and nothing reads the state of a check.
+  [[nodiscard]] bool has_fragile_state() const;
 
   std::shared_ptr<scheduler::Workspace> workspace_;
   std::unordered_map<const CachedPlan*, Entry> entries_;

@@ -87,3 +87,11 @@ def test_each_run_draws_anew_and_a_seed_repeats_them_all(noise, device, mode):
 def test_only_a_node_with_its_own_seed_repeats_in_other_models(noise, seeds):
     one, other = (draws_of(braid.compile(noise, seed=seed)) for seed in seeds)
     assert (one == other).all(1).tolist() == [False, False, True]
+
+
+def test_a_failed_call_needs_no_reset(noise, device):
+    model = braid.compile(noise, device=device, seed=1)
+    first = draws_of(model)
+    with pytest.raises(braid.RunError, match="index 8"):
+        model(np.zeros(8, np.float32), np.int64(8))
+    assert np.intersect1d(draws_of(model), first).size == 0

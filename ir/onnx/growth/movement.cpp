@@ -112,6 +112,15 @@ Item grow_expand(const GrowingCall& node) {
   return growing(node.growth, result, axes, node.dead(0));
 }
 
+Item grow_tile(const GrowingCall& node) {
+  const auto [least, most] = linear(node.call, 1);
+  const Value result = node.lower(1);
+  const auto repeats = [&counts = most](std::int64_t axis) { return counts[axis] != 1; };
+  if (least != most || std::ranges::any_of(node.axes(0), repeats))
+    refuse_growth("it repeats an axis that grows, or repeats more as the caches grow");
+  return growing(node.growth, result, node.axes(0), node.dead(0));
+}
+
 /// A growing axis must come through whole, with as many elements before it.
 Item grow_reshape(const GrowingCall& node) {
   const bool is_reshape = node.rule.op_type == "Reshape";

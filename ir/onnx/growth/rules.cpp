@@ -173,7 +173,8 @@ std::map<std::string_view, Rule> make_table() {
                                             {"Transpose", grow_transpose},
                                             {"Unsqueeze", grow_reshape},
                                             {"Where", grow_where},
-                                            {"ReduceSum", grow_reduce_sum}};
+                                            {"ReduceSum", grow_reduce_sum},
+                                            {"Tile", grow_tile}};
   for (const char* name : {"Abs",        "And",  "Ceil",        "Clip",    "Cos",
                            "Equal",      "Exp",  "Floor",       "Greater", "GreaterOrEqual",
                            "IsInf",      "Less", "LessOrEqual", "Log",     "Max",

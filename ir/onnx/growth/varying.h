@@ -166,6 +166,7 @@ struct GrowingShape {
 [[nodiscard]] Item grow_range(const GrowingCall& node);
 [[nodiscard]] Item grow_constant_of_shape(const GrowingCall& node);
 [[nodiscard]] Item grow_expand(const GrowingCall& node);
+[[nodiscard]] Item grow_tile(const GrowingCall& node);
 [[nodiscard]] Item grow_reshape(const GrowingCall& node);
 [[nodiscard]] Item grow_transpose(const GrowingCall& node);
 [[nodiscard]] Item grow_slice(const GrowingCall& node);
