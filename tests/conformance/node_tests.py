@@ -3,6 +3,7 @@
 Passes if no test fails or crashes, and at least 95% of those within Braid's stated scope pass.
 """
 
+import argparse
 import sys
 import warnings
 from collections import Counter
@@ -60,10 +61,14 @@ def is_in_scope(folder: Path) -> bool:
     return types <= set(TYPES.split()) and set(operators_in(graph)) <= set(OPERATORS.split())
 
 
-def tests_in(root: Path) -> list[Path]:
-    """Tests of random operators expect the very draws of NumPy, so tests/python/ has others."""
+def check_suite(args: argparse.Namespace, root: Path) -> list[Verdict]:
     folders = sorted(model.parent for model in root.glob("*/model.onnx"))
-    return [path for path in folders if not path.name.startswith("test_bernoulli")]
+    # These expect the very draws of NumPy, so tests/python/ checks the distribution instead.
+    folders = [path for path in folders if not path.name.startswith("test_bernoulli")]
+    # These expect NumPy's rounding error in bins that are exactly zero, so they go by their norm.
+    noisy = [path for path in folders if path.name.startswith("test_dft_inverse")]
+    others = [path for path in folders if path not in noisy]
+    return check(args, others) + check(args, noisy, "--tolerance", "1e-6")
 
 
 def write_package_case(folder: Path, case: TestCase) -> None:
@@ -118,7 +123,7 @@ def main() -> int:
         suites["libonnx-testdata"] = args.debian
     if args.suite != "debian":
         suites[f"onnx {onnx.__version__}"] = package_tests(args.work)
-    outcomes = [report(title, check(args, tests_in(root))) for title, root in suites.items()]
+    outcomes = [report(title, check_suite(args, root)) for title, root in suites.items()]
     return 0 if all(outcomes) else 1
 
 

@@ -71,19 +71,26 @@ Value table_of(const Call& call, const Shape& shape, const std::vector<double>& 
 }
 
 /// a - b cos(angle) + c cos(2 angle), over one turn.
-Lowering cosine_window(double a, double b, double c) {
-  return [=](const Call& call) -> Items {
-    const std::int64_t size = call.known_integer(call.input(0));
-    BRAID_REQUIRE(size >= 0, "a window cannot have the size {}", size);
-    check_table_size(static_cast<double>(size));
-    const auto period = static_cast<double>(call.flag("periodic", true) ? size : size - 1);
-    std::vector<double> entries(size);
-    for (std::int64_t i = 0; i < size; ++i) {
-      const double angle = 2 * std::numbers::pi * static_cast<double>(i) / period;
-      entries[i] = a - b * std::cos(angle) + c * std::cos(2 * angle);
-    }
-    return {table_of(call, {size}, entries)};
-  };
+Items cosine_window(const Call& call, double a, double b, double c) {
+  const std::int64_t size = call.known_integer(call.input(0));
+  BRAID_REQUIRE(size >= 0, "a window cannot have the size {}", size);
+  check_table_size(static_cast<double>(size));
+  const auto period = static_cast<double>(call.flag("periodic", true) ? size : size - 1);
+  std::vector<double> entries(size);
+  for (std::int64_t i = 0; i < size; ++i) {
+    const double angle = 2 * std::numbers::pi * static_cast<double>(i) / period;
+    entries[i] = a - b * std::cos(angle) + c * std::cos(2 * angle);
+  }
+  return {table_of(call, {size}, entries)};
+}
+
+Items lower_blackman_window(const Call& call) { return cosine_window(call, 0.42, 0.5, 0.08); }
+Items lower_hann_window(const Call& call) { return cosine_window(call, 0.5, 0.5, 0); }
+
+Items lower_hamming_window(const Call& call) {
+  const bool is_old = call.opset() < 29;
+  return cosine_window(call, call.number("alpha", is_old ? 25.0 / 46 : 0.54),
+                       call.number("beta", is_old ? 21.0 / 46 : 0.46), 0);
 }
 
 /// Triangles whose corners are whole bins, spaced as ONNX's reference spaces them.
@@ -124,13 +131,13 @@ Items lower_mel_weight_matrix(const Call& call) {
 }  // namespace
 
 OperatorRules signal_rules() {
-  const std::vector<AttributeRule> of_window = {element_type("output_datatype"), "periodic"};
+  const AttributeRule dtype = element_type("output_datatype");
   return {
-      {"BlackmanWindow", 17, 1, cosine_window(0.42, 0.5, 0.08), of_window},
+      {"BlackmanWindow", 17, 1, lower_blackman_window, {dtype, "periodic"}},
       {"DFT", 17, 3, lower_dft, {before_opset(20, "axis"), "inverse", "onesided"}},
-      {"HammingWindow", 17, 1, cosine_window(25.0 / 46, 21.0 / 46, 0), of_window},
-      {"HannWindow", 17, 1, cosine_window(0.5, 0.5, 0), of_window},
-      {"MelWeightMatrix", 17, 5, lower_mel_weight_matrix, {element_type("output_datatype")}},
+      {"HammingWindow", 17, 1, lower_hamming_window, {"alpha", "beta", dtype, "periodic"}},
+      {"HannWindow", 17, 1, lower_hann_window, {dtype, "periodic"}},
+      {"MelWeightMatrix", 17, 5, lower_mel_weight_matrix, {dtype}},
       {"STFT", 17, 4, lower_stft, {"onesided"}},
   };
 }
