@@ -15,6 +15,7 @@
 #include <algorithm>
 #include <climits>
 #include <random>
+#include <set>
 #include <tuple>
 
 namespace braid::onnx_import {
@@ -41,6 +42,23 @@ Metadata read_metadata(const Repeated<StringStringEntryProto>& entries) {
   Metadata metadata;
   for (const StringStringEntryProto& entry : entries) metadata[entry.key()] = entry.value();
   return metadata;
+}
+
+/// The tensors that are only ever looked up in, as embeddings are. This decides only where they
+/// are kept, so it does no harm that a subgraph may read one too.
+std::set<std::string> tables_of(const GraphProto& graph) {
+  std::set<std::string> tables;
+  std::set<std::string> others;
+  for (const NodeProto& node : graph.node()) {
+    const std::string& type = node.op_type();
+    const int table = type == "Gather" || type == "GatherBlockQuantized" ? 0
+                      : type == "EmbedLayerNormalization"                ? 2
+                                                                         : -1;
+    for (int i = 0; i < node.input_size(); ++i)
+      (i == table ? tables : others).insert(node.input(i));
+  }
+  std::erase_if(tables, [&](const std::string& name) { return others.contains(name); });
+  return tables;
 }
 
 /// What a node's meaning depends on, apart from the node.
@@ -74,6 +92,7 @@ class ModelReader {
                         const std::vector<FilePlace>& raw_places) {
     for (const auto& input : proto.input()) require_tensor(input, "input");
     for (const auto& output : proto.output()) require_tensor(output, "output");
+    weights_.set_tables(tables_of(proto));
     Graph graph = read_graph(proto, around, raw_places);
     refusals_.throw_if_any();
     graph.metadata = read_metadata(proto.metadata_props());

@@ -127,8 +127,10 @@ Weight WeightReader::take(TensorProto& proto, std::optional<FilePlace> raw_place
     if (proto.raw_data().empty()) raw_place.reset();
     return {with_valid_booleans(take_elements(proto, type)), std::move(raw_place)};
   }
-  const FilePlace place = locate(proto, type);
-  return {with_valid_booleans(place.file->read(place.offset, type)),
+  constexpr std::size_t large_table_bytes = 8 << 20;
+  FilePlace place = locate(proto, type);
+  place.is_table = type.bytes() >= large_table_bytes && tables_.contains(proto.name());
+  return {with_valid_booleans(place.read(type)),
           can_keep_files_open() ? std::optional(place) : std::nullopt};
 }
 

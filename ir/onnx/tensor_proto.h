@@ -29,6 +29,9 @@ class WeightReader {
   /// model's folder or too short.
   [[nodiscard]] Weight take(onnx_schema::TensorProto& proto, std::optional<FilePlace> raw_place);
 
+  /// Names the tensors of which a run looks up only a few rows.
+  void set_tables(std::set<std::string> names) { tables_ = std::move(names); }
+
   /// The files of the external data so far.
   [[nodiscard]] const std::set<std::filesystem::path>& paths() const { return paths_; }
 
@@ -43,6 +46,7 @@ class WeightReader {
   std::filesystem::path model_file_;
   std::map<std::string, std::shared_ptr<const OpenFile>> files_;
   std::set<std::filesystem::path> paths_;
+  std::set<std::string> tables_;
 };
 
 }  // namespace braid::onnx_import

@@ -27,6 +27,10 @@ class OpenFile {
   /// Throws InputError if the file has been written to since it was opened.
   [[nodiscard]] Array read(std::uint64_t offset, const TensorType& type) const;
 
+  /// The same, but as a mapping of a temporary copy that has no name, so that nothing can change
+  /// it, and only the pages that are used take memory. Without room for a copy, this is `read`.
+  [[nodiscard]] Array map_copy(std::uint64_t offset, const TensorType& type) const;
+
  private:
   std::filesystem::path path_;
   int descriptor_ = -1;
@@ -38,6 +42,11 @@ class OpenFile {
 struct FilePlace {
   std::shared_ptr<const OpenFile> file;
   std::uint64_t offset = 0;
+  bool is_table = false;  ///< It is large, and a run looks up only a few of its rows.
+
+  [[nodiscard]] Array read(const TensorType& type) const {
+    return is_table ? file->map_copy(offset, type) : file->read(offset, type);
+  }
 };
 
 /// An initializer. Compiling often replaces a weight with a rearranged copy, so a large one with a

@@ -3,7 +3,10 @@
 #include <braid/engine/model.h>
 #include <braid/ir/onnx/tensor_proto.h>
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <fstream>
 
 #include "ir/onnx/onnx_writer.h"
 #include "support/errors.h"
@@ -306,6 +309,34 @@ TEST_F(OnnxExternalData, IsAmongTheModelsFilesAndNoPlanReplacesIt) {
   EXPECT_THAT(model.files(), ElementsAre(folder / "model.onnx", data));
   EXPECT_THAT([&] { model.save(data); }, fails_with("would replace"));
   EXPECT_EQ(folder.read("data.bin"), content);
+}
+
+std::int64_t resident_bytes() {
+  std::int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * getpagesize();
+}
+
+TEST_F(OnnxExternalData, OfAnEmbeddingTakesNoMemoryAndOutlivesItsFile) {
+  constexpr std::int64_t rows = 8 << 20;
+  refer_to("table.bin");
+  graph.mutable_initializer(0)->set_dims(0, rows);
+  graph.mutable_initializer(0)->add_dims(2);
+  graph.clear_output();
+  add_input(graph, "ids", {1}, TensorProto::INT64);
+  add_node(graph, "Gather", {"w", "ids"}, {"y"});
+  add_outputs(graph, {"y"});
+  const fs::path table = folder.path() / "table.bin";
+  folder.write("table.bin", "odd");
+  fs::resize_file(table, 3 + (rows - 1) * 8);
+  std::ofstream(table, std::ios::app) << raw_bytes(value);
+
+  const std::int64_t before = resident_bytes();
+  Model model(save(), on_cpu);
+  EXPECT_THAT(model.run({{"ids", integers({1}, {0})}}), ElementsAre(floats({1, 2}, {0, 0})));
+  EXPECT_LT(resident_bytes() - before, rows * 8 / 2);
+  folder.write("table.bin", "a second export, cut short");
+  EXPECT_THAT(model.run({{"ids", integers({1}, {-1})}}), ElementsAre(floats({1, 2}, {1.5, -2})));
 }
 
 TEST_F(OnnxExternalData, CannotLeaveTheFolder) {
