@@ -56,6 +56,60 @@ Value fold_axis(const Value& x, const Axes& axes, std::int64_t pixels, const Win
   return move_axis(reduce(op::reduce_sum, kept, {0}), 0, -1);
 }
 
+/// Whether each stride divides its window, as in most upsampling layers.
+bool has_even_phases(const Window& window) {
+  for (std::size_t i = 0; i < window.rank(); ++i) {
+    const std::int64_t stride = window.strides[i];
+    if (stride < 1 || window.size[i] % stride != 0 || window.dilations[i] != 1) return false;
+  }
+  return element_count(window.strides) > 1;
+}
+
+/// Results that are a stride apart use the same taps. So each such phase is a convolution of the
+/// input as it is, and one convolution gives them all, as channels.
+Value convolve_phases(const Value& x, Value weights, std::optional<Value> bias,
+                      const Window& window) {
+  const auto rank = static_cast<std::int64_t>(window.rank());
+  const std::int64_t filters = weights.size(1);
+  const std::int64_t phases = element_count(window.strides);
+  Window each = {.strides = Shape(rank, 1), .dilations = Shape(rank, 1)};
+  Shape crop_before = {0, 0};
+  Shape crop_after = {0, 0};
+  Axes tap_axes;
+  Axes phase_axes;
+  Axes result_order = {0};
+  for (std::int64_t i = 0; i < rank; ++i) {
+    const std::int64_t stride = window.strides[i];
+    const std::int64_t taps = window.size[i] / stride;
+    const auto add_end = [&](std::int64_t removed, Shape& padding, Shape& crop) {
+      const std::int64_t whole = (removed - (removed < 0 ? stride - 1 : 0)) / stride;
+      padding.push_back(std::max<std::int64_t>(taps - 1 - whole, 0));
+      crop.push_back((taps - 1 - padding.back()) * stride - removed);
+    };
+    add_end(window.before[i], each.before, crop_before);
+    add_end(window.after[i], each.after, crop_after);
+    weights = split_axis(weights, 2 + 2 * i, taps).flip(2 + 2 * i);
+    tap_axes.push_back(2 + 2 * i);
+    phase_axes.push_back(3 + 2 * i);
+    result_order.insert(result_order.end(), {2 + rank + i, 1 + i});
+  }
+  weights = weights.permute(join({phase_axes, {1, 0}, tap_axes}));
+  weights = weights.reshape(join({{phases * filters}, part(weights.shape(), rank + 1)}));
+  if (bias) {
+    require_shape(*bias, {filters}, "the bias");
+    bias = tile(*bias, {phases});
+  }
+  const Value stacked = convolve(x, weights, bias, each, 1);
+  const Shape places = part(stacked.shape(), 2);
+  Shape sizes;
+  for (std::int64_t i = 0; i < rank; ++i) sizes.push_back(places[i] * window.strides[i]);
+  // With channels last, one axis needs no copy.
+  const Value full = stacked.reshape(join({{x.size(0)}, window.strides, {filters}, places}))
+                         .permute(join({result_order, {rank + 1}}))
+                         .reshape(join({{x.size(0)}, sizes, {filters}}));
+  return pad(move_axis(full, rank + 1, 1), crop_before, crop_after, scalar_like(x, 0));
+}
+
 }  // namespace
 
 Value convolve(const Value& x, const Value& weights, const std::optional<Value>& bias,
@@ -67,6 +121,9 @@ Value convolve(const Value& x, const Value& weights, const std::optional<Value>&
 
 Value convolve_transposed(Value x, const Value& weights, const std::optional<Value>& bias,
                           Window window, std::int64_t groups) {
+  const bool has_elements = element_count(x.shape()) > 0 && element_count(weights.shape()) > 0;
+  if (groups == 1 && has_elements && has_even_phases(window))
+    return convolve_phases(x, weights, bias, window);
   Shape between = {0, 0};
   Shape crop_before = {0, 0};
   Shape crop_after = {0, 0};

@@ -21,7 +21,8 @@ struct Window {
                              const Window& window, std::int64_t groups);
 
 /// The transpose of that convolution, so padding shrinks the result, and negative padding grows it.
-/// Strides become zeros between the input's elements: a weight that is not finite spreads NaN.
+/// With groups, or a window that is no multiple of them, strides become zeros between the input's
+/// elements. A weight that is not finite spreads NaN through those zeros, and at the edges.
 [[nodiscard]] Value convolve_transposed(Value x, const Value& weights,
                                         const std::optional<Value>& bias, Window window,
                                         std::int64_t groups);

@@ -63,6 +63,11 @@ def convolution(d: Dice) -> Case:
     if d.flag():
         weights = d.floats(group * filters, channels, *attributes["kernel_shape"])
         return Case("Conv", 11, [x, weights, bias], attributes)
+    if "pads" in attributes and d.flag():
+        # As in upsampling layers, whose phases become one convolution.
+        attributes["kernel_shape"] = [stride * d.randint(1, 3) for stride in attributes["strides"]]
+        attributes |= {"dilations": [1] * rank, "group": 1}
+        group, channels, filters = 1, group * channels, group * filters
     weights = d.floats(group * channels, filters, *attributes["kernel_shape"])
     if "pads" in attributes:
         attributes["pads"] = d.sizes(2 * rank, 0, 2)
