@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <tuple>
 
 namespace braid::passes {
@@ -36,6 +37,39 @@ std::int64_t choose_panel_width(std::int64_t columns) {
   return panel_columns;
 }
 
+/// A conv of single pixels is a matmul, and as one can read its weights in panels. That matters
+/// once a block of its rows of filters would lie on more pages than a processor keeps track of.
+std::optional<Instruction> as_matmul(const Instruction& conv) {
+  constexpr std::int64_t fewest_weights = 1 << 14;
+  const auto is_single = [](const WindowAxis& axis) {
+    return axis.window == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
+  };
+  const View& weights = conv.inputs[1];
+  if (conv.opcode != op::conv || attribute(conv, attr::groups) != 1 ||
+      !std::ranges::all_of(window_of(conv), is_single))
+    return std::nullopt;
+  // Columns that are left over would read the whole image again.
+  const std::int64_t filters = weights.shape[0];
+  if (filters <= panel_columns || filters % choose_panel_width(filters) != 0 ||
+      weights.size() < fewest_weights)
+    return std::nullopt;
+  Instruction matmul = conv;
+  matmul.opcode = op::matmul;
+  matmul.attributes = {};
+  matmul.inputs[1] = select_axes(weights, {1, 0});
+  const auto by_pixels = [](const View& image, View& rows) {
+    const std::optional<View> flat = reshape(select_axes(image, channels_last_order(image.rank())),
+                                             {image.size() / image.shape[1], image.shape[1]});
+    if (flat) rows = *flat;
+    return flat && flat->strides[1] == 1;
+  };
+  bool fits =
+      by_pixels(conv.inputs[0], matmul.inputs[0]) && by_pixels(conv.outputs[0], matmul.outputs[0]);
+  for (std::size_t i = bias_input; i < conv.inputs.size(); ++i)
+    fits = fits && by_pixels(addend_of(conv, i), matmul.inputs[i]);
+  return fits ? std::optional(std::move(matmul)) : std::nullopt;
+}
+
 class Packer {
  public:
   explicit Packer(std::vector<Tensor>& tensors) : tensors_(tensors) {}
@@ -45,6 +79,7 @@ class Packer {
 
   void pack(Instruction product, std::vector<Instruction>& list) {
     if (!is_worth_packing(product)) return list.push_back(std::move(product));
+    if (std::optional<Instruction> matmul = as_matmul(product)) product = std::move(*matmul);
     if (product.opcode == op::conv) {
       product.inputs[1] = packed_filters(product.inputs[1]);
       return list.push_back(std::move(product));

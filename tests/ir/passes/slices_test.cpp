@@ -183,6 +183,17 @@ TEST(PackedWeights, KeepResultsWhateverColumnsAreLeftOver) {
   }
 }
 
+TEST(PackedWeights, MakeAMatmulOfAWideConvolutionOfSinglePixels) {
+  const nn::Layer block = [](const Value& x) {
+    const Value narrow = nn::Conv2d(3, 192, 3, 1)(x);
+    return relu(nn::Conv2d(192, 192, 1, 2)(narrow) + narrow);
+  };
+  const Program plain = program_of(nn::Sequential{{block, nn::AvgPool2d{2}}}, {2, 3, 8, 6});
+  const Program packed = for_cores(plain, 1);
+  EXPECT_LT(relative_error(results_of(packed)[0], results_of(plain)[0]), 1e-6);
+  EXPECT_EQ(std::ranges::count(packed.instructions, op::matmul, &Instruction::opcode), 1);
+}
+
 TEST(PackedWeights, AreSharedByAllSizesAndNumbersOfCores) {
   const Array matrix = as_weight(Array::random({DType::Float32, {300, 150}}, 1));
   const Array filters = as_weight(Array::random({DType::Float32, {128, 16, 3, 3}}, 2));
