@@ -20,11 +20,13 @@ braid_add_layer(braid_cpu
   products/activation.cpp
   products/attention.cpp
   products/conv.cpp
+  products/depthwise.cpp
   products/generated.cpp
   products/matmul.cpp
   products/product.cpp
   products/results.cpp
   products/right_factor.cpp
+  products/winograd.cpp
   simd/portable.cpp
   simd/vectors.cpp)
 

@@ -9,6 +9,8 @@ namespace {
 constexpr double launch_us = 0.1;
 constexpr double cached_bytes_per_us = 6e4;
 constexpr double memory_bytes_per_us = 3e4;
+constexpr double tile_vectors_per_us = 5400;
+constexpr double activated_vectors_per_us = 180;
 
 double vector_bytes() {
   if (widest_vectors() == Vectors::Avx512) return 64;
@@ -37,8 +39,6 @@ double operations_per_us(Family family) {
 }  // namespace
 
 double product_cost_us(const Product::Form& form, std::int64_t rearrangements) {
-  constexpr double tile_vectors_per_us = 5400;
-  constexpr double activated_vectors_per_us = 180;
   const auto real = [](std::int64_t count) { return static_cast<double>(count); };
   const double lanes = vector_bytes() / real(width_of(form.arithmetic.sums));
   const double vectors = form.loop == Product::Loop::Dots ? real(form.columns) / lanes
@@ -51,6 +51,20 @@ double product_cost_us(const Product::Form& form, std::int64_t rearrangements) {
   const double activated = as_clamp(form.activation) ? 0 : real(form.rows) * vectors;
   return launch_us + std::hypot(arithmetic_us, memory_us) + activated / activated_vectors_per_us +
          real(rearrangements) * b_bytes / cached_bytes_per_us;
+}
+
+double winograd_cost_us(double multiplied, double transformed, double weight_bytes) {
+  constexpr double transformed_vectors_per_us = 1200;
+  const double us = multiplied / tile_vectors_per_us + transformed / transformed_vectors_per_us;
+  return launch_us + std::hypot(us, weight_bytes / memory_bytes_per_us);
+}
+
+double depthwise_cost_us(std::int64_t vectors, std::int64_t taps) {
+  return launch_us + static_cast<double>(vectors * (taps + 8)) / tile_vectors_per_us;
+}
+
+double activation_cost_us(std::int64_t vectors) {
+  return static_cast<double>(vectors) / activated_vectors_per_us;
 }
 
 double gathering_cost_us(std::int64_t rows, std::int64_t row_bytes) {

@@ -5,6 +5,7 @@
 #include <braid/cpu/costs.h>
 #include <braid/cpu/kernel.h>
 #include <braid/cpu/kernels/windows.h>
+#include <braid/cpu/products/conv.h>
 #include <braid/cpu/products/results.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
@@ -15,15 +16,6 @@
 
 namespace braid::cpu {
 namespace {
-
-/// The addends and the result, with channels last.
-std::vector<View> results_of(const Instruction& conv) {
-  std::vector<View> views;
-  for (std::size_t i = bias_input; i < conv.inputs.size(); ++i) views.push_back(addend_of(conv, i));
-  views.push_back(conv.outputs[0]);
-  for (View& view : views) view = select_axes(view, channels_last_order(view.rank()));
-  return views;
-}
 
 Arithmetic arithmetic_of(const Instruction& conv) {
   const View& w = conv.inputs[1];
@@ -59,14 +51,10 @@ class Conv final : public Kernel {
       : Conv(instruction, instruction.inputs[1], arithmetic_of(instruction)) {}
 
   void run(const Arguments& arguments) const override {
-    const auto operand = [&](std::size_t k) {
-      return arguments.operands[std::min(k, arguments.operands.size() - 1)];
-    };
     std::byte* const scratch = arguments.scratch;
-    const Lines x = lines_of(x_, operand(0), scratch);
+    const Lines x = lines_of(x_, arguments.operands[0], scratch);
     const Product::Operands whole =
-        results_.start(lines_of(w_, operand(1), scratch).data, operand(bias_input),
-                       operand(residual_input), arguments.operands.back(), scratch);
+        start_conv(results_, lines_of(w_, arguments.operands[1], scratch).data, arguments);
     for (std::int64_t first = 0; first < whole.rows; first += product_.band_rows()) {
       for (std::int64_t group = 0; group < groups_; ++group) {
         Product::Operands band = group_of(band_of(whole, first, product_.band_rows()), group);
@@ -127,11 +115,7 @@ class Conv final : public Kernel {
   [[nodiscard]] Product::Operands group_of(Product::Operands band, std::int64_t group) const {
     band.columns /= groups_;
     band.b += group * group_w_bytes_;
-    band.c += group * group_y_bytes_;
-    for (Lines* addend : {&band.bias, &band.residual}) {
-      if (addend->data != nullptr) addend->data += group * group_y_bytes_;
-    }
-    return band;
+    return from_byte(band, group * group_y_bytes_);
   }
 
   /// For the output pixels from `first` on.
@@ -162,7 +146,44 @@ class Conv final : public Kernel {
 
 }  // namespace
 
+std::vector<View> results_of(const Instruction& conv) {
+  std::vector<View> views;
+  for (std::size_t i = bias_input; i < conv.inputs.size(); ++i) views.push_back(addend_of(conv, i));
+  views.push_back(conv.outputs[0]);
+  for (View& view : views) view = select_axes(view, channels_last_order(view.rank()));
+  return views;
+}
+
+Product::Operands start_conv(const Results& results, const std::byte* weights,
+                             const Arguments& arguments) {
+  const auto operand = [&](std::size_t k) {
+    return arguments.operands[std::min(k, arguments.operands.size() - 1)];
+  };
+  return results.start(weights, operand(bias_input), operand(residual_input),
+                       arguments.operands.back(), arguments.scratch);
+}
+
+Product::Operands from_byte(Product::Operands operands, std::int64_t bytes) {
+  operands.c += bytes;
+  for (Lines* addend : {&operands.bias, &operands.residual}) {
+    if (addend->data != nullptr) addend->data += bytes;
+  }
+  return operands;
+}
+
+ConvResults conv_results(const Product::Operands& operands, Clamp clamp) {
+  constexpr std::int64_t width = sizeof(float);
+  return {.y = as<float>(operands.c),
+          .bias = reinterpret_cast<const float*>(operands.bias.data),
+          .residual = reinterpret_cast<const float*>(operands.residual.data),
+          .y_stride = operands.c_stride / width,
+          .residual_stride = operands.residual.stride / width,
+          .clamp = clamp};
+}
+
 KernelPointer make_conv(const Instruction& instruction) {
+  if (uses_winograd(instruction)) return make_winograd(instruction);
+  if (KernelPointer sliding = make_sliding_depthwise(instruction)) return sliding;
   return std::make_unique<Conv>(instruction);
 }
 

@@ -1,4 +1,5 @@
 #include <braid/cpu/costs.h>
+#include <braid/cpu/products/even_parts.h>
 #include <braid/cpu/products/product.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operators/matmul.h>
@@ -9,14 +10,6 @@ namespace braid::cpu {
 namespace {
 
 using Loop = Product::Loop;
-
-std::int64_t parts_of(std::int64_t length, std::int64_t part) { return (length + part - 1) / part; }
-
-/// The length of even parts of at most `most`, as a multiple of `grain`.
-std::int64_t even_part(std::int64_t length, std::int64_t most, std::int64_t grain) {
-  if (length <= most) return std::max<std::int64_t>(length, 1);
-  return parts_of(parts_of(length, parts_of(length, most)), grain) * grain;
-}
 
 BlockLoop find_loop(const Product::Form& form) {
   const BlockLoops& loops = *form.arithmetic.loops;

@@ -1,4 +1,5 @@
 #include <braid/cpu/simd/block_loops.h>
+#include <braid/cpu/simd/conv_loops.h>
 #include <braid/cpu/simd/row_loops.h>
 
 #include <immintrin.h>
@@ -38,6 +39,9 @@ struct Simd {
     if ((words & 1) != 0) _mm_store_ss(place + (words & 6), rest);
   }
   static Vector add(Vector a, Vector b) { return a + b; }
+  static Vector larger(Vector a, Vector b) { return _mm256_max_ps(a, b); }
+  static Vector smaller(Vector a, Vector b) { return _mm256_min_ps(a, b); }
+  static int count_set(Bits bits) { return __builtin_popcount(_mm256_movemask_ps((__m256)bits)); }
   static Vector multiply_add(Vector a, Vector b, Vector sum) {
     if constexpr (sizeof(T) == sizeof(float)) {
       return _mm256_fmadd_ps(a, b, sum);
@@ -50,6 +54,7 @@ struct Simd {
 }  // namespace
 
 constexpr RowLoops rows = row_loops<Simd<float>>;
+constexpr ConvLoops convs = conv_loops<Simd<float>>;
 constexpr BlockLoops float32 = floating_loops<Simd<float>>;
 constexpr BlockLoops float64 = floating_loops<Simd<double>>;
 

@@ -1,4 +1,5 @@
 #include <braid/cpu/simd/block_loops.h>
+#include <braid/cpu/simd/conv_loops.h>
 #include <braid/cpu/simd/row_loops.h>
 
 #include <immintrin.h>
@@ -21,6 +22,12 @@ struct Float32 {
     _mm512_mask_storeu_ps(to, mask, value);
   }
   static Vector add(Vector a, Vector b) { return a + b; }
+  // With a mask, because GCC 12 warns of an unset value in its own plain forms.
+  static Vector larger(Vector a, Vector b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+  static Vector smaller(Vector a, Vector b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+  static int count_set(Bits bits) {
+    return __builtin_popcount(_mm512_test_epi32_mask((__m512i)bits, (__m512i)bits));
+  }
   static Vector multiply_add(Vector a, Vector b, Vector sum) { return _mm512_fmadd_ps(a, b, sum); }
 };
 
@@ -51,6 +58,7 @@ void interleave_pairs(Lines from, std::int64_t lines, std::int64_t length, std::
 }  // namespace
 
 constexpr RowLoops rows = row_loops<Float32>;
+constexpr ConvLoops convs = conv_loops<Float32>;
 constexpr BlockLoops float32 = floating_loops<Float32>;
 constexpr BlockLoops bfloat16 = {.tiles = BlockLoopsFor<BFloat16>::tiles,
                                  .transpose = BlockLoopsFor<Float32>::transpose,

@@ -57,16 +57,21 @@ class BlockLoopsFor {
     __builtin_memcpy(address, &value, sizeof value);
   }
 
-  /// Exactly as relu, or maximum and then minimum, would: NaN stays.
-  template <class T>
-  static T clamped(T value, Clamp clamp) {
-    if (clamp.rectifies) return value < T{} ? T{} : value;
-    if (!clamp.clips) return value;
-    const T low = static_cast<Scalar>(clamp.low) - T{};
-    const T high = static_cast<Scalar>(clamp.high) - T{};
-    value = value <= low ? low : value;
-    return value >= high ? high : value;
-  }
+  /// What a tile prefetches: an address of `each` with each term, and after every `interval` terms
+  /// `burst` of the next block's lines, from `line` on.
+  struct Ahead {
+    static constexpr std::int64_t burst = 4;
+
+    Lines each;
+    std::int64_t line = 0, end = 0, interval = INT64_MAX;
+
+    void prefetch_burst(const Block& block) {
+      for (const std::int64_t stop = least(end, line + burst); line < stop; ++line) {
+        for (std::int64_t at = 0; at < block.next_line_bytes; at += cache_line)
+          __builtin_prefetch(block.next.data + line * block.next.stride + at, 0, 2);
+      }
+    }
+  };
 
   /// Sums that stay in registers while all of a block's terms are added. If it `is_ragged`, its
   /// last vector may be partly outside the block.
@@ -74,7 +79,7 @@ class BlockLoopsFor {
   class Tile {
    public:
     [[gnu::noinline, gnu::flatten]] static void run(const Block& block, std::int64_t row,
-                                                    std::int64_t column, Lines ahead) {
+                                                    std::int64_t column, const Ahead& ahead) {
       const Mask mask = Simd::mask(least(lanes, block.columns - column - (vectors - 1) * lanes));
       const std::int64_t offset = column * width;
       Vector sums[rows][vectors] = {};
@@ -98,7 +103,7 @@ class BlockLoopsFor {
         });
       }
       if (const Clamp clamp = block.clamp; clamp.rectifies || clamp.clips)
-        each([&](int i, int j) { sums[i][j] = clamped(sums[i][j], clamp); });
+        each([&](int i, int j) { sums[i][j] = clamped<Simd>(sums[i][j], clamp); });
       const std::int64_t stride = block.c_stride;
       std::byte* first = block.c + row * stride + offset;
       each([&](int i, int j) { store(first + i * stride, j, sums[i][j], mask); });
@@ -134,14 +139,16 @@ class BlockLoopsFor {
     }
 
     static void add_terms(const Block& block, std::int64_t row, std::int64_t offset, Mask mask,
-                          Lines ahead, Vector (&sums)[rows][vectors]) {
+                          Ahead bursts, Vector (&sums)[rows][vectors]) {
+      Lines ahead = bursts.each;
       const std::byte* b = block.b.data + offset;
       const std::int64_t a_step = block.a_step;
       const std::int64_t b_step = block.b.stride;
       // A row without taps is as one that has all of its terms in the first.
       const bool has_taps = block.taps != nullptr;
       std::int64_t at = block.tap_offset;
-      for (std::int64_t tap = 0, left = block.depth; left > 0; ++tap, at = 0) {
+      for (std::int64_t tap = 0, left = block.depth; left > 0;) {
+        bursts.prefetch_burst(block);
         const std::byte* a[rows];
         BRAID_UNROLLED
         for (int i = 0; i < rows; ++i) {
@@ -149,6 +156,7 @@ class BlockLoopsFor {
                           : block.a.data + (row + i) * block.a.stride;
         }
         std::int64_t terms = has_taps ? least(left, (block.tap_bytes - at) / width) : left;
+        terms = least(terms, bursts.interval);
         for (left -= terms; terms > 0; --terms) {
           __builtin_prefetch(ahead.data, 0, 2);
           Vector factors[vectors];
@@ -167,6 +175,10 @@ class BlockLoopsFor {
           at += a_step;
           b += b_step;
         }
+        if (has_taps && at == block.tap_bytes) {
+          ++tap;
+          at = 0;
+        }
       }
     }
 
@@ -184,9 +196,9 @@ class BlockLoopsFor {
     }
   };
 
-  /// Shares out the prefetching of the next block, which a tile does an address with each term.
-  /// Dense weights are spread evenly over all tiles. Of others, a tile takes one cache line of each
-  /// line.
+  /// Shares out the prefetching of the next block, as evenly as it can: a core waits once it has a
+  /// few dozen requests under way. Of weights that are not dense, each tile takes a few lines, or
+  /// if there are few tiles, one cache line of each.
   class Prefetches {
    public:
     Prefetches(const Block& block, std::int64_t tiles) : idle_{block.b.data, 0}, next_(block.next) {
@@ -196,22 +208,32 @@ class BlockLoopsFor {
         left_ = block.next_lines * block.next_line_bytes;
         next_.stride = (left_ + terms - 1) / terms;
         share_ = next_.stride * block.depth;
-      } else {
+      } else if (tiles < 12) {
         left_ = block.next_line_bytes;
+      } else if (block.next_lines > 0) {
+        all_lines_ = block.next_lines;
+        lines_ = (all_lines_ + tiles - 1) / tiles;
+        const std::int64_t bursts = (lines_ + Ahead::burst - 1) / Ahead::burst;
+        interval_ = (block.depth + bursts - 1) / bursts;
       }
     }
 
-    Lines take() {
-      if (left_ <= 0) return idle_;
+    Ahead take() {
+      if (line_ < all_lines_) {
+        line_ += lines_;
+        return {idle_, line_ - lines_, least(line_, all_lines_), interval_};
+      }
+      if (left_ <= 0) return {idle_};
       const Lines taken = next_;
       next_.data += share_;
       left_ -= share_;
-      return taken;
+      return {taken};
     }
 
    private:
     Lines idle_, next_;
     std::int64_t left_ = 0, share_ = cache_line;
+    std::int64_t line_ = 0, lines_ = 0, all_lines_ = 0, interval_ = 0;
   };
 
   /// Does `rows` rows, from `column` on, with tiles of at most `vectors` vectors.
@@ -282,7 +304,7 @@ class BlockLoopsFor {
         if (addend.data != nullptr)
           total += read<Scalar>(addend.data + row * addend.stride + offset);
       }
-      write(block.c + row * block.c_stride + offset, clamped(total, block.clamp));
+      write(block.c + row * block.c_stride + offset, clamped<Simd>(total, block.clamp));
     }
   }
 

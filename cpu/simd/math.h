@@ -19,7 +19,7 @@ class MathFor {
     // Masked scores are common, and some processors are slow to underflow.
     const auto vanishes = x < -104;
     x = vanishes ? Vector{} : x;
-    const auto [mantissa, exponent] = split_exp(x > 89 ? all(89) : x);
+    const auto [mantissa, exponent] = split_exp(at_most(89, x));
     // In two steps, so that results at both ends of float's range are reached.
     const Integers half = exponent >> 1;
     return vanishes ? Vector{} : mantissa * power_of_two(half) * power_of_two(exponent - half);
@@ -38,7 +38,7 @@ class MathFor {
                                    0.0206505861F, -0.0057170447F);
     const Vector size = magnitude(x);
     const Vector small = Simd::multiply_add(size * size * size, rest, size);
-    const Vector large = 1 - 2 / (moderate_exp(2 * (size > 10 ? all(10) : size)) + 1);
+    const Vector large = 1 - 2 / (moderate_exp(2 * at_most(10, size)) + 1);
     return with_sign_of(x, size < 0.625F ? small : large);
   }
 
@@ -46,7 +46,7 @@ class MathFor {
     // erf(x) / x - 1 for |x| < 1
     const Vector rest = polynomial(x * x, 0.128379166F, -0.37612626F, 0.112836003F, -0.0268544443F,
                                    0.00518953567F, -0.000802084222F, 7.88912294e-5F);
-    const Vector size = magnitude(x) > 4 ? all(4) : magnitude(x);
+    const Vector size = at_most(4, magnitude(x));
     // log(1 - erf(x)) for x from 1 to 4, where erf rounds to 1
     const Vector tail = polynomial(size, -0.000354689022F, -1.12703598F, -0.638232768F,
                                    -0.103030942F, 0.0218020994F, -0.0029387637F, 0.000185483746F);
@@ -55,10 +55,20 @@ class MathFor {
   }
 
   // As ir/operators/scalar.h defines them.
-  static Vector sigmoid(Vector x) { return 1 / (1 + exp(-x)); }
-  static Vector gelu(Vector x) { return x / 2 * (1 + erf(x * 0.7071067811865476F)); }
+  static Vector sigmoid(Vector x) { return 1 / one_plus_exp(-x); }
   static Vector gelu_tanh(Vector x) {
-    return x / (1 + exp(-1.5957691216057308F * (x + 0.044715F * x * x * x)));
+    return x / one_plus_exp(-1.5957691216057308F * (x + 0.044715F * x * x * x));
+  }
+
+  /// x times the normal distribution, which one formula gives to 1e-7. That is as near as 1 + erf.
+  static Vector gelu(Vector x) {
+    const Vector size = magnitude(x);
+    // log2 of the tail beyond `size`, up to 5.6, where 1 less the tail rounds to 1
+    const Vector power =
+        polynomial(size, -1, -1.15110608F, -0.459197317F, -0.0525398181F, 0.00714261262F,
+                   -0.000210536013F, -0.000150074018F, 3.05371683e-5F, -1.98864688e-6F);
+    const Vector tail = size < 5.6F ? moderate_exp2(power) : Vector{};
+    return x * (x > 0 ? 1 - tail : tail);
   }
 
  private:
@@ -71,6 +81,9 @@ class MathFor {
   };
 
   static Vector magnitude(Vector x) { return (Vector)((Bits)x & 0x7fffffffU); }
+
+  /// NaN stays.
+  static Vector at_most(float limit, Vector x) { return Simd::smaller(all(limit), x); }
 
   static Vector with_sign_of(Vector x, Vector size) {
     return (Vector)(((Bits)x & 0x80000000U) | (Bits)size);
@@ -100,6 +113,22 @@ class MathFor {
     const Vector rest =
         polynomial(r, 0.49999994F, 0.166665152F, 0.041668456F, 0.00836941041F, 0.00138131611F);
     return {1 + Simd::multiply_add(r * r, rest, r), (Integers)((Bits)shifted - (Bits)shift)};
+  }
+
+  /// Beside the 1, a small power is lost anyway. Half of the largest still has an exponent.
+  static Vector one_plus_exp(Vector x) {
+    const auto [mantissa, exponent] = split_exp(at_most(89, Simd::larger(all(-30), x)));
+    return Simd::multiply_add(mantissa * power_of_two(exponent - 1), all(2), all(1));
+  }
+
+  /// Where |x| < 125.
+  static Vector moderate_exp2(Vector x) {
+    const Vector shift = all(0x1.8p23F);
+    const Vector shifted = x + shift;
+    // 2^r for |r| < 0.5
+    const Vector mantissa = polynomial(x - (shifted - shift), 1, 0.693146978F, 0.24022242F,
+                                       0.0555073377F, 0.0096715204F, 0.00132647461F);
+    return (Vector)((Bits)mantissa + ((Bits)shifted << 23));
   }
 
   /// Where |x| < 87.

@@ -1,4 +1,5 @@
 #include <braid/cpu/simd/block_loops.h>
+#include <braid/cpu/simd/conv_loops.h>
 #include <braid/cpu/simd/row_loops.h>
 
 #include <cstring>
@@ -29,6 +30,11 @@ struct Simd {
     std::memcpy(to, &value, count * sizeof(T));
   }
   static Vector add(Vector a, Vector b) { return (Vector)((Wrapping)a + (Wrapping)b); }
+  static Vector larger(Vector a, Vector b) { return a > b ? a : b; }
+  static Vector smaller(Vector a, Vector b) { return a < b ? a : b; }
+  static int count_set(Bits bits) {
+    return -static_cast<int>(bits[0] + bits[1] + bits[2] + bits[3]);
+  }
   static Vector multiply_add(Vector a, Vector b, Vector sum) {
     return add((Vector)((Wrapping)a * (Wrapping)b), sum);
   }
@@ -40,6 +46,7 @@ constexpr BlockLoops integer_loops = {.tiles = Loops::tiles, .transpose = Loops:
 }  // namespace
 
 constexpr RowLoops rows = row_loops<Simd<float>>;
+constexpr ConvLoops convs = conv_loops<Simd<float>>;
 constexpr BlockLoops float32 = floating_loops<Simd<float>>;
 constexpr BlockLoops float64 = floating_loops<Simd<double>>;
 constexpr BlockLoops int64 = integer_loops<std::int64_t>;

@@ -3,6 +3,7 @@
 // The loops of RowLoops, for a `Simd` of floats: see simd.h.
 
 #include <braid/cpu/simd/math.h>
+#include <braid/cpu/simd/parts.h>
 
 #include <cfloat>
 
@@ -17,7 +18,7 @@ class RowLoopsFor {
   template <Vector (*function)(Vector)>
   [[gnu::flatten]] static void apply(const void* a, const void* /*b*/, const void* /*c*/,
                                      void* result, std::int64_t count) {
-    for_each(0, count, [&](auto part) {
+    Parts::for_each(0, count, [&](auto part) {
       part.store(static_cast<float*>(result), function(part.load(static_cast<const float*>(a))));
     });
   }
@@ -32,9 +33,10 @@ class RowLoopsFor {
     // masked row's terms are zeros instead of NaN.
     Vector largest = Math::all(row.masked_to_zero ? -FLT_MAX : -__builtin_inff());
     const auto larger = [](Vector a, Vector b) { return a > b ? a : b; };
-    for_each(0, row.length,
-             [&](auto part) { largest = larger(part.or_else(score(part), largest), largest); });
-    largest = across_lanes(largest, larger);
+    Parts::for_each(0, row.length, [&](auto part) {
+      largest = larger(part.or_else(score(part), largest), largest);
+    });
+    largest = Parts::across_lanes(largest, larger);
 
     // The last part stays in a register, because it is slow to load what a masked store wrote.
     Vector last{};
@@ -45,11 +47,11 @@ class RowLoopsFor {
     }));
     if (row.logarithm) {
       const float shift = __builtin_logf(total);
-      return for_each(0, row.length,
-                      [&](auto part) { part.store(row.y, score(part) - largest - shift); });
+      return Parts::for_each(0, row.length,
+                             [&](auto part) { part.store(row.y, score(part) - largest - shift); });
     }
     const float factor = total == 0 ? 0 : 1 / total;
-    for_each(0, row.length, [&](auto part) {
+    Parts::for_each(0, row.length, [&](auto part) {
       part.store(row.y, (part.is_whole ? part.load(row.y) : last) * factor);
     });
   }
@@ -65,7 +67,7 @@ class RowLoopsFor {
     const auto centred = [&](auto part) { return part.load(row.x) - mean; };
     const double variance = mean_of([&](auto part) { return centred(part) * centred(part); });
     const auto factor = static_cast<float>(1 / __builtin_sqrt(variance + row.epsilon));
-    for_each(0, row.length, [&](auto part) {
+    Parts::for_each(0, row.length, [&](auto part) {
       Vector value = centred(part) * factor;
       if (row.scale != nullptr) value *= part.load(row.scale);
       if (row.bias != nullptr) value += part.load(row.bias);
@@ -76,68 +78,39 @@ class RowLoopsFor {
   [[gnu::flatten]] static void pool(const PoolRun<float>& given) {
     const PoolRun<float> run = given;
     const auto fold = [&](Vector start, auto combine, auto finish) {
-      for (std::int64_t pixel = 0; pixel < run.pixels; ++pixel) {
-        for_each(0, run.channels, [&](auto part) {
-          Vector total = start;
-          for (std::int64_t tap = 0; tap < run.tap_count; ++tap)
-            total = combine(total, part.load(run.taps[tap] + pixel * run.step));
-          part.store(run.y + pixel * run.y_stride, finish(total));
+      // Several pixels at a time, because each total waits for the one before.
+      const auto fold_pixels = [&]<int pixels>(std::int64_t first) {
+        Parts::for_each(0, run.channels, [&](auto part) {
+          Vector totals[pixels];  // NOLINT(modernize-avoid-c-arrays): see simd.h.
+          repeat<pixels>([&](int i) { totals[i] = start; });
+          for (std::int64_t tap = 0; tap < run.tap_count; ++tap) {
+            const float* x = run.taps[tap] + first * run.step;
+            repeat<pixels>(
+                [&](int i) { totals[i] = combine(totals[i], part.load(x + i * run.step)); });
+          }
+          repeat<pixels>(
+              [&](int i) { part.store(run.y + (first + i) * run.y_stride, finish(totals[i])); });
         });
-      }
+      };
+      std::int64_t pixel = 0;
+      for (; pixel + 4 <= run.pixels; pixel += 4) fold_pixels.template operator()<4>(pixel);
+      for (; pixel < run.pixels; ++pixel) fold_pixels.template operator()<1>(pixel);
     };
     if (run.averages)
       return fold(Vector{}, Simd::add, [&](Vector sum) { return sum / run.divisor; });
-    // NOLINTNEXTLINE(misc-redundant-expression): it finds NaN, which wins.
-    const auto larger = [](Vector best, Vector x) { return ((x > best) | (x != x)) ? x : best; };
+    const auto larger = [](Vector best, Vector x) {
+      // A NaN stays once it is the best, and it gets there as all ones.
+      // NOLINTNEXTLINE(misc-redundant-expression)
+      return (Vector)((Bits)Simd::larger(x, best) | (Bits)(x != x));
+    };
     fold(Math::all(run.lowest), larger, [](Vector best) { return best; });
   }
 
  private:
-  static constexpr std::int64_t lanes = sizeof(Vector) / sizeof(float);
+  using Bits = typename Simd::Bits;
+  using Parts = PartsFor<Simd>;
 
-  /// A vector's worth of a row.
-  struct Whole {
-    static constexpr bool is_whole = true;
-    std::int64_t first;
-
-    Vector load(const float* row) const {
-      Vector value;
-      __builtin_memcpy(&value, row + first, sizeof value);
-      return value;
-    }
-    void store(float* row, Vector value) const {
-      __builtin_memcpy(row + first, &value, sizeof value);
-    }
-    static Vector or_else(Vector value, Vector /*outside*/) { return value; }
-  };
-
-  /// The end of a row, which is less than that.
-  struct Rest {
-    static constexpr bool is_whole = false;
-    std::int64_t first;
-    int count;
-
-    Vector load(const float* row) const {
-      return Simd::load(reinterpret_cast<const std::byte*>(row + first), Simd::mask(count));
-    }
-    void store(float* row, Vector value) const {
-      Simd::store(reinterpret_cast<std::byte*>(row + first), value, Simd::mask(count));
-    }
-    [[nodiscard]] Vector or_else(Vector value, Vector outside) const {
-      return lane_numbers(std::make_integer_sequence<int, lanes>()) < count ? value : outside;
-    }
-  };
-
-  template <int... lane>
-  static auto lane_numbers(std::integer_sequence<int, lane...> /*lanes*/) {
-    return decltype(Vector{} < Vector{}){lane...};
-  }
-
-  template <class Visit>
-  static void for_each(std::int64_t first, std::int64_t end, Visit visit) {
-    for (; first + lanes <= end; first += lanes) visit(Whole{first});
-    if (first < end) visit(Rest{first, static_cast<int>(end - first)});
-  }
+  static constexpr std::int64_t lanes = Parts::lanes;
 
   /// In stages, so that the error does not grow with the length.
   template <class Term>
@@ -146,20 +119,11 @@ class RowLoopsFor {
     double total = 0;
     for (std::int64_t first = 0; first < length; first += stage) {
       Vector sums{};
-      for_each(first, first + stage < length ? first + stage : length,
-               [&](auto part) { sums += part.or_else(term(part), Vector{}); });
-      total += across_lanes(sums, Simd::add)[0];
+      Parts::for_each(first, first + stage < length ? first + stage : length,
+                      [&](auto part) { sums += part.or_else(term(part), Vector{}); });
+      total += Parts::across_lanes(sums, Simd::add)[0];
     }
     return total;
-  }
-
-  /// The result is in every lane.
-  template <class Combine>
-  static Vector across_lanes(Vector values, Combine combine) {
-    BRAID_UNROLLED
-    for (std::int64_t left = lanes; left > 1; left /= 2)
-      values = combine(zip<Simd, 0>(values, values), zip<Simd, 1>(values, values));
-    return values;
   }
 };
 

@@ -6,15 +6,23 @@
 //
 // `Simd` has the types Scalar, Vector, Bits and Mask; `tile_vectors`, which six rows can keep in
 // registers; `has_free_masks`; and mask(count), load(address, mask), store(address, vector, mask),
-// add(a, b) and multiply_add(a, b, sum).
+// add(a, b) and multiply_add(a, b, sum). For floats it also has count_set(comparison), and
+// larger(a, b) and smaller(a, b), which give `b` if either is NaN.
 
 #include <braid/cpu/simd/loops.h>
 
 #include <utility>
 
-#define BRAID_UNROLLED _Pragma("GCC unroll 16")
+#define BRAID_UNROLLED _Pragma("GCC unroll 32")
 
 namespace braid::cpu {
+
+/// Unrolled, so that arrays with these indices can stay in registers.
+template <int count, class Visit>
+void repeat(Visit visit) {
+  BRAID_UNROLLED
+  for (int i = 0; i < count; ++i) visit(i);
+}
 
 template <class Simd, int half, class Vector, int... lane>
 Vector zip(Vector a, Vector b, std::integer_sequence<int, lane...> /*lanes*/) {
@@ -27,6 +35,17 @@ template <class Simd, int half, class Vector>
 Vector zip(Vector a, Vector b) {
   constexpr int lanes = sizeof(Vector) / sizeof(typename Simd::Scalar);
   return zip<Simd, half>(a, b, std::make_integer_sequence<int, lanes>());
+}
+
+/// Exactly as relu, or maximum and then minimum, would: NaN stays.
+template <class Simd, class T>
+T clamped(T value, Clamp clamp) {
+  if (!clamp.rectifies && !clamp.clips) return value;
+  const T low = static_cast<typename Simd::Scalar>(clamp.low) - T{};
+  const T high = static_cast<typename Simd::Scalar>(clamp.high) - T{};
+  if (clamp.rectifies) return value < T{} ? T{} : value;
+  value = value <= low ? low : value;
+  return value >= high ? high : value;
 }
 
 }  // namespace braid::cpu

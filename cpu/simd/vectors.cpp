@@ -1,3 +1,4 @@
+#include <braid/cpu/simd/convs.h>
 #include <braid/cpu/simd/vectors.h>
 
 #include <algorithm>
@@ -48,6 +49,14 @@ void limit_vectors(Vectors widest) { limit = widest; }
 std::string_view describe_vectors() { return find_loops().name; }
 
 const RowLoops& find_row_loops() { return *find_loops().rows; }
+
+const ConvLoops& find_conv_loops() {
+#ifdef __x86_64__
+  if (widest_vectors() == Vectors::Avx2) return avx2::convs;
+  if (widest_vectors() == Vectors::Avx512) return avx512::convs;
+#endif
+  return portable::convs;
+}
 
 Arithmetic plain_arithmetic(DType sums) {
   if (sums == DType::Int64) return {&portable::int64, sums, sums};

@@ -9,6 +9,8 @@
 
 namespace braid::cpu {
 
+struct ConvLoops;
+
 enum class Vectors : std::uint8_t { Portable, Avx2, Avx512 };
 
 [[nodiscard]] Vectors widest_vectors();
@@ -20,6 +22,7 @@ void limit_vectors(Vectors widest);
 [[nodiscard]] std::string_view describe_vectors();
 
 [[nodiscard]] const RowLoops& find_row_loops();
+[[nodiscard]] const ConvLoops& find_conv_loops();
 
 /// How a product multiplies: the type in which its loops take factors, and that of their sums.
 struct Arithmetic {

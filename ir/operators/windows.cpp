@@ -104,6 +104,24 @@ bool is_depthwise(const Instruction& conv) {
   return weights[1] == 1 && weights[0] == attribute(conv, attr::groups);
 }
 
+bool fits_winograd(const Instruction& conv) {
+  const auto is_single = [](const View& view) {
+    return view.dtype == DType::Float32 && view.size() > 0;
+  };
+  const auto fits = [](const WindowAxis& axis) {
+    return axis.stride == 1 && axis.window != 2 && axis.window != 4;
+  };
+  const auto is_wide = [](const WindowAxis& axis) { return axis.window > 1; };
+  const std::vector<WindowAxis> axes = window_of(conv);
+  return std::ranges::all_of(conv.inputs, is_single) && is_single(conv.outputs[0]) &&
+         attribute(conv, attr::groups) == 1 && axes.size() <= 2 &&
+         std::ranges::all_of(axes, fits) && std::ranges::any_of(axes, is_wide);
+}
+
+bool uses_winograd(const Instruction& conv) {
+  return attribute(conv, attr::winograd) && fits_winograd(conv);
+}
+
 Axes filters_last_order(std::int64_t rank) {
   Axes order = channels_last_order(rank);
   std::rotate(order.begin(), order.begin() + 1, order.end());

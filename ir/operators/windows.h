@@ -31,6 +31,14 @@ struct WindowAxis {
 /// Whether each of a conv's channels is a group of its own.
 [[nodiscard]] bool is_depthwise(const Instruction& conv);
 
+/// Whether Winograd's method can do a conv: one in float32, with one group, at most two spatial
+/// axes and no stride, whose window has 1, 3 or more than 4 taps along each, and more than one in
+/// all.
+[[nodiscard]] bool fits_winograd(const Instruction& conv);
+
+/// Whether it can, and the conv's attribute allows that.
+[[nodiscard]] bool uses_winograd(const Instruction& conv);
+
 /// The order (window..., C, K) of weights that are indexed as (K, C, window...).
 [[nodiscard]] Axes filters_last_order(std::int64_t rank);
 

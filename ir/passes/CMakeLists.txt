@@ -1,6 +1,7 @@
 target_sources(braid_ir PRIVATE
   carry_over.cpp
   choose_layouts.cpp
+  choose_winograd.cpp
   cuts.cpp
   decoding/expansions.cpp
   decoding/find_rms_norms.cpp

@@ -24,7 +24,7 @@ constexpr std::int64_t first_spatial_axis = 2;
 /// All inputs go along with the outputs, except the listed ones.
 Cut along(const Instruction& instruction, std::int64_t axis, std::int64_t grain = 1,
           std::initializer_list<std::size_t> whole_inputs = {}) {
-  if (instruction.outputs[0].strides[axis] == 1) grain = std::max(grain, line_elements);
+  if (instruction.outputs[0].strides[axis] == 1) grain *= (line_elements + grain - 1) / grain;
   Cut cut{axis, grain, std::vector(instruction.inputs.size(), std::optional(axis))};
   for (const std::size_t i : whole_inputs) {
     if (i < cut.input_axes.size()) cut.input_axes[i].reset();
@@ -56,8 +56,13 @@ bool has_bands(const Instruction& instruction) {
 }
 
 std::optional<Cut> cut_conv(const Instruction& conv, std::int64_t axis) {
-  if (axis == 0 || (axis == first_spatial_axis && has_bands(conv)))
-    return along(conv, axis, 1, {1, bias_input});
+  if (axis == 0) return along(conv, axis, 1, {1, bias_input});
+  if (axis == first_spatial_axis && has_bands(conv)) {
+    // Winograd's method works on pairs of results, which are a dilation apart.
+    const WindowAxis first = window_of(conv)[0];
+    const bool has_pairs = first.window > 1 && uses_winograd(conv);
+    return along(conv, axis, has_pairs ? 2 * first.dilation : 1, {1, bias_input});
+  }
   const bool is_dense = attribute(conv, attr::groups) == 1;
   if (axis != channel_axis || !(is_dense || is_depthwise(conv))) return std::nullopt;
   Cut cut = along(conv, axis, panel_columns / 2);

@@ -1,4 +1,5 @@
 #include <braid/ir/operators/quantized.h>
+#include <braid/ir/passes/choose_winograd.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
@@ -60,6 +61,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
     tidy();
   }
   if (cores > 0) {
+    apply_if_on(Fusion::Winograd, choose_winograd);
     apply(pack_weights);
     apply(fold_constants, evaluator, settings.has_open_sizes);
   }

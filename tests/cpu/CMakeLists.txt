@@ -4,4 +4,5 @@ braid_add_tests(cpu_tests
     cores_test.cpp
     device_test.cpp
     vectors_test.cpp
+    winograd_test.cpp
   LIBRARIES braid_cpu operator_cases Threads::Threads allocation_counter)

@@ -68,6 +68,83 @@ std::vector<Case> windows() {
   return cases.take();
 }
 
+/// With a bias and a residual, in the layouts that the passes give, unless `layout` is another.
+void add_conv(Cases& cases, const Operand& x, const Shape& weights, Attributes attributes,
+              const Values& values = {}, Layout layout = ChannelsLast) {
+  const std::size_t axes = weights.size() - 2;
+  const auto list = [&](const char* name, std::int64_t otherwise) {
+    return attribute(attributes, name, Shape(axes, otherwise));
+  };
+  Shape result = {x.shape[0], weights[0]};
+  for (std::size_t i = 0; i < axes; ++i) {
+    const std::int64_t reach = (weights[i + 2] - 1) * list("dilations", 1)[i] + 1;
+    const std::int64_t padded = list("before", 0)[i] + x.shape[i + 2] + list("after", 0)[i];
+    result.push_back((padded - reach) / list("strides", 1)[i] + 1);
+  }
+  if (cases.size() % 2 == 0) attributes.insert(relu.begin(), relu.end());
+  cases.add(
+      "conv",
+      {x, {x.dtype, weights, Dense, values}, {x.dtype, {weights[0]}}, {x.dtype, result, layout}},
+      attributes, {layout});
+}
+
+std::vector<Case> winograd() {
+  Cases cases;
+  const auto window = [](const Shape& before, const Shape& after, const Shape& dilations) {
+    return Attributes{{"winograd", std::int64_t{1}},
+                      {"before", before},
+                      {"after", after},
+                      {"dilations", dilations}};
+  };
+  const auto image = [](const Shape& shape, const Values& values = {}) {
+    return Operand{f32, shape, ChannelsLast, values};
+  };
+  const Attributes same = window({1, 1}, {1, 1}, {1, 1});
+  // Every width of the last block of columns, and every number of rows that are left over.
+  for (std::int64_t n = 1; n <= 13; ++n)
+    add_conv(cases, image({1, 5, 2 * n - 1, 2}), {8 * n - n % 3, 5, 3, 3}, same);
+  // Bands whose filters are kept, and steps over the channels.
+  add_conv(cases, image({2, 6, 9, 10}), {50, 6, 3, 3}, same);
+  add_conv(cases, image({1, 70, 3, 4}), {20, 70, 3, 3}, window({0, 2}, {1, 0}, {1, 1}), {}, Dense);
+  add_conv(cases, {f32, {1, 4, 11, 10}, Sliced}, {3, 4, 3, 3}, window({2, 7}, {3, 0}, {2, 3}));
+  // Pieces of longer windows, along either axis or both.
+  for (const Shape& size : {Shape{5, 5}, {1, 7}, {7, 1}, {6, 3}, {3, 1}})
+    add_conv(cases, image({1, 6, 8, 7}), {9, 6, size[0], size[1]}, window({2, 1}, {1, 3}, {1, 1}));
+  for (const std::int64_t taps : {3, 7, 11}) {
+    for (const std::int64_t dilation : {1, 3})
+      add_conv(cases, image({1, 7, 100}), {10, 7, taps}, window({taps}, {2}, {dilation}));
+  }
+  // One filter, whose pixels lie side by side.
+  add_conv(cases, image({1, 4, 70}), {1, 4, 3}, window({3}, {3}, {3}));
+  // What is not finite reaches exactly the results whose windows hold it.
+  const Values special = with(not_a_number, {3}, with(infinity, {70}, with(-infinity, {130})));
+  add_conv(cases, image({1, 5, 9, 8}, special), {52, 5, 3, 3}, same);
+  add_conv(cases, image({1, 5, 72}, special), {12, 5, 7}, window({3}, {3}, {2}));
+  add_conv(cases, image({1, 5, 5, 6}), {20, 5, 3, 3}, window({0, 0}, {0, 0}, {1, 1}), special);
+  // Sums of these pixels overflow, and the results do not.
+  add_conv(cases, image({1, 5, 6, 6}, between(2e38, 3e38)), {9, 5, 3, 3}, same,
+           between(-1e-3, 1e-3));
+  return cases.take();
+}
+
+std::vector<Case> sliding_depthwise() {
+  Cases cases;
+  for (const std::int64_t taps : {3, 5, 7}) {
+    for (const std::int64_t stride : {1, 2}) {
+      add_conv(cases, {stride == taps - 1 ? f16 : f32, {1, 49, 5, 17 + taps}, ChannelsLast},
+               {49, 1, 3, taps},
+               {{"groups", std::int64_t{49}},
+                {"before", Shape{2, taps / 2}},
+                {"after", Shape{1, 1}},
+                {"strides", Shape{stride, stride}},
+                {"dilations", Shape{2, 1}}});
+    }
+  }
+  add_conv(cases, {f32, {2, 3, 130}, Dense, with(not_a_number, {111})}, {3, 1, 3},
+           {{"groups", std::int64_t{3}}, {"before", Shape{4}}}, {}, Dense);
+  return cases.take();
+}
+
 std::vector<Case> rows() {
   Cases cases;
   for (const std::int64_t causal : {0, 1}) {
@@ -85,7 +162,11 @@ std::vector<Case> rows() {
 }  // namespace
 
 std::vector<CaseGroup> block_groups() {
-  return {{"BlockProducts", products}, {"BlockWindows", windows}, {"BlockRows", rows}};
+  return {{"BlockProducts", products},
+          {"BlockWindows", windows},
+          {"BlockWinograd", winograd},
+          {"BlockDepthwise", sliding_depthwise},
+          {"BlockRows", rows}};
 }
 
 }  // namespace braid::testing

@@ -157,5 +157,18 @@ TEST_P(CpuVectors, AreWithinTwoUnitsInTheLastPlace) {
   EXPECT_LT(largest_error(loops.tanh, [](double x) { return std::tanh(x); }), 2);
 }
 
+TEST_P(CpuVectors, GiveGeluWithinTheErrorOfOnePlusErf) {
+  std::vector<float> xs = {NAN, -INFINITY, INFINITY, -3e38F, 3e38F, 1e-30F};
+  for (int i = -70000; i <= 70000; ++i) xs.push_back(1e-4F * static_cast<float>(i));
+  std::vector<float> ys(xs.size());
+  cpu::find_row_loops().gelu(xs.data(), xs.data(), xs.data(), ys.data(), std::ssize(xs));
+  EXPECT_TRUE(std::isnan(ys[0]) && std::isnan(ys[1]));
+  EXPECT_THAT(std::vector(&ys[2], &ys[5]), ::testing::ElementsAre(INFINITY, 0, 3e38F));
+  for (std::size_t i = 5; i < xs.size(); ++i) {
+    const double x = xs[i];
+    ASSERT_NEAR(ys[i], x * std::erfc(-x / std::sqrt(2.0)) / 2, 0x1.8p-23 * std::fabs(x)) << x;
+  }
+}
+
 }  // namespace
 }  // namespace braid::testing
