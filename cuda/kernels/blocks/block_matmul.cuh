@@ -29,23 +29,35 @@ constexpr int chunks = (depth + chunk_depth - 1) / chunk_depth;
 
 inline uint32 depth_warp() { return threadIdx.x / 32 % depth_warps; }
 inline uint32 column_warp() { return threadIdx.x / 32 / depth_warps; }
-inline uint32 first_position(uint32 chunk) {
-  return chunk * chunk_depth + depth_warp() * run_depth;
-}
-inline bool has_run(uint32 chunk) {
-  return depth % chunk_depth == 0 || first_position(chunk) < depth;
-}
+
+struct Step {
+  uint32 pass = blockIdx.x;
+  uint32 chunk = 0;
+
+  Index first_column() const { return Index(pass) * pass_columns; }
+
+  /// Where the warp's run starts.
+  uint32 position() const { return chunk * chunk_depth + depth_warp() * run_depth; }
+  bool has_run() const { return depth % chunk_depth == 0 || position() < depth; }
+
+  void advance() {
+    chunk = chunk + 1 < chunks ? chunk + 1 : 0;
+    if (chunk == 0) pass += gridDim.x;
+  }
+};
 
 /// The result's column for one of a warp's columns of weights. With a gate, a tile has eight of
 /// each half, so that a thread holds both.
-inline Index result_column(uint32 pass, uint32 slot) {
-  return Index(pass) * pass_columns + column_warp() * warp_columns +
+inline Index result_column(uint32 pass, uint32 slot, uint32 warp = column_warp()) {
+  return Index(pass) * pass_columns + warp * warp_columns +
          (halves == 2 ? slot / 16 * 8 + slot % 8 : slot);
 }
 
-/// Those past the end repeat the last.
-inline Index weight_column(uint32 pass, uint32 slot) {
-  return min(result_column(pass, slot), column_count - 1) + slot / 8 % halves * column_count;
+inline Index first_of_half(uint32 slot) { return slot / 8 % halves * column_count; }
+
+/// In the first pass of all.
+inline Index weight_column(uint32 slot, uint32 warp = column_warp()) {
+  return result_column(0, slot, warp) + first_of_half(slot);
 }
 
 // Each of these builds on those before it.
@@ -58,19 +70,19 @@ inline Index weight_column(uint32 pass, uint32 slot) {
 
 BRAID_KERNEL_FOR(least_blocks) block_matmul(const __grid_constant__ Operands operands) {
   extern __shared__ __align__(128) char shared[];
-  const WeightRing ring(operands, shared);
+  WeightRing ring(operands, shared);
   Activations left(operands, shared + ring_bytes);  // Which waits for the kernel's turn.
   Sums sums(operands, blockIdx.x);
   left.prepare();
 
-  uint32 step = 0;
 #pragma unroll 1
   for (uint32 pass = blockIdx.x, turn = 0;; ++turn) {
 #pragma unroll 1
     for (uint32 chunk = 0; chunk < chunks; ++chunk) {
-      const WeightRing::Run run = ring.take(operands, step++);
+      const Step step{pass, chunk};
+      const WeightRing::Run run = ring.take(operands, step);
       left.with_chunk(operands, chunk, [&](const char* rows) {
-        if (has_run(chunk)) sums.accumulate(run, rows);
+        if (step.has_run()) sums.accumulate(run, rows);
       });
     }
     const bool is_last = !is_resident || pass + gridDim.x >= pass_count;

@@ -50,7 +50,7 @@ class Activations {
   /// Calls `use` with the place of the warp's run in the first row.
   template <class Use>
   void with_chunk(const Operands&, uint32 chunk, Use use) const {
-    use(memory_ + 2 * first_position(chunk));
+    use(memory_ + 2 * (chunk * chunk_depth + depth_warp() * run_depth));
   }
 
   char* spare_memory() const { return memory_ + left_bytes; }

@@ -12,7 +12,7 @@ class Sums {
     if (depth_warp() != 0) return;
     for_each_sum([&](float& sum, uint32 slot, uint32 own_row) {
       const Index row = min(first_row() + Index(own_row), real_rows(operands) - 1);
-      const Index column = weight_column(pass, slot);
+      const Index column = min(result_column(pass, slot), column_count - 1) + first_of_half(slot);
       sum = addend<Bias>(operands, row, column) + addend<Residual>(operands, row, column);
     });
   }

@@ -1,11 +1,19 @@
 // The part of block_matmul.cuh that streams the weights through a ring in shared memory, which
 // fills while the kernel before still runs. Each warp has its own, and needs no barrier for it.
 //
+// The kernel can only just issue its instructions as fast as memory delivers. So what a thread adds
+// to an address is worked out once, and `held`.
+//
 // Needs: Codes (Rows: a row has the bytes of a column), stages, are_weights_constant, and for each
 // of the scales and the zeros: ScaleRows or ZeroRows, and the rest of BlockValues' parameters.
 
 constexpr int slots = 16 * tiles;
 constexpr int block_count = (depth + block_size - 1) / block_size;
+
+/// Those that are not are copied as zeros.
+inline bool is_real_column(uint32 pass, uint32 slot) {
+  return column_count % pass_columns == 0 || result_column(pass, slot) < column_count;
+}
 
 /// The scales or the zero points. A run has `Count` of them in each column, for which `Bytes` are
 /// copied, in pieces. If they are not aligned for that (`IsSkewed`), it is the words around them
@@ -14,63 +22,86 @@ template <class Source, int Count, int Bytes, int PieceBytes, bool IsSkewed>
 class BlockValues {
   using Element = typename Source::Element;
   static constexpr bool is_per_block = !is_same<typename Source::Inner::Stride, Fixed<0>>;
+  static constexpr int pieces = Bytes > 0 ? Bytes / PieceBytes : 1;
+  static constexpr int turns = (slots * pieces + 31) / 32;
 
  public:
   static constexpr int stage_bytes = slots * Bytes;
 
   struct Values : Pack<Element, Count> {
     /// For a position in the run.
-    Element at(int position) const { return this->elements[position / block_size % Count]; }
+    auto at(int position) const {
+      const int i = position / block_size % Count;
+      if constexpr (is_same<Element, bfloat16> && Count > 1) {
+        const uint32 pair = __builtin_bit_cast(Pack<uint32, Count / 2>, *this).elements[i / 2];
+        return __uint_as_float(i % 2 == 0 ? pair << 16 : masked(pair, 0xffff0000, 0));
+      } else {
+        return this->elements[i];
+      }
+    }
   };
+
+  explicit BlockValues(const Operands& operands) {
+#pragma unroll
+    for (int turn = 0; turn < turns && Bytes > 0; ++turn) {
+      // Spare threads repeat another's copy, which is cheaper than a branch.
+      numbers_[turn] = held((32 * turn + threadIdx.x % 32) % (slots * pieces));
+      shifts_[turn] = held(shift_of(operands, numbers_[turn] / pieces));
+    }
+  }
 
   void load_if_uniform(const Operands& operands) {
     if constexpr (Bytes == 0) uniform_ = *Source::address(operands, 0);
   }
 
-  void request(const Operands& operands, uint32 pass, uint32 chunk, uint32 memory) const {
-    constexpr int pieces = Bytes / PieceBytes;
+  void request(const Operands& operands, Step step, uint32 memory) const {
 #pragma unroll
-    for (int first = 0; first < slots * pieces; first += 32) {
-      const uint32 number = first + threadIdx.x % 32;
-      if (first + 32 > slots * pieces && number >= slots * pieces) break;
-      const char* const start = address(operands, pass, chunk, number / pieces);
+    for (int turn = 0; turn < turns && Bytes > 0; ++turn) {
+      const uint32 number = numbers_[turn];
+      const char* const start = address(operands, step, shifts_[turn]);
       const int offset = number % pieces * PieceBytes - skew_of(start);
-      start_copy<PieceBytes, (PieceBytes < 16)>(memory + number * PieceBytes, start + offset,
-                                                offset < int(sizeof(Element)) * left_from(chunk));
+      const bool is_inside = (!IsSkewed && block_count * block_size % run_depth == 0) ||
+                             offset < int(sizeof(Element)) * left_from(step);
+      start_copy<PieceBytes, (PieceBytes < 16)>(
+          memory + number * PieceBytes, start + offset,
+          is_inside && is_real_column(step.pass, number / pieces));
     }
   }
 
-  Values read(const Operands& operands, uint32 pass, uint32 chunk, uint32 slot,
-              const char* memory) const {
+  Values read(const Operands& operands, Step step, uint32 slot, const char* memory) const {
     if constexpr (Bytes == 0) {
       return {uniform_};
     } else if constexpr (!IsSkewed) {
       return *reinterpret_cast<const Values*>(memory + slot * Bytes);
     } else {
       const char* const first =
-          memory + slot * Bytes + skew_of(address(operands, pass, chunk, slot));
+          memory + slot * Bytes + skew_of(address(operands, step, shift_of(operands, slot)));
       Values values;
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
         values.elements[i] =
-            i < left_from(chunk) ? reinterpret_cast<const Element*>(first)[i] : Element();
+            i < left_from(step) ? reinterpret_cast<const Element*>(first)[i] : Element();
       }
       return values;
     }
   }
 
  private:
-  static int first_of(uint32 chunk) {
-    return is_per_block ? first_position(chunk) / block_size : 0;
-  }
-  static int left_from(uint32 chunk) { return is_per_block ? block_count - first_of(chunk) : 1; }
+  static int first_of(Step step) { return is_per_block ? step.position() / block_size : 0; }
+  static int left_from(Step step) { return is_per_block ? block_count - first_of(step) : 1; }
   static int skew_of(const char* start) { return IsSkewed ? uint64(start) % 4 : 0; }
 
-  static const char* address(const Operands& operands, uint32 pass, uint32 chunk, uint32 slot) {
-    return reinterpret_cast<const char*>(Source::address(
-        operands, first_of(chunk), Source::shift(operands, weight_column(pass, slot))));
+  static Index shift_of(const Operands& operands, uint32 slot) {
+    return Source::shift(operands, weight_column(slot));
   }
 
+  static const char* address(const Operands& operands, Step step, Index shift) {
+    return reinterpret_cast<const char*>(Source::address(
+        operands, first_of(step), shift + Source::shift(operands, step.first_column())));
+  }
+
+  uint32 numbers_[turns];  ///< Of this thread's pieces.
+  Index shifts_[turns];
   Element uniform_;
 };
 
@@ -88,21 +119,25 @@ class WeightRing {
   };
 
   /// Starts to fill it.
-  WeightRing(const Operands& operands, char* shared)
-      : first_(shared + threadIdx.x / 32 * stages * stage_bytes) {
-    static_assert(warps * stages * stage_bytes == ring_bytes);
+  WeightRing(const Operands& operands, char* shared) : scales_(operands), zeros_(operands) {
+    static_assert(warps * stage_bytes * stages == ring_bytes);
+    const uint32 lane = threadIdx.x % 32;
+    stage_ = held(uint32(__cvta_generic_to_shared(shared)) + threadIdx.x / 32 * stage_bytes);
+    end_ = stage_ + ring_bytes;
+    shift_ = held(Codes::shift(operands, weight_column(lane / lines)) +
+                  Index(depth_warp() * run_bytes + lane % lines * 16));
+    written_ = held(place_of(lane / lines, lane % lines));
+    read_ = held(place_of(lane % 16, lane / 16));
     if (!are_weights_constant) await_turn();
 #pragma unroll
-    for (int step = 0; step < stages; ++step) request(operands, step, step);
+    for (int i = 0; i < stages; ++i) request(operands);
     scales_.load_if_uniform(operands);
     zeros_.load_if_uniform(operands);
   }
 
-  /// Waits for a step, and gives its place to a later one at once.
-  Run take(const Operands& operands, uint32 step) const {
-    const uint32 stage = step % stages;
-    const char* const memory = first_ + stage * stage_bytes;
-    const uint32 lane = threadIdx.x % 32;
+  /// Waits for the next step, and gives its place to a later one at once.
+  Run take(const Operands& operands, Step step) {
+    const char* const memory = static_cast<const char*>(__cvta_shared_to_generic(stage_));
     await_copy_groups<stages - 1>();
     __syncwarp();
     Run run;
@@ -110,19 +145,16 @@ class WeightRing {
     for (int i = 0; i < tiles * lines / 2; ++i) {
       const int tile = i / (lines / 2);
       const int two = i % (lines / 2);
-      load_blocks(run.words[tile][two], __cvta_generic_to_shared(memory) +
-                                            place_of(16 * tile + lane % 16, 2 * two + lane / 16));
+      load_blocks(run.words[tile][two], stage_ + moved(read_, 16 * tile, 2 * two));
     }
 #pragma unroll
     for (int i = 0; i < 2 * tiles; ++i) {
-      const uint32 slot = 8 * i + lane / 4;
-      run.scales[i / 2][i % 2] =
-          scales_.read(operands, pass_of(step), step % chunks, slot, memory + scales_start);
-      run.zeros[i / 2][i % 2] =
-          zeros_.read(operands, pass_of(step), step % chunks, slot, memory + zeros_start);
+      const uint32 slot = 8 * i + threadIdx.x % 32 / 4;
+      run.scales[i / 2][i % 2] = scales_.read(operands, step, slot, memory + scales_start);
+      run.zeros[i / 2][i % 2] = zeros_.read(operands, step, slot, memory + zeros_start);
     }
     __syncwarp();
-    request(operands, step + stages, stage);
+    request(operands);
     return run;
   }
 
@@ -132,34 +164,44 @@ class WeightRing {
   static constexpr int stage_bytes = zeros_start + Zeros::stage_bytes;
   static constexpr int column_lines = block_count * block_size / line_depth;
 
-  static uint32 pass_of(uint32 step) { return blockIdx.x + step / chunks * gridDim.x; }
-
   /// The same line of eight columns lies in different banks.
   static uint32 place_of(uint32 slot, uint32 line) {
     return slot * run_bytes + (line ^ slot * lines / 8 % lines) * 16;
   }
 
-  void request(const Operands& operands, uint32 step, uint32 stage) const {
-    const uint32 pass = pass_of(step);
-    const uint32 chunk = step % chunks;
-    if (pass < pass_count && has_run(chunk)) {
-      const uint32 memory = __cvta_generic_to_shared(first_) + stage * stage_bytes;
-      const uint32 line = first_position(chunk) / line_depth + threadIdx.x % lines;
-#pragma unroll
-      for (int first = 0; first < slots; first += 32 / lines) {
-        const uint32 slot = first + threadIdx.x % 32 / lines;
-        start_copy<16, false>(
-            memory + place_of(slot, threadIdx.x % lines),
-            Codes::address(operands, 16 * line, Codes::shift(operands, weight_column(pass, slot))),
-            column_lines % lines == 0 || line < column_lines);
-      }
-      if constexpr (scale_bytes > 0) scales_.request(operands, pass, chunk, memory + scales_start);
-      if constexpr (zero_bytes > 0) zeros_.request(operands, pass, chunk, memory + zeros_start);
-    }
-    close_copy_group();
+  /// `place_of` for a further slot and line, if neither carries into the bits of `place`.
+  static uint32 moved(uint32 place, uint32 slot, uint32 line) {
+    return (place ^ place_of(slot, line) % run_bytes) + slot * run_bytes;
   }
 
-  const char* first_;
+  void request(const Operands& operands) {
+    if (next_.pass < pass_count && next_.has_run()) {
+      const uint8* const first =
+          Codes::address(operands, next_.chunk * depth_warps * run_bytes,
+                         shift_ + Codes::shift(operands, next_.first_column()));
+      const bool is_inside = column_lines % lines == 0 ||
+                             next_.position() / line_depth + threadIdx.x % lines < column_lines;
+#pragma unroll
+      for (int slot = 0; slot < slots; slot += 32 / lines) {
+        start_copy<16, false>(
+            stage_ + moved(written_, slot, 0),
+            first + Codes::shift(operands, weight_column(slot, 0)),
+            is_inside && is_real_column(next_.pass, slot + threadIdx.x % 32 / lines));
+      }
+      scales_.request(operands, next_, stage_ + scales_start);
+      zeros_.request(operands, next_, stage_ + zeros_start);
+    }
+    close_copy_group();
+    next_.advance();
+    stage_ += warps * stage_bytes;
+    if (stage_ == end_) stage_ -= ring_bytes;
+  }
+
+  uint32 stage_;  ///< The shared address at which the next step is taken, or requested.
+  uint32 end_;
+  Step next_;  ///< To request.
+  Index shift_;
+  uint32 written_, read_;  ///< This thread's first places in a stage.
   Scales scales_;
   Zeros zeros_;
 };

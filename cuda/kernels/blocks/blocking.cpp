@@ -94,7 +94,8 @@ double estimate_blocked_us(const Blocking& way, const BlockedSize& size, const C
       (way.is_resident ? real(way.held_values * (size.parts > 1 ? 14 : 6)) : 0);
   // Each of four schedulers needs several warps to hide their waits.
   const double computing =
-      instructions * (real(blocks * way.warps()) / 4 + real(divide_up(blocks, together)));
+      instructions * (real((way.crowd == 1 && way.is_resident ? 2 : blocks) * way.warps()) / 4 +
+                      real(divide_up(blocks, together)));
   const double waiting = real(divide_up(blocks, together)) *
                          (way.is_resident ? 150 * real(way.passes) : 700 + 400 * real(steps));
   const double reading = real(size.columns * size.halves * size.depth * size.bits) / 7;
