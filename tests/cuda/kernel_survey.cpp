@@ -1,11 +1,12 @@
 // A profile for maintainers: times every candidate kernel of each distinct instruction in some
 // models. The constants in cuda/kernels/tiled/tiling.cpp are fitted to what it prints.
 //
-//   kernel_survey float16|tf32 MODEL...
+//   kernel_survey float16|tf32 [--only=REGEX] MODEL...
 //
 // Each line has the model, the instruction's signature, how often it occurs, and then
 // CANDIDATE=ALONE/CONTENDED/ESTIMATED in microseconds, in the order in which Braid ranks them. The
-// second figure is for three copies at once.
+// second figure is for three copies at once. With --only, a candidate after the first is timed only
+// if its name matches.
 
 #include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/kernel_trials.h>
@@ -18,6 +19,7 @@
 
 #include <cstdio>
 #include <map>
+#include <regex>
 
 namespace braid::cuda {
 namespace {
@@ -28,7 +30,8 @@ struct Entry {
   std::vector<std::pair<std::string, KernelPointer>> kernels;
 };
 
-void survey(const std::string& path, Precision precision, GpuJitContext& jit) {
+void survey(const std::string& path, Precision precision, const std::regex& only,
+            GpuJitContext& jit) {
   const Plan plan = Model(path, {.device = "cuda", .precision = precision}).plan();
   std::vector<scheduler::KernelOptions> options = scheduler::options_for_each(
       *Plan::Parts::of(plan).plan, {.allow_tf32 = precision == Precision::Tf32});
@@ -39,9 +42,10 @@ void survey(const std::string& path, Precision precision, GpuJitContext& jit) {
     const Lowering lowering{jit, instruction, options[id]};
     ++entries.try_emplace(signature_of(instruction), Entry{lowering}).first->second.count;
   }
-  tbb::parallel_for_each(entries, [](auto& named) {
+  tbb::parallel_for_each(entries, [&](auto& named) {
     Entry& entry = named.second;
     for (const Candidate& candidate : candidates_for(entry.lowering)) {
+      if (!entry.kernels.empty() && !std::regex_search(candidate.name, only)) continue;
       if (KernelPointer kernel = candidate.is_last_resort ? nullptr : candidate.build())
         entry.kernels.emplace_back(candidate.name, std::move(kernel));
     }
@@ -65,7 +69,11 @@ int main(int argc, char** argv) {
     const braid::Precision precision = braid::parse_precision(argc > 1 ? argv[1] : "");
     const braid::cuda::Context context(0);
     braid::cuda::GpuJitContext jit(context);
-    for (int i = 2; i < argc; ++i) braid::cuda::survey(argv[i], precision, jit);
+    constexpr std::string_view flag = "--only=";
+    const bool is_limited = argc > 2 && std::string_view(argv[2]).starts_with(flag);
+    const std::regex only(is_limited ? argv[2] + flag.size() : "");
+    for (int i = is_limited ? 3 : 2; i < argc; ++i)
+      braid::cuda::survey(argv[i], precision, only, jit);
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
