@@ -14,7 +14,7 @@ import braid
 
 pytestmark = pytest.mark.filterwarnings("error:.*a plan of its own")
 PROMPT = [5, 17, 3, 80, 41]
-VOCABULARY, WIDTH, HEAD, CONTEXT = 96, 64, 16, 64
+VOCABULARY, WIDTH, HEAD, CONTEXT = 96, 128, 32, 64
 NAMES = {
     "input_ids": "input_ids",
     "past_key_names": "past_key_values.%d.key",
