@@ -16,6 +16,15 @@
 #include "bindings.h"
 
 namespace braid::python {
+namespace {
+
+using Name = std::optional<std::string_view>;
+
+std::optional<Opcode> opcode_if(Name name) {
+  return name ? std::optional(opcode_named(*name)) : std::nullopt;
+}
+
+}  // namespace
 
 void bind_compose(nb::module_& module) {
   using namespace compose;
@@ -41,14 +50,13 @@ void bind_compose(nb::module_& module) {
       .def("index_axes", index_axes)
       .def("gather_elements", gather_elements)
       .def("scatter",
-           [](const std::vector<Value>& operands, bool adds, Negative negative) {
-             return scatter(operands, adds ? std::optional(op::add) : std::nullopt, negative);
+           [](const std::vector<Value>& operands, Name reduction, Negative negative) {
+             return scatter(operands, opcode_if(reduction), negative);
            })
       .def("scatter_elements",
            [](const Value& data, const Value& indices, const Value& updates, std::int64_t axis,
-              bool adds, Negative negative) {
-             return scatter_elements(data, indices, updates, axis,
-                                     adds ? std::optional(op::add) : std::nullopt, negative);
+              Name reduction, Negative negative) {
+             return scatter_elements(data, indices, updates, axis, opcode_if(reduction), negative);
            })
       .def("moments",
            [](const Value& x, const Axes& axes, double correction) {

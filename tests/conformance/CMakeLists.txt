@@ -13,7 +13,8 @@ add_test(NAME conformance.opinfo
   COMMAND ${BRAID_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/opinfo.py --jobs 1 --alternate --samples 1
           --types float32 float16 int64 --more 24 *.interpolate.* *.grid_sample *.nll_loss *.one_hot
           *.scaled_dot_product_attention *.max_pool2d gather scatter add mul div.* remainder pow)
-set_tests_properties(conformance.opinfo PROPERTIES TIMEOUT 900 ENVIRONMENT
+add_test(NAME conformance.fallbacks COMMAND ${BRAID_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/fallbacks.py)
+set_tests_properties(conformance.opinfo conformance.fallbacks PROPERTIES TIMEOUT 900 ENVIRONMENT
   "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache")
 
 # For training_steps.py, which needs PyTorch and so is run by hand.

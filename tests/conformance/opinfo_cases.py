@@ -37,6 +37,9 @@ ACCIDENTS = [
     *((name, "*float16", "*") for name in ("*grid_sample*", "*.soft_margin_loss")),
 ]
 
+# Which of several equal elements they name is open.
+WITH_OPEN_TIES = ("topk", "kthvalue")
+
 # Too precise, too large and too small for float16; too large for a byte; and a bad divisor.
 NUMBERS = 0.1, 100_000, -1e5, 1e-8, 300, 0, -1
 
@@ -146,9 +149,8 @@ def is_plain(sample: SampleInput) -> bool:
     return all(x.layout == torch.strided and not x.is_complex() for x in tensors)
 
 
-def top_values(*args: Any, **kwargs: Any) -> Tensor:
-    """The order of equal elements is open."""
-    return torch.topk(*args, **kwargs).values
+def values_only(operator: Callable[..., Any]) -> Callable[..., Tensor]:
+    return lambda *args, **kwargs: operator(*args, **kwargs)[0]
 
 
 def is_accident(*names: str) -> bool:
@@ -160,6 +162,7 @@ def cases_of(name: str, dtype: torch.dtype, device: str, most: int, seed: int) -
     op = OPERATORS[name]
     if not op.supports_dtype(dtype, torch.device(device).type):
         return
+    function = values_only(op.op) if name in WITH_OPEN_TIES else op.op
     chance = random.Random(f"{name} {dtype} {seed}")
     groups = {False: list(filter(is_plain, op.sample_inputs(device, dtype)))}
     if isinstance(op, BinaryUfuncInfo):
@@ -177,4 +180,4 @@ def cases_of(name: str, dtype: torch.dtype, device: str, most: int, seed: int) -
             calls = calls_of(tensors, chance)
             calls = {k: v for k, v in calls.items() if not is_accident(name, str(dtype), k)}
             if calls:
-                yield Case(Call(top_values if name == "topk" else op.op, sample), calls, is_exact)
+                yield Case(Call(function, sample), calls, is_exact)

@@ -109,11 +109,11 @@ def test_changed_numbers(device):
 
 def test_what_braid_lacks_stays_in_pytorch_with_one_warning(device, plans):
     def function(x):
-        ordered = (x * 2).transpose(0, 1).sort().values
-        return torch.lgamma(ordered.exp()) + x.T.tanh(), x + 1
+        grown = (x * 2).transpose(0, 1).i0()
+        return torch.polygamma(1, grown.sqrt()) + x.T.tanh(), x + 1
 
     fast = compiled(function, dynamic=True)
-    with pytest.warns(braid.FallbackWarning, match=r"aten\.sort.*aten\.lgamma") as caught:
+    with pytest.warns(braid.FallbackWarning, match=r"aten\.i0.*aten\.polygamma") as caught:
         for x in (torch.randn(3, 4, device=device), torch.randn(5, 6, device=device)):
             assert_close(fast(x), function(x))
     assert [each.category for each in caught].count(braid.FallbackWarning) == 1
@@ -206,9 +206,9 @@ class Branching(nn.Module):
         return x + 1 if x.sum() > 0 else x - 1
 
 
-class Sorting(nn.Module):
+class Bessel(nn.Module):
     def forward(self, x):
-        return (x + 1).sort().values * 2
+        return (x + 1).i0() * 2
 
 
 class Updating(nn.Module):
@@ -217,7 +217,7 @@ class Updating(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("model", "why"), [(Branching(), "export"), (Sorting(), "sort"), (Updating(), "changes")]
+    ("model", "why"), [(Branching(), "export"), (Bessel(), "i0"), (Updating(), "changes")]
 )
 def test_a_module_falls_back_with_one_warning(model, why, tmp_path):
     with pytest.warns(braid.FallbackWarning, match=why):

@@ -198,10 +198,37 @@ def test_a_singular_matrix_has_no_inverse(route, device):
 
 @pytest.mark.filterwarnings("ignore::braid.FallbackWarning")
 def test_a_fallback_keeps_pytorchs_errors(route):
-    x, i = torch.ones(3), torch.tensor([0])
-    fast = compiled(route, lambda x, i: x.index_add(0, i, x[:1]), x, i)
-    with pytest.raises(IndexError):
-        fast(x, i - 1)
+    x, i = torch.ones(3), torch.tensor([0, -1, 0])
+    fast = compiled(route, F.multilabel_margin_loss, x, i)
+    with pytest.raises(RuntimeError, match="out of range"):
+        fast(x, i + 3)
+
+
+def fill_rows(x, i):
+    y = x.clone()
+    y[i > 0] = x[:2]
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "wrong"),
+    [
+        (lambda x, i: x.index_add(0, i, x), [0, -1, 2]),
+        (lambda x, i: x.masked_scatter(i[:, None] > 0, x[:2]), [1, 1, 1]),
+        (lambda x, i: x.repeat_interleave(i, 0, output_size=3), [0, 1, 1]),
+        (lambda x, i: x.repeat_interleave(i, 0, output_size=3), [2, -1, 2]),
+        (lambda x, i: F.embedding_bag(i, x, i), [0, 2, 1]),
+        (lambda x, i: F.embedding_bag(i, x, i), [1, 1, 2]),
+        (fill_rows, [0, 0, 1]),
+        (fill_rows, [1, 1, 1]),
+    ],
+)
+def test_counts_and_places_that_do_not_fit_fail_the_run(route, function, wrong):
+    x, i = torch.randn(3, 2), torch.tensor([0, 1, 2])
+    fast = compiled(route, function, x, i)
+    assert_close(fast(x, i), function(x, i))
+    with pytest.raises(braid.RunError):
+        fast(x, torch.tensor(wrong))
 
 
 @pytest.mark.filterwarnings("ignore::braid.FallbackWarning")

@@ -36,6 +36,67 @@ def arithmetic(x, y, i):
     ]
 
 
+def special(x, y, i):
+    small, positive, wide = x.clamp(-0.9, 0.9), x.abs() + 1, x.float()
+    gaps = x.masked_fill(y > 0.5, torch.nan)
+    return [
+        *(f(positive) for f in (torch.log2, torch.log10, torch.lgamma, torch.digamma)),
+        *(x.exp2(), x.erfc(), small.erfinv(), (small / 3 - 1.5).digamma(), x.polygamma(0).isnan()),
+        *(x.atan2(y), x.hypot(y), x.copysign(y), x.copysign(-0.0), (x * 0).signbit(), x.angle()),
+        *(gaps.fmax(y), y.fmin(gaps), x.ldexp(i), *x.frexp(), i << 2, (i - 2) >> i, 1 << i),
+        *(wide.round(decimals=1), (wide * 99).round(decimals=-1), wide // 0.3),
+        *(wide.div(y, rounding_mode=mode) for mode in ("floor", "trunc")),
+    ]
+
+
+def ordering(x, y, i):
+    gaps, edges = x.masked_fill(y > 1, torch.nan), y[0, 0, 0].sort().values
+    return [
+        *(*gaps.sort(dim=1, stable=True), *x.round().sort(descending=True, stable=True)),
+        *(x.kthvalue(2, 2).values, x.median(), *gaps.median(-1), gaps.nanmedian(2).values),
+        *(*gaps.cummax(2), *x.round().cummin(-1), x.cumprod(3), i.cumprod(0), x.logcumsumexp(1)),
+        *(torch.bucketize(gaps, edges), torch.searchsorted(y.sort().values, y, right=True)),
+        torch.repeat_interleave(x, i, 3, output_size=7),
+    ]
+
+
+def scattering(x, y, i):
+    places, unique = i.expand(2, 4, 3, 6), torch.tensor([4, 0, 2], device=x.device)
+    picked = x.clone()
+    picked[0, 0, 0, i > 0] = y[0, 0, 0, :4]
+    bags = i, y[0, 0], torch.tensor([0, 2, 2], device=x.device)
+    return [
+        *(
+            x.scatter_reduce(2, places, y, how, include_self=has_self)
+            for how in ("sum", "prod", "mean", "amax", "amin")
+            for has_self in (True, False)
+        ),
+        *(
+            x.index_add(3, i, y, alpha=2),
+            x.index_fill(2, unique - 1, 3),
+            x.put(unique, y[0, 0, 0, :3]),
+        ),
+        *(x.masked_scatter(x > 0, y), picked, x.diagonal_scatter(y[..., 0, :4], 2, 2, 3)),
+        *(
+            x.slice_scatter(y[..., :2], 3, 1, None, 3),
+            F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
+        ),
+        *(F.embedding_bag(*bags, mode="sum"), F.embedding_bag(*bags, padding_idx=1)),
+    ]
+
+
+def distances(x, y, i):
+    a, b = x[0, 0].float(), y[0].float()
+    return [
+        *(torch.cdist(a, b, p) for p in (0, 1, 2, 3, torch.inf)),
+        *(F.pdist(a), torch.dist(a, b), F.multi_margin_loss(a, i[:5], 2, weight=b[0, 0])),
+        *(F.bilinear(a, b[0, :, :5], b.mT), torch.addmv(b[0, :, 0], a, a[0], beta=2)),
+        torch.addbmm(a[:, :5], b, b.mT, alpha=0.5),
+        *(*F.adaptive_max_pool2d(x, (3, 4), True), F.adaptive_max_pool3d(x, 1)),
+        *(F.adaptive_avg_pool3d(b[None], (3, 2, 4)), F.avg_pool2d(x, 2, divisor_override=3)),
+    ]
+
+
 def integers(x, y, i):
     b, j = i > 0, i - 2
     return [
@@ -171,7 +232,7 @@ def attention(x, y, i):
 
 GROUPS = (
     *(arithmetic, integers, activations, movement, indexing),
-    *(placing, reductions, layers, attention),
+    *(special, ordering, scattering, distances, placing, reductions, layers, attention),
 )
 
 

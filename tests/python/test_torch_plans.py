@@ -62,7 +62,7 @@ def test_a_new_trace_sees_a_weight_that_has_changed_behind_pytorchs_back():
 
 
 def test_a_fallback_that_is_forbidden_stays_forbidden():
-    for step in (lambda _, x: x.lgamma(), lambda _, x: print(x)):
+    for step in (lambda _, x: x.i0(), lambda _, x: print(x)):
         fast = snapshot(
             Net(lambda _, x, step=step: x + 1 if x.dim() else step(_, x)), torch.ones(2)
         )

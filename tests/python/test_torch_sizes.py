@@ -180,10 +180,10 @@ def test_slices_of_one_buffer_and_other_strides(route):
 @either_route
 def test_pytorchs_work_between_the_parts_gets_the_sizes(route, traces):
     def step(_, x):
-        y = x.exp().sort(0).values.kthvalue(len(x) // 2 + 1, 0).values
+        y = x.relu().nonzero_static(size=len(x) // 2 + 1).sum(0)[:1]
         return y.expand(len(x), -1) + x
 
-    with falls_back("sort") as warnings:
+    with falls_back("nonzero_static") as warnings:
         check_sizes(Net(step), route, rows(3, 4, 8, 5))
     assert len(warnings) <= len(traces) == 2
 

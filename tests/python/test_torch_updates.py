@@ -104,12 +104,12 @@ def test_an_input_is_a_view_of_more(view, updated, device, plans):
 @pytest.mark.parametrize("is_read_later", [False, True])
 def test_pytorchs_part_of_the_graph_reads_the_old_value(is_read_later, device):
     def step(_, x):
-        old = x.sort().values
+        old = x.mode().values
         later = old + x if is_read_later else old
         x.neg_()
-        return later, x.sort().values
+        return later, x.mode().values
 
-    with falls_back("sort"):
+    with falls_back("mode"):
         check_updates(Net(step), torch.randn(5, device=device))
 
 

@@ -23,11 +23,17 @@ def direct(opcode: str, *overloads: str) -> None:
 for name in (
     *("abs", "neg", "reciprocal", "sqrt", "exp", "log", "erf", "relu", "sigmoid"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
-    *("asinh", "acosh", "atanh", "maximum", "minimum"),
+    *("asinh", "acosh", "atanh", "maximum", "minimum", "atan2", "hypot"),
+    *("exp2", "expm1", "log2", "log10", "log1p", "erfc", "erfinv", "lgamma", "digamma"),
 ):
     direct(name)
 for name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
     direct(name, f"{name}.Tensor", f"{name}.Scalar")
+for name, short in (("left", "__lshift__"), ("right", "__rshift__")):
+    direct(f"shift_{name}", f"{short}.Tensor", f"{short}.Scalar")
+    for overload in ("Tensor", "Tensor_Scalar", "Scalar_Tensor"):
+        direct(f"shift_{name}", f"bitwise_{name}_shift.{overload}")
+direct("copysign", "copysign.Tensor", "copysign.Scalar")
 rule("leaky_relu")(lambda op, x, slope: op.apply("leaky_relu", x, slope))
 direct("pow", "pow.Tensor_Tensor", "pow.Scalar")
 
@@ -100,14 +106,27 @@ remainder("mod", "remainder.Tensor", "remainder.Scalar")
 def divide(op: Op, a: Operand, b: Operand, rounding: str | None = None) -> Value:
     if rounding is None:
         return op.apply("div", op.operand(a), op.unrounded(1))
-    require(not is_floating(op.dtype), "it rounds a floating quotient")
+    require(op.dtype == widened(op.dtype), "it rounds a quotient of half precision")
     a, b = op.operand(a), divisor(op, b)
+    if is_floating(op.dtype):
+        quotient = op.apply("div", a, b)
+        return truncate(op, quotient) if rounding == "trunc" else floored(op, a, b, quotient)
     if rounding == "trunc":
         return op.apply("div", a, b)
     was_rounded_up = op.apply(
         "logical_not", op.apply("equal", op.apply("mod", a, b), op.apply("fmod", a, b))
     )
     return op.apply("sub", op.apply("div", a, b), was_rounded_up.cast(op.dtype))
+
+
+def floored(op: Op, a: Operand, b: Operand, quotient: Value) -> Value:
+    """As Python's `//`, which goes by the exact remainder and not by the rounded `quotient`."""
+    rest = op.apply("fmod", a, b)
+    whole = op.apply("div", op.apply("sub", a, rest), b)
+    is_above = op.apply("less", op.apply("mul", op.apply("sign", rest), b), 0)
+    whole = op.apply("round", op.apply("sub", whole, is_above.cast(op.dtype)))
+    divides_by_zero = op.apply("logical_not", b if isinstance(b, Value) else op.scalar(b))
+    return where(op, divides_by_zero, quotient, op.apply("copysign", whole, quotient))
 
 
 @rule("pow.Tensor_Scalar")
@@ -126,23 +145,52 @@ def inverse_root(op: Op, x: Value) -> Value:
     return op.apply("reciprocal", op.apply("sqrt", wide(x.cast(op.dtype))))
 
 
-@rule("expm1")
-def exp_minus_one(op: Op, x: Value) -> Value:
-    """Braid's `elu` is this function below zero."""
-    x = wide(x.cast(op.dtype))
-    below = op.apply("elu", op.apply("neg", op.apply("abs", x)), 1)
-    above = op.apply("mul", op.apply("neg", below), op.apply("exp", x))
-    return op.apply("where", op.apply("less", x, 0), below, above)
+@rule("polygamma")
+def polygamma(op: Op, order: int, x: Value) -> Value:
+    require(order == 0, "it is a derivative of digamma")
+    return op.apply("digamma", op.operand(x))
 
 
-@rule("log1p")
-def log_of_one_plus(op: Op, x: Value) -> Value:
-    """The logarithm of the rounded sum, corrected to first order for what the rounding lost."""
-    x = wide(x.cast(op.dtype))
-    total = op.apply("add", x, 1)
-    lost = op.apply("div", op.apply("sub", x, op.apply("sub", total, 1)), total)
-    logarithm = op.apply("log", total)
-    return op.apply("where", op.apply("is_nan", lost), logarithm, op.apply("add", logarithm, lost))
+@rule("ldexp.Tensor")
+def times_power_of_two(op: Op, x: Value, exponent: Value) -> Value:
+    if is_floating(exponent.dtype) or not is_floating(x.dtype):
+        real = exponent if is_floating(exponent.dtype) else exponent.cast(op.dtype)
+        return op.apply("mul", x.cast(op.dtype), op.apply("exp2", real).cast(op.dtype))
+    require(x.dtype != "float64", "the power may overflow")
+    real = op.apply("minimum", op.apply("maximum", exponent.cast("float64"), -500), 500)
+    return op.apply("mul", x.cast("float64"), op.apply("exp2", real))
+
+
+@rule("frexp.Tensor")
+def fraction_and_exponent(op: Op, x: Value) -> list[Value]:
+    require(x.dtype != "float64", "its logarithm may round to a whole number")
+    x = x.cast("float64")
+    power = op.apply("add", op.apply("floor", op.apply("log2", op.apply("abs", x))), 1)
+    is_finite = op.apply("less", op.apply("abs", power), math.inf)
+    power = op.apply("where", is_finite, power, op.scalar(0, "float64"))
+    return [op.apply("div", x, op.apply("exp2", power)), power]
+
+
+@rule("signbit")
+def sign_bit(op: Op, x: Value) -> Value:
+    return op.apply("less", op.apply("copysign", 1, x) if is_floating(x.dtype) else x, 0)
+
+
+@rule("angle")
+def angle(op: Op, x: Value) -> Value:
+    x = x.cast(op.dtype)
+    return where(op, op.apply("is_nan", x), x, where(op, op.apply("less", x, 0), math.pi, 0))
+
+
+def ignoring_nan(opcode: str, overload: str) -> None:
+    @rule(overload)
+    def translate(op: Op, a: Value, b: Value) -> Value:
+        a, b = a.cast(op.dtype), b.cast(op.dtype)
+        return op.apply(opcode, where(op, is_nan(op, a), b, a), where(op, is_nan(op, b), a, b))
+
+
+ignoring_nan("maximum", "fmax")
+ignoring_nan("minimum", "fmin")
 
 
 @rule("sign")
@@ -157,6 +205,14 @@ def rounding(opcode: str) -> None:
 
 for name in ("floor", "ceil", "round"):
     rounding(name)
+
+
+@rule("round.decimals")
+def round_to(op: Op, x: Value, decimals: int) -> Value:
+    require(is_floating(x.dtype) and abs(decimals) < 30, "it has no such decimals")
+    there, back = ("mul", "div") if decimals >= 0 else ("div", "mul")
+    scale = 10.0 ** abs(decimals)
+    return op.apply(back, op.apply("round", op.apply(there, wide(x), scale)), scale)
 
 
 @rule("trunc")
@@ -205,7 +261,7 @@ def blank_like(node: Node) -> torch.Tensor:
 
 def promoted(op: Op, operands: Sequence[Operand]) -> list[Value]:
     """In their common type, which is not that of the result."""
-    examples = map_arg(op.node.args, lambda x: op.facts[x] if is_number(x) else blank_like(x))
+    examples = map_arg(op.node.args[:2], lambda x: op.facts[x] if is_number(x) else blank_like(x))
     dtype = dtype_name(torch.result_type(*examples))
     return [x.cast(dtype) if isinstance(x, Value) else op.scalar(x, dtype) for x in operands]
 

@@ -4,9 +4,9 @@ Only in `x[indices]` does a negative index count from the end. Elsewhere it fail
 """
 
 import math
-from typing import Any
 
 import numpy as np
+import torch
 
 from braid import _core
 from braid._core import Negative, Value
@@ -20,15 +20,25 @@ def require_integers(lists: list[Value]) -> None:
     )
 
 
+def with_an_axis(x: Value) -> Value:
+    """Where an operator names an axis, PyTorch takes a scalar for a list of one."""
+    return x if x.shape else x.reshape([1])
+
+
 def take(x: Value, axes: list[int], lists: list[Value], negative: Negative) -> Value:
     require_integers(lists)
     return _core.index_axes(x, axes, lists, negative)
 
 
 def put(
-    x: Value, axes: list[int], lists: list[Value], values: Value, adds: bool, negative: Negative
+    x: Value,
+    axes: list[int],
+    lists: list[Value],
+    values: Value,
+    opcode: str | None,
+    negative: Negative,
 ) -> Value:
-    """`x` with `values` in the places that `take` would read."""
+    """`x` with `values` in the places that `take` would read. An `opcode` combines the two."""
     require_integers(lists)
     require(values.dtype == x.dtype, "its operands differ in type")
     others = [axis for axis in range(len(x.shape)) if axis not in axes]
@@ -43,7 +53,7 @@ def put(
     indexed_last = [*range(start), *range(stop, len(shape)), *range(start, stop)]
     updates = values.broadcast_to(shape).permute(indexed_last).reshape([*kept, count])
     places = [i.broadcast_to(common).reshape([count]).broadcast_to(updates.shape) for i in lists]
-    result = _core.scatter([x.permute(others + axes), updates, *places], adds, negative)
+    result = _core.scatter([x.permute(others + axes), updates, *places], opcode, negative)
     return result.permute(inverse(others + axes))
 
 
@@ -57,8 +67,8 @@ rule("embedding")(lambda op, table, indices, *_: take(table, [0], [indices], Neg
 
 @rule("index_select")
 def index_select(op: Op, x: Value, axis: int, indices: Value) -> Value:
-    require(x.shape, "its input is a scalar")
-    return take(x, [axis % len(x.shape)], [indices.reshape([-1])], Negative.Fails)
+    x, rows = with_an_axis(x), indices.reshape([-1])
+    return take(x, [axis % len(x.shape)], [rows], Negative.Fails).reshape(op.shape)
 
 
 @rule("index.Tensor", "_unsafe_index.Tensor")
@@ -72,38 +82,38 @@ def index_put(
 ) -> Value:
     axes, lists = given(optional_indices)
     require(axes, "it has no indices")
-    if [each.dtype for each in lists] != ["bool"] or values.shape not in ([], [1]):
-        return put(x, axes, lists, values, adds, Negative.CountsFromEnd)
+    if [each.dtype for each in lists] != ["bool"]:
+        return put(x, axes, lists, values, "add" if adds else None, Negative.CountsFromEnd)
     mask, start = lists[0], axes[0]
     stop = start + len(mask.shape)
     require(mask.shape == x.shape[start:stop], "its mask has another shape")
     require(values.dtype == x.dtype and not adds, "it has a mask")
-    mask = mask.reshape(mask.shape + [1] * (len(x.shape) - stop))
-    return _core.elementwise("where", [mask, values.reshape([]), x])
+    rest = x.shape[stop:]
+    if len(values.shape) == len(rest) + 1 and values.shape[0] == 1:
+        values = values.select(0, 0)
+    if len(values.shape) <= len(rest):
+        return op.apply(
+            "where", mask.reshape(mask.shape + [1] * len(rest)), values.broadcast_to(rest), x
+        )
+    require(start == 0 and len(values.shape) == len(rest) + 1, "it has a mask")
+    mask, count = mask.reshape([-1]), op.constant(torch.tensor(values.shape[0], device="cpu"))
+    is_right = op.apply("equal", _core.reduce("reduce_sum", mask.cast("int64"), [0], False), count)
+    is_wrong = op.apply("logical_not", is_right).broadcast_to(mask.shape)
+    mask = _core.checked(mask, is_wrong, "a mask picks more or fewer rows than it is given")
+    rows = values.broadcast_to([values.shape[0], *rest])
+    return rows_by_mask(op, x.reshape(mask.shape + rest), mask, rows).reshape(op.shape)
 
 
-@rule("index_copy")
-def index_copy(op: Op, x: Value, axis: int, indices: Value, source: Value) -> Value:
-    require(x.shape, "its input is a scalar")
-    require(indices.dtype == "int64" and len(indices.shape) < 2, "its indices are no int64 list")
-    axis, rows = axis % len(x.shape), indices.reshape([-1])
-    wanted = x.shape[:axis] + rows.shape + x.shape[axis + 1 :]
-    require(source.shape == wanted, "its source has another shape")
-    return put(x, [axis], [rows], source, False, Negative.Fails)
+def rows_by_mask(op: Op, x: Value, mask: Value, rows: Value) -> Value:
+    """Where the list `mask` is true, the next of `rows` replaces the row of `x`."""
+    require(mask.shape[0] and rows.shape[0], "it has nothing to place")
+    ones = mask.cast("int64")
+    places = op.apply("mul", op.apply("sub", op.call("cumsum", ones, axes=[0]), 1), ones)
+    chosen = take(rows, [0], [places], Negative.Fails)
+    return op.apply("where", mask.reshape([-1] + [1] * (len(x.shape) - 1)), chosen, x)
 
 
 @rule("gather")
 def gather(op: Op, x: Value, axis: int, indices: Value, sparse_grad: bool) -> Value:
-    require(x.shape, "its input is a scalar")
-    return _core.gather_elements(x, indices, axis, Negative.Fails)
-
-
-@rule("scatter.src", "scatter.value", "scatter_add")
-def scatter(op: Op, x: Value, axis: int, indices: Value, source: Any) -> Value:
-    require(x.shape, "its input is a scalar")
-    if not isinstance(source, Value):
-        source = op.scalar(op.fitting(source)).broadcast_to(indices.shape)
-    for other, size in enumerate(indices.shape):
-        source = source.slice(other, 0, size, 1)
-    adds = "scatter_add" in str(op.node.target)
-    return _core.scatter_elements(x, indices, source, axis, adds, Negative.Fails)
+    x, indices = with_an_axis(x), with_an_axis(indices)
+    return _core.gather_elements(x, indices, axis, Negative.Fails).reshape(op.shape)

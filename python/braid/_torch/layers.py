@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from braid import _core
-from braid._core import Affine, Value, Window
-from braid._torch.elementwise import clamp, log_of_one_plus, wide
+from braid._core import Affine, Negative, Value, Window
+from braid._torch.elementwise import wide
+from braid._torch.indexing import take
 from braid._torch.translation import Op, is_floating, require, rule, widened
 
 
@@ -30,6 +31,30 @@ def product_with_bias(op: Op, bias: Value, a: Value, b: Value, beta: float, alph
         alpha, beta = math.trunc(alpha), math.trunc(beta)
         require(max(abs(alpha), abs(beta)) <= 2**53, "a factor is too large")
     return _core.gemm(a, b, bias, alpha, beta)
+
+
+@rule("addmv")
+def product_with_vector(op: Op, bias: Value, a: Value, b: Value, *factors: float) -> Value:
+    row = product_with_bias(op, bias, b.unsqueeze(0), a.permute([1, 0]), *factors)
+    return row.select(0, 0)
+
+
+@rule("addbmm")
+def sum_of_products(op: Op, bias: Value, a: Value, b: Value, *factors: float) -> Value:
+    (count, rows, terms), columns = a.shape, b.shape[2]
+    a, b = a.permute([1, 0, 2]).reshape([rows, count * terms]), b.reshape([count * terms, columns])
+    return product_with_bias(op, bias, a, b, *factors)
+
+
+@rule("_trilinear")
+def bilinear(op: Op, a: Value, weights: Value, b: Value, *axes: Any) -> Value:
+    require([*map(list, axes[:4])] == [[1, 3], [0], [1, 2], [2, 3]], "it is not bilinear")
+    require_alike(a, weights, b)
+    outputs, first, second = weights.shape
+    require([first, second] == [a.shape[1], b.shape[1]], "its sizes do not match")
+    matrix = weights.permute([1, 0, 2]).reshape([first, outputs * second])
+    halfway = _core.gemm(a, matrix, None, 1, 0).reshape([a.shape[0], outputs, second])
+    return _core.gemm(halfway, b.unsqueeze(2), None, 1, 0).reshape(op.shape)
 
 
 @rule(
@@ -111,8 +136,55 @@ def max_pool(op: Op, x: Value, *_: Any) -> list[Any]:
 
 @rule("avg_pool2d", "avg_pool3d")
 def average_pool(op: Op, x: Value, *_: Any) -> Value:
-    require(op.arguments["divisor_override"] is None, "it overrides the divisor")
-    return pool(op, "avg_pool", x, count_padding=int(op.arguments["count_include_pad"]))
+    named = op.arguments
+    if (divisor := named["divisor_override"]) is None:
+        return pool(op, "avg_pool", x, count_padding=int(named["count_include_pad"]))
+    require(divisor and is_floating(x.dtype) and not named["ceil_mode"], "it overrides the divisor")
+    taps = math.prod(each_axis(named["kernel_size"], 3 if "3d" in str(op.node.target) else 2))
+    return op.apply("mul", pool(op, "avg_pool", wide(x), count_padding=1), taps / divisor)
+
+
+def adaptive_windows(op: Op, x: Value, rank: int) -> tuple[Value, torch.Tensor, torch.Tensor]:
+    """The elements of each window in a row, and their places in a plane. A short window repeats
+    some, and the last result says which count."""
+    require(is_floating(x.dtype) and 0 not in x.shape + op.shape, "it has no floats")
+    places = torch.zeros(1, 1, dtype=torch.int64, device="cpu")
+    counts = places == 0
+    for size, cells in zip(x.shape[-rank:], op.shape[-rank:], strict=True):
+        cell = torch.arange(cells, device="cpu")[:, None]
+        start, stop = cell * size // cells, -(-(cell + 1) * size // cells)
+        taps = start + torch.arange(int((stop - start).max()), device="cpu")
+        places = places[:, None, :, None] * size + taps.minimum(stop - 1)[:, None]
+        counts = counts[:, None, :, None] & (taps < stop)[:, None]
+        places, counts = (each.flatten(2).flatten(0, 1) for each in (places, counts))
+    planes = x.reshape([-1, math.prod(x.shape[-rank:])])
+    if len(places) == 1:
+        return planes.unsqueeze(1), places, counts
+    return take(planes, [1], [op.constant(places)], Negative.Fails), places, counts
+
+
+@rule("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(op: Op, x: Value, size: list[int]) -> list[Any]:
+    windows, table, _ = adaptive_windows(op, x, len(size))
+
+    def places_of_maxima() -> Value:
+        """The first, but of several NaN the last."""
+        places = op.constant(table).broadcast_to(windows.shape)
+        best = _core.reduce("arg_max", windows, [2], True)
+        first = _core.gather_elements(places, best, 2, Negative.Fails)
+        of_nan = op.apply("mul", places, op.apply("is_nan", windows).cast("int64"))
+        last_nan = _core.reduce("reduce_max", of_nan, [2], True)
+        return op.apply("maximum", first, last_nan).reshape(op.shape)
+
+    return [_core.reduce("reduce_max", windows, [2], False).reshape(op.shape), places_of_maxima]
+
+
+@rule("_adaptive_avg_pool3d")
+def adaptive_average_pool(op: Op, x: Value, size: list[int]) -> Value:
+    windows, _, counts = adaptive_windows(op, wide(x), len(size))
+    terms = op.apply("where", op.constant(counts), windows, op.scalar(0, windows.dtype))
+    sums = _core.reduce("reduce_sum", terms, [2], False)
+    return op.apply("div", sums, op.constant(counts.sum(1)).cast(sums.dtype)).reshape(op.shape)
 
 
 def require_parameters(x: Value, *parameters: Value | None) -> None:
@@ -204,23 +276,3 @@ def variance_and_mean(
 
 
 rule("var.correction")(lambda op, *arguments: variance_and_mean(op, *arguments)[0])
-
-
-@rule("binary_cross_entropy")
-def binary_cross_entropy(op: Op, p: Value, target: Value, weight: Value | None, how: int) -> Value:
-    def probability(x: Value) -> Value:
-        is_bad = op.apply("logical_not", op.apply("equal", x, clamp(op, x, 0, 1)))
-        return wide(_core.checked(x, is_bad, "a probability is not between 0 and 1"))
-
-    p, target = probability(p), probability(target)
-    logs = op.apply("log", p), log_of_one_plus(op, op.apply("neg", p))
-    of_yes, of_no = (op.apply("maximum", log, -100) for log in logs)
-    of_no = op.apply("mul", op.apply("sub", target, 1), of_no)
-    losses = op.apply("sub", of_no, op.apply("mul", target, of_yes))
-    losses = op.apply("mul", losses, weight) if weight else losses
-    return reduced(op, "reduce_mean" if how == 1 else "reduce_sum", losses) if how else losses
-
-
-@rule("topk")
-def top_k(op: Op, x: Value, k: int, axis: int, largest: bool, is_sorted: bool) -> list[Value]:
-    return op.builder.call("top_k", [x], {"axis": axis, "k": k, "largest": int(largest)})

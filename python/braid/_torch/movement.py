@@ -10,7 +10,7 @@ from torch.fx import Node
 from braid import _core
 from braid._core import Negative, Value
 from braid._torch.facts import traced
-from braid._torch.indexing import put
+from braid._torch.indexing import put, with_an_axis
 from braid._torch.tensors import storage_order
 from braid._torch.translation import STORE, Op, require, rule
 
@@ -19,18 +19,30 @@ END = 2**63 - 1
 # Values never change, so a copy is the value itself. Each result is cast to its traced type.
 rule("alias", "detach", "clone", "lift_fresh_copy", "_to_copy")(lambda op, x, *_: x)
 rule("prims.convert_element_type.default")(lambda op, x, dtype: x)
-rule("view", "_unsafe_view", "unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims")(
+rule("view", "view_copy", "_unsafe_view", "unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims")(
     lambda op, x, *_: x.reshape(op.shape)
 )
 rule("expand")(lambda op, x, *_: x.broadcast_to(op.shape))
 rule("copy")(lambda op, _, source, non_blocking: source.broadcast_to(op.shape))
-rule("permute")(lambda op, x, order: x.permute([axis % len(order) for axis in order]))
+rule("permute", "permute_copy")(
+    lambda op, x, order: x.permute([axis % len(order) for axis in order])
+)
 rule("select.int")(lambda op, x, axis, index: x.select(axis, index))
 
 
 @rule("slice.Tensor")
 def slice_of(op: Op, x: Value, axis: int, start: int | None, stop: int | None, step: int) -> Value:
     return x.slice(axis, start or 0, END if stop is None else stop, step)
+
+
+@rule("narrow_copy")
+def narrow(op: Op, x: Value, axis: int, start: int, length: int) -> Value:
+    return x.slice(axis, start, END, 1).slice(axis, 0, length, 1)
+
+
+@rule("unbind_copy.int")
+def unbind(op: Op, x: Value, axis: int) -> list[Value]:
+    return [x.select(axis, i) for i in range(x.shape[axis])]
 
 
 @rule("split_with_sizes")
@@ -48,10 +60,10 @@ def flip(op: Op, x: Value, axes: list[int]) -> Value:
 
 @rule("unfold")
 def unfold(op: Op, x: Value, axis: int, size: int, step: int) -> Value:
-    require(x.shape, "its input is a scalar")
+    x = with_an_axis(x)
     strides = [*x.strides, x.strides[axis]]
     strides[axis % len(x.shape)] *= step
-    return x.restride(op.shape, strides, 0)
+    return x.restride(op.shape, strides[-len(op.shape) :], 0)
 
 
 @rule("diagonal")
@@ -62,7 +74,7 @@ def diagonal(op: Op, x: Value, offset: int, first: int, second: int) -> Value:
     return x.restride(op.shape, [*others, x.strides[first] + x.strides[second]], 0)
 
 
-@rule("as_strided")
+@rule("as_strided", "as_strided_copy")
 def as_strided(op: Op, x: Value, shape: list[int], strides: list[int], offset: int | None) -> Value:
     """Its strides refer to PyTorch's layout, which Braid's need not match."""
     base, start = op.operand_metadata(0), traced(op.node.args[0]).storage_offset()
@@ -89,8 +101,8 @@ def arange(op: Op, start: float, stop: float, step: float, *_: Any) -> Value:
     return op.constant(torch.arange(start, stop, step, dtype=dtype, device="cpu"))
 
 
-@rule("linspace", "logspace")
-def spaced(op: Op, *_: Any) -> Value:
+@rule("linspace", "logspace", "tril_indices", "triu_indices")
+def listed(op: Op, *_: Any) -> Value:
     settings = {"dtype": getattr(torch, op.dtype), "device": traced(op.node).device}
     return op.constant(op.node.target(*[*op.arguments.values()][: len(op.node.args)], **settings))
 
@@ -135,10 +147,10 @@ def replace_slice(
 ) -> Value:
     places = range(x.shape[axis])[start:stop:step]
     is_update = any(user.target is STORE for user in op.node.users)
-    if is_update and len(places) < x.shape[axis]:  # The rest of the input then stays where it is.
+    # In an update, the rest of the input then stays where it is.
+    if step != 1 or (is_update and len(places) < x.shape[axis]):
         rows = op.constant(torch.tensor(places, dtype=torch.int64, device="cpu"))
-        return put(x, [axis % len(x.shape)], [rows], part.cast(x.dtype), False, Negative.Fails)
-    require(step == 1, "it has a step")
+        return put(x, [axis % len(x.shape)], [rows], part.cast(x.dtype), None, Negative.Fails)
     first = places.start
     before, after = x.slice(axis, 0, first, 1), x.slice(axis, first + part.shape[axis], END, 1)
     return joined(op, [before, part, after], axis)

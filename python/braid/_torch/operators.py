@@ -16,11 +16,14 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from braid._torch import (  # noqa: F401 (the rules)
     attention,
+    distances,
     elementwise,
     indexing,
     layers,
     movement,
+    ordering,
     resizing,
+    scattering,
 )
 from braid._torch.amendments import hints
 from braid._torch.decompositions import grid_sample, one_hot, resize, times_logarithm
@@ -38,6 +41,7 @@ ALSO_DECOMPOSED = (
     *("_adaptive_avg_pool2d", "linalg_vector_norm", "select_scatter", "floor_divide"),
     *("reflection_pad1d", "reflection_pad2d", "reflection_pad3d"),
     *("replication_pad1d", "replication_pad2d", "replication_pad3d", "_fused_rms_norm"),
+    "dist",
 )
 
 # Their decompositions take an index that they refuse, treat NaN otherwise, or draw other numbers.

@@ -126,6 +126,9 @@ class Op:
             self.builder.size_constant(array) if self.varies else self.builder.constant(array, "")
         )
 
+    def places(self, count: int) -> Value:
+        return self.constant(torch.arange(count, device="cpu"))
+
     def scalar(self, number: float, dtype: str | None = None) -> Value:
         if not isinstance(number, int | float):
             raise UnsupportedError(f"it is given {number!r}")
