@@ -10,9 +10,14 @@ weights. The ways to run one are:
 A time is the median between tokens, in microseconds, in a second generation. The first token's
 time runs from opening the model. Each way's tokens are checked against one run of the model without
 a cache: the logit of each may be below the best by a twentieth of the logits' range.
+
+Each model and way has a process. All open side by side, and are then timed in turn, so give one of
+each to time its first token. Memory is what the card gains when the generator is dropped, over the
+bytes of the weights and of --capacity rows of cache. Growth is what it loses in --long tokens.
 """
 
 import argparse
+import gc
 import itertools
 import statistics
 import sys
@@ -23,7 +28,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from cases import Record, positive
 from decoder_cases import SHAPES
+from workers import Worker, close_all
 
 WAYS = ("module", "onnx", "runtime")
 Generate = Callable[[list[int], int], Iterator[int]]
@@ -42,6 +49,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--tokens", metavar="N", type=int, default=128, help="(128)")
     add("--threads", metavar="N", type=int, default=1, help="on the CPU (1)")
     add("--temperature", metavar="T", type=float, help="draws tokens, and so checks none")
+    add("--capacity", metavar="N", type=positive, default=1024, help="of the cache (1024)")
+    add("--long", metavar="N", type=positive, default=512, help="tokens for the growth (512)")
+    add("--limit", metavar="SECONDS", type=float, default=1800, help="for all opening (1800)")
     add("--explain", action="store_true", help="also describe each step's plan")
     return parser.parse_args()
 
@@ -130,51 +140,91 @@ def are_likely(model: Any, prompt: list[int], tokens: list[int]) -> bool:
     return bool((best - chosen <= (best - worst) / 20).all())
 
 
-def measure(way: str, model: Any, folder: Path, options: argparse.Namespace) -> tuple[str, bool]:
-    """The cells of a row, and whether the tokens are right."""
+def free_bytes() -> int:
+    import torch
+
+    return int(torch.cuda.mem_get_info()[0])
+
+
+def least_bytes(model: Any, options: argparse.Namespace) -> int:
+    config = model.config
+    row = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    elements = sum(x.numel() for x in model.parameters()) + row * options.capacity
+    return int(elements * (2 if options.precision == "bfloat16" else 4))
+
+
+def prepare(name: str, way: str, folder: Path, options: argparse.Namespace) -> Callable[[], Record]:
     import braid
 
+    model = seeded_model(name, options.device)
+    if way != "module":
+        export(model, folder)
     prompt = [i % model.config.vocab_size for i in range(options.context - options.tokens // 2)]
-    start, generator = time.perf_counter(), None
+    start, generators = time.perf_counter(), []
     if way == "runtime":
         generate = in_onnx_runtime(folder, options.threads)
     else:
         threads: Any = options.threads if options.device == "cpu" else "auto"
-        settings: Any = {"device": options.device, "precision": options.precision}
-        generator = braid.Generator(
-            model if way == "module" else folder, threads=threads, **settings
-        )
+        settings: Any = {x: getattr(options, x) for x in ("device", "precision", "capacity")}
+        source = model if way == "module" else folder
+        generators.append(braid.Generator(source, threads=threads, **settings))
 
         def generate(prompt: list[int], count: int) -> Iterator[int]:
-            return generator.generate(
+            return generators[0].generate(
                 prompt, count, temperature=options.temperature, stop_tokens=[]
             )
 
     first, *_ = (time.perf_counter() for _ in generate(prompt, options.tokens))
-    tokens, times = zip(
-        *((token, time.perf_counter()) for token in generate(prompt, options.tokens)), strict=True
-    )
-    if generator and options.explain:
-        print(generator.explain(), file=sys.stderr)
-    median = statistics.median(b - a for a, b in itertools.pairwise(times))
-    is_right = options.temperature is not None or are_likely(model, prompt, [*tokens])
-    return f"{first - start:.1f} | {f'{median * 1e6:.0f}' if is_right else 'FAIL'}", is_right
+
+    def measure() -> Record:
+        tokens, times = zip(
+            *((token, time.perf_counter()) for token in generate(prompt, options.tokens)),
+            strict=True,
+        )
+        median = statistics.median(b - a for a, b in itertools.pairwise(times))
+        record: Record = {"first_s": first - start, "token_us": median * 1e6}
+        if generators and options.explain:
+            print(generators[0].explain(), file=sys.stderr)
+        if generators and options.device == "cuda":
+            before = free_bytes()
+            list(generate(prompt, options.long))
+            after = free_bytes()
+            generators.clear()
+            gc.collect()
+            record["memory"] = (free_bytes() - after) / least_bytes(model, options)
+            record["growth_mb"] = (before - after) / 1e6
+        if options.temperature is None and not are_likely(model, prompt, [*tokens]):
+            record["failure"] = "a token is unlikely"
+        return record
+
+    return measure
 
 
 def main() -> int:
     options = parse_arguments()
-    print("| Model | Way | First token, s | A token, us |\n|---|---|--:|--:|")
-    has_failed = False
-    for name in options.models:
-        model = seeded_model(name, options.device)
-        with tempfile.TemporaryDirectory() as folder:
-            if set(options.ways) != {"module"}:
-                export(model, Path(folder))
-            for way in options.ways:
-                cells, is_right = measure(way, model, Path(folder), options)
-                print(f"| {name} | {way} | {cells} |", flush=True)
-                has_failed |= not is_right
-    return int(has_failed)
+    cases = [*dict.fromkeys(itertools.product(options.models, options.ways))]
+    print("| Model | Way | First token, s | A token, us | Memory | Growth, MB |")
+    print("|---|---|--:|--:|--:|--:|", flush=True)
+    formats = {"first_s": ".1f", "token_us": ".0f", "memory": ".2f", "growth_mb": ".0f"}
+    with tempfile.TemporaryDirectory() as scratch:
+        deadline = time.monotonic() + options.limit
+        workers = {
+            case: Worker("generation", (*case, Path(tempfile.mkdtemp(dir=scratch)), options))
+            for case in cases
+        }
+        try:
+            for worker in workers.values():
+                worker.wait_until_prepared(deadline)
+            for case, worker in workers.items():
+                record = worker.measure(600)
+                cells = [
+                    format(record[x], how) if x in record else "" for x, how in formats.items()
+                ]
+                failure = f" FAIL: {worker.failure}" if worker.failure else ""
+                print(f"| {' | '.join([*case, *cells])} |{failure}", flush=True)
+        finally:
+            close_all(workers.values(), grace_s=2)
+    return int(any(worker.failure for worker in workers.values()))
 
 
 if __name__ == "__main__":
