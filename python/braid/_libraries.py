@@ -24,7 +24,7 @@ class CuPy(Library):
     def is_writable(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)
 
-    def in_place(self, model: _core.SizedModel) -> Call:
+    def in_place(self, model: _core.SizedModel, examples: Sequence[Any]) -> Call:
         cupy = sys.modules["cupy"]
         index = int(model.device.partition(":")[2])
         types = [(tuple(port.shape), numpy_dtype(port.dtype)) for port in model.outputs]
@@ -62,7 +62,7 @@ class Jax(Library):
         if sys.modules["jax"].dtypes.canonicalize_dtype(dtype) != dtype:
             raise _core.InputError(f"a result is {dtype}, for which JAX needs jax_enable_x64")
 
-    def in_place(self, model: _core.SizedModel) -> Call:
+    def in_place(self, model: _core.SizedModel, examples: Sequence[Any]) -> Call:
         jax = sys.modules["jax"]
         types = [(tuple(port.shape), port.dtype) for port in model.outputs]
         for _, dtype in types:
@@ -131,7 +131,7 @@ def connect(model: _core.SizedModel, arrays: Sequence[Any]) -> Call:
             )
     first = libraries[0] if arrays else NUMPY
     is_uniform = set(libraries) == {first} and set(devices) == {model.device}
-    if is_uniform and (direct := first.in_place(model)):
+    if is_uniform and (direct := first.in_place(model, arrays)):
         return direct
     if set(devices) - {"cpu"}:
         raise _core.InputError("if one input is on the GPU, all must be, and from one library")

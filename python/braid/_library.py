@@ -76,6 +76,6 @@ class Library:
         """Whether a program can update it where it lies."""
         return bool(array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative)
 
-    def in_place(self, model: _core.SizedModel) -> Call | None:
-        """The call for this library's arrays on the model's device, if there is a direct one."""
+    def in_place(self, model: _core.SizedModel, examples: Sequence[Any]) -> Call | None:
+        """The call for arrays like these, on the model's device, if there is a direct one."""
         return None

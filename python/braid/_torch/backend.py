@@ -1,6 +1,8 @@
 """The back end of `torch.compile(model, backend="braid")`."""
 
+import contextlib
 import copy
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import SkipFrame, TorchDynamoException
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.fx import GraphModule
 
@@ -25,9 +28,11 @@ from braid._torch.obstacles import (
     needs_gradients,
     overlap_test,
 )
+from braid._torch.pieces import lower_in_pieces
 from braid._torch.precision import mark_float32
 from braid._torch.signatures import is_plain
 from braid._torch.specialiser import Specialiser
+from braid._torch.tensors import READER
 
 Forward = Callable[..., Any]
 
@@ -79,7 +84,15 @@ def minding_overlaps(compiled: Forward, module: GraphModule, examples: Sequence[
     held = [*module.parameters(), *module.buffers()]
     expected = sharing_of([*held, *pick(examples)])
     why = "it writes to an input, and its inputs share memory in a new way"
-    return unless(lambda now: sharing_of([*held, *pick(now)]) != expected, why, compiled, module)
+
+    def is_unfit(arguments: Sequence[Any]) -> bool:
+        tensors = [*held, *pick(arguments)] if held else pick(arguments)
+        with contextlib.suppress(RuntimeError):  # DLPack has no such type.
+            if not expected and READER.lie_apart(tensors):
+                return False
+        return sharing_of(tensors) != expected
+
+    return unless(is_unfit, why, compiled, module)
 
 
 def minding_gradients(compiled: Forward, module: GraphModule, examples: Sequence[Any]) -> Forward:
@@ -87,6 +100,62 @@ def minding_gradients(compiled: Forward, module: GraphModule, examples: Sequence
     pick = picker([i for i, x in enumerate(examples) if not getattr(x, "requires_grad", True)])
     requires_grad = torch._C._any_requires_grad
     return unless(lambda now: requires_grad(*pick(now)), NEEDS_GRADIENTS, compiled, module)
+
+
+def leave_to_pytorch(graph: GraphModule, why: str = NEEDS_GRADIENTS) -> Forward:
+    warn("The graph", why)
+    forward: Forward = graph.forward
+    return forward
+
+
+def compile_in_pieces(
+    module: GraphModule, settings: Mapping[str, object], freeze: bool | None
+) -> Forward | None:
+    """A graph with no writes and no gradients has no need of AOTAutograd, which traces twice."""
+    held = module.graph.find_nodes(op="get_attr")
+    inputs = {x: example(x) for x in (*held, *module.graph.find_nodes(op="placeholder"))}
+    tensors = [x for x in inputs.values() if isinstance(x, FakeTensor)]
+    if not tensors or not all(isinstance(x, FakeTensor | torch.SymInt) for x in inputs.values()):
+        return None
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        return None
+    graph = lower_in_pieces(module, inputs, tensors[0].fake_mode)
+    if graph is None:
+        return None
+    weights = [
+        i
+        for i, node in enumerate(inputs)
+        if i < len(held) or node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    ]
+    specialiser = Specialiser(graph, settings, freeze, weights)
+    first = [operator.attrgetter(node.target)(module) for node in held]
+    return lambda *arguments: specialiser([*first, *arguments])
+
+
+def compile_whole(
+    module: GraphModule,
+    original: GraphModule,
+    example_inputs: list[Any],
+    settings: Mapping[str, object],
+    freeze: bool | None,
+) -> Forward:
+    written: set[int] = set()
+
+    def specialise(graph: GraphModule, _: object) -> Specialiser:
+        facts = torch._guards.TracingContext.get().fw_metadata
+        written.update(i for i, each in enumerate(facts.input_info) if each.mutates_data)
+        return Specialiser(graph, settings, freeze, facts.static_input_indices, written)
+
+    compiler = aot_autograd(
+        inference_compiler=specialise,
+        fw_compiler=lambda graph, _: make_boxed_func(leave_to_pytorch(graph)),
+        bw_compiler=lambda graph, _: make_boxed_func(graph.forward),
+        decompositions=operators.decompositions(),
+        keep_inference_input_mutations=True,
+    )
+    with operators.tracing(), torch._dynamo.config.patch(SPARE_OTHER_THREADS):
+        compiled: Forward = compiler(module, example_inputs)
+    return minding_overlaps(compiled, original, example_inputs) if written else compiled
 
 
 def backend(
@@ -101,11 +170,6 @@ def backend(
     if mode is not None and mode.startswith("max-autotune"):
         settings.setdefault("tune", True)
     options_for(settings)  # A wrong setting is an error even if nothing is compiled.
-
-    def leave_to_pytorch(graph: GraphModule, why: str = NEEDS_GRADIENTS) -> Forward:
-        warn("The graph", why)
-        forward: Forward = graph.forward
-        return forward
 
     if kind := unguarded_state():
         warn("The function", f"it keeps state in a {kind}, which Dynamo does not follow")
@@ -126,24 +190,10 @@ def backend(
     amend(module)
     if any(map(assigns_data, module.graph.nodes)):
         return leave_to_pytorch(original, "it gives a tensor other memory, as `x.data = y` does")
-    writes_inputs = False
-
-    def specialise(graph: GraphModule, _: object) -> Specialiser:
-        nonlocal writes_inputs
-        specialiser = Specialiser(graph, settings, freeze)
-        writes_inputs = specialiser.writes_inputs
-        return specialiser
-
-    compiler = aot_autograd(
-        inference_compiler=specialise,
-        fw_compiler=lambda graph, _: make_boxed_func(leave_to_pytorch(graph)),
-        bw_compiler=lambda graph, _: make_boxed_func(graph.forward),
-        decompositions=operators.decompositions(),
-        keep_inference_input_mutations=True,
-    )
     try:
-        with operators.tracing(), torch._dynamo.config.patch(SPARE_OTHER_THREADS):
-            compiled: Forward = compiler(module, example_inputs)
+        compiled = compile_in_pieces(module, settings, freeze) or compile_whole(
+            module, original, example_inputs, settings, freeze
+        )
     except TorchDynamoException:  # Such as its request to trace again.
         raise
     except RuntimeError as error:
@@ -152,4 +202,4 @@ def backend(
         compiled = unless(overlaps, OVERLAPPING_WRITE, compiled, original)
     if any(grad_modes(original.graph)):
         compiled = minding_gradients(compiled, original, example_inputs)
-    return minding_overlaps(compiled, original, example_inputs) if writes_inputs else compiled
+    return compiled

@@ -16,35 +16,41 @@ from braid import _core, _cuda_libraries, _settings
 from braid._libraries import snapshot
 from braid._torch.facts import FactFinder
 from braid._torch.lowering import Fakes, lower
+from braid._torch.pieces import trace_in_pieces
 from braid._torch.symbols import shape_guard
 from braid._torch.translation import RULES, Translation
 
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 ROWS = 2  # The axis of a cache along which it grows.
 
-# It stands for the write to a cache in a trace, and is never run.
+# It stands for the write to a cache in a trace, and is never run. `cache` is an empty argument of
+# the graph that only tells the caches apart, so that the calls of all layers look alike.
 torch.library.define(
-    "braid::append", "(Tensor rows, Tensor places, SymInt length, str name) -> Tensor"
+    "braid::append", "(Tensor rows, Tensor places, SymInt length, Tensor cache) -> Tensor"
 )
 torch.library.register_fake(
     "braid::append",
-    lambda rows, places, length, name: rows.new_empty((*rows.shape[:ROWS], length, rows.shape[-1])),
+    lambda rows, places, length, cache: rows.new_empty(
+        (*rows.shape[:ROWS], length, rows.shape[-1])
+    ),
 )
 
 
 class Layer(StaticLayer):
     """It keeps every row, even under a sliding window, which the model's mask then applies."""
 
-    def __init__(self, name: str, position: Tensor, places: Tensor, length: int) -> None:
+    def __init__(
+        self, caches: Sequence[Tensor], position: Tensor, places: Tensor, length: int
+    ) -> None:
         super().__init__(length)
-        self.name, self.places = name, places
+        self.caches, self.places = caches, places
         self.cumulative_length = position
         self.is_initialized = True
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         append = torch.ops.braid.append
-        self.keys = append(keys, self.places, self.max_cache_len, f"{self.name}.key")
-        self.values = append(values, self.places, self.max_cache_len, f"{self.name}.value")
+        self.keys = append(keys, self.places, self.max_cache_len, self.caches[0])
+        self.values = append(values, self.places, self.max_cache_len, self.caches[1])
         self.cumulative_length = self.cumulative_length + keys.shape[ROWS]
         return self.keys, self.values
 
@@ -77,15 +83,12 @@ class CausalModel:
             blank = self.blanks[name] = torch.empty(value.shape, dtype=value.dtype, device="cpu")
             replacements[id(tensor)] = torch.nn.Parameter(blank, False) if is_parameter else blank
         self.model = copy.deepcopy(model, replacements).eval()
-        self.layers = model.config.get_text_config().num_hidden_layers
+        layers = range(model.config.get_text_config().num_hidden_layers)
+        self.caches = [f"cache.{i}.{kind}" for i in layers for kind in ("key", "value")]
         self.traces: list[Trace] = []
         self.lock = threading.Lock()
         self.needs_mask = False
-        try:
-            self.trace_for(example_arguments(1, 256))
-        except _core.UnsupportedError:
-            self.needs_mask = True  # It would otherwise make one whose size is the position.
-            self.trace_for(example_arguments(1, 256))
+        self.trace_for(example_arguments(16, 256))  # A prompt's, which is needed first.
 
     def __call__(self, tokens: int, length: int, capacity: int) -> _core.Program:
         # A trace takes an open size to be more than 1.
@@ -94,10 +97,11 @@ class CausalModel:
         facts = finder.at(finder.sizes_of(arguments))
         translation = Translation(facts, finder.numbers, finder.varying)
         builder, values = translation.builder, translation.values
-        given, position, _, *weights = graph.graph.find_nodes(op="placeholder")
+        given, position, _, *rest = graph.graph.find_nodes(op="placeholder")
         values[given] = builder.input("tokens", "int64", [tokens], False).unsqueeze(0)
         values[position] = builder.input("position", "int64", [], False)
-        for node, weight in zip(weights, self.weights.values(), strict=True):
+        values |= zip(rest[len(self.weights) :], self.caches, strict=True)
+        for node, weight in zip(rest, self.weights.values(), strict=False):
             translation.add_constant(node, weight)
         zeros: dict[object, _core.Array] = {}
         for node in graph.graph.nodes:
@@ -110,10 +114,12 @@ class CausalModel:
         builder.output("logits", values[graph.graph.output_node().args[0][0]])
         return builder.finish()
 
-    def forward(self, tokens: Tensor, position: Tensor, rows: Tensor, *weights: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, position: Tensor, rows: Tensor, *rest: Tensor) -> Tensor:
         count, length = tokens.shape[1], rows.shape[0]
         places = position.unsqueeze(0) if count == 1 else torch.arange(count) + position
-        layers: Any = [Layer(f"cache.{i}", position, places, length) for i in range(self.layers)]
+        weights, caches = rest[: len(self.blanks)], rest[len(self.blanks) :]
+        pairs = zip(caches[::2], caches[1::2], strict=True)
+        layers: Any = [Layer(pair, position, places, length) for pair in pairs]
         takes = inspect.signature(self.model.forward).parameters
         cache = "cache" if "cache" in takes else "past_key_values"
         arguments: dict[str, Any] = {cache: Cache(layers=layers), "use_cache": True}
@@ -130,23 +136,36 @@ class CausalModel:
             for trace in self.traces:
                 if trace.is_for(arguments):
                     return trace
-            self.traces.append(self.trace(arguments))
+            try:
+                self.traces.append(self.trace(arguments))
+            except _core.UnsupportedError:
+                if self.needs_mask:
+                    raise
+                self.needs_mask = True  # It would otherwise make one whose size is the position.
+                self.traces.append(self.trace(arguments))
             return self.traces[-1]
 
     def trace(self, arguments: list[Tensor]) -> Trace:
         everything = [*arguments, *self.blanks.values()]
-        call = Graph()
-        inputs = tuple(call.placeholder(f"x{i}") for i in range(len(everything)))
-        call.output((call.call_function(self.forward, inputs),))
+        everything += (torch.empty(0, device="cpu") for _ in self.caches)
         with compile_lock, torch.no_grad(), torch.device("cpu"):
             fakes = Fakes(everything, {0: [1] if arguments[0].numel() > 1 else [], 2: [0]})
-            # In two steps, because transformers notices that it is traced only by fake tensors.
-            graph = lower(GraphModule({}, call), fakes, is_functional=True)
-            if any(schema.is_mutable for schema in schemas_of(graph.graph)):
-                graph = lower(graph, fakes, is_functional=False)
+            graph = trace_in_pieces(self.forward, fakes.inputs, fakes.mode)
+            graph = graph or trace_whole(self.forward, fakes)
             check_operators(graph.graph)
             is_for = shape_guard(fakes.mode.shape_env, dict(enumerate(fakes.inputs[:3])))
             return Trace(graph, FactFinder(graph.graph, everything), is_for)
+
+
+def trace_whole(function: Callable[..., Tensor], fakes: Fakes) -> GraphModule:
+    """In two steps, because transformers notices that it is traced only by fake tensors."""
+    call = Graph()
+    inputs = tuple(call.placeholder(f"x{i}") for i in range(len(fakes.inputs)))
+    call.output((call.call_function(function, inputs),))
+    graph = lower(GraphModule({}, call), fakes, is_functional=True)
+    if any(schema.is_mutable for schema in schemas_of(graph.graph)):
+        graph = lower(graph, fakes, is_functional=False)
+    return graph
 
 
 def schemas_of(graph: Graph) -> list[Any]:
@@ -166,14 +185,14 @@ def append(
     translation: Translation, node: Node, capacity: int, zeros: dict[object, _core.Array]
 ) -> _core.Value:
     """Writes the new rows where they belong, and gives the part of the cache that is in use."""
-    rows, places = (translation.values[x] for x in node.args[:2])
+    rows, places, name = (translation.values[node.args[i]] for i in (0, 1, 3))
     shape, _, dtype, _ = translation.facts[node]
     whole = (*shape[:ROWS], capacity, shape[-1])
     if (whole, dtype) not in zeros:
         zeros[whole, dtype] = snapshot(torch.zeros(whole, dtype=dtype, device="cpu"))
     builder = translation.builder
-    builder.name_what_follows(node.args[3])
-    cache = builder.state(node.args[3], zeros[whole, dtype]).slice(ROWS, 0, shape[ROWS], 1)
+    builder.name_what_follows(name)
+    cache = builder.state(name, zeros[whole, dtype]).slice(ROWS, 0, shape[ROWS], 1)
     target, updates = (x.permute([0, 1, 3, 2]) for x in (cache, rows))
     operands = [target, updates, places.broadcast_to(updates.shape)]
     builder.call_into("scatter", operands, [target], {"from_end": 0})

@@ -3,7 +3,8 @@
 `make_fx` and `torch.export` do the same, but patch `nn.Module` and set flags for the whole process.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,15 +21,16 @@ from torch.fx.node import map_arg
 
 from braid import _core
 from braid._torch import operators
+from braid._torch.symbols import SYMBOLIC
 from braid._torch.translation import RULES
 
 INHERITED = ("nn_module_stack", "custom")
 
 
 class Recorder(proxy_tensor.PythonKeyTracer):
-    def __init__(self) -> None:
+    def __init__(self, root: torch.nn.Module) -> None:
         super().__init__()
-        self.root = torch.nn.Module()
+        self.root = root  # It gets the constants.
         self.graph = Graph()
         self.tensor_attrs: dict[Tensor, str] = {}
         self.origin: dict[str, Any] = {}
@@ -39,6 +41,8 @@ class Recorder(proxy_tensor.PythonKeyTracer):
         return node
 
     def node_of(self, value: Any) -> Any:
+        if not isinstance(value, (Tensor, *SYMBOLIC)):
+            return value
         found = self.unwrap_proxy(value)
         return self.create_arg(found)
 
@@ -51,7 +55,9 @@ class Player(Interpreter):
 
     def run_node(self, node: Node) -> Any:
         self.recorder.origin = {key: node.meta[key] for key in INHERITED if key in node.meta}
-        return super().run_node(node)
+        result = super().run_node(node)
+        self.recorder.origin = {}
+        return result
 
 
 def lstm_layer(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
@@ -72,16 +78,35 @@ def is_written(tensor: FunctionalTensor) -> bool:
     )
 
 
-def play_without_writes(player: Player, inputs: Sequence[Any]) -> list[Any]:
+class Dimensions(tuple[Any, ...]):
+    """A `torch.Size` with nodes in it."""
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Unlike FX's own function, it keeps the types of lists and of named tuples."""
+    if isinstance(value, tuple | list):
+        items = [mapped(x, change) for x in value]
+        if type(value) in (torch.Size, Dimensions):
+            return (Dimensions if Node in map(type, items) else torch.Size)(items)
+        return getattr(value, "_make", type(value))(items)
+    if type(value) is slice:
+        return slice(*mapped((value.start, value.stop, value.step), change))
+    return change(value)
+
+
+def call_without_writes(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     """Each write to an intermediate tensor becomes a new value."""
     above = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
     with torch._C._ExcludeDispatchKeyGuard(above), FunctionalTensorMode():
-        wrapped = [FunctionalTensor.to_functional(x) for x in inputs]
-        results = player.run(*wrapped)
-        player.recorder.origin = {}
-        if any(map(is_written, wrapped)):
+        wrapped = [
+            FunctionalTensor.to_functional(x) if isinstance(x, Tensor) else x for x in inputs
+        ]
+        results = function(*wrapped)
+        if any(is_written(x) for x in wrapped if isinstance(x, Tensor)):
             raise _core.UnsupportedError("it changes its buffers or its inputs")
-        return [x.from_functional() if isinstance(x, FunctionalTensor) else x for x in results]
+        return mapped(
+            results, lambda x: x.from_functional() if isinstance(x, FunctionalTensor) else x
+        )
 
 
 def untraceable(error: Exception) -> _core.UnsupportedError:
@@ -89,11 +114,16 @@ def untraceable(error: Exception) -> _core.UnsupportedError:
     return _core.UnsupportedError(f"it cannot be traced to ATen ({first_line})")
 
 
+class Symbols(ShapeEnv):  # type: ignore[misc]
+    def _get_user_frame(self) -> None:
+        """It is only for logs, and the search for it imports much of PyTorch."""
+
+
 class Fakes:
     """Stand-ins for a graph's inputs. `open_axes` has, by input, those whose sizes are symbols."""
 
     def __init__(self, inputs: Sequence[Any], open_axes: Mapping[int, Collection[int]]) -> None:
-        self.mode = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False), allow_non_fake_inputs=True)
+        self.mode = FakeTensorMode(shape_env=Symbols(duck_shape=False), allow_non_fake_inputs=True)
         self.inputs = [
             self.fake(i, x.detach(), open_axes.get(i, ())) if isinstance(x, Tensor) else x
             for i, x in enumerate(inputs)
@@ -108,17 +138,25 @@ class Fakes:
         )
 
 
-def lower(module: GraphModule, stand_ins: Fakes, is_functional: bool) -> GraphModule:
-    """Raises UnsupportedError. Needs Dynamo's lock, since all tracers share some tables."""
-    recorder, fake_mode, fakes = Recorder(), stand_ins.mode, stand_ins.inputs
-    for node, fake in zip(module.graph.find_nodes(op="placeholder"), fakes, strict=True):
-        proxy = recorder.create_proxy("placeholder", node.name, (), {})
+@functools.cache
+def table() -> operators.Decompositions:
+    return {**operators.decompositions(), torch.ops.aten.mkldnn_rnn_layer.default: lstm_layer}
+
+
+def record(
+    recorder: Recorder,
+    function: Callable[..., Any],
+    fakes: Mapping[str, Any],
+    fake_mode: FakeTensorMode,
+    is_functional: bool,
+) -> Any:
+    """The call's result, with nodes for its tensors. Call it under `operators.tracing`."""
+    for name, fake in fakes.items():
+        proxy = recorder.create_proxy("placeholder", name, (), {})
         proxy_tensor.track_tensor_tree(fake, proxy, constant=None, tracer=recorder)
-    player = Player(module, recorder)
-    table = {**operators.decompositions(), torch.ops.aten.mkldnn_rnn_layer.default: lstm_layer}
+    inputs = list(fakes.values())
     try:
         with (
-            operators.tracing(),
             proxy_tensor.disable_autocast_cache(),
             torch._C._PreserveDispatchKeyGuard(),
             torch.set_grad_enabled(torch.is_grad_enabled()),  # Whatever the graph leaves it at.
@@ -127,15 +165,26 @@ def lower(module: GraphModule, stand_ins: Fakes, is_functional: bool) -> GraphMo
             proxy_tensor.ProxyTorchDispatchMode(
                 recorder, "fake", _error_on_data_dependent_ops=False
             ),
-            proxy_tensor.decompose(table),
+            proxy_tensor.decompose(table()),
         ):
-            results = player.run(*fakes) if is_functional else play_without_writes(player, fakes)
-            recorder.graph.output(tuple(map(recorder.node_of, results)))
+            result = function(*inputs) if is_functional else call_without_writes(function, inputs)
+            return mapped(result, recorder.node_of)
     except _core.Error:
         raise
     except Exception as error:
         raise untraceable(error) from error
+
+
+def lower(module: GraphModule, stand_ins: Fakes, is_functional: bool) -> GraphModule:
+    """Raises UnsupportedError. Needs Dynamo's lock, since all tracers share some tables."""
+    recorder = Recorder(torch.nn.Module())
+    names = (node.name for node in module.graph.find_nodes(op="placeholder"))
+    fakes = dict(zip(names, stand_ins.inputs, strict=True))
     with operators.tracing():
+        results = record(
+            recorder, Player(module, recorder).run, fakes, stand_ins.mode, is_functional
+        )
+        recorder.graph.output(tuple(results))
         remove_unused(recorder.graph)
     return GraphModule(recorder.root, recorder.graph)
 

@@ -103,7 +103,7 @@ class CompiledPart:
 
         # PyTorch's kernels do not always give the strides that tracing predicts.
         doubtful = [
-            (i, layout, layout.maker(sized.device))
+            (i, layout)
             for i, node in enumerate(self.part.inputs)
             for layout in [Layout.like(facts[node])]
             if node.op != "placeholder" or facts[node].strides != layout.strides
@@ -113,9 +113,10 @@ class CompiledPart:
             if not doubtful:
                 return call(tensors)
             dense = list(tensors)
-            for i, layout, make in doubtful:
+            for i, layout in doubtful:
                 if (dense[i].shape, dense[i].stride(), dense[i].dtype) != layout[:3]:
-                    dense[i] = make().copy_(dense[i])
+                    blank = dense[i].new_empty_strided(*layout[:2], dtype=layout.dtype)
+                    dense[i] = blank.copy_(dense[i])
             return call(dense)
 
         return braid_part, sized

@@ -1,22 +1,21 @@
 """PyTorch's tensors as the buffers of a run."""
 
-import collections
 import functools
 import math
-import weakref
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch._C._dynamo import guards
 
 from braid import _core
 from braid._library import Call, Library
 
-MOST_SPARE_BYTES = 4 << 20
-MOST_SPARES = 8
+READER = _core.TensorReader(Tensor.__dlpack_c_exchange_api__)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -70,7 +69,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def row_major(cls, shape: Sequence[int], dtype: torch.dtype) -> "Layout":
-        strides = torch.empty(shape, device="meta").stride()
+        strides = tuple(math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape)))
         return cls(tuple(shape), strides, dtype, list(range(len(shape))))
 
     @staticmethod
@@ -83,68 +82,41 @@ class Layout(NamedTuple):
         return Layout(tensor.shape, tensor.strides, tensor.dtype, order)
 
     def maker(self, device: str) -> Callable[[], Tensor]:
-        return functools.partial(
-            torch.empty_strided,
-            self.shape,
-            self.strides,
-            dtype=self.dtype,
-            device=torch.device(device),
-        )
-
-
-class Spares(dict[tuple[int, bool], list[Tensor]]):
-    """Results that were allocated one call ahead, by stream and inference mode."""
-
-    latest: ClassVar[collections.deque[weakref.ref["Spares"]]] = collections.deque()
-
-    def make_room(self) -> None:
-        """Only the latest few keep theirs, or memory would grow with each size."""
-        self.latest.append(weakref.ref(self))
-        if len(self.latest) > MOST_SPARES and (oldest := self.latest.popleft()()):
-            oldest.clear()
+        """It uses Inductor's allocators, which skip the dispatcher and keep the interpreter's
+        lock. Of several GPUs, they take the current one."""
+        allocate = guards._empty_strided_cpu if device == "cpu" else guards._empty_strided_cuda
+        return functools.partial(allocate, self.shape, self.strides, self.dtype)
 
 
 def direct_call(runner: _core.SizedModel, outputs: Sequence[Layout]) -> Call:
     """For tensors that are known to have the plan's types and layouts.
 
-    They are read through the same fields that DLPack exports, without the cost of a capsule.
+    Each time that a thread gives up the interpreter's lock, it may have to sleep to get it back.
+    So nothing here gives it up but the run.
     """
-    device = runner.device
-    distinct = {layout[:3]: layout.maker(device) for layout in outputs}  # A decoder has dozens.
-    makers = [distinct[layout[:3]] for layout in outputs]
-    index = torch.device(device).index
-    run_on, address_of = runner.run_on, Tensor.data_ptr
+    distinct = {layout[:3]: layout.maker(runner.device) for layout in outputs}
+    makers = [distinct[layout[:3]] for layout in outputs]  # A decoder has dozens.
+    run_on = runner.run_on_tensors
 
-    def plainly(tensors: Sequence[Tensor], stream: int = 0) -> list[Tensor]:
-        results = [make() for make in makers]
-        run_on([*map(address_of, tensors), *map(address_of, results)], stream)
+    def on_cpu(tensors: Sequence[Tensor]) -> list[Tensor]:
+        results = [*map(operator.call, makers)]
+        run_on(READER, [*tensors, *results], 0)
         return results
 
-    if device == "cpu":
-        return plainly
+    if runner.device == "cpu":
+        return on_cpu
 
     # The public way builds a Stream object, which takes longer than launching a graph.
-    current_stream, is_inference = (
-        torch._C._cuda_getCurrentRawStream,
-        torch.is_inference_mode_enabled,
-    )
-    is_capturing = torch._C._cuda_isCurrentStreamCapturing
-    result_bytes = sum(math.prod(layout.shape) * layout.dtype.itemsize for layout in outputs)
-    spare = Spares()
+    current_stream, current_device = torch._C._cuda_getCurrentRawStream, torch._C._cuda_getDevice
+    index = torch.device(runner.device).index
 
     def on_gpu(tensors: Sequence[Tensor]) -> list[Tensor]:
-        stream = current_stream(index)
-        if stream and is_capturing():  # A graph's memory has a pool of its own, so no spares.
-            return plainly(tensors, stream)
-        setting = stream, is_inference()
-        ready = spare.pop(setting, None)
-        results = ready or [make() for make in makers]
-        run_on([*map(address_of, tensors), *map(address_of, results)], stream)
-        # Allocating takes as long as a launch, so the next call's is done while the GPU works.
-        if result_bytes <= MOST_SPARE_BYTES:
-            if not ready:
-                spare.make_room()
-            spare[setting] = [make() for make in makers]
+        if current_device() == index:
+            results = [*map(operator.call, makers)]
+        else:
+            with torch.cuda.device(index):
+                results = [*map(operator.call, makers)]
+        run_on(READER, [*tensors, *results], current_stream(index))
         return results
 
     return on_gpu
@@ -179,10 +151,16 @@ class Torch(Library):
     def is_writable(self, array: Tensor) -> bool:
         return row_major(array) is array
 
-    def in_place(self, model: _core.SizedModel) -> Call:
+    def in_place(self, model: _core.SizedModel, examples: Sequence[Tensor]) -> Call:
         outputs = [Layout.row_major(p.shape, getattr(torch, p.dtype)) for p in model.outputs]
         call = direct_call(model, outputs)
-        return lambda tensors: call([*map(row_major, tensors)])
+        if not all(map(self.is_writable, examples)):
+            return lambda tensors: call([*map(row_major, tensors)])
+        # Asking a tensor whether it is negated would give up the interpreter's lock.
+        are_alike = guards.TensorGuards(
+            *examples, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
+        return lambda tensors: call(tensors if are_alike(*tensors) else [*map(row_major, tensors)])
 
 
 TORCH = Torch()

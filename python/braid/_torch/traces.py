@@ -18,6 +18,7 @@ from braid._torch.copying import Copy
 from braid._torch.lowering import Fakes, fold_numbers, lower, replace_by_number
 from braid._torch.obstacles import OVERLAPPING_WRITE, grad_modes, needs_gradients, overlap_test
 from braid._torch.outside import Outside
+from braid._torch.pieces import lower_in_pieces
 from braid._torch.ports import names_of_results
 from braid._torch.precision import mark_float32
 from braid._torch.signatures import OpenAxes, Signature
@@ -98,7 +99,8 @@ class Trace:
     def lower(self, capture: Capture, inputs: Sequence[Tensor], axes: OpenAxes) -> Fakes:
         fakes = Fakes(inputs, {i: axes.get(leaf, ()) for i, leaf in enumerate(self.positions)})
         weights = dict(enumerate(self.weights, len(self.positions)))
-        self.module = fold_numbers(
+        given = zip(capture.module.graph.find_nodes(op="placeholder"), fakes.inputs, strict=True)
+        self.module = lower_in_pieces(capture.module, dict(given), fakes.mode) or fold_numbers(
             lower(capture.module, fakes, is_functional=False), fakes, weights
         )
         return fakes
