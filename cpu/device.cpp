@@ -45,7 +45,9 @@ class Graph final : public scheduler::Graph {
  public:
   void add(std::function<void()> step) { steps_.push_back(std::move(step)); }
 
-  void launch(scheduler::Stream& /*stream*/) override {
+  void launch(scheduler::Stream& /*stream*/) override { run(); }
+
+  void run() const {
     for (const auto& step : steps_) step();
   }
 
@@ -84,6 +86,19 @@ class Stream final : public scheduler::Stream {
 
   void clear(std::byte* memory, std::size_t bytes) override {
     if (bytes > 0) submit([=] { std::memset(memory, 0, bytes); });
+  }
+
+  void add_conditional(const scheduler::Conditional& conditional,
+                       scheduler::Stream& /*inner*/) override {
+    std::vector<Graph> bodies(conditional.bodies.size());
+    for (std::size_t i = 0; i < bodies.size(); ++i) {
+      const Capture capture(bodies[i]);
+      conditional.bodies[i]();
+    }
+    submit([flag = conditional.flag, bodies = std::move(bodies)] {
+      if (bodies.size() == 2) return bodies[*flag != std::byte{0} ? 0 : 1].run();
+      for (; *flag != std::byte{0}; check_interrupt()) bodies[0].run();
+    });
   }
 
   // Whatever was submitted has finished, so there is never anything to wait for.

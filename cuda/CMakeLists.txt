@@ -17,6 +17,7 @@ set(device_sources
   cuda/kernels/blocks/block_sums.cuh
   cuda/kernels/blocks/block_unpack.cuh
   cuda/kernels/blocks/block_weights.cuh
+  cuda/kernels/common/decide.cuh
   cuda/kernels/common/divisor.h
   cuda/kernels/common/inbox.cuh
   cuda/kernels/common/integer_mma.cuh
@@ -80,6 +81,7 @@ add_custom_command(OUTPUT embedded_sources.cpp
 braid_add_layer(braid_cuda
   callers_graphs.cpp
   compiler.cpp
+  conditionals.cpp
   device.cpp
   disk_cache.cpp
   gpu_jit_context.cpp

@@ -1,4 +1,5 @@
 #include <braid/cuda/callers_graphs.h>
+#include <braid/cuda/conditionals.h>
 #include <braid/cuda/device.h>
 #include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/kernel_trials.h>
@@ -33,12 +34,13 @@ struct GpuEvent final : scheduler::Event {
 /// Any thread may drive it, so each call selects the GPU anew.
 class GpuStream final : public scheduler::CapturableStream {
  public:
-  GpuStream(const Context& context, CompletionWatcher& watcher,
+  GpuStream(const Context& context, CompletionWatcher& watcher, const Conditionals& conditionals,
             std::shared_ptr<StreamContext> stream_context)
       : context_(context),
         watcher_(watcher),
         view_(stream_context->stream().get()),
-        stream_context_(std::move(stream_context)) {}
+        stream_context_(std::move(stream_context)),
+        conditionals_(&conditionals) {}
 
   /// The caller's own, on which Braid launches no single kernel.
   GpuStream(const Context& context, CompletionWatcher& watcher, StreamView borrowed,
@@ -83,6 +85,12 @@ class GpuStream final : public scheduler::CapturableStream {
   }
 #endif
 
+  void add_conditional(const scheduler::Conditional& conditional,
+                       scheduler::Stream& inner) override {
+    const Context::Scope scope(context_);
+    conditionals_->add(conditional, get(), static_cast<GpuStream&>(inner).get());
+  }
+
   void when_done(std::function<void(std::exception_ptr)> done) override {
     const Context::Scope scope(context_);
     get().record(drained_);
@@ -122,6 +130,7 @@ class GpuStream final : public scheduler::CapturableStream {
   CompletionWatcher& watcher_;
   StreamView view_;
   std::shared_ptr<StreamContext> stream_context_;
+  const Conditionals* conditionals_ = nullptr;
   CallersGraphs* callers_graphs_ = nullptr;
   Event drained_;
 };
@@ -258,7 +267,8 @@ class Gpu final : public scheduler::Device {
     const auto range = priority_range();
     const int priority =
         range.lowest + (range.highest - range.lowest) * priority_level / highest_priority_level;
-    return std::make_unique<GpuStream>(context_, watcher_, stream_contexts_.borrow(priority));
+    return std::make_unique<GpuStream>(context_, watcher_, conditionals_,
+                                       stream_contexts_.borrow(priority));
   }
 
   std::unique_ptr<scheduler::Stream> borrow_stream(void* handle) override {
@@ -271,6 +281,8 @@ class Gpu final : public scheduler::Device {
     const Context::Scope scope(context_);
     return std::make_unique<GpuEvent>();
   }
+
+  void prepare_conditionals() override { conditionals_.load(jit_); }
 
   std::unique_ptr<scheduler::Graph> capture(scheduler::Stream& origin,
                                             const std::function<void()>& submit) override {
@@ -293,6 +305,7 @@ class Gpu final : public scheduler::Device {
   GpuJitContext jit_;
   CompletionWatcher watcher_;
   CallersGraphs callers_graphs_;
+  Conditionals conditionals_;
   scheduler::DeviceInfo info_;
   DiskCache cache_ = DiskCache::for_user();
   std::mutex answers_mutex_;

@@ -62,6 +62,10 @@ braid_add_layer(braid_engine
   settings/names.cpp
   settings/saved.cpp
   settings/table.cpp
+  stages/call.cpp
+  stages/memory.cpp
+  stages/plans.cpp
+  stages/staged_model.cpp
   state/bindings.cpp
   state/kept.cpp
   state/model_state.cpp

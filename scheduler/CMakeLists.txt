@@ -3,6 +3,7 @@ braid_add_layer(braid_scheduler
   execution/binding_cache.cpp
   execution/callers_graph.cpp
   execution/controller.cpp
+  execution/decision.cpp
   execution/frame.cpp
   execution/index_faults.cpp
   execution/interruption.cpp
@@ -17,6 +18,7 @@ braid_add_layer(braid_scheduler
   execution/workspace.cpp
   execution/write_check.cpp
   planning/access_index.cpp
+  planning/bodies.cpp
   planning/buffers.cpp
   planning/dependencies.cpp
   planning/live_memory.cpp

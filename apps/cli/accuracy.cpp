@@ -1,6 +1,7 @@
 #include "cli/accuracy.h"
 
 #include <braid/engine/sensitivity.h>
+#include <braid/ir/error.h>
 
 #include <fmt/core.h>
 
@@ -179,31 +180,61 @@ Comparison compare(std::string name, const Array& got, const Array& wanted,
   return result;
 }
 
+/// Nothing if the run itself takes decisions, which other rounding might change.
+std::optional<Program> flat_program(const Model& model, const NamedArrays& inputs) {
+  try {
+    return model.program(inputs);
+  } catch (const DependsOnDataError&) {
+    return std::nullopt;
+  }
+}
+
+/// On the relative L2 error, where the model's sensitivity cannot be measured.
+double usual_tolerance(Precision precision, DType result) {
+  if (precision == Precision::BFloat16 || result == DType::BFloat16) return 5e-2;
+  return precision == Precision::Float32 && result != DType::Float16 ? 1e-3 : 1e-2;
+}
+
 }  // namespace
 
 std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
                                         const std::vector<Array>& actual,
                                         const std::vector<Array>& expected,
                                         std::optional<double> tolerance) {
-  const Plan plan = model.plan(inputs);
-  const Program& program = plan.program();
+  const std::vector<std::string> names = model.output_names();
   std::vector<Comparison> comparisons;
+  for (std::size_t i = 0; i < actual.size(); ++i)
+    comparisons.push_back(compare(names[i], actual[i], expected[i], tolerance));
+  const auto is_in_doubt = [](const Comparison& one) { return one.bound.has_value(); };
+  if (tolerance || std::ranges::none_of(comparisons, is_in_doubt)) return comparisons;
+
+  const std::optional<SizedModel> sized = model.sized_for_call(inputs);
+  const Precision precision =
+      (sized ? sized->plan() : model.stage_plans(inputs).at(0)).options().precision;
+  const std::optional<Program> program = sized ? flat_program(model, inputs) : std::nullopt;
+  if (!program) {
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      if (!is_in_doubt(comparisons[i])) continue;
+      comparisons[i] =
+          compare(names[i], actual[i], expected[i], usual_tolerance(precision, actual[i].dtype()));
+    }
+    return comparisons;
+  }
+
   std::map<std::size_t, Allowance> allowances;
   std::optional<Sensitivity> in_float32;
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    const std::string& name = program.tensors[program.outputs[i]].name;
-    comparisons.push_back(compare(name, actual[i], expected[i], tolerance));
-    if (tolerance || !comparisons[i].bound) continue;
+    if (!is_in_doubt(comparisons[i])) continue;
     // Nothing excuses a result that is no better than zeros, unless zeros are right.
     if (comparisons[i].relative_error >= 1) {
-      if (!in_float32) in_float32.emplace(model.program(inputs), inputs, Precision::Float32);
+      if (!in_float32) in_float32.emplace(*program, inputs, Precision::Float32);
       if (!is_noise(expected[i], i, *in_float32)) comparisons[i].bound.reset();
     }
     if (comparisons[i].bound) allowances.try_emplace(i, actual[i], expected[i]);
   }
   if (allowances.empty()) return comparisons;
 
-  widen_as_needed(allowances, Sensitivity(model.program(inputs), inputs, plan.options().precision));
+  widen_as_needed(allowances, Sensitivity(*program, inputs, precision));
   for (const auto& [output, allowance] : allowances) {
     comparisons[output].bound = allowance.bound();
     comparisons[output].fault = allowance.fault();

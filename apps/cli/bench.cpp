@@ -77,7 +77,7 @@ class Subject {
       : source_(open_source(without_scheduling_options(std::move(config)), request)) {
     source_.fill_inputs();
     const Stopwatch stopwatch;
-    base_ = source_.model.plan(source_.inputs);
+    base_ = source_.single_plan();
     first_compile_ms_ = stopwatch.milliseconds();
     if (request.save_costs) {
       base_ = measure_costs(*base_, source_.inputs);
@@ -91,9 +91,9 @@ class Subject {
     runs_ = request.runs.value_or(default_runs(serial));
     reference_ = run_reference(serial, source_.inputs, runs_);
     if (source_.data_set.empty()) return;
-    comparisons_ =
-        compare_outputs(source_.model, source_.inputs, reference_.outputs,
-                        read_set_outputs(source_.data_set, serial.program()), request.tolerance);
+    comparisons_ = compare_outputs(
+        source_.model, source_.inputs, reference_.outputs,
+        read_set_outputs(source_.data_set, source_.model, reference_.outputs), request.tolerance);
   }
 
   /// Times one more round of the variant, unless it has failed. Does not throw.

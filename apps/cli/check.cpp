@@ -25,10 +25,9 @@ struct FolderResult {
 void check_data_set(Model& model, const std::filesystem::path& set, const Request& request,
                     FolderResult& verdict) {
   const NamedArrays inputs = read_set_inputs(set, model);
-  const Plan plan = model.plan(inputs);
-  const std::vector<Array> expected = read_set_outputs(set, plan.program());
-  const auto comparisons =
-      compare_outputs(model, inputs, model.run(inputs), expected, request.tolerance);
+  const std::vector<Array> actual = model.run(inputs);
+  const auto comparisons = compare_outputs(model, inputs, actual,
+                                           read_set_outputs(set, model, actual), request.tolerance);
 
   verdict.error = std::max(verdict.error.value_or(0), largest_error(comparisons));
   for (const Comparison& output : comparisons) {

@@ -36,7 +36,7 @@ Exit compile_command(const Request& request) {
     const std::vector<Plan> found =
         source.inputs.empty() || !source.sizes.empty()
             ? source.model.plans(source.sizes, source.inputs, progress_notes())
-            : std::vector{source.model.plan(source.inputs)};
+            : std::vector{source.single_plan()};
     plans.insert(plans.end(), found.begin(), found.end());
   }
   save_plans(request.plan_file, plans);

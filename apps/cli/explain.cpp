@@ -50,11 +50,34 @@ Measurement measure_if_asked(const Plan& plan, const NamedArrays& inputs, const 
   return request.measure ? measure(plan, inputs) : Measurement{};
 }
 
+Exit explain_stages(Source& source, const Request& request) {
+  const ReportFiles& files = request.report_files;
+  if (request.measure || request.instruction || files.trace || files.html || files.dot)
+    refuse_report_of_stages();
+  const std::vector<Plan> plans = source.model.stage_plans(source.inputs);
+  if (request.json) {
+    Json object = describe_stages(plans);
+    for (std::size_t i = 0; i < plans.size(); ++i)
+      object["stages"][i]["schedule"] = describe_schedule(plans[i]);
+    print_json(object);
+    return Exit::Done;
+  }
+  fmt::print("The model's sizes depend on data. With these inputs it runs as {} plans.\n",
+             plans.size());
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    fmt::print("\nPlan {}\n{}", i + 1, Report(plans[i]).text());
+    if (request.all) print_schedule(describe_schedule(plans[i]));
+  }
+  return Exit::Done;
+}
+
 }  // namespace
 
 Exit explain_command(const Request& request) {
   Source source = open_source(request.sources.front(), request);
   if (request.measure || request.report_files.trace || !source.sizes.empty()) source.fill_inputs();
+  if (!source.inputs.empty() && !source.model.sized_for_call(source.inputs))
+    return explain_stages(source, request);
   const Plan plan = source.model.plan(source.inputs);
   const Report report(plan, measure_if_asked(plan, source.inputs, request));
   request.report_files.write(report);

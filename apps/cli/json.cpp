@@ -44,4 +44,10 @@ Json describe_plan(const Plan& plan) {
           {"predicted_us", summary.predicted_us}};
 }
 
+Json describe_stages(const std::vector<Plan>& plans) {
+  Json stages = Json::array();
+  for (const Plan& plan : plans) stages.push_back(describe_plan(plan));
+  return {{"stages", stages}};
+}
+
 }  // namespace braid::apps

@@ -19,4 +19,6 @@ void print_json_error(std::string_view message);
 /// The settings and counts that every report on a plan starts with.
 [[nodiscard]] Json describe_plan(const Plan& plan);
 
+[[nodiscard]] Json describe_stages(const std::vector<Plan>& plans);
+
 }  // namespace braid::apps

@@ -63,15 +63,18 @@ Exit run_command(const Request& request) {
   const std::vector<std::string> paths = output_files(source);
   source.fill_inputs();
   if (!source.sizes.empty()) source.model.prepare(source.sizes, source.inputs, progress_notes());
-  const Plan plan = source.model.plan(source.inputs);
+  const std::optional<SizedModel> sized = source.model.sized_for_call(source.inputs);
+  const ReportFiles& files = request.report_files;
+  if (!sized && files.trace) refuse_report_of_stages();
   const std::vector<Array> outputs = source.model.run(source.inputs);
 
   for (const std::string& path : paths) prepare_to_write(path);
+  const std::vector<std::string> names = source.model.output_names();
   Json written = Json::array();
   Table table = {{"output", "type", "file", "values"}};
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Array& value = outputs[i];
-    const std::string& name = plan.program().tensors[plan.program().outputs[i]].name;
+    const std::string& name = names[i];
     const std::string& file = paths[i];
     write_npy(file, value);
     written.push_back({{"name", name},
@@ -81,11 +84,11 @@ Exit run_command(const Request& request) {
     table.push_back({name, to_string(value.type()), file, first_values(value)});
   }
 
-  const ReportFiles& files = request.report_files;
-  if (files.trace) files.write(Report(plan, trace(plan, source.inputs)));
+  if (files.trace) files.write(Report(sized->plan(), trace(sized->plan(), source.inputs)));
 
   if (request.json) {
-    Json report = describe_plan(plan);
+    Json report = sized ? describe_plan(sized->plan())
+                        : describe_stages(source.model.stage_plans(source.inputs));
     report["outputs"] = written;
     print_json(report);
   } else {

@@ -1,7 +1,9 @@
 #include "cli/source.h"
 
 #include <braid/engine/tensor_file.h>
+#include <braid/ir/error.h>
 
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -35,6 +37,21 @@ void Source::fill_inputs() {
   if (!inputs.empty() || model.input_names().empty()) return;
   inputs = model.random_inputs(0, sizes.empty() ? Dims() : sizes.back());
   note("no input was given, so the inputs are seeded random values");
+}
+
+Plan Source::single_plan() {
+  if (const std::optional<SizedModel> sized = model.sized_for_call(inputs)) return sized->plan();
+  const SizedModel pinned = model.sized_like(inputs);
+  note(fmt::format("sizes depend on the data in '{}', so this plan is for the given values alone",
+                   fmt::join(pinned.pinned_inputs(), "', '")));
+  return pinned.plan();
+}
+
+void refuse_report_of_stages() {
+  throw DependsOnDataError(
+      "the model's sizes depend on data, so it runs in stages, which cannot be measured or drawn "
+      "as "
+      "one plan; `braid explain` alone describes each");
 }
 
 Model::Progress progress_notes() {

@@ -19,6 +19,9 @@ struct Source {
 
   /// Makes seeded inputs if none was given, and says so. A range gives them its highest size.
   void fill_inputs();
+
+  /// The plan for `inputs`, with a note if it holds for their values alone.
+  [[nodiscard]] Plan single_plan();
 };
 
 /// Says now and then how many sizes are prepared.
@@ -36,5 +39,7 @@ struct Source {
 
 [[nodiscard]] Source open_source(Config config, const Request& request);
 [[nodiscard]] Source open_source(const std::filesystem::path& path, const Request& request);
+
+[[noreturn]] void refuse_report_of_stages();
 
 }  // namespace braid::apps

@@ -82,16 +82,14 @@ NamedArrays read_set_inputs(const fs::path& set, const Model& model) {
   return inputs;
 }
 
-std::vector<Array> read_set_outputs(const fs::path& set, const Program& program) {
-  std::vector<std::string> names;
-  for (const TensorId id : program.outputs) names.push_back(program.tensors[id].name);
+std::vector<Array> read_set_outputs(const fs::path& set, const Model& model,
+                                    const std::vector<Array>& results) {
+  const std::vector<std::string> names = model.output_names();
   const NamedArrays named = read_numbered(set, "output", names);
   if (named.size() > names.size()) refuse("{} has more outputs than the model", set.string());
   std::vector<Array> outputs;
-  for (const TensorId id : program.outputs) {
-    const Tensor& output = program.tensors[id];
-    restore_bfloat16(outputs.emplace_back(named.at(output.name)), output.type.dtype);
-  }
+  for (std::size_t i = 0; i < names.size(); ++i)
+    restore_bfloat16(outputs.emplace_back(named.at(names[i])), results[i].dtype());
   return outputs;
 }
 

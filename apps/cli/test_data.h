@@ -19,8 +19,9 @@ namespace braid::apps {
 /// position.
 [[nodiscard]] NamedArrays read_set_inputs(const std::filesystem::path& set, const Model& model);
 
-/// In the order of the program's outputs, matched in the same way.
+/// One for each of the `results` that the model gave, matched in the same way.
 [[nodiscard]] std::vector<Array> read_set_outputs(const std::filesystem::path& set,
-                                                  const Program& program);
+                                                  const Model& model,
+                                                  const std::vector<Array>& results);
 
 }  // namespace braid::apps

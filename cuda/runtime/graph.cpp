@@ -21,6 +21,9 @@ std::vector<cudaGraphNode_t> nodes_of(cudaGraph_t graph) {
   return nodes;
 }
 
+/// Stands for the kernels in the body of a conditional node, which cannot be looked at.
+constexpr std::array<unsigned, 3> unknown_shape = {~0U, ~0U, ~0U};
+
 std::vector<std::array<unsigned, 3>> cluster_shapes_of(cudaGraph_t graph) {
   std::vector<std::array<unsigned, 3>> shapes;
   for (cudaGraphNode_t node : nodes_of(graph)) {
@@ -35,6 +38,10 @@ std::vector<std::array<unsigned, 3>> cluster_shapes_of(cudaGraph_t graph) {
       cudaGraph_t child = nullptr;
       check(cudaGraphChildGraphNodeGetGraph(node, &child), "inspect a graph");
       std::ranges::copy(cluster_shapes_of(child), std::back_inserter(shapes));
+#if CUDART_VERSION >= 12030
+    } else if (type == cudaGraphNodeTypeConditional) {
+      shapes.push_back(unknown_shape);
+#endif
     }
   }
   return shapes;
@@ -56,7 +63,8 @@ void Graph::launch(StreamView stream) const {
 
 bool Graph::update(const CapturedGraph& captured) {
   // CUDA 13.0 reports success for a new cluster shape, but goes on launching with the old one.
-  if (cluster_shapes_of(captured.get()) == cluster_shapes_) {
+  if (cluster_shapes_of(captured.get()) == cluster_shapes_ &&
+      std::ranges::count(cluster_shapes_, unknown_shape) == 0) {
     cudaGraphExecUpdateResultInfo result{};
     if (cudaGraphExecUpdate(get(), captured.get(), &result) == cudaSuccess) return true;
     static_cast<void>(cudaGetLastError());  // Instantiation reports a failure that lasts.

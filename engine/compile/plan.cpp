@@ -96,7 +96,11 @@ void Plan::Parts::arrange(scheduler::LoweredPlan lowered, Options wanted,
   if (options.mode != Mode::Threads) options.threads = 1;
   is_from_file = is_from_file && wanted.streams == 0 && wanted.policy.empty() &&
                  !wanted.memory_budget && options.mode != Mode::Serial;
-  if (!is_from_file) assign_streams(lowered);
+  if (is_from_file) {
+    schedule_bodies(lowered, {static_cast<std::size_t>(options.streams), {}, issuer()});
+  } else {
+    assign_streams(lowered);
+  }
   plan = is_from_file && saved != nullptr ? verify(std::move(lowered), *saved)
                                           : verify(std::move(lowered));
 }

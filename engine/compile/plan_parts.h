@@ -3,6 +3,7 @@
 #include <braid/engine/compile/compile_cache.h>
 #include <braid/engine/compile/provenance.h>
 #include <braid/engine/plan.h>
+#include <braid/scheduler/planning/bodies.h>
 #include <braid/scheduler/verifier/verified_plan.h>
 
 #include <algorithm>
@@ -56,7 +57,7 @@ struct Plan::Parts {
   [[nodiscard]] Plan seal() &&;
 
   [[nodiscard]] std::size_t units() const {
-    return std::min<std::size_t>(options.threads, plan->schedule.streams);
+    return std::min<std::size_t>(options.threads, most_streams(*plan));
   }
 
   [[nodiscard]] scheduler::Issuer issuer() const {

@@ -8,6 +8,13 @@ namespace braid {
 namespace {
 
 void add_sizes(const Program& program, PlanSummary& summary) {
+  for (const Instruction& instruction : program.instructions) {
+    for (const auto& body : instruction.bodies) {
+      PlanSummary inner;
+      add_sizes(*body, inner);
+      summary.weight_bytes += inner.weight_bytes;
+    }
+  }
   for (const Tensor& tensor : program.tensors) {
     if (tensor.role == Role::Temporary) continue;
     (tensor.role == Role::Constant ? summary.weight_bytes : summary.buffer_bytes) +=

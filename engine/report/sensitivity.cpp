@@ -190,7 +190,7 @@ Sensitivity::Sensitivity(Program program, const NamedArrays& inputs, Precision p
     : program_(std::move(program)), factor_bits_(bits_of(precision)) {
   validate(program_);
   if (std::ranges::any_of(program_.instructions, is_opaque))
-    fail<UnsupportedError>("the rounding inside a host or device task is not known");
+    fail<UnsupportedError>("the rounding inside a task, a branch or a loop is not known");
   for (const TensorId id : program_.inputs) {
     Tensor& input = program_.tensors[id];
     const auto given = inputs.find(input.name);

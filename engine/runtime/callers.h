@@ -49,6 +49,9 @@ class Caller {
       work();
     } catch (const InputError&) {
       throw;
+    } catch (const scheduler::InterruptedOnDevice&) {
+      is_intact_ = is_intact_ && !is_writing_state_;
+      throw;
     } catch (const Interrupted&) {
       throw;
     } catch (...) {

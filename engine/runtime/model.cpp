@@ -1,6 +1,7 @@
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/runtime/model_parts.h>
+#include <braid/engine/stages/staged_model.h>
 #include <braid/engine/state/model_state.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/require.h>
@@ -38,6 +39,13 @@ std::vector<std::string> names_of(const std::vector<AnyPort>& ports) {
 
 void refuse_to_save_if(bool has_growing_state) {
   if (has_growing_state) fail<UnsupportedError>("a plan file cannot hold state that grows");
+}
+
+stages::StagedModel& stages_of(Model::Parts& model) {
+  stages::StagedModel* staged = model.staged();
+  BRAID_REQUIRE(staged != nullptr,
+                "the model has no stages that are known; ask `sized_for_call` first");
+  return *staged;
 }
 
 Outputs run_plain(Model::Parts& model, Model::State* state, const Model::Parts::Compiled& compiled,
@@ -197,8 +205,29 @@ Outputs Model::run(const NamedArrays& inputs) {
   if (const auto known = parts_->source.is_family() ? nullptr : parts_->find(given))
     return run_plain(*parts_, state_.get(), {known, parts_->plan_of(*known)}, inputs);
   parts_->source.signature().require_all(given.types);
-  return run_plain(*parts_, state_.get(), parts_->compiled_for(parts_->source.key_for(inputs)),
-                   inputs);
+  if (const std::optional<Parts::Compiled> compiled = parts_->compiled_for_call(inputs))
+    return run_plain(*parts_, state_.get(), *compiled, inputs);
+  return parts_->staged()->run(inputs, *state_);
+}
+
+bool Model::has_stages() const { return parts_->staged() != nullptr; }
+
+std::optional<SizedModel> Model::sized_for_call(const NamedArrays& inputs) {
+  if (has_growing_state()) return sized_like(inputs);
+  const std::optional<Parts::Compiled> compiled = parts_->compiled_for_call(inputs);
+  if (!compiled) return std::nullopt;
+  return SizedModel(parts_, state_, compiled->variant);
+}
+
+void Model::run_stages_on(const InputTypes& types, std::span<const CallerBuffer> inputs,
+                          const AllocateOutput& allocate, CUstream_st* stream) {
+  stages_of(*parts_).run_on(types, inputs, allocate, stream, *state_);
+}
+
+std::vector<Plan> Model::stage_plans(const NamedArrays& inputs) {
+  std::vector<Plan> plans;
+  static_cast<void>(stages_of(*parts_).run(inputs, *state_, &plans));
+  return plans;
 }
 
 SizedModel Model::sized(const Dims& sizes) {

@@ -1,4 +1,5 @@
 #include <braid/engine/runtime/model_parts.h>
+#include <braid/engine/stages/staged_model.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/parallel_for.h>
 #include <braid/ir/require.h>
@@ -93,6 +94,26 @@ Model::Parts::Compiled Model::Parts::compiled_for(const PlanKey& key) {
   return finish(key, draft);
 }
 
+std::optional<Model::Parts::Compiled> Model::Parts::compiled_for_call(const NamedArrays& inputs) {
+  PlanKey key = source.key_for(inputs);
+  if (source.graph_for_stages() == nullptr || find(key)) return compiled_for(key);
+  if (staged() != nullptr) return std::nullopt;
+  key.pinning = onnx_import::Pinning::Sizes;
+  try {
+    return compiled_for(key);
+  } catch (const DependsOnDataError&) {
+    auto made = std::make_unique<stages::StagedModel>(*this);
+    const std::scoped_lock lock(mutex_);
+    if (!staged_) staged_ = std::move(made);
+    return std::nullopt;
+  }
+}
+
+stages::StagedModel* Model::Parts::staged() {
+  const std::scoped_lock lock(mutex_);
+  return source.graph_for_stages() != nullptr ? staged_.get() : nullptr;
+}
+
 std::shared_ptr<CachedPlan> Model::Parts::plan_of(Variant& variant) {
   if (std::shared_ptr<CachedPlan> plan = cached(variant)) return plan;
   Draft draft = source.draft(variant.key);
@@ -151,6 +172,9 @@ std::vector<PlanKey> Model::Parts::keys_for(const std::vector<Dims>& sizes,
   // The first that it met stays first, as a file's default. The rest do not depend on any race.
   const std::scoped_lock lock(mutex_);
   const auto first = std::ranges::find_if(by_age_, has_compiled);
+  if (first == by_age_.end() && staged_ && like.empty())
+    fail<DependsOnDataError>(
+        "the model's sizes depend on data, so it runs in stages and has no plan to save");
   if (first == by_age_.end()) return {source.key_for(like)};
   keys.push_back(*(*first)->first);
   for (const auto& [key, variant] : by_types_) {

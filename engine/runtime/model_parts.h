@@ -14,6 +14,10 @@
 
 namespace braid {
 
+namespace stages {
+class StagedModel;
+}
+
 /// One set of inputs that a model has met. It is small, and outlives its plan for a while.
 struct Model::Variant {
   explicit Variant(PlanKey wanted) : key(std::move(wanted)) {}
@@ -63,7 +67,13 @@ struct Model::Parts {
   [[nodiscard]] Compiled compiled_for(const PlanKey& key);
   [[nodiscard]] std::shared_ptr<CachedPlan> plan_of(Variant& variant);
 
-  /// The same for many, in parallel and in no order. `visit` is called on this thread.
+  /// For a call, which pins no input that is data. Nothing if it has to run in stages.
+  [[nodiscard]] std::optional<Compiled> compiled_for_call(const NamedArrays& inputs);
+
+  /// Null until a call has needed stages.
+  [[nodiscard]] stages::StagedModel* staged();
+
+  /// As `compiled_for`, for many, in parallel and in no order. `visit` is called on this thread.
   void compile_all(const std::vector<PlanKey>& keys, const Progress& on_progress,
                    const Visit& visit);
 
@@ -118,6 +128,7 @@ struct Model::Parts {
   Variants by_types_;
   std::vector<Variants::iterator> by_age_;
   std::size_t forget_at_ = 0;
+  std::unique_ptr<stages::StagedModel> staged_;
 };
 
 }  // namespace braid

@@ -216,7 +216,12 @@ Imported ModelSource::import_graph(const Graph& graph, const PlanKey& key) const
     return imported;
   }
   try {
-    return onnx_import::import_graph(graph, key.types, key.values, cpu::evaluator());
+    return onnx_import::import_graph(graph, key.types, key.values, cpu::evaluator(), key.pinning);
+  } catch (const DependsOnDataError& error) {
+    fail<DependsOnDataError>("{}; {}", error.what(),
+                             graph_for_stages() != nullptr
+                                 ? "a call runs the model in stages, so it has no single plan"
+                                 : "a model with state or with other weights cannot run in stages");
   } catch (const UnsupportedError&) {
     throw;
   } catch (const InputError& error) {

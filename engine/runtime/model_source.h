@@ -23,6 +23,9 @@ struct PlanKey {
   Dims sizes;          ///< For a ProgramFamily, or for state that grows.
   InputTypes types;    ///< For any other source.
   NamedArrays values;  ///< Of inputs. Only those that decide a shape matter.
+
+  /// For writing the program. It does not tell plans apart.
+  onnx_import::Pinning pinning = onnx_import::Pinning::Any;
 };
 
 /// In the sizes of a key for state that grows. The last three are those of a RowRange, if it has
@@ -56,6 +59,12 @@ class ModelSource {
   /// Null unless it is a file of those.
   [[nodiscard]] const plan_file::SavedPlans* saved_plans() const {
     return std::get_if<plan_file::SavedPlans>(&content_);
+  }
+
+  /// Null unless it is an ONNX model that can run in stages: one with no state or given weights.
+  [[nodiscard]] const onnx_import::Graph* graph_for_stages() const {
+    return state_.kept().empty() && !weights_ ? std::get_if<onnx_import::Graph>(&content_)
+                                              : nullptr;
   }
 
   /// Whether `draft` calls the user's function, which must stay on the user's thread.

@@ -16,13 +16,14 @@ const scheduler::VerifiedPlan& verified(const Plan& plan) { return *Plan::Parts:
 
 /// The bytes of each constant, by its address on the device.
 std::unordered_map<const std::byte*, std::size_t> constants_of(const Plan& whole) {
-  const scheduler::VerifiedPlan& plan = verified(whole);
-  const std::size_t copies = plan.device->info().is_host ? 1 : 2;
+  const std::size_t copies = verified(whole).device->info().is_host ? 1 : 2;
   std::unordered_map<const std::byte*, std::size_t> constants;
-  for (TensorId id = 0; id < plan.weights.size(); ++id) {
-    const std::size_t bytes = plan.program.tensors[id].type.bytes();
-    if (plan.weights[id] && bytes > 0) constants[plan.weights[id].get()] = copies * bytes;
-  }
+  for_each_plan(verified(whole), [&](const scheduler::LoweredPlan& plan) {
+    for (TensorId id = 0; id < plan.weights.size(); ++id) {
+      const std::size_t bytes = plan.program.tensors[id].type.bytes();
+      if (plan.weights[id] && bytes > 0) constants[plan.weights[id].get()] = copies * bytes;
+    }
+  });
   return constants;
 }
 
@@ -37,8 +38,12 @@ std::size_t host_bytes_of(const Program& program) {
   constexpr std::size_t per_plan = 4096;
   constexpr std::size_t per_instruction = 2048;
   constexpr std::size_t per_tensor = 256;
-  return per_plan + per_instruction * program.instructions.size() +
-         per_tensor * program.tensors.size();
+  std::size_t bytes = per_plan + per_tensor * program.tensors.size();
+  for (const Instruction& instruction : program.instructions) {
+    bytes += per_instruction;
+    for (const auto& body : instruction.bodies) bytes += host_bytes_of(*body);
+  }
+  return bytes;
 }
 
 /// State counts even if this plan only writes it, since another size may read it. The check of a
@@ -152,7 +157,8 @@ void PlanCache::keep_kernels_of(const CachedPlan& plan) {
   if (lowered.device->info().is_host) return;
   device_ = lowered.device;
   for (InstructionId id = 0; id < lowered.kernels.size(); ++id) {
-    if (const auto& kernel = lowered.kernels[id])
+    // That of a branch or a loop would keep its bodies' weights.
+    if (const auto& kernel = lowered.kernels[id]; kernel && bodies_of(lowered, id).empty())
       kernels_.try_emplace(fmt::format("{} {} {}", id, kernel->name, kernel->choice), kernel);
   }
 }

@@ -73,6 +73,13 @@ void Model::State::run_on(const std::shared_ptr<CachedPlan>& plan,
   is_fresh_ = false;
 }
 
+void Model::State::run_with(const std::shared_ptr<CachedPlan>& plan, const Use& run) {
+  const std::scoped_lock lock(turn_);
+  Instance::Parts& instance = instance_for(plan);
+  caller_.guarding_state(true, [&] { run(instance); });
+  is_fresh_ = false;
+}
+
 std::shared_ptr<Model::Variant> Model::State::next_variant(const InputTypes& given,
                                                            const NamedArrays& values,
                                                            bool may_compile) {

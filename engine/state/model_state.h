@@ -30,6 +30,8 @@ class Model::State {
   void run_on(const std::shared_ptr<CachedPlan>& plan, std::span<const CallerBuffer> inputs,
               std::span<const CallerBuffer> outputs, CUstream_st* stream);
 
+  void run_with(const std::shared_ptr<CachedPlan>& plan, const Use& run);
+
   // Where it does, each call has to choose its plan.
   [[nodiscard]] std::shared_ptr<Variant> next_variant(const InputTypes& given,
                                                       const NamedArrays& values, bool may_compile);

@@ -29,6 +29,9 @@ target_sources(braid_ir PRIVATE
   operators/recurrent.cpp
   operators/reductions.cpp
   operators/resize.cpp
+  operators/scan.cpp
+  operators/selection.cpp
+  operators/sequences.cpp
   operators/shapes.cpp
   operators/signal.cpp
   operators/vision.cpp
@@ -41,6 +44,8 @@ target_sources(braid_ir PRIVATE
   reader.cpp
   refusals.cpp
   restoration.cpp
+  stages/progress.cpp
+  stages/stage.cpp
   table.cpp
   tensor_proto.cpp
   weight.cpp)

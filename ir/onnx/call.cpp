@@ -1,4 +1,5 @@
 #include <braid/ir/onnx/call.h>
+#include <braid/ir/onnx/stages/progress.h>
 #include <braid/ir/require.h>
 
 #include <array>
@@ -67,7 +68,10 @@ std::string Call::text(std::string_view attribute, std::string fallback) const {
   return get(attribute, std::move(fallback));
 }
 
-Array Call::known(const Value& value) const { return scope_.known().evaluate(value); }
+Array Call::known(const Value& value) const {
+  NodeProgress* progress = scope_.progress();
+  return progress != nullptr ? progress->known(value) : scope_.known().evaluate(value);
+}
 
 Integers Call::known_integers(std::size_t index) const {
   BRAID_REQUIRE(!is_floating(input(index).dtype()), "input {} must hold integers, not {}", index,
@@ -84,7 +88,7 @@ std::int64_t Call::known_integer(const Value& value) const {
 std::optional<Array> Call::if_constant(const Value& value) const {
   constexpr std::int64_t small = 4096;
   if (value.view().size() > small || !scope_.known().is_constant(value)) return std::nullopt;
-  return known(value);
+  return scope_.known().evaluate(value);
 }
 
 std::optional<Integers> Call::list(std::string_view attribute, std::size_t index) const {

@@ -94,38 +94,15 @@ class GrowingPorts {
   Array zeros_;
 };
 
-}  // namespace
-
-std::string check_state_name(const std::string& input) { return "pinned/" + input; }
-
-std::vector<std::string> output_names(const Graph& graph) {
-  std::set<std::string> declared;
-  for (const Port& port : graph.outputs) declared.insert(port.name);
-  std::set<std::string> used;
-  std::vector<std::string> names;
-  for (const Port& port : graph.outputs) {
-    std::string& name = names.emplace_back(port.name);
-    for (int copy = 2; used.contains(name) || (copy > 2 && declared.contains(name)); ++copy) {
-      name = fmt::format("{}#{}", port.name, copy);
-    }
-    used.insert(name);
-  }
-  return names;
-}
-
-Imported import_graph(const Graph& graph, const InputTypes& types, const InputValues& values,
-                      const Evaluator& evaluator, Pinning pinning) {
-  return import_with_reserves(graph, types, values, evaluator, {}, pinning);
-}
-
-Imported import_with_reserves(const Graph& graph, const InputTypes& types,
-                              const InputValues& values, const Evaluator& evaluator,
-                              const Reserves& reserves, Pinning pinning) {
+Imported write_program(const Graph& graph, const InputTypes& types, const InputValues& values,
+                       const Evaluator& evaluator, const Reserves& reserves, Pinning pinning,
+                       bool allows_bodies) {
   Program room;
   room.instructions.reserve(graph.nodes.size());
   room.tensors.reserve(graph.nodes.size() + graph.initializers.size());
   Builder builder(std::move(room));
   KnownValues known(builder.program(), values, evaluator, graph.origins.get(), pinning);
+  if (!allows_bodies) known.forbid_bodies();
   std::optional<GrowingPorts> growing;
   if (!reserves.caches.empty()) growing.emplace(builder, reserves);
   Items inputs;
@@ -153,6 +130,44 @@ Imported import_with_reserves(const Graph& graph, const InputTypes& types,
   Imported imported{builder.finish(), known.pinned()};
   imported.program.origins = std::move(origins);
   return imported;
+}
+
+}  // namespace
+
+std::string check_state_name(const std::string& input) { return "pinned/" + input; }
+
+std::vector<std::string> output_names(const Graph& graph) {
+  std::set<std::string> declared;
+  for (const Port& port : graph.outputs) declared.insert(port.name);
+  std::set<std::string> used;
+  std::vector<std::string> names;
+  for (const Port& port : graph.outputs) {
+    std::string& name = names.emplace_back(port.name);
+    for (int copy = 2; used.contains(name) || (copy > 2 && declared.contains(name)); ++copy) {
+      name = fmt::format("{}#{}", port.name, copy);
+    }
+    used.insert(name);
+  }
+  return names;
+}
+
+Imported import_graph(const Graph& graph, const InputTypes& types, const InputValues& values,
+                      const Evaluator& evaluator, Pinning pinning) {
+  return import_with_reserves(graph, types, values, evaluator, {}, pinning);
+}
+
+Imported import_with_reserves(const Graph& graph, const InputTypes& types,
+                              const InputValues& values, const Evaluator& evaluator,
+                              const Reserves& reserves, Pinning pinning) {
+  if (reserves.caches.empty()) {
+    try {
+      return write_program(graph, types, values, evaluator, reserves, pinning, true);
+    } catch (const DependsOnDataError&) {
+      // The size may be the result of a branch or a loop, which can yet be settled by pinning.
+      if (pinning != Pinning::Any) throw;
+    }
+  }
+  return write_program(graph, types, values, evaluator, reserves, pinning, false);
 }
 
 std::vector<std::string> supported_operators() {

@@ -20,6 +20,7 @@ target_sources(braid_ir PRIVATE
   merge_siblings.cpp
   narrow_precision.cpp
   open_sizes.cpp
+  optimize_bodies.cpp
   pack_weights.cpp
   pipeline.cpp
   ranges.cpp

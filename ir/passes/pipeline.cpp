@@ -1,5 +1,6 @@
 #include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/choose_winograd.h>
+#include <braid/ir/passes/optimize_bodies.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
@@ -65,6 +66,8 @@ Program optimize(Program program, const Settings& settings, const Target& target
     apply(pack_weights);
     apply(fold_constants, evaluator, settings.has_open_sizes);
   }
+  apply(optimize_bodies,
+        [&](Program body) { return optimize(std::move(body), settings, target, evaluator); });
   apply(remove_unused);
   apply_if_on(Fusion::Slices, slice_instructions, cores);
 

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 
@@ -72,13 +73,14 @@ struct Target {
 class Parser {
  public:
   /// `line` is kept at the start of the statement at fault. With `fetch`, the program is embedded.
-  Parser(Scanner& scanner, std::size_t& line, FetchValue fetch)
-      : scanner_(scanner), line_(line), fetch_(std::move(fetch)) {}
+  Parser(Scanner& scanner, std::size_t& line, FetchValue fetch, int depth = 0)
+      : scanner_(scanner), line_(line), fetch_(std::move(fetch)), depth_(depth) {}
 
   Embedded parse() {
-    if (!fetch_) read_version();
+    if (!fetch_ && depth_ == 0) read_version();
     while (scanner_.find_statement() && !(fetch_ && scanner_.peek() == '[')) {
       line_ = scanner_.line();
+      if (depth_ > 0 && is_alone_on_line("end")) break;
       read_statement();
       scanner_.end_statement();
     }
@@ -118,6 +120,30 @@ class Parser {
     if (!ahead.accept_word(keyword) || !ahead.at_handle()) return false;
     scanner_ = ahead;
     return true;
+  }
+
+  [[nodiscard]] bool is_alone_on_line(std::string_view word) const {
+    Scanner ahead = scanner_;
+    return ahead.accept_word(word) && ahead.peek() == '\n';
+  }
+
+  /// They follow their instruction's line, each between `body` and `end`.
+  void read_bodies(Instruction& instruction) {
+    constexpr int deepest = 64;
+    if (depth_ == deepest) fail<UnsupportedError>("bodies are nested over {} deep", deepest);
+    const std::size_t own_line = line_;
+    while (instruction.bodies.size() < (instruction.opcode == op::branch ? 2 : 1)) {
+      scanner_.end_statement();
+      scanner_.find_statement();
+      const std::size_t first_line = line_ = scanner_.line();
+      if (!scanner_.accept_word("body")) scanner_.unexpected("'body'");
+      scanner_.end_statement();
+      instruction.bodies.push_back(std::make_shared<const Program>(
+          Parser(scanner_, line_, fetch_, depth_ + 1).parse().program));
+      line_ = first_line;
+      BRAID_REQUIRE(scanner_.accept_word("end"), "this body has no 'end'");
+    }
+    line_ = own_line;
   }
 
   void read_statement() {
@@ -226,6 +252,7 @@ class Parser {
     scanner_.items_until(')', [&] { read_argument(instruction); });
     read_expressions(instruction);
     read_annotations(instruction);
+    if (family_of(instruction) == Family::Control) read_bodies(instruction);
 
     const auto is_open = [](const Target& target) { return !target.view && !target.has_type; };
     if (std::ranges::any_of(targets, is_open)) {
@@ -313,6 +340,7 @@ class Parser {
   Scanner& scanner_;
   std::size_t& line_;
   FetchValue fetch_;
+  int depth_;  ///< How many bodies it is inside.
   Program program_;
   std::map<Handle, TensorId> tensors_;
   std::set<std::pair<Role, std::string>> interface_;

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace braid::text {
 namespace {
@@ -103,7 +104,11 @@ class Printer {
 
   void print_instruction(InstructionId id) {
     const Instruction& instruction = program_.instructions[id];
-    if (is_opaque(instruction)) {
+    if (instruction.outputs.empty() && !instruction.bodies.empty()) {
+      fail<UnsupportedError>("{} has no result, so text cannot hold it",
+                             describe_instruction(program_, id));
+    }
+    if (instruction.host_task || instruction.device_task) {
       fail<UnsupportedError>("{} calls a function on the host, which text cannot hold",
                              describe_instruction(program_, id));
     }
@@ -129,6 +134,17 @@ class Printer {
       text_ += fmt::format(" @{}", labels_[earlier]);
     }
     text_ += '\n';
+    for (const auto& body : instruction.bodies) print_body(*body);
+  }
+
+  void print_body(const Program& body) {
+    text_ += "body\n";
+    bool starts_line = true;
+    for (const char c : Printer(body, store_).print()) {
+      if (std::exchange(starts_line, c == '\n')) text_ += "  ";
+      text_ += c;
+    }
+    text_ += "end\n";
   }
 
   void print_order(std::string_view keyword, const std::vector<TensorId>& ids) {

@@ -63,7 +63,8 @@ void bind_options(nb::module_& module) {
   module.def("read_config", read_config);
   module.def(
       "check_device",
-      [](const std::string& name) { static_cast<void>(compile({}, {.device = name})); }, Call());
+      [](const std::string& name) { return compile({}, {.device = name}).options().device; },
+      Call());
 }
 
 void bind_plans(nb::module_& module) {

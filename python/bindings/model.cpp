@@ -131,14 +131,59 @@ void make_from_function(Held* self, const std::vector<PlainPort>& inputs, nb::ca
                         beside != nullptr ? &**beside : nullptr));
 }
 
-std::optional<Positional> find(Held& model,
-                               const std::map<std::string, std::pair<std::string, Shape>>& given,
-                               const NamedArrays& values) {
+using PlainTypes = std::map<std::string, std::pair<std::string, Shape>>;
+
+InputTypes types_from(const PlainTypes& given) {
   InputTypes types;
   for (const auto& [name, type] : given) types[name] = {dtype_named(type.first), type.second};
-  std::optional<SizedModel> found = model->find(types, values);
+  return types;
+}
+
+std::optional<Positional> if_any(std::optional<SizedModel> found) {
   if (!found) return std::nullopt;
   return Positional(std::move(*found));
+}
+
+std::optional<Positional> find(Held& model, const PlainTypes& given, const NamedArrays& values) {
+  return if_any(model->find(types_from(given), values));
+}
+
+/// Each result with its element type.
+std::vector<std::pair<std::string, nb::ndarray<nb::numpy>>> run_stages(
+    Held& model, const PlainTypes& given, const std::map<std::string, HostBytes>& arrays) {
+  NamedArrays inputs;
+  for (const auto& [name, type] : types_from(given))
+    inputs.emplace(name, borrow(type, arrays.at(name)));
+  const Outputs outputs = [&] {
+    const EngineCall call;
+    return model->run(inputs);
+  }();
+  std::vector<std::pair<std::string, nb::ndarray<nb::numpy>>> results;
+  results.reserve(outputs.size());
+  for (const Array& output : outputs)
+    results.emplace_back(to_string(output.dtype()), to_numpy(output));
+  return results;
+}
+
+void run_stages_on(Held& model, const PlainTypes& given,
+                   const std::map<std::string, std::uintptr_t>& addresses,
+                   const nb::callable& allocate, std::uintptr_t stream) {
+  const InputTypes types = types_from(given);
+  std::vector<CallerBuffer> inputs;
+  for (const auto& [name, type] : types)
+    inputs.push_back({std::bit_cast<void*>(addresses.at(name)), type.bytes()});
+  const auto allocate_output = [&](std::size_t /*index*/, const TensorType& type) {
+    return std::bit_cast<void*>(in_python(
+        [&] { return nb::cast<std::uintptr_t>(allocate(to_string(type.dtype), type.shape)); }));
+  };
+  const EngineCall call;
+  model->run_stages_on(types, inputs, allocate_output, std::bit_cast<CUstream_st*>(stream));
+}
+
+std::vector<Owned<Plan>> stage_plans(Held& model, const NamedArrays& inputs) {
+  std::vector<Owned<Plan>> plans;
+  for (Plan& plan : model->stage_plans(inputs)) plans.emplace_back(std::move(plan));
+  return plans;
 }
 
 void prepare(Held& model, const std::vector<Dims>& sizes, const NamedArrays& like,
@@ -192,6 +237,16 @@ void bind_model(nb::module_& module) {
           },
           Call())
       .def("find", find, Call())
+      .def(
+          "sized_for_call",
+          [](Held& model, const NamedArrays& inputs) {
+            return if_any(model->sized_for_call(inputs));
+          },
+          Call())
+      .def_prop_ro("has_stages", [](const Held& model) { return model->has_stages(); })
+      .def("run_stages", run_stages)
+      .def("run_stages_on", run_stages_on)
+      .def("stage_plans", stage_plans, Call())
       .def_prop_ro("has_growing_state",
                    [](const Held& model) { return model->has_growing_state(); })
       .def(

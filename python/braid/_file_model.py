@@ -12,6 +12,7 @@ from braid._libraries import adopt, connect, library_of, ready_libraries, snapsh
 from braid._library import Call, report_last_runs
 from braid._opening import may_need_inputs, open_model
 from braid._outputs import outputs_named
+from braid._stages import run_stages, types_of
 
 MOST_SHORTCUTS = 4096
 
@@ -21,7 +22,7 @@ class Shortcut(NamedTuple):
 
     looks: list[object]
     call: Call
-    sized: _core.SizedModel
+    sized: _core.SizedModel | None  # None if the call runs in stages.
 
 
 def looks_of(arrays: Sequence[Any]) -> list[object]:
@@ -34,15 +35,17 @@ def ports_of(declared: Sequence[tuple[str, str | None, Sequence[int | str] | Non
 
 class FileModel(Compiled):
     def __init__(
-        self, path: Path, model: _core.Model, sizes_to_prepare: Sequence[dict[str, int]] = ()
+        self, path: Path, model: _core.Model, device: str, sizes_to_prepare: Sequence[dict[str, int]] = ()
     ) -> None:
         self._path, self._model, self._sizes_to_prepare = path, model, sizes_to_prepare
+        self._device = device
         self._names = [port.name for port in self.inputs]
         self._as_outputs = outputs_named(tuple(port.name for port in self.outputs))
         self._pinned: frozenset[str] = frozenset()
         self._shortcuts: dict[Hashable, tuple[Shortcut, ...]] = {}  # By the arguments' shapes.
         self._last_shortcut: Shortcut | None = None
         self._latest: _core.SizedModel | None = None
+        self._latest_staged: dict[str, Any] = {}  # The inputs, from which `explain` finds the plans.
         self._reports_last_runs = False
 
     def __repr__(self) -> str:
@@ -86,12 +89,14 @@ class FileModel(Compiled):
         self._model.reset()
 
     def fork(self) -> Compiled:
-        return type(self)(self._path, self._model.fork())
+        return type(self)(self._path, self._model.fork(), self._device)
 
     def _prepare(self, args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> None:
         named = {} if args is None else self._by_name(args, kwargs)
         if args is not None:
             self._latest = self._sized_for(named)
+            if self._latest is None:
+                self._run_stages(named)  # Only a run can tell the later stages' sizes.
         if self._sizes_to_prepare or self._model.is_compiled:
             like = {name: snapshot(array) for name, array in named.items()}
             self._model.prepare(self._sizes_to_prepare, like, progress())
@@ -106,6 +111,8 @@ class FileModel(Compiled):
                     raise
 
     def _latest_plans(self) -> Sequence[_core.Plan]:
+        if self._latest is None and self._model.has_stages:
+            return self._model.stage_plans({n: snapshot(x) for n, x in self._latest_staged.items()})
         return [(self._latest or self._model.sized_like({})).plan()]
 
     def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -121,21 +128,26 @@ class FileModel(Compiled):
                 raise _core.InputError(f"input '{name}' is missing from {list(named)}")
         return {name: adopt(value) for name, value in named.items()}
 
-    def _sized_for(self, named: dict[str, Any]) -> _core.SizedModel:
+    def _run_stages(self, named: dict[str, Any]) -> list[Any]:
+        self._latest_staged = named
+        return run_stages(self._model, self._device, named)
+
+    def _sized_for(self, named: dict[str, Any]) -> _core.SizedModel | None:
         """Reading an input's value may wait for a GPU, so it is done only if it could matter."""
-        types = {name: (library_of(x).dtype_of(x), tuple(x.shape)) for name, x in named.items()}
         values = {name: snapshot(named[name]) for name in self._pinned & named.keys()}
-        sized = self._model.find(types, values)
+        sized = self._model.find(types_of(named), values)
+        if sized is None and not self._model.has_stages:
+            sized = self._model.sized_for_call({name: snapshot(x) for name, x in named.items()})
         if sized is None:
-            sized = self._model.sized_like({name: snapshot(x) for name, x in named.items()})
-            self._pinned = self._pinned.union(sized.pinned_inputs)
+            return None
+        self._pinned = self._pinned.union(sized.pinned_inputs)
         if sized.device != "cpu" and not self._reports_last_runs:
             self._reports_last_runs = True
             report_last_runs(self, self._model)
         return sized
 
     def _remember(self, shapes: Hashable, shortcut: Shortcut) -> None:
-        if shortcut.sized.pinned_inputs:
+        if shortcut.sized is None or shortcut.sized.pinned_inputs:
             return  # The looks of an input do not show the value that its plan is compiled for.
         if len(self._shortcuts) >= MOST_SHORTCUTS:
             self._shortcuts = {}
@@ -146,6 +158,8 @@ class FileModel(Compiled):
     ) -> Shortcut:
         named = self._by_name(args, kwargs)
         sized = self._sized_for(named)
+        if sized is None:
+            return Shortcut(looks, lambda _: self._run_stages(named), None)
         ports = sized.inputs
         order = [list(named).index(port.name) for port in ports]
         updated = [(i, port.name) for i, port in zip(order, ports, strict=True) if port.is_mutable]
@@ -170,9 +184,9 @@ class GrowingModel(FileModel):
     """Its state grows, so that a call's plan and results depend on the calls before it."""
 
     def __init__(
-        self, path: Path, model: _core.Model, sizes_to_prepare: Sequence[dict[str, int]] = ()
+        self, path: Path, model: _core.Model, device: str, sizes_to_prepare: Sequence[dict[str, int]] = ()
     ) -> None:
-        super().__init__(path, model, sizes_to_prepare)
+        super().__init__(path, model, device, sizes_to_prepare)
         self._turn = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -189,5 +203,5 @@ class GrowingModel(FileModel):
 
 def open_file(source: str | os.PathLike[str], settings: _settings.Settings) -> FileModel:
     path = Path(source)
-    model, sizes = open_model(path, settings)
-    return (GrowingModel if model.has_growing_state else FileModel)(path, model, sizes)
+    model, device, sizes = open_model(path, settings)
+    return (GrowingModel if model.has_growing_state else FileModel)(path, model, device, sizes)

@@ -12,8 +12,8 @@ def is_config(path: Path) -> bool:
 
 def open_model(
     path: Path, settings: _settings.Settings
-) -> tuple[_core.Model, list[dict[str, int]]]:
-    """The model, and the sizes that are to be prepared."""
+) -> tuple[_core.Model, str, list[dict[str, int]]]:
+    """The model, its device, and the sizes that are to be prepared."""
     config = _settings.apply(
         settings, _core.read_config(path) if is_config(path) else _core.Config()
     )
@@ -21,7 +21,7 @@ def open_model(
     options, dims, sizes = config.options, config.dims, config.sizes
     if options.device != "cpu":
         _cuda_libraries.preload()
-    _core.check_device(options.device)
+    device = _core.check_device(options.device)
     if isinstance(source, Path):
         model = _core.Model(source, options, dims)
     elif dims:
@@ -33,7 +33,7 @@ def open_model(
         model.use_weights(file)
         if is_fixed:
             model.program({})  # So that weights that do not fit are not taken for open sizes.
-    return model, sizes
+    return model, device, sizes
 
 
 def may_need_inputs(model: _core.Model) -> bool:

@@ -1,3 +1,4 @@
+#include <braid/ir/operator.h>
 #include <braid/ir/require.h>
 #include <braid/scheduler/execution/callers_graph.h>
 #include <braid/scheduler/planning/buffers.h>
@@ -17,11 +18,11 @@ struct CapturedRun {
 };
 
 void require_only_kernels(const Program& program) {
-  const auto is_task = [](const Instruction& each) { return each.host_task || each.device_task; };
   const auto is_kept = [](const Tensor& each) { return each.role == Role::State || each.on_host; };
-  BRAID_REQUIRE(std::ranges::none_of(program.instructions, is_task) &&
+  BRAID_REQUIRE(std::ranges::none_of(program.instructions, is_opaque) &&
                     std::ranges::none_of(program.tensors, is_kept),
-                "a run with state or tasks cannot join a stream that is being captured");
+                "a run with state or tasks cannot join a stream that is being captured, nor can "
+                "one with a branch or a loop");
 }
 
 }  // namespace

@@ -7,13 +7,15 @@
 
 #include <atomic>
 #include <exception>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
 namespace braid::scheduler {
 
-/// Issues a schedule from several threads, through execution units that each own some streams.
+/// Issues a schedule from several threads, through execution units that each own some streams. The
+/// executor needs a slot for each stream, those of bodies included.
 ///
 /// A stream stops at a gate before each wait, until that event has been recorded on the host, and
 /// before each host task, until the device reports that the stream has drained. Both the stream and
@@ -24,6 +26,9 @@ namespace braid::scheduler {
 /// On the host, a stream that finds its gate shut first lingers there briefly, if no work is
 /// waiting for its thread. So it stays with its cache, and its thread need not be woken again. On
 /// other devices, a stream lingers likewise before a host task, and asks the device itself.
+///
+/// At a branch or a loop, a stream stops until the condition has reached the host, and then until
+/// the chosen body has been issued. Each body has a controller of its own, on the same threads.
 class Controller {
  public:
   Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
@@ -34,6 +39,22 @@ class Controller {
   void issue_all(const Frame& frame, std::span<const std::unique_ptr<Graph>> graphs = {});
 
  private:
+  /// What a controller shares with those of its bodies.
+  struct Run {
+    std::atomic<int> spawned = 0, driven = 0;  ///< Units that wait for a thread, and that have one.
+    std::atomic<int> parked = 0;               ///< Streams that another thread will resume.
+    std::atomic<bool> has_failed = false;
+    std::exception_ptr failure;
+    std::size_t slots = 0;  ///< Of the executor, that have been given out.
+  };
+
+  /// With `outer`, for a body of its `command`.
+  Controller(const Schedule& schedule, StreamSet& streams, std::size_t units,
+             std::shared_ptr<Executor> executor, Controller* outer, std::size_t command);
+
+  void start(const Frame& frame);
+  void finish();
+  [[nodiscard]] bool pass_decision(std::size_t command, Decision& decision);
   [[nodiscard]] ExecutionUnit& unit_of(std::size_t command);
   void post(std::size_t command);
   void drive(ExecutionUnit& unit);
@@ -54,17 +75,18 @@ class Controller {
   std::vector<std::vector<std::size_t>> waiters_;  ///< Each event's wait commands.
   std::vector<ExecutionUnit> units_;
   bool lingers_;
+  Controller* outer_;
+  std::size_t outer_command_;
+  std::map<std::size_t, std::vector<std::unique_ptr<Controller>>> bodies_;  ///< By command.
 
   // The state of one run.
   const Frame* frame_ = nullptr;
   std::span<const std::unique_ptr<Graph>> graphs_;
-  std::vector<std::atomic<int>> arrivals_;     ///< At each command's gate.
-  std::atomic<int> spawned_ = 0, driven_ = 0;  ///< Units that wait for a thread, and that have one.
-  std::atomic<int> parked_ = 0;                ///< Streams that another thread will resume.
-  std::atomic<bool> has_failed_ = false;
-  std::exception_ptr failure_;
+  std::vector<std::atomic<int>> arrivals_;  ///< At each command's gate.
+  std::shared_ptr<Run> run_;
 
   std::shared_ptr<Executor> executor_;
+  std::size_t first_slot_;
   SideThread side_thread_;
 };
 

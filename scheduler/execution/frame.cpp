@@ -3,8 +3,21 @@
 #include <braid/ir/view.h>
 #include <braid/scheduler/device/capture_error.h>
 #include <braid/scheduler/execution/frame.h>
+#include <braid/scheduler/planning/bodies.h>
+#include <braid/scheduler/planning/buffers.h>
 
 namespace braid::scheduler {
+namespace {
+
+/// A body's inputs and outputs are the first operands of its instruction.
+std::vector<Buffer> buffers_of(const VerifiedPlan& body, std::span<std::byte* const> operands) {
+  std::vector<Buffer> buffers = body.weights;
+  const std::vector<TensorId> ports = inputs_and_outputs(body.program);
+  for (std::size_t i = 0; i < ports.size(); ++i) buffers[ports[i]] = Buffer(Buffer(), operands[i]);
+  return buffers;
+}
+
+}  // namespace
 
 Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
              IndexFaults* faults, const Scalars& scalars)
@@ -32,6 +45,11 @@ Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::
     if (const auto offset = plan.memory.scratch[id]) call.arguments.scratch = arena + *offset;
     if (faults != nullptr && plan.kernels[id] && plan.kernels[id]->checks_indices)
       call.arguments.fault = faults->slot_for(plan.program, id);
+    for (const auto& body : bodies_of(plan, id)) {
+      call.bodies.push_back(std::make_unique<Frame>(*body, buffers_of(*body, call.operands),
+                                                    call.arguments.scratch + alignment, faults,
+                                                    scalars));
+    }
   }
 }
 

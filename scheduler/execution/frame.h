@@ -5,6 +5,7 @@
 #include <braid/scheduler/verifier/verified_plan.h>
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 namespace braid::scheduler {
@@ -28,12 +29,19 @@ class Frame {
   /// Throws RunError, naming the instruction.
   void launch(InstructionId id, Stream& stream) const;
 
+  /// Of a branch or a loop.
+  [[nodiscard]] const Arguments& arguments(InstructionId id) const { return calls_[id].arguments; }
+  [[nodiscard]] const Frame& body(InstructionId id, std::size_t index) const {
+    return *calls_[id].bodies[index];
+  }
+
  private:
   struct Call {
     std::vector<std::byte*> operands;
     std::vector<const std::byte*> scalars;
     Arguments arguments;
     std::vector<Array> arrays;  ///< The operands again, for a host task.
+    std::vector<std::unique_ptr<Frame>> bodies;
   };
 
   const VerifiedPlan& plan_;

@@ -33,7 +33,7 @@ template <class Work>
 void PlanRunner::complete(Work&& work) {
   guarded([&] {
     work();
-    origin().synchronize();
+    workspace_->wait_for(origin());
   });
 }
 
@@ -164,35 +164,44 @@ void PlanRunner::run_on(std::span<const ExternalBuffer> externals, void* stream_
     if (stream != nullptr && stream->is_capturing())
       return add_to_callers_graph(*stream, plan_, submitter_.streams(), externals);
   }
+  if (plan_->device->info().is_host && stream_handle == nullptr) return run_and_wait(externals);
   // A caller that never waits must still hear of a fault.
   if (workspace_->faults().any()) workspace_->check_enqueued_runs();
+  CachedBinding& entry = binding_for(externals);
+  Binding& binding = entry.binding.frame ? entry.binding : plain_;
+  Stream& caller_stream = workspace_->caller_stream(stream_handle);
+  Graph* graph = nullptr;
+  guarded([&] { graph = submitter_.graph_for(binding); });
+  if (graph == nullptr)
+    return issue_via_origin(caller_stream, [&] { submit_on(entry, externals); });
+  issue_directly(caller_stream, [&] {
+    binding_cache_->copy_in(entry, externals, caller_stream);
+    submitter_.streams().launch(*graph, caller_stream);
+    binding_cache_->copy_out(entry, externals, caller_stream);
+  });
+}
+
+void PlanRunner::run_and_wait(std::span<const ExternalBuffer> externals) {
+  workspace_->check_enqueued_runs();
+  CachedBinding& entry = binding_for(externals);
+  complete([&] { submit_on(entry, externals); });
+  workspace_->faults().check();
+}
+
+CachedBinding& PlanRunner::binding_for(std::span<const ExternalBuffer> externals) {
   follow_workspace(externals);
   if (!binding_cache_) {
     binding_cache_.emplace(*plan_, buffers_, origin(), [this](const std::vector<Buffer>& buffers) {
       return make_frame(buffers);
     });
   }
-  CachedBinding& entry = binding_cache_->choose(externals, workspace_->next_run());
-  Binding& binding = entry.binding.frame ? entry.binding : plain_;
-  const auto through_origin = [&] {
-    binding_cache_->copy_in(entry, externals, origin());
-    submitter_.submit(binding);
-    binding_cache_->copy_out(entry, externals, origin());
-  };
-  if (plan_->device->info().is_host && stream_handle == nullptr) {
-    complete(through_origin);
-    return workspace_->faults().check();
-  }
+  return binding_cache_->choose(externals, workspace_->next_run());
+}
 
-  Stream& caller_stream = workspace_->caller_stream(stream_handle);
-  Graph* graph = nullptr;
-  guarded([&] { graph = submitter_.graph_for(binding); });
-  if (graph == nullptr) return issue_via_origin(caller_stream, through_origin);
-  issue_directly(caller_stream, [&] {
-    binding_cache_->copy_in(entry, externals, caller_stream);
-    submitter_.streams().launch(*graph, caller_stream);
-    binding_cache_->copy_out(entry, externals, caller_stream);
-  });
+void PlanRunner::submit_on(CachedBinding& entry, std::span<const ExternalBuffer> externals) {
+  binding_cache_->copy_in(entry, externals, origin());
+  submitter_.submit(entry.binding.frame ? entry.binding : plain_);
+  binding_cache_->copy_out(entry, externals, origin());
 }
 
 void PlanRunner::synchronize() {

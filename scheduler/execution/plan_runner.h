@@ -61,6 +61,9 @@ class PlanRunner {
   /// with no stream, it returns when the run has finished. If the caller is capturing a graph from
   /// the stream, the run becomes part of that.
   void run_on(std::span<const ExternalBuffer> externals, void* stream_handle);
+
+  /// The same with no stream, on any device.
+  void run_and_wait(std::span<const ExternalBuffer> externals);
   void synchronize();
 
   /// Runs for the sake of timing, on whatever the plain call's buffers hold. Bad indices are
@@ -111,6 +114,9 @@ class PlanRunner {
   /// The same for `run_on`, which may do without some buffers.
   void follow_workspace(std::span<const ExternalBuffer> externals);
   void buffer_all_inputs();
+
+  [[nodiscard]] CachedBinding& binding_for(std::span<const ExternalBuffer> externals);
+  void submit_on(CachedBinding& entry, std::span<const ExternalBuffer> externals);
 
   void warm_up();
   void attach_state();

@@ -21,12 +21,17 @@ Array value_for(std::string_view name, DType dtype, double value) {
 
 Scalars::Scalars(const Program& program) {
   for (const Instruction& instruction : program.instructions) {
-    if (!instruction.device_task) continue;
-    for (const Scalar& scalar : instruction.device_task->scalars) {
-      const Array value = value_for(scalar.name, scalar.dtype, scalar.initial);
-      BRAID_REQUIRE(values_.try_emplace(scalar.name, value).first->second == value,
-                    "two scalars are named '{}', but differ in type or first value", scalar.name);
+    const auto add = [this](const std::string& name, const Array& value) {
+      BRAID_REQUIRE(values_.try_emplace(name, value).first->second == value,
+                    "two scalars are named '{}', but differ in type or first value", name);
+    };
+    for (const auto& body : instruction.bodies) {
+      const Scalars inner(*body);
+      for (const auto& [name, value] : inner.values_) add(name, value);
     }
+    if (!instruction.device_task) continue;
+    for (const Scalar& scalar : instruction.device_task->scalars)
+      add(scalar.name, value_for(scalar.name, scalar.dtype, scalar.initial));
   }
 }
 

@@ -14,10 +14,26 @@
 
 namespace braid::scheduler {
 
+class Decision;
+
 /// Issues a schedule to the physical streams and events of a workspace.
 class StreamSet {
  public:
   StreamSet(const VerifiedPlan& plan, Workspace& workspace);
+  StreamSet(const StreamSet&) = delete;
+  StreamSet& operator=(const StreamSet&) = delete;
+  ~StreamSet();
+
+  [[nodiscard]] const Schedule& schedule() const { return plan_.schedule; }
+
+  /// How many streams its bodies have, at all depths.
+  [[nodiscard]] std::size_t body_streams() const;
+
+  /// Null unless the command launches a branch or a loop.
+  [[nodiscard]] Decision* decision_of(const Command& command) const {
+    return launches_instruction(command) && !decisions_.empty() ? decisions_[command.subject].get()
+                                                                : nullptr;
+  }
 
   /// Where a run starts and ends.
   [[nodiscard]] Stream& origin() const { return workspace_.origin(); }
@@ -32,7 +48,10 @@ class StreamSet {
   /// Issues the whole schedule from this thread, which blocks before each host task.
   void issue_all(const Frame& frame);
 
-  /// The same inside a capture, where there are no host tasks.
+  /// Launches once each kernel that a graph will hold, and ignores those that fail.
+  void warm_up(const Frame& frame);
+
+  /// As `issue_all`, inside a capture, where there are no host tasks.
   void capture_all(const Frame& frame);
   void capture(const Stretch& stretch, const Frame& frame);
   void launch(Graph& graph, Stream& stream) const;
@@ -74,6 +93,8 @@ class StreamSet {
 
   const VerifiedPlan& plan_;
   Workspace& workspace_;
+  std::vector<std::unique_ptr<Decision>> decisions_;  ///< By instruction; empty if there is none.
+  bool has_loop_;
   std::vector<bool> fresh_starts_;  ///< Found by the first capture.
   std::vector<std::thread::id> submitters_;
   std::shared_ptr<LaunchObserver> observer_;

@@ -34,29 +34,25 @@ Submitter::Submitter(const VerifiedPlan& plan, Submission submission, std::size_
       workspace_(workspace),
       submission_(submission),
       units_(units),
-      interruption_(plan),
+      interruption_(plan, workspace),
       streams_(plan, workspace) {}
 
 bool Submitter::needs_warm_up() const {
-  return replays() && !plan_.device->info().is_host && has_kernel_to_warm_up(plan_);
+  // Stretches make do with a real run, unless that might leave a body out.
+  const bool cannot_wait = submission_ == Submission::Stretches && streams_.body_streams() > 0;
+  return (replays() || cannot_wait) && !plan_.device->info().is_host &&
+         has_kernel_to_warm_up(plan_);
 }
 
 void Submitter::warm_up(const Frame& frame) {
-  if (!needs_warm_up()) return;
-  for (const Command& command : plan_.schedule.commands) {
-    try {
-      streams_.issue(command, frame);
-    } catch (const RunError&) {
-      // Without its event, work could outlast the warm-up and overwrite the state's first value.
-      if (command.kind != Command::Kind::Launch) throw;
-      // If it matters, a real run will meet it too. What follows still needs warming up.
-    }
-  }
+  if (needs_warm_up()) streams_.warm_up(frame);
 }
 
 void Submitter::submit(Binding& binding) {
   if (!interruption_.needs_care()) return issue(binding);
-  const bool uses_threads = submission_ == Submission::Units && units_ > 1;
+  const bool uses_pool = submission_ == Submission::Units || submission_ == Submission::Stretches;
+  // With a device, even one unit is resumed on another thread.
+  const bool uses_threads = uses_pool && (units_ > 1 || !streams_.runs_on_host());
   interruption_.guard(*binding.frame, uses_threads, [&] { issue(binding); });
 }
 
@@ -105,8 +101,9 @@ bool Submitter::capture(Binding& binding) {
 
 void Submitter::issue_through_units(const Frame& frame) {
   if (!controller_) {
-    controller_.emplace(plan_.schedule, streams_, units_,
-                        workspace_.executor(units_, plan_.schedule.streams));
+    controller_.emplace(
+        plan_.schedule, streams_, units_,
+        workspace_.executor(units_, plan_.schedule.streams + streams_.body_streams()));
   }
   controller_->issue_all(frame);
 }
@@ -127,7 +124,8 @@ void Submitter::issue_stretches(Binding& binding) {
   if (!controller_) {
     const Schedule& outer = (*stretches_)->outer;
     const std::size_t units = can_tasks_overlap(plan_.program, outer) ? units_ : 1;
-    controller_.emplace(outer, streams_, units, workspace_.executor(units, outer.streams));
+    controller_.emplace(outer, streams_, units,
+                        workspace_.executor(units, outer.streams + streams_.body_streams()));
   }
   controller_->issue_all(*binding.frame, binding.graphs);
 }

@@ -2,7 +2,10 @@
 #include <braid/scheduler/device/drain.h>
 #include <braid/scheduler/execution/workspace.h>
 
+#include <atomic>
+#include <chrono>
 #include <exception>
+#include <future>
 
 namespace braid::scheduler {
 
@@ -78,7 +81,7 @@ Stream& Workspace::caller_stream(void* handle) {
 void Workspace::check_enqueued_runs() {
   if (!std::exchange(has_enqueued_, false)) return;
   try {
-    origin().synchronize();
+    wait_for(origin());
     faults_.check();
   } catch (const RunError& error) {
     recover();
@@ -89,6 +92,53 @@ void Workspace::check_enqueued_runs() {
   }
 }
 
+Workspace& Workspace::for_bodies(std::size_t index) {
+  while (for_bodies_.size() <= index) {
+    for_bodies_.push_back(std::make_unique<Workspace>(device_, priority_level_, is_shared_));
+    for_bodies_.back()->outermost_ = outermost_;
+  }
+  return *for_bodies_[index];
+}
+
+const std::byte* Workspace::stop_flag() {
+  Buffer& flag = outermost_->stop_flag_;
+  if (!flag) {
+    flag = device_->allocate(alignment, Memory::Host);
+    *flag = std::byte{0};
+  }
+  return flag.get();
+}
+
+void Workspace::wait_for(Stream& stream) {
+  if (!outermost_->stop_flag_ || InterruptScope::current() == nullptr || device_->info().is_host)
+    return stream.synchronize();
+  // To be told takes two threads to wake, which a short run would feel.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+  while (std::chrono::steady_clock::now() < end) {
+    if (stream.has_drained()) return stream.synchronize();
+  }
+  const auto drained = std::make_shared<std::promise<void>>();
+  const std::future<void> done = drained->get_future();
+  stream.when_done(
+      [drained](const std::exception_ptr& /*reported below*/) { drained->set_value(); });
+  try {
+    while (done.wait_for(InterruptScope::period) != std::future_status::ready) check_interrupt();
+  } catch (const Interrupted&) {
+    stop_loops([&] { done.wait(); });
+  }
+  stream.synchronize();
+}
+
+void Workspace::stop_loops(const std::function<void()>& wait) {
+  static_cast<void>(stop_flag());
+  const std::atomic_ref flag(*outermost_->stop_flag_);
+  flag = std::byte{1};
+  wait();
+  outermost_->drain();
+  flag = std::byte{0};
+  throw InterruptedOnDevice();
+}
+
 void Workspace::recover() noexcept {
   drain();
   if (!has_enqueued_) faults_.clear();
@@ -96,6 +146,7 @@ void Workspace::recover() noexcept {
 
 void Workspace::drain() const noexcept {
   for (const auto& stream : streams_) scheduler::drain(*stream);
+  for (const auto& inner : for_bodies_) inner->drain();
 }
 
 }  // namespace braid::scheduler

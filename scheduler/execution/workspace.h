@@ -1,11 +1,13 @@
 #pragma once
 
+#include <braid/ir/interrupt.h>
 #include <braid/scheduler/device/device.h>
 #include <braid/scheduler/execution/executor.h>
 #include <braid/scheduler/execution/index_faults.h>
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -13,6 +15,9 @@
 #include <vector>
 
 namespace braid::scheduler {
+
+/// An interrupt has ended a run that was under way on a device, so its state may be half updated.
+class InterruptedOnDevice : public Interrupted {};
 
 /// What one caller's runs need of a device: streams, events, memory and state. Any number of plans
 /// may take turns in it. That needs no new proof, because each run starts and ends on the origin
@@ -85,6 +90,19 @@ class Workspace {
   void note_asynchronous_run() { has_run_asynchronously_ = true; }
   [[nodiscard]] bool has_run_asynchronously() const { return has_run_asynchronously_; }
 
+  /// The streams and events for the bodies of a plan's branch or loop, by its place among those.
+  [[nodiscard]] Workspace& for_bodies(std::size_t index);
+
+  /// For Conditional::stop. Once it has been asked for, `wait_for` can be interrupted.
+  [[nodiscard]] const std::byte* stop_flag();
+
+  /// Blocks until the work on `stream` has finished.
+  void wait_for(Stream& stream);
+
+  /// After an interrupt: ends the loops that the device is running, calls `wait` and waits for all
+  /// streams. Then it throws InterruptedOnDevice.
+  [[noreturn]] void stop_loops(const std::function<void()>& wait);
+
   /// After a failure: waits for what is left, which may never have joined the origin.
   void recover() noexcept;
 
@@ -106,6 +124,9 @@ class Workspace {
   std::vector<std::unique_ptr<Stream>> streams_;
   std::vector<std::unique_ptr<Event>> events_;
   std::map<std::pair<std::size_t, std::size_t>, std::shared_ptr<Executor>> executors_;
+  Workspace* outermost_ = this;
+  std::vector<std::unique_ptr<Workspace>> for_bodies_;
+  Buffer stop_flag_;
   void* caller_handle_ = nullptr;
   std::unique_ptr<Stream> caller_stream_;
   std::unique_ptr<Event> caller_event_;

@@ -5,6 +5,7 @@
 #include <braid/ir/require.h>
 #include <braid/scheduler/device/blocking_task.h>
 #include <braid/scheduler/device/error_context.h>
+#include <braid/scheduler/planning/bodies.h>
 #include <braid/scheduler/planning/live_memory.h>
 #include <braid/scheduler/planning/lowered_plan.h>
 #include <braid/scheduler/planning/policies/policies.h>
@@ -90,7 +91,7 @@ void find_kernels(LoweredPlan& plan, const KernelOptions& options,
   for (InstructionId id = 0; id < program.instructions.size(); ++id) {
     check_interrupt();
     const Instruction& instruction = program.instructions[id];
-    if (!needs_kernel(instruction)) continue;
+    if (!needs_kernel(instruction) || !instruction.bodies.empty()) continue;
     if (instruction.device_task && plan.device->info().is_host) {
       fail<UnsupportedError>("{} needs a GPU, but the device is {}",
                              describe_instruction(program, id), plan.device->info().name);
@@ -172,7 +173,9 @@ LoweredPlan lower(Program program, std::shared_ptr<Device> device, const KernelO
   plan.logical_streams = find_logical_streams(plan.dependencies);
   find_kernels(plan, options, choices);
   PlacedWeights own;
-  plan.weights = (shared != nullptr ? *shared : own).place(plan.program, plan.device, options);
+  PlacedWeights& weights = shared != nullptr ? *shared : own;
+  plan.weights = weights.place(plan.program, plan.device, options);
+  lower_bodies(plan, options, weights);
   plan.target = plan.device->info();
   for (InstructionId id = 0; id < plan.kernels.size(); ++id) {
     plan.costs.push_back(cost_of(plan.program.instructions[id], plan.kernels[id].get()));
@@ -181,6 +184,7 @@ LoweredPlan lower(Program program, std::shared_ptr<Device> device, const KernelO
 }
 
 void schedule(LoweredPlan& plan, const Scheduling& scheduling) {
+  schedule_bodies(plan, scheduling);
   const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   Dependencies dependencies = plan.dependencies;
   if (scheduling.live_limit)

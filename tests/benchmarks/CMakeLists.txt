@@ -5,6 +5,10 @@ target_include_directories(controller_benchmark PRIVATE ${PROJECT_SOURCE_DIR}/te
 target_link_libraries(controller_benchmark PRIVATE braid_scheduler TBB::tbb benchmark::benchmark)
 braid_enable_warnings(controller_benchmark)
 
+add_executable(loop_benchmark loop_benchmark.cpp)
+target_link_libraries(loop_benchmark PRIVATE braid_engine)
+braid_enable_warnings(loop_benchmark)
+
 add_executable(planning_benchmark planning_benchmark.cpp)
 target_include_directories(planning_benchmark PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(planning_benchmark PRIVATE braid_engine braid_cpu)

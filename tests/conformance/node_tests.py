@@ -42,7 +42,8 @@ OPERATORS = """
     SpaceToDepth Constant ConstantOfShape EyeLike Flatten Identity Range Reshape Shape Size Squeeze
     Transpose Unsqueeze
     If Loop ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase
-    SequenceInsert SequenceLength SplitToSequence
+    SequenceInsert SequenceLength SplitToSequence Scan
+    Compress NonMaxSuppression NonZero Unique
 """
 TYPES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
 

@@ -4,6 +4,7 @@ braid_add_tests(cuda_tests
   SOURCES
     candidates.cpp
     compiler_test.cpp
+    control_test.cpp
     device_test.cpp
     float32_accuracy_test.cpp
     kernels_test.cpp

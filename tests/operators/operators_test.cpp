@@ -122,6 +122,12 @@ TEST(OperatorCases, CoverEveryOpcodeInEveryFloatingType) {
   for (const Opcode each : all_opcodes) {
     const std::string opcode(to_string(each));
     if (each == op::host_task || each == op::device_task) continue;
+    if (definition_of(each).family == Family::Control) continue;  // scheduler/control_test.cpp
+    if (definition_of(each).family == Family::Selection) {
+      const DType only = each == op::nonzero ? DType::Bool : DType::Float32;
+      EXPECT_TRUE(covered.contains({opcode, only})) << opcode << " has no case";
+      continue;
+    }
     if (opcode.starts_with("bitwise_") || opcode.starts_with("shift_")) {
       EXPECT_TRUE(covered.contains({opcode, DType::Int64})) << opcode << " has no case";
       continue;

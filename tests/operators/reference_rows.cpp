@@ -142,9 +142,51 @@ std::vector<Results> solve_row(const Problem& problem, const std::vector<Element
   return sort(row[0], attribute<std::int64_t>(problem.instruction.attributes, "largest", 1) == 1);
 }
 
+Results solve_nonzero(const Problem& problem) {
+  Results positions;
+  for (std::size_t at = 0; at < problem.inputs[0].size(); ++at) {
+    if (problem.inputs[0][at] != 0) positions.push_back({static_cast<Number>(at)});
+  }
+  positions.resize(problem.output().size(), {-1});
+  return positions;
+}
+
+Number intersection_over_union(const Number* a, const Number* b) {
+  const Number common = std::max<Number>(std::min(a[2], b[2]) - std::max(a[0], b[0]), 0) *
+                        std::max<Number>(std::min(a[3], b[3]) - std::max(a[1], b[1]), 0);
+  const Number both = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]);
+  return common == 0 ? 0 : common / (both - common);
+}
+
+Results solve_suppression(const Problem& problem) {
+  const Elements& scores = problem.inputs[1];
+  const std::int64_t length = problem.shape(1).back();
+  Results all;
+  for (std::int64_t first = 0; first < std::ssize(scores); first += length) {
+    const auto box = [&](std::int64_t at) { return &problem.inputs[0][4 * (first + at)]; };
+    Shape order, chosen;
+    for (std::int64_t at = 0; at < length; ++at) {
+      if (!std::isnan(scores[first + at])) order.push_back(at);
+    }
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](std::int64_t at) { return scores[first + at]; });
+    for (const std::int64_t at : order) {
+      const auto hides_it = [&](std::int64_t other) {
+        return intersection_over_union(box(at), box(other)) > problem.inputs[2][0];
+      };
+      if (std::ranges::none_of(chosen, hides_it)) chosen.push_back(at);
+    }
+    chosen.resize(problem.output().shape.back(), -1);
+    for (const std::int64_t at : chosen) all.push_back({static_cast<Number>(at)});
+  }
+  return all;
+}
+
 }  // namespace
 
 std::vector<Results> solve_rows(const Problem& problem) {
+  if (problem.instruction.opcode == op::nonzero) return {solve_nonzero(problem)};
+  if (problem.instruction.opcode == op::non_max_suppression) return {solve_suppression(problem)};
   const Attributes& attributes = problem.instruction.attributes;
   const Axes axes = attributes.contains("axis") ? Axes{attribute<std::int64_t>(attributes, "axis")}
                                                 : attribute<Axes>(attributes, "axes");

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "operators/case_writer.h"
 
 namespace braid::testing {
@@ -226,13 +228,41 @@ std::vector<Case> selections() {
   return cases.take();
 }
 
+std::vector<Case> chosen_positions() {
+  Cases cases;
+  const Values is_set = [](std::int64_t, Number uniform) { return uniform < 0.4 ? 1 : 0; };
+  for (const std::int64_t k : {1, 900, 2500})
+    cases.add("nonzero", {{boolean, {2500}, k == 1 ? Dense : Strided, is_set}}, {{"k", k}},
+              {Flipped});
+  // Whole numbers, so that no overlap is within rounding of the threshold. Some boxes are empty.
+  const Values corners = [](std::int64_t place, Number uniform) {
+    return std::floor(8 * uniform) + (place % 4 < 2 ? 0 : 5);
+  };
+  const auto add = [&](const Shape& rows, const Operand& boxes, const Values& scores,
+                       Number threshold, std::int64_t k) {
+    const Values fixed = [threshold](std::int64_t, Number) { return threshold; };
+    cases.add("non_max_suppression", {boxes, {f32, rows, Sliced, scores}, {f32, {}, Dense, fixed}},
+              {{"k", k}}, {Strided});
+  };
+  add({1300}, {f32, {1300, 4}, Dense, corners}, between(-1, 1), 0.7071, 400);
+  add({2, 3, 40}, Operand{f32, {2, 1, 40, 4}, Transposed, corners}.to({2, 3, 40, 4}),
+      with_ties(0, 4), 0.3183, 40);
+  add({2, 9}, {f32, {2, 9, 4}, Flipped, corners}, with(not_a_number, {0, 3, 17}), 0, 3);
+  return cases.take();
+}
+
 }  // namespace
 
 std::vector<CaseGroup> row_groups() {
-  return {{"Totals", totals},       {"Extremes", extremes},
-          {"Positions", positions}, {"Softmax", softmaxes},
-          {"Norms", norms},         {"Cumsum", scans},
-          {"TopK", selections},     {"AttentionSpecials", attention_specials}};
+  return {{"ChosenPositions", chosen_positions},
+          {"Totals", totals},
+          {"Extremes", extremes},
+          {"Positions", positions},
+          {"Softmax", softmaxes},
+          {"Norms", norms},
+          {"Cumsum", scans},
+          {"TopK", selections},
+          {"AttentionSpecials", attention_specials}};
 }
 
 }  // namespace braid::testing

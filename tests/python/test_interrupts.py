@@ -187,3 +187,27 @@ def test_the_command_line_ends_at_once(folded_powers, command):
             process.wait(0.3)
         process.send_signal(signal.SIGINT)
         assert process.wait(200) == -signal.SIGINT
+
+
+@pytest.mark.parametrize("mode", ["auto", "threads", "serial"])
+def test_a_loop_that_never_ends(run, write_onnx, device, mode):
+    path = write_onnx("""
+    g (float x) => (float y) {
+        yes = Constant<value = bool {1}>()
+        y = Loop(, yes, x) <body = b (int64 i, bool c, float v) => (bool more, float next) {
+            one = Constant<value = float {1}>()
+            next = Sqrt(v)
+            more = Less(next, one)
+            }>
+    }""")
+    run(f"""
+        model = braid.compile({str(path)!r}, device={device!r}, mode={mode!r})
+        assert model(numpy.float32(9)) == 3
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            model(numpy.float32(0))
+        except KeyboardInterrupt:
+            assert model(numpy.float32(16)) == 4
+        else:
+            raise AssertionError("the loop ended by itself")
+    """)

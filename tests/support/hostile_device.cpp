@@ -196,6 +196,8 @@ class HostileStream final : public Stream {
     });
   }
 
+  void add_conditional(const Conditional& conditional, Stream& inner) override;
+
   void when_done(std::function<void(std::exception_ptr)> done) override {
     submit([&](std::size_t queue) {
       machine_.mark(queue);
@@ -255,8 +257,12 @@ struct HostileGraph final : Graph {
   /// the captured streams know nothing of this run.
   void launch(Stream& stream) override {
     const std::scoped_lock lock(machine.mutex);
+    replay(HostileStream::queue_of(stream));
+  }
+
+  void replay(std::size_t in_place_of_origin) const {
     for (const auto& [queue, call] : calls)
-      call(queue == origin ? HostileStream::queue_of(stream) : side_queues.at(queue));
+      call(queue == origin ? in_place_of_origin : side_queues.at(queue));
   }
 
   void add_side_queues() {
@@ -277,6 +283,27 @@ struct HostileGraph final : Graph {
   CapturedCalls calls;
   std::map<std::size_t, std::size_t> side_queues;
 };
+
+/// The other queues go on as they like while this one works its way to the condition.
+void HostileStream::add_conditional(const Conditional& conditional, Stream& inner) {
+  std::vector<std::shared_ptr<HostileGraph>> bodies;
+  CapturedCalls* outer = machine_.capture;
+  for (const Conditional::Body& submit_body : conditional.bodies) {
+    machine_.capture = &bodies.emplace_back(std::make_shared<HostileGraph>(machine_, inner))->calls;
+    submit_body();
+    bodies.back()->add_side_queues();
+  }
+  machine_.capture = outer;
+  submit([&machine = machine_, bodies, flag = conditional.flag](std::size_t queue) {
+    const auto holds = [&] {
+      machine.mark(queue);
+      machine.run_until_drained(queue);
+      return *flag != std::byte{0};
+    };
+    if (bodies.size() == 2) return bodies[holds() ? 0 : 1]->replay(queue);
+    while (holds()) bodies[0]->replay(queue);
+  });
+}
 
 class Adversary final : public HostileDevice {
  public:

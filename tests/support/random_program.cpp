@@ -80,13 +80,54 @@ class Generator {
   }
 
   void add_step() {
-    if (options_.mutates && below(5) < 2) {
+    if (options_.has_control && depth_ < 2 && below(6) == 0) {
+      values_.push_back(below(2) == 0 ? branch() : loop());
+    } else if (options_.mutates && below(5) < 2) {
       overwrite();
     } else {
       values_.push_back(compute());
     }
     const InstructionId last = builder_.last_instruction();
-    if (options_.mutates && last > 0 && below(10) == 0) builder_.order(below(last), last);
+    if (options_.mutates && depth_ == 0 && last > 0 && below(10) == 0)
+      builder_.order(below(last), last);
+  }
+
+  /// A few steps, whose values end with the body.
+  Value body(const std::vector<Value>& carried = {}) {
+    const std::vector<Value> outer = values_;
+    values_.insert(values_.end(), carried.begin(), carried.end());
+    ++depth_;
+    for (std::int64_t steps = below(5); steps > 0; --steps) add_step();
+    Value result = part_of(values_.back());
+    if (below(2) == 0) result = tanh(result + operand());
+    --depth_;
+    values_ = outer;
+    return result;
+  }
+
+  Value is_in_order() {
+    const Value first = operand().select(0, 0).select(0, 0);
+    return elementwise("less", {first, operand().select(0, 1).select(0, 1)});
+  }
+
+  Value branch() {
+    const Value condition = is_in_order();
+    return builder_.branch(
+        condition, [&] { return std::vector{body()}; }, [&] { return std::vector{body()}; })[0];
+  }
+
+  /// It ends when its data says so, or after three turns. Its two matrices change places.
+  Value loop() {
+    const std::vector<Value> initial = {is_in_order(), builder_.scalar(0, DType::Int64), operand(),
+                                        operand()};
+    const std::vector<Value> last = builder_.loop(initial, [&](const std::vector<Value>& now) {
+      const Value next = body({now[2], now[3]});
+      const Value turns = now[1] + 1;
+      Value goes_on = elementwise("less", {turns, builder_.scalar(3, DType::Int64)});
+      if (below(2) == 0) goes_on = elementwise("bitwise_and", {goes_on, is_in_order()});
+      return std::vector{goes_on, turns, now[3], below(4) == 0 ? now[2] : next};
+    });
+    return last[2] - last[3];
   }
 
   void overwrite() {
@@ -119,7 +160,7 @@ class Generator {
     const Value a = operand();
     const Value b = operand();
     if (options_.has_layers && below(2) == 0) return layer(a, b).reshape({half, half});
-    switch (below(options_.has_host_tasks ? 11 : 10)) {
+    switch (below(options_.has_host_tasks && depth_ == 0 ? 11 : 10)) {
       case 0:
         return a + b;
       case 1:
@@ -247,6 +288,7 @@ class Generator {
   Builder builder_;
   std::vector<Value> values_;
   std::vector<Value> mutables_;
+  int depth_ = 0;  ///< Of bodies.
 };
 
 }  // namespace

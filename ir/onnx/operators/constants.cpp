@@ -55,13 +55,30 @@ Items lower_size(const Call& call) {
   return {sizes(call, {call.input(0).view().size()}).reshape({})};
 }
 
+/// A range whose start or step varies. Only its length is a size.
+Value moving_range(const Call& call) {
+  const auto operand = [&](std::size_t index) { return call.input(index).reshape({}); };
+  const DType wide = is_floating(operand(0).dtype()) ? DType::Float64 : DType::Int64;
+  const Value distance = cast(cast(operand(1), wide) - cast(operand(0), wide), DType::Float64);
+  const Value length = elementwise(op::ceil, {distance / cast(operand(2), DType::Float64)});
+  const double count = call.known(clamp(length, 0, INT32_MAX)).to_doubles()[0];
+  BRAID_REQUIRE(count < INT32_MAX, "the range does not end within 2^31 steps");
+  const Value first = widen(operand(0));
+  const Value steps = iota(call.builder(), static_cast<std::int64_t>(count));
+  return cast(cast(steps, first.dtype()) * operand(2) + first, operand(0).dtype());
+}
+
 Items lower_range(const Call& call) {
+  const bool is_fixed = call.if_constant(call.input(0)) && call.if_constant(call.input(2));
+  const bool is_length = !is_floating(call.input(1).dtype()) || call.if_constant(call.input(1));
+  if (call.scope().known().pinning() != Pinning::Any && !(is_fixed && is_length))
+    return {moving_range(call)};
   const auto known = [&](std::size_t index) { return call.known(call.input(index).reshape({})); };
   const Array start = known(0);
   const Array delta = known(2);
   // The program subtracts, because doubles cannot tell large integers apart.
-  const Value span =
-      cast(call.input(1), is_floating(start.dtype()) ? DType::Float64 : DType::Int64);
+  const Value limit = call.builder().constant(known(1));
+  const Value span = cast(limit, is_floating(start.dtype()) ? DType::Float64 : DType::Int64);
   const double distance =
       call.known((span - cast(call.input(0), span.dtype())).reshape({})).to_doubles()[0];
   const double count = std::ceil(distance / delta.to_doubles()[0]);

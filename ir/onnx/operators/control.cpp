@@ -1,146 +1,295 @@
-// Branches, loops and sequences. All are resolved here, so that the program is a plain list.
+// If, Loop and Scan. What is known at compile time is settled here. Otherwise they become a branch
+// or a loop if their shapes allow that, and the host has to decide if not: see stages/stage.h.
 
 #include <braid/ir/onnx/limits.h>
 #include <braid/ir/onnx/operators/common.h>
+#include <braid/ir/onnx/operators/control.h>
+#include <braid/ir/onnx/operators/scan.h>
+#include <braid/ir/onnx/stages/progress.h>
 
 #include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace braid::onnx_import {
 namespace {
 
+using Values = std::vector<Value>;
+
+/// Unrolled turns fuse and overlap, but each takes time to compile.
+constexpr std::int64_t most_turns_worth_unrolling = 32;
+
+/// The room for stacked results that a loop may take without knowing that it will fill it.
+constexpr double most_spare_bytes = 64 << 20;
+
+[[noreturn]] void give_up() {
+  fail<DependsOnDataError>("its shapes or its turns depend on values that the run computes");
+}
+
+void rewind(const Call& call, Builder::Mark mark) {
+  call.scope().known().forget_from(mark.instructions);
+  call.builder().rewind(mark);
+}
+
+/// Nothing, and no trace of it, if the graph cannot be lowered that way. A fault of the graph is
+/// found by the way that is tried last, and so only if the run would meet it.
+template <class Lower>
+std::optional<Items> attempt(const Call& call, const Lower& lower) {
+  const Builder::Mark start = call.builder().mark();
+  try {
+    return lower();
+  } catch (const InputError&) {
+    rewind(call, start);
+    return std::nullopt;
+  }
+}
+
+/// Lowers what the builder will then move into a body.
+Values lower_body(const Call& call, const Graph& graph, const Values& inputs) {
+  const InstructionId first = call.builder().mark().instructions;
+  Values outputs;
+  for (const Item& output : call.lower(graph, {inputs.begin(), inputs.end()}))
+    outputs.push_back(tensor_of(output));
+  call.scope().known().forget_from(first);
+  const auto& written = call.builder().program().instructions;
+  const auto is_for_host = [](const Instruction& one) {
+    return one.host_task || (one.device_task && one.device_task->runs_alone);
+  };
+  if (std::any_of(written.begin() + static_cast<std::ptrdiff_t>(first), written.end(), is_for_host))
+    give_up();
+  return outputs;
+}
+
+bool is_constant(const Call& call, const Value& value) {
+  return call.scope().known().is_constant(value);
+}
+
+Value as_scalar(const Value& value, DType dtype) {
+  BRAID_REQUIRE(value.view().size() == 1, "a single number is needed, not {}",
+                to_string(value.view().type()));
+  return cast(value.reshape({}), dtype);
+}
+
 Items lower_if(const Call& call) {
-  const bool condition = call.known_integer(call.input(0)) != 0;
-  return call.lower(*call.get<Subgraph>(condition ? "then_branch" : "else_branch"), {});
-}
-
-/// What a loop that never runs gives for an output that it would have stacked.
-Value no_iterations(Builder& builder, const Port& port) {
-  BRAID_REQUIRE(port.dtype, "it never runs, and its body gives no type for '{}'", port.name);
-  Shape shape = {0};
-  for (const DeclaredSize& size : port.shape.value_or(std::vector<DeclaredSize>{})) {
-    shape.push_back(size.fixed.value_or(0));
+  const Value& condition = call.input(0);
+  const Graph& if_true = *call.get<Subgraph>("then_branch");
+  const Graph& if_false = *call.get<Subgraph>("else_branch");
+  const auto as_branch = [&] {
+    const Values results = call.builder().branch(
+        as_scalar(condition, DType::Bool), [&] { return lower_body(call, if_true, {}); },
+        [&] { return lower_body(call, if_false, {}); });
+    return Items(results.begin(), results.end());
+  };
+  if (call.scope().known().allows_bodies() && !is_constant(call, condition)) {
+    if (std::optional<Items> results = attempt(call, as_branch)) return *results;
   }
-  return builder.constant(Array({*port.dtype, shape}));
+  return call.lower(call.known_integer(condition) != 0 ? if_true : if_false, {});
 }
 
-/// The body takes (iteration, condition, carried...) and gives (condition, carried..., stacked...).
-Items lower_loop(const Call& call) {
-  Builder& builder = call.builder();
-  const Graph& body = *call.get<Subgraph>("body");
-  Items carried(call.items().begin() + std::min<std::int64_t>(2, std::ssize(call.items())),
-                call.items().end());
-  BRAID_REQUIRE(body.outputs.size() > carried.size(), "its body needs at least {} outputs",
-                carried.size() + 1);
-  const std::size_t first_stacked = 1 + carried.size();
-  std::vector<std::vector<Value>> stacked(body.outputs.size() - first_stacked);
+class Loop {
+ public:
+  explicit Loop(const Call& call)
+      : call_(call),
+        builder_(call.builder()),
+        body_(*call.get<Subgraph>("body")),
+        first_stacked_(1 + carried_count(call.node(), body_)),
+        initial_(call.items().end() - static_cast<std::ptrdiff_t>(first_stacked_ - 1),
+                 call.items().end()),
+        limit_(call.has_input(0) ? as_scalar(call.input(0), DType::Int64) : number(INT64_MAX)),
+        condition_(call.has_input(1) ? as_scalar(call.input(1), DType::Bool)
+                                     : builder_.scalar(1, DType::Bool)) {}
 
-  const std::int64_t trips = call.has_input(0) ? call.known_integer(call.input(0)) : INT64_MAX;
-  Value condition = call.has_input(1) ? call.input(1) : builder.scalar(1, DType::Bool);
-  for (std::int64_t i = 0; i < trips && call.known_integer(condition) != 0; ++i) {
-    if (i == most_iterations) {
-      fail<UnsupportedError>("loops are unrolled, and it runs more than {} times", most_iterations);
+  [[nodiscard]] Items lower() const {
+    const KnownValues& known = call_.scope().known();
+    if (!known.allows_bodies()) return unroll(most_iterations, true);
+    if (auto results = attempt(call_, [&] { return unroll(most_turns_worth_unrolling, false); }))
+      return *results;
+    if (std::optional<Items> results = as_instruction()) return *results;
+    return unroll(most_iterations, known.pinning() == Pinning::Any);
+  }
+
+ private:
+  [[nodiscard]] Value number(std::int64_t value) const {
+    return integer_list(builder_, {value}).reshape({});
+  }
+
+  [[nodiscard]] std::int64_t known_now(const Value& value, bool may_pin) const {
+    if (!may_pin && !is_constant(call_, value)) give_up();
+    return call_.scope().known().evaluate(value).to_integers()[0];
+  }
+
+  [[nodiscard]] bool is_true(const Value& condition) const {
+    return is_constant(call_, condition) && known_now(condition, false) != 0;
+  }
+
+  [[nodiscard]] Items unroll(std::int64_t most_turns, bool may_pin) const {
+    Items carried = initial_;
+    std::vector<Values> stacked(body_.outputs.size() - first_stacked_);
+    const std::int64_t limit = known_now(limit_, may_pin);
+    const auto refuse = [&] {
+      fail<UnsupportedError>("it has to be unrolled, and it runs more than {} times", most_turns);
+    };
+    if (limit > most_turns && !call_.has_input(1)) refuse();
+    Value condition = condition_;
+    for (std::int64_t i = 0; i < limit && known_now(condition, may_pin) != 0; ++i) {
+      if (i == most_turns) refuse();
+      if (i * body_.nodes.size() > most_nodes)
+        fail<UnsupportedError>("unrolled, it has more than {} nodes", most_nodes);
+      check_growth(builder_);
+      const Builder::Scope scope(builder_, std::to_string(i));
+      Items inputs = {number(i), condition};
+      inputs.insert(inputs.end(), carried.begin(), carried.end());
+      const Items outputs = call_.lower(body_, std::move(inputs));
+      if (call_.has_input(1)) condition = as_scalar(tensor_of(outputs[0]), DType::Bool);
+      std::copy_n(outputs.begin() + 1, carried.size(), carried.begin());
+      for (std::size_t k = 0; k < stacked.size(); ++k)
+        stacked[k].push_back(tensor_of(outputs[first_stacked_ + k]));
     }
-    if (i * body.nodes.size() > most_nodes)
-      fail<UnsupportedError>("unrolled, it has more than {} nodes", most_nodes);
-    check_growth(builder);
-    const Builder::Scope scope(builder, std::to_string(i));
-    Items inputs = {integer_list(builder, {i}).reshape({}), condition};
+    for (std::size_t k = 0; k < stacked.size(); ++k) {
+      carried.emplace_back(stacked[k].empty()
+                               ? builder_.constant(no_turns(body_.outputs[first_stacked_ + k]))
+                               : stack(stacked[k], 0));
+    }
+    return carried;
+  }
+
+  /// The body's outputs. Its condition is true whenever it runs.
+  [[nodiscard]] Values lower_turn(const Value& turn, const Values& carried) const {
+    Values inputs = {turn, builder_.scalar(1, DType::Bool)};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
-    const Items outputs = call.lower(body, std::move(inputs));
-    if (call.has_input(1)) condition = tensor_of(outputs[0]);
-    std::copy_n(outputs.begin() + 1, carried.size(), carried.begin());
-    for (std::size_t k = 0; k < stacked.size(); ++k)
-      stacked[k].push_back(tensor_of(outputs[first_stacked + k]));
+    Values outputs = lower_body(call_, body_, inputs);
+    outputs[0] = call_.has_input(1) ? as_scalar(outputs[0], DType::Bool) : inputs[1];
+    return outputs;
   }
-  for (std::size_t k = 0; k < stacked.size(); ++k) {
-    carried.emplace_back(stacked[k].empty()
-                             ? no_iterations(builder, body.outputs[first_stacked + k])
-                             : stack(stacked[k], 0));
+
+  struct Survey {
+    bool may_stop_early = false;
+    std::vector<TensorType> stacked;  ///< Of one turn.
+  };
+
+  /// Lowers the body only to look at it. Nothing if it cannot be that of an instruction.
+  [[nodiscard]] std::optional<Survey> survey() const {
+    Survey found;
+    const Builder::Mark start = builder_.mark();
+    const auto look = [&] {
+      Values carried;
+      for (const Item& item : initial_)
+        carried.push_back(builder_.mutable_buffer(tensor_of(item).view().type()));
+      const Values outputs = lower_turn(builder_.mutable_buffer({DType::Int64, {}}), carried);
+      found.may_stop_early = !is_true(outputs[0]);
+      for (std::size_t i = 1; i < outputs.size(); ++i) {
+        const TensorType type = outputs[i].view().type();
+        if (i >= first_stacked_) found.stacked.push_back(type);
+        if (i < first_stacked_ && type != carried[i - 1].view().type()) give_up();
+      }
+      rewind(call_, start);
+      return Items();
+    };
+    return attempt(call_, look) ? std::optional(found) : std::nullopt;
   }
-  return carried;
-}
 
-/// Input `index` as a position from 0 to `last`. Negative ones count from the sequence's end.
-std::int64_t position_in(const Call& call, std::size_t index, std::int64_t last) {
-  const std::int64_t length = std::ssize(call.sequence(0));
-  const std::int64_t position =
-      call.has_input(index) ? call.known_integer(call.input(index)) : last;
-  BRAID_REQUIRE(position >= -length && position <= last && last >= 0,
-                "position {} is out of range for a sequence of {}", position, length);
-  return position < 0 ? position + length : position;
-}
-
-Items lower_sequence_empty(const Call& /*call*/) { return {Sequence{}}; }
-
-Items lower_sequence_construct(const Call& call) { return {Sequence(call.inputs())}; }
-
-Items lower_sequence_length(const Call& call) {
-  return {integer_list(call.builder(), {std::ssize(call.sequence(0))}).reshape({})};
-}
-
-Items lower_sequence_at(const Call& call) {
-  const Sequence& sequence = call.sequence(0);
-  BRAID_REQUIRE(call.has_input(1), "the position is missing");
-  return {sequence[position_in(call, 1, std::ssize(sequence) - 1)]};
-}
-
-Items lower_sequence_insert(const Call& call) {
-  Sequence sequence = call.sequence(0);
-  const std::int64_t position = position_in(call, 2, std::ssize(sequence));
-  if (position == std::ssize(sequence)) {
-    sequence.push_back(call.input(1));
-    return {sequence};
+  [[nodiscard]] bool is_worth_room(const Survey& found) const {
+    if (!is_constant(call_, limit_)) return false;
+    double bytes = 0;
+    for (const TensorType& type : found.stacked) bytes += static_cast<double>(type.bytes()) + 1;
+    return bytes * static_cast<double>(known_now(limit_, false)) <= most_spare_bytes;
   }
-  std::vector<Value> values = sequence.values();
-  values.insert(values.begin() + position, call.input(1));
-  return {Sequence(std::move(values))};
-}
 
-Items lower_sequence_erase(const Call& call) {
-  std::vector<Value> values = call.sequence(0).values();
-  values.erase(values.begin() + position_in(call, 1, std::ssize(values) - 1));
-  return {Sequence(std::move(values))};
-}
-
-Items lower_split_to_sequence(const Call& call) {
-  const Value& x = call.input(0);
-  const std::int64_t axis = call.integer("axis", 0);
-  if (call.has_input(1) && call.input(1).rank() > 0)
-    return {split(x, axis, call.known_integers(1))};
-
-  const std::int64_t length = call.has_input(1) ? call.known_integer(call.input(1)) : 1;
-  BRAID_REQUIRE(length > 0, "the parts cannot have a length of {}", length);
-  if (std::cmp_greater(x.size(axis) / length, most_tensors))
-    fail<UnsupportedError>("it gives more than {} tensors", most_tensors);
-  const bool keeps_axis = call.has_input(1) || call.flag("keepdims", true);
-  Sequence parts;
-  for (std::int64_t start = 0; start < x.size(axis); start += length) {
-    parts.push_back(keeps_axis ? x.slice(axis, start, start + length) : x.select(axis, start));
+  [[nodiscard]] std::optional<Items> as_instruction() const {
+    const std::optional<Survey> found = survey();
+    if (!found) return std::nullopt;
+    const bool stacks = !found->stacked.empty();
+    const bool has_spare_room = stacks && found->may_stop_early;
+    if (has_spare_room && !is_worth_room(*found)) return std::nullopt;
+    std::int64_t rows = 0;
+    if (stacks) {
+      const bool is_limit = has_spare_room || is_true(condition_);
+      rows = call_.known_integer(is_limit ? limit_ : where(condition_, limit_, number(0)));
+      rows = std::max<std::int64_t>(rows, 0);
+    }
+    const auto write = [&] { return write_loop(found->stacked, rows); };
+    Values results = has_spare_room ? computed_once(call_, write) : write();
+    if (has_spare_room) {
+      const std::int64_t turns = call_.known_integer(results[0]);
+      for (std::size_t i = first_stacked_; i < results.size(); ++i)
+        results[i] = results[i].slice(0, 0, turns);
+    }
+    return Items(results.begin() + 1, results.end());
   }
-  return {parts};
-}
 
-Items lower_concat_from_sequence(const Call& call) {
-  const auto axis = call.get<std::int64_t>("axis");
-  const std::vector<Value> parts = call.sequence(0).values();
-  return {call.flag("new_axis") ? stack(parts, axis) : concat(parts, axis)};
-}
+  /// Gives the count of turns, the carried values, and the stacked ones with `rows` rows.
+  [[nodiscard]] Values write_loop(const std::vector<TensorType>& stacked, std::int64_t rows) const {
+    Values stacks;
+    for (const TensorType& type : stacked) {
+      stacks.push_back(builder_.mutable_buffer({type.dtype, join({{rows}, type.shape})}));
+      builder_.assign(stacks.back(), builder_.scalar(0, type.dtype));
+    }
+    const auto goes_on = [&](const Value& condition, const Value& turn) {
+      return elementwise(op::bitwise_and, {condition, elementwise(op::less, {turn, limit_})});
+    };
+    Values initial = {goes_on(condition_, number(0)), number(0)};
+    for (const Item& item : initial_) initial.push_back(tensor_of(item));
+
+    Values results = builder_.loop(initial, [&](const Values& now) {
+      Values next = lower_turn(now[1], {now.begin() + 2, now.end()});
+      for (std::size_t k = 0; k < stacks.size(); ++k) {
+        const Value row = next[first_stacked_ + k].unsqueeze(-1);
+        const Value all = move_axis(stacks[k], 0, stacks[k].rank() - 1);
+        if (all.view().size() > 0)
+          builder_.call_into(op::scatter, {all, row, now[1].broadcast_to(row.shape())}, {all});
+      }
+      next.erase(next.begin() + static_cast<std::ptrdiff_t>(first_stacked_), next.end());
+      next.insert(next.begin() + 1, now[1] + number(1));
+      next[0] = goes_on(next[0], next[1]);
+      return next;
+    });
+    results.erase(results.begin());
+    results.insert(results.end(), stacks.begin(), stacks.end());
+    return results;
+  }
+
+  const Call& call_;
+  Builder& builder_;
+  const Graph& body_;
+  std::size_t first_stacked_;
+  Items initial_;
+  Value limit_, condition_;
+};
+
+Items lower_loop(const Call& call) { return Loop(call).lower(); }
+
+Items lower_scan(const Call& call) { return call.lower(scan_as_loop(call.node()), call.items()); }
 
 }  // namespace
+
+std::size_t carried_count(const Node& loop, const Graph& body) {
+  const std::size_t count = std::max<std::size_t>(loop.inputs.size(), 2) - 2;
+  BRAID_REQUIRE(body.outputs.size() > count, "its body needs at least {} outputs", count + 1);
+  return count;
+}
+
+Array no_turns(const Port& stacked) {
+  BRAID_REQUIRE(stacked.dtype, "it never runs, and its body gives no type for '{}'", stacked.name);
+  Shape shape = {0};
+  for (const DeclaredSize& size : stacked.shape.value_or(std::vector<DeclaredSize>{})) {
+    shape.push_back(size.fixed.value_or(0));
+  }
+  return Array({*stacked.dtype, shape});
+}
 
 OperatorRules control_rules() {
   constexpr std::size_t many = OperatorRule::any_number;
   return {
-      {"ConcatFromSequence", 11, 1, lower_concat_from_sequence, {"axis", "new_axis"}},
       {"If", 1, 1, lower_if, {"then_branch", "else_branch"}},
       {"Loop", 1, many, lower_loop, {"body"}},
-      {"SequenceAt", 11, 2, lower_sequence_at},
-      {"SequenceConstruct", 11, many, lower_sequence_construct},
-      {"SequenceEmpty", 11, 0, lower_sequence_empty, {element_type("dtype")}},
-      {"SequenceErase", 11, 2, lower_sequence_erase},
-      {"SequenceInsert", 11, 3, lower_sequence_insert},
-      {"SequenceLength", 11, 1, lower_sequence_length},
-      {"SplitToSequence", 11, 2, lower_split_to_sequence, {"axis", "keepdims"}},
+      {"Scan",
+       8,
+       many,
+       lower_scan,
+       {"body", "num_scan_inputs", before_opset(9, "directions"), "scan_input_axes",
+        "scan_input_directions", "scan_output_axes", "scan_output_directions"}},
   };
 }
 

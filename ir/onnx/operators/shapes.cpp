@@ -67,7 +67,50 @@ Items lower_expand(const Call& call) {
 
 Items lower_tile(const Call& call) { return {tile(call.input(0), call.known_integers(1))}; }
 
+/// A slice whose two bounds both vary. Only its lengths are sizes, so it is a gather.
+Value moving_slice(const Call& call) {
+  Builder& builder = call.builder();
+  Value x = call.input(0);
+  const std::int64_t count = call.input(1).view().size();
+  const Axes axes = call.list("axes", 3).value_or(all_axes(count));
+  const Integers steps = call.has_input(4) ? call.known_integers(4) : Integers(count, 1);
+  BRAID_REQUIRE(call.input(2).view().size() == count && std::ssize(axes) == count &&
+                    std::ssize(steps) == count,
+                "the starts, ends, axes and steps must have one length");
+  BRAID_REQUIRE(std::ranges::count(steps, 0) == 0, "a step cannot be 0");
+  static_cast<void>(normalize_axes(axes, x.rank()));
+
+  const auto number = [&](std::int64_t value) { return integer_list(builder, {value}); };
+  const auto bound = [&](std::size_t input, std::int64_t i, std::int64_t low, std::int64_t high) {
+    const Value given = cast(call.input(input).reshape({count}).slice(0, i, i + 1), DType::Int64);
+    const Value from_start =
+        where(elementwise(op::less, {given, number(0)}), given + number(x.size(axes[i])), given);
+    return elementwise(op::minimum,
+                       {elementwise(op::maximum, {from_start, number(low)}), number(high)});
+  };
+  std::vector<Value> starts, lengths;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t size = x.size(axes[i]);
+    const std::int64_t back = steps[i] < 0 ? 1 : 0;
+    const std::int64_t stride = std::abs(std::clamp(steps[i], -size - 1, size + 1));
+    starts.push_back(bound(1, i, 0, size - back));
+    const Value end = bound(2, i, -back, size - back);
+    const Value span = back == 1 ? starts.back() - end : end - starts.back();
+    lengths.push_back((elementwise(op::maximum, {span, number(0)}) + number(stride - 1)) /
+                      number(stride));
+  }
+  const Integers known = call.known(concat(lengths, 0)).to_integers();
+  for (std::int64_t i = 0; i < count; ++i)
+    x = take(x, starts[i] + iota(builder, known[i]) * number(steps[i]), axes[i]);
+  return x;
+}
+
 Items lower_slice(const Call& call) {
+  KnownValues& known = call.scope().known();
+  const auto varies = [&](std::size_t input) {
+    return call.has_input(input) && !known.is_constant(call.input(input));
+  };
+  if (known.pinning() != Pinning::Any && varies(1) && varies(2)) return {moving_slice(call)};
   Value x = call.input(0);
   const std::optional<Integers> starts = call.list("starts", 1);
   const std::optional<Integers> ends = call.list("ends", 2);

@@ -134,8 +134,8 @@ TEST_F(OnnxFile, OneMessageListsAllThatIsUnsupported) {
   set_integer(add_node(graph, "Squeeze", {"x"}, {"e"}), "axes", 0);
   set_text(add_node(graph, "Pad", {"x", "x"}, {"f"}), "mode", "symmetric");
   set_integer(add_node(graph, "Cast", {"x"}, {"g"}), "to", 17);
-  add_node(add_subgraph(add_node(graph, "If", {"x"}, {"h"}), "then_branch"), "Unique", {"x"},
-           {"i"});
+  add_node(add_subgraph(add_node(graph, "If", {"x"}, {"h"}), "then_branch"), "StringNormalizer",
+           {"x"}, {"i"});
   // No device is opened, so the name of one that does not exist does no harm.
   EXPECT_THAT(
       [&] { Model(save(), {.device = "cuda:99"}); },
@@ -143,7 +143,7 @@ TEST_F(OnnxFile, OneMessageListsAllThatIsUnsupported) {
           "operator Det: 2 uses, first in node 'first_det'", "operator com.example.Relu: 1 use",
           "attribute 'slope' of Relu", "attribute 'axes' of Squeeze",
           "attribute 'mode' = symmetric of Pad", "type float8e4m3fn: 1 use, in node 'g'",
-          "type string: 1 use, in input 'text'", "operator Unique"));
+          "type string: 1 use, in input 'text'", "operator StringNormalizer"));
 }
 
 TEST_F(OnnxFile, OpsetsWithAnotherMeaningAreRefused) {

@@ -231,13 +231,14 @@ TEST_F(HalfBatchNorm, KeepsAShiftThatFloat16CannotHold) {
   EXPECT_LT(error_of_fusing(1000, 1e-4, 990, 1010), 1e-3);
 }
 
-TEST_F(OnnxFile, AShapeCannotDependOnBulkData) {
+TEST_F(OnnxFile, AShapeThatDependsOnBulkDataHasNoSinglePlan) {
   add_input(graph, "image", {100, 100});
   add_node(graph, "NonZero", {"image"}, {"y"});
   add_outputs(graph, {"y"});
   Model model(save(), on_cpu);
-  EXPECT_THAT([&] { model.run(model.random_inputs()); },
-              fails_with<UnsupportedError>("(NonZero)", "data in input 'image'"));
+  EXPECT_EQ(model.run(model.random_inputs())[0].shape(), (Shape{2, 10000}));
+  EXPECT_THAT([&] { static_cast<void>(model.plan(model.random_inputs())); },
+              fails_with<DependsOnDataError>("(NonZero)", "data in input 'image'", "in stages"));
 }
 
 TEST_F(OnnxFile, OnlyTheExporterSettlesCornersAtAFractionalSize) {

@@ -140,15 +140,16 @@ TEST(GradientRules, HoldTogetherInRandomPrograms) {
 TEST(GradientRules, CoverEveryOpcodeOrSayWhyNot) {
   const std::set<std::string_view> without = {
       // Their results are not floating.
-      "sample", "arg_max", "arg_min", "arg_max_pool", "equal", "less", "less_equal", "is_nan",
-      "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor", "shift_left", "shift_right",
+      "nonzero", "non_max_suppression", "sample", "arg_max", "arg_min", "arg_max_pool", "equal",
+      "less", "less_equal", "is_nan", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor",
+      "shift_left", "shift_right",
       // A step spells it out before it differentiates.
       "dropout",
       // It stops a gradient.
       "detach",
       // They are refused.
-      "integer_matmul", "integer_conv", "block_matmul", "host_task", "device_task", "update",
-      "cached_attention", "normed_matmul", "roi_align"};
+      "integer_matmul", "integer_conv", "block_matmul", "branch", "loop", "host_task",
+      "device_task", "update", "cached_attention", "normed_matmul", "roi_align"};
   std::set<std::string_view> tested;
   for (const auto& [family, examples] : families) {
     for (const Example& example : examples()) {

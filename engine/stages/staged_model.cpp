@@ -1,0 +1,129 @@
+#include <braid/engine/runtime/backends.h>
+#include <braid/engine/stages/staged_model.h>
+#include <braid/engine/state/model_state.h>
+#include <braid/ir/require.h>
+#include <braid/scheduler/device/capturable_stream.h>
+#include <braid/scheduler/planning/buffers.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace braid::stages {
+
+StagedModel::StagedModel(Model::Parts& model)
+    : model_(model),
+      graph_(*model.source.graph_for_stages()),
+      output_names_(onnx_import::output_names(graph_)),
+      device_(open_device(model.options.device)),
+      plans_(model),
+      whole_(plans_.stages().first(graph_, {})) {}
+
+Outputs StagedModel::run(const NamedArrays& inputs, Model::State& state,
+                         std::vector<Plan>* plans_used) {
+  Scope scope;
+  for (const auto& [name, value] : inputs) scope[name] = Held{.type = value.type(), .value = value};
+  std::vector<Array> results;
+  auto ports = std::make_shared<std::vector<SizedPort>>();
+  const auto destination = [&](std::size_t index, const TensorType& type) {
+    ports->push_back({output_names_[index], type});
+    return results.emplace_back(type).bytes().data();
+  };
+  call(std::move(scope), destination, state, plans_used);
+  return {std::move(results), std::move(ports)};
+}
+
+void StagedModel::run_on(const InputTypes& types, std::span<const CallerBuffer> inputs,
+                         const Model::AllocateOutput& allocate, CUstream_st* stream,
+                         Model::State& state) {
+  BRAID_REQUIRE(inputs.size() == types.size(), "there are {} input types, but {} buffers",
+                types.size(), inputs.size());
+  const auto reachable = [&](const Tensor& tensor, void* memory) {
+    auto* first = static_cast<std::byte*>(memory);
+    if (tensor.type.bytes() > 0) scheduler::require_reachable(*device_, tensor, first);
+    return first;
+  };
+  Scope scope;
+  for (const auto& [name, type] : types) {
+    const CallerBuffer& given = inputs[scope.size()];
+    const Tensor tensor{.name = name, .type = type};
+    scheduler::require_room(tensor, given.bytes);
+    Held held{.type = type, .memory = {scheduler::Buffer(), reachable(tensor, given.memory)}};
+    if (type.bytes() == 0) held.value = Array(type);
+    scope[name] = std::move(held);
+  }
+  const std::unique_ptr<scheduler::Stream> callers = device_->borrow_stream(stream);
+  BRAID_REQUIRE(callers || stream == nullptr, "a plan for {} cannot run on a CUDA stream",
+                device_->info().name);
+  const auto* capturable = dynamic_cast<const scheduler::CapturableStream*>(callers.get());
+  if (capturable != nullptr && capturable->is_capturing())
+    fail<UnsupportedError>("a model whose sizes depend on data cannot be captured in a CUDA graph");
+  const auto wait_for_caller = [&] {
+    if (callers) callers->synchronize();
+  };
+  wait_for_caller();
+  const auto destination = [&](std::size_t index, const TensorType& type) {
+    void* memory = allocate(index, type);
+    wait_for_caller();  // An allocator may hand out memory that the stream is still using.
+    return reachable({.name = output_names_[index], .type = type}, memory);
+  };
+  call(std::move(scope), destination, state, nullptr);
+}
+
+void StagedModel::call(Scope inputs, const Destination& destination, Model::State& state,
+                       std::vector<Plan>* plans_used) {
+  const onnx_import::Stage& first = first_stage(inputs);
+  const std::shared_ptr<Memory> memory = borrow_memory();
+  std::vector<std::shared_ptr<CachedPlan>> seen;
+  const RunPlan run_plan = [&](const std::shared_ptr<CachedPlan>& plan,
+                               std::span<const scheduler::ExternalBuffer> buffers) {
+    if (plans_used != nullptr && std::ranges::count(seen, plan) == 0) {
+      seen.push_back(plan);
+      plans_used->push_back(plan->plan);
+    }
+    const auto run = [&](Instance::Parts& instance) { instance.runner.run_and_wait(buffers); };
+    plan->has_state ? state.run_with(plan, run) : model_.with_instance(plan, std::nullopt, run);
+  };
+  const std::vector<Item> outputs = run_stages(first, std::move(inputs), plans_, *memory, run_plan);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Held* tensor = std::get_if<Held>(&outputs[i]);
+    const onnx_import::Port& port = graph_.outputs[i];
+    BRAID_REQUIRE(tensor != nullptr, "output '{}' is not a tensor", port.name);
+    BRAID_REQUIRE(!port.dtype || *port.dtype == tensor->type.dtype,
+                  "output '{}' is declared as {}, but the graph computes {}", port.name,
+                  to_string(*port.dtype), to_string(tensor->type.dtype));
+    memory->copy(destination(i, tensor->type), *tensor);
+    memory->finish();
+  }
+}
+
+/// Checks the inputs too.
+const onnx_import::Stage& StagedModel::first_stage(const Scope& inputs) {
+  InputTypes types;
+  onnx_import::Strings overridden;
+  for (const auto& [name, item] : inputs) {
+    types[name] = std::get<Held>(item).type;
+    if (graph_.initializers.contains(name)) overridden.push_back(name);
+  }
+  const Signature& signature = model_.source.signature();
+  signature.require_all(types);
+  static_cast<void>(signature.resolve(types));
+  return overridden.empty() ? whole_ : plans_.stages().first(graph_, overridden);
+}
+
+std::shared_ptr<Memory> StagedModel::borrow_memory() {
+  std::unique_lock lock(mutex_);
+  if (spare_memories_.empty()) {
+    spare_memories_.reserve(++memories_);  // So that giving one back cannot fail.
+    spare_memories_.push_back(std::make_unique<Memory>(device_));
+  }
+  Memory* memory = spare_memories_.back().release();
+  spare_memories_.pop_back();
+  lock.unlock();
+  return {memory, [this](Memory* used) {
+            used->end_call();
+            const std::scoped_lock relock(mutex_);
+            spare_memories_.emplace_back(used);
+          }};
+}
+
+}  // namespace braid::stages

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <braid/engine/stages/call.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace braid::stages {
+
+/// The calls of an ONNX model in which sizes depend on data. Any number of threads may make them.
+class StagedModel {
+ public:
+  explicit StagedModel(Model::Parts& model);
+
+  /// As those of a Model. Plans with state run on `state`.
+  [[nodiscard]] Outputs run(const NamedArrays& inputs, Model::State& state,
+                            std::vector<Plan>* plans_used = nullptr);
+  void run_on(const InputTypes& types, std::span<const CallerBuffer> inputs,
+              const Model::AllocateOutput& allocate, CUstream_st* stream, Model::State& state);
+
+ private:
+  /// Gives room for an output, on the device or on the host.
+  using Destination = std::function<std::byte*(std::size_t index, const TensorType& type)>;
+
+  void call(Scope inputs, const Destination& destination, Model::State& state,
+            std::vector<Plan>* plans_used);
+  [[nodiscard]] const onnx_import::Stage& first_stage(const Scope& inputs);
+  [[nodiscard]] std::shared_ptr<Memory> borrow_memory();
+
+  Model::Parts& model_;
+  const onnx_import::Graph& graph_;
+  std::vector<std::string> output_names_;
+  std::shared_ptr<scheduler::Device> device_;
+  Plans plans_;
+  const onnx_import::Stage& whole_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Memory>> spare_memories_;
+  std::size_t memories_ = 0;
+};
+
+}  // namespace braid::stages
