@@ -45,6 +45,7 @@ braid_add_layer(braid_engine
   report/wording.cpp
   runtime/callers.cpp
   runtime/devices.cpp
+  runtime/graph_budget.cpp
   runtime/instance.cpp
   runtime/model.cpp
   runtime/model_parts.cpp

@@ -22,16 +22,31 @@ Instance::Parts& Caller::instance_for(const std::shared_ptr<CachedPlan>& plan,
   return entry->second.instance;
 }
 
+void Caller::choose_graphs_for(CachedPlan& plan) {
+  const auto [is_whole, shortened] =
+      graphs_.note_run(&plan, plan.plan.program().instructions.size());
+  for (const GraphBudget::Id id : shortened) {
+    Entry& idle = entries_.at(static_cast<const CachedPlan*>(id));
+    idle.instance.runner.shorten_graphs(true);
+    static_cast<void>(count_bytes_of(*idle.plan));
+  }
+  entries_.at(&plan).instance.runner.shorten_graphs(!is_whole);
+}
+
 bool Caller::count_bytes_of(CachedPlan& plan) {
   Entry& entry = entries_.at(&plan);
   const std::size_t bytes = entry.instance.runner.bytes();
-  if (bytes <= entry.counted_bytes) return false;
-  plan.instance_bytes += bytes - std::exchange(entry.counted_bytes, bytes);
-  return true;
+  const std::size_t earlier = std::exchange(entry.counted_bytes, bytes);
+  if (bytes != earlier) plan.instance_bytes += bytes - earlier;  // It wraps to a difference.
+  return bytes > earlier;
 }
 
 void Caller::free_dropped_plans() {
-  std::erase_if(entries_, [](const auto& entry) { return entry.first->is_dropped.load(); });
+  std::erase_if(entries_, [&](const auto& entry) {
+    const bool is_dropped = entry.first->is_dropped;
+    if (is_dropped) graphs_.forget(entry.first);
+    return is_dropped;
+  });
 }
 
 void Caller::forget_state() {

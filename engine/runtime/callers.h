@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/engine/runtime/graph_budget.h>
 #include <braid/engine/runtime/instance_parts.h>
 #include <braid/engine/runtime/plan_cache.h>
 #include <braid/ir/error.h>
@@ -29,6 +30,9 @@ class Caller {
 
   [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan,
                                               std::span<const CallerBuffer> inputs = {});
+
+  /// Before a run of a plan that is one of many sizes, once it has an instance.
+  void choose_graphs_for(CachedPlan& plan);
 
   /// Brings the plan's `instance_bytes` up to date, and says whether they have grown.
   [[nodiscard]] bool count_bytes_of(CachedPlan& plan);
@@ -83,6 +87,7 @@ class Caller {
 
   std::shared_ptr<scheduler::Workspace> workspace_;
   std::unordered_map<const CachedPlan*, Entry> entries_;
+  GraphBudget graphs_;
   bool is_writing_state_ = false;
   bool is_intact_ = true;
 };

@@ -90,6 +90,7 @@ struct Model::Parts {
     {
       const CallerPool::Lease caller = plan->takes_turns ? callers.at(0) : callers.any(stream);
       Instance::Parts& instance = caller->instance_for(plan, inputs);
+      if (compile_cache.open_sizes != scheduler::OpenSizes::None) caller->choose_graphs_for(*plan);
       // Another thread may have dropped it before this instance had it.
       if (plan->is_dropped) callers.free_dropped_plans();
       caller->guarding_state(plan->has_state, [&] { use(instance); });

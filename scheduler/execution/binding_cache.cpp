@@ -84,9 +84,9 @@ void BindingCache::copy_out(const CachedBinding& entry, std::span<const External
   }
 }
 
-void BindingCache::outdate_graphs() {
-  for (CachedBinding& entry : exact_) entry.binding.is_graph_current = false;
-  for (CachedBinding& entry : steady_) entry.binding.is_graph_current = false;
+void BindingCache::for_each_binding(const std::function<void(Binding&)>& visit) {
+  for (CachedBinding& entry : exact_) visit(entry.binding);
+  for (CachedBinding& entry : steady_) visit(entry.binding);
 }
 
 CachedBinding& BindingCache::steady_entry(std::span<const ExternalBuffer> externals) {

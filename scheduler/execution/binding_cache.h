@@ -54,7 +54,7 @@ class BindingCache {
   void copy_out(const CachedBinding& entry, std::span<const ExternalBuffer> externals,
                 Stream& stream) const;
 
-  void outdate_graphs();
+  void for_each_binding(const std::function<void(Binding&)>& visit);
 
   /// How many of its bindings have a frame.
   [[nodiscard]] std::size_t frames() const { return frames_; }

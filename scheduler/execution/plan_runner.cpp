@@ -101,15 +101,23 @@ void PlanRunner::reserve_staging() {
 
 void PlanRunner::capture() {
   follow_workspace();
-  guarded([&] { static_cast<void>(submitter_.graph_for(plain_)); });
+  guarded([&] { submitter_.prepare(plain_); });
+}
+
+void PlanRunner::shorten_graphs(bool are_short) {
+  if (!submitter_.shorten_graphs(are_short)) return;
+  for_each_binding([](Binding& binding) {
+    binding.graphs.clear();
+    binding.is_graph_current = false;
+  });
 }
 
 std::size_t PlanRunner::bytes() const {
   constexpr std::size_t frame_bytes = 256;   // These are for each instruction.
   constexpr std::size_t graph_bytes = 6656;  // As measured with CUDA 13.
   const std::size_t frames = 1 + (binding_cache_ ? binding_cache_->frames() : 0);
-  const bool has_graphs = !plan_->device->info().is_host;
-  return plan_->kernels.size() * (frame_bytes + frames * (has_graphs ? graph_bytes : frame_bytes));
+  return (1 + frames) * plan_->kernels.size() * frame_bytes +
+         frames * submitter_.graph_size() * graph_bytes;
 }
 
 std::vector<Array> PlanRunner::run(std::span<const Array> inputs) {
@@ -240,11 +248,7 @@ void PlanRunner::bind(TensorId id, std::byte* memory, std::size_t bytes) {
 
 void PlanRunner::set_scalar(std::string_view name, double value) {
   if (!scalars_.set(name, value)) return;
-  plain_.is_graph_current = bound_.is_graph_current = false;
-  if (binding_cache_) binding_cache_->outdate_graphs();
-  for (const auto& slot : async_slots_) {
-    if (slot) slot->binding.is_graph_current = false;
-  }
+  for_each_binding([](Binding& binding) { binding.is_graph_current = false; });
 }
 
 void PlanRunner::write(TensorId id, const Array& value) {
@@ -318,6 +322,15 @@ void PlanRunner::place() {
   }
   if (unbuffered.empty()) plain_.frame = make_frame(buffers_);
   generation_ = workspace_->generation();
+}
+
+void PlanRunner::for_each_binding(const std::function<void(Binding&)>& visit) {
+  visit(plain_);
+  visit(bound_);
+  if (binding_cache_) binding_cache_->for_each_binding(visit);
+  for (const auto& slot : async_slots_) {
+    if (slot) visit(slot->binding);
+  }
 }
 
 void PlanRunner::warm_up() {

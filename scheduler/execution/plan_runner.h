@@ -9,6 +9,7 @@
 #include <braid/scheduler/verifier/verified_plan.h>
 
 #include <array>
+#include <functional>
 #include <future>
 #include <memory>
 #include <optional>
@@ -41,6 +42,9 @@ class PlanRunner {
   /// These do ahead what the first call would do besides running.
   void reserve_staging();
   void capture();
+
+  /// Short graphs take less memory, and their runs more of the host's time. See Submission::Head.
+  void shorten_graphs(bool are_short);
 
   /// About how much memory its frames and graphs take.
   [[nodiscard]] std::size_t bytes() const;
@@ -118,6 +122,7 @@ class PlanRunner {
   [[nodiscard]] CachedBinding& binding_for(std::span<const ExternalBuffer> externals);
   void submit_on(CachedBinding& entry, std::span<const ExternalBuffer> externals);
 
+  void for_each_binding(const std::function<void(Binding&)>& visit);
   void warm_up();
   void attach_state();
   void await_updates_of(std::span<const Array> inputs);

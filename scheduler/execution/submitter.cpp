@@ -59,10 +59,40 @@ void Submitter::submit(Binding& binding) {
 void Submitter::issue(Binding& binding) {
   if (Graph* graph = graph_for(binding)) return streams_.launch(*graph, streams_.origin());
   if (submission_ == Submission::Stretches) return issue_stretches(binding);
+  if (submission_ == Submission::Head) return issue_after_head(binding);
   if (submission_ == Submission::Units) return issue_through_units(*binding.frame);
   if (submission_ == Submission::CheckingWrites)
     return issue_checking_writes(plan_, *binding.frame, streams_);
   streams_.issue_all(*binding.frame);
+}
+
+void Submitter::prepare(Binding& binding) {
+  if (submission_ == Submission::Head) static_cast<void>(capture(binding));
+  static_cast<void>(graph_for(binding));
+}
+
+bool Submitter::shorten_graphs(bool are_short) {
+  if (submission_ != (are_short ? Submission::ReplayIfItCan : Submission::Head)) return false;
+  if (!are_short) {
+    stretches_.reset();
+    submission_ = Submission::ReplayIfItCan;
+    return true;
+  }
+  if (!head_) {
+    const bool can_shorten = !plan_.device->info().is_host &&
+                             std::ranges::none_of(plan_.program.instructions, is_opaque);
+    head_ = can_shorten ? shortest_head(plan_) : plan_.kernels.size();
+  }
+  if (4 * *head_ >= 3 * plan_.kernels.size()) return false;
+  stretches_.emplace(plan_, cut_off_head(plan_.program, plan_.schedule, *head_));
+  workspace_.add_streams_and_events(0, (*stretches_)->events);
+  submission_ = Submission::Head;
+  return true;
+}
+
+std::size_t Submitter::graph_size() const {
+  if (plan_.device->info().is_host) return 0;
+  return submission_ == Submission::Head ? *head_ : plan_.kernels.size();
 }
 
 Graph* Submitter::graph_for(Binding& binding) {
@@ -128,6 +158,17 @@ void Submitter::issue_stretches(Binding& binding) {
                         workspace_.executor(units, outer.streams + streams_.body_streams()));
   }
   controller_->issue_all(*binding.frame, binding.graphs);
+}
+
+void Submitter::issue_after_head(Binding& binding) {
+  if (!capture(binding)) return issue_through_units(*binding.frame);
+  for (const Command& command : (*stretches_)->outer.commands) {
+    if (streams_.stretch_of(command)) {
+      streams_.launch(*binding.graphs[0], streams_[command.stream]);
+    } else {
+      streams_.issue(command, *binding.frame);
+    }
+  }
 }
 
 }  // namespace braid::scheduler

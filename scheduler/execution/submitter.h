@@ -22,6 +22,7 @@ enum class Submission : std::uint8_t {
   Replay,          ///< As a captured graph. The plan must have no host task.
   ReplayIfItCan,   ///< The same, until a capture fails; from then on, through the controller.
   Stretches,       ///< Through the controller, with a graph for each stretch that can be captured.
+  Head,            ///< The first launches as a graph, and the rest from the calling thread.
 };
 
 /// One set of addresses for a plan. A graph freezes addresses and scalars, so each has its own.
@@ -47,6 +48,16 @@ class Submitter {
 
   void submit(Binding& binding);
 
+  /// Captures now what `submit` would.
+  void prepare(Binding& binding);
+
+  /// Goes between Submission::ReplayIfItCan and Submission::Head, unless the second would call a
+  /// user's work anew or save little. True if that has outdated the graphs of all bindings.
+  bool shorten_graphs(bool are_short);
+
+  /// How many instructions the graphs of a binding hold, at most.
+  [[nodiscard]] std::size_t graph_size() const;
+
   /// What `submit` would launch, for launching elsewhere. Null if it does not replay.
   [[nodiscard]] Graph* graph_for(Binding& binding);
 
@@ -61,6 +72,7 @@ class Submitter {
   void issue(Binding& binding);
   void issue_through_units(const Frame& frame);
   void issue_stretches(Binding& binding);
+  void issue_after_head(Binding& binding);
 
   /// Brings the binding's graphs up to date. False if it has given up capturing.
   [[nodiscard]] bool capture(Binding& binding);
@@ -70,6 +82,7 @@ class Submitter {
   Submission submission_;
   std::size_t units_;
   bool has_run_directly_ = false;
+  std::optional<std::size_t> head_;  ///< Its count of launches, once that has been asked for.
   std::string why_not_captured_;
   Interruption interruption_;
   StreamSet streams_;

@@ -2,6 +2,7 @@
 #include <braid/scheduler/planning/stretches.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <numeric>
@@ -105,12 +106,9 @@ Stretch stretch_of(const std::vector<std::size_t>& group, const Launches& launch
   return {used[0], std::move(schedule)};
 }
 
-}  // namespace
-
-StretchSchedule cut_into_stretches(const Program& program, const Schedule& schedule) {
-  const Launches launches = launches_of(schedule);
-  const auto groups = find_groups(program, launches, schedule.streams);
-
+StretchSchedule schedule_groups(const Program& program, const Schedule& schedule,
+                                const Launches& launches,
+                                const std::vector<std::vector<std::size_t>>& groups) {
   // Groups that start on one stream are in order already, so sharing it holds up neither.
   Assignments assignments;
   Dependencies dependencies(groups.size());
@@ -140,6 +138,50 @@ StretchSchedule cut_into_stretches(const Program& program, const Schedule& sched
     cut.events = std::max(cut.events, cut.stretches.back().schedule.events);
   }
   return cut;
+}
+
+/// With a margin, since the costs are estimates and a host that is late starves the device.
+double time_to_issue_us(const LoweredPlan& plan, const Command& command) {
+  constexpr double margin = 1.3;
+  constexpr double launches_per_library_call = 4;
+  const Overheads& overheads = plan.target.overheads;
+  if (command.kind != Kind::Launch) return margin * overheads.event_us;
+  const auto& kernel = plan.kernels[command.subject];
+  if (!kernel) return 0;
+  return margin * overheads.launch_us * (kernel->needs_warm_up ? launches_per_library_call : 1);
+}
+
+}  // namespace
+
+StretchSchedule cut_into_stretches(const Program& program, const Schedule& schedule) {
+  const Launches launches = launches_of(schedule);
+  return schedule_groups(program, schedule, launches,
+                         find_groups(program, launches, schedule.streams));
+}
+
+StretchSchedule cut_off_head(const Program& program, const Schedule& schedule, std::size_t count) {
+  const Launches launches = launches_of(schedule);
+  std::vector<std::vector<std::size_t>> groups;
+  for (std::size_t at = 0; at < launches.assignments.size(); ++at) {
+    if (at == 0 || at >= count) groups.emplace_back();
+    groups.back().push_back(at);
+  }
+  return schedule_groups(program, schedule, launches, groups);
+}
+
+std::size_t shortest_head(const LoweredPlan& plan) {
+  const Prediction replay = simulate(plan.schedule, plan.costs, plan.target, {.replays = true});
+  const std::vector<Command>& commands = plan.schedule.commands;
+  std::size_t head = plan.kernels.size();
+  double start_by_us = INFINITY;  // When the host must start on the commands so far.
+  for (auto command = commands.rbegin(); command != commands.rend(); ++command) {
+    const bool is_launch = command->kind == Kind::Launch;
+    if (is_launch) start_by_us = std::min(start_by_us, replay.spans[command->subject].start_us);
+    start_by_us -= time_to_issue_us(plan, *command);
+    if (start_by_us < 0) break;
+    if (is_launch) --head;
+  }
+  return head;
 }
 
 }  // namespace braid::scheduler

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/scheduler/planning/lowered_plan.h>
 #include <braid/scheduler/planning/schedule.h>
 
 #include <cstddef>
@@ -26,5 +27,13 @@ struct StretchSchedule {
 /// waits for a host task, and no host task for another, that did not in `schedule`. Each
 /// instruction is captured on the stream that it had, and so keeps its priority and handles.
 [[nodiscard]] StretchSchedule cut_into_stretches(const Program& program, const Schedule& schedule);
+
+/// Makes one stretch of the first `count` launches, and leaves the rest as they are.
+[[nodiscard]] StretchSchedule cut_off_head(const Program& program, const Schedule& schedule,
+                                           std::size_t count);
+
+/// The fewest launches that a graph must hold, for the host to issue each of the rest singly before
+/// the device is expected to want it.
+[[nodiscard]] std::size_t shortest_head(const LoweredPlan& plan);
 
 }  // namespace braid::scheduler

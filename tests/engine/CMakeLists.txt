@@ -14,6 +14,7 @@ target_compile_definitions(engine_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOUR
 
 braid_add_tests(tuning_tests
   SOURCES
+    graph_budget_test.cpp
     interrupt_test.cpp
     tuning_test.cpp
   LIBRARIES braid_engine braid_test_support)

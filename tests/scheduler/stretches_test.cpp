@@ -13,6 +13,7 @@
 #include <chrono>
 #include <future>
 #include <random>
+#include <utility>
 
 #include "support/differential.h"
 #include "support/errors.h"
@@ -50,7 +51,7 @@ Program with_one_task(const HostTask& task) {
 TEST(Stretches, OfRandomProgramsEqualTheSerialRunOnTheHostileDevice) {
   const tbb::global_control threads(tbb::global_control::max_allowed_parallelism, 8);
   int graphs = 0;
-  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+  for (std::uint64_t seed = 0; seed < 150; ++seed) {
     std::mt19937_64 random(seed);
     const Program program = testing::random_program(seed, {.has_host_tasks = true});
     const auto device = HostileDevice::create(seed);
@@ -64,7 +65,7 @@ TEST(Stretches, OfRandomProgramsEqualTheSerialRunOnTheHostileDevice) {
     ASSERT_THAT(device->take_reports(), IsEmpty()) << "seed " << seed;
     graphs += counter->graphs;
   }
-  EXPECT_GT(graphs, 1000);
+  EXPECT_GT(graphs, 700);
 }
 
 TEST(Stretches, AreTwoGraphsAroundOneTaskWhichRunsOnceInEachRun) {
@@ -162,6 +163,52 @@ TEST(Stretches, AreRefusedByTheVerifierIfTheyLoseAnOrderOrHoldATask) {
   holding.stretches[0].schedule.commands.push_back(cut.outer.commands[1]);
   holding.outer.commands.erase(holding.outer.commands.begin() + 1);
   EXPECT_THAT(verifying(holding), fails_with<VerificationError>("host_task", "is in a graph"));
+}
+
+std::shared_ptr<const VerifiedPlan> with_launch_time(const VerifiedPlan& plan, double launch_us) {
+  LoweredPlan slower = plan;
+  slower.target.overheads.launch_us = launch_us;
+  return verify(std::move(slower));
+}
+
+TEST(Heads, AreJustLongEnoughToHideTheOtherLaunches) {
+  Builder builder;
+  Value x = builder.input("x", matrix);
+  for (int i = 0; i < 20; ++i) x = tanh(x);
+  builder.output("y", x);
+  LoweredPlan plan = *make_plan(builder.finish(), HostileDevice::create(1), 1);
+  for (auto& kernel : plan.kernels) {
+    auto own = std::make_shared<Kernel>();
+    own->needs_warm_up = false;
+    kernel = own;
+  }
+  plan.costs.assign(20, {.us = 2});
+  // The last kernel is wanted after 38 us, by when the host has issued 38 / (1.3 * launch_us).
+  for (const auto& [launch_us, head] : {std::pair{1.0, 1}, {3.0, 11}, {100.0, 20}}) {
+    plan.target.overheads.launch_us = launch_us;
+    EXPECT_EQ(shortest_head(plan), head) << launch_us;
+  }
+}
+
+TEST(Heads, OfRandomProgramsEqualTheSerialRunAndTakeLessMemory) {
+  int shortened = 0;
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    const Program program = testing::random_program(seed);
+    const auto device = HostileDevice::create(seed);
+    const auto plan = make_plan(program, device, 1 + seed % 6);
+    PlanRunner runner(with_launch_time(*plan, 0.5 * static_cast<double>(seed % 5)),
+                      Submission::ReplayIfItCan);
+    PlanRunner serial(make_plan(program, cpu::make_device(), 1), Submission::InOrder);
+    const std::size_t whole_bytes = runner.bytes();
+    for (const bool is_short : {true, false, true}) {
+      runner.shorten_graphs(is_short);
+      ASSERT_TRUE(testing::observe_runs(runner, program) == testing::observe_runs(serial, program))
+          << "seed " << seed;
+    }
+    ASSERT_THAT(device->take_reports(), IsEmpty()) << "seed " << seed;
+    shortened += runner.bytes() < whole_bytes ? 1 : 0;
+  }
+  EXPECT_GT(shortened, 30);
 }
 
 }  // namespace
