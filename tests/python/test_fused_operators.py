@@ -132,6 +132,19 @@ def test_rotary_embedding(check, interleaved):
     rotate([normal(2, 3, 16), positions, *several(2, 9, 2)], num_heads=2, rotary_embedding_dim=4)
 
 
+@pytest.mark.parametrize("both_ways", [0, 1])
+def test_relative_position_bias_is_that_of_t5(run, both_ways):
+    """ONNX Runtime has this only for GPUs."""
+    from transformers.models.t5.modeling_t5 import T5Attention
+
+    offsets = torch.arange(150) - torch.arange(150)[:, None]
+    buckets = T5Attention._relative_position_bucket(offsets, both_ways, 32, 128).numpy()
+    table, length = normal(32, 3), np.int64(150)
+    options = {"is_bidirectional": both_ways, "max_distance": 128}
+    actual = run("RelativePositionBias", [table, length, length], **options)
+    assert_close(actual, [table.reshape(1, 3, 32)[:, :, buckets]], 0)
+
+
 def masks_for(keys):
     """For two sequences of three queries. Padding on the left hides all from a causal query."""
     padded = i32(np.arange(keys) >= [[0], [keys - 2]])

@@ -1,4 +1,4 @@
-// ONNX Runtime's attention operators, and its rotary embedding.
+// ONNX Runtime's attention operators, and their ways to encode positions.
 
 #include <braid/ir/compose/attention.h>
 #include <braid/ir/compose/normalization.h>
@@ -97,7 +97,39 @@ Items lower_multi_head_attention(const Call& call) {
           heads.value};
 }
 
-// RotaryEmbedding.
+// Positions.
+
+/// T5's bias. Near keys have a bucket each, and the buckets of far ones widen geometrically.
+Items lower_relative_position_bias(const Call& call) {
+  const Value& table = call.input(0);
+  require_rank(table, 2, "the table");
+  const std::int64_t queries = call.known_integer(call.input(1));
+  const std::int64_t keys = call.known_integer(call.input(2));
+  const bool is_bidirectional = call.flag("is_bidirectional");
+  const std::int64_t buckets = table.size(0) / (is_bidirectional ? 2 : 1), near = buckets / 2;
+  const auto farthest = call.get<std::int64_t>("max_distance");
+  BRAID_REQUIRE(queries > 0 && keys > 0 && near > 0 && farthest > near,
+                "{} buckets up to a distance of {} do not serve {} queries and {} keys",
+                table.size(0), farthest, queries, keys);
+  check_table_size(static_cast<double>(queries) + static_cast<double>(keys));
+  const auto logarithm = [&](std::int64_t distance) {
+    return std::log(static_cast<float>(distance) / static_cast<float>(near));
+  };
+  Indices by_offset;
+  for (std::int64_t offset = 1 - queries; offset < keys; ++offset) {
+    std::int64_t bucket = offset <= 0 ? -offset : is_bidirectional ? offset : 0;
+    if (bucket >= near) {
+      const float more =
+          logarithm(bucket) / logarithm(farthest) * static_cast<float>(buckets - near);
+      bucket = std::min(near + static_cast<std::int64_t>(more), buckets - 1);
+    }
+    by_offset.push_back(is_bidirectional && offset > 0 ? buckets + bucket : bucket);
+  }
+  View pairs = integer_list(call.builder(), by_offset).view();
+  pairs = {pairs.tensor, pairs.dtype, {queries, keys}, {-1, 1}, queries - 1};
+  // The table is declared as [buckets, heads], but has a row for each head.
+  return {take(table.reshape({1, table.size(1), table.size(0)}), {call.builder(), pairs}, 2)};
+}
 
 /// The rows at `positions` of two inputs, from `first` on.
 std::vector<Value> angles_at(const Call& call, std::size_t first, const Value& positions) {
@@ -407,6 +439,11 @@ OperatorRules fused_attention_rules() {
        8,
        lower_multi_head_attention,
        {"mask_filter_value", "num_heads", "scale", "unidirectional"}},
+      {"com.microsoft.RelativePositionBias",
+       1,
+       3,
+       lower_relative_position_bias,
+       {"is_bidirectional", "max_distance"}},
       {"com.microsoft.RotaryEmbedding",
        1,
        4,
