@@ -27,6 +27,13 @@ braid_add_layer(braid_cpu
   products/results.cpp
   products/right_factor.cpp
   products/winograd.cpp
+  quantized/block_matmul.cpp
+  quantized/epilogue.cpp
+  quantized/integer_product.cpp
+  quantized/padded_image.cpp
+  quantized/simd/loops.cpp
+  quantized/simd/portable.cpp
+  quantized/strips.cpp
   simd/portable.cpp
   simd/vectors.cpp)
 
@@ -41,6 +48,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE simd/avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma)
   set_property(SOURCE simd/avx512.cpp PROPERTY COMPILE_OPTIONS
     -mavx512f -mavx512bw -mavx512vl -mavx512bf16)
+
+  target_sources(braid_cpu PRIVATE
+    quantized/simd/avx2.cpp quantized/simd/avx512_vnni.cpp quantized/simd/avx_vnni.cpp)
+  set_property(SOURCE quantized/simd/avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma)
+  set_property(SOURCE quantized/simd/avx_vnni.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mavxvnni)
+  set_property(SOURCE quantized/simd/avx512_vnni.cpp PROPERTY COMPILE_OPTIONS
+    -mavx512f -mavx512bw -mavx512vl -mavx512vnni)
 endif()
 # These let loops be vectorised and change no result. Without contraction, the vector and scalar
 # forms of a loop give the same bits, and which of them runs can depend on addresses.

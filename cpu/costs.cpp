@@ -29,6 +29,11 @@ double operations_per_us(Family family) {
     case Family::Reduce:
     case Family::Normalize:
       return 4e3;
+    case Family::IntegerMatmul:
+    case Family::IntegerConv:
+      return widest_vectors() == Vectors::Avx512 ? 5e5 : 1.6e5;
+    case Family::BlockMatmul:
+      return 2.8e3 * vector_bytes();
     case Family::TopK:
       return 2e2;
     default:

@@ -3,6 +3,7 @@
 #include <braid/cpu/products/activation.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/require.h>
 
 #include <utility>
@@ -24,6 +25,9 @@ KernelPointer make_for_family(const Instruction& instruction) {
     case Family::Matmul: return named("matmul", make_matmul);
     case Family::Attention: return named("attention", make_attention);
     case Family::Conv: return named("conv", make_conv);
+    case Family::IntegerMatmul: return named("integer_matmul", make_integer_matmul);
+    case Family::IntegerConv: return named("integer_conv", make_integer_conv);
+    case Family::BlockMatmul: return named("block_matmul", make_block_matmul);
     case Family::Pool: return named("pool", make_pool);
     case Family::RoiAlign: return named("roi_align", make_roi_align);
     case Family::Reduce: return named("reduce", make_reduce);
@@ -34,9 +38,6 @@ KernelPointer make_for_family(const Instruction& instruction) {
     case Family::Gather: return named("gather", make_gather);
     case Family::Scatter: return named("scatter", make_scatter);
     case Family::Selection: return named("selection", make_selection);
-    case Family::IntegerMatmul:
-    case Family::IntegerConv:
-    case Family::BlockMatmul:
     case Family::NormedMatmul:
     case Family::CachedAttention:
     case Family::Control:
@@ -56,7 +57,9 @@ std::size_t Kernel::reserve(std::int64_t count, DType dtype) {
 }
 
 bool has_own_kernel(const Instruction& compound) {
+  if (is_integer_product(compound)) return true;
   if (is_for_gpus(compound)) return false;
+  if (compound.opcode == op::block_matmul) return true;
   const bool is_single = arithmetic_type(compound) == DType::Float32;
   if (compound.opcode == op::attention) return is_single;
   return activation_of(compound) != Activation::Other ||

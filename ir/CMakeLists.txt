@@ -13,6 +13,7 @@ braid_add_layer(braid_ir
   compose/movement.cpp
   compose/normalization.cpp
   compose/random.cpp
+  compose/quantized.cpp
   compose/recurrent.cpp
   compose/resize.cpp
   compose/signal.cpp

@@ -39,6 +39,19 @@ struct Block {
   }
 };
 
+bool is_cast_to_float32(const Expression::Step& step) {
+  return step.opcode == op::copy && step.dtype == DType::Float32;
+}
+
+/// Quantised numbers are only ever cast, and would be slow to take through 64 bits.
+DType held_type(const Expression& expression, std::size_t input, DType dtype) {
+  const auto allows_float = [&](const Expression::Step& step) {
+    return is_cast_to_float32(step) || std::ranges::count(step.arguments, input) == 0;
+  };
+  return std::ranges::all_of(expression.steps, allows_float) ? DType::Float32
+                                                             : arithmetic_type(dtype);
+}
+
 class Elementwise final : public Kernel {
  public:
   explicit Elementwise(const Instruction& instruction)
@@ -46,8 +59,9 @@ class Elementwise final : public Kernel {
     std::vector<View> operands = operands_of(instruction);
     coalesce_unordered(operands);
     std::vector<Place> values;
+    const Expression expression = expression_of(instruction);
     for (std::size_t i = 0; i < instruction.inputs.size(); ++i)
-      values.push_back(load(operands[i], i));
+      values.push_back(load(operands[i], i, held_type(expression, i, operands[i].dtype)));
     add_expression(instruction, operands, std::move(values));
   }
 
@@ -68,7 +82,7 @@ class Elementwise final : public Kernel {
                       std::vector<Place> values) {
     const bool is_update = instruction.opcode == op::update;
     const Expression expression = expression_of(instruction);
-    const std::vector<DType> types = arithmetic_types(expression, dtypes_of(instruction.inputs));
+    std::vector<DType> types = arithmetic_types(expression, dtypes_of(instruction.inputs));
     std::size_t output = instruction.inputs.size();
     const Shape last = {std::ssize(values) + std::ssize(types) - 1};
     const Shape results = is_update ? attribute(instruction, attr::results) : last;
@@ -79,6 +93,7 @@ class Elementwise final : public Kernel {
     }
     for (std::size_t i = 0; i < types.size(); ++i) {
       const Expression::Step& step = expression.steps[i];
+      if (is_cast_to_float32(step)) types[i] = DType::Float32;
       // Storing the last value converts it anyway.
       const bool is_stored =
           !is_update && i + 1 == types.size() && step.dtype == operands[output].dtype;
@@ -109,8 +124,7 @@ class Elementwise final : public Kernel {
     return slot;
   }
 
-  Place load(const View& view, std::size_t operand) {
-    const DType held = arithmetic_type(view.dtype);
+  Place load(const View& view, std::size_t operand, DType held) {
     const Sequence sequence(view, held);
     if (sequence.is_direct()) return {held, operand, size_of(held)};
     const Place slot = add_slot(held);

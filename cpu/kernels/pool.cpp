@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <span>
 
 namespace braid::cpu {
@@ -56,6 +57,39 @@ void arg_max_pool(const Windows& windows, Matrix<T> x, Matrix<std::int64_t> y) {
     });
   }
 }
+
+template <class Byte>
+BRAID_VECTORISED void raise_to(const Byte* x, std::int64_t count, Byte* y) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) y[i] = x[i] > y[i] ? x[i] : y[i];
+}
+
+/// For a quantised image, which stays in its own type.
+template <class Byte>
+class ByteMaxPool final : public Kernel {
+ public:
+  explicit ByteMaxPool(const Instruction& instruction)
+      : windows_(instruction),
+        x_(Staged::pixels(*this, instruction.inputs[0], instruction.inputs[0].dtype)),
+        y_(Staged::pixels(*this, instruction.outputs[0], instruction.inputs[0].dtype)) {}
+
+  void run(const Arguments& arguments) const override {
+    const Matrix<Byte> x = x_.fetch<Byte>(arguments.operands[0], arguments.scratch);
+    const Matrix<Byte> y = y_.place<Byte>(arguments.operands[1], arguments.scratch);
+    Windows::Position position{};
+    for (std::int64_t i = 0; i < y.rows; ++i, windows_.advance(position)) {
+      std::fill_n(y.row(i), y.columns, std::numeric_limits<Byte>::min());
+      windows_.for_each_tap(position, [&](std::int64_t /*tap*/, std::int64_t pixel) {
+        raise_to(x.row(pixel), y.columns, y.row(i));
+      });
+    }
+    y_.flush(arguments.operands[1], arguments.scratch);
+  }
+
+ private:
+  Windows windows_;
+  Staged x_, y_;
+};
 
 template <class T>
 class Pool final : public Kernel {
@@ -122,6 +156,11 @@ class Pool final : public Kernel {
 }  // namespace
 
 KernelPointer make_pool(const Instruction& instruction) {
+  if (instruction.opcode == op::max_pool) {
+    const DType dtype = instruction.inputs[0].dtype;
+    if (dtype == DType::Int8) return std::make_unique<ByteMaxPool<std::int8_t>>(instruction);
+    if (dtype == DType::UInt8) return std::make_unique<ByteMaxPool<std::uint8_t>>(instruction);
+  }
   return make_typed<Pool>(arithmetic_type(instruction), instruction);
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -13,11 +14,26 @@ namespace {
 
 /// The types whose conversions to and from float32 are worth compiling for each width of vector.
 template <class T>
-constexpr bool is_often_float = is_half<T> || std::is_same_v<T, bool>;
+constexpr bool is_often_float = is_half<T> || sizeof(T) == 1;
+
+/// As `convert`, but with no detour through 64 bits, which vectors could not take. From 2^31 on, a
+/// float is a multiple of 256.
+template <class Byte>
+Byte to_byte(float value) {
+  const float low = std::fabs(value) < 0x1p31F ? value : value >= 0x1p63F ? -1 : 0;
+  return static_cast<Byte>(static_cast<std::int32_t>(low));
+}
 
 template <class From, class To>
 BRAID_VECTORISED void convert_densely(const From* from, To* to, std::int64_t count) {
-  for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) {
+    if constexpr (std::is_same_v<To, std::int8_t> || std::is_same_v<To, std::uint8_t>) {
+      to[i] = to_byte<To>(from[i]);
+    } else {
+      to[i] = convert<To>(from[i]);
+    }
+  }
 }
 
 template <class From, class To>
@@ -34,7 +50,8 @@ void move_line(const From* from, To* to, Tile::Axis axis) {
       return;
     }
   }
-  if constexpr ((is_often_float<From> && std::is_same_v<To, float>) ||
+  if constexpr (((is_often_float<From> ||
+                  std::is_same_v<From, std::int32_t>)&&std::is_same_v<To, float>) ||
                 (std::is_same_v<From, float> && is_often_float<To>)) {
     if (axis.to == 1 && axis.from == 1) return convert_densely(from, to, axis.size);
   }

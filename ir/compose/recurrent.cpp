@@ -43,7 +43,8 @@ State gru_step(const Cell& cell, const Value& projected, const State& state) {
 }
 
 State lstm_step(const Cell& cell, const Value& projected, const State& state) {
-  const Value sums = matmul(state[0], cell.recurrence, projected);
+  const Value sums = cell.multiply ? cell.multiply(state[0]) + projected
+                                   : matmul(state[0], cell.recurrence, projected);
   const auto gate = [&](std::int64_t i, const Value& memory) {
     return activate(cell, 0,
                     cell.peepholes ? gates(cell, sums, i) + gates(cell, *cell.peepholes, i) * memory

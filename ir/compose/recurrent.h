@@ -24,6 +24,9 @@ struct Cell {
   std::optional<Value> recurrence_bias;  ///< Only then, since it cannot join `projected`.
   bool couples_gates = false;            ///< An LSTM's forget gate is 1 less its input gate.
   std::optional<Value> peepholes;        ///< [3 * width], for an LSTM's gates.
+
+  /// If set, it gives an LSTM's hidden state times `recurrence`, which is then quantised.
+  std::function<Value(const Value& hidden)> multiply;
 };
 
 [[nodiscard]] State rnn_step(const Cell& cell, const Value& projected, const State& state);

@@ -41,6 +41,11 @@ target_sources(braid_ir PRIVATE
   pytorch/kinks.cpp
   pytorch/torchscript.cpp
   pytorch/trace.cpp
+  quantization/narrow_types.cpp
+  quantization/operators.cpp
+  quantization/parameters.cpp
+  quantization/products.cpp
+  quantization/qdq.cpp
   reader.cpp
   refusals.cpp
   restoration.cpp

@@ -3,6 +3,8 @@
 #include <braid/ir/onnx/custom.h>
 #include <braid/ir/onnx/element_type.h>
 #include <braid/ir/onnx/limits.h>
+#include <braid/ir/onnx/quantization/narrow_types.h>
+#include <braid/ir/onnx/quantization/qdq.h>
 #include <braid/ir/onnx/reader.h>
 #include <braid/ir/onnx/refusals.h>
 #include <braid/ir/onnx/tensor_proto.h>
@@ -59,6 +61,24 @@ std::set<std::string> tables_of(const GraphProto& graph) {
   }
   std::erase_if(tables, [&](const std::string& name) { return others.contains(name); });
   return tables;
+}
+
+/// The value of a Constant of 2 or 4 bits, which is read as a weight is.
+TensorProto* narrow_constant(NodeProto& node) {
+  const bool is_narrow = node.op_type() == "Constant" && domain_of(node.domain()).empty() &&
+                         node.output_size() == 1 && node.attribute_size() == 1 &&
+                         find_narrow_type(node.attribute(0).t().data_type());
+  return is_narrow ? node.mutable_attribute(0)->mutable_t() : nullptr;
+}
+
+/// Makes a weight of 2 or 4 bits a list of bytes, with a node that unpacks them.
+void keep_packed(TensorProto& tensor, Graph& graph) {
+  const std::string bytes = tensor.name() + " (packed)";
+  std::erase_if(graph.inputs, [&](const Port& port) { return port.name == tensor.name(); });
+  graph.nodes.push_back(unpacking_node(tensor.name(), bytes, tensor.data_type(),
+                                       {tensor.dims().begin(), tensor.dims().end()}));
+  tensor.set_name(bytes);
+  declare_as_bytes(tensor);
 }
 
 /// What a node's meaning depends on, apart from the node.
@@ -124,7 +144,10 @@ class ModelReader {
   Port read_port(const ValueInfoProto& proto, std::string_view role) {
     Port port{proto.name()};
     const TypeProto::Tensor& type = proto.type().tensor_type();
-    if (type.elem_type() != TensorProto::UNDEFINED) {
+    if (const std::optional<NarrowType> narrow = find_narrow_type(type.elem_type())) {
+      port.dtype = narrow->holder;
+      port.bits = narrow->bits;
+    } else if (type.elem_type() != TensorProto::UNDEFINED) {
       refusals_.check_type(type.elem_type(), fmt::format("{} '{}'", role, port.name));
       port.dtype = find_dtype(type.elem_type());
     }
@@ -147,12 +170,20 @@ class ModelReader {
     Graph graph;
     for (const auto& input : proto.input()) graph.inputs.push_back(read_port(input, "input"));
     for (const auto& output : proto.output()) graph.outputs.push_back(read_port(output, "output"));
-    for (NodeProto& node : *proto.mutable_node()) graph.nodes.push_back(read_node(node, around));
+    for (NodeProto& node : *proto.mutable_node()) {
+      if (TensorProto* tensor = narrow_constant(node)) {
+        tensor->set_name(node.output(0));
+        proto.add_initializer()->Swap(tensor);
+      } else {
+        graph.nodes.push_back(read_node(node, around));
+      }
+    }
     for (const SparseTensorProto& sparse : proto.sparse_initializer()) {
       refusals_.add("type sparse tensor", fmt::format("weight '{}'", sparse.values().name()));
     }
     for (TensorProto& tensor : *proto.mutable_initializer()) {
       check_interrupt();
+      if (find_narrow_type(tensor.data_type())) keep_packed(tensor, graph);
       const std::size_t index = graph.initializers.size();
       Weight value =
           read_tensor(tensor, fmt::format("weight '{}'", tensor.name()),
@@ -369,6 +400,10 @@ Graph read_file(const std::shared_ptr<const OpenFile>& file, const std::filesyst
   Graph graph = ModelReader(model, path, custom, seed)
                     .read_main_graph(*model.mutable_graph(), around, raw_data_places(file));
   sort_nodes(graph);
+  Refusals refusals;
+  trace_narrow_types(graph, refusals);
+  refusals.throw_if_any();
+  fuse_qdq(graph);
   return graph;
 }
 

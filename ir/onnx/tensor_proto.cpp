@@ -1,5 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/onnx/element_type.h>
+#include <braid/ir/onnx/quantization/narrow_types.h>
 #include <braid/ir/onnx/tensor_proto.h>
 #include <braid/ir/parse_number.h>
 #include <braid/ir/require.h>
@@ -85,6 +86,22 @@ Array with_valid_booleans(Array array) {
   return array;
 }
 
+Array take_narrow(TensorProto& proto, NarrowType type) {
+  Shape shape(proto.dims().begin(), proto.dims().end());
+  declare_as_bytes(proto);
+  const Array packed = take_elements(proto, type_of(proto));
+  const std::span bytes = packed.elements<std::uint8_t>();
+  Array array({type.holder, std::move(shape)});
+  const int sign = type.holder == DType::Int8 ? 1 << (type.bits - 1) : 0;
+  std::int64_t bit = 0;
+  for (std::uint8_t& element : array.elements<std::uint8_t>()) {
+    const int code = (bytes[bit / 8] >> bit % 8) % (1 << type.bits);
+    element = static_cast<std::uint8_t>((code ^ sign) - sign);
+    bit += type.bits;
+  }
+  return array;
+}
+
 bool is_inside(const fs::path& file, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first ==
          folder.end();
@@ -120,6 +137,14 @@ std::uint64_t parse_count(const std::string& key, const std::string& text) {
 }
 
 }  // namespace
+
+void declare_as_bytes(TensorProto& proto) {
+  const std::int64_t per_byte = 8 / find_narrow_type(proto.data_type())->bits;
+  const std::int64_t count = element_count({proto.dims().begin(), proto.dims().end()});
+  proto.set_data_type(TensorProto::UINT8);
+  proto.clear_dims();
+  proto.add_dims(count / per_byte + (count % per_byte > 0 ? 1 : 0));
+}
 
 Weight WeightReader::take(TensorProto& proto, std::optional<FilePlace> raw_place) {
   const TensorType type = type_of(proto);
@@ -175,6 +200,8 @@ Array read_tensor_proto(std::span<const std::byte> bytes, std::string* name) {
   if (name != nullptr) *name = proto.name();
   BRAID_REQUIRE(proto.data_location() != TensorProto::EXTERNAL,
                 "a tensor file cannot refer to external data");
+  if (const std::optional<NarrowType> narrow = find_narrow_type(proto.data_type()))
+    return take_narrow(proto, *narrow);
   return with_valid_booleans(take_elements(proto, type_of(proto)));
 }
 

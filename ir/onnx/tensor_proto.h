@@ -15,9 +15,13 @@ class TensorProto;
 namespace braid::onnx_import {
 
 /// The content of a `.pb` file. Throws InputError if it is not a whole tensor, and UnsupportedError
-/// for an element type that Braid does not have. `name`, if given, receives the stored name.
+/// for an element type that Braid does not have. Integers of 2 and 4 bits get a byte each.
+/// `name`, if given, receives the stored name.
 [[nodiscard]] Array read_tensor_proto(std::span<const std::byte> bytes,
                                       std::string* name = nullptr);
+
+/// Makes a tensor of 2 or 4 bits the list of the bytes in which it is packed.
+void declare_as_bytes(onnx_schema::TensorProto& proto);
 
 /// Reads the tensors of one model, from its messages or from the files beside it.
 class WeightReader {

@@ -23,6 +23,7 @@ target_sources(braid_ir PRIVATE
   optimize_bodies.cpp
   pack_weights.cpp
   pipeline.cpp
+  quantized_layouts.cpp
   ranges.cpp
   remove_unused.cpp
   rewrite.cpp

@@ -1,9 +1,11 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/passes/layouts.h>
 #include <braid/ir/passes/passes.h>
+#include <braid/ir/passes/quantized_layouts.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/view.h>
 
@@ -163,6 +165,8 @@ class Arranger {
 }  // namespace
 
 bool has_fast_layout(const Instruction& product, const Target& target) {
+  if (product.opcode == op::block_matmul)
+    return product.inputs[0].strides[1] == 1 && product.outputs[0].strides[1] == 1;
   if (has_scattered_batch(product, target)) return target.takes_layout(product);
   for (std::size_t i = 0; i <= product.inputs.size(); ++i) {
     if (!suits_libraries(product, i)) return target.takes_layout(product);
@@ -174,7 +178,8 @@ Program choose_layouts(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& instruction = rewrite[id];
-    if (is_product(instruction) && rewrite.is_pure(id) &&
+    if (is_integer_product(instruction)) arrange_integer_product(rewrite, target, id);
+    if (is_product(instruction) && instruction.opcode != op::block_matmul && rewrite.is_pure(id) &&
         is_floating(instruction.inputs[0].dtype) && instruction.inputs[0].size() > 0 &&
         instruction.outputs[0].size() > 0) {
       Arranger(rewrite, target, id).run();

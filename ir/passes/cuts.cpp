@@ -1,6 +1,7 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/operators/windows.h>
 #include <braid/ir/passes/cuts.h>
@@ -39,6 +40,14 @@ std::optional<Cut> cut_matmul(const Instruction& matmul, std::int64_t axis) {
   return along(matmul, axis);
 }
 
+/// The weights, scales and zeros have a row for each column.
+Cut cut_block_matmul(const Instruction& product, std::int64_t axis) {
+  if (axis == 0) return along(product, axis, product_rows, {1, scales_input, zeros_input});
+  Cut cut = along(product, axis, panel_columns / 2, {0});
+  std::fill_n(cut.input_axes.begin() + 1, zeros_input, 0);
+  return cut;
+}
+
 std::optional<Cut> cut_attention(const Instruction& attention, std::int64_t axis) {
   const std::int64_t rank = attention.outputs[0].rank();
   if (axis < rank - 2) return along(attention, axis);
@@ -68,6 +77,7 @@ std::optional<Cut> cut_conv(const Instruction& conv, std::int64_t axis) {
   Cut cut = along(conv, axis, panel_columns / 2);
   if (is_dense) cut.input_axes[0].reset();
   for (std::size_t i = 1; i <= bias_input && i < conv.inputs.size(); ++i) cut.input_axes[i] = 0;
+  if (conv.opcode == op::integer_conv) cut.input_axes[fill_input].reset();
   return cut;
 }
 
@@ -87,10 +97,14 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
     case Family::Concat:
       return unless(axis == axis_of(instruction));
     case Family::Matmul:
+    case Family::IntegerMatmul:
       return cut_matmul(instruction, axis);
+    case Family::BlockMatmul:
+      return cut_block_matmul(instruction, axis);
     case Family::Attention:
       return cut_attention(instruction, axis);
     case Family::Conv:
+    case Family::IntegerConv:
       return cut_conv(instruction, axis);
     case Family::Pool:
       return unless(axis > first_spatial_axis ||
@@ -101,9 +115,6 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
     case Family::Normalize:
     case Family::Scan:
       return cut_rows(instruction, axis);
-    case Family::IntegerMatmul:
-    case Family::IntegerConv:
-    case Family::BlockMatmul:
     case Family::NormedMatmul:
     case Family::CachedAttention:
     case Family::Pad:
@@ -148,7 +159,7 @@ void narrow_windows(Instruction& instruction, std::int64_t first, std::int64_t c
 std::vector<Cut> cuts_of(const Instruction& instruction) {
   std::vector<Cut> cuts;
   const auto is_empty = [](const View& view) { return view.size() == 0; };
-  if (is_opaque(instruction) || is_wrapped(instruction) ||
+  if (is_opaque(instruction) || (is_wrapped(instruction) && !is_integer_product(instruction)) ||
       std::ranges::any_of(instruction.inputs, is_empty)) {
     return cuts;
   }
@@ -163,7 +174,8 @@ Instruction slice_of(Instruction instruction, const Cut& cut, std::int64_t first
                      std::int64_t count) {
   const bool cuts_windows = cut.axis == first_spatial_axis && traits_of(instruction).has_window;
   if (cuts_windows) narrow_windows(instruction, first, count);
-  if (instruction.opcode == op::conv && cut.axis == channel_axis && cut.input_axes[0])
+  const bool is_conv = instruction.opcode == op::conv || instruction.opcode == op::integer_conv;
+  if (is_conv && cut.axis == channel_axis && cut.input_axes[0])
     attr::groups.set(instruction.attributes, count);
   for (std::size_t i = cuts_windows ? 1 : 0; i < instruction.inputs.size(); ++i) {
     View& input = instruction.inputs[i];

@@ -77,8 +77,9 @@ Instruction as_fused(Rewrite& rewrite, Instruction work, Expression expression) 
   return work;
 }
 
-View add_wide_temporary(Rewrite& rewrite, const TensorType& type) {
-  return rewrite.add_temporary({arithmetic_type(type.dtype), type.shape});
+View add_wide_temporary(Rewrite& rewrite, const TensorType& type, const Axes& order = {}) {
+  const DType wide = is_floating(type.dtype) ? arithmetic_type(type.dtype) : type.dtype;
+  return rewrite.add_temporary({wide, type.shape}, order);
 }
 
 void expand_prologues(Rewrite& rewrite, InstructionId id) {
@@ -156,7 +157,8 @@ Program unwrap_elementwise(Program program) {
     if (rewrite[id].opcode == op::normed_matmul) expand_normed_matmul(rewrite, id);
     if (rewrite[id].opcode == op::attention) drop_spans(rewrite, id);
     if (!is_wrapped(rewrite[id])) continue;
-    const View result = add_wide_temporary(rewrite, infer_results(rewrite[id])[0]);
+    const View result = add_wide_temporary(rewrite, infer_results(core_of(rewrite[id]))[0],
+                                           storage_order(rewrite[id].outputs[0]));
     expand_epilogue(rewrite, id, rewrite[id].inputs.size(), result);
   }
   return rewrite.finish();
@@ -171,7 +173,7 @@ Program expand_compound(Program program, const Target& target) {
       expand_attention(rewrite, id);
     } else {
       const View output = rewrite[id].outputs[0];
-      expand_epilogue(rewrite, id, residual_input,
+      expand_epilogue(rewrite, id, first_addend(rewrite[id]) + 1,
                       rewrite.add_temporary(output.type(), storage_order(output)));
     }
   }

@@ -1,13 +1,16 @@
 #include <braid/ir/array_view.h>
 #include <braid/ir/key.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/open_sizes.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
+#include <braid/ir/region.h>
 #include <braid/ir/require.h>
 #include <braid/ir/weights.h>
 
 #include <algorithm>
+#include <set>
 
 namespace braid::passes {
 namespace {
@@ -20,6 +23,36 @@ bool is_worth_storing(const Rewrite& rewrite, const Instruction& instruction) {
     source_bytes += rewrite.tensor(input.tensor).type.bytes();
   const View& result = instruction.outputs[0];
   return result.size() * size_of(result.dtype) <= std::max(always_bytes, 4 * source_bytes);
+}
+
+constexpr std::int64_t many_weights = 1 << 14;
+
+/// Whether a run would read these floats, or as many that are made from them.
+bool stays_wide(const Rewrite& rewrite, const View& floats) {
+  std::set<TensorId> seen;
+  for (std::vector<View> pending = {floats}; !pending.empty();) {
+    const View view = pending.back();
+    pending.pop_back();
+    if (!is_floating(view.dtype) || view.size() < many_weights || !seen.insert(view.tensor).second)
+      continue;
+    for (const InstructionId reader : rewrite.readers(view.tensor)) {
+      const std::vector<View>& results = rewrite[reader].outputs;
+      if (results.empty() || !rewrite.is_fixed(results[0])) return true;
+      pending.push_back(results[0]);
+    }
+  }
+  return false;
+}
+
+/// Quantised weights stay as small as their file made them. Little is left to convert in each run,
+/// because products and gathers read them as they are.
+bool widens_weights(const Rewrite& rewrite, const Instruction& instruction) {
+  const auto is_quantized = [](const View& input) {
+    return is_eight_bit(input.dtype) && distinct_elements(input) >= many_weights;
+  };
+  return family_of(instruction) == Family::Elementwise &&
+         std::ranges::any_of(instruction.inputs, is_quantized) &&
+         stays_wide(rewrite, instruction.outputs[0]);
 }
 
 /// `sources` has the tensor of each input, and `type` is that of the output's.
@@ -101,7 +134,7 @@ Program fold_constants(Program program, const Evaluator& evaluator, bool has_ope
     const Instruction& instruction = rewrite[id];
     if (!std::ranges::all_of(instruction.inputs, is_known) || !rewrite.defines_temporary(id) ||
         is_compound(instruction) || rewrite.is_mutable(instruction.outputs[0]) ||
-        !is_worth_storing(rewrite, instruction))
+        !is_worth_storing(rewrite, instruction) || widens_weights(rewrite, instruction))
       continue;
     const bool varies = has_open_sizes && may_vary_with_sizes(rewrite, instruction);
     if (!varies || is_small_enough_for_one_size(rewrite, instruction))

@@ -1,5 +1,6 @@
 #include <braid/ir/expression.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
@@ -59,12 +60,24 @@ bool is_elementwise(const Rewrite& rewrite, InstructionId id) {
   return rewrite.is_pure(id) && family_of(rewrite[id]) == Family::Elementwise;
 }
 
+/// Work that does so will become that product's epilogue, which only one product can have.
+bool reads_integer_sums(const Rewrite& rewrite, const Instruction& work) {
+  return std::ranges::any_of(work.inputs, [&](const View& input) {
+    const auto id = input.dtype == DType::Int32 ? rewrite.producer(input.tensor) : std::nullopt;
+    return id && is_integer_product(rewrite[*id]);
+  });
+}
+
 /// Inlines one producer that nothing else reads, if there is one.
 bool absorb_a_producer(Rewrite& rewrite, InstructionId id) {
   for (const View& read : rewrite[id].inputs) {
     const auto producer = rewrite.producer(read.tensor);
     if (!producer || !is_elementwise(rewrite, *producer) ||
         rewrite.sole_consumer(*producer) != id) {
+      continue;
+    }
+    if (is_eight_bit(read.dtype) && reads_integer_sums(rewrite, rewrite[*producer]) &&
+        reads_integer_sums(rewrite, rewrite[id])) {
       continue;
     }
     std::optional<Instruction> fused =

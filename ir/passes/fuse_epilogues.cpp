@@ -93,6 +93,8 @@ class Epilogue {
 
  private:
   [[nodiscard]] bool is_conv() const { return product_.opcode == op::conv; }
+  [[nodiscard]] std::size_t bias_place() const { return first_addend(product_); }
+  [[nodiscard]] bool has_residual() const { return product_.inputs.size() > bias_place() + 1; }
   [[nodiscard]] std::int64_t channel_axis() const {
     return is_conv() ? 1 : product_.outputs[0].rank() - 1;
   }
@@ -111,7 +113,7 @@ class Epilogue {
 
   /// Applies `opcode` to the bias and `operand`, if both are a fixed value for each channel.
   bool update_bias(Opcode opcode, const View& operand) {
-    View& bias = product_.inputs[bias_input];
+    View& bias = product_.inputs[bias_place()];
     const std::optional<View> old = is_conv() ? bias : per_channel(bias);
     const std::optional<View> change = per_channel(operand);
     if (!old || !change || !rewrite_.is_fixed(*old) || !rewrite_.is_fixed(*change)) return false;
@@ -150,7 +152,7 @@ class Epilogue {
   bool add(const View& operand) {
     std::vector<View>& inputs = product_.inputs;
     const std::optional<View> bias = per_channel(operand);
-    if (bias && inputs.size() == bias_input) {
+    if (bias && inputs.size() == bias_place()) {
       inputs.push_back(is_conv() ? *bias : operand);
       return true;
     }
@@ -160,7 +162,7 @@ class Epilogue {
     if (bias && !is_skip_connection(operand)) return false;
     // What is left is a residual. Libraries take it only in the layout and type of the result.
     const View& result = product_.outputs[0];
-    if (inputs.size() > residual_input || operand.dtype != result.dtype || !is_dense(operand) ||
+    if (has_residual() || operand.dtype != result.dtype || !is_dense(operand) ||
         storage_order(operand) != storage_order(result)) {
       return false;
     }
@@ -185,8 +187,8 @@ class Epilogue {
   bool scale(const View& operand) {
     View& weights = product_.inputs[1];
     const std::optional<View> factors = per_channel(operand);
-    if (!factors || !rewrite_.is_constant(*factors) || varies(*factors) ||
-        !rewrite_.is_fixed(weights) || product_.inputs.size() > residual_input ||
+    if (!is_floating(weights.dtype) || !factors || !rewrite_.is_constant(*factors) ||
+        varies(*factors) || !rewrite_.is_fixed(weights) || has_residual() ||
         rewrite_.readers(weights.tensor).size() > 1 ||
         distinct_elements(weights) != weights.size() || !survive_scaling(weights, *factors) ||
         (product_.inputs.size() > bias_input && !update_bias(op::mul, operand))) {
@@ -239,7 +241,7 @@ bool addends_fit(const Rewrite& rewrite, const Bounds& bounds, const Instruction
     return !rewrite.is_fixed(addend) || bounds.of(addend) <= largest_float16;
   };
   return product.outputs[0].dtype != DType::Float16 ||
-         std::ranges::all_of(std::span(product.inputs).subspan(bias_input), fits);
+         std::ranges::all_of(std::span(product.inputs).subspan(first_addend(product)), fits);
 }
 
 /// Gives the product's new place, if it could take in what follows it.

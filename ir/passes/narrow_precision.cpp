@@ -7,6 +7,7 @@
 
 #include <braid/ir/expression.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/rewrite.h>
@@ -121,6 +122,8 @@ class Narrower {
   [[nodiscard]] bool gains(const Instruction& reader, const View& constant) const {
     if (reader.opcode == op::attention)
       return survives_conversion(rewrite_.tensor(constant.tensor).value, dtype_);
+    if (reader.opcode == op::block_matmul && constant == reader.inputs[scales_input]) return false;
+    if (reader.opcode == op::block_matmul && constant == reader.inputs[zeros_input]) return false;
     const bool is_table_or_addend = reader.opcode == op::gather || !factors_of(reader).empty();
     return is_table_or_addend && should_narrow(reader.outputs[0].tensor);
   }

@@ -1,4 +1,5 @@
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/cuts.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/replace_each.h>
@@ -24,8 +25,9 @@ constexpr double scatter_penalty = 0.25;
 double arithmetic_us(const Instruction& instruction) {
   const Operator& definition = definition_of(instruction.opcode);
   if (definition.operations == nullptr) return 0;
+  const bool multiplies = traits_of(instruction).factors > 0 || is_integer_product(instruction);
   return definition.operations(instruction) /
-         (traits_of(instruction).factors > 0 ? product_operations_per_us : other_operations_per_us);
+         (multiplies ? product_operations_per_us : other_operations_per_us);
 }
 
 double memory_us(const View& view) {

@@ -1,6 +1,7 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
@@ -73,7 +74,8 @@ void absorb_follower(Rewrite& rewrite, const Target& target, InstructionId id) {
   const View result = host.outputs[0];
   const View read = *std::ranges::find(work.inputs, result.tensor, &View::tensor);
   std::vector<View> operands = operands_of(work);
-  if (!is_single_precision(result) || !is_single_precision(work.outputs[0]) ||
+  const bool is_single = is_single_precision(result) && is_single_precision(work.outputs[0]);
+  if (!(is_single || is_integer_product(host)) || work.outputs.size() > 1 ||
       !rewrite.is_whole(read) || !carry_all_over(result, read, operands)) {
     return;
   }
@@ -94,6 +96,11 @@ void absorb_follower(Rewrite& rewrite, const Target& target, InstructionId id) {
 
 Program wrap_elementwise(Program program, const Target& target) {
   Rewrite rewrite(std::move(program));
+  // First, because their sums would otherwise go through memory at four times the size.
+  for (const InstructionId id : rewrite.ids()) {
+    if (is_integer_product(rewrite[id]) && rewrite[id].epilogue.empty())
+      absorb_follower(rewrite, target, id);
+  }
   for (const InstructionId id : rewrite.ids()) {
     if (family_of(rewrite[id]) == Family::Elementwise &&
         is_single_precision(rewrite[id].outputs[0])) {

@@ -4,7 +4,7 @@
 #include <braid/ir/compose/recurrent.h>
 #include <braid/ir/element.h>
 #include <braid/ir/onnx/limits.h>
-#include <braid/ir/onnx/operators/common.h>
+#include <braid/ir/onnx/quantization/parameters.h>
 
 namespace braid::onnx_import {
 namespace {
@@ -12,11 +12,15 @@ namespace {
 /// ONNX's positions of the inputs.
 enum Input : std::size_t { X, W, R, B, Lengths, FirstHidden, FirstCell, Peepholes };
 
+/// DynamicQuantizeLSTM has these too, each with a zero point after it.
+enum Scale : std::size_t { WScale = 8, RScale = 10 };
+
 struct CellKind {
   std::int64_t gates;
   std::size_t states;
   Strings activations;  ///< The defaults for one direction.
   State (*step)(const Cell&, const Value& projected, const State&);
+  bool is_quantized = false;
 };
 
 /// Those of all directions in a row. Each takes its parameters from the front of the two lists.
@@ -99,11 +103,22 @@ class Layer {
         .broadcast_to({x_.size(1), width_});
   }
 
-  /// How many steps one matmul projects: all of them, unless they may still be under way.
+  [[nodiscard]] Value multiply_quantized(const Value& x, const Value& weights, Scale scale,
+                                         std::int64_t direction) const {
+    const auto own = [&](std::size_t index) {
+      BRAID_REQUIRE(call_.input(index).size(0) == directions_,
+                    "input {} must have a row for each direction", index);
+      return call_.input(index).select(0, direction);
+    };
+    return quantized_matmul(quantize_dynamically(x), {weights, {own(scale), own(scale + 1)}});
+  }
+
+  /// How many steps one matmul projects: all of them, unless they may still be under way. They are
+  /// quantised together.
   [[nodiscard]] std::int64_t steps_per_projection() const {
     constexpr std::int64_t few = 4;
     const Role role = call_.builder().program().tensors[x_.view().tensor].role;
-    return role == Role::Input || role == Role::Constant ? x_.size(0) : few;
+    return kind_.is_quantized || role == Role::Input || role == Role::Constant ? x_.size(0) : few;
   }
 
   [[nodiscard]] State first_state(std::int64_t direction) const {
@@ -141,12 +156,20 @@ class Layer {
       bias = cell.recurrence_bias ? both.select(0, 0) : both.select(0, 0) + both.select(0, 1);
     }
     const Value weights = parameter(W).transpose(0, 1);
+    if (kind_.is_quantized) {
+      cell.multiply = [&](const Value& hidden) {
+        return multiply_quantized(hidden, cell.recurrence, RScale, direction);
+      };
+    }
+    const auto project = [&](const Value& steps) {
+      if (!kind_.is_quantized) return matmul(widen(steps), weights, bias);
+      const Value product = multiply_quantized(steps, weights, WScale, direction);
+      return bias ? product + *bias : product;
+    };
     const std::int64_t chunk = steps_per_projection();
     std::vector<Value> projected;
-    for (std::int64_t first = 0; first < x_.size(0); first += chunk) {
-      const Value steps = x_.slice(0, first, std::min(first + chunk, x_.size(0)));
-      projected.push_back(matmul(widen(steps), weights, bias));
-    }
+    for (std::int64_t first = 0; first < x_.size(0); first += chunk)
+      projected.push_back(project(x_.slice(0, first, std::min(first + chunk, x_.size(0)))));
 
     State state = first_state(direction);
     for (std::int64_t i = 0; i < x_.size(0); ++i) {
@@ -190,12 +213,31 @@ OperatorRule recurrent(std::string_view name, std::size_t inputs, CellKind kind,
           std::move(attributes)};
 }
 
+/// ONNX Runtime's LSTM with 8-bit weights, which it stores transposed.
+OperatorRule quantized_lstm(CellKind kind) {
+  kind.is_quantized = true;
+  OperatorRule rule =
+      recurrent("com.microsoft.DynamicQuantizeLSTM", 12, std::move(kind), {"input_forget"});
+  rule.oldest_opset = 1;
+  rule.lower = [lower = rule.lower](const Call& call) {
+    Items items = call.items();
+    for (const Input weights : {W, R}) {
+      require_rank(call.input(weights), 3, "the weights");
+      items[weights] = call.input(weights).transpose(1, 2);
+    }
+    return lower(call.with(std::move(items)));
+  };
+  return rule;
+}
+
 }  // namespace
 
 OperatorRules recurrent_rules() {
+  const CellKind lstm = {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step};
   return {
+      quantized_lstm(lstm),
       recurrent("GRU", 6, {3, 1, {"Sigmoid", "Tanh"}, gru_step}, {"linear_before_reset"}),
-      recurrent("LSTM", 8, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}, {"input_forget"}),
+      recurrent("LSTM", 8, lstm, {"input_forget"}),
       recurrent("RNN", 6, {1, 1, {"Tanh"}, rnn_step}, {}),
   };
 }

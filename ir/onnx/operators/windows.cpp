@@ -2,6 +2,7 @@
 
 #include <braid/ir/compose/windows.h>
 #include <braid/ir/onnx/operators/common.h>
+#include <braid/ir/onnx/operators/windows.h>
 
 #include <algorithm>
 
@@ -63,7 +64,7 @@ Window sliding_window(const Call& call, const Shape& size = {}) {
 Items lower_conv(const Call& call) {
   const Value& weights = call.input(1);
   return {convolve(call.input(0), weights, call.optional_input(2),
-                   sliding_window(call, spatial_shape(weights)), call.integer("group", 1))};
+                   window_for_weights(call, weights), call.integer("group", 1))};
 }
 
 Items lower_conv_transpose(const Call& call) {
@@ -218,12 +219,18 @@ Items lower_global_lp_pool(const Call& call) {
 
 }  // namespace
 
+Window window_for_weights(const Call& call, const Value& weights) {
+  return sliding_window(call, spatial_shape(weights));
+}
+
+std::vector<AttributeRule> with_window(std::vector<AttributeRule> own) {
+  own.insert(own.end(), {one_of("auto_pad", {"", "NOTSET", "SAME_LOWER", "SAME_UPPER", "VALID"}),
+                         "dilations", "kernel_shape", "pads", "strides"});
+  return own;
+}
+
 OperatorRules window_rules() {
-  const auto sliding = [](std::vector<AttributeRule> own) {
-    own.insert(own.end(), {one_of("auto_pad", {"", "NOTSET", "SAME_LOWER", "SAME_UPPER", "VALID"}),
-                           "dilations", "kernel_shape", "pads", "strides"});
-    return own;
-  };
+  const auto sliding = with_window;
   return {
       {"AveragePool", 1, 1, lower_average_pool, sliding({"ceil_mode", "count_include_pad"})},
       {"Col2Im", 18, 3, lower_col2im, {"dilations", "pads", "strides"}},

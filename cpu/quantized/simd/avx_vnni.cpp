@@ -1,0 +1,1 @@
+#include <braid/cpu/quantized/simd/avx2.cpp>  // NOLINT(bugprone-suspicious-include)
