@@ -64,6 +64,12 @@ class ConvLoopsFor {
   [[gnu::flatten]] static void filters(const FilterBlock& given, Points to) {
     const FilterBlock block = given;
     for (std::int64_t channel = 0; channel < block.channels; ++channel) {
+      // The rows are too far apart for the processor to foresee.
+      repeat<(axes == 2 ? 9 : 3)>([&](int i) {
+        if (block.taps[i] == nullptr) return;
+        const float* const ahead = block.taps[i] + (channel + (axes == 2 ? 2 : 6)) * block.stride;
+        for (std::int64_t j = 0; j < block.columns; j += line_floats) __builtin_prefetch(ahead + j);
+      });
       Parts::for_each(0, block.columns, [&](auto part) {
         transform<axes, 3, 4>(
             [&](int i) {
@@ -169,7 +175,7 @@ class ConvLoopsFor {
   /// the taps, that it may be little but their rounding errors.
   template <int axes, class IsInside>
   static bool sum_points(const float* sums, std::int64_t stride, IsInside is_inside, Vector* y) {
-    constexpr float least_share = 0x1p-16F;
+    constexpr float least_share = 0x1p-18F;
     Vector largest{};
     transform<axes, 4, 2>(
         [&](int i) {
