@@ -188,9 +188,12 @@ class Winograd final : public Kernel {
   /// Others are transformed again for each band, which must be large enough to repay that.
   void choose_bands() {
     constexpr std::int64_t most_kept_floats = 1 << 18;
+    constexpr std::int64_t most_band_floats = 1 << 20;
     const std::int64_t matrices = std::ssize(steps_) * points_;
     const bool are_few = matrices * depth_ * columns_ <= most_kept_floats;
-    band_tiles_ = even_part(tiles_, are_few ? 36 : most_band_tiles, 12);
+    const std::int64_t most_tiles = std::clamp<std::int64_t>(
+        most_band_floats / (matrices * depth_) / 12 * 12, 60, most_band_tiles);
+    band_tiles_ = even_part(tiles_, are_few ? 36 : most_tiles, 12);
     keeps_filters_ = are_few && band_tiles_ < tiles_;
 
     std::int64_t widest = 0;
