@@ -1,4 +1,6 @@
+#include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
@@ -7,10 +9,19 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace braid::passes {
 namespace {
+
+/// The same matrices, with the batch axes of `model`.
+std::optional<View> with_batch_of(const View& model, const View& matrices) {
+  Shape shape(model.shape.begin(), model.shape.end() - 2);
+  shape.insert(shape.end(), matrices.shape.end() - 2, matrices.shape.end());
+  if (shape == matrices.shape) return matrices;
+  return element_count(shape) == matrices.size() ? reshape(matrices, shape) : std::nullopt;
+}
 
 /// Walks back from the product of weights and values, in that product's terms. The steps that it
 /// passes are left for `remove_unused`.
@@ -19,27 +30,35 @@ class AttentionMatch {
   AttentionMatch(const Rewrite& rewrite, const Instruction& last)
       : rewrite_(rewrite), attention_(last), at_(last.inputs[0]) {}
 
+  /// It has an input for each of the masks and biases that are added to the scores.
   std::optional<Instruction> match() {
     pass_nan_guard();
     if (!pass_softmax()) return std::nullopt;
-    const std::optional<View> mask = pass_mask();
+    while (pass_mask()) {
+    }
     pass_scales(at_);
 
     const Instruction* scores = source_of(at_, op::matmul);
     if (scores == nullptr || scores->inputs.size() != 2 || has_full_precision(*scores) ||
-        !scores->epilogue.empty() || !same_elements(at_, scores->outputs[0])) {
+        !scores->epilogue.empty()) {
       return std::nullopt;
     }
-    View queries = scores->inputs[0];
-    View keys = transposed(scores->inputs[1]);
-    pass_scales(queries);
-    pass_scales(keys);
+    const std::optional<View> result = with_batch_of(at_, scores->outputs[0]);
+    if (!result || !same_elements(at_, *result)) return std::nullopt;
+    std::array factors = {scores->inputs[0], transposed(scores->inputs[1])};
+    for (View& factor : factors) {
+      pass_scales(factor);
+      const std::optional<View> split = with_batch_of(at_, factor);
+      if (!split) return std::nullopt;
+      factor = *split;
+    }
+    const auto& [queries, keys] = factors;
     // With fixed keys these are two ordinary layers, whose weights other passes arrange.
     if (!std::isfinite(scale_) || rewrite_.is_fixed(keys)) return std::nullopt;
 
     attention_.opcode = op::attention;
     attention_.inputs = {queries, keys, attention_.inputs[1]};
-    if (mask) attention_.inputs.push_back(*mask);
+    attention_.inputs.insert(attention_.inputs.end(), masks_.begin(), masks_.end());
     attr::scale.set(attention_.attributes, scale_);
     return attention_;
   }
@@ -89,19 +108,41 @@ class AttentionMatch {
     return true;
   }
 
-  std::optional<View> pass_mask() {
+  [[nodiscard]] bool leads_to_scores(const View& view, int most_steps) const {
+    if (!rewrite_.is_whole(view)) return false;
+    if (source_of(view, op::matmul) != nullptr) return true;
+    for (const Opcode opcode : {op::add, op::mul, op::div}) {
+      const Instruction* step = most_steps > 0 ? source_of(view, opcode) : nullptr;
+      const auto goes_on = [&](const View& input) {
+        return leads_to_scores(input, most_steps - 1);
+      };
+      if (step != nullptr) return std::ranges::any_of(step->inputs, goes_on);
+    }
+    return false;
+  }
+
+  /// Splits the batch axes as those of `scores` are, since a mask may repeat along a part of one.
+  void split_batch_like(const View& scores) {
+    std::vector<View*> views = {&at_, &attention_.inputs[1], attention_.outputs.data()};
+    for (View& mask : masks_) views.push_back(&mask);
+    if (scores.rank() <= at_.rank() || !std::ranges::all_of(views, [&](const View* view) {
+          return with_batch_of(scores, *view).has_value();
+        }))
+      return;
+    for (View* view : views) *view = *with_batch_of(scores, *view);
+  }
+
+  bool pass_mask() {
     const Instruction* add = source_of(at_, op::add);
-    if (add == nullptr) return std::nullopt;
-    const auto leads_to_scores = [&](const View& view) {
-      return source_of(view, op::matmul) != nullptr || source_of(view, op::mul) != nullptr ||
-             source_of(view, op::div) != nullptr;
-    };
-    const std::size_t side = leads_to_scores(add->inputs[0]) ? 0 : 1;
+    if (add == nullptr) return false;
+    const std::size_t side = leads_to_scores(add->inputs[0], 4) ? 0 : 1;
+    if (!behind(at_, *add, 1 - side)) split_batch_like(add->outputs[0]);
     const std::optional<View> scores = behind(at_, *add, side);
-    std::optional<View> mask = behind(at_, *add, 1 - side);
-    if (!scores || !mask) return std::nullopt;
+    const std::optional<View> mask = behind(at_, *add, 1 - side);
+    if (!scores || !mask) return false;
     at_ = *scores;
-    return mask;
+    masks_.push_back(*mask);
+    return true;
   }
 
   void pass_scales(View& view) {
@@ -124,8 +165,29 @@ class AttentionMatch {
   const Rewrite& rewrite_;
   Instruction attention_;
   View at_;
+  std::vector<View> masks_;
   double scale_ = 1;
 };
+
+/// Leaves the attention one mask, which is the sum of all. A constant one gets contiguous rows.
+void join_masks(Rewrite& rewrite, InstructionId id, Instruction& attention) {
+  std::vector<View>& inputs = attention.inputs;
+  for (; inputs.size() > mask_input + 1; inputs.pop_back()) {
+    View first = inputs[mask_input];
+    View second = inputs.back();
+    for (std::int64_t axis = 0; axis < first.rank(); ++axis) {
+      if (first.strides[axis] == 0 && second.strides[axis] == 0)
+        first.shape[axis] = second.shape[axis] = 1;
+    }
+    const DType dtype =
+        first.dtype == second.dtype ? first.dtype : arithmetic_type(first.dtype, second.dtype);
+    inputs[mask_input] = broadcast(rewrite.compute_before(id, op::add, {first, second}, dtype),
+                                   inputs[mask_input].shape);
+  }
+  View& mask = inputs.back();
+  if (inputs.size() > mask_input && rewrite.is_fixed(mask) && mask.strides.back() > 1)
+    mask = rewrite.copy_before(id, mask, mask.dtype, {}, mask.rank() - 1);
+}
 
 }  // namespace
 
@@ -138,7 +200,9 @@ Program fuse_attention(Program program) {
         !last.attributes.empty() || !last.epilogue.empty())
       continue;
     std::optional<Instruction> attention = AttentionMatch(rewrite, last).match();
-    if (attention && rewrite.can_run_at(id, *attention)) rewrite.replace(id, std::move(*attention));
+    if (!attention || !rewrite.can_run_at(id, *attention)) continue;
+    join_masks(rewrite, id, *attention);
+    rewrite.replace(id, std::move(*attention));
   }
   return remove_unused(rewrite.finish());
 }

@@ -66,6 +66,31 @@ std::optional<Key> likeness_for_batching(const Rewrite& rewrite, const Instructi
   return likeness;
 }
 
+/// Gives a bias of zeros to a product that lacks only that to be like a sibling, as the one for an
+/// attention's keys often does.
+void even_out_biases(Rewrite& rewrite) {
+  std::map<std::string, DType> bias_types;
+  for (const std::size_t inputs : {bias_input + 1, bias_input}) {
+    for (const InstructionId id : rewrite.ids()) {
+      if (rewrite[id].opcode != op::matmul || rewrite[id].inputs.size() != inputs ||
+          !rewrite.defines_temporary(id) || !rewrite.is_constant(rewrite[id].inputs.back()))
+        continue;
+      Instruction product = rewrite[id];
+      const DType last = product.inputs.back().dtype;
+      product.inputs.resize(bias_input);
+      std::optional<Key> likeness = likeness_of_product(rewrite, product);
+      if (!likeness) continue;
+      if (inputs > bias_input) {
+        bias_types.try_emplace(likeness->take(), last);
+      } else if (const auto found = bias_types.find(likeness->take()); found != bias_types.end()) {
+        const View zero = rewrite.add_constant(Array({found->second, {}}));
+        product.inputs.push_back(broadcast(zero, product.outputs[0].shape));
+        rewrite.replace(id, std::move(product));
+      }
+    }
+  }
+}
+
 /// Instructions that are alike.
 struct Siblings {
   std::set<InstructionId> ids;
@@ -116,6 +141,7 @@ class Merger {
         to_batch_(rewrite_, to_batch) {}
 
   Program run() {
+    even_out_biases(rewrite_);
     const std::vector<InstructionId> ids = rewrite_.ids();
     for (const InstructionId id : ids) update_indexes(id);
     for (const InstructionId id : ids) {
