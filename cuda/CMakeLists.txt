@@ -18,12 +18,14 @@ set(device_sources
   cuda/kernels/blocks/block_unpack.cuh
   cuda/kernels/blocks/block_weights.cuh
   cuda/kernels/common/decide.cuh
+  cuda/kernels/common/activations.cuh
   cuda/kernels/common/divisor.h
   cuda/kernels/common/inbox.cuh
   cuda/kernels/common/integer_mma.cuh
   cuda/kernels/common/latency.cuh
   cuda/kernels/common/mma.cuh
   cuda/kernels/common/prelude.cuh
+  cuda/kernels/common/tma.cuh
   cuda/kernels/common/views.cuh
   cuda/kernels/common/wgmma.cuh
   cuda/kernels/common/wrapping.cuh
@@ -42,6 +44,10 @@ set(device_sources
   cuda/kernels/matvec/matvec_mma.cuh
   cuda/kernels/matvec/matvec_rows.cuh
   cuda/kernels/matvec/matvec_weights.cuh
+  cuda/kernels/pipelined/pipelined_epilogue.cuh
+  cuda/kernels/pipelined/pipelined_norm.cuh
+  cuda/kernels/pipelined/pipelined_problem.h
+  cuda/kernels/pipelined/pipelined_product.cuh
   cuda/kernels/products/direct_matmul.cuh
   cuda/kernels/products/epilogue.cuh
   cuda/kernels/products/requantize.cuh
@@ -93,11 +99,14 @@ braid_add_layer(braid_cuda
   kernels/blocks/block_matmul.cpp
   kernels/blocks/blocking.cpp
   kernels/common/generated.cpp
+  kernels/common/tensor_map.cpp
   kernels/depthwise/depthwise.cpp
   kernels/elementwise/elementwise.cpp
   kernels/indexing/indexing.cpp
   kernels/libraries/blas_matmul.cpp
   kernels/matvec/matvec.cpp
+  kernels/pipelined/pipelined_product.cpp
+  kernels/pipelined/pipelining.cpp
   kernels/products/products.cpp
   kernels/rows/rows.cpp
   kernels/selection/selection.cpp

@@ -183,9 +183,26 @@ std::string describe_gpu(int index) {
   return properties.name;
 }
 
-/// Fitted to timed schedules, and taken for any card.
-constexpr scheduler::Overheads h100_overheads{
-    .wait_us = 0.9, .run_us = 6.8, .launch_us = 3, .event_us = 1, .node_us = 0.25};
+/// Fitted to schedules that were timed on an H100. The host's part is the same for any card.
+scheduler::Overheads overheads_of(const Card& card) {
+  return {.wait_us = card.on_chip_us(0.9),
+          .run_us = 6.8,
+          .launch_us = 3,
+          .event_us = 1,
+          .node_us = card.on_chip_us(0.25)};
+}
+
+scheduler::Peaks peaks_of(const Card& card) {
+  const double cycles_per_us = card.cycles_per_us * card.multiprocessors;
+  const double half = card.operations_per_cycle() * cycles_per_us;
+  const double scalar = 256 * cycles_per_us;
+  return {.bytes_per_us = card.bytes_per_us,
+          .cache_bytes = card.cache_bytes,
+          .half_operations_per_us = half,
+          .tf32_operations_per_us = half / 2,
+          .float32_operations_per_us = std::max(half / 2 / 3, scalar),  // As three TF32 products.
+          .empty_kernel_us = card.on_chip_us(card.has_early_launch() ? 0.68 : 1.17)};
+}
 
 class Gpu final : public scheduler::Device {
  public:
@@ -197,7 +214,8 @@ class Gpu final : public scheduler::Device {
               .description = describe_gpu(index),
               .default_streams = 16,
               .default_threads = 8,
-              .overheads = h100_overheads} {}
+              .overheads = overheads_of(jit_.card()),
+              .peaks = peaks_of(jit_.card())} {}
 
   [[nodiscard]] const scheduler::DeviceInfo& info() const override { return info_; }
 

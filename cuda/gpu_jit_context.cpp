@@ -11,6 +11,8 @@ Card describe_card(const Context& context) {
     .multiprocessors = context.attribute(cudaDevAttrMultiProcessorCount),
     .shared_bytes_per_block = context.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
     .bytes_per_us = transfers_per_us * context.attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
+    .cycles_per_us = 1e-3 * context.attribute(cudaDevAttrClockRate),
+    .cache_bytes = static_cast<double>(context.attribute(cudaDevAttrL2CacheSize)),
 #if CUDART_VERSION >= 12030
     .is_shared = context.attribute(cudaDevAttrMpsEnabled) != 0,
 #endif

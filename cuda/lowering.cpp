@@ -78,6 +78,7 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
     case Family::Elementwise: return only<make_elementwise>(lowering);
     case Family::Gather: return only<make_gather>(lowering);
     case Family::Matmul: return matmul_candidates(lowering);
+    case Family::NormedMatmul: return pipelined_candidates(lowering);
     case Family::Normalize: return only<make_normalize>(lowering);
     case Family::Pad: return only<make_pad>(lowering);
     case Family::Pool: return only<make_pool>(lowering);
@@ -92,7 +93,6 @@ std::vector<Candidate> candidates_for(const Lowering& lowering) {
     case Family::IntegerMatmul: return integer_candidates(lowering);
     case Family::Selection: return only<make_selection>(lowering);
     case Family::Control:
-    case Family::NormedMatmul:
     case Family::HostTask: break;
   }
   // clang-format on
@@ -103,6 +103,7 @@ bool runs_compound(const Card& card, const Instruction& instruction,
                    const scheduler::KernelOptions& options) {
   const Family family = family_of(instruction);
   if (family == Family::CachedAttention) return can_split_attention(card, instruction, options);
+  if (family == Family::NormedMatmul) return can_pipeline(card, instruction);
   if (!is_wrapped(instruction))
     return family != Family::Attention || can_run_attention(card, instruction, options);
   if (is_integer_product(instruction)) return instruction.prologues.empty();
@@ -114,7 +115,8 @@ bool runs_compound(const Card& card, const Instruction& instruction,
     return suits_blocks(card, instruction) && has_cheap_prologue(instruction);
   if (family == Family::Matmul) {
     return (suits_matvec(card, instruction) && has_cheap_prologue(instruction)) ||
-           (!has_norm_or_gate(instruction) && suits_direct_kernel(card, instruction));
+           (has_norm_or_gate(instruction) ? suits_pipelined_epilogue(card, instruction)
+                                          : suits_direct_kernel(card, instruction));
   }
   // A window reads each element many times, and would repeat the prologue as often.
   const auto is_cheap = [](const auto& entry) { return is_relu(entry.second); };
@@ -156,8 +158,12 @@ KernelPointer build_chosen(Lowering lowering) {
 double estimate_us(const Lowering& lowering, double fixed_us, double operations_per_us) {
   const Work work = work_of(lowering.instruction);
   const Card& card = lowering.card();
-  return fixed_us + std::max(work.bytes / card.bytes_per_us,
-                             work.operations / (operations_per_us * card.multiprocessors));
+  // No kernel gets more than about three quarters of the tensor cores' peak.
+  const double reachable_per_us = 0.75 * card.operations_per_cycle() * Card().cycles_per_us;
+  const double computing_us =
+      work.operations / (std::min(operations_per_us, reachable_per_us) * card.multiprocessors);
+  return card.on_chip_us(fixed_us) +
+         std::max(work.bytes / card.bytes_per_us, card.on_chip_us(computing_us));
 }
 
 }  // namespace braid::cuda

@@ -19,7 +19,22 @@ struct Card {
   int multiprocessors = 132;
   int shared_bytes_per_block = 227 << 10;
   double bytes_per_us = 3.0e6;
+  double cycles_per_us = 1980;
+  double cache_bytes = 50 << 20;
   bool is_shared = false;  ///< With other processes, through MPS.
+
+  /// Of a multiprocessor's tensor cores in half precision. CUDA cannot be asked for this.
+  [[nodiscard]] double operations_per_cycle() const {
+    return architecture / 10 == 10 ? 8192
+           : architecture == 90    ? 4096
+           : architecture == 80    ? 2048
+                                   : 1024;
+  }
+
+  /// What a time that was measured on an H100 or an H200 becomes, if it is spent on the chip.
+  [[nodiscard]] double on_chip_us(double reference_us) const {
+    return reference_us * Card().cycles_per_us / cycles_per_us;
+  }
 
   [[nodiscard]] bool has_tensor_cores() const { return architecture >= 80; }
   [[nodiscard]] bool has_clusters() const { return architecture >= 90; }

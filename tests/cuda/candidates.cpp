@@ -92,8 +92,8 @@ void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of
   parallel_for(kernels.size(), [&](std::size_t i) {
     const cuda::Context::Scope scope(context);
     const std::string& name = candidates[i].name;
-    const bool is_tiling =
-        name.starts_with("tiled:") || name.starts_with("matvec:") || name.starts_with("blocks:");
+    const bool is_tiling = name.starts_with("tiled:") || name.starts_with("pipelined:") ||
+                           name.starts_with("matvec:") || name.starts_with("blocks:");
     if (i % of_tilings == 0 || !is_tiling) kernels[i] = candidates[i].build();
   });
   for (std::size_t i = 0; i < kernels.size(); ++i) {

@@ -48,11 +48,12 @@ std::map<std::string, std::pair<std::string, std::string>> sample_sources(int ar
 TEST(Compiler, CompilesEveryKernelForHopperAndAmpereWithFixedAndOpenSizes) {
   const auto samples = sample_sources(90, OpenSizes::Any);
   const auto on_ampere = sample_sources(80, OpenSizes::None);
-  EXPECT_EQ(samples.size(), 25);
+  EXPECT_EQ(samples.size(), 30);
   for (const auto& [file, sources] : samples) {
     EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
                 ::testing::StartsWith("\177ELF"));
-    if (file.starts_with("/attention_tiled")) continue;  // It needs warp groups.
+    // These need warp groups.
+    if (file.starts_with("/attention_tiled") || file.starts_with("/pipelined")) continue;
     EXPECT_THAT(Compiler(80, DiskCache("")).compile(on_ampere.at(file).second),
                 ::testing::StartsWith("\177ELF"));
   }

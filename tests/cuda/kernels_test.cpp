@@ -63,6 +63,25 @@ std::vector<Case> dense_cases() {
           relu);
   all.add("conv", {{f32, {1, 76, 12, 11}, ChannelsLast}, weights(f32, {84, 38, 3, 3}), {f32, {84}}},
           window(1, 2), {ChannelsLast});
+  // Enough rows and columns for the largest tiles.
+  all.add("matmul", {{bf16, {200, 520}}, {bf16, {520, 264}, Transposed}, {bf16, {200, 264}}});
+  all.add("matmul", {{f16, {200, 328}}, Operand{f16, {328, 272}, Transposed}.constant()},
+          {{"gate", 1}, {"activation", "relu"}});
+  all.add("conv",
+          {{f16, {2, 72, 9, 5}, ChannelsLast},
+           weights(f16, {40, 72, 1, 1}),
+           {f16, {40}},
+           {f16, {2, 40, 9, 5}, ChannelsLast}},
+          relu, {ChannelsLast});
+  const Values cancelling = [](std::int64_t position, Number) {
+    return std::sin(static_cast<Number>(position % (224 * 264))) * (position < 224 * 264 ? 1 : -1);
+  };
+  const Operand affine = Operand{f32, {448}}.constant();
+  all.add("normed_matmul", {{f16, {200, 448}},
+                            Operand{f16, {448, 264}, Transposed, cancelling}.constant(),
+                            Operand{f32, {264}}.constant(),
+                            affine,
+                            affine});
   return all.take();
 }
 
@@ -204,7 +223,7 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 11));
+INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 15));
 
 void check_all_candidates(const Case& one) {
   const auto check = [&](const std::string&, const std::vector<Array>& contents) {

@@ -1,4 +1,6 @@
-// What the passes make of a decoder's step.
+// What the last passes make of a transformer for a GPU.
+
+#include <cmath>
 
 #include "operators/case_writer.h"
 
@@ -43,6 +45,63 @@ std::vector<Case> few_rows() {
     cases.add("matmul",
               {{t, {4, 1, 256}},
                Operand{t, {256, 20}, Transposed, with(infinity, {300})}.to({4, 256, 20})});
+  }
+  return cases.take();
+}
+
+std::vector<Case> normed_products() {
+  Cases cases;
+  const auto add = [&](DType t, const Shape& sizes, const Values& rows, bool keeps_normed,
+                       const Attributes& attributes = {}) {
+    const std::int64_t depth = sizes[1], columns = sizes[2];
+    const Values cancelling = [=](std::int64_t position, Number) {
+      const std::int64_t term = position / columns;
+      return std::sin(static_cast<Number>(term % (depth / 2) * columns + position % columns)) *
+             (2 * term < depth ? 1 : -1);
+    };
+    std::vector<Operand> inputs = {{t, {sizes[0], depth}, Columns, rows},
+                                   Operand{t, {depth, columns}, Transposed, cancelling}.constant(),
+                                   Operand{f32, {columns}}.constant()};
+    if (keeps_normed) inputs.insert(inputs.end(), 2, Operand{f32, {depth}}.constant());
+    cases.add("normed_matmul", inputs, attributes, {Columns});
+  };
+  for (const DType t : {f16, bf16}) {
+    add(t, {70, 96, 40}, between(-1, 3), true, {{"epilogue", "relu float32 0"}});
+    add(t, {5, 1024, 24}, between(-3, 1), t == f16);
+    // A mean that dwarfs the deviation, rows that are all one number but for a step, and no room.
+    add(t, {9, 256, 16}, between(990, 1010), true);
+    add(t, {4, 128, 8}, with(t == f16 ? 3.002 : 3.02, {200}, between(3, 3)), true,
+        {{"epsilon", 1e-12}});
+    add(t, {3, 128, 8}, with(-60000, {100, 300}, between(30000, 60000)), false);
+    add(t, {4, 128, 8}, with(not_a_number, {3}, with(infinity, {130, 380})), true);
+  }
+  add(f32, {3, 20, 5}, between(-1, 3), true);
+  return cases.take();
+}
+
+/// Gates on many rows, and a prompt's attention, where query `i` sees the first `i + 20` keys.
+std::vector<Case> prompts() {
+  Cases cases;
+  constexpr std::int64_t queries = 200, keys = 500;
+  const Values mask = [](std::int64_t position, Number noise) {
+    const std::int64_t seen = position / keys + 20, key = position % keys;
+    return key >= seen ? -infinity : key >= seen - 3 ? noise : 0;
+  };
+  const Values spans = [](std::int64_t position, Number) {
+    const std::int64_t seen = position / 2 + 20;
+    return static_cast<Number>(position % 2 == 0 ? seen : keys - seen + 3);
+  };
+  for (const DType t : {f16, bf16}) {
+    const Operand cache{t, {2, keys, 32}};
+    cases.add("attention",
+              {{t, {2, queries, 32}},
+               cache,
+               cache,
+               Operand{t, {queries, keys}, Dense, mask}.to({2, queries, keys}),
+               Operand{f32, {queries, 2}, Dense, spans}.to({2, queries, 2})},
+              {{"scale", 0.25}});
+    cases.add("matmul", {{t, {70, 136}}, {t, {136, 80}, Transposed}, Operand{t, {80}}.to({70, 80})},
+              {{"gate", std::int64_t{t == f16 ? 1 : 2}}, {"activation", "relu"}});
   }
   return cases.take();
 }
@@ -113,7 +172,11 @@ std::vector<Case> sampling() {
 }  // namespace
 
 std::vector<CaseGroup> decoding_groups() {
-  return {{"FewRows", few_rows}, {"CachedAttention", cached_attention}, {"Sampling", sampling}};
+  return {{"FewRows", few_rows},
+          {"NormedProducts", normed_products},
+          {"Prompts", prompts},
+          {"CachedAttention", cached_attention},
+          {"Sampling", sampling}};
 }
 
 }  // namespace braid::testing

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace braid::testing {
 namespace {
@@ -73,6 +74,42 @@ Results solve_matmul(const Problem& problem) {
     const Expected& b = plain[i + (i / columns + 2 - gate) * columns];
     results.push_back({a.value * b.value,
                        a.slack * (std::fabs(b.value) + b.slack) + b.slack * std::fabs(a.value)});
+  }
+  return results;
+}
+
+/// A device may round a row, less a number up to four deviations from its mean, to the factors'
+/// type.
+std::vector<Results> solve_normed_matmul(const Problem& problem) {
+  const std::int64_t depth = problem.shape(0)[1];
+  const std::int64_t columns = problem.shape(1)[1];
+  const DType dtype = problem.instruction.inputs[0].dtype;
+  const Number coarse = dtype == DType::BFloat16 ? 0x1p-9L : dtype == DType::Float16 ? 0x1p-12L : 0;
+  const Number precision = coarse + 16 * roundoff(DType::Float32);
+  std::vector<Results> results(problem.instruction.outputs.size());
+  for (auto first = problem.inputs[0].begin(); first != problem.inputs[0].end(); first += depth) {
+    Elements row(first, first + depth);
+    const Number mean = std::accumulate(row.begin(), row.end(), 0.0L) / depth;
+    for (Number& x : row) x -= mean;
+    const Number deviation =
+        std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0L) / depth +
+                  attribute(problem.instruction.attributes, "epsilon", 1e-5));
+    for (Number& x : row) x /= deviation;
+    for (std::int64_t column = 0; column < columns; ++column) {
+      Number sum = problem.inputs[2][column], squares = 0;
+      for (std::int64_t k = 0; k < depth; ++k) {
+        const Number weight = problem.inputs[1][k * columns + column];
+        sum += row[k] * weight;
+        squares += (row[k] * row[k] + 1) * weight * weight;
+      }
+      const Number slack = precision * (4 * std::sqrt(squares) + 2 * std::fabs(sum));
+      results[0].push_back({has_relu(problem) && sum < 0 ? 0 : sum, std::isnan(sum) ? 0 : slack});
+    }
+    for (std::int64_t k = 0; k < depth && results.size() > 1; ++k) {
+      const Number scaled = row[k] * problem.inputs[3][k];
+      results[1].push_back({scaled + problem.inputs[4][k],
+                            std::isnan(scaled) ? 0 : precision * (2 * std::fabs(scaled) + 1)});
+    }
   }
   return results;
 }
@@ -386,6 +423,7 @@ std::vector<Results> solve(const Problem& problem) {
     case Family::Concat: return {solve_concat(problem)};
     case Family::Pad: return {solve_pad(problem)};
     case Family::Matmul: return {solve_matmul(problem)};
+    case Family::NormedMatmul: return solve_normed_matmul(problem);
     case Family::Attention: return {solve_attention(problem)};
     case Family::CachedAttention: return solve_cached_attention(problem);
     case Family::Sample: return {solve_sample(problem)};

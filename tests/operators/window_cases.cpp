@@ -1,3 +1,5 @@
+#include <braid/ir/operators/attribute_keys.h>
+
 #include "operators/case_writer.h"
 
 namespace braid::testing {

@@ -69,20 +69,34 @@ KernelPointer make_for_warps(const Lowering& lowering, std::int64_t warps, bool 
 KernelPointer make_tiled(const Lowering& lowering, std::int64_t tile_keys) {
   constexpr std::int64_t tile_queries = 64;
   const std::span inputs = lowering.instruction.inputs;
+  const Card& card = lowering.card();
   const auto row_bytes = [&](std::size_t input) {
     return divide_up(inputs[input].shape.back(), 64) * 128;
   };
+  const auto bytes_for = [&](std::int64_t stages) {
+    return tile_queries * row_bytes(0) + stages * tile_keys * (row_bytes(1) + row_bytes(2));
+  };
+  const std::int64_t steps = divide_up(lowering.typical(inputs[1].shape.end()[-2]), tile_keys);
+  const std::int64_t stages = steps > 2 && 2 * bytes_for(3) < card.shared_bytes_per_block ? 3 : 2;
+  const std::int64_t blocks = count_blocks(lowering.instruction.outputs[0], tile_queries);
+  // Long blocks take enough memory that no multiprocessor gets more than its share of them.
+  const std::int64_t share = divide_up(blocks, card.multiprocessors);
+  const std::int64_t least_bytes = steps > 3 ? card.shared_bytes_per_block / (share + 1) + 1024 : 0;
+
   KernelSource source = begin_source(lowering, "attention/attention_tiled", tile_queries);
   source.define_index("tile_keys", tile_keys);
+  source.define_index("stages", stages);
+  source.define_type("Spans", inputs.size() > spans_input
+                                  ? source.rows(spans_input, inputs[spans_input], -1, Length::Fixed)
+                                  : "Absent");
   source.define_size("query_stride", inputs[0].strides.end()[-2]);
   source.define_size("key_stride", inputs[1].strides.end()[-2]);
   source.define_size("value_stride", inputs[2].strides.end()[-2]);
   return source.build(
-      {.blocks = static_cast<unsigned>(count_blocks(lowering.instruction.outputs[0], tile_queries)),
+      {.blocks = static_cast<unsigned>(blocks),
        .threads = 128,
-       .shared_bytes = static_cast<unsigned>(tile_queries * row_bytes(0) +
-                                             2 * tile_keys * (row_bytes(1) + row_bytes(2)))},
-      estimate_us(lowering, kernel_start_us + 1, 2.5e6));
+       .shared_bytes = static_cast<unsigned>(std::max(bytes_for(stages), least_bytes))},
+      estimate_us(lowering, kernel_start_us + 1, 2.2e6));
 }
 
 std::vector<Candidate> candidates_for_warps(const Lowering& lowering) {
@@ -113,8 +127,13 @@ std::vector<Candidate> candidates_for_tiles(const Lowering& lowering) {
   const std::span inputs = lowering.instruction.inputs;
   const std::int64_t width = std::max(inputs[1].shape.back(), inputs[2].shape.back());
   std::vector<std::int64_t> tiles = {64};
+  // Many short blocks do better if more of them fit on a multiprocessor.
+  const std::int64_t keys_in_all = lowering.typical(inputs[1].shape.end()[-2]);
+  const bool are_many_and_short =
+      keys_in_all <= 256 &&
+      count_blocks(lowering.instruction.outputs[0], 64) > 2 * lowering.card().multiprocessors;
   if (width <= 128 && inputs[1].shape.end()[-2] > 64)
-    tiles.insert(width <= 64 ? tiles.begin() : tiles.end(), 128);
+    tiles.insert(width <= 64 && !are_many_and_short ? tiles.begin() : tiles.end(), 128);
   std::vector<Candidate> candidates;
   candidates.reserve(tiles.size());
   for (const std::int64_t keys : tiles) {

@@ -2,8 +2,8 @@
 // and values pass through shared memory a tile at a time. The softmax of one tile runs while the
 // tensor cores multiply the weights of the tile before.
 //
-// Needs: tile_keys (64 or 128), query_stride, key_stride, value_stride (from row to row), and what
-// attention_softmax.cuh does.
+// Needs: tile_keys (64 or 128), stages, query_stride, key_stride, value_stride (from row to row),
+// Spans (Rows, or Absent), and what attention_softmax.cuh does.
 
 #include <braid/cuda/kernels/attention/attention_softmax.cuh>
 #include <braid/cuda/kernels/common/wgmma.cuh>
@@ -51,17 +51,32 @@ using QueryTile = Tile<Queries, tile_queries, query_count, query_stride>;
 using KeyTile = Tile<Keys, tile_keys, key_count, key_stride>;
 using ValueTile = Tile<Values, tile_keys, key_count, value_stride>;
 
-/// There are two stages. Step `i` finds in its own the keys of tile `i`, and the values of the one
+/// Step `i` finds in its stage the keys of tile `i`, and the values of the one
 /// before.
 constexpr int stage_bytes = KeyTile::bytes + ValueTile::bytes;
 
-inline uint32 to_halves(float first, float second) {
-  uint32 word;
-  if constexpr (is_same<Element, float16>)
-    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
-  if constexpr (is_same<Element, bfloat16>)
-    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
-  return word;
+/// The keys that some query of a block sees, and the first of those that need the mask.
+struct KeyRange {
+  Index end, first_masked;
+};
+
+template <class Source>
+KeyRange range_of(const Operands& operands, Index matrix, Index first_query) {
+  const Index keys = key_count(operands);
+  KeyRange range{is_causal ? min(keys, first_query + tile_queries) : keys, 0};
+  if constexpr (!is_same<Source, Absent>) {
+    int most[2] = {1, 0};
+#pragma unroll
+    for (int i = 0; i < tile_queries / 16; ++i) {
+      const Index query =
+          min(first_query + Index(threadIdx.x % 32) + i / 2 * 32, query_count(operands) - 1);
+      const Index shift = Source::shift(operands, matrix * query_count(operands) + query);
+      most[i % 2] = max(most[i % 2], int(Source::template get<float>(operands, i % 2, shift)));
+    }
+    range.end = min(range.end, Index(__reduce_max_sync(~0U, most[0])));
+    range.first_masked = keys - __reduce_max_sync(~0U, most[1]);
+  }
+  return range;
 }
 
 /// A thread's part in the block's queries.
@@ -74,7 +89,8 @@ class Attender {
         matrix_(matrix),
         warp_query_(first_query + threadIdx.x / 32 * 16) {}
 
-  void load_masks(int step) {
+  void load_masks(int step, Index first_masked) {
+    if ((step + 1) * tile_keys <= first_masked) return;  // They are still zero.
 #pragma unroll
     for (int i = 0; i < tile_keys / 4; ++i) {
       const Index row =
@@ -131,7 +147,8 @@ class Attender {
     for (auto& panel : sums_) softmax_.rescale(panel);
 #pragma unroll
     for (int i = 0; i < tile_keys / 4; ++i)
-      weights_[i / 4][i % 4] = to_halves(scores_[i / 2][i % 2 * 2], scores_[i / 2][i % 2 * 2 + 1]);
+      weights_[i / 4][i % 4] =
+          to_halves<Element>(scores_[i / 2][i % 2 * 2], scores_[i / 2][i % 2 * 2 + 1]);
   }
 
   void store() {
@@ -157,7 +174,7 @@ class Attender {
   }
 
   static Index key(int step, int pair) { return step * tile_keys + threadIdx.x % 4 * 2 + 8 * pair; }
-  uint32 stage_of(int step) const { return stages_ + step % 2 * (stage_bytes / 16); }
+  uint32 stage_of(int step) const { return stages_ + uint32(step) % stages * (stage_bytes / 16); }
   Index query(int row) const { return warp_query_ + threadIdx.x % 32 / 4 + 8 * row; }
 
   const Operands& operands_;
@@ -166,13 +183,13 @@ class Attender {
   Index matrix_;
   Index warp_query_;
   RunningSoftmax softmax_;
-  MaskPair masks_[tile_keys / 8][2];
+  MaskPair masks_[tile_keys / 8][2] = {};
   float scores_[tile_keys / 8][4] = {};
   uint32 weights_[tile_keys / 16][4];
   float sums_[ValueTile::panels][8][4] = {};
 };
 
-/// The barrier also shows that all have left the other stage.
+/// The barrier also shows that all have left the stage before.
 template <int StillOpen = 0>
 void await_step() {
   await_copy_groups<StillOpen>();
@@ -187,14 +204,12 @@ BRAID_KERNEL attention_tiled(const __grid_constant__ Operands operands) {
   Index matrix = blockIdx.x;
   const Index from_last = take_digit(operands, matrix, query_tiles);
   const Index first_query = (query_tiles(operands) - 1 - from_last) * tile_queries;
-  const Index keys =
-      is_causal ? min(key_count(operands), first_query + tile_queries) : key_count(operands);
-  const int tiles = (keys + tile_keys - 1) / tile_keys;
+  int tiles = 1;
 
   const auto start_step = [&](int step) {
-    const uint32 stage = memory + QueryTile::bytes + step % 2 * stage_bytes;
+    const uint32 stage = memory + QueryTile::bytes + uint32(step) % stages * stage_bytes;
     if (step < tiles) KeyTile::start_copies(operands, stage, matrix, step * tile_keys);
-    if (step > 0)
+    if (step > 0 && step <= tiles)
       ValueTile::start_copies(operands, stage + KeyTile::bytes, matrix, (step - 1) * tile_keys);
     close_copy_group();
   };
@@ -203,20 +218,23 @@ BRAID_KERNEL attention_tiled(const __grid_constant__ Operands operands) {
   await_turn();
   QueryTile::start_copies(operands, memory, matrix, first_query);
   start_step(0);
-  start_step(1);
-  attender.load_masks(0);
-  await_step<1>();
+  const KeyRange range = range_of<Spans>(operands, matrix, first_query);
+  tiles = (range.end + tile_keys - 1) / tile_keys;
+#pragma unroll
+  for (int step = 1; step < stages; ++step) start_step(step);
+  attender.load_masks(0, range.first_masked);
+  await_step<stages - 1>();
   attender.start_scores(0);
   attender.take_softmax<0>(0);
   // A turn ends with the softmax, or the assembler would move that behind the wait for the sums.
 #pragma unroll 1
   for (int step = 1; step < tiles; ++step) {
-    attender.load_masks(step);
+    attender.load_masks(step, range.first_masked);
     attender.keep_weights();
-    await_step();
+    await_step<stages - 2>();
     attender.start_scores(step);
     attender.start_sums(step);
-    start_step(step + 1);
+    start_step(step + stages - 1);
     attender.take_softmax<1>(step);
   }
   attender.keep_weights();

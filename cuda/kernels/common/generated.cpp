@@ -19,16 +19,18 @@ namespace {
 // Together they fit in the 4 KiB of a kernel's parameters.
 constexpr std::size_t most_slots = 255;
 constexpr std::size_t most_given = 160;
+constexpr std::size_t most_maps = 2;
 
 class GeneratedKernel final : public Kernel {
  public:
   GeneratedKernel(std::shared_ptr<const Function> function, LaunchShape shape,
                   std::vector<std::size_t> slots, std::vector<Divisor> given,
-                  std::span<const std::byte> extra)
+                  std::vector<TensorMapShape> maps, std::span<const std::byte> extra)
       : function_(std::move(function)),
         shape_(shape),
         slots_(std::move(slots)),
         given_(std::move(given)),
+        maps_(std::move(maps)),
         extra_(extra.begin(), extra.end()) {
     needs_warm_up = false;
   }
@@ -41,7 +43,11 @@ class GeneratedKernel final : public Kernel {
     std::ranges::copy(
         std::as_bytes(std::span(given_)),
         std::as_writable_bytes(std::span(operands).subspan(1 + slots_.size())).begin());
-    std::array<void*, 2> parameters = {operands.data(), const_cast<std::byte*>(extra_.data())};
+    std::array<CUtensorMap, most_maps> maps;
+    for (std::size_t i = 0; i < maps_.size(); ++i)
+      maps.at(i) = maps_[i].at(arguments.operands[maps_[i].operand]);
+    void* const extra = const_cast<std::byte*>(extra_.data());
+    std::array<void*, 3> parameters = {operands.data(), maps_.empty() ? extra : maps.data(), extra};
     function_->launch(stream_context.stream(), shape_, parameters.data());
   }
 
@@ -50,8 +56,13 @@ class GeneratedKernel final : public Kernel {
   LaunchShape shape_;
   std::vector<std::size_t> slots_;
   std::vector<Divisor> given_;
+  std::vector<TensorMapShape> maps_;
   std::vector<std::byte> extra_;
 };
+
+bool has_quick_form(const Expression::Step& step) {
+  return step.opcode == op::gelu || step.opcode == op::gelu_tanh || step.opcode == op::sigmoid;
+}
 
 Strides moving_strides(const View& view) {
   Strides strides;
@@ -164,6 +175,10 @@ void KernelSource::define_kind() {
 
 void KernelSource::define_function(std::string_view name, const Expression& expression,
                                    const std::vector<DType>& types, const std::string& result) {
+  const View& output = lowering_.instruction.outputs[0];
+  const bool is_activation =
+      name == "activate" && is_floating(output.dtype) && size_of(output.dtype) == 2;
+  if (is_activation) add_code("#include <braid/cuda/kernels/common/activations.cuh>");
   std::vector<std::string> parameters;
   std::size_t values = 0;
   while (values < types.size()) parameters.push_back(fmt::format("auto v{}", values++));
@@ -179,9 +194,10 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
     for (const std::size_t value : step.arguments) {
       arguments.push_back(fmt::format("convert<{}>(v{})", to_string(arithmetic[i]), value));
     }
-    add_code(fmt::format("  const auto v{} = convert<{}>(apply_{}({}));", values++,
-                         to_string(kept_type(step)), to_string(step.opcode),
-                         fmt::join(arguments, ", ")));
+    const bool is_quick = is_activation && arithmetic[i] == DType::Float32 && has_quick_form(step);
+    add_code(fmt::format("  const auto v{} = convert<{}>({}_{}({}));", values++,
+                         to_string(kept_type(step)), is_quick ? "quick" : "apply",
+                         to_string(step.opcode), fmt::join(arguments, ", ")));
   }
   add_code(
       fmt::format("  return {};\n}}", result.empty() ? fmt::format("v{}", values - 1) : result));
@@ -207,6 +223,18 @@ std::string KernelSource::wrapped(std::size_t operand,
   return fmt::format("With{}<{}, {}>", part, name, main);
 }
 
+void KernelSource::define_activation() {
+  const Instruction& product = lowering_.instruction;
+  define_function("activate",
+                  activation_of(product) == Activation::Other ? product.epilogue : Expression(),
+                  {product.inputs[0].dtype});
+}
+
+void KernelSource::add_tensor_map(std::size_t operand, const View& matrix, int box_rows) {
+  const std::int64_t row_stride = matrix.shape[0] > 1 ? matrix.strides[0] : matrix.shape[1];
+  maps_.push_back({operand, matrix.shape[0], matrix.shape[1], row_stride, box_rows});
+}
+
 void KernelSource::add_code(std::string_view code) { (definitions_ += code) += '\n'; }
 
 KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
@@ -224,7 +252,7 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
   const std::string name = path_.substr(path_.find('/') + 1);
   shape.starts_early = lowering_.card().has_early_launch() && starts_early_;
   auto kernel = std::make_unique<GeneratedKernel>(lowering_.jit.load(source, name), shape, slots_,
-                                                  given_, extra);
+                                                  given_, maps_, extra);
   kernel->name = name;
   kernel->cost_us = cost_us;
   kernel->share =

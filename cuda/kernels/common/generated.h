@@ -133,4 +133,12 @@ struct Operand {
 constexpr double kernel_start_us = 1.8;
 constexpr double scalar_operations_per_us = 5e4;
 
+/// Whether the next product is unlikely to fit beside a block, and so to fetch its weights early.
+[[nodiscard]] inline bool leaves_no_room(int shared_bytes, const Card& card) {
+  return card.has_early_launch() && 3 * shared_bytes > 2 * card.shared_bytes_per_block;
+}
+
+/// What the next product then loses.
+constexpr double late_start_us = 1.1;
+
 }  // namespace braid::cuda

@@ -56,6 +56,9 @@ class Inbox {
     return quads_;
   }
 
+  /// After `receive`.
+  const Quad* from(uint32 sender) const { return quads_[sender]; }
+
  private:
   static uint32 address(const void* shared) { return __cvta_generic_to_shared(shared); }
 

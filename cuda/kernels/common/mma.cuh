@@ -68,6 +68,28 @@ inline void load_blocks(uint32 (&words)[4], uint32 shared_address) {
                : "memory");
 }
 
+/// The inverse of `load_blocks`, from compute capability 9.0.
+inline void store_blocks(const uint32 (&words)[4], uint32 shared_address) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};" ::"r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(shared_address)
+               : "memory");
+}
+
+template <class Half>
+uint32 to_halves(float first, float second) {
+  uint32 word;
+  if constexpr (is_same<Half, float16>)
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+  if constexpr (is_same<Half, bfloat16>)
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+  return word;
+}
+
+template <class Half>
+Pack<float, 2> from_halves(uint32 word) {
+  return {convert<float>(Half{uint16(word)}), convert<float>(Half{uint16(word >> 16)})};
+}
+
 #define BRAID_COPY(cache)                                                                   \
   asm volatile(                                                                             \
       "{ .reg .pred ignore; setp.eq.u32 ignore, %2, 0;"                                     \

@@ -17,10 +17,15 @@ inline void publish_to_groups() { asm volatile("fence.proxy.async.shared::cta;" 
 inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
+template <int StillOpen>
+void await_product_groups() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(StillOpen) : "memory");
+}
+
 /// All but the last `StillOpen` groups, which must not be those that write `sums`.
 template <int StillOpen = 0, int Count>
 void await_products(float (&sums)[Count][4]) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(StillOpen) : "memory");
+  await_product_groups<StillOpen>();
 #pragma unroll
   for (int i = 0; i < 4 * Count; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
 }
@@ -54,19 +59,24 @@ void await_products(float (&sums)[Count][4]) {
 constexpr uint64 swizzled_rows = 1ULL << 62 | (1024ULL / 16) << 32;
 
 // `b_and_adds` are the two places after the sums, `a` the next, and `words` the four from `a` on.
-#define BRAID_WIDTH(columns, b_and_adds, a, words)                              \
-  if constexpr (8 * Count == columns && is_same<Element, float16>)              \
-    BRAID_WGMMA(columns, "k16.f32.f16.f16", a ", " b_and_adds ", 1, 1, 0, 0",   \
-                "l"(swizzled_rows | left));                                     \
-  if constexpr (8 * Count == columns && is_same<Element, bfloat16>)             \
-    BRAID_WGMMA(columns, "k16.f32.bf16.bf16", a ", " b_and_adds ", 1, 1, 0, 0", \
-                "l"(swizzled_rows | left));                                     \
-  if constexpr (8 * Count == columns && is_same<Element, float>)                \
+#define BRAID_HALVES(columns, types, b_and_adds, a, words)                                      \
+  {                                                                                             \
+    if constexpr (is_same<Left, uint32>)                                                        \
+      BRAID_WGMMA(columns, types, a ", " b_and_adds ", 1, 1, 0, 0", "l"(swizzled_rows | left)); \
+    else                                                                                        \
+      BRAID_WGMMA(columns, types, words ", " b_and_adds ", 1, 1, 0", BRAID_FRAGMENT);           \
+  }
+#define BRAID_WIDTH(columns, b_and_adds, a, words)                    \
+  if constexpr (8 * Count == columns && is_same<Element, float16>)    \
+    BRAID_HALVES(columns, "k16.f32.f16.f16", b_and_adds, a, words);   \
+  if constexpr (8 * Count == columns && is_same<Element, bfloat16>)   \
+    BRAID_HALVES(columns, "k16.f32.bf16.bf16", b_and_adds, a, words); \
+  if constexpr (8 * Count == columns && is_same<Element, float>)      \
   BRAID_WGMMA(columns, "k8.f32.tf32.tf32", words ", " b_and_adds ", 1, 1", BRAID_FRAGMENT)
 
-/// Both factors come from `describe_rows`. But floats would be truncated, so there `left` is a
-/// fragment that `prepare` has rounded, and `right` must hold TF32 values already. Unless it
-/// `Adds`, the product replaces the sums.
+/// `right` comes from `describe_rows`, and `left` either too or is a fragment. Floats would be
+/// truncated, so there `left` is a fragment that `prepare` has rounded, and `right` must hold TF32
+/// values already. Unless it `Adds`, the product replaces the sums.
 template <class Element, bool Adds = true, int Count, class Left>
 void start_product(float (&sums)[Count][4], const Left& left, uint32 right) {
   BRAID_WIDTH(16, "%8, %9", "%10", "{%10, %11, %12, %13}");

@@ -161,6 +161,8 @@ KernelPointer make_gather(const Lowering& lowering) {
       "Data", source.view(0, select_axes(data, all_axes(output.rank())),
                           Strides(data.strides.begin() + output.rank(), data.strides.end())));
   define_indices(source, instruction, 1, data);
+  source.define_flag("are_indices_constant",
+                     instruction.inputs.size() == 2 && lowering.is_constant(1));
   source.define_type("Output", source.view(instruction.inputs.size(), output));
 
   KernelPointer kernel =

@@ -34,14 +34,30 @@ double relative_size(const Lowering& lowering) {
     if (size_of(product.inputs[0].dtype) == 2) level = 2.5e7;
     if (lowering.options.is_factor_rounded) level = 1.4e7;
   }
-  if (activation_of(product) == Activation::Other) level *= 4;  // A library needs a second kernel.
+  if (activation_of(product) == Activation::Other) {  // A library needs a second kernel.
+    if (suits_pipelined_epilogue(lowering.card(), product)) return 0.5;
+    level *= 4;
+  }
   return work_of(product).operations / (level * lowering.card().multiprocessors);
+}
+
+/// The tiled kernel starts sooner, and the pipelined one has the higher peak.
+std::vector<Candidate> own_candidates(const Lowering& lowering) {
+  std::vector<Candidate> all = tiled_candidates(lowering);
+  std::vector<Candidate> pipelined = pipelined_candidates(lowering);
+  if (pipelined.empty()) return all;
+  // Only the tiled kernel's estimates leave out the wait for weights that are not in the cache.
+  const double margin_us = lowering.concurrency() > 1 ? 1 : 0.25;
+  const bool is_faster =
+      all.empty() || 0.8 * pipelined[0].estimate_us + margin_us < all[0].estimate_us;
+  std::ranges::move(pipelined, std::inserter(all, is_faster ? all.begin() : all.end()));
+  return all;
 }
 
 std::vector<Candidate> with_library(const Lowering& lowering, std::string_view library,
                                     KernelPointer (*make)(const Lowering&, int)) {
   constexpr int suggestions = 3;
-  std::vector<Candidate> candidates = tiled_candidates(lowering);
+  std::vector<Candidate> candidates = own_candidates(lowering);
   const double size = candidates.empty() ? 1 : relative_size(lowering);
   const bool is_hopeless = size < 0.4 && work_of(lowering.instruction).bytes < 16e6;
   for (int choice = 0; choice < suggestions; ++choice) {
@@ -85,6 +101,12 @@ KernelPointer make_direct_matmul(const Lowering& lowering,
                       estimate_us(lowering, kernel_start_us, scalar_operations_per_us));
 }
 
+bool suits_pipelined_epilogue(const Card& card, const Instruction& product) {
+  const View& result = product.outputs[0];
+  const double depth = work_of(product).operations / (2.0 * static_cast<double>(result.size()));
+  return depth <= (has_norm_or_gate(product) ? 2 : 1) * 2048 && can_pipeline(card, product);
+}
+
 bool takes_layout(const Lowering& lowering) {
   const Instruction& product = lowering.instruction;
   if (product.opcode == op::block_matmul) return true;
@@ -106,7 +128,10 @@ bool rounds_factor(const Lowering& lowering) {
 std::vector<Candidate> matmul_candidates(const Lowering& lowering) {
   const Instruction& matmul = lowering.instruction;
   std::vector<Candidate> candidates = matvec_candidates(lowering);
-  if (has_norm_or_gate(matmul)) return candidates;
+  if (has_norm_or_gate(matmul)) {
+    std::ranges::move(pipelined_candidates(lowering), std::back_inserter(candidates));
+    return candidates;
+  }
   if (!is_wrapped(matmul))
     std::ranges::move(with_library(lowering, "cublasLt", make_blas_matmul),
                       std::back_inserter(candidates));
@@ -188,7 +213,7 @@ KernelPointer with_rest_of_epilogue(const Lowering& lowering, KernelPointer prod
 double estimate_library_us(const Lowering& lowering) {
   constexpr double start_us = 4;
   const DType dtype = lowering.instruction.inputs[0].dtype;
-  if (size_of(dtype) == 2) return estimate_us(lowering, start_us, 3e6);
+  if (size_of(dtype) == 2) return estimate_us(lowering, start_us, 5e6);
   return estimate_us(lowering, start_us,
                      dtype == DType::Float32 && lowering.options.allow_tf32 ? 1.5e6 : 1.5e5);
 }

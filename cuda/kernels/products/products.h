@@ -21,6 +21,10 @@ namespace braid::cuda {
 /// Whether the kernel that the tensor memory accelerator feeds can take it.
 [[nodiscard]] bool can_pipeline(const Card& card, const Instruction& product);
 
+/// Whether that kernel should take a product for the sake of its activation or gate. If the sum is
+/// deep, a library's higher peak is worth more than a second kernel costs.
+[[nodiscard]] bool suits_pipelined_epilogue(const Card& card, const Instruction& product);
+
 /// The kernel for a few rows, which can also normalise them and gate its result. It needs weights
 /// that lie along the sum.
 [[nodiscard]] bool suits_matvec(const Card& card, const Instruction& matmul);

@@ -121,9 +121,7 @@ class Description {
       source.add_slot(std::min(operand, result));
     source.define_type("Result", to_string(instruction_.outputs[0].dtype));
     // A floor serves for relu, the commonest by far, so that it needs no kernels of its own.
-    const bool needs_code = activation_of(instruction_) == Activation::Other;
-    source.define_function("activate", needs_code ? instruction_.epilogue : Expression(),
-                           {instruction_.inputs[0].dtype});
+    source.define_activation();
     source.define_index("result_width", result_width_);
   }
 
@@ -296,8 +294,9 @@ std::vector<Candidate> tiled_candidates(const Lowering& lowering) {
   };
   std::vector<Candidate> candidates;
   const auto add = [&](const Tiling& tiling) {
-    candidates.push_back(
-        {tiling.name(), [description, tiling] { return description->build(tiling); }});
+    candidates.push_back({tiling.name(),
+                          [description, tiling] { return description->build(tiling); }, false,
+                          tiling.contended_us});
   };
   if (!lowering.lists_all) {
     const std::string& choice = lowering.options.choice;

@@ -168,7 +168,16 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
   const bool streams = size.typical_rows <= 16 && weight_bytes > 32e6;
   const double streaming =
       streams ? weight_bytes / card.bytes_per_us * (0.7 + 0.5 / tiling.slices) : 0;
-  return starting + fetching + streaming + stepping + adding + storing;
+  const bool holds_up_next =
+      size.factors == Factors::Halves && leaves_no_room(tiling.shared_bytes, card);
+  // The fit is for fast tensor cores. Slow ones can be the limit themselves.
+  const double products = size.factors == Factors::ThreeTf32 ? 3 : 1;
+  const double multiplying = peak * area * tiling.steps * tiling.slices * Tile::step_bytes *
+                             products / (card.operations_per_cycle() * card.cycles_per_us);
+  return streaming +
+         card.on_chip_us(starting + fetching + adding + storing +
+                         (holds_up_next ? late_start_us : 0)) +
+         std::max(card.on_chip_us(stepping), multiplying);
 }
 
 }  // namespace

@@ -1,0 +1,33 @@
+#pragma once
+
+// Shorter forms of scalar.h's activations, for a product whose result is rounded to a half type.
+// With the usual ones, the activation can take as long as the product. Their relative error is a
+// few millionths, and they give the same for infinities and NaN.
+
+inline float quick_exp2(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+inline float quick_sigmoid(float a) { return __fdividef(1, 1 + quick_exp2(-1.44269504F * a)); }
+
+inline float quick_gelu_tanh(float a) {
+  return a * quick_sigmoid(a * fmaf(0.0713548163F, a * a, 1.59576912F));
+}
+
+/// The polynomial is a minimax fit to the logarithm of the normal distribution's tail.
+inline float quick_gelu(float a) {
+  constexpr float coefficients[] = {4.72817046e-5F,
+                                    -8.45139846e-4F,
+                                    8.25705472e-3F,
+                                    -5.35835698e-2F,
+                                    -0.458734602F,
+                                    -1.15117526F,
+                                    -1};
+  float exponent = -8.98042629e-7F;
+#pragma unroll
+  for (const float coefficient : coefficients) exponent = fmaf(exponent, fabsf(a), coefficient);
+  const float tail = quick_exp2(exponent);
+  return a * (a > 0 ? 1 - tail : tail);
+}

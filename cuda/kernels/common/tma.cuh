@@ -1,0 +1,74 @@
+#pragma once
+
+// The tensor memory accelerator of compute capability 9.0 and later. One thread asks it for a box
+// of a tensor, which arrives swizzled as in mma.cuh, with zeros for what lies outside the tensor.
+
+/// Made by the host: see KernelSource::add_tensor_map. It must stay in the kernel's parameters.
+struct alignas(64) TensorMap {
+  uint64 words[16];
+};
+
+/// In shared memory. A phase ends when all have arrived and the bytes that they expect are there.
+class Barrier {
+ public:
+  /// `publish_barriers` and a block's barrier must follow.
+  void open(uint32 arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+
+  void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
+
+  void arrive_expecting(uint32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
+                 : "memory");
+  }
+
+  /// Waits for the end of a phase. They are counted from 0.
+  void await(uint32 phase) const {
+    for (uint32 has_ended = 0; has_ended == 0;) {
+      asm volatile(
+          "{ .reg .pred ended; mbarrier.try_wait.parity.shared.b64 ended, [%1], %2;"
+          "  selp.u32 %0, 1, 0, ended; }"
+          : "=r"(has_ended)
+          : "r"(address()), "r"(phase % 2)
+          : "memory");
+    }
+  }
+
+  uint32 address() const { return __cvta_generic_to_shared(&state_); }
+
+ private:
+  uint64 state_;
+};
+
+inline void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/// True in one thread of the warp, all of which must call it.
+inline bool is_elected() {
+  uint32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+inline void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+inline void start_box(uint32 shared_address, const TensorMap& map, int column, int row,
+                      Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address),
+      "l"(&map), "r"(column), "r"(row), "r"(barrier.address())
+      : "memory");
+}
+
+/// As far as the L2 cache.
+inline void prefetch_box(const TensorMap& map, int column, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
+               "r"(column), "r"(row)
+               : "memory");
+}

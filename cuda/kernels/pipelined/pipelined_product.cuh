@@ -1,0 +1,260 @@
+// Products in half precision on compute capability 9.0. A producer warp has the tensor memory
+// accelerator fill a ring of stages, and each warp group multiplies 64 rows of a stage, so its
+// threads are free for a norm meanwhile. The depth may be divided among the slices of a block, or
+// the blocks of a cluster. Their sums are added in a fixed order.
+//
+// Needs: Element, Bias, activate(value), has_floor, has_residual, has_gate, has_norm, keeps_normed,
+// tile_rows, panels and panel_columns (a panel is one instruction wide), slices, splits, stages,
+// ring_bytes (which also holds sums and results on their way out), resident_blocks, loads_early
+// (whether there are registers for what only the epilogue needs), and consumer_registers (0 unless
+// the producer's group must give up its own). Operands: see Slot.
+
+#include <braid/cuda/kernels/common/inbox.cuh>
+#include <braid/cuda/kernels/common/mma.cuh>
+#include <braid/cuda/kernels/common/tma.cuh>
+#include <braid/cuda/kernels/common/wgmma.cuh>
+#include <braid/cuda/kernels/pipelined/pipelined_problem.h>
+
+using braid::cuda::PipelinedProblem;
+
+enum Slot { left_slot, bias_slot, residual_slot, scale_slot, shift_slot, result_slot, normed_slot };
+
+constexpr int step_depth = 64;
+constexpr int slice_threads = 2 * tile_rows;
+constexpr int consumers = slices * slice_threads;
+constexpr int tile_columns = (has_gate ? 1 : panels) * panel_columns;  // Of the result.
+constexpr int stage_bytes = (tile_rows + panels * panel_columns) * 128;
+
+/// Each part of the depth finishes its own columns. A thread holds four sums of each eight.
+constexpr int parts = slices * splits;
+constexpr int own_columns = tile_columns / parts;
+constexpr int own_eights = own_columns / 8;
+
+using Sums = float[panels][panel_columns / 8][4];
+using SumsInbox = Inbox<splits, splits == 1 ? 1 : own_eights * slice_threads>;
+
+struct Maps {
+  TensorMap left, right;
+};
+
+struct Shared {
+  char ring[ring_bytes];
+  SumsInbox inbox;
+  alignas(8) float biases[has_gate ? 2 : 1][slices * own_columns];
+  Barrier full[stages], empty[stages];
+};
+
+/// A block's part of the product.
+struct Place {
+  explicit Place(const PipelinedProblem& problem) : split(blockIdx.x % splits) {
+    const int outer = problem.inner_tiles.divide(blockIdx.x / splits);
+    const int inner = blockIdx.x / splits - outer * problem.inner_tiles.value;
+    first_row = (problem.are_rows_inner ? inner : outer) * tile_rows;
+    column_tile = problem.are_rows_inner ? outer : inner;
+  }
+
+  static uint32 slice() { return slices == 1 ? 0 : threadIdx.x / slice_threads; }
+  static uint32 thread() { return threadIdx.x % slice_threads; }
+
+  int block_column() const { return column_tile * tile_columns + split * own_columns; }
+  int own_column() const { return block_column() + slice() * own_columns; }
+  int warp_row() const { return first_row + thread() / 32 * 16; }
+  int row(int half) const { return warp_row() + threadIdx.x % 32 / 4 + 8 * half; }
+
+  int split, first_row, column_tile;
+};
+
+template <class As, class T = Element>
+As& at(const Operands& operands, Slot slot, int place) {
+  T* const first = static_cast<T*>(operands.at[slot]);
+  __builtin_assume(__isGlobal(first));
+  return *reinterpret_cast<As*>(first + place);
+}
+
+inline void sync_consumers() { asm volatile("bar.sync 1, %0;" ::"n"(consumers) : "memory"); }
+
+// Each of these builds on the one before it.
+// clang-format off
+#include <braid/cuda/kernels/pipelined/pipelined_norm.cuh>
+#include <braid/cuda/kernels/pipelined/pipelined_epilogue.cuh>
+// clang-format on
+
+/// A step, and where it lies in the ring.
+struct Turn {
+  void advance(uint32 count) {
+    step += count;
+    stage += count;
+    if (stage < stages) return;
+    stage -= stages;
+    ++round;
+  }
+
+  uint32 step, stage = step, round = 0;
+};
+
+class Producer {
+ public:
+  Producer(const Maps& maps, const PipelinedProblem& problem, const Place& place, Shared& shared)
+      : maps_(maps), problem_(problem), place_(place), shared_(shared) {}
+
+  /// The weights are on their way while the kernel before this one is still running.
+  void run() const {
+    const int filled = min(problem_.steps, stages);
+    if (!problem_.reads_early) await_turn();
+#pragma unroll 1
+    for (int step = 0; step < filled; ++step) {
+      start_right(step, step);
+      if (!problem_.reads_early) start_left(step, step);
+    }
+    if (problem_.reads_early) {
+      if (place_.first_row == 0) prefetch_right();  // One tile of rows does it for all.
+      await_turn();
+#pragma unroll
+      for (int step = 0; step < stages; ++step) {
+        if (step < filled) start_left(step, step);
+      }
+    }
+#pragma unroll 1
+    for (Turn turn{stages, 0}; turn.step < problem_.steps; turn.advance(1)) {
+      shared_.empty[turn.stage].await(turn.round);
+      start_right(turn.step, turn.stage);
+      start_left(turn.step, turn.stage);
+    }
+  }
+
+ private:
+  void start_right(int step, int stage) const {
+    shared_.full[stage].arrive_expecting(stage_bytes);
+#pragma unroll
+    for (int panel = 0; panel < panels; ++panel) {
+      start_box(address(stage) + (tile_rows + panel * panel_columns) * 128, maps_.right,
+                depth_of(step), right_row(panel), shared_.full[stage]);
+    }
+  }
+
+  void start_left(int step, int stage) const {
+    start_box(address(stage), maps_.left, depth_of(step), place_.first_row, shared_.full[stage]);
+  }
+
+  void prefetch_right() const {
+#pragma unroll 1
+    for (int step = stages; step < problem_.prefetched_steps; ++step) {
+#pragma unroll
+      for (int panel = 0; panel < panels; ++panel)
+        prefetch_box(maps_.right, depth_of(step), right_row(panel));
+    }
+  }
+
+  uint32 address(int stage) const {
+    return __cvta_generic_to_shared(shared_.ring) + stage * stage_bytes;
+  }
+
+  int depth_of(int step) const { return (place_.split * problem_.steps + step) * step_depth; }
+
+  int right_row(int panel) const {
+    const int of_gate = panel == 0 ? problem_.gate_row : problem_.gated_row;
+    return place_.column_tile * tile_columns + (has_gate ? of_gate : panel * panel_columns);
+  }
+
+  const Maps& maps_;
+  const PipelinedProblem& problem_;
+  const Place& place_;
+  Shared& shared_;
+};
+
+/// `left(part)` gives the left factor for 32 bytes of the stage whose right factor is `right`.
+template <class Left>
+void start_stage(Sums& sums, Left left, uint32 right) {
+  open_products();
+#pragma unroll
+  for (int part = 0; part < 4; ++part) {
+#pragma unroll
+    for (int panel = 0; panel < panels; ++panel)
+      start_product<Element>(sums[panel], left(part), right + panel * panel_columns * 8 + 2 * part);
+  }
+  close_products();
+}
+
+inline void multiply(Sums& sums, RowNorm& norm, Shared& shared, uint32 steps) {
+  const uint32 memory = __cvta_generic_to_shared(shared.ring);
+  const uint32 left = describe_rows(memory + Place::thread() / 128 * 64 * 128);
+  const uint32 right = describe_rows(memory + tile_rows * 128);
+  const auto release = [&](uint32 stage) {
+    if (threadIdx.x % 32 == 0) shared.empty[stage].arrive();
+  };
+  uint32 stage_before = 0;
+#pragma unroll 1
+  for (Turn turn{__shfl_sync(~0U, Place::slice(), 0)}; turn.step < steps; turn.advance(slices)) {
+    const uint32 offset = turn.stage * stage_bytes;
+    if constexpr (has_norm) {
+      // The tensor cores read the rows from registers until this wait. It begins a turn, or the
+      // assembler would move the moments behind it.
+      await_product_groups<0>();
+      if (turn.step >= slices) release(stage_before);
+      shared.full[turn.stage].await(turn.round);
+      const Fragments rows = norm.shifted_rows(memory + offset, turn.step);
+      const auto in_registers = [&](int part) -> auto& { return rows.words[part]; };
+      start_stage(sums, in_registers, right + offset / 16);
+      // As `keep_order`, whose trap would keep the assembler from using traded registers.
+      if (gridDim.z == 2) break;
+      norm.add_to_moments(rows);
+    } else {
+      shared.full[turn.stage].await(turn.round);
+      const auto in_memory = [&](int part) { return left + offset / 16 + 2 * part; };
+      start_stage(sums, in_memory, right + offset / 16);
+      await_product_groups<1>();
+      if (turn.step > 0) release(stage_before);
+    }
+    stage_before = turn.stage;
+  }
+#pragma unroll
+  for (auto& panel : sums) await_products(panel);
+}
+
+inline void consume(const Operands& operands, const PipelinedProblem& problem, const Place& place,
+                    Shared& shared) {
+  if (!problem.reads_early) await_turn();
+  Epilogue epilogue(operands, problem, place, shared);
+  RowNorm norm(operands, problem, place);
+  if (loads_early) norm.load_affine();
+  if (problem.reads_early) await_turn();
+  epilogue.load_residual();
+  if (loads_early) norm.load_kept();
+  norm.choose_pivots();
+
+  Sums sums = {};
+  multiply(sums, norm, shared, problem.steps);
+  epilogue.finish(sums, norm);
+  if (!loads_early) norm.load_affine();
+  if (!loads_early) norm.load_kept();
+  norm.store_kept();
+}
+
+BRAID_KERNEL_FOR(resident_blocks)
+pipelined_product(const __grid_constant__ Operands operands, const __grid_constant__ Maps maps,
+                  const __grid_constant__ PipelinedProblem problem) {
+  extern __shared__ __align__(1024) char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  const Place place(problem);
+  if (threadIdx.x < stages) {
+    shared.full[threadIdx.x].open(1);
+    shared.empty[threadIdx.x].open(slice_threads / 32);
+    publish_barriers();
+  }
+  if (threadIdx.x == 32) prefetch_map(maps.right);
+  if (threadIdx.x == 64) prefetch_map(maps.left);
+  if constexpr (splits > 1) shared.inbox.open();
+  __syncthreads();
+
+  const uint32 warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  if (warp >= consumers / 32) {
+    if constexpr (consumer_registers > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+    if (warp == consumers / 32 && is_elected()) Producer(maps, problem, place, shared).run();
+    __syncwarp();
+    if constexpr (splits > 1) shared.inbox.await_open();
+  } else {
+    if constexpr (consumer_registers > 0)
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumer_registers));
+    consume(operands, problem, place, shared);
+  }
+}

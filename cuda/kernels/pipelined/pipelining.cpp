@@ -1,0 +1,144 @@
+#include <braid/cuda/kernels/common/generated.h>
+#include <braid/cuda/kernels/pipelined/pipelining.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace braid::cuda {
+namespace {
+
+struct Tile {
+  int rows, columns;  ///< Of the sums.
+};
+
+constexpr std::array tiles = {Tile{64, 16},   Tile{64, 32},   Tile{64, 48},  Tile{64, 64},
+                              Tile{64, 96},   Tile{64, 128},  Tile{64, 192}, Tile{128, 32},
+                              Tile{128, 48},  Tile{128, 64},  Tile{128, 96}, Tile{128, 128},
+                              Tile{128, 192}, Tile{128, 256}, Tile{192, 128}};
+
+std::int64_t count_blocks(const Pipelining& way, const PipelinedSize& size) {
+  return divide_up(size.rows, way.rows) * divide_up(size.columns, way.columns) * way.splits;
+}
+
+/// The most that each thread can have, if so many warps share a quarter of a multiprocessor.
+int registers_among(int warps) { return std::min(512 / warps / 8 * 8, 248); }
+
+bool share_out_registers(Pipelining& way, const PipelinedSize& size) {
+  const int groups = way.rows / 64 * way.slices;
+  const int least = way.panels * way.panel_columns / 2 + (size.has_norm ? 46 : 28);
+  const int for_epilogue =
+      (size.has_residual ? way.columns / way.splits / 4 : 0) + (size.keeps_normed ? 24 : 0);
+  int each = registers_among(groups * way.resident_blocks + 1);
+  way.threads = 128 * groups + 32;
+  // The assembler wants room for the widest instruction even before registers are traded.
+  const int at_launch = registers_among((groups + 1) * way.resident_blocks);
+  if (each < least + for_epilogue && at_launch >= way.panel_columns / 2 + 32) {
+    const int all = at_launch * (groups + 1);
+    if (const int traded = std::min((all - 32) / groups / 8 * 8, 240); traded > each) {
+      each = way.consumer_registers = traded;
+      way.threads = 128 * (groups + 1);
+    }
+  }
+  way.loads_early = each >= least + for_epilogue;
+  return each >= least && groups <= 4;
+}
+
+/// Fills in what follows from the first members, but for the times. False if it does not fit.
+bool lay_out(Pipelining& way, const PipelinedSize& size, const Card& card) {
+  constexpr int most_stages = 12;
+  const int sum_columns = way.panels * way.panel_columns;
+  way.columns = size.has_gate ? way.panel_columns : sum_columns;
+  way.steps = static_cast<int>(divide_up(size.depth, std::int64_t{64} * way.splits));
+  // Large clusters cannot use the multiprocessors that are left over in each part of the chip.
+  const bool needs_splits =
+      11 * count_blocks(way, size) <= (way.splits > 2 ? 10 : 11) * card.multiprocessors;
+  if (way.columns % (16 * way.splits * way.slices) != 0 || way.panel_columns % 16 != 0 ||
+      (way.splits > 1 && (!needs_splits || way.steps < 3 || size.has_gate || size.has_norm)) ||
+      (way.slices > 1 && (way.steps < way.slices || !size.has_norm)) ||
+      !share_out_registers(way, size))
+    return false;
+
+  const int stage_bytes = (way.rows + sum_columns) * 128;
+  const int sum_bytes = 4 * way.rows * way.columns;
+  const int other_bytes = (way.splits > 1 ? sum_bytes : 0) + 4 * sum_columns + 256;
+  const int room = (card.shared_bytes_per_block + 1024) / way.resident_blocks - 1024 - other_bytes;
+  way.stages = std::min({room / stage_bytes, way.steps, most_stages});
+  // A barrier tells only this phase from the last, so each stage must stay with one slice.
+  if (way.stages < way.steps) way.stages -= way.stages % way.slices;
+  const int exchange_bytes = way.slices > 1 ? way.slices * (sum_bytes + 32 * way.rows) : 0;
+  const int result_bytes = way.rows * (2 * way.columns / way.splits + 16 * way.slices);
+  way.ring_bytes = std::max(way.stages * stage_bytes, exchange_bytes + result_bytes);
+  way.shared_bytes = way.ring_bytes + other_bytes;
+  return way.stages >= std::min(std::max(3, way.slices), way.steps) && way.ring_bytes <= room;
+}
+
+/// For `concurrency` such products at once. The figures are microseconds, fitted to the times of
+/// whole models on an H200 as each product was tried in each way.
+double estimate_latency_us(const Pipelining& way, const PipelinedSize& size, const Card& card,
+                           int concurrency) {
+  // Blocks on the average multiprocessor, and on the busiest. Those that start early may double up.
+  const double load =
+      static_cast<double>(count_blocks(way, size) * concurrency) / card.multiprocessors;
+  const double peak =
+      load > 1 ? std::ceil(load) : 1 + (way.resident_blocks - 1) * std::min(0.36, 0.72 * load);
+  const double rounds = std::ceil(std::ceil(load) / way.resident_blocks);
+  const double sum_columns = way.panels * way.panel_columns;
+  const double fetched_rows = way.rows + sum_columns;
+
+  const double in_a_block =
+      std::max({(size.has_norm ? 1.54e-5 : 1.41e-5) * way.rows * sum_columns, 5.9e-4 * fetched_rows,
+                size.has_norm ? 1.47e-3 * way.rows : 0});
+  const double in_a_thread = size.has_norm ? (0.226 + 2.35e-4 * sum_columns) / way.slices : 0.02;
+  const double stepping = way.steps * (std::hypot(peak * in_a_block, rounds * in_a_thread) +
+                                       7.9e-4 * load * fetched_rows);
+
+  const double area = way.rows * way.columns;
+  const double each_result =
+      5.75e-5 + (size.has_activation ? 2.9e-5 : 0) + (size.has_residual ? 1.17e-4 : 0);
+  const double storing = std::lerp(rounds, peak, 0.79) * each_result * area / way.splits;
+  const double each_round = 0.6 + (size.keeps_normed ? 0.3 : 0) + (way.slices > 1 ? 0.75 : 0) +
+                            (way.splits > 1 ? 0.79 + 1.37e-4 * area : 0);
+  const bool holds_up_next =
+      leaves_no_room(way.shared_bytes, card) || (size.has_norm && way.resident_blocks == 1);
+  return card.on_chip_us(1.04 + stepping + storing + rounds * each_round +
+                         (holds_up_next ? late_start_us : 0));
+}
+
+}  // namespace
+
+std::string Pipelining::name() const {
+  return fmt::format("pipelined:{}x{}:{}:{}:{}", rows, panels * panel_columns, slices, splits,
+                     resident_blocks);
+}
+
+std::vector<Pipelining> rank_pipelinings(const PipelinedSize& size, const Card& card,
+                                         int concurrency) {
+  std::vector<Pipelining> ways;
+  for (const auto [rows, columns] : tiles) {
+    const int panels = size.has_gate || columns > 128 ? 2 : 1;
+    const int result_columns = size.has_gate ? columns / 2 : columns;
+    if ((rows > 64 && rows >= 2 * size.rows) ||
+        (result_columns > 16 && result_columns >= 2 * size.columns))
+      continue;
+    for (const auto& [slices, splits] : {std::pair(1, 1), {2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 4}}) {
+      int shared_bytes = 0;
+      for (const int resident_blocks : {2, 1}) {
+        Pipelining way{rows, panels, columns / panels, slices, splits, resident_blocks};
+        if (!lay_out(way, size, card) || way.shared_bytes == shared_bytes) continue;
+        shared_bytes = way.shared_bytes;
+        way.latency_us = estimate_latency_us(way, size, card, 1);
+        // Concurrent kernels are there for only a part of its time.
+        way.contended_us =
+            std::lerp(way.latency_us, estimate_latency_us(way, size, card, concurrency), 0.4);
+        ways.push_back(way);
+      }
+    }
+  }
+  std::ranges::stable_sort(ways, {}, &Pipelining::contended_us);
+  return ways;
+}
+
+}  // namespace braid::cuda
