@@ -4,10 +4,12 @@ target_sources(braid_ir PRIVATE
   choose_winograd.cpp
   cuts.cpp
   decoding/expansions.cpp
+  decoding/find_mask_spans.cpp
   decoding/find_rms_norms.cpp
   decoding/formula.cpp
   decoding/fuse_cache_writes.cpp
   decoding/fuse_norms_and_gates.cpp
+  decoding/fuse_rotations.cpp
   decoding/group_heads.cpp
   decoding/rotation.cpp
   expand_compound.cpp
@@ -17,6 +19,8 @@ target_sources(braid_ir PRIVATE
   fuse_attention.cpp
   fuse_elementwise.cpp
   fuse_epilogues.cpp
+  fuse_layer_norms.cpp
+  gather_rows.cpp
   merge_siblings.cpp
   narrow_precision.cpp
   open_sizes.cpp

@@ -61,9 +61,10 @@ namespace braid::passes {
 /// Tells each attention over a cache which keys its mask hides, so that it can skip them.
 [[nodiscard]] Program find_mask_spans(Program program);
 
-/// Makes a normed_matmul of a layer norm and a product with constant weights. Whether it does so
-/// never depends on the number of rows, so all sizes of a model still share their weights.
-[[nodiscard]] Program fuse_layer_norms(Program program, const Target& target);
+/// Makes a normed_matmul of a layer norm and a small product with constant weights, into which it
+/// folds the norm's scale and shift. With open sizes it folds them for a product of any size, so
+/// that all sizes share their weights.
+[[nodiscard]] Program fuse_layer_norms(Program program, const Target& target, bool has_open_sizes);
 
 /// Takes the norm before a product of few rows, and the gate after any, into the product.
 [[nodiscard]] Program fuse_norms_and_gates(Program program, const Target& target);

@@ -42,6 +42,9 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
   tidy();  // Weights are scaled before they are narrowed, so that they are rounded only once.
 
+  // Each size would have its own numbers of rows.
+  if (target.is_gpu() && !settings.has_open_sizes) apply_if_on(Fusion::Copies, gather_rows);
+
   if (settings.narrow_to) apply(narrow_precision, *settings.narrow_to);
   apply(expand_compound, target);
   apply_if_on(Fusion::Elementwise, fuse_elementwise);
@@ -54,8 +57,14 @@ Program optimize(Program program, const Settings& settings, const Target& target
   tidy();
   apply_if_on(Fusion::Concats, write_in_place, target);
   apply_if_on(Fusion::Elementwise, fuse_elementwise);
-  if (target.is_gpu()) apply_if_on(Fusion::Decoding, fuse_cache_writes, target);
-  if (target.is_gpu()) apply_if_on(Fusion::Decoding, fuse_norms_and_gates, target);
+  if (target.is_gpu()) {
+    apply_if_on(Fusion::Norms, fuse_layer_norms, target, settings.has_open_sizes);
+    apply_if_on(Fusion::Decoding, fuse_cache_writes, target);
+    apply_if_on(Fusion::Decoding, fuse_rotations);
+    apply_if_on(Fusion::Decoding, find_mask_spans);
+    apply(fold_constants, evaluator, settings.has_open_sizes);
+    apply_if_on(Fusion::Decoding, fuse_norms_and_gates, target);
+  }
   apply_if_on(Fusion::Wrapping, wrap_elementwise, target);
   if (target.is_gpu() && std::ranges::any_of(program.instructions, is_integer_product)) {
     apply_if_on(Fusion::Siblings, merge_integer_siblings);

@@ -169,20 +169,24 @@ void take_in_norm(Rewrite& rewrite, InstructionId id, const Target& target) {
     rewrite.replace(id, std::move(matmul));
 }
 
+bool is_matmul(const Instruction& instruction) {
+  return (instruction.opcode == op::matmul || instruction.opcode == op::block_matmul) &&
+         is_floating(instruction.inputs[0].dtype);
+}
+
 bool has_few_rows(const Instruction& instruction) {
   constexpr std::int64_t most_rows = 16;
-  return (instruction.opcode == op::matmul || instruction.opcode == op::block_matmul) &&
-         is_floating(instruction.inputs[0].dtype) &&
+  return is_matmul(instruction) &&
          instruction.outputs[0].size() <= most_rows * instruction.outputs[0].shape.back();
 }
 
 }  // namespace
 
 Program fuse_norms_and_gates(Program program, const Target& target) {
-  if (std::ranges::none_of(program.instructions, has_few_rows)) return program;
+  if (std::ranges::none_of(program.instructions, is_matmul)) return program;
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
-    if (rewrite.is_pure(id) && has_few_rows(rewrite[id])) take_in_gate(rewrite, id, target);
+    if (rewrite.is_pure(id) && is_matmul(rewrite[id])) take_in_gate(rewrite, id, target);
     // A gated product has taken the place of its gate, and comes up again there.
     if (rewrite.is_pure(id) && has_few_rows(rewrite[id])) take_in_norm(rewrite, id, target);
   }

@@ -7,5 +7,6 @@ braid_add_tests(passes_tests
     precision_test.cpp
     random_sizes_test.cpp
     slices_test.cpp
+    transformers_test.cpp
     versions_test.cpp
   LIBRARIES braid_engine braid_test_support)
