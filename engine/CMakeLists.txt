@@ -4,6 +4,7 @@ find_package(yaml-cpp REQUIRED)
 braid_add_layer(braid_engine
   compile/costs_lookup.cpp
   compile/measure_costs.cpp
+  compile/physical_floor.cpp
   compile/plan.cpp
   compile/plan_search.cpp
   compile/plan_summary.cpp

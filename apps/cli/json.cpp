@@ -39,6 +39,9 @@ Json describe_plan(const Plan& plan) {
           {"bytes_moved", summary.bytes_moved},
           {"total_work_us", summary.total_work_us},
           {"critical_path_us", summary.critical_path_us},
+          {"floor_of_bytes_us", summary.floor_of_bytes_us},
+          {"floor_of_arithmetic_us", summary.floor_of_arithmetic_us},
+          {"floor_of_launches_us", summary.floor_of_launches_us},
           {"costs_description", summary.costs_description},
           {"costs_lacking", summary.costs_lacking},
           {"predicted_us", summary.predicted_us}};

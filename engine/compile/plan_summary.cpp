@@ -1,3 +1,4 @@
+#include <braid/engine/compile/physical_floor.h>
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/ir/operator.h>
 
@@ -117,6 +118,7 @@ PlanSummary summarise(const Plan::Parts& parts) {
   add_streams_and_waits(plan.schedule, summary);
   add_memory(plan, summary);
   add_predictions(plan, parts.issuer(), summary);
+  add_physical_floor(plan, parts.options.precision == Precision::Tf32, summary);
   return summary;
 }
 

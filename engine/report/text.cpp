@@ -45,6 +45,12 @@ void add_times(const Analysis& analysis, Screen& screen) {
   screen.row("full device", "{}, if the kernels were packed perfectly",
              in_time_units(summary.capacity_us));
   screen.row("launch cost", "{}, if the kernels took no time", in_time_units(summary.launch_us));
+  if (summary.floor_of_launches_us > 0) {
+    screen.row("physical floor", "{} for the bytes, {} for the arithmetic, {} for the launches",
+               in_time_units(summary.floor_of_bytes_us),
+               in_time_units(summary.floor_of_arithmetic_us),
+               in_time_units(summary.floor_of_launches_us));
+  }
   screen.row("speed-up", "{:.2f}x predicted, {:.2f}x at best", analysis.predicted_speedup(),
              analysis.best_speedup());
   screen.row("predicted", "{}, against {} on one stream", in_time_units(summary.predicted_us),

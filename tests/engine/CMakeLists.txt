@@ -16,5 +16,6 @@ braid_add_tests(tuning_tests
   SOURCES
     graph_budget_test.cpp
     interrupt_test.cpp
+    physical_floor_test.cpp
     tuning_test.cpp
   LIBRARIES braid_engine braid_test_support)

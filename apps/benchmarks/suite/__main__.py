@@ -34,6 +34,7 @@ The lower bound is one empty graph launch plus the largest of: the critical path
 times (estimates under --no-tune), its operations over the card's matrix rate, and its bytes over
 the card's bandwidth. Both rates are measured here. A model that fits in L2 can beat that bandwidth.
 The matrix rate for float32 on a GPU is a third of TF32's, as Braid takes three products for one.
+The physical floor is that of `braid explain`, into which no kernel's time enters.
 """
 
 import argparse

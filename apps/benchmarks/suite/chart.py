@@ -30,6 +30,7 @@ def draw_panel(axes: Axes, cases: list[Figures], results: Record) -> None:
     for peer, style in PEER_STYLES.items():
         mark([case.peer_time(peer) for case in cases], *style, 40)
     mark([case.time(case.braid) for case in cases], "Braid", "o", "#d55e00", 70)
+    mark([case.physical_floor for case in cases], "physical floor", "|", "grey", 130)
     mark([case.lower_bound(results) for case in cases], "lower bound", "|", "black", 130)
 
     if axes.has_data():

@@ -61,6 +61,11 @@ class Figures:
         parts = [self.braid.get(f"{part}_bytes") for part in ("weight", "arena", "buffer")]
         return None if None in parts else sum(part or 0 for part in parts)
 
+    @property
+    def physical_floor(self) -> float | None:
+        parts = ("bytes", "arithmetic", "launches")
+        return max(self.braid.get(f"floor_of_{part}_us", 0.0) for part in parts) or None
+
     def lower_bound(self, results: Record) -> float | None:
         card = results.get("card", {})
         matrix_rate = card.get("operations_per_us", {}).get(self.precision)

@@ -30,7 +30,9 @@ class Writer:
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         output = output or f"{kind}_{len(self.nodes)}"
         domain = "com.microsoft" if kind == "MatMulNBits" else ""
-        self.nodes.append(helper.make_node(kind, names, [output], None, None, domain, None, **attributes))
+        self.nodes.append(
+            helper.make_node(kind, names, [output], None, None, domain, None, **attributes)
+        )
         return output
 
     def store(self, value: Tensor) -> int:
@@ -61,7 +63,9 @@ class Writer:
         return sum(int(place.get("length", 0)) for place in places)
 
     def save(self, name: str, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> Path:
-        ports = [helper.make_tensor_value_info(n, TYPES[x.dtype], x.shape) for n, x in inputs.items()]
+        ports = [
+            helper.make_tensor_value_info(n, TYPES[x.dtype], x.shape) for n, x in inputs.items()
+        ]
         results = [onnx.ValueInfoProto(name=output) for output in outputs]
         graph = helper.make_graph(self.nodes, name, ports, results, self.constants)
         opsets = [helper.make_opsetid("", 24), helper.make_opsetid("com.microsoft", 1)]

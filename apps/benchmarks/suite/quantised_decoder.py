@@ -55,7 +55,10 @@ class Packed(nn.Module):
         pool, results = self.pool, []
         for i, count in enumerate(counts):
             blocks = self.blocks(sum(counts[:i]), count)
-            parts = pool.codes[blocks].view(count, -1, BLOCK // 2), pool.scales[blocks].view(count, -1)
+            parts = (
+                pool.codes[blocks].view(count, -1, BLOCK // 2),
+                pool.scales[blocks].view(count, -1),
+            )
             names = [
                 pool.writer.constant(part, offset + blocks.start * part[0, 0].nbytes)
                 for part, offset in zip(parts, pool.offsets, strict=True)
@@ -72,7 +75,9 @@ def write_layer(out: Writer, layer: Layer, number: int, x: str, mask: str, turns
     widths = [count * layer.head_size for count in layer.head_counts]
     normed = out.node("RMSNormalization", x, layer.attention_norm.weight)
     by_head = torch.tensor([1, -1, 1, layer.head_size])
-    query, key, value = (out.node("Reshape", y, by_head) for y in layer.to_heads.write(normed, widths))
+    query, key, value = (
+        out.node("Reshape", y, by_head) for y in layer.to_heads.write(normed, widths)
+    )
     query, key = (out.node("RotaryEmbedding", heads, *turns) for heads in (query, key))
     caches = [
         out.node("TensorScatter", f"past.{name}", row, "position", output=f"present.{name}")
@@ -128,7 +133,10 @@ def prepare(name: str, settings: Record, runs: int) -> Callable[[], Record]:
 
     def measure() -> Record:
         with scratch:
-            record, plan = time_calls(lambda: compiled(*steps[-1]), device, runs)[0], compiled.explain()
+            record, plan = (
+                time_calls(lambda: compiled(*steps[-1]), device, runs)[0],
+                compiled.explain(),
+            )
         record |= {"error": error, "allowed": allowed, "plan": plan}
         record["weights_over_file"] = bytes_of_weights(plan) / out.weight_bytes()
         if not error <= allowed:

@@ -40,7 +40,9 @@ class Network(Writer):
         scale = (high - low) / 255
         zero = (-128 - low / scale).round()
         numbers = self.constant(scale), self.constant(zero.to(torch.int8))
-        name = self.node("DequantizeLinear", self.node("QuantizeLinear", x.name, *numbers), *numbers)
+        name = self.node(
+            "DequantizeLinear", self.node("QuantizeLinear", x.name, *numbers), *numbers
+        )
         self.scales[name] = scale
         return Value(name, (((array / scale).round() + zero).clamp(-128, 127) - zero) * scale)
 
@@ -52,7 +54,9 @@ class Network(Writer):
         scale = array.abs().amax(others, keepdim=True) / 127
         codes = (array / scale).round()
         zeros = torch.zeros_like(scale.flatten(), dtype=torch.int8)
-        name = self.node("DequantizeLinear", codes.to(torch.int8), scale.flatten(), zeros, axis=axis)
+        name = self.node(
+            "DequantizeLinear", codes.to(torch.int8), scale.flatten(), zeros, axis=axis
+        )
         self.scales[name] = scale.flatten()
         return Value(name, codes * scale)
 
@@ -68,7 +72,9 @@ class Network(Writer):
         drawn = torch.randn(filters, x.array.shape[1], side, side)
         weights = self.weights(drawn * gain / drawn[0].numel() ** 0.5, 0)
         bias, pad = self.bias(x, weights), side // 2
-        name = self.node("Conv", x.name, weights.name, bias.name, strides=[stride] * 2, pads=[pad] * 4)
+        name = self.node(
+            "Conv", x.name, weights.name, bias.name, strides=[stride] * 2, pads=[pad] * 4
+        )
         return Value(name, functional.conv2d(x.array, weights.array, bias.array, stride, pad))
 
     def linear(self, x: Value, columns: int, gain: float = 1) -> Value:
@@ -110,7 +116,9 @@ def bert(net: Network, tokens: Value) -> Value:
     for _ in range(LAYERS):
         x = net.rounded(x)
         parts = [net.linear(x, WIDTH) for _ in range(3)]
-        name = net.node("Attention", *(p.name for p in parts), q_num_heads=HEADS, kv_num_heads=HEADS)
+        name = net.node(
+            "Attention", *(p.name for p in parts), q_num_heads=HEADS, kv_num_heads=HEADS
+        )
         query, key, value = (p.array.unflatten(-1, (HEADS, -1)).transpose(1, 2) for p in parts)
         heads = functional.scaled_dot_product_attention(query, key, value)
         attended = net.rounded(Value(name, heads.transpose(1, 2).flatten(2)))

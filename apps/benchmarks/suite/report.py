@@ -35,6 +35,7 @@ def cause_row(case: Figures, results: Record) -> Row:
     return {
         "Braid on one stream": latency(case, case.one_stream),
         "gain from streams": number(ratio(case.time(case.one_stream), time), ".2f"),
+        "physical floor": number(case.physical_floor),
         "lower bound": number(bound),
         "Braid over the bound": number(ratio(time, bound), ".2f"),
         "Braid's error": number(case.braid.get("relative_error"), ".1e"),
