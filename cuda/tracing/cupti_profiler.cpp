@@ -9,6 +9,7 @@
 #include <cuda_runtime_api.h>
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
+#include <cupti_version.h>
 #include <cxxabi.h>
 
 #include <array>
@@ -40,6 +41,14 @@ void check_cupti(CUptiResult status, std::string_view action) {
   const char* reason = "unknown error";
   BRAID_CUPTI(cuptiGetResultString)(status, &reason);
   fail<RunError>("cannot {}: {}", action, reason);
+}
+
+/// Before CUDA 12.6, a CUPTI that has been detached crashes on graphs when it is started again.
+bool can_detach() {
+  constexpr std::uint32_t of_cuda_12_6 = 24;
+  std::uint32_t version = 0;
+  check_cupti(BRAID_CUPTI(cuptiGetVersion)(&version), "find CUPTI's version");
+  return version >= of_cuda_12_6;
 }
 
 /// The concurrent kind, because the plain one would make kernels take turns.
@@ -144,10 +153,10 @@ class CuptiProfiler final : public scheduler::Profiler {
     Inbox::get().take();
     // Once attached, CUPTI slows every later launch. With other threads at work, it can be detached
     // only from the end of a CUDA call.
-    is_detaching = true;
+    is_detaching = can_detach_;
     int device = 0;
     cudaGetDevice(&device);
-    if (std::exchange(is_detaching, false)) unsubscribe_(subscriber_);
+    if (std::exchange(is_detaching, false) || !can_detach_) unsubscribe_(subscriber_);
   }
 
   void enable() {
@@ -237,6 +246,7 @@ class CuptiProfiler final : public scheduler::Profiler {
   decltype(&cuptiActivityFlushAll) flush_ = BRAID_CUPTI(cuptiActivityFlushAll);
   decltype(&cuptiFinalize) finalize_ = BRAID_CUPTI(cuptiFinalize);
   decltype(&cuptiUnsubscribe) unsubscribe_ = BRAID_CUPTI(cuptiUnsubscribe);
+  bool can_detach_ = can_detach();
 
   CUpti_SubscriberHandle subscriber_ = nullptr;
   std::atomic<std::size_t> runs_ = 0;
