@@ -150,8 +150,12 @@ find_path(BRAID_CUPTI_INCLUDE_DIR cupti_activity.h
 if(BRAID_CUPTI_INCLUDE_DIR)
   set_property(SOURCE tracing/cupti_profiler.cpp
                PROPERTY COMPILE_OPTIONS -isystem${BRAID_CUPTI_INCLUDE_DIR})
+  set(folder ${BRAID_CUPTI_INCLUDE_DIR}/../lib64)
+  if(BRAID_USERS_TOOLKIT)
+    set(folder ${BRAID_USERS_TOOLKIT}/extras/CUPTI/lib64)
+  endif()
   set_property(SOURCE tracing/cupti_profiler.cpp
-               PROPERTY COMPILE_DEFINITIONS BRAID_CUPTI_DIR="${BRAID_CUPTI_INCLUDE_DIR}/../lib64")
+               PROPERTY COMPILE_DEFINITIONS BRAID_CUPTI_DIR="${folder}")
 else()
   message(STATUS "Building without CUPTI: runs on the GPU cannot be traced")
 endif()

@@ -4,8 +4,10 @@ if(BRAID_PYTHON AND NOT SKBUILD)
   set(Python_EXECUTABLE ${BRAID_PYTHON})
 endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
-  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+if(NOT nanobind_ROOT)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(braid_python NB_DOMAIN braid NB_SUPPRESS_WARNINGS
@@ -42,12 +44,17 @@ foreach(entry IN LISTS entries ITEMS _torch)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/braid/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 # PyTorch finds its back ends among the entry points, which pyproject.toml gives to a wheel.
-set(metadata ${CMAKE_CURRENT_BINARY_DIR}/braid-${PROJECT_VERSION}.dist-info)
-file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: braid\nVersion: ${PROJECT_VERSION}\n")
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/braid_engine-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA
+     "Metadata-Version: 2.1\nName: braid-engine\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${metadata}/entry_points.txt
      "[torch_dynamo_backends]\nbraid = braid._torch.backend:backend\n")
 
 if(SKBUILD)
   install(TARGETS braid_python LIBRARY DESTINATION braid)
-  install(TARGETS braid_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS braid_cli RUNTIME DESTINATION braid/bin)
+  install(FILES _braid_command.py DESTINATION .)
+  if(BRAID_NOTICES)  # The folder in which scripts/wheel has gathered the licences.
+    install(DIRECTORY ${BRAID_NOTICES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+  endif()
 endif()

@@ -19,8 +19,12 @@ braid_add_layer(braid_cuda_runtime
 
 # The static runtime looks for the driver only when it is first called, so programs start without it.
 target_link_libraries(braid_cuda_runtime PUBLIC braid_ir CUDA::cudart_static PRIVATE ${CMAKE_DL_LIBS})
-set_property(SOURCE shared_library.cpp PROPERTY COMPILE_DEFINITIONS
-  BRAID_TOOLKIT_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+set(folder ${CUDAToolkit_LIBRARY_DIR})
+if(BRAID_USERS_TOOLKIT)
+  set(folder ${BRAID_USERS_TOOLKIT}/lib64)
+endif()
+set_property(SOURCE shared_library.cpp
+             PROPERTY COMPILE_DEFINITIONS BRAID_TOOLKIT_LIBRARY_DIR="${folder}")
 
 braid_public_headers(
   array.h

@@ -13,7 +13,11 @@ SharedLibrary::SharedLibrary(const std::string& file_name)
 }
 
 void* SharedLibrary::symbol(const char* name) const {
-  if (handle_ == nullptr) fail<RunError>("{}; add its folder to LD_LIBRARY_PATH", problem_);
+  if (handle_ == nullptr) {
+    fail<RunError>(
+        "{}; install the Python package's extra [cuda], or add its folder to LD_LIBRARY_PATH",
+        problem_);
+  }
   void* address = dlsym(handle_, name);
   if (address == nullptr) fail<RunError>("{}; the library is too old", dlerror());
   return address;

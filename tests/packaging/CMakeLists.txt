@@ -10,9 +10,13 @@ foreach(way IN ITEMS install fetch package)
 endforeach()
 
 if(TARGET braid_python)
-  foreach(way IN ITEMS wheel pip)
+  set(ways pip)
+  if(nvcc AND CUDAToolkit_VERSION_MAJOR EQUAL 13)  # Or scripts/wheel would download a gigabyte.
+    list(APPEND ways wheel)
+  endif()
+  foreach(way IN LISTS ways)
     add_test(NAME packaging.${way}
-      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${way} ${PROJECT_BINARY_DIR})
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${way} ${PROJECT_BINARY_DIR} ${nvcc})
     set_tests_properties(packaging.${way} PROPERTIES TIMEOUT 1800)
   endforeach()
 endif()
