@@ -2,6 +2,12 @@
 # include root of its own that holds only links to what it may offer, so a wrong-way include fails
 # to compile, and the repository root stays off the include path, where the toolkit owns <cuda/...>.
 
+# Those that are worth precompiling.
+set(BRAID_COMMON_HEADERS
+  <algorithm> <atomic> <chrono> <cmath> <condition_variable> <filesystem> <fstream> <functional>
+  <future> <map> <memory> <mutex> <numeric> <optional> <random> <set> <span> <sstream> <string>
+  <thread> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+
 function(braid_link_into root path)
   set(link ${PROJECT_BINARY_DIR}/include/${root}/braid/${path})
   cmake_path(GET link PARENT_PATH folder)

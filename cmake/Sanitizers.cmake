@@ -21,7 +21,4 @@ add_compile_options("$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp
 add_library(braid_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
 file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
 target_link_libraries(braid_precompiled PRIVATE fmt::fmt)
-target_precompile_headers(braid_precompiled PRIVATE
-  <algorithm> <atomic> <chrono> <cmath> <condition_variable> <filesystem> <fstream> <functional>
-  <future> <map> <memory> <mutex> <numeric> <optional> <random> <set> <span> <sstream> <string>
-  <thread> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+target_precompile_headers(braid_precompiled PRIVATE ${BRAID_COMMON_HEADERS})
