@@ -1,4 +1,5 @@
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/assembly.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/quantized.h>
@@ -87,6 +88,12 @@ std::optional<Cut> cut_rows(const Instruction& instruction, std::int64_t axis) {
   return along(instruction, axis, instruction.inputs[0].strides[axis] == 1 ? line_elements : 1);
 }
 
+std::optional<Cut> cut_pad(const Instruction& pad, std::int64_t axis) {
+  const auto [before, after, between] = padding_of(pad);
+  if (before[axis] != 0 || after[axis] != 0 || between[axis] != 0) return std::nullopt;
+  return along(pad, axis, 1, {1});
+}
+
 std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) {
   const auto unless = [&](bool is_bound) {
     return is_bound ? std::nullopt : std::optional(along(instruction, axis));
@@ -96,6 +103,8 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
       return along(instruction, axis);
     case Family::Concat:
       return unless(axis == axis_of(instruction));
+    case Family::Pad:
+      return cut_pad(instruction, axis);
     case Family::Matmul:
     case Family::IntegerMatmul:
       return cut_matmul(instruction, axis);
@@ -117,7 +126,6 @@ std::optional<Cut> cut_along(const Instruction& instruction, std::int64_t axis) 
       return cut_rows(instruction, axis);
     case Family::NormedMatmul:
     case Family::CachedAttention:
-    case Family::Pad:
     case Family::TopK:
     case Family::Sample:
     case Family::Gather:

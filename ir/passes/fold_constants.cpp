@@ -2,6 +2,8 @@
 #include <braid/ir/key.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/quantized.h>
+#include <braid/ir/parallel_for.h>
+#include <braid/ir/passes/cuts.h>
 #include <braid/ir/passes/open_sizes.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
@@ -55,10 +57,9 @@ bool widens_weights(const Rewrite& rewrite, const Instruction& instruction) {
          stays_wide(rewrite, instruction.outputs[0]);
 }
 
-/// `sources` has the tensor of each input, and `type` is that of the output's.
-Array evaluate(const Evaluator& evaluator, const Instruction& instruction,
-               std::span<const Array> sources, const TensorType& type) {
-  Array result(type);
+/// `sources` has the tensor of each input.
+void evaluate_into(const Array& result, const Evaluator& evaluator, const Instruction& instruction,
+                   std::span<const Array> sources) {
   std::vector<std::byte*> operands;
   operands.reserve(sources.size() + 1);
   for (const View& input : instruction.inputs)
@@ -69,6 +70,34 @@ Array evaluate(const Evaluator& evaluator, const Instruction& instruction,
   } catch (const InputError& error) {
     fail("{} '{}': {}", to_string(instruction.opcode), instruction.name, error.what());
   }
+}
+
+/// Rearranging the weights is most of the time to compile, so large results are made in slices.
+Array evaluate(const Evaluator& evaluator, const Instruction& instruction,
+               std::span<const Array> sources, const TensorType& type) {
+  constexpr std::int64_t slice_bytes = 256 << 10;
+  constexpr std::int64_t most_slices = 16;
+  Array result(type);
+  const auto wanted = std::min(static_cast<std::int64_t>(type.bytes()) / slice_bytes, most_slices);
+  for (const Cut& cut : wanted > 1 ? cuts_of(instruction) : std::vector<Cut>()) {
+    const std::int64_t length = instruction.outputs[0].shape[cut.axis];
+    const std::int64_t grains = length / cut.grain;
+    const std::int64_t slices = std::min(grains, wanted);
+    if (2 * slices <= wanted) continue;
+    const auto start = [&](std::int64_t part) {
+      return part == slices ? length : part * grains / slices * cut.grain;
+    };
+    // They are loaded here, so that no slice waits for another that is loading one.
+    for (const Array& source : sources) static_cast<void>(source.bytes());
+    parallel_for(slices, [&](std::size_t index) {
+      const auto part = static_cast<std::int64_t>(index);
+      evaluate_into(result, evaluator,
+                    slice_of(instruction, cut, start(part), start(part + 1) - start(part)),
+                    sources);
+    });
+    return result;
+  }
+  evaluate_into(result, evaluator, instruction, sources);
   return result;
 }
 

@@ -7,6 +7,7 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/passes/cuts.h>
+#include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/replace_each.h>
 #include <braid/ir/weights.h>
 #include <braid/scheduler/device/device_target.h>
@@ -166,6 +167,30 @@ std::set<const std::byte*> large_constants(const Program& program) {
       found.insert(tensor.value.bytes().data());
   }
   return found;
+}
+
+TEST(Slices, OfLargeConstantsFoldToWhatARunGives) {
+  Builder builder;
+  const Value weights = builder.constant(Array::random({DType::Float32, {3, 211, 301}}, 1));
+  const Value padded = builder.call(op::pad, {weights, builder.scalar(7, DType::Float32)},
+                                    {attr::before({1, 0, 0}), attr::after({0, 0, 3})})[0];
+  const Value folded = concat({padded, relu(padded).flip(1)}, 0).permute({2, 1, 0});
+  builder.output("y", folded * builder.input("x", {DType::Float32, {}}));
+  const Program program = builder.finish();
+  const Program optimized = for_cores(program, 1);
+  EXPECT_EQ(std::ranges::count(optimized.instructions, op::pad, &Instruction::opcode), 0);
+  EXPECT_TRUE(results_of(optimized) == results_of(program));
+}
+
+TEST(Magnitude, OfALargeArrayCountsEachPart) {
+  Array values({DType::Float32, {300'001}});
+  values.elements<float>().back() = -3e30F;
+  EXPECT_EQ(magnitude_of(values).largest, 3e30F);
+  EXPECT_TRUE(magnitude_of(values).is_finite);
+  EXPECT_EQ(values.converted(DType::Float64).elements<double>().back(), -3e30F);
+  values.elements<float>()[300'000 - 1] = NAN;
+  EXPECT_EQ(magnitude_of(values).largest, 3e30F);
+  EXPECT_FALSE(magnitude_of(values).is_finite);
 }
 
 TEST(PackedWeights, KeepResultsWhateverColumnsAreLeftOver) {
