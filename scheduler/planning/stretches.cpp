@@ -140,15 +140,15 @@ StretchSchedule schedule_groups(const Program& program, const Schedule& schedule
   return cut;
 }
 
-/// With a margin, since the costs are estimates and a host that is late starves the device.
+/// A plan that is seldom run is not in the host's caches, and so is slower to issue than usual.
 double time_to_issue_us(const LoweredPlan& plan, const Command& command) {
-  constexpr double margin = 1.3;
+  constexpr double slowdown = 1.8;
   constexpr double launches_per_library_call = 4;
   const Overheads& overheads = plan.target.overheads;
-  if (command.kind != Kind::Launch) return margin * overheads.event_us;
+  if (command.kind != Kind::Launch) return slowdown * overheads.event_us;
   const auto& kernel = plan.kernels[command.subject];
   if (!kernel) return 0;
-  return margin * overheads.launch_us * (kernel->needs_warm_up ? launches_per_library_call : 1);
+  return slowdown * overheads.launch_us * (kernel->needs_warm_up ? launches_per_library_call : 1);
 }
 
 }  // namespace

@@ -242,20 +242,19 @@ TEST(StoredRange, OfVersion2StillOpens) {
 
 TEST(SizesOnGpu, ThatAreSeldomMetGiveTheSameBitsWithShortGraphs) {
   BRAID_NEEDS_GPU();
-  const Array wide = as_weight(Array::random({DType::Float32, {16, 2048}}, 2, -0.1, 0.1));
-  const Array square = as_weight(Array::random({DType::Float32, {2048, 2048}}, 3, -0.05, 0.05));
-  const ProgramFamily deep = rows_family([&](const Value& y, const Dims&) {
-    Value x = matmul(y, y.builder().constant(wide));
-    const Value weights = y.builder().constant(square);
-    for (int layer = 0; layer < 128; ++layer) x = tanh(matmul(x, weights));
-    return x;
+  // Each kernel takes longer than its launch.
+  const ProgramFamily deep = rows_family([](const Value& y, const Dims&) {
+    Builder& builder = y.builder();
+    Value x = y.unsqueeze(2) * builder.constant(Array::random({DType::Float32, {1024}}, 2));
+    for (int layer = 0; layer < 128; ++layer) x = softmax(x * 1000, 2);
+    return reduce("reduce_max", x, {2});
   });
-  Model model(deep, {.device = "cuda", .precision = Precision::Float16});
-  Model whole(deep, {.device = "cuda", .mode = Mode::Graph, .precision = Precision::Float16});
+  Model model(deep, {.device = "cuda"});
+  Model whole(deep, {.device = "cuda", .mode = Mode::Graph});
   for (int call = 0; call < 2 * 40; ++call)
-    EXPECT_TRUE(model.run(rows(200 + call % 40)) == whole.run(rows(200 + call % 40))) << call;
+    EXPECT_TRUE(model.run(rows(300 + call % 40)) == whole.run(rows(300 + call % 40))) << call;
   EXPECT_LT(model.cache_usage().bytes, whole.cache_usage().bytes * 9 / 10);
-  for (int call = 0; call < 10; ++call) EXPECT_TRUE(model.run(rows(239)) == whole.run(rows(239)));
+  for (int call = 0; call < 10; ++call) EXPECT_TRUE(model.run(rows(339)) == whole.run(rows(339)));
 }
 
 TEST(SizesOnGpu, TakeTurnsInOneArenaFromSeveralThreads) {

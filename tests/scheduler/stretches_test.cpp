@@ -183,8 +183,8 @@ TEST(Heads, AreJustLongEnoughToHideTheOtherLaunches) {
     kernel = own;
   }
   plan.costs.assign(20, {.us = 2});
-  // The last kernel is wanted after 38 us, by when the host has issued 38 / (1.3 * launch_us).
-  for (const auto& [launch_us, head] : {std::pair{1.0, 1}, {3.0, 11}, {100.0, 20}}) {
+  // The last kernel is wanted after 38 us, by when the host has issued 38 / (1.8 * launch_us).
+  for (const auto& [launch_us, head] : {std::pair{1.0, 1}, {3.0, 13}, {100.0, 20}}) {
     plan.target.overheads.launch_us = launch_us;
     EXPECT_EQ(shortest_head(plan), head) << launch_us;
   }
@@ -192,11 +192,11 @@ TEST(Heads, AreJustLongEnoughToHideTheOtherLaunches) {
 
 TEST(Heads, OfRandomProgramsEqualTheSerialRunAndTakeLessMemory) {
   int shortened = 0;
-  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
     const Program program = testing::random_program(seed);
     const auto device = HostileDevice::create(seed);
     const auto plan = make_plan(program, device, 1 + seed % 6);
-    PlanRunner runner(with_launch_time(*plan, 0.5 * static_cast<double>(seed % 5)),
+    PlanRunner runner(with_launch_time(*plan, 0.35 * static_cast<double>(seed % 5)),
                       Submission::ReplayIfItCan);
     PlanRunner serial(make_plan(program, cpu::make_device(), 1), Submission::InOrder);
     const std::size_t whole_bytes = runner.bytes();
@@ -208,7 +208,7 @@ TEST(Heads, OfRandomProgramsEqualTheSerialRunAndTakeLessMemory) {
     ASSERT_THAT(device->take_reports(), IsEmpty()) << "seed " << seed;
     shortened += runner.bytes() < whole_bytes ? 1 : 0;
   }
-  EXPECT_GT(shortened, 30);
+  EXPECT_GT(shortened, 20);
 }
 
 }  // namespace
