@@ -60,7 +60,10 @@ class Epilogue {
     const View& result = product_.outputs[0];
     const auto reads_result = [&](const View& input) { return input.tensor == result.tensor; };
     const bool is_activated = !product_.epilogue.empty();
-    if (family_of(next) != Family::Elementwise || (is_activated && target_.cores() == 0) ||
+    // On a GPU a relu stays alone, because libraries can take that in.
+    const bool may_go_on =
+        target_.cores() > 0 || (target_.is_gpu() && activation_of(product_) == Activation::Other);
+    if (family_of(next) != Family::Elementwise || (is_activated && !may_go_on) ||
         std::ranges::count_if(next.inputs, reads_result) != 1) {
       return std::nullopt;
     }
@@ -74,7 +77,7 @@ class Epilogue {
     const bool has_own_rule = next.opcode == op::copy || next.opcode == op::add ||
                               next.opcode == op::mul || next.opcode == op::relu;
     if (is_activated || !has_own_rule) {
-      // The host's activations can be of any length, and a clip comes as two instructions.
+      // A clip comes as two instructions.
       is_taken = activate(next, read - next.inputs.begin());
     } else if (next.opcode == op::copy) {
       is_taken = size_of(output->dtype) < size_of(result.dtype);  // It ends a detour.

@@ -142,6 +142,15 @@ const std::vector<Pattern> patterns = {
        return m.linear(m.builder.call(op::layer_norm, {m.rows(), scale}, {attr::axes({2})})[0]);
      },
      "layer_norm matmul"},
+    {"ClipAfterAProduct",
+     [](Model& m) {
+       const auto limit = [&](double value) {
+         return m.builder.constant(Array::from_doubles({DType::Float32, {}}, {value}));
+       };
+       return elementwise(op::minimum,
+                          {elementwise(op::maximum, {m.linear(m.rows()), limit(-1)}), limit(2)});
+     },
+     "matmul"},
     {"SiblingWithNoBias",
      [](Model& m) {
        const Value x = m.rows();
