@@ -10,6 +10,13 @@
 namespace braid {
 namespace {
 
+/// Whether the result has the type of the epilogue's last step, and not that of the core's.
+bool has_typed_epilogue(const Instruction& whole) {
+  if (whole.epilogue.empty()) return false;
+  return is_integer_product(whole) || (!is_product(whole) && is_floating(whole.inputs[0].dtype) &&
+                                       is_eight_bit(whole.epilogue.steps.back().dtype));
+}
+
 void check_expression(const Instruction& whole, std::size_t operand, const TensorType& value) {
   const Expression& part = expression_on(whole, operand);
   const bool is_epilogue = operand == whole.inputs.size();
@@ -21,7 +28,7 @@ void check_expression(const Instruction& whole, std::size_t operand, const Tenso
     types.push_back(whole.inputs[extra].dtype);
   }
   static_cast<void>(arithmetic_types(part, types));
-  if (is_epilogue && is_integer_product(whole) && !part.empty()) return;
+  if (is_epilogue && has_typed_epilogue(whole)) return;
   const bool rectifies = is_epilogue && is_product(whole) && is_relu(part);
   BRAID_REQUIRE(rectifies || (!part.empty() && is_floating(value.dtype) &&
                               is_floating(part.steps.back().dtype)),
@@ -117,7 +124,7 @@ std::vector<TensorType> infer_around_core(const Instruction& whole) {
   }
   if (whole.epilogue != Expression()) check_expression(whole, whole.inputs.size(), results[0]);
   if (has_norm_or_gate(whole)) check_norm_and_gate(whole, results[0]);
-  if (is_integer_product(whole)) results[0].dtype = whole.epilogue.steps.back().dtype;
+  if (has_typed_epilogue(whole)) results[0].dtype = whole.epilogue.steps.back().dtype;
   return results;
 }
 

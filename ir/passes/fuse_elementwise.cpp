@@ -68,8 +68,9 @@ bool reads_integer_sums(const Rewrite& rewrite, const Instruction& work) {
   });
 }
 
-/// Inlines one producer that nothing else reads, if there is one.
-bool absorb_a_producer(Rewrite& rewrite, InstructionId id) {
+/// Inlines one producer that nothing else reads, if there is one. Without `may_dequantize`, what an
+/// integer product would store as bytes stays so.
+bool absorb_a_producer(Rewrite& rewrite, InstructionId id, bool may_dequantize) {
   for (const View& read : rewrite[id].inputs) {
     const auto producer = rewrite.producer(read.tensor);
     if (!producer || !is_elementwise(rewrite, *producer) ||
@@ -77,7 +78,8 @@ bool absorb_a_producer(Rewrite& rewrite, InstructionId id) {
       continue;
     }
     if (is_eight_bit(read.dtype) && reads_integer_sums(rewrite, rewrite[*producer]) &&
-        reads_integer_sums(rewrite, rewrite[id])) {
+        (reads_integer_sums(rewrite, rewrite[id]) ||
+         !(may_dequantize || is_eight_bit(rewrite[id].outputs[0].dtype)))) {
       continue;
     }
     std::optional<Instruction> fused =
@@ -94,9 +96,15 @@ bool absorb_a_producer(Rewrite& rewrite, InstructionId id) {
 }  // namespace
 
 Program fuse_elementwise(Program program) {
+  const bool has_integer_products = std::ranges::any_of(program.instructions, is_integer_product);
   Rewrite rewrite(std::move(program));
-  for (const InstructionId id : rewrite.ids()) {
-    while (is_elementwise(rewrite, id) && absorb_a_producer(rewrite, id)) {
+  // A skip connection is then dequantised by the kernel that adds it, and not by that which makes
+  // it.
+  for (const bool may_dequantize : {false, true}) {
+    if (!may_dequantize && !has_integer_products) continue;
+    for (const InstructionId id : rewrite.ids()) {
+      while (is_elementwise(rewrite, id) && absorb_a_producer(rewrite, id, may_dequantize)) {
+      }
     }
   }
   return rewrite.finish();

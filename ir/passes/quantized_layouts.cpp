@@ -8,10 +8,17 @@
 namespace braid::passes {
 namespace {
 
-void arrange_matmul(Rewrite& rewrite, InstructionId id, Instruction& matmul) {
+/// A GPU's tensor cores need both factors to lie along the sum, and are well worth a copy.
+void arrange_matmul(Rewrite& rewrite, const Target& target, InstructionId id, Instruction& matmul) {
+  View& a = matmul.inputs[0];
   View& b = matmul.inputs[1];
   const std::int64_t rank = b.rank();
-  if (!rewrite.is_fixed(b) || b.strides[rank - 2] == 1) return;
+  const auto may_copy = [&](const View& factor) {
+    return target.is_gpu() && a.shape.back() % 4 == 0 && !rewrite.is_updated(factor);
+  };
+  if (a.strides.back() != 1 && may_copy(a))
+    a = rewrite.copy_before(id, a, a.dtype, all_axes(rank), rank - 2);
+  if (b.strides[rank - 2] == 1 || !(rewrite.is_fixed(b) || may_copy(b))) return;
   Axes order = all_axes(rank);
   std::swap(order[rank - 1], order[rank - 2]);
   b = rewrite.copy_before(id, b, b.dtype, order, rank - 2);
@@ -54,7 +61,7 @@ void arrange_integer_product(Rewrite& rewrite, const Target& target, Instruction
   if (product.opcode == op::integer_conv) {
     arrange_conv(rewrite, target, id, product);
   } else {
-    arrange_matmul(rewrite, id, product);
+    arrange_matmul(rewrite, target, id, product);
   }
   rewrite.replace(id, std::move(product));
 }

@@ -74,7 +74,8 @@ void absorb_follower(Rewrite& rewrite, const Target& target, InstructionId id) {
   const View result = host.outputs[0];
   const View read = *std::ranges::find(work.inputs, result.tensor, &View::tensor);
   std::vector<View> operands = operands_of(work);
-  const bool is_single = is_single_precision(result) && is_single_precision(work.outputs[0]);
+  const bool is_single = is_single_precision(result) && (is_single_precision(work.outputs[0]) ||
+                                                         is_eight_bit(work.outputs[0].dtype));
   if (!(is_single || is_integer_product(host)) || work.outputs.size() > 1 ||
       !rewrite.is_whole(read) || !carry_all_over(result, read, operands)) {
     return;

@@ -83,7 +83,11 @@ def write_layer(out: Writer, layer: Layer, number: int, x: str, mask: str, turns
         out.node("TensorScatter", f"past.{name}", row, "position", output=f"present.{name}")
         for name, row in ((f"{number}.key", key), (f"{number}.value", value))
     ]
-    attended = out.node("Attention", query, *caches, mask)
+    grouped = torch.tensor([1, layer.head_counts[1], -1, layer.head_size])
+    keys = out.node("Transpose", caches[0], perm=[0, 1, 3, 2])
+    scores = out.node("MatMul", out.node("Reshape", query, grouped), keys)
+    scores = out.node("Mul", scores, torch.tensor(layer.head_size**-0.5, dtype=DTYPE))
+    attended = out.node("MatMul", out.node("Softmax", out.node("Add", scores, mask)), caches[1])
     attended = out.node("Reshape", attended, torch.tensor([1, 1, -1]))
     x = out.node("Add", x, *layer.from_heads.write(attended, widths[:1]))
     normed = out.node("RMSNormalization", x, layer.gate_norm.weight)
@@ -95,6 +99,7 @@ def write_layer(out: Writer, layer: Layer, number: int, x: str, mask: str, turns
 def write(out: Writer, model: Decoder) -> Path:
     x = out.node("Gather", model.embedding.weight[:WORDS], "token")
     mask = out.node("LessOrEqual", model.slots[None], "position")
+    mask = out.node("Where", mask, *torch.tensor([0, -torch.inf], dtype=DTYPE))
     tables = model.cosines.chunk(2, -1)[0], model.sines.chunk(2, -1)[0]
     place = out.node("Reshape", "position", torch.tensor([1, 1]))
     turns = [out.node("Gather", table, place) for table in tables]

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 namespace braid::cuda {
 namespace {
@@ -66,7 +67,8 @@ bool lay_out(Blocking& way, const BlockedSize& size, const Card& card) {
   return way.shared_bytes + reserve <= card.shared_bytes_per_block && run_depth <= 8 * size.block &&
          way.held_values <= (way.is_resident ? 64 : 32) &&
          (way.depth_warps == 1 || chunk_depth < 2 * size.depth) &&
-         (way.crowd == 1 || all_passes > card.multiprocessors);
+         (way.crowd == 1 || (all_passes > card.multiprocessors &&
+                             2 * (way.shared_bytes + reserve) <= card.shared_bytes_per_block));
 }
 
 /// The instructions of a warp's step.
@@ -74,34 +76,40 @@ double count_instructions(const Blocking& way, const BlockedSize& size) {
   const std::int64_t pairs = 16 / size.bits;
   const std::int64_t products =
       divide_up(way.row_count, 8) * divide_up(128 / size.bits, size.block);
+  const std::int64_t reading = way.row_count > 16 ? 6 : 1;  // Shared memory is then a limit too.
   const std::int64_t in_a_line =
-      way.tiles * (6 * pairs + 4) + products * (size.parts + way.tiles * (size.parts * pairs + 4));
+      way.tiles * (6 * pairs + 4) +
+      products * (size.parts * reading + way.tiles * (size.parts * pairs + 4));
   const std::int64_t staging = way.is_resident ? 0 : way.held_values * (size.parts > 1 ? 10 : 2);
   return real(20 + 25 * way.tiles + way.run_bytes / 16 * in_a_line + staging);
 }
 
+/// The weights are a least-squares fit to chains of a decoder's products on an H200, whose weights
+/// were not in the cache.
 double estimate_blocked_us(const Blocking& way, const BlockedSize& size, const Card& card) {
-  constexpr double clocks_per_us = 1750;
+  constexpr double cycles_per_us = 1750;
   const std::int64_t row_groups = divide_up(size.typical_rows, way.row_count);
   // On the busiest multiprocessor.
   const std::int64_t blocks = divide_up(way.blocks * row_groups, card.multiprocessors);
   const std::int64_t together = std::clamp<std::int64_t>(
       std::min(card.shared_bytes_per_block / (way.shared_bytes + 1024), 16 / way.warps()), 1,
       blocks);
-  const std::int64_t steps = way.passes * way.chunks;
+  const double rounds = real(divide_up(blocks, together));
+  const double steps = real(way.passes * way.chunks);
   const double instructions =
-      real(steps) * count_instructions(way, size) +
+      steps * count_instructions(way, size) +
       (way.is_resident ? real(way.held_values * (size.parts > 1 ? 14 : 6)) : 0);
-  // Each of four schedulers needs several warps to hide their waits.
-  const double computing =
-      instructions * (real((way.crowd == 1 && way.is_resident ? 2 : blocks) * way.warps()) / 4 +
-                      real(divide_up(blocks, together)));
-  const double waiting = real(divide_up(blocks, together)) *
-                         (way.is_resident ? 150 * real(way.passes) : 700 + 400 * real(steps));
-  const double reading = real(size.columns * size.halves * size.depth * size.bits) / 7;
-  const bool keeps_next_out = 2 * blocks * (way.shared_bytes + 2048) > card.shared_bytes_per_block;
-  return 1.2 + reading / card.bytes_per_us + (computing + waiting) / clocks_per_us / 2 +
-         (keeps_next_out ? 1 : 0);
+  // Blocks that start early and leave room for more are not spread evenly. And 16 warps have too
+  // few registers each.
+  const double handicap = !way.is_resident || way.crowd > 1 ? 1 : way.warps() > 8 ? 1.4 : 1.2;
+  const double issuing =
+      instructions * (0.335 * handicap * real(blocks * way.warps()) + 0.5 * rounds) / cycles_per_us;
+  const double waiting = rounds * (0.43 * real(way.passes) + (way.is_resident ? 0 : 0.05 * steps));
+  const double fetching = 2.5e-5 * real(blocks * way.row_count * size.depth);
+  const double reading =
+      real(size.columns * size.halves * size.depth * size.bits) / 7 / card.bytes_per_us;
+  const double on_chip = issuing + waiting + fetching + (way.run_bytes < 128 ? 0.1 * reading : 0);
+  return 0.6 + std::max(reading, on_chip) + 0.15 * std::min(reading, on_chip);
 }
 
 std::vector<Blocking> all_ways(const BlockedSize& size) {
@@ -114,15 +122,19 @@ std::vector<Blocking> all_ways(const BlockedSize& size) {
                              std::int64_t crowd) {
           ways.push_back({is_resident, rows, tiles, run_bytes, across, warps / across, crowd});
         };
-        if (padded <= most_resident_rows) {
-          for (const std::int64_t crowd : {1, 2}) add(true, padded, 1, crowd);
+        if (padded <= most_resident_rows && across <= 4) {
+          add(true, padded, 1, 1);
+          if (warps <= 8) add(true, padded, 1, 2);
         }
         if (size.needs_whole_rows) continue;
-        add(false, std::min(padded, most_resident_rows), 1, 1);
-        for (std::int64_t rows = 32; rows <= std::min<std::int64_t>(padded, 64); rows *= 2) {
-          // More would take too many registers.
-          for (std::int64_t tiles = 1; tiles <= 2 && warps <= 8 && run_bytes <= 64; ++tiles)
-            add(false, rows, tiles, 1);
+        // Larger steps would take too many registers.
+        for (std::int64_t rows = std::min(padded, most_resident_rows);
+             rows <= std::min<std::int64_t>(padded, 64); rows *= 2) {
+          for (const std::int64_t tiles : {1, 2}) {
+            if (rows * run_bytes * tiles <= 4096 && warps * rows * tiles <= 512 &&
+                (warps <= 8 || rows * tiles <= 16) && (tiles == 1 || rows >= 16))
+              add(false, rows, tiles, 1);
+          }
         }
       }
     }
@@ -145,7 +157,10 @@ std::vector<Blocking> rank_blockings(const BlockedSize& size, const Card& card) 
     way.latency_us = estimate_blocked_us(way, size, card);
     found.push_back(way);
   }
-  std::ranges::stable_sort(found, {}, &Blocking::latency_us);
+  // The fit for chunks is from 8 rows on. Fewer are better off with no barriers.
+  std::ranges::stable_sort(found, {}, [&](const Blocking& way) {
+    return std::pair(size.rows <= 4 && !way.is_resident, way.latency_us);
+  });
   return found;
 }
 

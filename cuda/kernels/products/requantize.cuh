@@ -1,6 +1,6 @@
 #pragma once
 
-// Quicker forms of two scalar steps, which take most of the time of an integer product's epilogue.
+// Quicker forms of the scalar steps, which take most of the time of an integer product's epilogue.
 
 /// Requantising divides every result by one scale. This has the steps of the compiler's division,
 /// but not its branch, so that those on `b` alone are done once. Its rounding is the same unless
@@ -18,4 +18,20 @@ inline float apply_div(float a, float b) {
 /// In half as many instructions, since `low` is at most `high`.
 inline float apply_quantize(float a, float low, float high) {
   return rintf(fminf(fmaxf(a, low), high));
+}
+
+/// Through a fraction, because converting a byte takes the slow unit that rounding keeps busy.
+inline float byte_to_float(int32 value) {
+  constexpr float offset = 0x1.8p23F;
+  return __int_as_float(__float_as_int(offset) + value) - offset;
+}
+
+template <>
+inline float convert<float, int8>(int8 value) {
+  return byte_to_float(value);
+}
+
+template <>
+inline float convert<float, uint8>(uint8 value) {
+  return byte_to_float(value);
 }

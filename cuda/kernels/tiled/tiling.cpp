@@ -25,6 +25,8 @@ bool suits(const Tile& tile, const ProductSize& size, const Card& card) {
                             (tile.columns > 16 && tile.columns >= 2 * size.columns);
   // Narrow copies of a wide tile take too many registers.
   if (is_oversized || (tile.columns > 64 && size.copy_bytes < 16)) return false;
+  // With short sums of bytes the time goes on requantising, which needs the registers.
+  if (size.factors == Factors::Bytes && tile.columns > 64 && size.depth_bytes <= 512) return false;
   // Warp groups would truncate a right factor that is not rounded.
   return !tile.is_grouped || (card.has_warp_groups() && size.factors != Factors::Tf32);
 }

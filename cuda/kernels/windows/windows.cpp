@@ -62,7 +62,9 @@ KernelPointer make_pool(const Lowering& lowering) {
   const View& output = instruction.outputs[0];
   KernelSource source(lowering, "windows/pool");
   source.define_kind();
-  source.define_type("T", to_string(arithmetic_type(core_of(instruction))));
+  const bool takes_bytes = size_of(instruction.inputs[0].dtype) == 1;  // They need no 64 bits.
+  source.define_type("T",
+                     to_string(takes_bytes ? DType::Int32 : arithmetic_type(core_of(instruction))));
   source.define_flag("counts_padding", attribute(instruction, attr::count_padding));
   const std::vector<View> operands = operands_of(instruction);
   const auto by_pixel = [&](std::size_t i) {

@@ -99,7 +99,9 @@ Items lower_tensor_scatter(const Call& call) {
   Value places = along_axis(iota(call.builder(), updates.size(axis)), axis, cache.rank());
   if (call.has_input(2)) {
     require_shape(call.input(2), {cache.size(0)}, "the write indices");
-    places = places + along_axis(call.input(2), 0, cache.rank());
+    // With one row, the keys and the values of all layers are then seen to share their position.
+    const Value starts = along_axis(call.input(2), 0, cache.rank());
+    places = updates.size(axis) == 1 ? starts : places + starts;
   }
   if (call.text("mode", "linear") == "circular") {
     const Value wrapped =

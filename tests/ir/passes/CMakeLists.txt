@@ -6,6 +6,7 @@ braid_add_tests(passes_tests
     passes_test.cpp
     precision_test.cpp
     random_sizes_test.cpp
+    requantizing_test.cpp
     slices_test.cpp
     transformers_test.cpp
     versions_test.cpp
