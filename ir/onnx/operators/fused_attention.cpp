@@ -202,7 +202,7 @@ Value present_of(const std::optional<Value>& past, const Value& fresh, const Val
   }
   if (length == added) return fresh;
   Builder& builder = fresh.builder();
-  const Value present =
+  Value present =
       builder.buffer({fresh.dtype(), {fresh.size(0), fresh.size(1), length, fresh.size(3)}});
   const Value start = along_axis(places.select(1, 0), 0, 4);
   const auto fill = [&](std::int64_t first, std::int64_t last, const std::optional<Value>& old) {
