@@ -95,3 +95,31 @@ def test_a_failed_call_needs_no_reset(noise, device):
     with pytest.raises(braid.RunError, match="index 8"):
         model(np.zeros(8, np.float32), np.int64(8))
     assert np.intersect1d(draws_of(model), first).size == 0
+
+
+def test_each_turn_of_a_loop_draws_anew(write_onnx, device):
+    path = write_onnx("""g (int64 turns) => (float[2] total) {
+        start = Constant<value = float[2] {0, 0}>()
+        total = Loop<body = turn (int64 i, bool go, float[2] sum) => (bool go, float[2] more) {
+            drawn = RandomUniform<shape = [2], seed = 1.0>()  more = Add(sum, drawn)
+        }>(turns, "", start)
+    }""")
+    model = braid.compile(path, device=device)
+    singly = sum(model(np.int64(1)) for _ in range(40))
+    model.reset()
+    np.testing.assert_allclose(model(np.int64(40)), singly, rtol=1e-6)
+    assert (abs(singly - 20) < 8).all()
+
+
+def test_all_stages_see_one_draw(write_onnx, device):
+    path = write_onnx("""g (float limit) => (float[64] drawn, float[1, n] kept) {
+        drawn = RandomUniform<shape = [64]>()
+        is_kept = Less(drawn, limit)  places = NonZero(is_kept)  kept = Gather(drawn, places)
+    }""")
+    model = braid.compile(path, device=device, seed=0)
+    calls = [model(np.float32(0.5)) for _ in range(3)]
+    for drawn, kept in calls:
+        np.testing.assert_equal(kept[0], drawn[drawn < 0.5])
+    assert np.unique([drawn for drawn, _ in calls]).size == 3 * 64
+    model.reset()
+    np.testing.assert_equal(model(np.float32(0.5)), calls[0])
