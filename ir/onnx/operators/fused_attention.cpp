@@ -194,28 +194,35 @@ Heads grouped_inputs(const Call& call) {
 }
 
 /// A cache of `length` rows: the past up to each sequence's first place, its new rows, and zeros.
-Value present_of(const std::optional<Value>& past, const Value& fresh, const Value& places,
+Value present_of(const Call& call, std::size_t input, const Value& fresh, const Value& places,
                  std::int64_t length) {
+  const std::optional<Value> past = call.optional_input(input);
   const std::int64_t added = fresh.size(2), earlier = past ? past->size(2) : 0;
   if (past) {
     require_shape(*past, {fresh.size(0), fresh.size(1), earlier, fresh.size(3)}, "the past");
   }
   if (length == added) return fresh;
-  Builder& builder = fresh.builder();
+  Builder& builder = call.builder();
+  // For each row, as [batch, 1, length, 1]: the nearest new one, and whether it is that or older.
+  const std::vector<Value> sources =
+      call.scope().shared(fmt::format("sources {}{}", length, identity_of(places)), [&] {
+        const Value offsets =
+            iota(builder, length).unsqueeze(1) - along_axis(places.select(1, 0), 0, 4);
+        const Value nearest = clamp(offsets, 0, static_cast<double>(added - 1));
+        return std::vector{nearest, elementwise(op::equal, {offsets, nearest}),
+                           is_less(offsets, nearest)};
+      });
   Value present =
       builder.buffer({fresh.dtype(), {fresh.size(0), fresh.size(1), length, fresh.size(3)}});
-  const Value start = along_axis(places.select(1, 0), 0, 4);
   const auto fill = [&](std::int64_t first, std::int64_t last, const std::optional<Value>& old) {
     if (first == last) return;
-    const Value target = present.slice(2, first, last);
-    const Value offsets = integer_list(builder, axes_from(first, last)).unsqueeze(1) - start;
-    const Value nearest = clamp(offsets, 0, static_cast<double>(added - 1));
+    const auto band = [&](const Value& x) { return x.slice(2, first, last); };
+    const Value target = band(present);
     const Value rows =
-        added == 1 ? fresh : gather_elements(fresh, nearest.broadcast_to(target.shape()), 2);
-    const Value later =
-        where(elementwise(op::equal, {offsets, nearest}), rows, scalar_like(rows, 0));
-    builder.assign(target,
-                   old ? where(is_less(offsets, scalar_like(offsets, 0)), *old, later) : later);
+        added == 1 ? fresh
+                   : gather_elements(fresh, band(sources[0]).broadcast_to(target.shape()), 2);
+    const Value later = where(band(sources[1]), rows, scalar_like(rows, 0));
+    builder.assign(target, old ? where(band(sources[2]), *old, later) : later);
   };
   fill(0, earlier, past);
   fill(earlier, length, std::nullopt);
@@ -231,8 +238,8 @@ Items lower_group_query_attention(const Call& call) {
       call.known_integer(elementwise(op::maximum, {total, size_number(call.builder(), past)}));
   const GroupedAttention attention(call, length, past);
   const Heads& heads = attention.heads();
-  const Value keys = present_of(call.optional_input(3), heads.key, attention.places(), length);
-  const Value values = present_of(call.optional_input(4), heads.value, attention.places(), length);
+  const Value keys = present_of(call, 3, heads.key, attention.places(), length);
+  const Value values = present_of(call, 4, heads.value, attention.places(), length);
   return {attention.attend(keys, values), keys, values};
 }
 
