@@ -29,7 +29,7 @@ Value transposed_weights(Value weights, std::int64_t groups) {
 Value fold_axis(const Value& x, const Axes& axes, std::int64_t pixels, const Window& window,
                 std::size_t i) {
   const std::int64_t patches = x.size(axes[1]);
-  check_table_size(static_cast<double>(window.size[i] * patches + pixels));
+  check_table_size(static_cast<double>(std::max(element_count({window.size[i], patches}), pixels)));
   Indices counts(pixels), taps, sources;  // The last two have a row for each of a pixel's terms.
   for (std::int64_t tap = 0; tap < window.size[i]; ++tap) {
     for (std::int64_t patch = 0; patch < patches; ++patch) {

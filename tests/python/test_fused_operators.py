@@ -188,6 +188,12 @@ def test_cross_attention(check):
     check("MultiHeadAttention", [query, *several(2, 2, 2, 5, 8), normal(48)], num_heads=2)
 
 
+def test_keys_without_values_are_refused(run):
+    for keys in normal(2, 5, 16), normal(2, 2, 5, 8):
+        with pytest.raises(braid.InputError, match=r"a packed input|input 2 is missing"):
+            run("MultiHeadAttention", [normal(2, 3, 16), keys], num_heads=2)
+
+
 def test_packed_heads_are_like_separate_ones(run, runtime):
     parts = several(3, 2, 3, 16)
     expected = runtime("MultiHeadAttention", [*parts, normal(48)], num_heads=2)

@@ -270,7 +270,11 @@ Heads multi_head_inputs(const Call& call) {
     std::size_t index = which;
     while (index > 0 && !call.has_input(index)) --index;
     Value x = call.input(index);
-    if (x.rank() == 4 && index > 0) return x;  // Heads from an earlier call, which had the bias.
+    // Heads from an earlier call have had their bias.
+    if (which > 0 && call.has_input(1) && call.input(1).rank() == 4) {
+      require_rank(call.input(which), 4, "the values");
+      return x;
+    }
     if (x.rank() == 5 || index != which) {
       require_shape(x, {x.size(0), x.size(1), count, index == 0 ? 3 : 2, x.size(-1)},
                     "a packed input");
