@@ -132,9 +132,9 @@ class SingleBlockProduct final : public BlockProduct {
                      is_coarse(product) ? BlockStrip::coarse_group : BlockStrip::exact_group),
         is_coarse_(is_coarse(product)),
         variant_(std::countr_zero<unsigned>(bits_) - 1),
-        weights_(*this, product.inputs[1], 1, DType::UInt8, loops_.block_width),
-        scales_(*this, product.inputs[scales_input], loops_.block_width),
-        zeros_(*this, product.inputs[zeros_input], loops_.block_width),
+        weights_(*this, product.inputs[1], 1, DType::UInt8, loops_.width),
+        scales_(*this, product.inputs[scales_input], loops_.width),
+        zeros_(*this, product.inputs[zeros_input], loops_.width),
         words_(reserve(weights_.bytes(), DType::UInt8)),
         coarse_(reserve(is_coarse_ ? band_rows_ * depth_ : 0, DType::Int16)),
         steps_(reserve(band_rows_ * depth_ / BlockStrip::coarse_group, DType::Float32)) {}
@@ -156,7 +156,7 @@ class SingleBlockProduct final : public BlockProduct {
                       std::int64_t columns, std::byte* sums) const override {
     std::byte* const scratch = arguments.scratch;
     const auto multiply = (is_coarse_ ? loops_.multiply_coarse : loops_.multiply_blocks)[variant_];
-    for (std::int64_t done = 0; done < columns; done += loops_.block_width) {
+    for (std::int64_t done = 0; done < columns; done += loops_.width) {
       const std::int64_t column = first + done;
       weights_.fetch(arguments.operands[1], column, scratch + words_, scratch);
       scales_.fetch(arguments.operands[scales_input], column, scratch);
@@ -176,7 +176,7 @@ class SingleBlockProduct final : public BlockProduct {
                 .steps = as<float>(scratch + steps_),
                 .sums = as<float>(sums) + done,
                 .sums_stride = panel_columns,
-                .next = weights_.column(arguments.operands[1], column + loops_.block_width)});
+                .next = weights_.column(arguments.operands[1], column + loops_.width)});
     }
   }
 

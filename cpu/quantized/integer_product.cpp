@@ -9,6 +9,7 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <span>
 
 namespace braid::cpu {
 namespace {
@@ -81,14 +82,12 @@ class IntegerProduct : public Kernel {
   }
 
  protected:
-  /// Tiles have a multiple of `strip` columns.
-  IntegerProduct(const Convolution& conv, const Expression& epilogue, Form form, std::int64_t strip)
+  IntegerProduct(const Convolution& conv, const Expression& epilogue, Form form)
       : filters_(conv.others.back().shape.back() / conv.groups),
-        width_(std::min(panel_columns, round_up(filters_, strip))),
+        width_(std::min(panel_columns, round_up(filters_, loops_.width))),
         image_(*this, conv.one(conv.x), conv.axes, conv.x.shape.back() / conv.groups, form),
         groups_(conv.groups),
-        strip_(strip),
-        tile_rows_(std::min(image_.windows(), Block::tile_rows * (panel_columns / width_))),
+        tile_rows_(std::min(image_.windows(), rows_for(width_))),
         x_batch_(conv.batch_of(conv.x)),
         w_batch_(conv.batch_of(conv.w)),
         epilogue_(*this, epilogue, DType::Int32, conv.others, conv.batch_axes, tile_rows_, width_),
@@ -105,6 +104,12 @@ class IntegerProduct : public Kernel {
   std::vector<std::int64_t> runs_;
 
  private:
+  /// Enough that the epilogue's loops are long, and few enough that they stay in the cache.
+  [[nodiscard]] std::int64_t rows_for(std::int64_t width) const {
+    constexpr std::int64_t sums = 512;
+    return sums / width / loops_.integer_rows * loops_.integer_rows;
+  }
+
   void run_panel(const std::byte* const* windows, const std::byte* weights, std::int64_t group,
                  std::int64_t first, std::byte* scratch) const {
     constexpr double long_us = 1000;
@@ -114,7 +119,7 @@ class IntegerProduct : public Kernel {
                              .sums = scratch + sums_,
                              .column = group * filters_ + first,
                              .columns = columns,
-                             .width = round_up(columns, strip_)};
+                             .width = round_up(columns, loops_.width)};
     IntegerTile tile{.columns = place.width,
                      .runs = runs_.data(),
                      .run_count = std::ssize(runs_),
@@ -130,7 +135,7 @@ class IntegerProduct : public Kernel {
     }
   }
 
-  std::int64_t groups_, strip_, tile_rows_;
+  std::int64_t groups_, tile_rows_;
   View x_batch_, w_batch_;
   TileEpilogue epilogue_;
   std::size_t sums_;
@@ -138,26 +143,24 @@ class IntegerProduct : public Kernel {
 
 class DenseProduct final : public IntegerProduct {
  public:
+  /// The instructions multiply unsigned bytes by signed ones.
   DenseProduct(const Convolution& conv, const Expression& epilogue)
-      : IntegerProduct(conv, epilogue, form_for(conv), find_quantized_loops().integer_width),
+      : IntegerProduct(conv, epilogue, conv.x.dtype == conv.w.dtype ? Form::OtherSign : Form::Same),
+        is_signed_(conv.w.dtype == DType::Int8),
+        halve_(loops_.halve[is_signed_ ? 1 : 0]),
         strips_(*this, slice(conv.one(conv.w), 0, 0, filters_), run_axes(conv), conv.w.dtype,
-                loops_.integer_width),
-        panel_(reserve(width_ / loops_.integer_width * strips_.bytes(), DType::UInt8)) {
-    multiply_ = loops_.multiply_integers[conv.w.dtype == DType::Int8 ? 1 : 0];
+                loops_.width),
+        strip_bytes_(strips_.bytes() * (halve_ != nullptr ? 2 : 1)) {
+    multiply_ = loops_.multiply_integers[is_signed_ ? 1 : 0];
     runs_ = image_.offsets(conv.axes.back().dilation == 1);
-    if (form_for(conv) == Form::OtherSign) {
-      excess_ = reserve(width_, DType::Int32);
-      zeros_.assign(4 * runs_.size() * strips_.run_words(), std::byte{0x80});
-    }
+    words_ = std::ssize(runs_) * strips_.run_words();
+    panel_ = reserve(width_ / loops_.width * strip_bytes_, DType::UInt8);
+    halved_ = reserve(width_ / loops_.width * (words_ + 1), DType::Int64);
+    excess_ = reserve(width_, DType::Int32);
+    if (conv.x.dtype == conv.w.dtype) ones_.assign(4 * words_, std::byte{1});
   }
 
  private:
-  /// VNNI multiplies unsigned bytes by signed ones.
-  static Form form_for(const Convolution& conv) {
-    if (find_quantized_loops().widens) return Form::Wide;
-    return conv.x.dtype == conv.w.dtype ? Form::OtherSign : Form::Same;
-  }
-
   /// Neighbouring taps make one run with their channels.
   static std::int64_t run_axes(const Convolution& conv) {
     return conv.axes.back().dilation == 1 && conv.one(conv.w).rank() > 2 ? 2 : 1;
@@ -166,43 +169,50 @@ class DenseProduct final : public IntegerProduct {
   void start_panel(const std::byte* weights, std::int64_t group, std::int64_t first,
                    IntegerTile& tile, std::byte* scratch) const override {
     weights = strips_.column(weights, group * filters_);
-    std::byte* to = scratch + panel_;
-    tile.weights = to;
-    tile.strip_bytes = strips_.bytes();
+    const std::int64_t count = tile.columns / loops_.width;
+    std::byte* const panel = scratch + panel_;
+    tile.weights = panel;
+    tile.strip_bytes = strip_bytes_;
     tile.run_words = strips_.run_words();
-    for (std::int64_t done = 0; done < tile.columns; done += loops_.integer_width) {
-      strips_.fetch(weights, first + done, to, scratch);
-      to += strips_.bytes();
-    }
+    for (std::int64_t i = 0; i < count; ++i)
+      strips_.fetch(weights, first + i * loops_.width, panel + i * strip_bytes_, scratch);
+    if (!ones_.empty()) tile.excess = find_excess(tile, as<std::int32_t>(scratch + excess_));
     if (first + width_ < filters_) tile.next = strips_.column(weights, first + width_);
-    if (zeros_.empty()) return;
-
-    // The change of sign has added to each sum what a row of zeros now gives.
-    const std::byte* const row = zeros_.data();
-    const std::int64_t start = 0;
-    auto* const excess = as<std::int32_t>(scratch + excess_);
-    multiply_({.rows = &row,
-               .row_count = 1,
-               .columns = tile.columns,
-               .runs = &start,
-               .run_count = 1,
-               .run_words = std::ssize(zeros_) / 4,
-               .weights = tile.weights,
-               .strip_bytes = tile.strip_bytes,
-               .sums = excess});
-    tile.excess = excess;
+    if (halve_ == nullptr) return;
+    auto* const halved = as<std::int64_t>(scratch + halved_);
+    for (std::int64_t i = 0; i < count; ++i)
+      halve_(tile, panel + i * strip_bytes_, halved + i * (words_ + 1));
+    tile.halved = halved;
   }
 
+  /// The change of sign has moved each term of the image by 128.
+  const std::int32_t* find_excess(IntegerTile tile, std::int32_t* excess) const {
+    const std::byte* const row = ones_.data();
+    const std::int64_t start = 0;
+    tile.rows = &row;
+    tile.runs = &start;
+    tile.row_count = tile.run_count = 1;
+    tile.run_words = words_;
+    tile.sums = excess;
+    multiply_(tile);
+    for (std::int32_t& sum : std::span(excess, tile.columns))
+      sum = static_cast<std::int32_t>(std::int64_t{sum} * (is_signed_ ? 128 : -128));
+    return excess;
+  }
+
+  bool is_signed_;
+  Halving halve_;
   Strips strips_;
-  std::size_t panel_, excess_ = 0;  ///< In scratch.
-  std::vector<std::byte> zeros_;    ///< With the other sign, if the image gets that.
+  std::int64_t strip_bytes_, words_;
+  std::size_t panel_, halved_, excess_;  ///< In scratch.
+  std::vector<std::byte> ones_;          ///< A row of them, if the image changes its sign.
 };
 
 class DepthwiseProduct final : public IntegerProduct {
  public:
   DepthwiseProduct(const Convolution& conv, const Expression& epilogue)
-      : IntegerProduct(conv, epilogue, Form::Wide, find_quantized_loops().block_width),
-        tap_length_(round_up(filters_, loops_.block_width)),
+      : IntegerProduct(conv, epilogue, Form::Wide),
+        tap_length_(round_up(filters_, loops_.width)),
         widen_(copy_by_taps(conv.one(conv.w))) {
     multiply_ = loops_.multiply_depthwise;
     runs_ = image_.offsets(false);

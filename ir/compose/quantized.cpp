@@ -24,14 +24,16 @@ bool is_all(const Value& x, double number) {
   return std::ranges::count(all, number) == std::ssize(all);
 }
 
-/// A factor of an integer product, with no zero where that is only a matter of its sign.
+/// A factor of an integer product. Weights are made signed, which is quicker on a CPU, and often
+/// leaves them no zero.
 struct Factor {
   Factor(const Value& given, const Value& given_zero) : codes(given) {
     BRAID_REQUIRE(is_eight_bit(given.dtype()) && given_zero.dtype() == given.dtype(),
                   "a factor and its zero point must both be int8 or uint8, not {} and {}",
                   to_string(given.dtype()), to_string(given_zero.dtype()));
-    if (is_constant(given) && is_all(given_zero, 128)) {
+    if (is_constant(given) && given.dtype() == DType::UInt8 && !is_all(given_zero, 0)) {
       codes = cast(elementwise(op::bitwise_xor, {given, scalar_like(given, 128)}), DType::Int8);
+      if (!is_all(given_zero, 128)) zero = cast(given_zero, i32) + -128;
     } else if (!is_all(given_zero, 0)) {
       zero = cast(given_zero, i32);
     }
@@ -156,7 +158,9 @@ Value integer_convolve(const Value& x, const Value& x_zero, const Value& w, cons
   require_bias(bias);
   const Factor image(x, x_zero.reshape({}));
   const Factor filters(w, w_zero);
-  const Value fill = image.zero ? x_zero.reshape({}) : scalar_like(image.codes, 0);
+  const Value fill = image.codes.dtype() == x.dtype()
+                         ? x_zero.reshape({})
+                         : cast(cast(x_zero.reshape({}), i32) + -128, DType::Int8);
   const auto convolve_by = [&](const Value& weights) {
     return builder.call(
         op::integer_conv, {image.codes, weights, fill},

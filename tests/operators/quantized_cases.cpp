@@ -50,6 +50,10 @@ std::vector<Case> integer_matmuls() {
     const Number most = b == i8 ? -128 : 255;
     add({all(a == i8 ? -128 : 255, a, {7, 96}), all(most, b, {96, 17}, Transposed)});
     add({all(a == i8 ? -128 : 255, a, {1, 96}), all(most, b, {96, 17}, Transposed)});
+    // Nor does a pair of weights that is one larger than these, and few lines have one.
+    const Values limit = between(b == i8 ? 64 : 128, b == i8 ? 64 : 128);
+    add({all(a == i8 ? -128 : 255, a, {5, 96}),
+         {b, {96, 40}, Transposed, with(limit(0, 0) + 1, {7, 1000, 3839}, limit)}});
     add({bytes(a, {2, 35, 48}), bytes(b, {48, 72}, Transposed).to({2, 48, 72}).constant(),
          Operand{i32, {72}}.to({2, 35, 72}), Operand{f32, {72}, Dense, small_power}.to({2, 35, 72}),
          bytes(b, {2, 35, 72})},

@@ -27,7 +27,7 @@ struct Simd {
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
 
 #ifdef __AVXVNNI__
-  static constexpr bool has_quads = true;
+  static constexpr bool saturates = false;
 
   static Ints add_pairs(Ints a, Ints b, Ints sum) {
     return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
@@ -36,7 +36,7 @@ struct Simd {
     return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
   }
 #else
-  static constexpr bool has_quads = false;
+  static constexpr bool saturates = true;
 
   static Ints add_pairs(Ints a, Ints b, Ints sum) {
     __m256i result = _mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
@@ -44,16 +44,21 @@ struct Simd {
     asm("" : "+x"(result));
     return (Ints)result;
   }
-  template <bool is_signed>
-  static Ints widen(const std::byte* from) {
-    return (Ints)(is_signed ? _mm256_cvtepi8_epi16(load_piece(from))
-                            : _mm256_cvtepu8_epi16(load_piece(from)));
+  static Ints add_quads(Ints a, Ints b, Ints sum) {
+    return add_pairs((Ints)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Ints{} + 0x10001, sum);
   }
-  static Ints broadcast_quad(const std::byte* from) {
-    return (Ints)_mm256_set1_epi64x(Lanes<Simd>::load<long long>(from));
-  }
-  static Ints add_neighbours(Ints a, Ints b) {
-    return (Ints)_mm256_permute4x64_epi64(_mm256_hadd_epi32((__m256i)a, (__m256i)b), 0xd8);
+
+  /// 255 times 128 fits, and so does -128 times 256.
+  template <class Byte>
+  static bool could_saturate(Ints a, Ints b) {
+    const auto sizes = [](Ints weights) {
+      const __m256i ones = _mm256_set1_epi8(1);
+      return std::is_signed_v<Byte> ? _mm256_abs_epi16(_mm256_maddubs_epi16(ones, (__m256i)weights))
+                                    : _mm256_maddubs_epi16((__m256i)weights, ones);
+    };
+    const __m256i most = _mm256_set1_epi16(std::is_signed_v<Byte> ? 128 : 256);
+    return _mm256_movemask_epi8(_mm256_cmpgt_epi16(_mm256_max_epi16(sizes(a), sizes(b)), most)) !=
+           0;
   }
 #endif
 };

@@ -12,7 +12,7 @@ struct Simd {
   using Shorts [[gnu::vector_size(64)]] = std::int16_t;
   using Floats [[gnu::vector_size(64)]] = float;
 
-  static constexpr bool has_quads = true;
+  static constexpr bool saturates = false;
 
   static Ints load_pieces(const std::byte* from, std::int64_t stride) {
     __m512i all = _mm512_setzero_si512();

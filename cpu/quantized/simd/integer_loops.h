@@ -1,7 +1,8 @@
 #pragma once
 
-// Products of bytes. x86's instruction for pairs of bytes saturates, so without VNNI both factors
-// are widened to 16 bits: the rows beforehand, and the weights as they are loaded.
+// Products of bytes. Without VNNI, x86 adds each two products in 16 bits, which saturates if both
+// weights are large. Few pairs of trained weights are. So a line of a strip that has such a pair is
+// taken as two lines of half the size, and the sums stay exact at nearly the full speed.
 
 #include <braid/cpu/quantized/simd/lanes.h>
 
@@ -12,10 +13,11 @@ struct IntegerLoops : Lanes<Simd> {
   using Base = Lanes<Simd>;
   using Base::lanes, Base::vector_bytes, Base::store;
   using Ints = typename Simd::Ints;
+  using Words = typename Simd::Words;
 
-  /// A strip takes two vectors. Once widened, a column's four terms take two lanes.
-  static constexpr std::int64_t width = Simd::has_quads ? 2 * lanes : lanes;
-  static constexpr std::int64_t quad_bytes = Simd::has_quads ? 4 : 8;
+  static constexpr std::int64_t width = 2 * lanes;
+  static constexpr std::int64_t line_bytes = 4 * width;
+  static constexpr int tile_rows = Simd::saturates ? 4 : 6;  ///< It needs two more registers.
 
   template <class Byte>
   static void widen(const std::byte* from, std::int64_t count, std::byte* to) {
@@ -29,28 +31,16 @@ struct IntegerLoops : Lanes<Simd> {
   template <bool is_signed, int rows>
   static void add_word(const std::byte* const (&a)[rows], std::int64_t at, const std::byte* b,
                        Ints (&sums)[rows][2]) {
-    Ints weights[2];
-    BRAID_UNROLLED
-    for (int half = 0; half < 2; ++half) {
-      if constexpr (Simd::has_quads) {
-        weights[half] = Base::template load<Ints>(b + half * 2 * width);
-      } else {
-        weights[half] = Simd::template widen<is_signed>(b + half * 2 * width);
-      }
-    }
+    const Ints weights[2] = {Base::template load<Ints>(b),
+                             Base::template load<Ints>(b + vector_bytes)};
     BRAID_UNROLLED
     for (int i = 0; i < rows; ++i) {
+      const Ints terms = Base::broadcast_word(a[i] + at);
       BRAID_UNROLLED
       for (int half = 0; half < 2; ++half) {
         Ints& sum = sums[i][half];
-        if constexpr (Simd::has_quads) {
-          const Ints terms = Base::broadcast_word(a[i] + at);
-          sum = is_signed ? Simd::add_quads(terms, weights[half], sum)
-                          : Simd::add_quads(weights[half], terms, sum);
-        } else {
-          const Ints terms = Simd::broadcast_quad(a[i] + at);
-          sum = Simd::add_pairs(terms, weights[half], sum);
-        }
+        sum = is_signed ? Simd::add_quads(terms, weights[half], sum)
+                        : Simd::add_quads(weights[half], terms, sum);
       }
     }
   }
@@ -60,46 +50,69 @@ struct IntegerLoops : Lanes<Simd> {
     const std::byte* a[rows];
     BRAID_UNROLLED
     for (int i = 0; i < rows; ++i) a[i] = tile.rows[first + i];
+    const std::int64_t words = tile.run_count * tile.run_words;
     const std::byte* b = tile.weights + column / width * tile.strip_bytes;
+    const std::byte* next = prefetches ? tile.next + 4 * words * column : nullptr;
     Ints sums[rows][2] = {};
     for (std::int64_t run = 0; run < tile.run_count; ++run) {
-      const std::int64_t end = tile.runs[run] + tile.run_words * quad_bytes;
-      for (std::int64_t at = tile.runs[run]; at < end; at += quad_bytes, b += 4 * width) {
-        for (std::int64_t line = 0; prefetches && line < 4 * width; line += 64)
-          __builtin_prefetch(tile.next + (b - tile.weights) + line, 0, 2);
+      const std::int64_t end = tile.runs[run] + 4 * tile.run_words;
+      for (std::int64_t at = tile.runs[run]; at < end; at += 4, b += line_bytes) {
+        if constexpr (prefetches) {
+          for (std::int64_t i = 0; i < line_bytes; i += 64) __builtin_prefetch(next + i, 0, 2);
+          next += line_bytes;
+        }
         add_word<is_signed>(a, at, b, sums);
       }
     }
-    BRAID_UNROLLED
-    for (int i = 0; i < rows; ++i) {
-      std::int32_t* to = tile.sums + (first + i) * tile.columns + column;
-      if constexpr (Simd::has_quads) {
-        BRAID_UNROLLED
-        for (int half = 0; half < 2; ++half) {
-          const Ints excess = tile.excess == nullptr
-                                  ? Ints{}
-                                  : Base::template load<Ints>(tile.excess + column + half * lanes);
-          store(to + half * lanes,
-                (typename Simd::Words)sums[i][half] - (typename Simd::Words)excess);
-        }
-      } else {
-        store(to, Simd::add_neighbours(sums[i][0], sums[i][1]));
+    if (Simd::saturates && tile.halved != nullptr) {
+      for (const std::int64_t* at = tile.halved + column / width * (words + 1); *at >= 0;
+           ++at, b += line_bytes) {
+        add_word<is_signed>(a, *at, b, sums);
       }
+    }
+    BRAID_UNROLLED
+    for (int i = 0; i < 2 * rows; ++i) {
+      const std::int64_t place = column + i % 2 * lanes;
+      const Words excess =
+          tile.excess == nullptr ? Words{} : Base::template load<Words>(tile.excess + place);
+      store(tile.sums + (first + i / 2) * tile.columns + place, (Words)sums[i / 2][i % 2] - excess);
     }
   }
 
   template <bool is_signed>
   [[gnu::flatten]] static void multiply(IntegerTile tile) {
-    Base::template for_each_tile<Block::tile_rows>(
-        0, tile.row_count, [&](auto rows, std::int64_t first) {
-          for (std::int64_t column = 0; column < tile.columns; column += width) {
-            if (first == 0 && tile.next != nullptr) {
-              multiply_strip<is_signed, decltype(rows)::value, true>(tile, first, column);
-            } else {
-              multiply_strip<is_signed, decltype(rows)::value, false>(tile, first, column);
-            }
-          }
-        });
+    Base::template for_each_tile<tile_rows>(0, tile.row_count, [&](auto rows, std::int64_t first) {
+      for (std::int64_t column = 0; column < tile.columns; column += width) {
+        if (first == 0 && tile.next != nullptr) {
+          multiply_strip<is_signed, decltype(rows)::value, true>(tile, first, column);
+        } else {
+          multiply_strip<is_signed, decltype(rows)::value, false>(tile, first, column);
+        }
+      }
+    });
+  }
+
+  template <class Byte>
+  [[gnu::flatten]] static void halve(IntegerTile tile, std::byte* strip, std::int64_t* halved) {
+    std::byte* rest = strip + tile.run_count * tile.run_words * line_bytes;
+    for (std::int64_t run = 0; run < tile.run_count; ++run) {
+      for (std::int64_t word = 0; word < tile.run_words; ++word, strip += line_bytes) {
+        if (!Simd::template could_saturate<Byte>(Base::template load<Ints>(strip),
+                                                 Base::template load<Ints>(strip + vector_bytes))) {
+          continue;
+        }
+        auto* weights = reinterpret_cast<Byte*>(strip);
+#pragma omp simd
+        for (std::int64_t i = 0; i < line_bytes; ++i) {
+          const auto half = static_cast<Byte>(weights[i] >> 1);
+          rest[i] = static_cast<std::byte>(weights[i] - half);
+          weights[i] = half;
+        }
+        rest += line_bytes;
+        *halved++ = tile.runs[run] + 4 * word;
+      }
+    }
+    *halved = -1;
   }
 
   /// A lane holds two channels. With one of their weights cleared, it gives the other's product.
@@ -127,7 +140,7 @@ struct IntegerLoops : Lanes<Simd> {
   }
 
   [[gnu::flatten]] static void multiply_depthwise(IntegerTile tile) {
-    Base::template for_each_tile<3>(0, tile.row_count, [&](auto rows, std::int64_t first) {
+    Base::template for_each_tile<4>(0, tile.row_count, [&](auto rows, std::int64_t first) {
       for (std::int64_t column = 0; column < tile.columns; column += 2 * lanes)
         multiply_channels<decltype(rows)::value>(tile, first, column);
     });

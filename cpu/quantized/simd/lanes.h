@@ -7,9 +7,8 @@
 //   load_pieces(address, stride)      16 bytes from each of several places
 //   multiply_add(a, b, sum)           of Floats
 //   add_pairs(a, b, sum)              adds two products of int16 to each lane
-// If it `has_quads`, then add_quads(unsigned, signed, sum) adds four products of bytes to each
-// lane. Otherwise it has widen<is_signed>(address), broadcast_quad(address) and add_neighbours(a,
-// b).
+//   add_quads(unsigned, signed, sum)  adds four products of bytes to each lane
+// If that last one `saturates`, could_saturate<Byte>(a, b) says whether it might for these weights.
 
 #include <braid/cpu/quantized/simd/loops.h>
 #include <braid/cpu/simd/simd.h>

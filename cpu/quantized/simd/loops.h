@@ -19,10 +19,16 @@ struct IntegerTile {
 
   const std::byte* weights;  ///< Strips, `strip_bytes` apart; for a depthwise tile, taps.
   std::int64_t strip_bytes;
+  const std::int64_t* halved;  ///< If not null, what `Halving` wrote for each strip.
   const std::int32_t* excess;  ///< If not null, what to take from the sums of each column.
   std::int32_t* sums;          ///< Dense, with `columns` in a row.
   const std::byte* next;       ///< If not null, weights to fetch from memory meanwhile.
 };
+
+/// Halves each line of a strip that could saturate, and puts the other half after the strip's last
+/// line. `halved` gets the distance of those lines' terms, and then -1. Both need room for all
+/// lines.
+using Halving = void (*)(IntegerTile tile, std::byte* strip, std::int64_t* halved);
 
 /// Rows of floats times one strip of weights that are quantised in blocks.
 struct BlockStrip {
@@ -43,10 +49,8 @@ struct BlockStrip {
 
 /// Tiles and strips are passed by value, so that a store cannot be taken to change them.
 struct QuantizedLoops {
-  std::int64_t integer_width, block_width;  ///< Columns in a strip.
-
-  /// Rows hold int16, and not bytes whose sign is the opposite of the weights'.
-  bool widens;
+  std::int64_t width;         ///< Columns in a strip.
+  std::int64_t integer_rows;  ///< So many rows share each load of 8-bit weights.
 
   /// Makes a line of `columns` words out of each word of so many lines. There must be at least four
   /// words, and a whole strip of lines.
@@ -54,10 +58,10 @@ struct QuantizedLoops {
 
   // Each of these pairs is for unsigned bytes, and then for signed ones.
   void (*widen[2])(const std::byte* from, std::int64_t count, std::byte* to);
-  void (*multiply_integers[2])(IntegerTile tile);  ///< By the sign of the weights.
+  void (*multiply_integers[2])(IntegerTile tile);  ///< Rows have the other sign than weights.
+  Halving halve[2];                                ///< Null if no weights can saturate.
 
-  /// Each run is a tap, with an int16 term for each column. So are the weights. It takes
-  /// `block_width` columns at a time.
+  /// Each run is a tap, with an int16 term for each column. So are the weights.
   void (*multiply_depthwise)(IntegerTile tile);
 
   /// Each of these three is for codes of 2, 4 and 8 bits.

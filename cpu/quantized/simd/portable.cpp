@@ -10,7 +10,7 @@ struct Simd {
   using Shorts [[gnu::vector_size(16)]] = std::int16_t;
   using Floats [[gnu::vector_size(16)]] = float;
 
-  static constexpr bool has_quads = true;
+  static constexpr bool saturates = false;
 
   static Ints load_pieces(const std::byte* from, std::int64_t /*stride*/) {
     return Lanes<Simd>::load<Ints>(from);

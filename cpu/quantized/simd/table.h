@@ -5,14 +5,20 @@
 
 namespace braid::cpu {
 
+template <class Simd, class Byte>
+constexpr Halving halving_loop() {
+  if constexpr (Simd::saturates) return IntegerLoops<Simd>::template halve<Byte>;
+  return nullptr;
+}
+
 template <class Simd, class Integers = IntegerLoops<Simd>>
 constexpr QuantizedLoops quantized_loops = {
-    .integer_width = Integers::width,
-    .block_width = 2 * Integers::lanes,
-    .widens = !Simd::has_quads,
+    .width = Integers::width,
+    .integer_rows = Integers::tile_rows,
     .transpose = Integers::transpose,
     .widen = {Integers::template widen<std::uint8_t>, Integers::template widen<std::int8_t>},
     .multiply_integers = {Integers::template multiply<false>, Integers::template multiply<true>},
+    .halve = {halving_loop<Simd, std::uint8_t>(), halving_loop<Simd, std::int8_t>()},
     .multiply_depthwise = Integers::multiply_depthwise,
     .multiply_blocks = {ExactBlockLoops<Simd, 2>::multiply, ExactBlockLoops<Simd, 4>::multiply,
                         ExactBlockLoops<Simd, 8>::multiply},
