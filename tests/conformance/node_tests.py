@@ -43,6 +43,8 @@ OPERATORS = """
     Transpose Unsqueeze
     If Loop ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase
     SequenceInsert SequenceLength SplitToSequence Scan
+    ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul
+    QuantizeLinear
     Compress NonMaxSuppression NonZero Unique
 """
 TYPES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"

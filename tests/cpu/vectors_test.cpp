@@ -4,6 +4,7 @@
 #include <braid/cpu/simd/vectors.h>
 #include <braid/ir/array_view.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/cuts.h>
 #include <braid/ir/view.h>
 
@@ -85,7 +86,8 @@ TEST_P(CpuVectors, MatchTheReferenceForEachOperatorThatUsesThem) {
   for (const Case& one : operator_cases()) {
     const Instruction& instruction = one.program.instructions[0];
     const Family family = family_of(instruction);
-    if (traits_of(instruction).factors > 0 || family == Family::Normalize ||
+    if (traits_of(instruction).factors > 0 || is_integer_product(instruction) ||
+        family == Family::Normalize ||
         (family == Family::Elementwise && arithmetic_type(instruction) == DType::Float32))
       expect_right(one);
   }

@@ -156,6 +156,17 @@ std::vector<Case> block_matmuls() {
       }
     }
   }
+  // Rounding these rows to any number of bits leaves them as they are.
+  for (const Blocks sizes : {Blocks{1, 300, 40, 4, 32},
+                             {26, 300, 70, 4, 64},
+                             {1, 64, 9, 8, 32},
+                             {5, 64, 9, 8, 32},
+                             {1, 64, 9, 2, 32},
+                             {5, 64, 9, 2, 32}}) {
+    std::vector<Operand> inputs = block_inputs(sizes, f32, f32, u8);
+    inputs[0].values = with_ties(-1, 2);
+    add(sizes, inputs, {}, {{"coarse", std::int64_t{1}}});
+  }
   for (const DType t : floats) {
     for (const std::int64_t rows : {1, 9}) {
       const Blocks sizes{rows, 192, 66, 4, 64};

@@ -312,7 +312,11 @@ def perhaps_dequantized(g, *shape):
 def qdq_matmul(g):
     batch, m, k, n = matrices(g)
     if g.flag():
-        b = dequantized_weights(g, k, n) if g.randint(0, 3) else perhaps_dequantized(g, *batch, k, n)
+        b = (
+            dequantized_weights(g, k, n)
+            if g.randint(0, 3)
+            else perhaps_dequantized(g, *batch, k, n)
+        )
         g.add("MatMul", [perhaps_dequantized(g, *batch, m, k), b])
         return
     turn_a, turn_b = g.flag(), g.flag()

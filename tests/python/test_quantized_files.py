@@ -89,11 +89,9 @@ def dynamic(**options):
     return lambda path, _: tools.quantize_dynamic(path, path, **options)
 
 
-def in_blocks(**options):
+def in_blocks(operators=("MatMul", "Gather"), **options):
     def quantize(path, _):
-        config = nbits.DefaultWeightOnlyQuantConfig(
-            op_types_to_quantize=("MatMul", "Gather"), **options
-        )
+        config = nbits.DefaultWeightOnlyQuantConfig(op_types_to_quantize=operators, **options)
         quantizer = nbits.MatMulNBitsQuantizer(str(path), algo_config=config)
         quantizer.process()
         quantizer.model.save_model_to_file(str(path))
@@ -104,6 +102,7 @@ def in_blocks(**options):
 # Without VNNI, ONNX Runtime's own operators need weights that are unsigned, or have 7 bits.
 SEVEN_BITS = {"activation_type": U8, "reduce_range": True, "per_channel": True}
 UNSIGNED = {"activation_type": U8, "weight_type": U8}
+# Where activations are floats, their products with each other are an attention.
 INTEGER, BLOCK = {"integer_matmul"}, {"block_matmul"}
 FILES = {
     "qdq": (images, static(), {"integer_conv", *INTEGER}),
@@ -113,11 +112,11 @@ FILES = {
     "dynamic_images": (images, dynamic(weight_type=U8), {"integer_conv", *INTEGER}),
     "qdq_texts": (texts, static(), INTEGER),
     "qoperator_texts": (texts, static(quant_format=QOPERATOR, **SEVEN_BITS), INTEGER),
-    "dynamic": (texts, dynamic(per_channel=True, reduce_range=True), {"matmul", *INTEGER}),
+    "dynamic": (texts, dynamic(per_channel=True, reduce_range=True), INTEGER),
     "16_bits": (texts, static(activation_type=U16), {"matmul", *BLOCK}),
-    "4_bits": (texts, in_blocks(block_size=32, is_symmetric=True), {"matmul", *BLOCK}),
-    "4_bits_with_zeros": (texts, in_blocks(block_size=16), {"matmul", *BLOCK}),
-    "4_bits_qdq": (texts, in_blocks(block_size=32, quant_format=QDQ), {"matmul", *BLOCK}),
+    "4_bits": (texts, in_blocks(block_size=32, is_symmetric=True), BLOCK),
+    "4_bits_with_zeros": (texts, in_blocks(block_size=16), BLOCK),
+    "4_bits_qdq": (texts, in_blocks(("MatMul",), block_size=32, quant_format=QDQ), BLOCK),
 }
 
 
@@ -151,7 +150,7 @@ def test_a_plan_keeps_its_weights_packed_and_its_bits(quantized, tmp_path):
     model = braid.compile(path, (x,), device="cpu", threads=1, streams=1)
     model.save(tmp_path / "saved.plan")
     text = (tmp_path / "saved.plan").read_text()
-    assert set(re.findall(r"\b(\w*matmul|\w*conv|attention)\(", text)) - {"attention"} <= products
+    assert set(re.findall(r"= (\w*matmul|\w*conv)\(", text)) == products
     (weights,) = tmp_path.glob("saved.plan.*.safetensors")
     stored = sum(file.stat().st_size for file in tmp_path.glob("model.onnx*"))
     assert weights.stat().st_size <= 1.2 * stored
