@@ -177,6 +177,15 @@ def test_training_reports_the_precision_that_was_asked_for():
     assert report("train", write_training(precision="bfloat16"))["precision"] == "bfloat16"
 
 
+def test_the_seed_replaces_that_of_training():
+    def losses_with(name, seed, *flags):
+        model = [{"linear": {"batch": 2, "width": 4, "out_width": 3}}]
+        config = write_training(name=f"{name}.yaml", train={"seed": seed}, model=model)
+        return report("train", config, *flags)["losses"]
+
+    assert losses_with("a", 1, "--seed", "2") == losses_with("b", 2) != losses_with("c", 1)
+
+
 ATTEND = "t = Transpose(keys) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, keys)"
 
 

@@ -28,8 +28,8 @@ class Writer:
 
     def node(self, kind: str, *inputs: str | Tensor, output: str = "", **attributes: object) -> str:
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+        domain, _, kind = kind.rpartition(".")
         output = output or f"{kind}_{len(self.nodes)}"
-        domain = "com.microsoft" if kind == "MatMulNBits" else ""
         self.nodes.append(
             helper.make_node(kind, names, [output], None, None, domain, None, **attributes)
         )

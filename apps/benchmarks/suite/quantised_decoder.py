@@ -65,7 +65,13 @@ class Packed(nn.Module):
             ]
             results.append(
                 pool.writer.node(
-                    "MatMulNBits", x, *names, K=self.inputs, N=count, bits=4, block_size=BLOCK
+                    "com.microsoft.MatMulNBits",
+                    x,
+                    *names,
+                    K=self.inputs,
+                    N=count,
+                    bits=4,
+                    block_size=BLOCK,
                 )
             )
         return results
