@@ -38,7 +38,7 @@ ACCIDENTS = [
 ]
 
 # Which of several equal elements they name is open.
-WITH_OPEN_TIES = ("topk", "kthvalue")
+WITH_OPEN_TIES = ("topk", "kthvalue", "sort")
 
 # Too precise, too large and too small for float16; too large for a byte; and a bad divisor.
 NUMBERS = 0.1, 100_000, -1e5, 1e-8, 300, 0, -1
