@@ -87,7 +87,6 @@ class CausalModel:
         self.caches = [f"cache.{i}.{kind}" for i in layers for kind in ("key", "value")]
         self.traces: list[Trace] = []
         self.lock = threading.Lock()
-        self.needs_mask = False
         self.trace_for(example_arguments(16, 256))  # A prompt's, which is needed first.
 
     def __call__(self, tokens: int, length: int, capacity: int) -> _core.Program:
@@ -125,8 +124,8 @@ class CausalModel:
         arguments: dict[str, Any] = {cache: Cache(layers=layers), "use_cache": True}
         optional = {"position_ids": places.unsqueeze(0), "cache_position": places}
         arguments |= {k: x for k, x in {**optional, "logits_to_keep": 1}.items() if k in takes}
-        if self.needs_mask:
-            arguments["attention_mask"] = (torch.arange(length) < position + count).long()[None]
+        # Without one, a model may ask for the position's value.
+        arguments["attention_mask"] = (torch.arange(length) < position + count).long()[None]
         named = dict(zip(self.blanks, weights, strict=True))
         logits: Tensor = torch.func.functional_call(self.model, named, (tokens,), arguments)[0]
         return logits
@@ -136,13 +135,7 @@ class CausalModel:
             for trace in self.traces:
                 if trace.is_for(arguments):
                     return trace
-            try:
-                self.traces.append(self.trace(arguments))
-            except _core.UnsupportedError:
-                if self.needs_mask:
-                    raise
-                self.needs_mask = True  # It would otherwise make one whose size is the position.
-                self.traces.append(self.trace(arguments))
+            self.traces.append(self.trace(arguments))
             return self.traces[-1]
 
     def trace(self, arguments: list[Tensor]) -> Trace:
