@@ -72,6 +72,7 @@ void bind_compose(nb::module_& module) {
       .def("batch_norm", batch_norm)
       .def("convolve", convolve)
       .def("convolve_transposed", convolve_transposed)
+      .def("fold", fold)
       .def("pool",
            [](std::string_view opcode, const Value& x, const Window& window, Attributes options) {
              return pool(opcode_named(opcode), x, window, std::move(options));

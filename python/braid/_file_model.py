@@ -35,7 +35,11 @@ def ports_of(declared: Sequence[tuple[str, str | None, Sequence[int | str] | Non
 
 class FileModel(Compiled):
     def __init__(
-        self, path: Path, model: _core.Model, device: str, sizes_to_prepare: Sequence[dict[str, int]] = ()
+        self,
+        path: Path,
+        model: _core.Model,
+        device: str,
+        sizes_to_prepare: Sequence[dict[str, int]] = (),
     ) -> None:
         self._path, self._model, self._sizes_to_prepare = path, model, sizes_to_prepare
         self._device = device
@@ -45,7 +49,9 @@ class FileModel(Compiled):
         self._shortcuts: dict[Hashable, tuple[Shortcut, ...]] = {}  # By the arguments' shapes.
         self._last_shortcut: Shortcut | None = None
         self._latest: _core.SizedModel | None = None
-        self._latest_staged: dict[str, Any] = {}  # The inputs, from which `explain` finds the plans.
+        self._latest_staged: dict[
+            str, Any
+        ] = {}  # The inputs, from which `explain` finds the plans.
         self._reports_last_runs = False
 
     def __repr__(self) -> str:
@@ -184,7 +190,11 @@ class GrowingModel(FileModel):
     """Its state grows, so that a call's plan and results depend on the calls before it."""
 
     def __init__(
-        self, path: Path, model: _core.Model, device: str, sizes_to_prepare: Sequence[dict[str, int]] = ()
+        self,
+        path: Path,
+        model: _core.Model,
+        device: str,
+        sizes_to_prepare: Sequence[dict[str, int]] = (),
     ) -> None:
         super().__init__(path, model, device, sizes_to_prepare)
         self._turn = threading.RLock()

@@ -55,7 +55,9 @@ def run_stages(model: _core.Model, device: str, named: dict[str, Any]) -> list[A
     places = {(library_of(x), library_of(x).device_of(x)) for x in named.values()}
     for name, array in named.items():
         if (own := library_of(array).device_of(array)) not in ("cpu", device):
-            raise _core.InputError(f"input '{name}' is on {own}, but the model was compiled for {device}")
+            raise _core.InputError(
+                f"input '{name}' is on {own}, but the model was compiled for {device}"
+            )
     is_on_host = all(place == "cpu" for _, place in places)
     if not is_on_host and len(places) > 1:
         raise _core.InputError("if one input is on the GPU, all must be, and from one library")

@@ -219,7 +219,9 @@ def test_non_zero(write_onnx, device, shape):
     check(path, device, (np.maximum(normal(*shape), 0),), (np.zeros(shape, np.float32),))
 
 
-@pytest.mark.parametrize("options", ["sorted = 1", "sorted = 0", "axis = 0", "axis = -1, sorted = 0"])
+@pytest.mark.parametrize(
+    "options", ["sorted = 1", "sorted = 0", "axis = 0", "axis = -1, sorted = 0"]
+)
 def test_unique(write_onnx, device, options):
     path = write_onnx(f"g (int64[m, n] x) => (a, b, c, d) {{ a, b, c, d = Unique<{options}>(x) }}")
     check(path, device, *((RANDOM.integers(-1, 2, shape),) for shape in [(9, 2), (2, 9), (1, 1)]))
@@ -234,7 +236,13 @@ def test_non_max_suppression(write_onnx, device, centres):
     }}"""
     settings = [(5, 0.3, -9), (5, 0.4, -8), (1000, 0.1, 0.5), (0, 0.5, 0), (9, 0.5, 99)]
     calls = [
-        (abs(normal(2, 90, 4)), normal(2, 3, 90), [most], np.float32([overlap]), np.float32([least]))
+        (
+            abs(normal(2, 90, 4)),
+            normal(2, 3, 90),
+            [most],
+            np.float32([overlap]),
+            np.float32([least]),
+        )
         for most, overlap, least in settings
     ]
     _, plans = check(write_onnx(graph), device, *calls)

@@ -81,6 +81,8 @@ def scattering(x, y, i):
             x.slice_scatter(y[..., :2], 3, 1, None, 3),
             F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
         ),
+        F.fold(x.flatten(2)[..., :12], (5, 4), 2),
+        F.grid_sample(x[None].float(), y.view(1, 4, 5, 4, 3).float(), align_corners=False),
         *(F.embedding_bag(*bags, mode="sum"), F.embedding_bag(*bags, padding_idx=1)),
     ]
 

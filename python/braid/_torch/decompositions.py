@@ -1,5 +1,8 @@
 """Operators in terms of others, where PyTorch's own decomposition and its kernel disagree."""
 
+import functools
+import itertools
+import operator
 from typing import Any
 
 import torch
@@ -30,22 +33,24 @@ def times_logarithm(logarithm: Any, x: Any, y: Any) -> Tensor:
     return torch.where((x == 0) & ~y.isnan(), 0, x * logarithm(y)).to(dtype)
 
 
-def resize(operator: Any, x: Tensor, sizes: list[int] | None, *rest: Any) -> Any:
+def resize(overload: Any, x: Tensor, sizes: list[int] | None, *rest: Any) -> Any:
     """From the overload that takes either sizes or factors, to the one that has a rule."""
     *flags, factors = rest
     sizes = upsample_compute_output_size(x.shape, sizes, factors)
-    result = operator(x, sizes, *flags, *(factors or ()))
+    result = overload(x, sizes, *flags, *(factors or ()))
     return result.contiguous(memory_format=suggest_memory_format(x))  # As the kernels lay it out.
 
 
-def brought_inside(places: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
+def brought_inside(
+    places: Tensor, size: int, padding: int, align_corners: bool, for_nan: int = 0
+) -> Tensor:
     if padding == ZEROS:
         return places
     if padding == REFLECTION:
         edge, span = (0, size - 1) if align_corners else (-0.5, size)
         phase = (places - edge).abs() % (2 * span)
         places = torch.minimum(phase, 2 * span - phase) + edge
-    return torch.where(places > 0, places, 0).clamp(max=size - 1)  # NaN becomes zero.
+    return torch.where(places.isnan(), for_nan, places).clamp(0, size - 1)
 
 
 def cubic_taps(places: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -58,7 +63,7 @@ def cubic_taps(places: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 
 def grid_taps(
-    grid: Tensor, size: int, mode: int, padding: int, align_corners: bool
+    grid: Tensor, size: int, mode: int, padding: int, align_corners: bool, rank: int
 ) -> list[tuple[Tensor, Tensor | int]]:
     """Along one axis, the place and weight of each term."""
     places = (grid + 1) * ((size - 1) / 2) if align_corners else (grid + 1) * (size / 2) - 0.5
@@ -66,27 +71,34 @@ def grid_taps(
         return [
             (brought_inside(at, size, padding, align_corners), w) for at, w in cubic_taps(places)
         ]
-    places = brought_inside(places, size, padding, align_corners)
+    is_scalar_kernel = rank > 2 and not places.is_cuda  # It takes NaN to the far edge.
+    places = brought_inside(places, size, padding, align_corners, size * is_scalar_kernel)
     if mode == NEAREST:
         return [(places.round(), 1)]
-    if places.is_cuda:  # There, a place that is not finite lies outside. On the CPU it gives NaN.
+    # A place that is not finite lies outside, but in an image on the CPU it gives NaN.
+    if places.is_cuda or is_scalar_kernel:
         places = torch.where(places.isfinite(), places, -2)
     first = places.floor()
     return [(first, first + 1 - places), (first + 1, places - first)]
 
 
-def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Any:
     """What lies outside is zero. A weight of zero instead would spread a NaN from elsewhere."""
-    batch, channels, height, width = x.shape
+    batch, channels, *sizes = x.shape
+    if (mode == BICUBIC and len(sizes) > 2) or grid.shape[-1] != len(sizes):
+        return NotImplemented
     wide = torch.promote_types(x.dtype, torch.float32)
-    across, down = grid.to(wide).flatten(1, 2).unsqueeze(1).unbind(-1)
-    columns = grid_taps(across, width, mode, padding, align_corners)
+    places = grid.to(wide).flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
+    axes = zip(places, sizes, strict=True)
+    taps = [grid_taps(*axis, mode, padding, align_corners, len(sizes)) for axis in axes]
     total: Any = 0
-    for row, of_row in grid_taps(down, height, mode, padding, align_corners):
-        for column, of_column in columns:
-            is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-            index = torch.where(is_inside, row.long() * width + column.long(), 0)
-            values = x.flatten(2).gather(2, index.expand(-1, channels, -1))
-            total = total + torch.where(is_inside, values.to(wide), 0) * (of_row * of_column)
-    result: Tensor = total.to(x.dtype).reshape(batch, channels, *grid.shape[1:3])
-    return result
+    for corner in itertools.product(*taps):
+        at, weights = zip(*corner, strict=True)
+        within = ((i >= 0) & (i < size) for i, size in zip(at, sizes, strict=True))
+        is_inside, index = functools.reduce(operator.and_, within), at[0].long()
+        for i, size in zip(at[1:], sizes[1:], strict=True):
+            index = index * size + i.long()
+        values = x.flatten(2).gather(2, torch.where(is_inside, index, 0).expand(-1, channels, -1))
+        weight = functools.reduce(operator.mul, weights)
+        total = total + torch.where(is_inside, values.to(wide), 0) * weight
+    return total.to(x.dtype).reshape(batch, channels, *grid.shape[1:-1])

@@ -153,6 +153,7 @@ def polygamma(op: Op, order: int, x: Value) -> Value:
 
 @rule("ldexp.Tensor")
 def times_power_of_two(op: Op, x: Value, exponent: Value) -> Value:
+    require(exponent.dtype != "bool", "its exponents are booleans")
     if is_floating(exponent.dtype) or not is_floating(x.dtype):
         real = exponent if is_floating(exponent.dtype) else exponent.cast(op.dtype)
         return op.apply("mul", x.cast(op.dtype), op.apply("exp2", real).cast(op.dtype))

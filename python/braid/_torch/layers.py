@@ -105,6 +105,15 @@ def convolution(
     return convolve(x, weights, bias, Window(size, strides, dilations, padding, after), groups)
 
 
+@rule("col2im")
+def fold(op: Op, columns: Value, image: list[int], *lists: list[int]) -> Value:
+    require(is_floating(op.dtype), "it takes no floats")
+    size, dilations, padding, strides = (each_axis(numbers, 2) for numbers in lists)
+    batch = columns if len(columns.shape) == 3 else columns.unsqueeze(0)
+    window = Window(size, strides, dilations, padding, padding)
+    return _core.fold(batch, each_axis(image, 2), window).reshape(op.shape)
+
+
 def pool(op: Op, opcode: str, x: Value, **options: int) -> Value:
     named = op.arguments
     rank = 3 if "3d" in str(op.node.target) else 2

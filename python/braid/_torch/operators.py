@@ -70,7 +70,9 @@ COMPOSITES: Decompositions = {
 @functools.cache
 def decompositions() -> Decompositions:
     further = get_decompositions([getattr(aten, name) for name in ALSO_DECOMPOSED])
-    ours = {**COMPOSITES, aten.grid_sampler_2d.default: grid_sample}
+    ours = COMPOSITES | dict.fromkeys(
+        (aten.grid_sampler_2d.default, aten.grid_sampler_3d.default), grid_sample
+    )
     xlog1py = aten.special_xlog1py
     for overloads, logarithm in (
         ((aten.xlogy.Tensor, aten.xlogy.Scalar_Self, aten.xlogy.Scalar_Other), torch.log),
