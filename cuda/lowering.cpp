@@ -109,7 +109,10 @@ bool runs_compound(const Card& card, const Instruction& instruction,
   if (is_integer_product(instruction)) return instruction.prologues.empty();
   if (arithmetic_type(core_of(instruction)) != DType::Float32) return false;
   if (family == Family::Reduce || family == Family::Normalize) return true;
-  if (family == Family::Attention) return false;
+  if (family == Family::Attention) {
+    return instruction.prologues.empty() && is_eight_bit(instruction.outputs[0].dtype) &&
+           can_run_attention(card, instruction, options);
+  }
   if (is_product(instruction) && instruction.epilogue.inputs > 1) return false;
   if (family == Family::BlockMatmul)
     return suits_blocks(card, instruction) && has_cheap_prologue(instruction);

@@ -71,6 +71,7 @@ void absorb_follower(Rewrite& rewrite, const Target& target, InstructionId id) {
   if (!follower || family_of(rewrite[*follower]) != Family::Elementwise) return;
   Instruction host = rewrite[id];
   const Instruction& work = rewrite[*follower];
+  if (host.opcode == op::attention && !is_eight_bit(work.outputs[0].dtype)) return;
   const View result = host.outputs[0];
   const View read = *std::ranges::find(work.inputs, result.tensor, &View::tensor);
   std::vector<View> operands = operands_of(work);
@@ -111,7 +112,7 @@ Program wrap_elementwise(Program program, const Target& target) {
   for (const InstructionId id : rewrite.ids()) {
     // What follows a product is for `fuse_epilogues`.
     const FamilyTraits traits = traits_of(rewrite[id]);
-    if (traits.wrapped_inputs > 0 && traits.factors == 0 && rewrite[id].epilogue.empty())
+    if (traits.wrapped_inputs > 0 && !is_product(rewrite[id]) && rewrite[id].epilogue.empty())
       absorb_follower(rewrite, target, id);
   }
   return rewrite.finish();

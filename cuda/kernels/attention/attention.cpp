@@ -3,6 +3,7 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
+#include <braid/ir/view.h>
 
 #include <fmt/core.h>
 
@@ -26,10 +27,14 @@ KernelSource begin_source(const Lowering& lowering, std::string path, std::int64
   source.define_type("Queries", source.rows(0, inputs[0], -1, Length::Fixed));
   source.define_type("Keys", source.rows(1, inputs[1], -1, Length::Fixed));
   source.define_type("Values", source.rows(2, inputs[2], -1, Length::Fixed));
-  source.define_type("Mask",
-                     inputs.size() > 3 ? source.rows(3, inputs[3], -1, Length::Ragged) : "Absent");
-  source.define_type("Output",
-                     source.rows(inputs.size(), instruction.outputs[0], -1, Length::Fixed));
+  const bool has_mask = core_of(instruction).inputs.size() > mask_input;
+  source.define_type("Mask", has_mask
+                                 ? source.rows(mask_input, inputs[mask_input], -1, Length::Ragged)
+                                 : "Absent");
+  const std::vector<View> operands = operands_of(instruction);
+  source.define_type("Output", source.wrapped(inputs.size(), [&](std::size_t i) {
+    return source.rows(i, operands[i], -1, Length::Fixed);
+  }));
   return source;
 }
 
@@ -86,7 +91,7 @@ KernelPointer make_tiled(const Lowering& lowering, std::int64_t tile_keys) {
   KernelSource source = begin_source(lowering, "attention/attention_tiled", tile_queries);
   source.define_index("tile_keys", tile_keys);
   source.define_index("stages", stages);
-  source.define_type("Spans", inputs.size() > spans_input
+  source.define_type("Spans", core_of(lowering.instruction).inputs.size() > spans_input
                                   ? source.rows(spans_input, inputs[spans_input], -1, Length::Fixed)
                                   : "Absent");
   source.define_size("query_stride", inputs[0].strides.end()[-2]);
@@ -177,6 +182,7 @@ std::vector<Candidate> attention_candidates(const Lowering& lowering) {
   const std::vector<Candidate> tiled = candidates_for_tiles(lowering);
   candidates.insert(prefers_tiles ? candidates.begin() : candidates.end(), tiled.begin(),
                     tiled.end());
+  if (is_wrapped(lowering.instruction)) return candidates;
   const std::vector<Candidate> split = split_candidates(lowering);
   const bool prefers_split = lowering.instruction.inputs[1].shape.end()[-2] > 128 &&
                              count_blocks(output, 16) < lowering.card().multiprocessors;

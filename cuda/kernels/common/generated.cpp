@@ -191,8 +191,11 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
   for (std::size_t i = 0; i < arithmetic.size(); ++i) {
     const Expression::Step& step = expression.steps[i];
     std::vector<std::string> arguments;
+    // An integer becomes a float32 straight from its own type.
+    const bool is_direct = step.opcode == op::copy && step.dtype == DType::Float32;
     for (const std::size_t value : step.arguments) {
-      arguments.push_back(fmt::format("convert<{}>(v{})", to_string(arithmetic[i]), value));
+      arguments.push_back(fmt::format("convert<{}>(v{})",
+                                      to_string(is_direct ? step.dtype : arithmetic[i]), value));
     }
     const bool is_quick = is_activation && arithmetic[i] == DType::Float32 && has_quick_form(step);
     add_code(fmt::format("  const auto v{} = convert<{}>({}_{}({}));", values++,
@@ -215,6 +218,8 @@ std::string KernelSource::wrapped(std::size_t operand,
     main += ", " + type_of(extra);
     types.push_back(whole.inputs[extra].dtype);
   }
+  if (!is_input && (is_integer_product(whole) || is_eight_bit(whole.outputs[0].dtype)))
+    add_code("#include <braid/cuda/kernels/products/requantize.cuh>");
   const std::string part = is_input ? "Prologue" : "Epilogue";
   const std::string name = is_input && operand > 0 ? part + std::to_string(operand) : part;
   add_code(fmt::format("#include <braid/cuda/kernels/common/wrapping.cuh>\nstruct {} {{", name));

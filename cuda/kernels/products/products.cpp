@@ -168,7 +168,6 @@ void define_integer_result(KernelSource& source, const Instruction& product, Len
   const std::vector<View> operands = operands_of(product);
   source.define_type("Fill",
                      has_fill(product) ? source.view(fill_input, operands[fill_input]) : "Absent");
-  source.add_code("#include <braid/cuda/kernels/products/requantize.cuh>");
   source.define_type("Output", source.wrapped(product.inputs.size(), [&](std::size_t i) {
     return source.rows(i, operands[i], product.opcode == op::integer_conv ? 1 : -1, length);
   }));

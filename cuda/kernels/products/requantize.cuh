@@ -1,6 +1,6 @@
 #pragma once
 
-// Quicker forms of the scalar steps, which take most of the time of an integer product's epilogue.
+// Quicker forms of the scalar steps, which take most of the time of a quantising epilogue.
 
 /// Requantising divides every result by one scale. This has the steps of the compiler's division,
 /// but not its branch, so that those on `b` alone are done once. Its rounding is the same unless
@@ -9,7 +9,10 @@ inline float apply_div(float a, float b) {
   const float scale = fabsf(b) < 0x1p-64F ? 0x1p64F : fabsf(b) > 0x1p64F ? 0x1p-64F : 1;
   a = __fmul_rn(a, scale);
   b = __fmul_rn(b, scale);
-  const float inverse = __frcp_rn(b);
+  float estimate;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(b));
+  const float improved = fmaf(fmaf(-b, estimate, 1), estimate, estimate);
+  const float inverse = is_nan(improved) ? estimate : improved;
   const float rough = __fmul_rn(a, inverse);
   const float refined = fmaf(fmaf(-rough, b, a), inverse, rough);
   return is_nan(refined) ? rough : refined;  // Infinities leave no remainder.

@@ -1,5 +1,6 @@
 // What the passes make of the work around integer products, for a GPU.
 
+#include <braid/engine/instance.h>
 #include <braid/ir/compose/quantized.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/operator.h>
@@ -8,6 +9,7 @@
 #include <gmock/gmock.h>
 
 #include "support/differential.h"
+#include "support/gpu.h"
 #include "support/gpu_like_target.h"
 
 namespace braid::passes {
@@ -43,6 +45,13 @@ class Requantizing : public ::testing::Test {
     const Program again = testing::optimized(parse_program(to_text(fused), "fused"));
     EXPECT_LT(relative_error(run(fused), run(plain)), 1e-6);
     EXPECT_LT(relative_error(run(again), run(plain)), 1e-6);
+    if (survey_devices().why_no_gpu.empty()) {
+      const NamedArrays inputs = {{"x", Array::random(x.view().type(), 1)}};
+      const auto run_on = [&](const char* device) {
+        return Instance(compile(plain, {.device = device})).run(inputs)[0];
+      };
+      EXPECT_LT(relative_error(run_on("cuda"), run_on("cpu")), 1e-5);
+    }
     return fused.instructions;
   }
 
@@ -63,6 +72,14 @@ TEST_F(Requantizing, GoesIntoANormAndIntoMergedSiblings) {
   EXPECT_EQ(instructions[0].outputs[0].dtype, DType::Int8);
   EXPECT_EQ(instructions[1].outputs[0].shape, (Shape{5, 64}));
   EXPECT_EQ(instructions[1].inputs[1].strides[0], 1);
+}
+
+TEST_F(Requantizing, GoesIntoAnAttention) {
+  const Value heads = x.reshape({5, 2, width / 2}).transpose(0, 1);
+  const Value attended = builder.call(op::attention, {heads, heads, heads})[0];
+  const auto instructions = finish(linear(quantized(attended.transpose(0, 1).reshape({5, width}))));
+  EXPECT_EQ(instructions[0].opcode, op::attention);
+  EXPECT_EQ(instructions[0].outputs[0].dtype, DType::Int8);
 }
 
 TEST_F(Requantizing, KeepsEachSiblingsScaleOfARun) {
