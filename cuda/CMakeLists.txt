@@ -86,6 +86,7 @@ add_custom_command(OUTPUT embedded_sources.cpp
 
 braid_add_layer(braid_cuda
   callers_graphs.cpp
+  cards.cpp
   compiler.cpp
   conditionals.cpp
   device.cpp

@@ -8,17 +8,6 @@
 
 namespace braid::cuda {
 
-#if CUDART_VERSION < 12030
-
-void Conditionals::load(JitContext& /*jit*/) {}
-
-void Conditionals::add(const scheduler::Conditional& /*conditional*/, StreamView /*outer*/,
-                       StreamView /*inner*/) const {
-  throw scheduler::CaptureError("a graph with a branch or a loop needs CUDA 12.3");
-}
-
-#else
-
 namespace {
 
 /// Without a conditional node, the controller can still decide.
@@ -73,7 +62,8 @@ void capture_into(cudaGraph_t body, StreamView stream, const std::function<void(
 
 void Conditionals::load(JitContext& jit) {
   const std::scoped_lock lock(mutex_);
-  if (!decide_) decide_ = jit.load("#include <braid/cuda/kernels/common/decide.cuh>\n", "decide");
+  if (!decide_)
+    decide_ = jit.load("#include <braid/cuda/kernels/common/decide.cuh>\n", "decide", {});
 }
 
 void Conditionals::add(const scheduler::Conditional& conditional, StreamView outer,
@@ -101,7 +91,5 @@ void Conditionals::add(const scheduler::Conditional& conditional, StreamView out
     decide_->launch(inner, {}, parameters.data());
   });
 }
-
-#endif
 
 }  // namespace braid::cuda

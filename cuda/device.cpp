@@ -1,4 +1,5 @@
 #include <braid/cuda/callers_graphs.h>
+#include <braid/cuda/cards.h>
 #include <braid/cuda/conditionals.h>
 #include <braid/cuda/device.h>
 #include <braid/cuda/gpu_jit_context.h>
@@ -177,10 +178,17 @@ class GpuGraph final : public scheduler::Graph {
   cuda::Graph graph_;
 };
 
-std::string describe_gpu(int index) {
+cudaDeviceProp properties_of(int index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
-  return properties.name;
+  return properties;
+}
+
+/// A card that stands in for an older one keeps its costs and its tuning apart.
+std::string describe_gpu(int index, const Card& card) {
+  std::string name = properties_of(index).name;
+  if (card.architecture == card.hardware_architecture) return name;
+  return fmt::format("{} as {}", name, capability_of(card.architecture));
 }
 
 /// Fitted to schedules that were timed on an H100. The host's part is the same for any card.
@@ -211,7 +219,7 @@ class Gpu final : public scheduler::Device {
         jit_(context_),
         watcher_(context_),
         info_{.name = fmt::format("cuda:{}", index),
-              .description = describe_gpu(index),
+              .description = describe_gpu(index, jit_.card()),
               .default_streams = 16,
               .default_threads = 8,
               .overheads = overheads_of(jit_.card()),
@@ -337,9 +345,12 @@ std::vector<std::string> describe_gpus() {
   int count = 0;
   check(cudaGetDeviceCount(&count), "find a GPU");
   if (count == 0) fail<RunError>("the NVIDIA driver sees no GPU");
+  // CUDA puts the fastest first.
+  const cudaDeviceProp first = properties_of(0);
+  static_cast<void>(target_for(10 * first.major + first.minor));
   std::vector<std::string> descriptions;
   descriptions.reserve(count);
-  for (int index = 0; index < count; ++index) descriptions.push_back(describe_gpu(index));
+  for (int index = 0; index < count; ++index) descriptions.emplace_back(properties_of(index).name);
   return descriptions;
 }
 

@@ -8,7 +8,7 @@
 
 namespace braid::cuda {
 
-/// One line for each GPU. Throws RunError, with the reason, if there is none.
+/// One line for each GPU. Throws RunError, with the reason, if Braid can use none.
 [[nodiscard]] std::vector<std::string> describe_gpus();
 
 /// The same object each time, so that plans share loaded kernels.

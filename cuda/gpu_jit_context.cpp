@@ -1,33 +1,19 @@
+#include <braid/cuda/cards.h>
 #include <braid/cuda/gpu_jit_context.h>
+#include <braid/ir/require.h>
 
 namespace braid::cuda {
-namespace {
-
-Card describe_card(const Context& context) {
-  const double transfers_per_us = 2e-3 * context.attribute(cudaDevAttrMemoryClockRate);
-  return {
-    .architecture = 10 * context.attribute(cudaDevAttrComputeCapabilityMajor) +
-                    context.attribute(cudaDevAttrComputeCapabilityMinor),
-    .multiprocessors = context.attribute(cudaDevAttrMultiProcessorCount),
-    .shared_bytes_per_block = context.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-    .bytes_per_us = transfers_per_us * context.attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
-    .cycles_per_us = 1e-3 * context.attribute(cudaDevAttrClockRate),
-    .cache_bytes = static_cast<double>(context.attribute(cudaDevAttrL2CacheSize)),
-#if CUDART_VERSION >= 12030
-    .is_shared = context.attribute(cudaDevAttrMpsEnabled) != 0,
-#endif
-  };
-}
-
-}  // namespace
 
 GpuJitContext::GpuJitContext(const Context& context)
     : context_(context),
       card_(describe_card(context)),
-      compiler_(card_.architecture, DiskCache::for_user()) {}
+      compiler_(card_.architecture, DiskCache::for_user(),
+                card_.architecture == card_.hardware_architecture ? Code::Native : Code::Portable) {
+}
 
 std::shared_ptr<const Function> GpuJitContext::load(const std::string& source,
-                                                    const std::string& name) {
+                                                    const std::string& name,
+                                                    const LaunchShape& shape) {
   std::unique_lock table_lock(table_mutex_);
   if (table_.size() >= sweep_at_) {
     std::erase_if(table_, [](const auto& entry) { return entry.second.expired(); });
@@ -38,11 +24,10 @@ std::shared_ptr<const Function> GpuJitContext::load(const std::string& source,
   table_lock.unlock();
 
   const std::scoped_lock lock(loaded->mutex);
-  if (!loaded->function) {
-    const std::string cubin = compiler_.compile(source);
-    const Context::Scope scope(context_);
-    loaded->function.emplace(cubin, name.c_str(), card_.shared_bytes_per_block);
-  }
+  const Context::Scope scope(context_);
+  if (!loaded->function)
+    loaded->function.emplace(compiler_.compile(source), name.c_str(), card_.shared_bytes_per_block);
+  if (!loaded->function->fits(shape)) fail<DoesNotFit>("the kernel {} does not fit this GPU", name);
   return {loaded, &*loaded->function};
 }
 

@@ -18,7 +18,8 @@ class GpuJitContext final : public JitContext {
 
   [[nodiscard]] const Card& card() const override { return card_; }
   [[nodiscard]] const Compiler& compiler() const { return compiler_; }
-  std::shared_ptr<const Function> load(const std::string& source, const std::string& name) override;
+  std::shared_ptr<const Function> load(const std::string& source, const std::string& name,
+                                       const LaunchShape& shape) override;
   void with_streams(const std::function<void(std::span<StreamContext>)>& use) override;
 
  private:

@@ -39,7 +39,12 @@ bool has_cheap_prologue(const Instruction& matmul) {
 }
 
 KernelPointer build(const Candidate& candidate) {
-  KernelPointer kernel = candidate.build();
+  KernelPointer kernel;
+  try {
+    kernel = candidate.build();
+  } catch (const DoesNotFit&) {
+    return nullptr;
+  }
   if (!kernel) return nullptr;
   kernel->choice = candidate.name;
   // Until it is measured: on an H100, a kernel of this length fills about half of what it spans.

@@ -2,6 +2,7 @@
 
 #include <braid/cuda/kernel.h>
 #include <braid/cuda/runtime/module.h>
+#include <braid/ir/error.h>
 #include <braid/ir/program.h>
 
 #include <functional>
@@ -15,13 +16,19 @@ using scheduler::OpenSizes;
 
 /// What kernels need to know of a GPU. The defaults are an H100's.
 struct Card {
-  int architecture = 90;
+  int architecture = 90;                     ///< The compute capability to use, times ten.
+  int hardware_architecture = architecture;  ///< Higher if the card stands in for an older one.
   int multiprocessors = 132;
   int shared_bytes_per_block = 227 << 10;
+  int reserved_bytes_per_block = 1024;  ///< Of shared memory, on top of a block's own.
+  int threads_per_multiprocessor = 2048;
+  int blocks_per_multiprocessor = 32;
+  int registers_per_multiprocessor = 65536;
   double bytes_per_us = 3.0e6;
   double cycles_per_us = 1980;
   double cache_bytes = 50 << 20;
   bool is_shared = false;  ///< With other processes, through MPS.
+  bool launches_clusters = true;
 
   /// Of a multiprocessor's tensor cores in half precision. CUDA cannot be asked for this.
   [[nodiscard]] double operations_per_cycle() const {
@@ -36,10 +43,19 @@ struct Card {
     return reference_us * Card().cycles_per_us / cycles_per_us;
   }
 
+  // These are instructions, which CUDA knows only by the compute capability.
   [[nodiscard]] bool has_tensor_cores() const { return architecture >= 80; }
-  [[nodiscard]] bool has_clusters() const { return architecture >= 90; }
-  [[nodiscard]] bool has_warp_groups() const { return architecture == 90; }
+  [[nodiscard]] bool has_clusters() const { return architecture >= 90 && launches_clusters; }
+  [[nodiscard]] bool has_warp_groups() const {
+    return architecture == 90 && hardware_architecture == 90;
+  }
   [[nodiscard]] bool has_early_launch() const { return architecture >= 90; }
+};
+
+/// The GPU has no room for one block, or one cluster, of a kernel. Another candidate may fit.
+class DoesNotFit : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
 };
 
 /// What lowering needs of a GPU: its properties, a compiler, and streams on which to try kernels.
@@ -50,9 +66,10 @@ class JitContext {
 
   [[nodiscard]] virtual const Card& card() const = 0;
 
-  /// Compiles `source` and loads its kernel, which is called `name`.
-  virtual std::shared_ptr<const Function> load(const std::string& source,
-                                               const std::string& name) = 0;
+  /// Compiles `source` and loads its kernel, which is called `name`. Throws DoesNotFit if it
+  /// cannot be launched with `shape`.
+  virtual std::shared_ptr<const Function> load(const std::string& source, const std::string& name,
+                                               const LaunchShape& shape) = 0;
 
   static constexpr std::size_t stream_count = scheduler::Device::most_copies;
 

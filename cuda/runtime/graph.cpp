@@ -38,10 +38,8 @@ std::vector<std::array<unsigned, 3>> cluster_shapes_of(cudaGraph_t graph) {
       cudaGraph_t child = nullptr;
       check(cudaGraphChildGraphNodeGetGraph(node, &child), "inspect a graph");
       std::ranges::copy(cluster_shapes_of(child), std::back_inserter(shapes));
-#if CUDART_VERSION >= 12030
     } else if (type == cudaGraphNodeTypeConditional) {
       shapes.push_back(unknown_shape);
-#endif
     }
   }
   return shapes;

@@ -3,8 +3,24 @@
 #include <braid/cuda/runtime/shared_library.h>
 
 #include <array>
+#include <utility>
 
 namespace braid::cuda {
+namespace {
+
+CUlaunchConfig configure(const LaunchShape& shape, CUlaunchAttribute* attributes, unsigned count) {
+  return {.gridDimX = shape.blocks,
+          .gridDimY = shape.layers,
+          .gridDimZ = 1,
+          .blockDimX = shape.threads,
+          .blockDimY = 1,
+          .blockDimZ = 1,
+          .sharedMemBytes = shape.shared_bytes,
+          .attrs = attributes,
+          .numAttrs = count};
+}
+
+}  // namespace
 
 Function::Function(const std::string& cubin, const char* name, int most_shared_bytes) {
   CUmodule module = result_of("load a kernel", BRAID_DRIVER(cuModuleLoadData), cubin.data());
@@ -16,22 +32,16 @@ Function::Function(const std::string& cubin, const char* name, int most_shared_b
   const auto set = [&](CUfunction_attribute attribute, int value) {
     check(BRAID_DRIVER(cuFuncSetAttribute)(function_, attribute, value), "configure a kernel");
   };
-  set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most_shared_bytes - fixed_bytes);
+  most_dynamic_bytes_ = most_shared_bytes - fixed_bytes;
+  set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most_dynamic_bytes_);
   // Kernels can share a multiprocessor only if they split its cache the same way.
   set(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
 }
 
 void Function::launch(StreamView stream, const LaunchShape& shape, void** parameters) const {
   std::array<CUlaunchAttribute, 3> attributes{};
-  CUlaunchConfig config{.gridDimX = shape.blocks,
-                        .gridDimY = shape.layers,
-                        .gridDimZ = 1,
-                        .blockDimX = shape.threads,
-                        .blockDimY = 1,
-                        .blockDimZ = 1,
-                        .sharedMemBytes = shape.shared_bytes,
-                        .hStream = stream.get(),
-                        .attrs = attributes.data()};
+  CUlaunchConfig config = configure(shape, attributes.data(), 0);
+  config.hStream = stream.get();
   if (shape.starts_early) {
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
@@ -51,6 +61,18 @@ int Function::blocks_per_multiprocessor(const LaunchShape& shape) const {
   return result_of("find a kernel's occupancy",
                    BRAID_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor), function_,
                    static_cast<int>(shape.threads), shape.shared_bytes);
+}
+
+bool Function::fits(const LaunchShape& shape) const {
+  if (std::cmp_greater(shape.shared_bytes, most_dynamic_bytes_)) return false;
+  if (shape.cluster == 1) return blocks_per_multiprocessor(shape) > 0;
+  CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+  cluster.value.clusterDim = {shape.cluster, 1, 1};
+  const CUlaunchConfig config = configure(shape, &cluster, 1);
+  int clusters = 0;
+  const CUresult status = BRAID_DRIVER(cuOccupancyMaxActiveClusters)(&clusters, function_, &config);
+  if (status != CUDA_ERROR_INVALID_CLUSTER_SIZE) check(status, "find a kernel's occupancy");
+  return clusters > 0;
 }
 
 CUresult Function::unload(CUmodule module) { return BRAID_DRIVER(cuModuleUnload)(module); }

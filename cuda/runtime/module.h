@@ -38,11 +38,15 @@ class Function {
   /// How many blocks of this shape fit on one multiprocessor, which bounds a cooperative grid.
   [[nodiscard]] int blocks_per_multiprocessor(const LaunchShape& shape) const;
 
+  /// Whether the device has room for one block of this shape, and for one cluster.
+  [[nodiscard]] bool fits(const LaunchShape& shape) const;
+
  private:
   static CUresult unload(CUmodule module);
 
   Owner<CUmodule, unload> module_;
   CUfunction function_ = nullptr;
+  int most_dynamic_bytes_ = 0;
 };
 
 }  // namespace braid::cuda

@@ -11,6 +11,7 @@
 #include <braid/cuda/tracing/nvtx_ranges.h>
 #endif
 
+#include <atomic>
 #include <optional>
 
 namespace braid {
@@ -41,6 +42,18 @@ DeviceSurvey survey_gpus() {
   return survey;
 }
 
+/// Set for good if "auto" could not open the GPU, as when that is full, or another process's alone.
+std::atomic<const std::string*> why_auto_failed = nullptr;
+
+bool can_open_first_gpu() {
+  try {
+    return open_gpu(0) != nullptr;
+  } catch (const RunError& error) {
+    why_auto_failed = new std::string(error.what());
+    return false;
+  }
+}
+
 std::optional<std::size_t> parse_gpu_index(std::string_view name) {
   if (name == "cuda") return 0;
   return name.starts_with("cuda:") ? parse_number<std::size_t>(name.substr(5)) : std::nullopt;
@@ -49,7 +62,8 @@ std::optional<std::size_t> parse_gpu_index(std::string_view name) {
 }  // namespace
 
 DeviceSurvey survey_devices() {
-  DeviceSurvey survey = survey_gpus();
+  const std::string* failure = why_auto_failed;
+  DeviceSurvey survey = failure == nullptr ? survey_gpus() : DeviceSurvey{.why_no_gpu = *failure};
   survey.devices.push_back({"cpu", cpu::make_device()->info().description});
   return survey;
 }
@@ -61,7 +75,10 @@ std::shared_ptr<scheduler::Device> open_device(std::string_view name) {
   BRAID_REQUIRE(index, "the device must be auto, cpu, cuda or cuda:N, not '{}'", name);
 
   static const DeviceSurvey gpus = survey_gpus();  // It takes longer than a plan for a new size.
-  if (gpus.devices.empty() && lower == "auto") return cpu::make_device();
+  if (lower == "auto") {
+    static const bool uses_gpu = !gpus.devices.empty() && can_open_first_gpu();
+    if (!uses_gpu) return cpu::make_device();
+  }
   BRAID_REQUIRE(!gpus.devices.empty(), "cannot use the device {}: {}", name, gpus.why_no_gpu);
   BRAID_REQUIRE(*index < gpus.devices.size(), "there is no device {}; the last GPU is {}", name,
                 gpus.devices.back().name);

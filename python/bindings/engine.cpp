@@ -1,4 +1,5 @@
 #include <braid/engine/config.h>
+#include <braid/engine/devices.h>
 #include <braid/engine/model.h>
 #include <braid/engine/plan_file.h>
 #include <braid/engine/report.h>
@@ -65,6 +66,8 @@ void bind_options(nb::module_& module) {
       "check_device",
       [](const std::string& name) { return compile({}, {.device = name}).options().device; },
       Call());
+  module.def(
+      "why_no_gpu", [] { return survey_devices().why_no_gpu; }, Call());
 }
 
 void bind_plans(nb::module_& module) {

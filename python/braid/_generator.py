@@ -52,9 +52,7 @@ class Generator:
                 raise TypeError(f"the setting '{name}' does not apply to a generator")
         if isinstance(source, str | os.PathLike):
             options = _settings.apply(settings, _core.Config()).options
-            if options.device != "cpu":
-                _cuda_libraries.preload()
-            _core.check_device(options.device)
+            _cuda_libraries.open_device(options.device)
             self._generator = _core.Generator(Path(source), options)
         elif "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
             from braid._torch.causal_model import generator_for

@@ -19,9 +19,7 @@ def open_model(
     )
     source = config.model if is_config(path) else path
     options, dims, sizes = config.options, config.dims, config.sizes
-    if options.device != "cpu":
-        _cuda_libraries.preload()
-    device = _core.check_device(options.device)
+    device = _cuda_libraries.open_device(options.device)
     if isinstance(source, Path):
         model = _core.Model(source, options, dims)
     elif dims:

@@ -3,6 +3,7 @@ add_subdirectory(runtime)
 braid_add_tests(cuda_tests
   SOURCES
     candidates.cpp
+    cards_test.cpp
     compiler_test.cpp
     control_test.cpp
     device_test.cpp

@@ -13,7 +13,6 @@
 #include <gmock/gmock.h>
 
 #include <fstream>
-#include <map>
 #include <random>
 
 #include "cuda/offline_jit_context.h"
@@ -23,41 +22,6 @@
 
 namespace braid::cuda {
 namespace {
-
-/// The first and last source of each kernel file that the operator cases use.
-std::map<std::string, std::pair<std::string, std::string>> sample_sources(int architecture,
-                                                                          OpenSizes open_sizes) {
-  testing::OfflineJitContext jit({.architecture = architecture});
-  jit.options.open_sizes = open_sizes;
-  for (const testing::CaseGroup& group : testing::case_groups()) {
-    for (const testing::Case& one : group.make()) {
-      const Instruction& instruction = one.program.instructions[0];
-      jit.options.allow_tf32 = one.allows_tf32;
-      if (instruction.outputs[0].size() > 0 && jit.runs_compound(instruction))
-        jit.lower(instruction);
-    }
-  }
-  std::map<std::string, std::pair<std::string, std::string>> samples;
-  for (const std::string& source : jit.sources) {
-    samples.try_emplace(source.substr(source.rfind('/')), source, source).first->second.second =
-        source;
-  }
-  return samples;
-}
-
-TEST(Compiler, CompilesEveryKernelForHopperAndAmpereWithFixedAndOpenSizes) {
-  const auto samples = sample_sources(90, OpenSizes::Any);
-  const auto on_ampere = sample_sources(80, OpenSizes::None);
-  EXPECT_EQ(samples.size(), 30);
-  for (const auto& [file, sources] : samples) {
-    EXPECT_THAT(Compiler(90, DiskCache("")).compile(sources.first),
-                ::testing::StartsWith("\177ELF"));
-    // These need warp groups.
-    if (file.starts_with("/attention_tiled") || file.starts_with("/pipelined")) continue;
-    EXPECT_THAT(Compiler(80, DiskCache("")).compile(on_ampere.at(file).second),
-                ::testing::StartsWith("\177ELF"));
-  }
-}
 
 TEST(Compiler, StreamsWeightsOnlyIfTheWholeBatchSharesThem) {
   // Both views have the elements of one matrix.

@@ -4,6 +4,7 @@
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/ir/passes/target.h>
 
+#include <map>
 #include <mutex>
 #include <set>
 
@@ -17,9 +18,10 @@ class OfflineJitContext final : public cuda::JitContext, public passes::Target {
 
   [[nodiscard]] const cuda::Card& card() const override { return card_; }
 
-  std::shared_ptr<const cuda::Function> load(const std::string& source,
-                                             const std::string& /*name*/) override {
+  std::shared_ptr<const cuda::Function> load(const std::string& source, const std::string& /*name*/,
+                                             const cuda::LaunchShape& shape) override {
     sources.insert(source);
+    shapes[source] = shape;
     return nullptr;
   }
 
@@ -43,6 +45,7 @@ class OfflineJitContext final : public cuda::JitContext, public passes::Target {
 
   scheduler::KernelOptions options;
   std::set<std::string> sources;
+  std::map<std::string, cuda::LaunchShape> shapes;  ///< The latest of each source.
 
  private:
   cuda::Card card_;

@@ -8,6 +8,7 @@
 #include <braid/ir/text.h>
 
 #include <cublas_v2.h>
+#include <cuda.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -121,11 +122,14 @@ TEST_P(CudaWork, LaunchesACooperativeKernelWithAScalar) {
   st.f32 [%a], %f;
   ret;
 })";
-  cudaLibrary_t library = nullptr;
-  cudaKernel_t kernel = nullptr;
-  ASSERT_EQ(cudaLibraryLoadData(&library, code, nullptr, nullptr, 0, nullptr, nullptr, 0),
-            cudaSuccess);
-  ASSERT_EQ(cudaLibraryGetKernel(&kernel, library, "fill"), cudaSuccess);
+  // The runtime has these only from CUDA 12.8 on.
+  CUlibrary library = nullptr;
+  CUkernel kernel = nullptr;
+  ASSERT_EQ(BRAID_DRIVER(cuInit)(0), CUDA_SUCCESS);
+  ASSERT_EQ(
+      BRAID_DRIVER(cuLibraryLoadData)(&library, code, nullptr, nullptr, 0, nullptr, nullptr, 0),
+      CUDA_SUCCESS);
+  ASSERT_EQ(BRAID_DRIVER(cuLibraryGetKernel)(&kernel, library, "fill"), CUDA_SUCCESS);
 
   Builder builder;
   const Value filling = builder.buffer(row);

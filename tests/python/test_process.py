@@ -111,3 +111,19 @@ def test_a_call_lets_other_threads_run(run_python, write_text):
         gate.release()
         assert any(model(x) is not None and seen for _ in range(2000))
     """)
+
+
+def test_auto_warns_only_of_a_gpu_that_it_should_have_been_able_to_use(run_python):
+    script = """
+        import os, warnings, braid
+        from braid import _cuda_libraries
+        os.environ["CUDA_VISIBLE_DEVICES"] = "{}"
+        _cuda_libraries.has_driver, _cuda_libraries.preload = lambda: {}, lambda: None
+        with warnings.catch_warnings(record=True) as caught:
+            assert _cuda_libraries.open_device("cpu") == "cpu" and not caught
+            assert _cuda_libraries.open_device("auto") == "cpu"
+        print(*(warning.message for warning in caught))
+    """
+    said = run_python(script.format("999", True))
+    assert said.startswith("Braid is using the CPU: ") and "\n" not in said
+    assert run_python(script.format("", True)) == run_python(script.format("999", False)) == ""

@@ -92,8 +92,9 @@ double estimate_blocked_us(const Blocking& way, const BlockedSize& size, const C
   // On the busiest multiprocessor.
   const std::int64_t blocks = divide_up(way.blocks * row_groups, card.multiprocessors);
   const std::int64_t together = std::clamp<std::int64_t>(
-      std::min(card.shared_bytes_per_block / (way.shared_bytes + 1024), 16 / way.warps()), 1,
-      blocks);
+      std::min(card.shared_bytes_per_block / (way.shared_bytes + card.reserved_bytes_per_block),
+               16 / way.warps()),
+      1, blocks);
   const double rounds = real(divide_up(blocks, together));
   const double steps = real(way.passes * way.chunks);
   const double instructions =

@@ -256,8 +256,8 @@ KernelPointer KernelSource::build(LaunchShape shape, double cost_us,
       path_);
   const std::string name = path_.substr(path_.find('/') + 1);
   shape.starts_early = lowering_.card().has_early_launch() && starts_early_;
-  auto kernel = std::make_unique<GeneratedKernel>(lowering_.jit.load(source, name), shape, slots_,
-                                                  given_, maps_, extra);
+  auto kernel = std::make_unique<GeneratedKernel>(lowering_.jit.load(source, name, shape), shape,
+                                                  slots_, given_, maps_, extra);
   kernel->name = name;
   kernel->cost_us = cost_us;
   kernel->share =

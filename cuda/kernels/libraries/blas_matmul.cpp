@@ -214,7 +214,7 @@ class BlasMatmul final : public Kernel {
     };
     return {
         .id = get<std::int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_ID),
-        .architecture = card.architecture,
+        .architecture = card.hardware_architecture,
         .depth = operands_[0].shape.back(),
         .depth_splits = std::max(get<std::int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1),
         .longest_leading_bytes =

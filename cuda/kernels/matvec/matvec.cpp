@@ -77,7 +77,8 @@ double estimate_matvec_us(const Streaming& streaming, const MatvecSize& size, co
   const std::int64_t registers = 32 + streaming.turns * (size.is_normalised ? 16 : 8);
   const std::int64_t resident = std::max<std::int64_t>(
       std::min({card.shared_bytes_per_block / (streaming.stages * streaming.step_bytes() + 2048),
-                2048 / streaming.threads(), 65536 / (registers * streaming.threads())}),
+                card.threads_per_multiprocessor / streaming.threads(),
+                card.registers_per_multiprocessor / (registers * streaming.threads())}),
       1);
   // On the busiest multiprocessor, which can take at most twice its share of the bandwidth.
   const std::int64_t blocks = divide_up(streaming.blocks(size), card.multiprocessors);

@@ -69,8 +69,6 @@ bool keeps_float32(const Tiling& tiling, const ProductSize& size) {
   return 4 * tiling.steps <= std::max<std::int64_t>(64, terms_in_a_row);
 }
 
-constexpr int registers_per_multiprocessor = 65536;
-
 int estimate_block_registers(const Tiling& tiling, const ProductSize& size) {
   const Tile& tile = tiling.tile;
   const int threads = tile.slice_threads() * tiling.slices;
@@ -84,9 +82,11 @@ int estimate_block_registers(const Tiling& tiling, const ProductSize& size) {
 }
 
 int resident_blocks(const Tiling& tiling, const ProductSize& size, const Card& card) {
-  return std::clamp(std::min((card.shared_bytes_per_block + 1024) / (tiling.shared_bytes + 1024),
-                             registers_per_multiprocessor / estimate_block_registers(tiling, size)),
-                    1, 32);
+  const int reserved = card.reserved_bytes_per_block;
+  return std::clamp(
+      std::min((card.shared_bytes_per_block + reserved) / (tiling.shared_bytes + reserved),
+               card.registers_per_multiprocessor / estimate_block_registers(tiling, size)),
+      1, card.blocks_per_multiprocessor);
 }
 
 /// Microseconds for a unit of each thing that a kernel does: a least-squares fit to what
@@ -202,7 +202,7 @@ std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card, int 
         if (tiling.shared_bytes > card.shared_bytes_per_block) continue;
         if (size.factors == Factors::ThreeTf32 &&
             (!keeps_float32(tiling, size) ||
-             estimate_block_registers(tiling, size) > registers_per_multiprocessor))
+             estimate_block_registers(tiling, size) > card.registers_per_multiprocessor))
           continue;
         tiling.latency_us = estimate_latency_us(tiling, size, card, 1);
         // Concurrent kernels are there for only a part of its time.

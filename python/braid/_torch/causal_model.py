@@ -214,9 +214,7 @@ def generator_for(model: Any, settings: Mapping[str, object]) -> _core.Generator
     if wants_bfloat16 or model.dtype != torch.float32:
         chosen["precision"] = "float32"  # What the model then leaves in float32 needs it.
     options = _settings.apply(chosen, _core.Config()).options
-    if options.device != "cpu":
-        _cuda_libraries.preload()
-    _core.check_device(options.device)
+    _cuda_libraries.open_device(options.device)
 
     end = model.generation_config.eos_token_id
     return _core.Generator(
