@@ -54,7 +54,7 @@ class Caller {
     } catch (const InputError&) {
       throw;
     } catch (const scheduler::InterruptedOnDevice&) {
-      is_intact_ = is_intact_ && !is_writing_state_;
+      is_intact_ = is_intact_ && !(is_writing_state_ && has_fragile_state());
       throw;
     } catch (const Interrupted&) {
       throw;

@@ -18,7 +18,7 @@ using onnx_import::HostNode;
 using onnx_import::Node;
 using onnx_import::Stage;
 using Items = std::vector<Item>;
-using Sequence = std::vector<Held>;
+using Tensors = std::vector<Held>;
 
 Held number(DType dtype, std::int64_t value) {
   return {.type = {dtype, {}}, .value = Array::from_integers({dtype, {}}, {value})};
@@ -79,7 +79,7 @@ class Call {
  private:
   void run_program(const Step& step, Scope& scope) {
     const std::vector<Definition>& definitions = step.imported->definitions;
-    Sequence outputs;
+    Tensors outputs;
     if (step.plan) {
       const Program& program = step.plan->plan.program();
       outputs.resize(program.outputs.size());
@@ -111,10 +111,10 @@ class Call {
       return reshaped(source, handed.type.shape);
     };
     for (const Definition& definition : definitions) {
-      Sequence tensors;
+      Tensors tensors;
       std::ranges::transform(definition.tensors, std::back_inserter(tensors), take);
       if (definition.is_sequence) {
-        scope[definition.name] = std::move(tensors);
+        scope[definition.name] = Sequence(std::move(tensors));
       } else {
         scope[definition.name] = tensors.empty() ? Item() : std::move(tensors[0]);
       }
@@ -122,7 +122,7 @@ class Call {
   }
 
   void launch(const std::shared_ptr<CachedPlan>& plan, const std::vector<Held*>& inputs,
-              const Sequence& outputs) {
+              const Tensors& outputs) {
     std::vector<scheduler::ExternalBuffer> buffers;
     buffers.reserve(inputs.size() + outputs.size());
     for (Held* input : inputs) buffers.push_back({memory_.upload(*input), input->type.bytes()});
@@ -168,7 +168,7 @@ class Call {
     const std::size_t first_stacked = 1 + carried_count(node, *body.graph);
     const auto count = static_cast<std::ptrdiff_t>(first_stacked - 1);
     Items carried(inputs.end() - count, inputs.end());
-    std::vector<Sequence> stacked(body.graph->outputs.size() - first_stacked);
+    std::vector<Tensors> stacked(body.graph->outputs.size() - first_stacked);
     const std::int64_t limit = has(inputs, 0) ? integer(as<Held>(inputs, 0)) : INT64_MAX;
     bool goes_on = !has(inputs, 1) || integer(as<Held>(inputs, 1)) != 0;
     // Once, and not in every turn.
@@ -192,7 +192,7 @@ class Call {
         const Array none = no_turns(body.graph->outputs[first_stacked + k]);
         carried.emplace_back(Held{.type = none.type(), .value = none});
       } else {
-        carried.emplace_back(concat(std::move(stacked[k]), 0, true));
+        carried.emplace_back(concat(stacked[k], 0, true));
       }
     }
     return carried;
@@ -203,26 +203,28 @@ class Call {
     BRAID_REQUIRE(!inputs.empty() && std::holds_alternative<Sequence>(inputs[0]),
                   "it cannot take a sequence there");
     auto& sequence = std::get<Sequence>(inputs[0]);
-    const std::int64_t length = std::ssize(sequence);
+    const std::span<Held> tensors = sequence.tensors();
+    const std::int64_t length = std::ssize(tensors);
     const auto place = [&](std::size_t index, std::int64_t last) {
       const std::int64_t given = has(inputs, index) ? integer(as<Held>(inputs, index)) : last;
-      return sequence.begin() + onnx_import::sequence_position(given, length, last);
+      return onnx_import::sequence_position(given, length, last);
     };
     if (node.op_type == "SequenceLength") return {number(DType::Int64, length)};
-    if (node.op_type == "SequenceAt") return {*place(1, length - 1)};
+    if (node.op_type == "SequenceAt") return {tensors[place(1, length - 1)]};
     if (node.op_type == "ConcatFromSequence")
-      return {concat(std::move(sequence), attribute_of(node, "axis"),
-                     attribute_of(node, "new_axis") != 0)};
-    if (node.op_type == "SequenceInsert") {
-      sequence.insert(place(2, length), as<Held>(inputs, 1));
-    } else {
-      BRAID_REQUIRE(node.op_type == "SequenceErase", "it cannot take a sequence");
-      sequence.erase(place(1, length - 1));
-    }
+      return {concat(tensors, attribute_of(node, "axis"), attribute_of(node, "new_axis") != 0)};
+    const bool inserts = node.op_type == "SequenceInsert";
+    BRAID_REQUIRE(inserts || node.op_type == "SequenceErase", "it cannot take a sequence");
+    const std::int64_t at = inserts ? place(2, length) : place(1, length - 1);
+    if (!inserts || at < std::ssize(*sequence.shared))
+      sequence = Tensors(tensors.begin(), tensors.end());
+    Tensors& own = *sequence.shared;
+    inserts ? own.insert(own.begin() + at, as<Held>(inputs, 1)) : own.erase(own.begin() + at);
+    sequence.size = own.size();
     return {std::move(sequence)};
   }
 
-  Held concat(Sequence parts, std::int64_t axis, bool is_new_axis) {
+  Held concat(std::span<Held> parts, std::int64_t axis, bool is_new_axis) {
     BRAID_REQUIRE(!parts.empty(), "there is nothing to concatenate");
     const std::int64_t rank = std::ssize(parts[0].type.shape);
     axis = normalize_axis(axis, is_new_axis ? rank + 1 : rank);
@@ -246,7 +248,7 @@ class Call {
     std::vector<Held*> inputs;
     inputs.reserve(parts.size());
     for (Held& part : parts) inputs.push_back(&part);
-    const Sequence outputs = {memory_.allocate(whole)};
+    const Tensors outputs = {memory_.allocate(whole)};
     launch(plans_.concat_for(types, axis), inputs, outputs);
     return outputs[0];
   }

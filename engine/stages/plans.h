@@ -10,15 +10,28 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <variant>
 #include <vector>
 
 namespace braid::stages {
 
+/// The first `size` of some tensors. Copies share those, so a loop that appends takes linear time.
+struct Sequence {
+  Sequence(std::vector<Held> all = {})  // NOLINT(google-explicit-constructor)
+      : size(all.size()), shared(std::make_shared<std::vector<Held>>(std::move(all))) {}
+
+  [[nodiscard]] std::span<Held> tensors() const { return {shared->data(), size}; }
+
+  std::size_t size;
+  std::shared_ptr<std::vector<Held>> shared;
+};
+
 /// What a name stands for in a call: nothing (an omitted input), a tensor or a sequence.
-using Item = std::variant<std::monostate, Held, std::vector<Held>>;
+using Item = std::variant<std::monostate, Held, Sequence>;
 using Scope = std::unordered_map<std::string, Item>;
 
 /// A stage at one set of sizes.

@@ -129,8 +129,11 @@ StretchSchedule schedule_groups(const Program& program, const Schedule& schedule
   for (auto& [kind, stream, subject] : cut.outer.commands) {
     if (kind != Kind::Launch) continue;
     const std::vector<std::size_t>& group = groups[subject];
-    if (group.size() == 1) {
-      subject = launches.assignments[group[0]].instruction;
+    const InstructionId first = launches.assignments[group[0]].instruction;
+    const Instruction& alone = program.instructions[first];
+    // Only in a graph can the device decide a branch or a loop by itself.
+    if (group.size() == 1 && (alone.bodies.empty() || is_uncapturable(alone))) {
+      subject = first;
       continue;
     }
     subject = program.instructions.size() + cut.stretches.size();

@@ -145,14 +145,6 @@ def hollow(shape, node):
     return model(graph(nodes, weights=[sizes, one]))
 
 
-def nested_loops():
-    body = graph([], ["i", "go"], ["go"])
-    for _ in range(3):
-        body = graph([helper.make_node("Loop", ["trips"], [], body=body)], ["i", "go"], ["go"])
-    trips = numpy_helper.from_array(np.array(90_000), "trips")
-    return model(graph(body.node, outputs=["trips"], weights=[trips]))
-
-
 def doubling_functions(body_of, leaf, **arguments):
     """Forty functions, each of which uses the one below it, or its argument, twice."""
     bodies = [leaf, *(body_of(f"f{level}") for level in range(40))]
@@ -191,7 +183,6 @@ MODELS = {
     "non_zero": (hollow([2**40], helper.make_node("NonZero", ["x"], ["y"])), "the limit is 2^26"),
     "steps": (hollow([2**30, 1, 1], helper.make_node("RNN", ["x", "one", "one"], ["y"])), "steps"),
     "parts": (hollow([2**40], helper.make_node("SplitToSequence", ["x"], ["y"])), "tensors"),
-    "loops": (nested_loops(), "unrolled"),
     "calls": (doubling_functions(two_calls, [RELU]), "more than 2000000 nodes"),
     "constants": (doubling_functions(two_calls, [LARGE]), "512 MiB"),
     "arguments": (
@@ -205,3 +196,14 @@ MODELS = {
 def test_onnx_models(refusal, name):
     content, cause = MODELS[name]
     assert cause in refusal("model.onnx", content)
+
+
+def test_a_loop_that_has_to_be_unrolled(refusal):
+    body = graph([helper.make_node("SequenceInsert", ["few", "i"], ["more"])], ["i", "go", "few"], ["go", "more"])
+    nodes = [
+        helper.make_node("SequenceEmpty", [], ["none"], dtype=TensorProto.INT64),
+        helper.make_node("Loop", ["trips", "", "none"], ["all"], body=body),
+        helper.make_node("SequenceLength", ["all"], ["y"]),
+    ]
+    content = model(graph(nodes, weights=[numpy_helper.from_array(np.array(10**9), "trips")]))
+    assert "unrolled" in refusal("model.onnx", content, "explain", "model.onnx")

@@ -104,10 +104,17 @@ class Loop {
   [[nodiscard]] Items lower() const {
     const KnownValues& known = call_.scope().known();
     if (!known.allows_bodies()) return unroll(most_iterations, true);
-    if (auto results = attempt(call_, [&] { return unroll(most_turns_worth_unrolling, false); }))
-      return *results;
+    // Exporters write a `while` with the largest count, and its condition may yet be constant.
+    const std::int64_t limit = is_constant(call_, limit_) ? known_now(limit_, false) : INT64_MAX;
+    const bool is_counted = limit < INT32_MAX;
+    const auto briefly = [&] { return unroll(most_turns_worth_unrolling, false); };
+    if (!is_counted || limit <= most_turns_worth_unrolling) {
+      if (std::optional<Items> results = attempt(call_, briefly)) return *results;
+    }
     if (std::optional<Items> results = as_instruction()) return *results;
-    return unroll(most_iterations, known.pinning() == Pinning::Any);
+    if (known.pinning() == Pinning::Any) return unroll(most_iterations, true);
+    if (!is_counted || limit > most_iterations) give_up();
+    return unroll(most_iterations, false);
   }
 
  private:
