@@ -125,9 +125,10 @@ std::vector<Array> PlanRunner::run(std::span<const Array> inputs) {
   await_updates_of(inputs);
   follow_workspace();
   const Staging& staged = staging();
+  Binding in_place{.frame = frame_that_reads(inputs)};
   complete([&] {
-    staged.upload(inputs, origin());
-    submitter_.submit(plain_);
+    staged.upload(inputs, origin(), in_place.frame != nullptr);
+    submitter_.submit(in_place.frame ? in_place : plain_);
     staged.download(origin());
   });
   workspace_->faults().check();
@@ -275,6 +276,25 @@ Allocator PlanRunner::allocator_for(Region region) const {
 
 std::unique_ptr<Frame> PlanRunner::make_frame(const std::vector<Buffer>& buffers) const {
   return std::make_unique<Frame>(*plan_, buffers, arena_, &workspace_->faults(), scalars_);
+}
+
+std::unique_ptr<Frame> PlanRunner::frame_that_reads(std::span<const Array> inputs) const {
+  constexpr std::size_t bytes_per_instruction = 8 << 10;  // As long to copy as to put in a frame.
+  // Where it has the buffers to itself, a bound call may count on the copies.
+  if (!plan_->device->info().is_host || !workspace_->is_shared()) return nullptr;
+  const Program& program = plan_->program;
+  const auto is_only_read = [&](std::size_t i) {
+    return !program.tensors[program.inputs[i]].is_mutable;
+  };
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    bytes += is_only_read(i) ? inputs[i].type().bytes() : 0;
+  if (bytes < bytes_per_instruction * (program.instructions.size() + 8)) return nullptr;
+  std::vector<Buffer> buffers = buffers_;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (is_only_read(i)) buffers[program.inputs[i]] = Buffer(Buffer(), inputs[i].bytes().data());
+  }
+  return make_frame(buffers);
 }
 
 Staging& PlanRunner::staging() {

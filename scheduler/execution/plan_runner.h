@@ -103,6 +103,10 @@ class PlanRunner {
   [[nodiscard]] Stream& origin() const { return submitter_.streams().origin(); }
   [[nodiscard]] Allocator allocator_for(Workspace::Region region) const;
   [[nodiscard]] std::unique_ptr<Frame> make_frame(const std::vector<Buffer>& buffers) const;
+
+  /// On the host, a frame that reads large inputs where they lie, as a decoder's cache. Null if
+  /// copying them is cheaper.
+  [[nodiscard]] std::unique_ptr<Frame> frame_that_reads(std::span<const Array> inputs) const;
   [[nodiscard]] Binding& bound();
   [[nodiscard]] Staging& staging();
 

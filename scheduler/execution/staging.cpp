@@ -9,8 +9,9 @@ Staging::Staging(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, c
   if (!plan.device->info().is_host) allocate_together(pin, program_, is_input_or_output, on_host_);
 }
 
-void Staging::upload(std::span<const Array> inputs, Stream& stream) const {
+void Staging::upload(std::span<const Array> inputs, Stream& stream, bool only_mutable) const {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (only_mutable && !program_.tensors[program_.inputs[i]].is_mutable) continue;
     std::ranges::copy(inputs[i].bytes(), on_host_[program_.inputs[i]].get());
     copy(program_.inputs[i], on_device_, on_host_, stream);
   }

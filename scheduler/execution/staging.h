@@ -16,7 +16,7 @@ class Staging {
   Staging(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, const Allocator& pin);
 
   /// The arrays, one for each input, are not read after this returns.
-  void upload(std::span<const Array> inputs, Stream& stream) const;
+  void upload(std::span<const Array> inputs, Stream& stream, bool only_mutable = false) const;
   void download(Stream& stream) const;
 
   /// Once the download is complete: the outputs, as new arrays. Mutable `inputs` are updated.

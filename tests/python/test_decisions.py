@@ -292,7 +292,7 @@ class Cropper(torch.nn.Module):
 
     def forward(self, boxes: torch.Tensor, scores: torch.Tensor):
         kept = torch.nonzero(scores > 0.3).squeeze(1)
-        crops = []
+        crops = [scores]
         for i in range(kept.size(0)):
             width = int(boxes[kept[i], 2] - boxes[kept[i], 0]) + 1
             crops.append(scores[:width] * scores[kept[i]])

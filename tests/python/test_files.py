@@ -247,3 +247,20 @@ def test_a_costs_file_that_lacks_kernels_gives_a_warning():
     with pytest.warns(UserWarning, match=r"version_1.json lacks \d+ of the \d+ kernels"):
         y = braid.compile(program, device="cpu", costs=stored / "version_1.json")(x)
     assert_array_equal(y, braid.compile(program, device="cpu")(x))
+
+
+@pytest.mark.parametrize("mode", ["threads", "graph"])
+def test_a_large_input_is_read_where_it_lies(write_text, mode):
+    path = write_text(
+        "input x: float32[100000]",
+        "mutable input total: float32[100000]",
+        "total = add(total, x)",
+        "output y = mul(total, x)",
+    )
+    model = braid.compile(path, device="cpu", mode=mode)
+    memory = np.arange(100003, dtype=np.float32) % 7
+    for start in range(3):
+        x = memory[start : start + 100000]
+        before = x.copy()
+        np.testing.assert_array_equal(model(x, x), 2 * before**2)
+        np.testing.assert_array_equal(x, 2 * before)
