@@ -4,6 +4,7 @@
 #include <braid/ir/functions.h>
 #include <braid/ir/key.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace braid::stages {
@@ -29,6 +30,12 @@ std::string key_of(const onnx_import::Strings& names, const Scope& scope) {
     if (value) key.add(value->bytes());
   }
   return key.take();
+}
+
+bool has_effects(const Program& program) {
+  const auto is_task = [](const Instruction& one) { return one.host_task || one.device_task; };
+  return !program.outputs.empty() || std::ranges::any_of(program.instructions, is_task) ||
+         std::ranges::count(program.tensors, Role::State, &Tensor::role) > 0;
 }
 
 }  // namespace
@@ -57,7 +64,7 @@ Step Plans::step_for(const Stage& stage, const Scope& scope) {
   Step step{.imported = std::move(imported)};
   // Each stage owns its plans, so the cache keeps the latest of each, and does not count its
   // weights.
-  if (!program.outputs.empty()) step.plan = compile(std::move(program), &stage);
+  if (has_effects(program)) step.plan = compile(std::move(program), &stage);
   const std::scoped_lock lock(mutex_);
   tables_[&stage][std::move(asked)].add(std::move(key),
                                         {step.imported, step.plan, step.plan != nullptr});

@@ -1,4 +1,4 @@
-"""The call of a model whose sizes depend on data, so that only the run knows its results' shapes."""
+"""The call of a model whose sizes depend on data, so only the run knows its results' shapes."""
 
 import sys
 from collections.abc import Callable

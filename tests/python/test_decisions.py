@@ -148,7 +148,8 @@ def test_a_loop_whose_value_grows(write_onnx, device):
     graph = """
     g (float[1, 2] x) => (float[n, 2] y) {
         yes = Constant<value = bool {1}>()
-        y = Loop(, yes, x) <body = b (int64 i, bool c, float[m, 2] v) => (bool more, float[k, 2] r) {
+        y = Loop(, yes, x) <body = b (int64 i, bool c, float[m, 2] v)
+                => (bool more, float[k, 2] r) {
             axes = Constant<value = int64[1] {0}>()
             sums = ReduceSum(v, axes)
             row = MatMul(sums, w)
@@ -294,7 +295,7 @@ class Cropper(torch.nn.Module):
         kept = torch.nonzero(scores > 0.3).squeeze(1)
         crops = [scores]
         for i in range(kept.size(0)):
-            width = int(boxes[kept[i], 2] - boxes[kept[i], 0]) + 1
+            width = int((boxes[kept[i], 2] - boxes[kept[i], 0]).long()) + 1
             crops.append(scores[:width] * scores[kept[i]])
         total = torch.cat(crops)
         while bool(total.sum() > 1.0):

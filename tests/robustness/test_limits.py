@@ -180,7 +180,7 @@ MODELS = {
     "one_hot": (one_node("OneHot", [0], 2**30, [0, 1]), "the limit is 2^26"),
     "reflection": (one_node("Pad", (2,), [0, 2**30], mode="reflect"), "the limit is 2^26"),
     "resize": (one_node("Resize", (2,), None, None, [2**30]), "the limit is 2^26"),
-    "non_zero": (hollow([2**40], helper.make_node("NonZero", ["x"], ["y"])), "the limit is 2^26"),
+    "non_zero": (hollow([2**40], helper.make_node("NonZero", ["x"], ["y"])), "too large"),
     "steps": (hollow([2**30, 1, 1], helper.make_node("RNN", ["x", "one", "one"], ["y"])), "steps"),
     "parts": (hollow([2**40], helper.make_node("SplitToSequence", ["x"], ["y"])), "tensors"),
     "calls": (doubling_functions(two_calls, [RELU]), "more than 2000000 nodes"),
@@ -199,7 +199,11 @@ def test_onnx_models(refusal, name):
 
 
 def test_a_loop_that_has_to_be_unrolled(refusal):
-    body = graph([helper.make_node("SequenceInsert", ["few", "i"], ["more"])], ["i", "go", "few"], ["go", "more"])
+    body = graph(
+        [helper.make_node("SequenceInsert", ["few", "i"], ["more"])],
+        ["i", "go", "few"],
+        ["go", "more"],
+    )
     nodes = [
         helper.make_node("SequenceEmpty", [], ["none"], dtype=TensorProto.INT64),
         helper.make_node("Loop", ["trips", "", "none"], ["all"], body=body),

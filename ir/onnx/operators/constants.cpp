@@ -101,19 +101,6 @@ Items lower_eye_like(const Call& call) {
   return {cast(ones, call.has("dtype") ? dtype_of(call.get<std::int64_t>("dtype")) : x.dtype())};
 }
 
-Items lower_non_zero(const Call& call) {
-  const Value& x = call.input(0);
-  const Integers flags = call.known(x).converted(DType::Bool).to_integers();
-  const Strides strides = row_major_strides(x.shape());
-  Integers indices;
-  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
-    for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
-      if (flags[i] != 0) indices.push_back(i / strides[axis] % x.size(axis));
-    }
-  }
-  return {integer_list(call.builder(), indices).reshape({x.rank(), std::ranges::count(flags, 1)})};
-}
-
 }  // namespace
 
 OperatorRules constant_rules() {
@@ -125,7 +112,6 @@ OperatorRules constant_rules() {
        {"value", "value_float", "value_floats", "value_int", "value_ints"}},
       {"ConstantOfShape", 9, 1, lower_constant_of_shape, {"value"}},
       {"EyeLike", 9, 1, lower_eye_like, {element_type("dtype"), "k"}},
-      {"NonZero", 9, 1, lower_non_zero},
       {"Range", 11, 3, lower_range, {one_of("stash_type", {"1"})}},
       {"Shape", 1, 1, lower_shape, {"start", "end"}},
       {"Size", 1, 1, lower_size},

@@ -467,15 +467,22 @@ TEST_F(CustomOperators, StateIsNoConstant) {
   EXPECT_THAT(model.run(given)[1].to_doubles(), ElementsAre(7));
 
   reader.set_op_type("Tile");
-  EXPECT_THAT([&] { open(count_runs).run(given); },
+  Model tiling = open(count_runs);
+  EXPECT_EQ(tiling.run(given)[1].size(), 3);
+  EXPECT_EQ(tiling.run(given)[1].size(), 6);
+  EXPECT_THAT([&] { static_cast<void>(tiling.plan(given)); },
               fails_with<UnsupportedError>("(Tile)", "state 'runs'", "at compile time"));
 }
 
-TEST_F(CustomOperators, ATaskCannotDecideAShape) {
+TEST_F(CustomOperators, ATaskThatDecidesAShapeEndsAStage) {
   add_weight(graph, "sizes", integers({2}, {1, 5}));
   node->set_input(0, "sizes");
   add_node(graph, "Reshape", {"x", "y"}, {"z"});
-  EXPECT_THAT([&] { open(running_sum).run(given); }, fails_with("my_node", "at compile time"));
+  add_outputs(graph, {"z"});
+  Model model = open(running_sum);
+  EXPECT_EQ(model.run(given)[1].shape(), (Shape{1, 6}));
+  EXPECT_THAT([&] { static_cast<void>(model.plan(given)); },
+              fails_with("my_node", "at compile time"));
 }
 
 }  // namespace
