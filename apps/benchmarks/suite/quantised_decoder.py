@@ -109,7 +109,7 @@ def write(out: Writer, model: Decoder) -> Path:
     tables = model.cosines.chunk(2, -1)[0], model.sines.chunk(2, -1)[0]
     place = out.node("Reshape", "position", torch.tensor([1, 1]))
     turns = [out.node("Gather", table, place) for table in tables]
-    caches = {}
+    caches: dict[str, Tensor] = {}
     for number, layer in enumerate(model.layers):
         x = write_layer(out, layer, number, x, mask, turns)
         caches |= {f"past.{number}.key": layer.keys, f"past.{number}.value": layer.values}
