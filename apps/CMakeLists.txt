@@ -62,8 +62,9 @@ if(BRAID_TESTS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   braid_enable_warnings(hide_avx512)
 endif()
 
-# The CUDA examples of docs/cpp.md. Another project's choice of CUDA compiler is left to it.
-if(PROJECT_IS_TOP_LEVEL AND TARGET braid_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
+# The CUDA examples of docs/cpp.md. Another project's choice of CUDA compiler is left to it, and
+# the Python package needs none.
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD AND TARGET braid_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
   include(${PROJECT_SOURCE_DIR}/cmake/CudaPrograms.cmake)
   braid_add_cuda_program(diamond examples/diamond.cu)
   braid_add_cuda_program(pipeline examples/pipeline.cu)
