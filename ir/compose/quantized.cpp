@@ -72,6 +72,18 @@ Value take_zeros_off(Value sums, const std::optional<Value>& p, const std::optio
   return offset ? sums + offset->broadcast_to(shape) : sums;
 }
 
+/// One core, or one block of a GPU's threads, takes each row. So a large tensor goes in two stages.
+Value reduce_all(Opcode reduction, const Value& x) {
+  constexpr std::int64_t large = 1 << 16;
+  constexpr std::int64_t long_row = 256;
+  Value rest = x.permute(storage_order(x.view()));
+  std::int64_t first = x.rank();
+  while (first > 0 && element_count(part(rest.shape(), first)) < long_row) --first;
+  if (x.view().size() >= large && first > 0)
+    rest = reduce(reduction, rest, axes_from(first, x.rank()));
+  return reduce(reduction, rest, all_axes(rest.rank()));
+}
+
 void require_bias(const std::optional<Value>& bias) {
   BRAID_REQUIRE(!bias || bias->dtype() == i32, "the bias must be int32, not {}",
                 to_string(bias->dtype()));
@@ -104,7 +116,7 @@ Quantized quantize_dynamically(const Value& x) {
   const Value wide = cast(x, f32);
   const Value nought = scalar_like(wide, 0);
   const auto bound = [&](Opcode reduction, Opcode widening) {
-    return elementwise(widening, {reduce(reduction, wide, all_axes(x.rank())), nought});
+    return elementwise(widening, {reduce_all(reduction, wide), nought});
   };
   const Value low = bound(op::reduce_min, op::minimum);
   const Value range = bound(op::reduce_max, op::maximum) - low;
@@ -218,7 +230,7 @@ Value pack_codes(const Value& codes, std::int64_t bits) {
   };
   Value bytes = every(0);
   for (std::int64_t i = 1; i < per_byte; ++i) bytes = bytes + every(i) * (1 << i * bits);
-  const Value dense = codes.builder().buffer(bytes.view().type());
+  Value dense = codes.builder().buffer(bytes.view().type());
   codes.builder().assign(dense, bytes);
   return dense;
 }

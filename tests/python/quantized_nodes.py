@@ -115,7 +115,8 @@ def dequantize(g):
 
 
 def dynamic_quantize(g):
-    x = g.floats(g.randint(1, 9), g.randint(1, 70)) * g.choice([0, 1, 50]) + g.choice([-2, 0, 2])
+    shape = g.choice([[g.randint(1, 9), g.randint(1, 70)], [2, 130, 300]])
+    x = g.floats(*shape) * g.choice([0, 1, 50]) + g.choice([-2, 0, 2])
     g.add("DynamicQuantizeLinear", [g.input(x)], 3)
 
 

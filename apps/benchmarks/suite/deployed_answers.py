@@ -63,13 +63,15 @@ def open_as_written(model: onnx.ModelProto) -> Callable[[Feed], Feed]:
 
 
 def disturb(model: onnx.ModelProto, numbers: np.random.Generator) -> None:
-    """As another engine's rounding would, which can flip the steps of quantised activations."""
+    """As another engine's rounding would; if activations are quantised, enough to flip steps."""
+    has_steps = any(node.op_type.endswith("QuantizeLinear") for node in model.graph.node)
+    size = 1e-5 if has_steps else 5e-7
     for graph in graphs_in(model.graph):
         for tensor in graph.initializer:
             is_weight = np.prod(tensor.dims) > 8 or tensor.name.endswith("scale")
             if tensor.data_type == onnx.TensorProto.FLOAT and is_weight:
                 values = numpy_helper.to_array(tensor)
-                noise = 1 + 1e-5 * numbers.standard_normal(values.shape, np.float32)
+                noise = 1 + size * numbers.standard_normal(values.shape, np.float32)
                 tensor.CopyFrom(numpy_helper.from_array(np.asarray(values * noise), tensor.name))
         for attribute in (a for node in graph.node for a in node.attribute):
             if attribute.name == "accuracy_level":  # An engine may be more exact than it asks.
