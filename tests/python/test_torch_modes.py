@@ -25,10 +25,10 @@ def test_autocast_around_each_call_is_followed(device):
 def test_what_pytorch_runs_between_plans_is_not_cast_twice():
     def step(_, x):
         with torch.autocast("cpu", enabled=False):
-            return torch.linalg.vecdot(x, torch.addbmm(x, x[None], x[None]))
+            return torch.linalg.vecdot(x, torch.conv_tbc(x[None], x[None], x[0]))
 
     x = torch.randn(4, 4)
-    with torch.autocast("cpu", torch.bfloat16), falls_back("addbmm"):
+    with torch.autocast("cpu", torch.bfloat16), falls_back("conv_tbc"):
         check_calls(Net(step), x)
 
 
