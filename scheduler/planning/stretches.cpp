@@ -177,10 +177,11 @@ std::size_t shortest_head(const LoweredPlan& plan) {
   const std::vector<Command>& commands = plan.schedule.commands;
   std::size_t head = plan.kernels.size();
   double start_by_us = INFINITY;  // When the host must start on the commands so far.
-  for (auto command = commands.rbegin(); command != commands.rend(); ++command) {
-    const bool is_launch = command->kind == Kind::Launch;
-    if (is_launch) start_by_us = std::min(start_by_us, replay.spans[command->subject].start_us);
-    start_by_us -= time_to_issue_us(plan, *command);
+  for (std::size_t at = commands.size(); at-- > 0;) {
+    const Command& command = commands[at];
+    const bool is_launch = command.kind == Kind::Launch;
+    if (is_launch) start_by_us = std::min(start_by_us, replay.spans[command.subject].start_us);
+    start_by_us -= time_to_issue_us(plan, command);
     if (start_by_us < 0) break;
     if (is_launch) --head;
   }
