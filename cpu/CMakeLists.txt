@@ -14,6 +14,7 @@ braid_add_layer(braid_cpu
   kernels/sample.cpp
   kernels/scalar_loops.cpp
   kernels/selection.cpp
+  kernels/sines.cpp
   kernels/staged.cpp
   kernels/strided.cpp
   kernels/windows.cpp

@@ -1,4 +1,5 @@
 #include <braid/cpu/kernels/scalar_loops.h>
+#include <braid/cpu/kernels/sines.h>
 #include <braid/cpu/kernels/vector.h>
 #include <braid/cpu/simd/vectors.h>
 #include <braid/ir/expression.h>
@@ -76,6 +77,8 @@ ScalarLoop find_float_loop(Opcode opcode) {
   // clang-format off
   switch (opcode) {
     case op::exp: return loops.exp;
+    case op::sin: return sine_loop;
+    case op::cos: return cosine_loop;
     case op::tanh: return loops.tanh;
     case op::erf: return loops.erf;
     case op::sigmoid: return loops.sigmoid;

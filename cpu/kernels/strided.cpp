@@ -1,5 +1,6 @@
 #include <braid/cpu/kernels/strided.h>
 #include <braid/cpu/kernels/vector.h>
+#include <braid/cpu/simd/vectors.h>
 #include <braid/ir/element.h>
 #include <braid/ir/view.h>
 
@@ -60,6 +61,16 @@ void move_line(const From* from, To* to, Tile::Axis axis) {
 
 template <class From, class To>
 void move_tile(const void* from, void* to, const Tile& tile) {
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, float>) {
+    if (tile.inner.to == 1 && tile.outer.from == 1 && tile.inner.size >= 8 &&
+        tile.outer.size >= 4) {
+      constexpr std::int64_t width = sizeof(float);
+      return plain_arithmetic(DType::Float32)
+          .loops->transpose({static_cast<const std::byte*>(from), tile.inner.from * width},
+                            tile.inner.size, tile.outer.size, static_cast<std::byte*>(to),
+                            tile.outer.to * width);
+    }
+  }
   // A very short line costs more to start than to move.
   const bool swap = tile.inner.size < 8 && tile.outer.size > tile.inner.size;
   const Tile::Axis inner = swap ? tile.outer : tile.inner;

@@ -155,6 +155,8 @@ std::vector<Case> rows() {
   }
   for (const Layout result : {Dense, Strided})
     cases.add("reduce_sum", {{f32, {300, 40}}}, {{"axes", Axes{0}}}, {result});
+  cases.add("copy", {{f32, {2, 21, 43}, Transposed}});
+  cases.add("add", {{f32, {37, 19}}, {f32, {37, 19}, Transposed | Sliced}});
   cases.add("reduce_mean", {{f32, {2, 1030, 3, 3}, ChannelsLast}}, {{"axes", Axes{2, 3}}});
   return cases.take();
 }

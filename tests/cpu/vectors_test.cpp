@@ -1,6 +1,7 @@
 // Each set of vectors that this processor has.
 
 #include <braid/cpu/device.h>
+#include <braid/cpu/kernels/sines.h>
 #include <braid/cpu/simd/vectors.h>
 #include <braid/ir/array_view.h>
 #include <braid/ir/operator.h>
@@ -14,6 +15,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "cpu/block_cases.h"
 #include "operators/judge.h"
@@ -144,7 +146,8 @@ double largest_error(cpu::ScalarLoop approximate, double (*exact)(double)) {
   double largest = 0;
   for (std::size_t i = 0; i < xs.size(); ++i) {
     const double expected = exact(xs[i]);
-    if (ys[i] == static_cast<float>(expected) || (std::isnan(ys[i]) && std::isnan(xs[i]))) continue;
+    if (ys[i] == static_cast<float>(expected) || (std::isnan(ys[i]) && std::isnan(expected)))
+      continue;
     if (!std::isfinite(ys[i] - expected)) return INFINITY;
     const int last_place = std::max(std::ilogb(expected), -126) - 23;
     largest = std::max(largest, std::ldexp(std::fabs(ys[i] - expected), -last_place));
@@ -157,6 +160,24 @@ TEST_P(CpuVectors, AreWithinTwoUnitsInTheLastPlace) {
   EXPECT_LT(largest_error(loops.exp, [](double x) { return std::exp(x); }), 2);
   EXPECT_LT(largest_error(loops.erf, [](double x) { return std::erf(x); }), 2);
   EXPECT_LT(largest_error(loops.tanh, [](double x) { return std::tanh(x); }), 2);
+}
+
+TEST(CpuSines, AreWithinOneUnitInTheLastPlace) {
+  EXPECT_LT(largest_error(cpu::sine_loop, [](double x) { return std::sin(x); }), 1);
+  EXPECT_LT(largest_error(cpu::cosine_loop, [](double x) { return std::cos(x); }), 1);
+  // Near a zero, all depends on the reduction of the angle. None of these needs the C library.
+  std::vector<float> xs = {-0.0F};
+  for (int i = 1; i < 300000; ++i) xs.push_back(static_cast<float>(i * std::numbers::pi / 2));
+  std::vector<float> sines(xs.size());
+  std::vector<float> cosines(xs.size());
+  cpu::sine_loop(xs.data(), xs.data(), xs.data(), sines.data(), std::ssize(xs));
+  cpu::cosine_loop(xs.data(), xs.data(), xs.data(), cosines.data(), std::ssize(xs));
+  EXPECT_TRUE(std::signbit(sines[0]));
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    const double x = xs[i];
+    ASSERT_NEAR(sines[i], std::sin(x), 0x1p-23 * std::fabs(std::sin(x))) << x;
+    ASSERT_NEAR(cosines[i], std::cos(x), 0x1p-23 * std::fabs(std::cos(x))) << x;
+  }
 }
 
 TEST_P(CpuVectors, GiveGeluWithinTheErrorOfOnePlusErf) {
