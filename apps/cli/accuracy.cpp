@@ -180,7 +180,7 @@ Comparison compare(std::string name, const Array& got, const Array& wanted,
   return result;
 }
 
-/// Nothing if the run itself takes decisions, which other rounding might change.
+/// Nothing unless all its decisions can be settled by pinning inputs.
 std::optional<Program> flat_program(const Model& model, const NamedArrays& inputs) {
   try {
     return model.program(inputs);
@@ -211,7 +211,7 @@ std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
   const std::optional<SizedModel> sized = model.sized_for_call(inputs);
   const Precision precision =
       (sized ? sized->plan() : model.stage_plans(inputs).at(0)).options().precision;
-  const std::optional<Program> program = sized ? flat_program(model, inputs) : std::nullopt;
+  const std::optional<Program> program = flat_program(model, inputs);
   if (!program) {
     for (std::size_t i = 0; i < actual.size(); ++i) {
       if (!is_in_doubt(comparisons[i])) continue;

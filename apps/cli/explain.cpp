@@ -50,6 +50,13 @@ Measurement measure_if_asked(const Plan& plan, const NamedArrays& inputs, const 
   return request.measure ? measure(plan, inputs) : Measurement{};
 }
 
+/// Fills in the inputs if it does, because only a run can tell its plans.
+bool runs_in_stages(Source& source) {
+  if (source.model.sized_for_call(source.inputs)) return false;
+  source.fill_inputs();
+  return true;
+}
+
 Exit explain_stages(Source& source, const Request& request) {
   const ReportFiles& files = request.report_files;
   if (request.measure || request.instruction || files.trace || files.html || files.dot)
@@ -76,8 +83,7 @@ Exit explain_stages(Source& source, const Request& request) {
 Exit explain_command(const Request& request) {
   Source source = open_source(request.sources.front(), request);
   if (request.measure || request.report_files.trace || !source.sizes.empty()) source.fill_inputs();
-  if (!source.inputs.empty() && !source.model.sized_for_call(source.inputs))
-    return explain_stages(source, request);
+  if (runs_in_stages(source)) return explain_stages(source, request);
   const Plan plan = source.model.plan(source.inputs);
   const Report report(plan, measure_if_asked(plan, source.inputs, request));
   request.report_files.write(report);

@@ -23,6 +23,7 @@ set(running_sources
   scheduler/execution/async_slot.cpp
   scheduler/execution/binding_cache.cpp
   scheduler/execution/controller.cpp
+  scheduler/execution/decision.cpp
   scheduler/execution/frame.cpp
   scheduler/execution/index_faults.cpp
   scheduler/execution/plan_runner.cpp

@@ -128,10 +128,10 @@ Value choose_boxes(const Call& call) {
   const std::optional<Array> fixed_most = call.if_constant(most);
   const std::int64_t k = std::clamp<std::int64_t>(
       fixed_most ? fixed_most->to_integers()[0] : INT64_MAX, 0, scores.size(2));
-  const Value chosen = builder.call(op::non_max_suppression,
-                                    {boxes.unsqueeze(1).broadcast_to(join({scores.shape(), {4}})),
-                                     scores, setting(3, DType::Float32)},
-                                    {attr::k(k)})[0];
+  Value chosen = builder.call(op::non_max_suppression,
+                              {boxes.unsqueeze(1).broadcast_to(join({scores.shape(), {4}})), scores,
+                               setting(3, DType::Float32)},
+                              {attr::k(k)})[0];
   if (fixed_most) return chosen;
   return where(elementwise(op::less, {iota(builder, k), most}), chosen, number(call, -1));
 }

@@ -105,10 +105,11 @@ class StageImporter {
     Names live;
     for (const Port& output : stage_.graph->outputs) live.insert(output.name);
     std::vector<const Node*> nodes;
-    for (auto node = stage_.nodes.rbegin(); node != stage_.nodes.rend(); ++node) {
-      if (!(*node)->lowering && !defines_any(**node, live)) continue;
-      nodes.push_back(*node);
-      for (const std::string_view name : reads_of(**node)) live.insert(name);
+    for (std::size_t i = stage_.nodes.size(); i-- > 0;) {
+      const Node* node = stage_.nodes[i];
+      if (!node->lowering && !defines_any(*node, live)) continue;
+      nodes.push_back(node);
+      for (const std::string_view name : reads_of(*node)) live.insert(name);
     }
     std::ranges::reverse(nodes);
     return nodes;
@@ -239,10 +240,11 @@ class StageImporter {
   /// The nodes and initializers that make those of `names` which are fixed.
   [[nodiscard]] Stage weights_for(Names names) const {
     Stage stage;
-    for (auto node = fixed_nodes_.rbegin(); node != fixed_nodes_.rend(); ++node) {
-      if (!defines_any(**node, names)) continue;
-      stage.nodes.push_back(*node);
-      for (const std::string_view name : reads_of(**node)) names.insert(name);
+    for (std::size_t i = fixed_nodes_.size(); i-- > 0;) {
+      const Node* node = fixed_nodes_[i];
+      if (!defines_any(*node, names)) continue;
+      stage.nodes.push_back(node);
+      for (const std::string_view name : reads_of(*node)) names.insert(name);
     }
     std::ranges::reverse(stage.nodes);
     for (const auto& initializer : stage_.initializers) {
