@@ -91,7 +91,9 @@ double estimate_latency_us(const Pipelining& way, const PipelinedSize& size, con
   const double in_a_block =
       std::max({(size.has_norm ? 1.54e-5 : 1.41e-5) * way.rows * sum_columns, 5.9e-4 * fetched_rows,
                 size.has_norm ? 1.47e-3 * way.rows : 0});
-  const double in_a_thread = size.has_norm ? (0.226 + 2.35e-4 * sum_columns) / way.slices : 0.02;
+  const double awaiting = way.stages <= 3 && way.stages < way.steps ? 0.18 : 0.02;
+  const double in_a_thread =
+      size.has_norm ? (0.226 + 2.35e-4 * sum_columns) / way.slices : awaiting;
   const double stepping = way.steps * (std::hypot(peak * in_a_block, rounds * in_a_thread) +
                                        7.9e-4 * load * fetched_rows);
 
@@ -101,8 +103,13 @@ double estimate_latency_us(const Pipelining& way, const PipelinedSize& size, con
   const double storing = std::lerp(rounds, peak, 0.79) * each_result * area / way.splits;
   const double each_round = 0.6 + (size.keeps_normed ? 0.3 : 0) + (way.slices > 1 ? 0.75 : 0) +
                             (way.splits > 1 ? 0.79 + 1.37e-4 * area : 0);
-  const bool holds_up_next =
-      leaves_no_room(way.shared_bytes, card) || (size.has_norm && way.resident_blocks == 1);
+  // A norm's threads suffer most from doubling up. Taking a whole multiprocessor pays if all the
+  // weights then arrive early, and the next kernel still finds free ones. After an activation,
+  // that is another product, which needs them all.
+  const bool pays_to_be_alone = size.has_norm && !size.has_activation && way.stages == way.steps &&
+                                load <= 0.75 && 2 * way.shared_bytes > card.shared_bytes_per_block;
+  const bool holds_up_next = !pays_to_be_alone && (leaves_no_room(way.shared_bytes, card) ||
+                                                   (size.has_norm && way.resident_blocks == 1));
   return card.on_chip_us(1.04 + stepping + storing + rounds * each_round +
                          (holds_up_next ? late_start_us : 0));
 }
@@ -123,7 +130,7 @@ std::vector<Pipelining> rank_pipelinings(const PipelinedSize& size, const Card& 
     if ((rows > 64 && rows >= 2 * size.rows) ||
         (result_columns > 16 && result_columns >= 2 * size.columns))
       continue;
-    for (const auto& [slices, splits] : {std::pair(1, 1), {2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 4}}) {
+    for (const auto& [slices, splits] : {std::pair(1, 1), {2, 1}, {3, 1}, {1, 2}, {1, 4}}) {
       int shared_bytes = 0;
       for (const int resident_blocks : {2, 1}) {
         Pipelining way{rows, panels, columns / panels, slices, splits, resident_blocks};
