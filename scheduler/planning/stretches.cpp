@@ -2,7 +2,6 @@
 #include <braid/scheduler/planning/stretches.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <map>
 #include <numeric>
@@ -172,18 +171,25 @@ StretchSchedule cut_off_head(const Program& program, const Schedule& schedule, s
   return schedule_groups(program, schedule, launches, groups);
 }
 
+/// Works back from the end of a simulated run, so that a kernel with time to spare may be late.
 std::size_t shortest_head(const LoweredPlan& plan) {
-  const Prediction replay = simulate(plan.schedule, plan.costs, plan.target, {.replays = true});
-  const std::vector<Command>& commands = plan.schedule.commands;
+  const Schedule& schedule = plan.schedule;
+  const Prediction replay = simulate(schedule, plan.costs, plan.target, {.replays = true});
+  const double end_us = replay.total_us - plan.target.overheads.run_us;
+  std::vector<double> streams_due_us(schedule.streams, end_us);
+  std::vector<double> events_due_us(schedule.events, end_us);
+  double host_due_us = end_us;
   std::size_t head = plan.kernels.size();
-  double start_by_us = INFINITY;  // When the host must start on the commands so far.
-  for (std::size_t at = commands.size(); at-- > 0;) {
-    const Command& command = commands[at];
-    const bool is_launch = command.kind == Kind::Launch;
-    if (is_launch) start_by_us = std::min(start_by_us, replay.spans[command.subject].start_us);
-    start_by_us -= time_to_issue_us(plan, command);
-    if (start_by_us < 0) break;
-    if (is_launch) --head;
+  for (std::size_t at = schedule.commands.size(); at-- > 0;) {
+    const auto& [kind, stream, subject] = schedule.commands[at];
+    double& due_us = streams_due_us[stream];
+    if (kind == Kind::Wait) events_due_us[subject] = std::min(events_due_us[subject], due_us);
+    if (kind == Kind::Record) due_us = std::min(due_us, events_due_us[subject]);
+    if (kind == Kind::Launch)
+      due_us -= replay.spans[subject].end_us - replay.spans[subject].start_us;
+    host_due_us = std::min(host_due_us, due_us) - time_to_issue_us(plan, schedule.commands[at]);
+    if (host_due_us < 0) break;
+    if (kind == Kind::Launch) --head;
   }
   return head;
 }

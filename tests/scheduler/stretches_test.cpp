@@ -190,6 +190,22 @@ TEST(Heads, AreJustLongEnoughToHideTheOtherLaunches) {
   }
 }
 
+TEST(Heads, LeaveOutALastKernelThatCouldStartAtOnceButHasTime) {
+  Builder builder;
+  const Value x = builder.input("x", matrix);
+  Value chain = x;
+  for (int i = 0; i < 20; ++i) chain = tanh(chain);
+  builder.output("y", chain);
+  builder.output("z", relu(x));
+  LoweredPlan plan = *make_plan(builder.finish(), HostileDevice::create(1), 1);
+  Assignments assignments;
+  for (InstructionId id = 0; id <= 20; ++id) assignments.push_back({id, id / 20});
+  plan.schedule = add_events(assignments, plan.dependencies, 2);
+  plan.costs.assign(21, {.us = 20});
+  plan.target.overheads.launch_us = 1;
+  EXPECT_EQ(shortest_head(plan), 1);
+}
+
 TEST(Heads, OfRandomProgramsEqualTheSerialRunAndTakeLessMemory) {
   int shortened = 0;
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
