@@ -18,8 +18,7 @@ nanobind_add_module(braid_python NB_DOMAIN braid NB_SUPPRESS_WARNINGS
   bindings/generator.cpp
   bindings/model.cpp
   bindings/module.cpp
-  bindings/process.cpp
-  bindings/tensors.cpp)
+  bindings/process.cpp)
 # The PyTorch front end calls ir/compose/, whose headers are not public.
 target_link_libraries(braid_python PRIVATE braid::braid braid_ir)
 target_compile_definitions(braid_python PRIVATE BRAID_VERSION="${PROJECT_VERSION}")

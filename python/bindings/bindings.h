@@ -13,6 +13,5 @@ void bind_engine(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_process(nb::module_& module);
-void bind_tensors(nb::module_& module);
 
 }  // namespace braid::python

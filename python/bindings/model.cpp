@@ -17,7 +17,6 @@
 #include "bindings.h"
 #include "callbacks.h"
 #include "process.h"
-#include "tensors.h"
 #include "warnings.h"
 
 namespace braid::python {
@@ -81,24 +80,12 @@ class Positional {
     std::vector<CallerBuffer> buffers = buffers_;
     for (std::size_t i = 0; i < buffers.size(); ++i)
       buffers[i].memory = std::bit_cast<void*>(addresses.at(i));
-    run_on_buffers(buffers, stream);
-  }
-
-  void run_on_tensors(const TensorReader& reader, const std::vector<nb::handle>& tensors,
-                      std::uintptr_t stream) const {
-    std::vector<CallerBuffer> buffers = buffers_;
-    for (std::size_t i = 0; i < buffers.size(); ++i)
-      buffers[i].memory = address_of(reader.read(tensors.at(i)));
-    run_on_buffers(buffers, stream);
-  }
-
- private:
-  void run_on_buffers(std::span<const CallerBuffer> all, std::uintptr_t stream) const {
-    const EngineCall call;
+    const std::span all(buffers);
     const std::size_t inputs = model_->inputs().size();
     model_->run_on(all.first(inputs), all.subspan(inputs), std::bit_cast<CUstream_st*>(stream));
   }
 
+ private:
   Owned<SizedModel> model_;
   std::vector<CallerBuffer> buffers_;  ///< Inputs, then outputs.
 };
@@ -112,8 +99,7 @@ void bind_sized_model(nb::module_& module) {
       .def(
           "plan", [](const Positional& model) { return Owned<Plan>(model->plan()); }, Call())
       .def("run", &Positional::run)
-      .def("run_on", &Positional::run_on)
-      .def("run_on_tensors", &Positional::run_on_tensors)
+      .def("run_on", &Positional::run_on, Call())
       .def(
           "synchronize", [](const Positional& model) { model->synchronize(); }, Call());
 }

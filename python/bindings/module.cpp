@@ -50,7 +50,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_errors(module);
   bind_process(module);
   bind_arrays(module);
-  bind_tensors(module);
   bind_builder(module);
   bind_compose(module);
   bind_engine(module);

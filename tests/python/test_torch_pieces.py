@@ -3,9 +3,8 @@
 import pytest
 import torch
 import transformers
-from modules import Net, backend, check_calls, either_route
+from modules import Net, check_calls, either_route
 from torch import nn
-from torch.testing import assert_close
 
 import braid
 from braid._torch import pieces
@@ -64,11 +63,3 @@ def test_a_generators_tracing_does_not_grow_with_its_layers(traced):
         return len(traced)
 
     assert count(2) == count(5)
-
-
-def test_a_weight_that_gets_another_layout_at_the_same_address_is_noticed():
-    module, x = nn.Linear(4, 4).eval(), torch.randn(3, 4)
-    fast = backend(module)
-    for change in (torch.detach, torch.detach, torch.t, torch.clone):
-        module.weight.data = change(module.weight.data)
-        assert_close(fast(x), module(x))

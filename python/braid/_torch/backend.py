@@ -1,6 +1,5 @@
 """The back end of `torch.compile(model, backend="braid")`."""
 
-import contextlib
 import copy
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +31,6 @@ from braid._torch.pieces import lower_in_pieces
 from braid._torch.precision import mark_float32
 from braid._torch.signatures import is_plain
 from braid._torch.specialiser import Specialiser
-from braid._torch.tensors import READER
 
 Forward = Callable[..., Any]
 
@@ -84,15 +82,7 @@ def minding_overlaps(compiled: Forward, module: GraphModule, examples: Sequence[
     held = [*module.parameters(), *module.buffers()]
     expected = sharing_of([*held, *pick(examples)])
     why = "it writes to an input, and its inputs share memory in a new way"
-
-    def is_unfit(arguments: Sequence[Any]) -> bool:
-        tensors = [*held, *pick(arguments)] if held else pick(arguments)
-        with contextlib.suppress(RuntimeError):  # DLPack has no such type.
-            if not expected and READER.lie_apart(tensors):
-                return False
-        return sharing_of(tensors) != expected
-
-    return unless(is_unfit, why, compiled, module)
+    return unless(lambda now: sharing_of([*held, *pick(now)]) != expected, why, compiled, module)
 
 
 def minding_gradients(compiled: Forward, module: GraphModule, examples: Sequence[Any]) -> Forward:

@@ -20,10 +20,8 @@ from braid._torch.lowering import Fakes, lower
 from braid._torch.parts import Pool
 from braid._torch.signatures import is_plain, tensor_guard
 from braid._torch.symbols import SYMBOLIC
-from braid._torch.tensors import READER
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
-Test = Callable[[Sequence[Any]], bool]
 Pattern = list[tuple[object, ...]]  # For each argument. None stands for any number.
 
 FREEZING = torch._inductor.config._config["freezing"]
@@ -44,7 +42,7 @@ def is_freezing_on() -> bool:
 
 class Variant(NamedTuple):
     pattern: Pattern
-    quick_test: Test | None  # It passes only arguments that fit the pattern.
+    quick_test: Callable[..., bool] | None  # It passes only arguments that fit the pattern.
     run: Run
     engine: Engine | None
 
@@ -92,37 +90,6 @@ def fits(signature: Pattern, pattern: Pattern) -> bool:
         or (len(given) == len(wanted) and all(b in (None, a) for a, b in zip(given, wanted)))  # noqa: B905
         for given, wanted in zip(signature, pattern, strict=True)
     )
-
-
-def guard_at(places: list[int], given: Sequence[Any], examples: Sequence[Any]) -> Test:
-    pick = picker(places)
-    test = tensor_guard(pick(given), [(x.shape, x.stride()) for x in pick(examples)])
-    return lambda arguments: test(*pick(arguments))
-
-
-def remembering(
-    given: Sequence[Any], examples: Sequence[Any], places: list[int], weights: list[int]
-) -> Test:
-    """Checks the tensors at `places`, but `weights` only if they differ from the last that passed.
-    It is several times quicker to describe them than to check them."""
-    are_fit = guard_at(sorted(set(places).difference(weights)), given, examples)
-    if not weights:
-        return are_fit
-    are_weights_fit, pick, last = guard_at(weights, given, examples), picker(weights), b""
-
-    def test(arguments: Sequence[Any]) -> bool:
-        nonlocal last
-        try:
-            now = READER.describe(pick(arguments))
-        except RuntimeError:  # DLPack has no such type or layout.
-            return False
-        if now != last:
-            if not are_weights_fit(arguments):
-                return False
-            last = now
-        return are_fit(arguments)
-
-    return test
 
 
 class Fallback:
@@ -228,7 +195,7 @@ class Specialiser:
             return None
         live = pick_live(arguments)
         for variant in family.variants:
-            if variant.quick_test and variant.quick_test(live):
+            if variant.quick_test and variant.quick_test(*live):
                 return variant.run
         signature = signature_of(live, self.has_offsets)
         return next((each.run for each in family.variants if fits(signature, each.pattern)), None)
@@ -270,15 +237,15 @@ class Specialiser:
             dropped.synchronize()  # Or the failure of its last call would be lost.
         return run
 
-    def quick_test_for(self, live: Sequence[Any], examples: Sequence[Any]) -> Test | None:
-        places = [i for i, x in enumerate(examples) if not isinstance(x, SYMBOLIC)]
-        if self.has_offsets or not all(
-            isinstance(live[i], Tensor) and is_plain(live[i]) for i in places
-        ):
+    def quick_test_for(
+        self, live: Sequence[Any], examples: Sequence[Any]
+    ) -> Callable[..., bool] | None:
+        pick = picker([i for i, x in enumerate(examples) if not isinstance(x, SYMBOLIC)])
+        tensors = pick(live)
+        if self.has_offsets or not all(isinstance(x, Tensor) and is_plain(x) for x in tensors):
             return None
-        indices = sorted(set(range(len(self.placeholders))).difference(self.frozen))
-        weights = set(self.weights)
-        return remembering(live, examples, places, [i for i in places if indices[i] in weights])
+        test = tensor_guard(tensors, [(x.shape, x.stride()) for x in pick(examples)])
+        return test if len(tensors) == len(live) else lambda *live: test(*pick(live))
 
     def compile(self, arguments: list[Any], is_as_traced: bool) -> tuple[Run, Engine | None]:
         module = self.module

@@ -15,8 +15,6 @@ from torch._C._dynamo import guards
 from braid import _core
 from braid._library import Call, Library
 
-READER = _core.TensorReader(Tensor.__dlpack_c_exchange_api__)
-
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
@@ -96,11 +94,11 @@ def direct_call(runner: _core.SizedModel, outputs: Sequence[Layout]) -> Call:
     """
     distinct = {layout[:3]: layout.maker(runner.device) for layout in outputs}
     makers = [distinct[layout[:3]] for layout in outputs]  # A decoder has dozens.
-    run_on = runner.run_on_tensors
+    run_on, address_of = runner.run_on, Tensor.data_ptr
 
     def on_cpu(tensors: Sequence[Tensor]) -> list[Tensor]:
         results = [*map(operator.call, makers)]
-        run_on(READER, [*tensors, *results], 0)
+        run_on([*map(address_of, tensors), *map(address_of, results)], 0)
         return results
 
     if runner.device == "cpu":
@@ -116,7 +114,7 @@ def direct_call(runner: _core.SizedModel, outputs: Sequence[Layout]) -> Call:
         else:
             with torch.cuda.device(index):
                 results = [*map(operator.call, makers)]
-        run_on(READER, [*tensors, *results], current_stream(index))
+        run_on([*map(address_of, tensors), *map(address_of, results)], current_stream(index))
         return results
 
     return on_gpu
