@@ -114,7 +114,7 @@ def untraceable(error: Exception) -> _core.UnsupportedError:
     return _core.UnsupportedError(f"it cannot be traced to ATen ({first_line})")
 
 
-class Symbols(ShapeEnv):  # type: ignore[misc]
+class Symbols(ShapeEnv):
     def _get_user_frame(self) -> None:
         """It is only for logs, and the search for it imports much of PyTorch."""
 

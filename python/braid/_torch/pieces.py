@@ -42,7 +42,7 @@ class Piece(NamedTuple):
     result: Any
 
 
-def is_usual(value: object) -> bool:
+def is_usual(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(is_usual, value))
     if type(value) is FakeTensor:
@@ -102,7 +102,7 @@ class Pieces:
         own = fast_detach(self.mode, value)
         return own.requires_grad_() if value.requires_grad else own
 
-    def key_of(self, value: Any, inputs: dict[Node, int]) -> Hashable:
+    def key_of(self, value: Any, inputs: dict[Node, int]) -> tuple[Any, ...]:
         kind = type(value)
         if kind is Node:
             return self.looks[value], inputs.setdefault(value, len(inputs))

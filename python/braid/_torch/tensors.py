@@ -82,7 +82,7 @@ class Layout(NamedTuple):
     def maker(self, device: str) -> Callable[[], Tensor]:
         """It uses Inductor's allocators, which skip the dispatcher and keep the interpreter's
         lock. Of several GPUs, they take the current one."""
-        allocate = guards._empty_strided_cpu if device == "cpu" else guards._empty_strided_cuda
+        allocate = getattr(guards, f"_empty_strided_{device.partition(':')[0]}")
         return functools.partial(allocate, self.shape, self.strides, self.dtype)
 
 
