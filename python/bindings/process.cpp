@@ -18,7 +18,6 @@ std::atomic<bool> was_forked_after_use = false;
 std::atomic<bool> is_exiting = false;
 std::atomic<bool> abandons_calls = false;
 std::atomic<int> calls_in_flight = 0;
-std::chrono::microseconds lock_wait{0};
 unsigned long main_thread = 0;  // The one that runs signal handlers.
 
 void refuse_after_fork() {
@@ -65,16 +64,13 @@ bool is_forked() { return was_forked_after_use; }
 EngineCall::EngineCall() {
   refuse_after_fork();
   has_been_used = true;
-  if (is_exiting || lock_wait.count() < 0) return;
+  if (is_exiting) return;
   ++calls_in_flight;
   state_ = PyEval_SaveThread();
 }
 
 EngineCall::~EngineCall() {
   if (state_ == nullptr) return;
-  const auto end = std::chrono::steady_clock::now() + lock_wait;
-  while (_PyThreadState_UncheckedGet() != nullptr && std::chrono::steady_clock::now() < end) {
-  }
   PyEval_RestoreThread(state_);
   --calls_in_flight;
 }
@@ -94,7 +90,6 @@ void bind_process(nb::module_& module) {
   pthread_atfork(nullptr, nullptr, note_fork);
   nb::register_exception_translator(translate_interrupt);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(finish_calls));
-  module.def("set_lock_wait", [](int us) { lock_wait = std::chrono::microseconds(us); });
   module.def("refuse_after_fork", refuse_after_fork);
 }
 
