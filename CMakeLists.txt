@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(braid VERSION 0.1.0 LANGUAGES C CXX
+project(braid VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "A dataflow scheduler that runs programs on many CUDA streams")
 
 option(BRAID_CUDA "Build the CUDA device if a CUDA toolkit is found" ON)
