@@ -3,6 +3,7 @@
 #include <braid/cuda/gpu_jit_context.h>
 #include <braid/cuda/runtime/memory.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/parallel_for.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/planning/weights.h>
@@ -85,8 +86,13 @@ void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of
   const cuda::Context context(0);
   cuda::GpuJitContext jit(context);
   const cuda::Lowering lowering{jit, instruction, options_of(one, open_sizes)};
+  // The cases are chosen for Hopper. Other cards have fewer kernels, and fuse less.
+  const bool is_hopper = jit.card().has_warp_groups();
+  if (!is_hopper && is_compound(instruction) &&
+      !cuda::runs_compound(jit.card(), instruction, lowering.options))
+    return;
   const auto candidates = cuda::candidates_for(lowering);
-  ASSERT_GE(candidates.size(), 4);
+  ASSERT_GE(candidates.size(), is_hopper ? 4 : 1);
 
   std::vector<cuda::KernelPointer> kernels(candidates.size());
   parallel_for(kernels.size(), [&](std::size_t i) {
