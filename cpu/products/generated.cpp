@@ -37,7 +37,6 @@ const libxsmm_gemm_descriptor* describe(const GeneratedShape& shape,
         is_transposed ? flags | LIBXSMM_GEMM_FLAG_TRANS_B : flags, LIBXSMM_GEMM_PREFETCH_AL2);
   };
   if (is_narrow) return describe_with(libxsmm_bsgemm_descriptor_init, LIBXSMM_GEMM_FLAG_VNNI_A);
-  if (shape.factors == DType::Float32) return describe_with(libxsmm_sgemm_descriptor_init, 0);
   return describe_with(libxsmm_dgemm_descriptor_init, 0);
 }
 
@@ -82,8 +81,9 @@ bool is_within_reach(const GeneratedShape& shape) {
 
 GeneratedKernel find_generated(const GeneratedShape& shape) {
   // With AVX2's sixteen registers, its kernels load twice as much of `b` as our tiles, and lose.
-  if (widest_vectors() != Vectors::Avx512 || !is_floating(shape.factors) || !is_within_reach(shape))
-    return nullptr;
+  // In float32 they measured slower with AVX-512 too.
+  const bool is_wanted = shape.factors == DType::BFloat16 || shape.factors == DType::Float64;
+  if (widest_vectors() != Vectors::Avx512 || !is_wanted || !is_within_reach(shape)) return nullptr;
   static std::mutex mutex;
   // Never destroyed, because another thread may still be compiling when the process exits.
   static auto& kernels = *new std::map<GeneratedShape, GeneratedKernel>;
