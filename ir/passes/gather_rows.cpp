@@ -35,6 +35,11 @@ RowNumbers rows_of(const View& view) {
   return rows;
 }
 
+/// A gather may read any row of its source, so none can be left to write.
+bool is_made_at_once(const Rewrite& rewrite, TensorId id) {
+  return rewrite.tensor(id).role == Role::Input || rewrite.producer(id).has_value();
+}
+
 /// Whether it is a copy or a concat that makes a temporary from rows of one tensor.
 bool moves_rows(const Rewrite& rewrite, InstructionId id, std::int64_t length) {
   const Instruction& mover = rewrite[id];
@@ -46,7 +51,8 @@ bool moves_rows(const Rewrite& rewrite, InstructionId id, std::int64_t length) {
            !rewrite.is_mutable(input) && !rewrite.is_fixed(input) && has_rows(input, length);
   };
   return !rewrite.is_mutable(output) && has_rows(output, length) &&
-         std::ranges::all_of(mover.inputs, is_source);
+         std::ranges::all_of(mover.inputs, is_source) &&
+         is_made_at_once(rewrite, mover.inputs[0].tensor);
 }
 
 /// For each row of its result, the row that it is a copy of.

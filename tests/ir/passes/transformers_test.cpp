@@ -175,6 +175,15 @@ const std::vector<Pattern> patterns = {
     {"RollOfAProductWithAResidual",
      [](Model& m) { return softmax(rolled(rolled(m.linear(m.rows()) + m.rows(), 0), 1)); },
      "matmul gather softmax"},
+    {"RollOfAStepThatHasMoreToCome",
+     [](Model& m) {
+       const Value steps = m.builder.buffer({DType::Float32, {2, 3, 6, width}});
+       m.builder.call_into(op::tanh, {m.rows()}, {steps.select(0, 0)});
+       m.builder.call_into(op::tanh, {rolled(rolled(steps.select(0, 0), 0), 1)},
+                           {steps.select(0, 1)});
+       return softmax(steps);
+     },
+     "tanh concat concat tanh softmax"},
     {"BiasAndAMaskForEachWindow",
      [](Model& m) {
        return m.attend([&](const Value& scores) {
