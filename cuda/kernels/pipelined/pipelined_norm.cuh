@@ -2,8 +2,10 @@
 //
 // A row's mean and variance are known only at its end. But the columns of the weights add up to
 // zero, so any *pivot* may be subtracted in place of the mean, and the sums can be divided by the
-// deviation afterwards. The pivot is the mean of the first 64 elements. That is at most four
-// deviations from the whole mean, so neither the sums nor the variance lose digits by cancelling.
+// deviation afterwards. Four threads each take the mean of 16 of the first 64 elements, which is at
+// most eight deviations from the whole mean. So neither the sums nor the variance lose many digits
+// by cancelling. The pivot is their median. Their mean would follow a huge element, such as
+// transformers have, and subtracting it would round all the other elements away.
 
 /// A warp's 16 rows of a stage, as the tensor cores take them.
 struct Fragments {
@@ -23,6 +25,15 @@ inline uint32 fma_halves(uint32 a, uint32 b, uint32 c) {
 inline float sum_of_row(float own) {
   own += __shfl_xor_sync(~0U, own, 1);
   return own + __shfl_xor_sync(~0U, own, 2);
+}
+
+/// A median of the numbers of those four threads: the one nearest to zero, between the middle two.
+inline float median_of_row(float own) {
+  const float partner = __shfl_xor_sync(~0U, own, 1);
+  const float low = fminf(own, partner), high = fmaxf(own, partner);
+  const float one = fmaxf(low, __shfl_xor_sync(~0U, low, 2));
+  const float other = fminf(high, __shfl_xor_sync(~0U, high, 2));
+  return fminf(fmaxf(fminf(one, other), 0.F), fmaxf(one, other));
 }
 
 /// What the sums of a thread's two rows are multiplied by.
@@ -64,9 +75,9 @@ class RowNorm {
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
           const auto pair = from_halves<Element>(pieces[2 * row + i / 4].elements[i % 4]);
-          sum += (pair.elements[0] + pair.elements[1]) / 64;
+          sum += (pair.elements[0] + pair.elements[1]) / 16;
         }
-        const float pivot = sum_of_row(sum);
+        const float pivot = median_of_row(sum);
         // Only a large pivot can make a difference overflow, and only tiny values lose by halving.
         const float factor = fabsf(pivot) < 8 ? 1 : 0.5F;
         factors_[row] = to_halves<Element>(factor, factor);
