@@ -78,6 +78,11 @@ Value attention(const Value& query, const Value& key, const Value& value,
       with_width(query, value.size(-1)));
 }
 
+Value clear_blind_rows(const Value& x, const Value& bias) {
+  const Value rows = bias.rank() == 0 ? bias : reduce(op::reduce_max, bias, {-1}, true);
+  return where(elementwise(op::equal, {rows, scalar_like(rows, -INFINITY)}), scalar_like(x, 0), x);
+}
+
 AttentionSteps attention_in_steps(const Value& query, const Value& key, const Value& value,
                                   const Scoring& scoring) {
   const auto& [scale, cap, bias, may_hide_all, in_float64, sinks] = scoring;
@@ -90,11 +95,7 @@ AttentionSteps attention_in_steps(const Value& query, const Value& key, const Va
     weights = concat({weights, column.broadcast_to(with_width(weights, 1))}, 3);
   }
   weights = softmax(weights).slice(3, 0, scores.size(3));
-  if (bias && may_hide_all) {
-    const Value rows = bias->rank() == 0 ? *bias : reduce(op::reduce_max, *bias, {-1}, true);
-    weights = where(elementwise(op::equal, {rows, scalar_like(rows, -INFINITY)}),
-                    scalar_like(weights, 0), weights);
-  }
+  if (bias && may_hide_all) weights = clear_blind_rows(weights, *bias);
   const Value mixed = multiply_heads(cast(weights, value.dtype()), value,
                                      [](const Value& a, const Value& b) { return matmul(a, b); });
   return {scores, capped, biased, weights, cast(mixed, query.dtype())};

@@ -27,6 +27,9 @@ namespace braid::compose {
 [[nodiscard]] Value attention(const Value& query, const Value& key, const Value& value,
                               const std::optional<Value>& mask, double scale, bool is_causal);
 
+/// `x` has a row for each query. Those from which `bias` hides every key become zeros, NaN or not.
+[[nodiscard]] Value clear_blind_rows(const Value& x, const Value& bias);
+
 struct Scoring {
   double scale = 1;
   double softcap = 0;         ///< If positive, scores become softcap tanh(score / softcap).

@@ -58,6 +58,16 @@ std::optional<Value> bias_of(const Call& call, const Value& query, std::int64_t 
   return limit_distance(bias, positions, key_positions, before, after);
 }
 
+/// As one instruction, which skips later keys if the first query belongs to the first key.
+Value attend(const Call& call, const Value& query, const Value& key, const Value& value,
+             const Scoring& scoring) {
+  const bool is_triangle = call.flag("is_causal") && !call.has_input(4) && !call.has_input(6);
+  const std::optional<Value> bias =
+      is_triangle && !scoring.may_hide_all ? std::nullopt : scoring.bias;
+  const Value result = attention(query, key, value, bias, scoring.scale, is_triangle);
+  return bias && scoring.may_hide_all ? clear_blind_rows(result, *bias) : result;
+}
+
 Items lower_attention(const Call& call) {
   const Value query = by_head(call, call.input(0), "q_num_heads");
   Value key = by_head(call, call.input(1), "kv_num_heads");
@@ -74,6 +84,10 @@ Items lower_attention(const Call& call) {
       // A causal mask alone always leaves a query the first key.
       .may_hide_all = call.has_input(3) || call.has_input(6) || call.has("left_window_size"),
       .softmax_in_float64 = dtype_of(call.integer("softmax_precision", 1)) == DType::Float64};
+  if (scoring.softcap <= 0 && std::isfinite(scoring.scale) && !scoring.softmax_in_float64 &&
+      !call.wants_output(3))
+    return {like_first_input(call, attend(call, query, key, value, scoring)), key, value};
+
   const AttentionSteps steps = attention_in_steps(query, key, value, scoring);
   Items results = {like_first_input(call, steps.result), key, value};
   if (call.wants_output(3)) {

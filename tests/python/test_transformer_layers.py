@@ -1,0 +1,74 @@
+"""ONNX's own attention, and a norm that joins a product, against their formulas in float64."""
+
+import numpy as np
+import pytest
+from onnx_nodes import (
+    MICROSOFT,
+    assert_close,
+    make_node,
+    normal,
+    port,
+    run_braid,
+    save_model,
+    several,
+    write_node,
+)
+
+import braid
+
+QUERIES = normal(2, 4, 5, 8)
+KEYS, VALUES = several(2, 2, 2, 5, 8)
+PAST = several(2, 2, 2, 3, 8)
+
+
+def attend(queries, keys, values, is_seen):
+    keys, values = (np.repeat(x, 2, axis=1).astype(np.float64) for x in (keys, values))
+    powers = np.where(is_seen, np.exp(queries @ keys.swapaxes(2, 3) / np.sqrt(8)), 0)
+    return (powers @ values / np.maximum(powers.sum(3, keepdims=True), 1e-300)).astype(np.float32)
+
+
+@pytest.mark.parametrize("past", [0, 3])
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_attention_with_grouped_heads_is_one_instruction(tmp_path, device, has_mask, causal, past):
+    queries, mask = QUERIES.copy(), np.ones((2, 1, 5, 5 + past), bool)
+    if has_mask:
+        mask = normal(*mask.shape) > -0.5
+        mask[1, :, 2], queries[1, :, 2] = False, np.nan  # A query that sees no key gives zeros.
+    arrays = [queries, KEYS, VALUES, mask if has_mask else None, *(PAST if past else [])]
+    path, inputs = write_node(tmp_path, "Attention", arrays, 3, opset=23, is_causal=causal)
+    keys, values = (
+        np.concatenate([old[:, :, :past], new], 2)
+        for old, new in zip(PAST, (KEYS, VALUES), strict=True)
+    )
+    is_seen = mask & np.tri(5, 5 + past, past if causal else 5 + past, bool)
+    expected = [attend(queries, keys, values, is_seen), keys, values]
+    assert_close(run_braid(path, inputs, device), expected)
+
+    braid.compile(path, device=device).save(tmp_path / "saved.plan")
+    assert "= attention(" in (tmp_path / "saved.plan").read_text()
+
+
+def test_quantized_attention_refuses_a_rotation(tmp_path):
+    codes, one = np.ones((1, 2, 8), np.uint8), np.float32(1)
+    arrays = [codes, np.ones((8, 24), np.uint8), normal(24), one, one]
+    node = write_node(tmp_path, MICROSOFT + "QAttention", arrays, num_heads=2, do_rotary=1)
+    with pytest.raises(braid.UnsupportedError, match="do_rotary"):
+        run_braid(*node, "cpu")
+
+
+@pytest.mark.parametrize("channel", [5, 400])
+def test_a_huge_element_does_not_round_away_the_rest_of_its_row(tmp_path, device, channel):
+    x, scale = 2 * normal(40, 768), np.ones(768)
+    x[:, channel], scale[channel] = 3000, 0.005
+    x, scale, weights = (a.astype(np.float16) for a in (x, scale, normal(768, 64)))
+    nodes = [
+        make_node("LayerNormalization", ["x", "scale"], ["normed"]),
+        make_node("MatMul", ["normed", "weights"], ["y"]),
+    ]
+    ports = [port("x", x.dtype, x.shape)], [port("y", x.dtype, (40, 64))]
+    path = save_model(tmp_path / "layer.onnx", nodes, *ports, {"scale": scale, "weights": weights})
+    rows = x - x.mean(1, np.float64, keepdims=True)
+    expected = rows / rows.std(1, keepdims=True) * scale @ weights
+    error = run_braid(path, {"x": x}, device)[0] - expected
+    assert np.linalg.norm(error) < 2e-3 * np.linalg.norm(expected)
