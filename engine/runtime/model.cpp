@@ -226,7 +226,9 @@ void Model::run_stages_on(const InputTypes& types, std::span<const CallerBuffer>
 
 std::vector<Plan> Model::stage_plans(const NamedArrays& inputs) {
   std::vector<Plan> plans;
-  static_cast<void>(stages_of(*parts_).run(inputs, *state_, &plans));
+  stages::StagedModel& staged = stages_of(*parts_);
+  // On a copy of the state, so that the model's random draws go on as if there were no such call.
+  static_cast<void>(staged.run(inputs, *state_->fork(), &plans));
   return plans;
 }
 

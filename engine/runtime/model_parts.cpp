@@ -169,12 +169,13 @@ std::vector<PlanKey> Model::Parts::keys_for(const std::vector<Dims>& sizes,
     }
     return keys;
   }
-  // The first that it met stays first, as a file's default. The rest do not depend on any race.
   const std::scoped_lock lock(mutex_);
-  const auto first = std::ranges::find_if(by_age_, has_compiled);
-  if (first == by_age_.end() && staged_ && like.empty())
+  // Even if some calls had a single plan, since a file of those would refuse the others.
+  if (staged_ && like.empty())
     fail<DependsOnDataError>(
         "the model's sizes depend on data, so it runs in stages and has no plan to save");
+  // The first that it met stays first, as a file's default. The rest do not depend on any race.
+  const auto first = std::ranges::find_if(by_age_, has_compiled);
   if (first == by_age_.end()) return {source.key_for(like)};
   keys.push_back(*(*first)->first);
   for (const auto& [key, variant] : by_types_) {

@@ -56,8 +56,13 @@ Step Plans::step_for(const Stage& stage, const Scope& scope) {
   const std::scoped_lock compiling(compiling_);
   if (std::optional<Step> step = find(stage, scope)) return std::move(*step);
 
-  auto imported = std::make_shared<ImportedStage>(
-      stages_.import(stage, [&](const std::string& name) { return given_in(scope, name); }));
+  const auto ask = [&](const std::string& name) {
+    Given given = given_in(scope, name);
+    // The plan keeps this value, which may lie in an input that the caller will change or free.
+    if (given.value) given.value = given.value->converted(given.value->dtype());
+    return given;
+  };
+  auto imported = std::make_shared<ImportedStage>(stages_.import(stage, ask));
   Program program = std::exchange(imported->program, {});
   onnx_import::Strings asked = std::exchange(imported->asked, {});
   std::string key = key_of(asked, scope);

@@ -102,7 +102,8 @@ class FileModel(Compiled):
         if args is not None:
             self._latest = self._sized_for(named)
             if self._latest is None:
-                self._run_stages(named)  # Only a run can tell the later stages' sizes.
+                self._latest_staged = named
+                self._latest_plans()  # It makes a call, which alone can tell later stages' sizes.
         if self._sizes_to_prepare or self._model.is_compiled:
             like = {name: snapshot(array) for name, array in named.items()}
             self._model.prepare(self._sizes_to_prepare, like, progress())

@@ -288,6 +288,53 @@ def test_stages_are_explained_but_not_saved(filtering, tmp_path):
         filtering(np.zeros((3, 4)))
 
 
+RESHAPED = """
+g (float[6] x, int64[2] shape) => (float[?, ?] y, int64[?] z) {
+    y = Reshape(x, shape)
+    places = NonZero(x)
+    row = Squeeze(places)
+    z = Concat<axis = 0>(row, shape)
+}"""
+
+
+def test_a_stage_keeps_nothing_of_the_callers_arrays(write_onnx, device):
+    model = braid.compile(write_onnx(RESHAPED), device=device)
+    x, shape = np.ones(6, np.float32), np.int64([2, 3])
+    model(x, shape)
+    shape[:] = 3, 2
+    assert model(x, np.int64([2, 3]))[1].tolist() == [*range(6), 2, 3]
+
+
+DRAWN = """
+g (float[4] x) => (float[1, ?] y) {
+    places = NonZero(x)
+    y = RandomUniformLike<dtype = 1>(places)
+}"""
+
+
+def test_examples_and_explaining_leave_the_draws_alone(write_onnx, device):
+    path, x = write_onnx(DRAWN), normal(4)
+    plain = braid.compile(path, device=device, seed=1)
+    watched = braid.compile(path, (x,), device=device, seed=1)
+    for _ in range(2):
+        np.testing.assert_array_equal(watched(x), plain(x))
+        watched.explain()
+
+
+SOMETIMES = """
+g (float[4] x, bool selects) => (float[?] y) {
+    y = If(selects) <
+        then_branch = a () => (float[?] t) { keep = Cast<to = 9>(x) t = Compress(x, keep) },
+        else_branch = b () => (float[4] e) { e = Neg(x) }>
+}"""
+
+
+def test_no_file_holds_only_the_calls_without_stages(write_onnx, device, tmp_path):
+    model, _ = check(write_onnx(SOMETIMES), device, (normal(4), False), (normal(4), True))
+    with pytest.raises(braid.UnsupportedError, match="in stages"):
+        model.save(tmp_path / "half.plan")
+
+
 class Cropper(torch.nn.Module):
     """Scripted control flow around a detector's post-processing."""
 
