@@ -18,6 +18,7 @@ namespace braid::passes {
 namespace {
 
 constexpr DType wide = DType::Float32;
+constexpr std::int64_t most_streamed_rows = 16;
 
 /// The one row that all of `view`'s rows are, if it is a constant that all sizes share.
 std::optional<View> shared_row(const Rewrite& rewrite, const View& view) {
@@ -92,7 +93,7 @@ class NormedProduct {
         fused.inputs.push_back(rewrite_.copy_before(product_, affine, wide, {}));
       fused.outputs.push_back(normed_);
       rewrite_.erase(norm_);
-    } else if (x_.shape[0] <= few_rows || is_large()) {
+    } else if (x_.shape[0] <= most_streamed_rows || is_large()) {
       // A kernel for few rows gets this norm from `fuse_norms_and_gates`.
       const View rows = rewrite_.compute_before(product_, op::layer_norm, {x_}, x_.dtype,
                                                 {attr::axes({1}), *fused.attributes.begin()});

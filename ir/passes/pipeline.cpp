@@ -5,6 +5,8 @@
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/require.h>
 
+#include <algorithm>
+
 namespace braid::passes {
 
 Program optimize(Program program, const Settings& settings, const Target& target,

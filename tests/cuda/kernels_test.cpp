@@ -256,6 +256,8 @@ INSTANTIATE_TEST_SUITE_P(, CudaKernelsForOpenSizes,
 TEST(CudaCandidatesForDecoding, AreAllRight) {
   BRAID_NEEDS_GPU();
   for (const CaseGroup& group : decoding_groups()) {
+    // The dense cases try each way to run these, and are large enough for all.
+    if (group.name == "NormedProducts" || group.name == "Prompts") continue;
     for (const Case& one : group.make()) {
       const Instruction& instruction = one.program.instructions[0];
       if (instruction.inputs[0].dtype == f64 || family_of(instruction) == Family::Sample) continue;

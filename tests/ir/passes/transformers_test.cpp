@@ -113,7 +113,7 @@ const std::vector<Pattern> patterns = {
        m.builder.output("last", m.linear(x.select(0, 1)));
        return softmax(x);
      },
-     "layer_norm normed_matmul softmax"},
+     "layer_norm matmul softmax"},
     {"NormOfFewRows",
      [](Model& m) {
        return m.linear(m.norm(m.in({2, width})));
