@@ -44,6 +44,17 @@ def test_lives_with_onnx_torch_and_onnxruntime(run_python, write_onnx, device, i
     """)
 
 
+def test_torch_can_still_export_after_a_module_is_compiled(run_python):
+    run_python("""
+        import braid, torch
+        layer, x = torch.nn.Linear(2, 3).eval(), torch.ones(1, 2)
+        braid.compile(layer, x)(x)
+        exported = torch.export.export(layer, (x,))
+        resize = torch._decomp.get_decompositions([torch.ops.aten._upsample_nearest_exact1d])
+        assert torch.equal(exported.run_decompositions(resize).module()(x), layer(x))
+    """)
+
+
 def test_an_idle_model_uses_no_cpu(run_python, write_onnx):
     graph = "g (float[256, 256] x) => (float[256, 256] y) { y = MatMul(x, w) }"
     write_onnx(graph, w=np.ones((256, 256), np.float32))

@@ -132,6 +132,7 @@ def tracing() -> Iterator[None]:
 
     Hold Dynamo's lock meanwhile.
     """
+    decompositions()  # PyTorch lists its composite operators once, and must not see them changed.
     keys = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
     packets = [getattr(aten, name) for name in (*RESIZES, *LEFT_WHOLE)]
     whole = [packet.default for packet in packets if "default" in packet.overloads()]
