@@ -52,6 +52,26 @@ void translate_interrupt(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+/// Python puts a thread to sleep if its lock is held, and waking takes longer than a small model's
+/// run. A thread that calls models holds the lock for microseconds, so this spins for those first.
+/// Releases after 3.11 do not show whether the lock is held, and get no spin.
+void retake_lock(PyThreadState* state) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds longest_spin(30);
+  // PyTorch lets go of the lock for a moment to free a tensor, and would have to sleep instead.
+  constexpr std::chrono::nanoseconds shortest_gap(1500);
+  const auto is_held = [] { return _PyThreadState_UncheckedGet() != nullptr; };
+  if (is_held()) {
+    const Clock::time_point start = Clock::now();
+    Clock::time_point last_held = start;
+    for (auto now = start; now - start < longest_spin && now - last_held < shortest_gap;) {
+      now = Clock::now();
+      if (is_held()) last_held = now;
+    }
+  }
+  PyEval_RestoreThread(state);
+}
+
 void note_fork() {
   was_forked_after_use = has_been_used.load();
   main_thread = PyThread_get_thread_ident();
@@ -71,7 +91,7 @@ EngineCall::EngineCall() {
 
 EngineCall::~EngineCall() {
   if (state_ == nullptr) return;
-  PyEval_RestoreThread(state_);
+  retake_lock(state_);
   --calls_in_flight;
 }
 

@@ -2,14 +2,14 @@
 
 import os
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from braid import _core, _settings
 from braid._compiled import Compiled, Port, progress
 from braid._libraries import adopt, connect, library_of, ready_libraries, snapshot
-from braid._library import Call, report_last_runs
+from braid._library import Call, GuardedCall, report_last_runs
 from braid._opening import may_need_inputs, open_model
 from braid._outputs import outputs_named
 from braid._stages import run_stages, types_of
@@ -23,6 +23,18 @@ class Shortcut(NamedTuple):
     looks: list[object]
     call: Call
     sized: _core.SizedModel | None  # None if the call runs in stages.
+
+
+class Repeat(NamedTuple):
+    """The quickest way, for arguments just like the latest. It spares reading their looks."""
+
+    form: tuple[object, ...]  # How many come by position, and then the keywords.
+    are_alike: Callable[..., bool]
+    call: Call
+    sized: _core.SizedModel | None
+
+
+NO_REPEAT = Repeat((), bool, list, None)
 
 
 def looks_of(arrays: Sequence[Any]) -> list[object]:
@@ -48,10 +60,9 @@ class FileModel(Compiled):
         self._pinned: frozenset[str] = frozenset()
         self._shortcuts: dict[Hashable, tuple[Shortcut, ...]] = {}  # By the arguments' shapes.
         self._last_shortcut: Shortcut | None = None
+        self._repeat = NO_REPEAT
         self._latest: _core.SizedModel | None = None
-        self._latest_staged: dict[
-            str, Any
-        ] = {}  # The inputs, from which `explain` finds the plans.
+        self._latest_staged: dict[str, Any] = {}  # The inputs, by which `explain` finds the plans.
         self._reports_last_runs = False
 
     def __repr__(self) -> str:
@@ -66,23 +77,19 @@ class FileModel(Compiled):
         return ports_of(self._model.outputs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            arrays = (*args, *kwargs.values()) if kwargs else args
-            looks = [*kwargs, *looks_of(arrays)]
-        except AttributeError:
-            return self(*map(adopt, args), **{name: adopt(x) for name, x in kwargs.items()})
-        shortcut = self._last_shortcut
-        if shortcut is None or shortcut.looks != looks:
-            shapes = tuple([tuple(x.shape) for x in arrays])
-            for shortcut in self._shortcuts.get(shapes, ()):
-                if shortcut.looks == looks:
-                    self._last_shortcut = shortcut
-                    break
-            else:
-                shortcut = self._find_way(args, kwargs, looks)
-                self._remember(shapes, shortcut)
-        self._latest = shortcut.sized
-        results = shortcut.call(arrays)
+        arrays = (*args, *kwargs.values()) if kwargs else args
+        form, are_alike, call, sized = self._repeat
+        if form != (len(args), *kwargs) or not are_alike(*arrays):
+            try:
+                looks = [*kwargs, *looks_of(arrays)]
+            except AttributeError:
+                return self(*map(adopt, args), **{name: adopt(x) for name, x in kwargs.items()})
+            shortcut = self._last_shortcut
+            if shortcut is None or shortcut.looks != looks:
+                shortcut = self._shortcut_for(args, kwargs, looks)
+            _, call, sized = shortcut
+        self._latest = sized
+        results = call(arrays)
         return results[0] if len(results) == 1 else self._as_outputs(results)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -152,6 +159,21 @@ class FileModel(Compiled):
             self._reports_last_runs = True
             report_last_runs(self, self._model)
         return sized
+
+    def _shortcut_for(
+        self, args: Sequence[Any], kwargs: dict[str, Any], looks: list[object]
+    ) -> Shortcut:
+        shapes = tuple([tuple(x.shape) for x in (*args, *kwargs.values())])
+        for shortcut in self._shortcuts.get(shapes, ()):
+            if shortcut.looks == looks:
+                self._last_shortcut = shortcut
+                if isinstance(call := shortcut.call, GuardedCall):
+                    form = len(args), *kwargs
+                    self._repeat = Repeat(form, call.are_alike, call.quick, shortcut.sized)
+                return shortcut
+        shortcut = self._find_way(args, kwargs, looks)
+        self._remember(shapes, shortcut)
+        return shortcut
 
     def _remember(self, shapes: Hashable, shortcut: Shortcut) -> None:
         if shortcut.sized is None or shortcut.sized.pinned_inputs:

@@ -4,7 +4,7 @@ import importlib
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,17 @@ Call = Callable[[Sequence[Any]], list[Any]]
 
 DLPACK_HOST = (1, 3)
 DLPACK_CUDA = (2, 13)
+
+
+class GuardedCall(NamedTuple):
+    """A Call with a quicker way for arrays that are just like the first ones."""
+
+    are_alike: Callable[..., bool]  # It takes that many objects of any type, and tests everything.
+    quick: Call
+    general: Call
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        return self.quick(arrays) if self.are_alike(*arrays) else self.general(arrays)
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

@@ -155,3 +155,28 @@ def test_a_failed_call_on_a_gpu_is_reported_at_another_size(write_onnx, weights,
     with pytest.raises(braid.RunError, match="index 9 is out of range"):
         model(torch.tensor([0, 1], device=cuda))
     assert_array_equal(model(torch.tensor([0, 1, 3], device=cuda)).cpu(), weights[[0, 1, 3]])
+
+
+def test_a_call_that_differs_from_many_before_it_is_not_taken_for_one_of_them(write_onnx, device):
+    import torch
+
+    path = write_onnx("g (float[m, n] a, float[m, n] b) => (y) { y = Sub(a, b) }")
+    model = braid.compile(path, device=device)
+    a, b = torch.arange(18.0, device=device).reshape(2, 3, 3).unbind()
+    calls = [
+        (lambda: model(a=b, b=a), b - a),
+        (lambda: model(b=a, a=b), b - a),
+        (lambda: model(b, b=a), b - a),
+        (lambda: model(a.T, b), a.T - b),
+        (lambda: model(a[:2], b[:2]), a[:2] - b[:2]),
+        (lambda: model(a._neg_view(), b), -a - b),
+        (lambda: model(a.cpu().numpy(), b.cpu().numpy()), a - b),
+    ]
+    for usual in (lambda: model(a, b), lambda: model(a=a, b=b)):
+        for call, expected in calls:
+            for _ in range(3):
+                assert torch.equal(usual(), a - b)
+            assert call().tolist() == expected.tolist()
+        for wrong in ((a,), (a, b, a), (a.int(), b.int())):
+            with pytest.raises(braid.InputError):
+                model(*wrong)

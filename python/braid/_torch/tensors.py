@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._C._dynamo import guards
 
 from braid import _core
-from braid._library import Call, Library
+from braid._library import Call, GuardedCall, Library
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -152,13 +152,17 @@ class Torch(Library):
     def in_place(self, model: _core.SizedModel, examples: Sequence[Tensor]) -> Call:
         outputs = [Layout.row_major(p.shape, getattr(torch, p.dtype)) for p in model.outputs]
         call = direct_call(model, outputs)
+
+        def general(tensors: Sequence[Tensor]) -> list[Tensor]:
+            return call([*map(row_major, tensors)])
+
         if not all(map(self.is_writable, examples)):
-            return lambda tensors: call([*map(row_major, tensors)])
+            return general
         # Asking a tensor whether it is negated would give up the interpreter's lock.
         are_alike = guards.TensorGuards(
             *examples, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
-        return lambda tensors: call(tensors if are_alike(*tensors) else [*map(row_major, tensors)])
+        return GuardedCall(are_alike, call, general)
 
 
 TORCH = Torch()
