@@ -59,6 +59,7 @@ StepTypes types_of(const Expression::Step& step, const std::vector<DType>& types
 /// Appends `count` values, from `first` on.
 std::vector<std::size_t> with_run(std::vector<std::size_t> values, std::size_t first,
                                   std::size_t count) {
+  values.reserve(values.size() + count);
   for (std::size_t i = 0; i < count; ++i) values.push_back(first + i);
   return values;
 }
@@ -76,11 +77,12 @@ std::vector<DType> arithmetic_types(const Expression& expression, std::vector<DT
                 expression.inputs, types.size());
   types.insert(types.end(), expression.literals.size(), DType::Float32);
   std::vector<DType> all;
+  all.reserve(expression.steps.size());
   for (const Expression::Step& step : expression.steps) {
     const auto [arithmetic, result] = types_of(step, types);
     if (scalar_operator(step.opcode).gives != Gives::Output) require_compatible(result, step.dtype);
     all.push_back(arithmetic);
-    types.push_back(step.dtype);
+    if (all.size() < expression.steps.size()) types.push_back(step.dtype);
   }
   return all;
 }
@@ -108,7 +110,9 @@ Expression expression_of(const Instruction& instruction) {
                         with_run({}, 0, inputs)};
   step.dtype = instruction.outputs.empty() ? types_of(step, dtypes_of(instruction.inputs)).result
                                            : instruction.outputs[0].dtype;
-  return {inputs, {}, {std::move(step)}};
+  Expression expression{inputs};
+  expression.steps.push_back(std::move(step));
+  return expression;
 }
 
 std::size_t append_steps(Expression& target, const Expression& source,

@@ -36,7 +36,7 @@ Value elementwise(OpcodeOrName opcode, std::vector<Value> inputs) {
   for (Value& input : inputs) {
     if (input.shape() != shape) input = input.broadcast_to(shape);
   }
-  return inputs[0].builder().call(opcode, inputs)[0];
+  return std::move(inputs[0].builder().call(opcode, inputs)[0]);
 }
 
 Value operator+(const Value& a, const Value& b) { return elementwise(op::add, {a, b}); }

@@ -84,6 +84,7 @@ bool overlaps(const View& a, const View& b) {
     return block.offset <= other.offset && other.offset <= last_offset(block) && is_dense(block);
   };
   if (holds_start_of(a, b) || holds_start_of(b, a)) return true;
+  if (is_dense(a) && is_dense(b)) return false;
   // Walk forward from the first element of one and backward from the last of the other: they share
   // an element if the two walks can add up to the distance between those ends.
   const View first = footprint(a);

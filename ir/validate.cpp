@@ -18,7 +18,8 @@
 namespace braid {
 namespace {
 
-/// Which elements of a tensor hold a value. Only tensors written in parts need a flag for each.
+/// Which elements of a tensor hold a value. Only those written in parts that do not follow one
+/// another from the start need a flag for each.
 class Written {
  public:
   explicit Written(const Tensor& tensor)
@@ -30,7 +31,7 @@ class Written {
   /// Whether all of `view` is written.
   [[nodiscard]] bool has_all(const View& view) {
     if (complete() || view.size() == 0) return true;
-    if (count_ == 0) return false;
+    if (flags_.empty()) return last_offset(view) < count_;
     const View region = footprint(view);
     require_few(region.size());
     flag_each_element();
@@ -46,6 +47,9 @@ class Written {
     const std::int64_t before = count_;
     if (complete() || view.size() == size_) {
       count_ = size_;
+    } else if (flags_.empty() && view.offset == count_ && is_dense(view)) {
+      require_few(size_);
+      count_ += view.size();
     } else {
       require_few(size_);
       View region = footprint(view);
@@ -79,12 +83,13 @@ class Written {
     if (region.rank() != 2 || region.strides[1] != 1) return false;
     const std::int64_t row = region.strides[0];
     return region.shape[0] * row == size_ && region.offset + region.shape[1] <= row &&
-           (bands_.empty() ? flags_.empty() : bands_[0].strides[0] == row);
+           (bands_.empty() ? count_ == 0 && flags_.empty() : bands_[0].strides[0] == row);
   }
 
   void flag_each_element() {
     if (!flags_.empty() && bands_.empty()) return;
     flags_ = flags_for(size_);
+    if (bands_.empty()) flags_.set(0, count_);
     for (const View& band : std::exchange(bands_, {})) set(band);
   }
 
@@ -99,7 +104,10 @@ class Written {
   std::int64_t size_;
   std::int64_t count_;
   std::vector<View> bands_;
-  FlagSet flags_;  ///< For each column if there are `bands_`, and otherwise for each element.
+
+  /// For each column if there are `bands_`, and otherwise for each element. While it is empty, the
+  /// first `count_` elements are written.
+  FlagSet flags_;
 };
 
 void check_tensor(const Tensor& tensor) {

@@ -55,13 +55,14 @@ void check_options(const Options& options, const Program& program) {
 }
 
 Plan::Parts Plan::Parts::compile(Program program, const Options& options, std::string findings) {
+  validate(program);
   CompileCache cache;
   return compile(std::move(program), options, cache, std::move(findings));
 }
 
+/// The caller has validated the program.
 Plan::Parts Plan::Parts::compile(Program program, const Options& options, CompileCache& cache,
                                  std::string findings) {
-  validate(program);
   check_options(options, program);
 
   Parts parts;

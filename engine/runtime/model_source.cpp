@@ -181,6 +181,8 @@ Draft ModelSource::draft(const PlanKey& key) {
   }
   Dims rows;
   Imported imported = write_keeping(key, rows);
+  // A Builder validates what it has written, and that is all that a plain ONNX model needs.
+  if (graph_for_stages() == nullptr) validate(imported.program);
   Specialisation specialisation{is_family() ? key.sizes : signature_.sizes_in(key.types),
                                 imported.pinned};
   return {std::move(imported.pinned),

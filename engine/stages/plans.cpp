@@ -127,6 +127,7 @@ std::optional<Step> Plans::find(const Stage& stage, const Scope& scope) {
 }
 
 std::shared_ptr<CachedPlan> Plans::compile(Program program, const void* owner) {
+  validate(program);
   Plan plan = Plan::Parts::compile(std::move(program), model_.options, compile_cache_).seal();
   return model_.runtime->cache.add(std::move(plan), owner);
 }

@@ -32,7 +32,9 @@ std::vector<TensorType> infer_elementwise(const Instruction& instruction) {
   }
   const Expression expression = expression_of(instruction);
   static_cast<void>(arithmetic_types(expression, dtypes_of(instruction.inputs)));
-  return {{expression.steps.back().dtype, shape}};
+  std::vector<TensorType> results(1);  // A braced list would copy the shape twice.
+  results[0] = {expression.steps.back().dtype, shape};
+  return results;
 }
 
 std::vector<TensorType> infer_fused(const Instruction& instruction) {

@@ -1,4 +1,5 @@
 #include <braid/ir/passes/carry_over.h>
+#include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
 #include <array>
@@ -8,6 +9,13 @@ namespace braid::passes {
 
 std::optional<View> carry_over(const View& view, const View& whole, const View& partner) {
   if (view.size() == 0) return std::nullopt;
+  if (same_elements(view, whole) && is_dense(whole)) {  // The usual case, which needs no search.
+    View result = partner;
+    for (std::int64_t axis = 0; axis < result.rank(); ++axis) {
+      if (result.shape[axis] == 1) result.strides[axis] = 0;
+    }
+    return result;
+  }
   const Axes order = storage_order(whole);
   std::array pair = {select_axes(whole, order), select_axes(partner, order)};
   coalesce(pair);
@@ -43,10 +51,11 @@ std::optional<View> carry_over(const View& view, const View& whole, const View& 
 
 bool carry_all_over(const View& view, const View& whole, std::vector<View>& views) {
   std::vector<View> carried;
+  carried.reserve(views.size());
   for (const View& partner : views) {
-    const std::optional<View> moved = carry_over(view, whole, partner);
+    std::optional<View> moved = carry_over(view, whole, partner);
     if (!moved) return false;
-    carried.push_back(*moved);
+    carried.push_back(std::move(*moved));
   }
   views = std::move(carried);
   return true;

@@ -84,7 +84,7 @@ class Arranger {
     const bool suits = suits_libraries(product_, product_.inputs.size()) &&
                        !(merges_batch && batch_of(output).rank() > 1);
     if (suits || has_fast_layout(product_, target_)) {
-      return rewrite_.replace(id_, product_);
+      return rewrite_.replace(id_, std::move(product_));
     }
     product_.outputs = {rewrite_.add_temporary(output.type(), library_order(output))};
     rewrite_.insert_before(id_, product_);

@@ -19,6 +19,7 @@ constexpr std::size_t most_steps = 64;
 std::vector<std::size_t> enlist(std::vector<View>& inputs, const std::vector<View>& views,
                                 const View& read) {
   std::vector<std::size_t> values;
+  values.reserve(views.size());
   for (const View& view : views) {
     const auto is_same = [&](const View& known) { return same_elements(known, view); };
     values.push_back(std::ranges::find_if(inputs, is_same) - inputs.begin());
@@ -28,10 +29,11 @@ std::vector<std::size_t> enlist(std::vector<View>& inputs, const std::vector<Vie
 }
 
 /// `consumer`, computing for itself what it read from `producer` through `read`.
-std::optional<Instruction> inline_producer(const Rewrite& rewrite, Instruction producer,
+std::optional<Instruction> inline_producer(const Rewrite& rewrite, const Instruction& producer,
                                            Instruction consumer, View read) {
-  const View written = producer.outputs[0];
-  if (!carry_all_over(read, written, producer.inputs)) {
+  const View& written = producer.outputs[0];
+  std::vector<View> sources = producer.inputs;
+  if (!carry_all_over(read, written, sources)) {
     // The consumer's shape cannot describe the producer's inputs, so try it the other way round.
     if (!rewrite.is_whole(read) || !carry_all_over(written, read, consumer.inputs) ||
         !carry_all_over(written, read, consumer.outputs)) {
@@ -40,7 +42,8 @@ std::optional<Instruction> inline_producer(const Rewrite& rewrite, Instruction p
     read = *carry_over(written, read, read);
   }
   std::vector<View> inputs;
-  const std::vector<std::size_t> of_producer = enlist(inputs, producer.inputs, read);
+  inputs.reserve(sources.size() + consumer.inputs.size());
+  const std::vector<std::size_t> of_producer = enlist(inputs, sources, read);
   std::vector<std::size_t> of_consumer = enlist(inputs, consumer.inputs, read);
   Expression both{inputs.size()};
   const std::size_t produced = append_steps(both, expression_of(producer), of_producer);

@@ -55,7 +55,7 @@ class Epilogue {
 
   /// The two as one instruction, if they can be. It belongs in the follower's place, where all of
   /// its operands are ready.
-  std::optional<Instruction> fuse() {
+  std::optional<Instruction> fuse() && {
     const Instruction& next = rewrite_[follower_];
     const View& result = product_.outputs[0];
     const auto reads_result = [&](const View& input) { return input.tensor == result.tensor; };
@@ -90,8 +90,8 @@ class Epilogue {
     }
     if (!is_taken || (is_compound(product_) && !target_.runs_compound(product_)))
       return std::nullopt;
-    product_.outputs = {*output};
-    return product_;
+    product_.outputs[0] = *output;
+    return std::move(product_);
   }
 
  private:
@@ -251,7 +251,8 @@ bool addends_fit(const Rewrite& rewrite, const Bounds& bounds, const Instruction
 std::optional<InstructionId> absorb(Rewrite& rewrite, Bounds& bounds, const Target& target,
                                     InstructionId id) {
   const std::vector<InstructionId> followers = followers_of(rewrite, id);
-  if (followers.empty()) return std::nullopt;
+  if (followers.empty() || family_of(rewrite[followers[0]]) != Family::Elementwise)
+    return std::nullopt;
   std::optional<Instruction> fused = rewrite[id];
   for (const InstructionId follower : followers) {
     fused = Epilogue(rewrite, bounds, target, std::move(*fused), follower).fuse();

@@ -22,7 +22,8 @@ constexpr std::int64_t vector_columns = 16;
 
 /// Columns `first` on, as `count` panels along a new first axis.
 View in_panels(View view, std::int64_t first, std::int64_t count, std::int64_t width) {
-  view = slice(view, view.rank() - 1, first, width);
+  const std::int64_t last = view.rank() - 1;
+  view = slice(std::move(view), last, first, width);
   view.shape.insert(view.shape.begin(), count);
   view.strides.insert(view.strides.begin(), width * view.strides.back());
   return view;
@@ -114,8 +115,8 @@ class Packer {
     a.shape.insert(a.shape.begin(), count);
     a.strides.insert(a.strides.begin(), 0);
     for (View& view : std::span(matmul.inputs).subspan(1))
-      view = in_panels(view, first, count, width);
-    matmul.outputs[0] = in_panels(matmul.outputs[0], first, count, width);
+      view = in_panels(std::move(view), first, count, width);
+    matmul.outputs[0] = in_panels(std::move(matmul.outputs[0]), first, count, width);
 
     // The copy leaves out the batch axes that share weights, so that all sizes ask for the same.
     View& b = matmul.inputs[1];

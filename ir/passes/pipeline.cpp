@@ -82,8 +82,10 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply(remove_unused);
   apply_if_on(Fusion::Slices, slice_instructions, cores);
 
+  // A model may keep hundreds of these.
   program.tensors.shrink_to_fit();
   program.instructions.shrink_to_fit();
+  for (Instruction& instruction : program.instructions) instruction.inputs.shrink_to_fit();
   try {
     validate(program);
   } catch (const InputError& error) {

@@ -22,6 +22,7 @@ std::vector<Buffer> buffers_of(const VerifiedPlan& body, std::span<std::byte* co
 Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::byte* arena,
              IndexFaults* faults, const Scalars& scalars)
     : plan_(plan), arena_(arena), calls_(plan.kernels.size()) {
+  tensors_.reserve(buffers.size());
   for (TensorId id = 0; id < buffers.size(); ++id) {
     const auto offset = plan.memory.tensors[id];
     tensors_.push_back(offset ? arena + *offset : buffers[id].get());
@@ -30,12 +31,13 @@ Frame::Frame(const VerifiedPlan& plan, const std::vector<Buffer>& buffers, std::
   for (InstructionId id = 0; id < calls_.size(); ++id) {
     const Instruction& instruction = plan.program.instructions[id];
     Call& call = calls_[id];
-    for (const View& view : operands_of(instruction)) {
+    call.operands.reserve(instruction.inputs.size() + instruction.outputs.size());
+    for_each_operand(instruction, [&](const View& view) {
       std::byte* first = tensors_[view.tensor];
       if (view.size() > 0) first += view.offset * size_of(view.dtype);
       call.operands.push_back(first);
       if (instruction.host_task) call.arrays.emplace_back(view.type(), Buffer(Buffer(), first));
-    }
+    });
     if (instruction.device_task) {
       for (const Scalar& scalar : instruction.device_task->scalars)
         call.scalars.push_back(scalars.address_of(scalar.name));

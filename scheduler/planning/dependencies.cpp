@@ -93,6 +93,19 @@ void add_hazards(std::span<Access> reads, std::span<Access> writes, bool is_muta
   add_writes_before(hazards.size());
 }
 
+/// For an immutable tensor, where nothing has touched what is written, and a few writes need no
+/// index.
+void add_reads_after_writes(std::span<const Access> reads, std::span<const Access> writes,
+                            Dependencies& hazards) {
+  for (const Access& read : reads) {
+    check_interrupt();
+    for (const Access& write : writes) {
+      if (write.instruction < read.instruction && overlaps(*write.view, *read.view))
+        hazards[read.instruction].push_back(write.instruction);
+    }
+  }
+}
+
 Dependencies find_hazards(const Program& program) {
   std::vector<std::vector<Access>> reads(program.tensors.size());
   std::vector<std::vector<Access>> writes(program.tensors.size());
@@ -108,8 +121,14 @@ Dependencies find_hazards(const Program& program) {
     }
   }
   for (TensorId id = 0; id < program.tensors.size(); ++id) {
-    if (!writes[id].empty())
-      add_hazards(reads[id], writes[id], program.tensors[id].is_mutable, hazards);
+    constexpr std::size_t few_writes = 4;
+    const bool is_mutable = program.tensors[id].is_mutable;
+    if (writes[id].empty()) continue;
+    if (is_mutable || writes[id].size() > few_writes) {
+      add_hazards(reads[id], writes[id], is_mutable, hazards);
+    } else {
+      add_reads_after_writes(reads[id], writes[id], hazards);
+    }
   }
   for (std::vector<InstructionId>& edges : hazards) {
     std::ranges::sort(edges);

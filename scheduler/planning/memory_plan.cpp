@@ -180,9 +180,11 @@ Packing pack_largest_first(const std::vector<Block>& blocks) {
     std::size_t& offset = packing.offsets[i];
     for (const std::size_t other : placed) {
       if (offset_of(other) >= offset + blocks[i].bytes) break;
+      const std::size_t end = offset_of(other) + blocks[other].bytes;
+      if (end <= offset) continue;
       const bool take_turns =
           blocks[std::max(i, other)].before.includes(blocks[std::min(i, other)].uses);
-      if (!take_turns) offset = std::max(offset, offset_of(other) + blocks[other].bytes);
+      if (!take_turns) offset = end;
     }
     placed.insert(std::ranges::upper_bound(placed, offset, {}, offset_of), i);
     packing.bytes = std::max(packing.bytes, offset + blocks[i].bytes);

@@ -111,6 +111,15 @@ std::optional<Race> find_race(const Accesses& firsts, const Accesses& seconds,
                               const Timeline& timeline) {
   const std::vector<Access>& earlier = firsts.all;
   if (earlier.empty() || seconds.all.empty()) return std::nullopt;
+  // If each finishes before the later ones start, it does not matter which of them meet.
+  constexpr std::size_t few = 4;
+  const auto follows_all = [&](const Access& second) {
+    return std::ranges::all_of(earlier, [&](const Access& first) {
+      return first.instruction >= second.instruction ||
+             timeline.precedes(first.instruction, second.instruction);
+    });
+  };
+  if (earlier.size() <= few && std::ranges::all_of(seconds.all, follows_all)) return std::nullopt;
   const std::int64_t width = earlier.size() > 1 ? choose_width(firsts, seconds) : 1;
 
   std::vector<Extent> extents;
@@ -149,13 +158,17 @@ void check_races(const Program& program, const Timeline& timeline) {
   std::vector<Accesses> writes(program.tensors.size(), {"writes"});
   for (InstructionId id = 0; id < program.instructions.size(); ++id) {
     check_interrupt();
-    const auto note = [&](const std::vector<View>& views, std::vector<Accesses>& by_tensor) {
-      for (const View& view : views) {
-        if (view.size() > 0) by_tensor[view.tensor].all.push_back({id, Elements(view)});
-      }
-    };
-    note(program.instructions[id].inputs, reads);
-    note(program.instructions[id].outputs, writes);
+    for (const View& view : program.instructions[id].outputs) {
+      if (view.size() > 0) writes[view.tensor].all.push_back({id, Elements(view)});
+    }
+  }
+  for (InstructionId id = 0; id < program.instructions.size(); ++id) {
+    check_interrupt();
+    for (const View& view : program.instructions[id].inputs) {
+      // Only a write can race with a read.
+      if (view.size() > 0 && !writes[view.tensor].all.empty())
+        reads[view.tensor].all.push_back({id, Elements(view)});
+    }
   }
 
   for (TensorId tensor = 0; tensor < program.tensors.size(); ++tensor) {

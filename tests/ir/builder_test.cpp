@@ -208,6 +208,17 @@ TEST_F(Building, ValidationFollowsEachElement) {
   EXPECT_THAT(finishing(), fails_with("instruction 2", "nothing has written"));
 }
 
+TEST_F(Building, ValidationFollowsPartsThatAreWrittenInOrder) {
+  const Value row = floats({2});
+  const Value table = builder.buffer({DType::Float32, {3, 2}});
+  builder.assign(table.select(0, 0), row);
+  builder.assign(table.select(0, 1), row);
+  relu(table.slice(0, 0, 2).select(1, 1));
+  EXPECT_NO_THROW(validate(builder.program()));
+  relu(table.select(1, 0));
+  EXPECT_THAT(finishing(), fails_with("instruction 3", "nothing has written"));
+}
+
 TEST(Validation, AgreesWithAPlainListOnBandsOfColumnsAndOtherParts) {
   constexpr std::int64_t size = 24;
   std::mt19937 random(1);
@@ -218,6 +229,10 @@ TEST(Validation, AgreesWithAPlainListOnBandsOfColumnsAndOtherParts) {
     Builder builder;
     const Value table = builder.buffer({DType::Float32, {size}});
     std::vector<bool> is_written(size, false);
+    for (std::int64_t first = 0; first < size - 2 && below(2) == 0; first += 2) {
+      builder.assign(table.slice(0, first, first + 2), builder.scalar(1, DType::Float32));
+      is_written[first] = is_written[first + 1] = true;
+    }
     for (bool is_valid = true; is_valid && std::ranges::count(is_written, false) > 0;) {
       const std::int64_t row = below(5) == 0 ? 8 : 12;
       const std::int64_t rows = size / row - (below(5) == 0 ? 1 : 0);

@@ -13,7 +13,9 @@ bool is_idle_copy(DType from, DType to, DType result) {
 }
 
 Formula::Formula(const Rewrite& rewrite, const View& view)
-    : rewrite_(&rewrite), result_(view.dtype), work_(std::make_shared<Work>(Work{{}, {view}})) {}
+    : rewrite_(&rewrite),
+      result_(view.dtype),
+      work_(std::make_shared<Work>(Work{{}, std::vector(1, view)})) {}
 
 const Expression::Step* Formula::step() const {
   const Expression& expression = work_->expression;
