@@ -1,4 +1,5 @@
 braid_add_layer(braid_cpu
+  calibration.cpp
   cores.cpp
   costs.cpp
   device.cpp
@@ -22,7 +23,6 @@ braid_add_layer(braid_cpu
   products/attention.cpp
   products/conv.cpp
   products/depthwise.cpp
-  products/generated.cpp
   products/matmul.cpp
   products/product.cpp
   products/results.cpp
@@ -40,13 +40,8 @@ braid_add_layer(braid_cpu
 
 target_link_libraries(braid_cpu PUBLIC braid_scheduler)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  find_library(BRAID_XSMM_LIBRARY xsmmgen REQUIRED)
-  find_path(BRAID_XSMM_INCLUDE_DIR libxsmm_generator.h REQUIRED)
-  target_include_directories(braid_cpu SYSTEM PRIVATE ${BRAID_XSMM_INCLUDE_DIR})
-  target_link_libraries(braid_cpu PRIVATE ${BRAID_XSMM_LIBRARY})
-
   target_sources(braid_cpu PRIVATE simd/avx2.cpp simd/avx512.cpp)
-  set_property(SOURCE simd/avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma)
+  set_property(SOURCE simd/avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
   set_property(SOURCE simd/avx512.cpp PROPERTY COMPILE_OPTIONS
     -mavx512f -mavx512bw -mavx512vl -mavx512bf16)
 

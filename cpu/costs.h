@@ -1,6 +1,8 @@
 #pragma once
 
-// How long kernels take on one core. The rates are from the processor in docs/cpu.md.
+// How long kernels take on one core. The rates are fixed, so that plans are the same from run to
+// run. They are those of the processor in docs/cpu.md, and calibration.h corrects reports for
+// others.
 
 #include <braid/cpu/products/product.h>
 

@@ -53,9 +53,15 @@ class Reduce final : public RowKernel<T> {
 /// Adds `lines` lines of `count` floats, which are `stride` apart, to `totals`.
 BRAID_VECTORISED void add_lines(const float* x, std::int64_t lines, std::int64_t stride,
                                 std::int64_t count, double* totals) {
-  for (std::int64_t line = 0; line < lines; ++line) {
+  // Four at a time, so that the totals are loaded and stored less often.
+  for (; lines >= 4; lines -= 4, x += 4 * stride) {
 #pragma omp simd
-    for (std::int64_t i = 0; i < count; ++i) totals[i] += x[line * stride + i];
+    for (std::int64_t i = 0; i < count; ++i)
+      totals[i] = totals[i] + x[i] + x[stride + i] + x[2 * stride + i] + x[3 * stride + i];
+  }
+  for (; lines > 0; --lines, x += stride) {
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i) totals[i] += x[i];
   }
 }
 

@@ -71,6 +71,15 @@ void move_tile(const void* from, void* to, const Tile& tile) {
                             tile.outer.to * width);
     }
   }
+  if constexpr (is_half<From> && std::is_same_v<To, float>) {
+    const HalfLoops* const loops =
+        find_half_loops(std::is_same_v<From, Float16> ? DType::Float16 : DType::BFloat16);
+    if (loops != nullptr && tile.inner.from == 1 && tile.inner.to == 1 && tile.inner.size >= 8) {
+      return loops->widen({static_cast<const std::byte*>(from), tile.outer.from * 2},
+                          tile.outer.size, tile.inner.size, static_cast<std::byte*>(to),
+                          tile.outer.to * 4);
+    }
+  }
   // A very short line costs more to start than to move.
   const bool swap = tile.inner.size < 8 && tile.outer.size > tile.inner.size;
   const Tile::Axis inner = swap ? tile.outer : tile.inner;

@@ -1,5 +1,6 @@
 #include <braid/cpu/kernels/strided.h>
 #include <braid/cpu/products/activation.h>
+#include <braid/cpu/simd/vectors.h>
 #include <braid/ir/expression.h>
 #include <braid/ir/operator.h>
 
@@ -8,6 +9,16 @@
 #include <utility>
 
 namespace braid::cpu {
+namespace {
+
+/// x sigmoid(x), which has no opcode but is worth a loop of its own.
+bool is_silu(const Expression& activation) {
+  const std::vector<Expression::Step>& steps = activation.steps;
+  return activation.literals.empty() && steps.size() == 2 && steps[0].opcode == op::sigmoid &&
+         steps[1].opcode == op::mul && steps[1].arguments[0] != steps[1].arguments[1];
+}
+
+}  // namespace
 
 std::optional<Clamp> as_clamp(const Expression& activation) {
   if (activation.empty() || is_relu(activation)) return Clamp{.rectifies = !activation.empty()};
@@ -38,6 +49,10 @@ ActivationLoop::ActivationLoop(Kernel& kernel, const Expression& activation)
     : literals_(activation.literals),
       slots_(kernel.reserve((std::ssize(literals_) + std::ssize(activation.steps)) * slot_length,
                             DType::Float32)) {
+  if (is_silu(activation)) {
+    steps_.push_back({find_row_loops().silu});
+    return;
+  }
   for (const Expression::Step& step : activation.steps) {
     Step& own = steps_.emplace_back(Step{find_scalar_loop(step.opcode, DType::Float32)});
     std::ranges::copy(step.arguments, own.arguments.begin());

@@ -28,8 +28,7 @@ Product::Form form_of(const View& a, const View& b, std::int64_t keys) {
           .a_stride = a.strides[0],
           .b = {b.dtype, b.strides[0], b.strides[1]},
           .most_band_rows = std::clamp<std::int64_t>(cached_scores / (keys + 1), 48, 240),
-          .keeps_b = true,
-          .generates = false};
+          .keeps_b = true};
 }
 
 class Attention final : public Kernel {

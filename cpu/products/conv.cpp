@@ -101,8 +101,7 @@ class Conv final : public Kernel {
         .a_stride = rows_ == Rows::Pixels ? x_.row_stride() : depth,
         .b = {w.dtype, w_.row_stride(), w_.column_stride()},
         .activation = conv.epilogue,
-        .tap_terms = rows_ == Rows::Taps ? w.shape[1] : 0,
-        .generates = rows_ != Rows::Taps};
+        .tap_terms = rows_ == Rows::Taps ? w.shape[1] : 0};
     // Patches should stay in the cache, but the weights are read again for each band.
     constexpr std::int64_t cached_bytes = 384 << 10;
     const std::int64_t fewest = form.columns > 2 * panel_columns ? 108 : 48;

@@ -2,6 +2,7 @@
 #include <braid/cpu/products/results.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/matmul.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -70,10 +71,11 @@ class Matmul final : public Kernel {
     const Product::Loop loop = Product::choose_loop(a, b);
     const DType sums = arithmetic_type(instruction);
     const FactorLayout layout = join_panels(operands_);
+    // A few rows would not repay putting the terms of `b` in pairs.
+    const bool is_thin = loop == Product::Loop::Dots || a.shape.end()[-2] <= few_rows;
     return {.loop = loop,
-            .arithmetic = loop == Product::Loop::Dots
-                              ? plain_arithmetic(sums)
-                              : best_arithmetic(sums, a.dtype, b.dtype, a.shape.back()),
+            .arithmetic = is_thin ? plain_arithmetic(sums)
+                                  : best_arithmetic(sums, a.dtype, b.dtype, a.shape.back()),
             .rows = operands_.back().shape.end()[-2],
             .columns = operands_.back().shape.back(),
             .depth = a.shape.back(),

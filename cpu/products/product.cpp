@@ -11,7 +11,10 @@ namespace {
 
 using Loop = Product::Loop;
 
-BlockLoop find_loop(const Product::Form& form) {
+constexpr std::int64_t two_tiles = 2 * Block::tile_rows;
+
+BlockLoop find_loop(const Product::Form& form, const RightFactor& b) {
+  if (b.widening_tiles() != nullptr) return b.widening_tiles();
   const BlockLoops& loops = *form.arithmetic.loops;
   if (form.loop == Loop::Tiles) return loops.tiles;
   return form.loop == Loop::Dots ? loops.dots : loops.depthwise;
@@ -44,8 +47,7 @@ Loop Product::choose_loop(const View& a, const View& b) {
 }
 
 Product::Product(Kernel& kernel, const Form& form)
-    : loop_(find_loop(form)),
-      a_stride_(form.a_stride * width_of(form.arithmetic.factors)),
+    : a_stride_(form.a_stride * width_of(form.arithmetic.factors)),
       a_step_(form.a_step * width_of(form.arithmetic.sums)),
       is_depthwise_(form.loop == Loop::Depthwise),
       columns_(form.columns),
@@ -53,43 +55,27 @@ Product::Product(Kernel& kernel, const Form& form)
       tap_terms_(form.tap_terms),
       terms_per_lane_(form.arithmetic.terms_per_lane()),
       sum_bytes_(width_of(form.arithmetic.sums)),
-      band_rows_(even_part(form.rows, form.most_band_rows, generated_rows)),
+      band_rows_(even_part(form.rows, form.most_band_rows, two_tiles)),
       block_terms_(even_part(depth_, form.loop == Loop::Dots ? 4096 : 512, 16)),
       block_columns_(choose_block_columns(form)),
       group_columns_(choose_group_columns(band_rows_, block_columns_)),
       b_(kernel, form.b,
          {.arithmetic = form.arithmetic,
           .by_columns = form.loop == Loop::Dots,
-          .is_reread = form.loop == Loop::Tiles && form.rows > 2 * generated_rows,
+          .is_reread = form.loop == Loop::Tiles && form.rows > 2 * two_tiles,
+          .has_few_tiles = form.loop == Loop::Tiles && form.rows <= 2 * two_tiles,
+          .columns = columns_,
           .block_terms = block_terms_,
           .block_columns = block_columns_}),
+      loop_(find_loop(form, b_)),
       keeps_b_(form.keeps_b && !b_.is_direct() && form.rows > band_rows_),
       clamp_(as_clamp(form.activation)) {
   if (!clamp_) activation_.emplace(kernel, form.activation);
   const std::int64_t blocks =
       keeps_b_ ? parts_of(depth_, block_terms_) * parts_of(columns_, block_columns_) : 1;
   if (!b_.is_direct()) room_ = kernel.reserve(blocks * b_.block_bytes(), DType::UInt8);
-  if (form.generates && form.loop == Loop::Tiles && form.rows >= generated_rows && depth_ > 0)
-    find_kernels(kernel, form.arithmetic.factors);
   const std::int64_t fetches = keeps_b_ ? 1 : parts_of(form.rows, band_rows_);
   cost_us_ = product_cost_us(form, b_.is_direct() ? 0 : fetches);
-}
-
-/// Only the last block of the terms, and that of the columns, can differ from the others.
-std::size_t Product::kind_of(const Extent& extent) const {
-  return (extent.terms < block_terms_ ? 2 : 0) + (extent.columns < block_columns_ ? 1 : 0);
-}
-
-void Product::find_kernels(Kernel& kernel, DType factors) {
-  sums_ = kernel.reserve(generated_rows * block_columns_ * sum_bytes_, DType::UInt8);
-  for (const std::int64_t terms : {block_terms_, depth_ % block_terms_}) {
-    for (const std::int64_t columns : {block_columns_, columns_ % block_columns_}) {
-      if (terms == 0 || columns == 0) continue;
-      generated_[kind_of({.terms = terms, .columns = columns})] =
-          find_generated({factors, columns, terms / terms_per_lane_, a_stride_, a_step_,
-                          b_.line_bytes(), block_columns_ * sum_bytes_});
-    }
-  }
 }
 
 Extent Product::extent_at(std::int64_t term, std::int64_t column, std::int64_t columns) const {
@@ -166,27 +152,7 @@ void Product::run_block(const Operands& operands, const Extent& extent, const Ex
     block.b = b_.fetch(operands.b, extent, scratch + room_, scratch);
     if (next.columns > 0) b_.announce(operands.b, next, block);
   }
-  const GeneratedKernel generated = generated_[kind_of(extent)];
-  if (generated != nullptr) run_generated(generated, block, scratch + sums_);
-  if (block.rows > 0) loop_(block);
-}
-
-/// Leaves in `block` the rows that are too few for the kernel.
-void Product::run_generated(GeneratedKernel generated, Block& block, std::byte* sums) const {
-  for (std::int64_t left = block.rows; left >= generated_rows; left -= generated_rows) {
-    const bool prefetches = block.next.data != nullptr && block.next.stride == block.b.stride;
-    generated(block.b.data, block.a.data, sums, prefetches ? block.next.data : block.b.data);
-    block.next = {};
-    block.rows = generated_rows;
-    block.sums = {sums, block_columns_ * sum_bytes_};
-    loop_(block);
-    block.sums = {};
-    block.rows = left - generated_rows;
-    if (block.rows == 0) return;
-    block.a = from_row(block.a, generated_rows);
-    block.c += generated_rows * block.c_stride;
-    for (Lines& addend : block.addends) addend = from_row(addend, generated_rows);
-  }
+  loop_(block);
 }
 
 }  // namespace braid::cpu

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <braid/cpu/products/activation.h>
-#include <braid/cpu/products/generated.h>
 #include <braid/cpu/products/right_factor.h>
 
-#include <array>
 #include <optional>
 
 namespace braid::cpu {
@@ -17,9 +15,8 @@ namespace braid::cpu {
 /// c = activation(a b + bias + residual), as blocks that suit the caches. Matmuls, convolutions and
 /// attention all come to this.
 ///
-/// The caller goes through the rows a band at a time. A block's rows go to a generated kernel, and
-/// the few that are left to a tile. A sum is cut into blocks by its length alone, so the rows and
-/// columns that a slice of an instruction has do not change its bits.
+/// The caller goes through the rows a band at a time. A sum is cut into blocks by its length alone,
+/// so the rows and columns that a slice of an instruction has do not change its bits.
 class Product {
  public:
   enum class Loop : std::uint8_t { Tiles, Dots, Depthwise };
@@ -33,8 +30,7 @@ class Product {
     Expression activation;
     std::int64_t tap_terms = 0;  ///< How many each tap has, if rows are lists of taps.
     std::int64_t most_band_rows = 240;
-    bool keeps_b = false;   ///< `keep` rearranges all of `b`, once for all bands.
-    bool generates = true;  ///< Not worth while if the depth or the columns vary with a length.
+    bool keeps_b = false;  ///< `keep` rearranges all of `b`, once for all bands.
   };
 
   /// For one band. The addends, if they are not null, and `c` have the type of the sums.
@@ -66,22 +62,18 @@ class Product {
   [[nodiscard]] Extent extent_at(std::int64_t term, std::int64_t column,
                                  std::int64_t columns) const;
   [[nodiscard]] std::byte* room_for(const Extent& extent, std::byte* scratch) const;
-  [[nodiscard]] std::size_t kind_of(const Extent& extent) const;
-  void find_kernels(Kernel& kernel, DType factors);
-  void run_generated(GeneratedKernel generated, Block& block, std::byte* sums) const;
   void run_block(const Operands& operands, const Extent& extent, const Extent& next) const;
 
-  BlockLoop loop_;
   std::int64_t a_stride_, a_step_;  ///< In bytes, and the step is to the next lane.
   bool is_depthwise_;
   std::int64_t columns_, depth_, tap_terms_, terms_per_lane_, sum_bytes_;
   std::int64_t band_rows_, block_terms_, block_columns_, group_columns_;
   RightFactor b_;
+  BlockLoop loop_;
   bool keeps_b_;
   std::optional<Clamp> clamp_;
   std::optional<ActivationLoop> activation_;
-  std::array<GeneratedKernel, 4> generated_{};  ///< By `kind_of`.
-  std::size_t room_ = 0, sums_ = 0;
+  std::size_t room_ = 0;
   double cost_us_;
 };
 

@@ -9,6 +9,15 @@ namespace {
 /// other.
 constexpr std::int64_t conflicting_bytes = 1024;
 
+/// They give the same bits as tiles that read a widened block, so slices need not agree on this.
+BlockLoop find_widening_tiles(const FactorLayout& layout, const RightFactor::Use& use) {
+  const bool fits = use.has_few_tiles && use.arithmetic.factors == DType::Float32 &&
+                    layout.column_stride == 1 && use.columns % HalfLoops::column_grain == 0 &&
+                    use.block_columns % HalfLoops::column_grain == 0;
+  const HalfLoops* const loops = fits ? find_half_loops(layout.dtype) : nullptr;
+  return loops != nullptr ? loops->tiles : nullptr;
+}
+
 }  // namespace
 
 RightFactor::RightFactor(Kernel& kernel, const FactorLayout& layout, const Use& use)
@@ -17,7 +26,8 @@ RightFactor::RightFactor(Kernel& kernel, const FactorLayout& layout, const Use& 
       held_bytes_(width_of(use.arithmetic.factors)),
       terms_per_lane_(use.arithmetic.terms_per_lane()),
       lies_by_columns_(use.by_columns || (layout.term_stride == 1 && layout.column_stride != 1)),
-      converts_(layout.dtype != use.arithmetic.factors ||
+      widening_tiles_(find_widening_tiles(layout, use)),
+      converts_((layout.dtype != use.arithmetic.factors && widening_tiles_ == nullptr) ||
                 (lies_by_columns_ ? layout.term_stride : layout.column_stride) != 1),
       convert_(find_mover(layout.dtype, use.arithmetic.factors)),
       line_bytes_((use.by_columns ? use.block_terms : use.block_columns * terms_per_lane_) *

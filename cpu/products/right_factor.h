@@ -26,9 +26,10 @@ class RightFactor {
  public:
   struct Use {
     Arithmetic arithmetic;
-    bool by_columns;  ///< The loop is `dots`.
-    bool is_reread;   ///< Many tiles read each block.
-    std::int64_t block_terms, block_columns;
+    bool by_columns;     ///< The loop is `dots`.
+    bool is_reread;      ///< Many tiles read each block.
+    bool has_few_tiles;  ///< The loop is `tiles`, and few do.
+    std::int64_t columns, block_terms, block_columns;
   };
 
   RightFactor(Kernel& kernel, const FactorLayout& layout, const Use& use);
@@ -38,10 +39,11 @@ class RightFactor {
   /// Of a block that is not direct.
   [[nodiscard]] std::int64_t block_bytes() const { return block_bytes_; }
 
-  /// The stride of the lines that `fetch` gives, unless they are by columns.
-  [[nodiscard]] std::int64_t line_bytes() const {
-    return is_direct() ? layout_.term_stride * stored_bytes_ : line_bytes_;
-  }
+  /// Null, unless `fetch` leaves half-precision numbers for this loop to widen.
+  [[nodiscard]] BlockLoop widening_tiles() const { return widening_tiles_; }
+
+  /// Of a block that is not direct, and not by columns.
+  [[nodiscard]] std::int64_t line_bytes() const { return line_bytes_; }
 
   /// Uses `block_bytes` at `room` unless it is direct.
   [[nodiscard]] Lines fetch(const std::byte* b, const Extent& extent, std::byte* room,
@@ -56,6 +58,7 @@ class RightFactor {
   FactorLayout layout_;
   std::int64_t stored_bytes_, held_bytes_, terms_per_lane_;
   bool lies_by_columns_;
+  BlockLoop widening_tiles_;
   bool converts_;
   Mover convert_;
   Rearrangement rearrange_ = nullptr;

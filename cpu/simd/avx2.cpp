@@ -51,11 +51,26 @@ struct Simd {
   }
 };
 
+struct Float16 {
+  static __m256 load(const std::byte* from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
+};
+
+struct BFloat16 {
+  static __m256 load(const std::byte* from) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    return (__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
+  }
+};
+
 }  // namespace
 
 constexpr RowLoops rows = row_loops<Simd<float>>;
 constexpr ConvLoops convs = conv_loops<Simd<float>>;
 constexpr BlockLoops float32 = floating_loops<Simd<float>>;
 constexpr BlockLoops float64 = floating_loops<Simd<double>>;
+constexpr HalfLoops float16 = half_loops<Simd<float>, Float16>;
+constexpr HalfLoops bfloat16 = half_loops<Simd<float>, BFloat16>;
 
 }  // namespace braid::cpu::avx2

@@ -31,8 +31,38 @@ struct Float32 {
   static Vector multiply_add(Vector a, Vector b, Vector sum) { return _mm512_fmadd_ps(a, b, sum); }
 };
 
+struct Float64 {
+  using Scalar = double;
+  using Vector [[gnu::vector_size(64)]] = double;
+  using Mask = __mmask8;
+
+  static constexpr int tile_vectors = 4;
+  static constexpr bool has_free_masks = true;
+
+  static Mask mask(std::int64_t count) { return static_cast<Mask>((1U << count) - 1); }
+  static Vector load(const std::byte* from, Mask mask) { return _mm512_maskz_loadu_pd(mask, from); }
+  static void store(std::byte* to, Vector value, Mask mask) {
+    _mm512_mask_storeu_pd(to, mask, value);
+  }
+  static Vector add(Vector a, Vector b) { return a + b; }
+  static Vector multiply_add(Vector a, Vector b, Vector sum) { return _mm512_fmadd_pd(a, b, sum); }
+};
+
+struct Float16 {
+  static __m512 load(const std::byte* from) {
+    return _mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_epi16(from));
+  }
+};
+
+struct BFloat16 {
+  static __m512 load(const std::byte* from) {
+    return (__m512)((Float32::Bits)_mm512_maskz_cvtepu16_epi32(0xffff, _mm256_loadu_epi16(from))
+                    << 16);
+  }
+};
+
 /// Each lane of a factor holds two bfloat16 terms.
-struct BFloat16 : Float32 {
+struct BFloat16Pairs : Float32 {
   static Vector multiply_add(Vector a, Vector b, Vector sum) {
     return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
   }
@@ -60,8 +90,11 @@ void interleave_pairs(Lines from, std::int64_t lines, std::int64_t length, std::
 constexpr RowLoops rows = row_loops<Float32>;
 constexpr ConvLoops convs = conv_loops<Float32>;
 constexpr BlockLoops float32 = floating_loops<Float32>;
-constexpr BlockLoops bfloat16 = {.tiles = BlockLoopsFor<BFloat16>::tiles,
-                                 .transpose = BlockLoopsFor<Float32>::transpose,
-                                 .interleave = interleave_pairs};
+constexpr BlockLoops float64 = floating_loops<Float64>;
+constexpr BlockLoops bfloat16_pairs = {.tiles = BlockLoopsFor<BFloat16Pairs>::tiles,
+                                       .transpose = BlockLoopsFor<Float32>::transpose,
+                                       .interleave = interleave_pairs};
+constexpr HalfLoops float16 = half_loops<Float32, Float16>;
+constexpr HalfLoops bfloat16 = half_loops<Float32, BFloat16>;
 
 }  // namespace braid::cpu::avx512

@@ -4,11 +4,14 @@
 
 #include <braid/cpu/simd/simd.h>
 
+#include <type_traits>
+
 // NOLINTBEGIN(modernize-avoid-c-arrays)
 
 namespace braid::cpu {
 
-template <class Simd>
+/// If there is a `Half`, that is the type of `b`, and Half::load(address) gives a vector of it.
+template <class Simd, class Half = void>
 class BlockLoopsFor {
  public:
   static void tiles(const Block& block) { cover<false>(block); }
@@ -33,6 +36,19 @@ class BlockLoopsFor {
     }
   }
 
+  static void widen(Lines from, std::int64_t lines, std::int64_t length, std::byte* to,
+                    std::int64_t to_stride) {
+    const std::int64_t whole = length / lanes * lanes;
+    for (; lines > 0; --lines, from.data += from.stride, to += to_stride) {
+      for (std::int64_t i = 0; i < whole; i += lanes)
+        write(to + i * width, Half::load(from.data + i * b_width));
+      if (whole == length) continue;
+      std::byte rest[lanes * b_width] = {};
+      __builtin_memcpy(rest, from.data + whole * b_width, (length - whole) * b_width);
+      Simd::store(to + whole * width, Half::load(rest), Simd::mask(length - whole));
+    }
+  }
+
  private:
   using Scalar = typename Simd::Scalar;
   using Vector = typename Simd::Vector;
@@ -41,6 +57,8 @@ class BlockLoopsFor {
   static constexpr std::int64_t width = sizeof(Scalar);
   static constexpr std::int64_t vector_bytes = sizeof(Vector);
   static constexpr std::int64_t lanes = vector_bytes / width;
+  static constexpr bool widens = !std::is_void_v<Half>;
+  static constexpr std::int64_t b_width = widens ? 2 : width;
   static constexpr std::int64_t cache_line = 64;
 
   static constexpr std::int64_t least(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
@@ -83,17 +101,12 @@ class BlockLoopsFor {
       const Mask mask = Simd::mask(least(lanes, block.columns - column - (vectors - 1) * lanes));
       const std::int64_t offset = column * width;
       Vector sums[rows][vectors] = {};
-      // With the sums given, it is too late for these rows, but not for the next that will come.
-      const std::int64_t coming = block.sums.data == nullptr ? row : row + block.rows;
-      prefetch({block.c, block.c_stride}, coming, offset);
-      prefetch(block.addends[2], coming, offset);
+      prefetch({block.c, block.c_stride}, row, offset);
+      prefetch(block.addends[2], row, offset);
       if constexpr (is_depthwise) {
         add_taps(block, row, offset, mask, sums);
-      } else if (const Lines given = block.sums; given.data != nullptr) {
-        const std::byte* first = given.data + row * given.stride + offset;
-        each([&](int i, int j) { sums[i][j] = load(first + i * given.stride, j, mask); });
       } else if (block.depth > 0) {
-        add_terms(block, row, offset, mask, ahead, sums);
+        add_terms(block, row, column * b_width, mask, ahead, sums);
       }
       for (const Lines& addend : block.addends) {
         if (addend.data == nullptr) continue;
@@ -122,6 +135,14 @@ class BlockLoopsFor {
     static Vector load(const std::byte* line, int j, Mask mask) {
       line += j * vector_bytes;
       return is_ragged && j + 1 == vectors ? Simd::load(line, mask) : read<Vector>(line);
+    }
+
+    static Vector load_factor(const std::byte* line, int j, Mask mask) {
+      if constexpr (widens) {
+        return Half::load(line + j * lanes * b_width);
+      } else {
+        return load(line, j, mask);
+      }
     }
 
     static void store(std::byte* line, int j, Vector value, Mask mask) {
@@ -162,10 +183,10 @@ class BlockLoopsFor {
           Vector factors[vectors];
           BRAID_UNROLLED
           for (int j = 0; j < vectors; ++j) {
-            factors[j] = load(b, j, mask);
+            factors[j] = load_factor(b, j, mask);
             // The processor is late in bringing a strided `b` from the second-level cache.
-            if (rows > 2 && j * vector_bytes % cache_line == 0)
-              __builtin_prefetch(b + 8 * b_step + j * vector_bytes);
+            if (rows > 2 && j * lanes * b_width % cache_line == 0)
+              __builtin_prefetch(b + 8 * b_step + j * lanes * b_width);
           }
           each([&](int i, int j) {
             const Vector same = read<Scalar>(a[i] + at) - Vector{};
@@ -243,11 +264,12 @@ class BlockLoopsFor {
     for (; column + vectors * lanes <= block.columns; column += vectors * lanes)
       Tile<is_depthwise, rows, vectors, Simd::has_free_masks>::run(block, row, column,
                                                                    ahead.take());
-    if (block.columns - column > (vectors - 1) * lanes) {
-      Tile<is_depthwise, rows, vectors, true>::run(block, row, column, ahead.take());
-    } else if constexpr (vectors > 1) {
-      cover_columns<is_depthwise, rows, vectors - 1>(block, row, column, ahead);
+    if constexpr (!widens) {
+      if (block.columns - column > (vectors - 1) * lanes)
+        return Tile<is_depthwise, rows, vectors, true>::run(block, row, column, ahead.take());
     }
+    if constexpr (vectors > 1)
+      cover_columns<is_depthwise, rows, vectors - 1>(block, row, column, ahead);
   }
 
   template <bool is_depthwise, int rows = Block::tile_rows>
@@ -340,6 +362,9 @@ class BlockLoopsFor {
 template <class Simd, class Loops = BlockLoopsFor<Simd>>
 constexpr BlockLoops floating_loops = {Loops::tiles, Loops::dots, Loops::depthwise,
                                        Loops::transpose};
+
+template <class Simd, class Half, class Loops = BlockLoopsFor<Simd, Half>>
+constexpr HalfLoops half_loops = {Loops::widen, Loops::tiles};
 
 }  // namespace braid::cpu
 

@@ -36,9 +36,6 @@ struct Block {
   const std::byte* const* taps = nullptr;
   std::int64_t taps_per_row = 0, tap_offset = 0, tap_bytes = 0;
 
-  /// If it is not null, it holds `a b`, and only the rest is left to do.
-  Lines sums;
-
   Lines b;
 
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): see simd.h.
@@ -68,6 +65,16 @@ struct BlockLoops {
   /// Where an instruction multiplies and adds several narrow terms at once, they count as one term
   /// of a block. This puts those of neighbouring lines of `b` side by side.
   Rearrangement interleave = nullptr;
+};
+
+/// For one of the half-precision types, with arithmetic in float32.
+struct HalfLoops {
+  static constexpr std::int64_t column_grain = 16;
+
+  Rearrangement widen;
+
+  /// As those of float32, but they widen `b` as they load it. Columns come in whole grains.
+  BlockLoop tiles;
 };
 
 /// y = softmax(scale x + mask), or its logarithm. The mask may be null, and `y` may be `x`.
@@ -112,7 +119,7 @@ struct RowLoops {
   void (*softmax)(const SoftmaxRow& row);
   void (*standardize)(const NormRow& row);
   void (*pool)(const PoolRun<float>& run);
-  ScalarLoop exp, tanh, erf, sigmoid, gelu, gelu_tanh;
+  ScalarLoop exp, tanh, erf, sigmoid, silu, gelu, gelu_tanh;
 };
 
 // One file for each set of instructions. Only a processor that has the set may run its loops.
@@ -122,10 +129,12 @@ extern const RowLoops rows;
 }  // namespace portable
 namespace avx2 {
 extern const BlockLoops float32, float64;
+extern const HalfLoops float16, bfloat16;
 extern const RowLoops rows;
 }  // namespace avx2
 namespace avx512 {
-extern const BlockLoops float32, bfloat16;
+extern const BlockLoops float32, float64, bfloat16_pairs;
+extern const HalfLoops float16, bfloat16;
 extern const RowLoops rows;
 }  // namespace avx512
 

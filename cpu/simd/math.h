@@ -55,9 +55,10 @@ class MathFor {
   }
 
   // As ir/operators/scalar.h defines them.
-  static Vector sigmoid(Vector x) { return 1 / one_plus_exp(-x); }
+  static Vector sigmoid(Vector x) { return 1 / one_plus_exp_of_minus(x); }
+  static Vector silu(Vector x) { return x * sigmoid(x); }
   static Vector gelu_tanh(Vector x) {
-    return x / one_plus_exp(-1.5957691216057308F * (x + 0.044715F * x * x * x));
+    return x / one_plus_exp_of_minus(1.5957691216057308F * (x + 0.044715F * x * x * x));
   }
 
   /// x times the normal distribution, which one formula gives to 1e-7. That is as near as 1 + erf.
@@ -115,10 +116,19 @@ class MathFor {
     return {1 + Simd::multiply_add(r * r, rest, r), (Integers)((Bits)shifted - (Bits)shift)};
   }
 
-  /// Beside the 1, a small power is lost anyway. Half of the largest still has an exponent.
-  static Vector one_plus_exp(Vector x) {
-    const auto [mantissa, exponent] = split_exp(at_most(89, Simd::larger(all(-30), x)));
-    return Simd::multiply_add(mantissa * power_of_two(exponent - 1), all(2), all(1));
+  /// As `split_exp` would give it, in fewer steps. Beside the 1, a small power is lost anyway.
+  static Vector one_plus_exp_of_minus(Vector x) {
+    x = at_most(30, Simd::larger(all(-89), x));
+    // The low bits get the exponent of half the power, since even the largest has one.
+    const Vector shift = all(0x1.8p23F + 126);
+    const Vector shifted = Simd::multiply_add(x, all(-1.44269504F), shift);
+    const Vector n = shifted - shift;
+    const Vector r =
+        Simd::multiply_add(n, all(1.42860677e-6F), Simd::multiply_add(n, all(0x1.62e4p-1F), x));
+    // 2 exp(-r) for |r| < 0.35
+    const Vector twice = polynomial(r, 2, -2, 0.99999988F, -0.333330304F, 0.083336912F,
+                                    -0.0167388208F, 0.00276263222F);
+    return Simd::multiply_add(twice, (Vector)((Bits)shifted << 23), all(1));
   }
 
   /// Where |x| < 125.

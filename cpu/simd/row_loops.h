@@ -18,9 +18,9 @@ class RowLoopsFor {
   template <Vector (*function)(Vector)>
   [[gnu::flatten]] static void apply(const void* a, const void* /*b*/, const void* /*c*/,
                                      void* result, std::int64_t count) {
-    Parts::for_each(0, count, [&](auto part) {
-      part.store(static_cast<float*>(result), function(part.load(static_cast<const float*>(a))));
-    });
+    const auto* const x = static_cast<const float*>(a);
+    auto* const y = static_cast<float*>(result);
+    Parts::for_each(0, count, [&](auto part) { part.store(y, function(part.load(x))); });
   }
 
   [[gnu::flatten]] static void softmax(const SoftmaxRow& given) {
@@ -78,23 +78,30 @@ class RowLoopsFor {
   [[gnu::flatten]] static void pool(const PoolRun<float>& given) {
     const PoolRun<float> run = given;
     const auto fold = [&](Vector start, auto combine, auto finish) {
-      // Several pixels at a time, because each total waits for the one before.
-      const auto fold_pixels = [&]<int pixels>(std::int64_t first) {
-        Parts::for_each(0, run.channels, [&](auto part) {
-          Vector totals[pixels];  // NOLINT(modernize-avoid-c-arrays): see simd.h.
-          repeat<pixels>([&](int i) { totals[i] = start; });
-          for (std::int64_t tap = 0; tap < run.tap_count; ++tap) {
-            const float* x = run.taps[tap] + first * run.step;
-            repeat<pixels>(
-                [&](int i) { totals[i] = combine(totals[i], part.load(x + i * run.step)); });
-          }
-          repeat<pixels>(
-              [&](int i) { part.store(run.y + (first + i) * run.y_stride, finish(totals[i])); });
-        });
+      // Several totals at a time, because each waits for the one before.
+      const auto fold_parts = [&]<int count>(auto part, std::int64_t pixel, std::int64_t x_step,
+                                             std::int64_t y_step) {
+        Vector totals[count];  // NOLINT(modernize-avoid-c-arrays): see simd.h.
+        repeat<count>([&](int i) { totals[i] = start; });
+        for (std::int64_t tap = 0; tap < run.tap_count; ++tap) {
+          const float* x = run.taps[tap] + pixel * run.step;
+          repeat<count>([&](int i) { totals[i] = combine(totals[i], part.load(x + i * x_step)); });
+        }
+        float* y = run.y + pixel * run.y_stride;
+        repeat<count>([&](int i) { part.store(y + i * y_step, finish(totals[i])); });
       };
-      std::int64_t pixel = 0;
-      for (; pixel + 4 <= run.pixels; pixel += 4) fold_pixels.template operator()<4>(pixel);
-      for (; pixel < run.pixels; ++pixel) fold_pixels.template operator()<1>(pixel);
+      // They are of one pixel as far as its channels go, so that memory is read in order.
+      const std::int64_t rest = run.channels / (4 * lanes) * (4 * lanes);
+      for (std::int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+        for (std::int64_t first = 0; first < rest; first += 4 * lanes)
+          fold_parts.template operator()<4>(typename Parts::Whole{first}, pixel, lanes, lanes);
+      }
+      Parts::for_each(rest, run.channels, [&](auto part) {
+        std::int64_t pixel = 0;
+        for (; pixel + 4 <= run.pixels; pixel += 4)
+          fold_parts.template operator()<4>(part, pixel, run.step, run.y_stride);
+        for (; pixel < run.pixels; ++pixel) fold_parts.template operator()<1>(part, pixel, 0, 0);
+      });
     };
     if (run.averages)
       return fold(Vector{}, Simd::add, [&](Vector sum) { return sum / run.divisor; });
@@ -135,6 +142,7 @@ constexpr RowLoops row_loops = {.softmax = Loops::softmax,
                                 .tanh = Loops::template apply<Math::tanh>,
                                 .erf = Loops::template apply<Math::erf>,
                                 .sigmoid = Loops::template apply<Math::sigmoid>,
+                                .silu = Loops::template apply<Math::silu>,
                                 .gelu = Loops::template apply<Math::gelu>,
                                 .gelu_tanh = Loops::template apply<Math::gelu_tanh>};
 

@@ -1,6 +1,10 @@
 #include <braid/cpu/simd/convs.h>
 #include <braid/cpu/simd/vectors.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
 #include <atomic>
 
@@ -8,54 +12,78 @@ namespace braid::cpu {
 namespace {
 
 std::atomic<Vectors> limit = Vectors::Avx512;
+std::atomic<const BlockLoops*> forced_pairs = nullptr;
 
-/// The best loops of each kind. Those for bfloat16 may be null.
+/// The best loops of each kind. Those for half types may be null.
 struct Loops {
   std::string_view name;
   const RowLoops* rows;
-  const BlockLoops *float32, *float64, *bfloat16;
+  const ConvLoops* convs;
+  const BlockLoops *float32, *float64;
+  const HalfLoops *float16, *bfloat16;
+  const BlockLoops* bfloat16_pairs;
 };
 
 Loops find_loops() {
 #ifdef __x86_64__
-  if (widest_vectors() == Vectors::Avx2)
-    return {"AVX2", &avx2::rows, &avx2::float32, &avx2::float64};
+  if (widest_vectors() == Vectors::Avx2) {
+    using namespace avx2;
+    return {"AVX2", &rows, &convs, &float32, &float64, &float16, &bfloat16};
+  }
   if (widest_vectors() == Vectors::Avx512) {
-    if (!__builtin_cpu_supports("avx512bf16"))
-      return {"AVX-512", &avx512::rows, &avx512::float32, &avx2::float64};
-    return {"AVX-512 with bfloat16", &avx512::rows, &avx512::float32, &avx2::float64,
-            &avx512::bfloat16};
+    using namespace avx512;
+    // Intel's processors have the instruction too, but are slower with it than in float32.
+    const bool has_pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+    return {has_pairs ? "AVX-512 with bfloat16" : "AVX-512",
+            &rows,
+            &convs,
+            &float32,
+            &float64,
+            &float16,
+            &bfloat16,
+            has_pairs ? &bfloat16_pairs : nullptr};
   }
 #endif
-  return {"128-bit vectors", &portable::rows, &portable::float32, &portable::float64};
+  using namespace portable;
+  return {"128-bit vectors", &rows, &convs, &float32, &float64};
 }
 
 Vectors vectors_of_processor() {
 #ifdef __x86_64__
+  __builtin_cpu_init();
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq"))
     return Vectors::Avx512;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Vectors::Avx2;
+  // Clang's built-in does not know this one.
+  unsigned features = 0;
+  unsigned unused = 0;
+  __get_cpuid(1, &unused, &unused, &features, &unused);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (features & bit_F16C) != 0)
+    return Vectors::Avx2;
 #endif
   return Vectors::Portable;
 }
 
 }  // namespace
 
-Vectors widest_vectors() { return std::min(vectors_of_processor(), limit.load()); }
+Vectors widest_vectors() {
+  static const Vectors own = vectors_of_processor();
+  return std::min(own, limit.load());
+}
 
 void limit_vectors(Vectors widest) { limit = widest; }
+
+void force_bfloat16_pairs(const BlockLoops* loops) { forced_pairs = loops; }
 
 std::string_view describe_vectors() { return find_loops().name; }
 
 const RowLoops& find_row_loops() { return *find_loops().rows; }
 
-const ConvLoops& find_conv_loops() {
-#ifdef __x86_64__
-  if (widest_vectors() == Vectors::Avx2) return avx2::convs;
-  if (widest_vectors() == Vectors::Avx512) return avx512::convs;
-#endif
-  return portable::convs;
+const ConvLoops& find_conv_loops() { return *find_loops().convs; }
+
+const HalfLoops* find_half_loops(DType dtype) {
+  if (dtype == DType::Float16) return find_loops().float16;
+  return dtype == DType::BFloat16 ? find_loops().bfloat16 : nullptr;
 }
 
 Arithmetic plain_arithmetic(DType sums) {
@@ -65,7 +93,9 @@ Arithmetic plain_arithmetic(DType sums) {
 }
 
 Arithmetic best_arithmetic(DType sums, DType a, DType b, std::int64_t depth) {
-  const Arithmetic narrow = {find_loops().bfloat16, DType::BFloat16, DType::Float32};
+  const BlockLoops* const forced = forced_pairs;
+  const Arithmetic narrow = {forced != nullptr ? forced : find_loops().bfloat16_pairs,
+                             DType::BFloat16, DType::Float32};
   const bool fits = narrow.loops != nullptr && a == narrow.factors && b == narrow.factors &&
                     sums == narrow.sums && depth % narrow.terms_per_lane() == 0;
   return fits ? narrow : plain_arithmetic(sums);

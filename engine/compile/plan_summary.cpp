@@ -1,3 +1,4 @@
+#include <braid/cpu/calibration.h>
 #include <braid/engine/compile/physical_floor.h>
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/ir/operator.h>
@@ -101,6 +102,23 @@ void add_predictions(const scheduler::LoweredPlan& plan, const scheduler::Issuer
   summary.launch_us = simulate(plan.schedule, nothing, plan.target, issuer).total_us;
 }
 
+bool has_own_cpu_estimates(const Plan::Parts& parts) {
+  const scheduler::DeviceInfo& device = parts.plan->device->info();
+  return device.name == "cpu" && parts.plan->target.description == device.description &&
+         !parts.provenance.costs_measured && parts.options.costs.empty();
+}
+
+/// All by one factor, so that no ratio and no verdict depends on a timing.
+void scale_times(double factor, PlanSummary& summary) {
+  for (double* us :
+       {&summary.total_work_us, &summary.critical_path_us, &summary.predicted_us,
+        &summary.serial_us, &summary.capacity_us, &summary.launch_us, &summary.budget_us})
+    *us *= factor;
+  for (Placement& placement : summary.placements) {
+    for (double* us : {&placement.cost_us, &placement.start_us, &placement.end_us}) *us *= factor;
+  }
+}
+
 PlanSummary summarise(const Plan::Parts& parts) {
   const scheduler::LoweredPlan& plan = *parts.plan;
   PlanSummary summary{.device_description = plan.device->info().description,
@@ -118,6 +136,10 @@ PlanSummary summarise(const Plan::Parts& parts) {
   add_streams_and_waits(plan.schedule, summary);
   add_memory(plan, summary);
   add_predictions(plan, parts.issuer(), summary);
+  if (has_own_cpu_estimates(parts)) {
+    const int threads = std::min(parts.options.threads, plan.target.default_threads);
+    scale_times(cpu::calibrate(plan.program, threads), summary);
+  }
   add_physical_floor(plan, parts.options.precision == Precision::Tf32, summary);
   return summary;
 }

@@ -105,15 +105,15 @@ bool is_depthwise(const Instruction& conv) {
 }
 
 bool fits_winograd(const Instruction& conv) {
-  const auto is_single = [](const View& view) {
-    return view.dtype == DType::Float32 && view.size() > 0;
+  const auto adds_in_single = [](const View& view) {
+    return is_floating(view.dtype) && view.dtype != DType::Float64 && view.size() > 0;
   };
   const auto fits = [](const WindowAxis& axis) {
     return axis.stride == 1 && axis.window != 2 && axis.window != 4;
   };
   const auto is_wide = [](const WindowAxis& axis) { return axis.window > 1; };
   const std::vector<WindowAxis> axes = window_of(conv);
-  return std::ranges::all_of(conv.inputs, is_single) && is_single(conv.outputs[0]) &&
+  return std::ranges::all_of(conv.inputs, adds_in_single) && adds_in_single(conv.outputs[0]) &&
          attribute(conv, attr::groups) == 1 && axes.size() <= 2 &&
          std::ranges::all_of(axes, fits) && std::ranges::any_of(axes, is_wide);
 }

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace braid::passes {
@@ -31,12 +32,17 @@ bool is_quicker(const Instruction& conv) {
     tiles *= real(axis.output / run * ((run + 1) / 2) + std::min(axis.output % run, run / 2));
     if (axis.window > 1) products *= real(axis.window + (axis.window + 2) / 3);
   }
-  return (tiles + 10) * products * (1.05 + 5 / real(weights[1]) + 4 / real(weights[0])) < direct;
+  // Half-precision filters are widened first.
+  const double filters = conv.inputs[1].dtype == DType::Float32 ? 10 : 20;
+  return (tiles + filters) * products * (1.05 + 5 / real(weights[1]) + 4 / real(weights[0])) <
+         direct;
 }
 
 /// The method mixes the taps of a window, so each result has rounding errors of the size of the
 /// strongest. That shows if a filter or a channel all but ignores a tap, as a mask or a shift does.
-bool has_even_taps(const Array& value, const View& weights) {
+bool has_even_taps(Array value, View weights) {
+  if (std::exchange(weights.dtype, DType::Float32) != DType::Float32)
+    value = value.converted(DType::Float32);
   constexpr double least_share = 1.0 / 1024;  // Of the squares.
   const std::int64_t filters = weights.shape[0];
   const std::int64_t channels = weights.shape[1];

@@ -34,6 +34,14 @@ def report(*words):
     return json.loads(done.stdout)
 
 
+def untimed(text):
+    """A report without what depends on this machine's speed at the moment."""
+    timed = ("_us", "_speedup", "critical", "critical_path")
+    return json.loads(
+        text, object_hook=lambda found: {k: v for k, v in found.items() if not k.endswith(timed)}
+    )
+
+
 def all_files():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 

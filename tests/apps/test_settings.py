@@ -1,6 +1,5 @@
 """Each setting is obeyed, or refused with the cause."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from command_line import (
     normal,
     refusal,
     report,
+    untimed,
     write_config,
     write_data_set,
     write_onnx,
@@ -86,12 +86,10 @@ def test_a_flag_undoes_a_config(name):
     ],
 )
 def test_a_flag_restores_the_default_over_a_config(key, value, flag):
-    plain, config = (
-        report("explain", write_config("a.yaml")),
-        write_config("b.yaml", **{key: value}),
-    )
-    assert json.loads(braid("explain", config).stdout) != plain
-    assert report("explain", config, flag) == plain
+    plain = untimed(braid("explain", write_config("a.yaml")).stdout)
+    config = write_config("b.yaml", **{key: value})
+    assert "schedule" in plain and untimed(braid("explain", config).stdout) != plain
+    assert untimed(braid("explain", config, flag).stdout) == plain
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,17 @@ import subprocess
 
 import numpy as np
 import pytest
-from command_line import command, first_output, give, normal, refusal, report, write_onnx
+from command_line import (
+    braid,
+    command,
+    first_output,
+    give,
+    normal,
+    refusal,
+    report,
+    untimed,
+    write_onnx,
+)
 from command_line import write_product as product
 from numpy.testing import assert_allclose
 
@@ -33,9 +43,8 @@ def test_a_saved_range_serves_its_sizes_and_no_others():
 def test_a_range_limits_no_input_and_random_ones_get_its_highest_size():
     model = product("model.onnx", W, rows="rows")
     assert report("run", model, "--dim", "rows=2..9:3")["outputs"][0]["shape"] == [8, 3]
-    assert report("explain", model, "--dim", "rows=2..8") == report(
-        "explain", model, "--dim", "rows=8"
-    )
+    ranged, fixed = (braid("explain", model, "--dim", f"rows={n}") for n in ("2..8", 8))
+    assert ranged.returncode == 0 and untimed(ranged.stdout) == untimed(fixed.stdout)
     x = normal(30, 4)
     assert_allclose(first_output(model, {"x": x}, "--dim", "rows=1..2"), x @ W, atol=1e-5)
 

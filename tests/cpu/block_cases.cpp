@@ -10,16 +10,21 @@ const Attributes relu = {{"activation", "relu"}};
 std::vector<Case> products() {
   Cases cases;
   for (const DType t : {f32, bf16, f64}) {
-    // Two blocks of terms, and of columns; rows for a generated kernel, and some left over.
+    // Two blocks of terms, and of columns; whole tiles, and some rows left over.
     cases.add("matmul",
               {{t, {19, 530}}, {t, {530, 70}}, Operand{t, {70}}.to({19, 70}), {t, {19, 70}}}, relu);
     cases.add("matmul", {{t, {250, 10}, Transposed}, {t, {10, 21}, Transposed}});
-    // Generated kernels choose their method by the number of columns.
     for (const std::int64_t columns : {1, 3, 8, 15, 16, 17, 32, 40, 48, 63, 100})
       cases.add("matmul", {{t, {19, 22}, Columns}, {t, {22, columns}}}, {}, {Columns});
   }
   for (std::int64_t rows = 1; rows <= 13; ++rows)
     cases.add("matmul", {{f32, {rows, 9}}, {f32, {9, 131}, Sliced}, {f32, {rows, 131}}});
+  // Tiles that widen `b` themselves. With more rows, only the slices' tiles do.
+  for (const DType t : {f16, bf16}) {
+    for (const std::int64_t rows : {1, 2, 3, 4, 5, 6, 11, 40})
+      cases.add("matmul", {{t, {rows, 20}}, {t, {20, 48 + 16 * (rows % 4)}}}, relu);
+    cases.add("matmul", {{t, {1, 530}}, {t, {530, 144}, Sliced}, {t, {1, 144}}});
+  }
   cases.add("matmul", {{f32, {2, 4200}}, {f32, {4200, 9}, Transposed}, {f32, {2, 9}}}, relu);
   cases.add("matmul", {{f32, {40, 50}}, {f32, {50, 3}, Transposed}});
   cases.add("matmul", {{f32, {30, 8}}, {f32, {8, 256}}});
@@ -60,6 +65,8 @@ std::vector<Case> windows() {
     window["window"] = Shape{3, 2};
     window["ceil_mode"] = std::int64_t{1};
     cases.add("max_pool", {x}, window, {ChannelsLast});
+    cases.add("max_pool", {{f32, {1, 139, 5, 9}, ChannelsLast, with(not_a_number, {70, 2000})}},
+              window, {ChannelsLast});
     for (const std::int64_t counts : {0, 1}) {
       window["count_padding"] = counts;
       cases.add("avg_pool", {x}, window, {ChannelsLast});
@@ -107,6 +114,8 @@ std::vector<Case> winograd() {
   add_conv(cases, image({2, 6, 9, 10}), {50, 6, 3, 3}, same);
   add_conv(cases, image({1, 70, 3, 4}), {20, 70, 3, 3}, window({0, 2}, {1, 0}, {1, 1}), {}, Dense);
   add_conv(cases, {f32, {1, 4, 11, 10}, Sliced}, {3, 4, 3, 3}, window({2, 7}, {3, 0}, {2, 3}));
+  for (const DType t : {f16, bf16})
+    add_conv(cases, {t, {1, 18, 7, 6}, ChannelsLast}, {35, 18, 3, 3}, same);
   // Pieces of longer windows, along either axis or both.
   for (const Shape& size : {Shape{5, 5}, {1, 7}, {7, 1}, {6, 3}, {3, 1}})
     add_conv(cases, image({1, 6, 8, 7}), {9, 6, size[0], size[1]}, window({2, 1}, {1, 3}, {1, 1}));

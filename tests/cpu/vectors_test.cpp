@@ -2,8 +2,10 @@
 
 #include <braid/cpu/device.h>
 #include <braid/cpu/kernels/sines.h>
+#include <braid/cpu/kernels/strided.h>
 #include <braid/cpu/simd/vectors.h>
 #include <braid/ir/array_view.h>
+#include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/cuts.h>
@@ -14,10 +16,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "cpu/block_cases.h"
+#include "cpu/emulated_pairs.h"
+#include "operators/case_writer.h"
 #include "operators/judge.h"
 
 namespace braid::testing {
@@ -136,6 +142,62 @@ TEST(CpuSlices, GiveTheSameBitsForEveryOperator) {
   EXPECT_GT(cuts, 500);
 }
 
+TEST_P(CpuVectors, GiveAnActivationTheBitsOfItsSteps) {
+  for (const std::string factors : {"0 1", "1 0", "0 0", "1 1"}) {
+    Cases cases;
+    const Case& one = cases.add("matmul", {{f32, {7, 5}}, {f32, {5, 67}}},
+                                {{"activation", "sigmoid float32 0; mul float32 " + factors}});
+    Instruction product = one.program.instructions[0];
+    Instruction activation{op::fused, product.outputs, product.outputs};
+    std::swap(activation.epilogue, product.epilogue);
+    EXPECT_TRUE(run(one, one.program.instructions) == run(one, {product, activation})) << factors;
+  }
+}
+
+void expect_right_in_pairs(const cpu::BlockLoops& loops) {
+  cpu::force_bfloat16_pairs(&loops);
+  int cuts = 0;
+  for (const std::vector<Case>* cases : {&block_cases(), &operator_cases()}) {
+    for (const Case& one : *cases) {
+      const std::span factors = factors_of(one.program.instructions[0]);
+      if (factors.empty() || factors[0].dtype != DType::BFloat16) continue;
+      expect_right(one);
+      cuts += expect_same_bits_from_slices(one);
+    }
+  }
+  cpu::force_bfloat16_pairs(nullptr);
+  EXPECT_GT(cuts, 20);
+}
+
+TEST(CpuPairs, AreRightWhenEmulated) { expect_right_in_pairs(emulated_pairs); }
+
+#ifdef __x86_64__
+TEST(CpuPairs, AreRightOnAnyProcessorThatHasThem) {
+  if (!__builtin_cpu_supports("avx512bf16")) GTEST_SKIP() << "this processor lacks them";
+  expect_right_in_pairs(cpu::avx512::bfloat16_pairs);
+}
+#endif
+
+template <class Half>
+void expect_exact_widening(DType dtype) {
+  std::vector<std::uint16_t> halves((1 << 16) + 5);
+  std::iota(halves.begin(), halves.end(), 0);
+  std::vector<float> wide(halves.size() + 1, 7);
+  cpu::find_mover(dtype, DType::Float32)(halves.data(), wide.data(), {{std::ssize(halves)}});
+  for (std::size_t i = 0; i < halves.size(); ++i) {
+    const float expected = Half{halves[i]}.widen();
+    ASSERT_TRUE(std::isnan(expected) ? std::isnan(wide[i])
+                                     : std::bit_cast<int>(wide[i]) == std::bit_cast<int>(expected))
+        << i;
+  }
+  EXPECT_EQ(wide.back(), 7);
+}
+
+TEST_P(CpuVectors, WidenEveryHalfExactly) {
+  expect_exact_widening<Float16>(DType::Float16);
+  expect_exact_widening<BFloat16>(DType::BFloat16);
+}
+
 /// In units of the last place, over a sample of all floats.
 double largest_error(cpu::ScalarLoop approximate, double (*exact)(double)) {
   std::vector<float> xs;
@@ -160,6 +222,12 @@ TEST_P(CpuVectors, AreWithinTwoUnitsInTheLastPlace) {
   EXPECT_LT(largest_error(loops.exp, [](double x) { return std::exp(x); }), 2);
   EXPECT_LT(largest_error(loops.erf, [](double x) { return std::erf(x); }), 2);
   EXPECT_LT(largest_error(loops.tanh, [](double x) { return std::tanh(x); }), 2);
+}
+
+TEST_P(CpuVectors, GiveSigmoidWithinThreeUnitsInTheLastPlace) {
+  // It is 0 where exp(-x) overflows, as its definition in float32 is.
+  const auto exact = [](double x) { return std::exp(-x) > FLT_MAX ? 0 : 1 / (1 + std::exp(-x)); };
+  EXPECT_LT(largest_error(cpu::find_row_loops().sigmoid, exact), 3);
 }
 
 TEST(CpuSines, AreWithinOneUnitInTheLastPlace) {

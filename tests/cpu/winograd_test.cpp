@@ -54,6 +54,7 @@ TEST(Winograd, IsChosenWhereItIsQuicker) {
   const Array square = single({32, 32, 3, 3}, 1);
   EXPECT_TRUE(is_chosen({1, 32, 20, 20}, square));
   EXPECT_TRUE(is_chosen({1, 64, 400}, single({64, 64, 7}, 2), {attr::dilations({3})}));
+  EXPECT_TRUE(is_chosen({1, 32, 20, 20}, square.converted(DType::BFloat16)));
   EXPECT_FALSE(is_chosen({1, 32, 4, 4}, square));
   EXPECT_FALSE(is_chosen({1, 32, 40, 40}, square, {attr::strides({2, 2})}));
   EXPECT_FALSE(is_chosen({1, 32, 20, 20}, square.converted(DType::Float64)));

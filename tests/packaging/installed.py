@@ -62,7 +62,7 @@ def check_bundle(wheel):
     notices = re.findall(r"(\S+)\.txt$", DISTRIBUTION.read_text("licenses/NOTICE"), re.MULTILINE)
     for library in bundle.iterdir():
         assert any(library.name.startswith(f"{name}-") for name in notices), library
-    for name in set(notices) - ({"libxsmm"} if "x86_64" not in wheel.name else set()):
+    for name in notices:
         text = DISTRIBUTION.read_text(f"licenses/{name}.txt")
         assert "copyright" in text.lower(), name
         for common in re.findall(r"common-licenses/[\w.-]*\w", text):

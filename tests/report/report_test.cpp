@@ -115,8 +115,8 @@ output z = tanh(b)
   };
   const std::size_t bytes = roomy.summary().arena_bytes;
   const Plan tight = within(bytes / 2);
-  EXPECT_DOUBLE_EQ(tight.summary().budget_us,
-                   tight.summary().predicted_us - roomy.summary().predicted_us);
+  EXPECT_NEAR(tight.summary().budget_us / tight.summary().predicted_us,
+              1 - roomy.summary().predicted_us / tight.summary().predicted_us, 1e-15);
   EXPECT_THAT(Report(tight).text(), HasSubstr("limited by     the memory budget"));
   EXPECT_EQ(within(bytes).summary().budget_us, 0);
   EXPECT_EQ(reschedule(tight, {}).summary().budget_us, 0);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <braid/cpu/simd/loops.h>
+
+namespace braid::testing {
+
+/// The loops that multiply bfloat16 in pairs, for a processor that has no such instruction.
+extern const cpu::BlockLoops emulated_pairs;
+
+}  // namespace braid::testing
