@@ -25,8 +25,9 @@ struct HostileKernel : Kernel {
 };
 
 /// What the last record left in it. Like CUDA's, it holds nothing at first, and stale work later.
+/// A graph may outlive the events and streams that it was captured from, so no call refers to them.
 struct HostileEvent : Event {
-  VectorClock clock;
+  std::shared_ptr<VectorClock> clock = std::make_shared<VectorClock>();
 };
 
 /// A stream's call, to be made on a queue that is not always the stream's own.
@@ -154,43 +155,41 @@ class HostileStream final : public Stream {
   }
 
   void launch(const Kernel& kernel, const Arguments& arguments) override {
-    submit([this, &lowered = static_cast<const HostileKernel&>(kernel),
+    submit([&machine = machine_, &lowered = static_cast<const HostileKernel&>(kernel),
             arguments](std::size_t queue) {
-      if (machine_.launches_until_failure > 0 && --machine_.launches_until_failure == 0) {
+      if (machine.launches_until_failure > 0 && --machine.launches_until_failure == 0) {
         throw RunError("the device refused the launch");
       }
-      machine_.enqueue_access(
-          queue, [&machine = machine_, &lowered, arguments](const Moment& moment) {
-            machine.watcher.observe(moment, lowered.instruction, arguments, lowered.scratch_bytes);
-            machine.cpu_stream->launch(*lowered.real, arguments);
-            if (lowered.scratch_bytes > 0)
-              std::memset(arguments.scratch, 0xff, lowered.scratch_bytes);
-          });
+      machine.enqueue_access(queue, [&machine, &lowered, arguments](const Moment& moment) {
+        machine.watcher.observe(moment, lowered.instruction, arguments, lowered.scratch_bytes);
+        machine.cpu_stream->launch(*lowered.real, arguments);
+        if (lowered.scratch_bytes > 0) std::memset(arguments.scratch, 0xff, lowered.scratch_bytes);
+      });
     });
   }
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
-    submit([=, this](std::size_t queue) {
-      machine_.enqueue_access(queue, [=](const Moment&) { std::memcpy(to, from, bytes); });
+    submit([=, &machine = machine_](std::size_t queue) {
+      machine.enqueue_access(queue, [=](const Moment&) { std::memcpy(to, from, bytes); });
     });
   }
 
   void clear(std::byte* memory, std::size_t bytes) override {
-    submit([=, this](std::size_t queue) {
-      machine_.enqueue_access(queue, [=](const Moment&) { std::memset(memory, 0, bytes); });
+    submit([=, &machine = machine_](std::size_t queue) {
+      machine.enqueue_access(queue, [=](const Moment&) { std::memset(memory, 0, bytes); });
     });
   }
 
   void record(Event& event) override {
-    submit([this, &event](std::size_t queue) {
-      static_cast<HostileEvent&>(event).clock = machine_.mark(queue).clock;
-    });
+    submit([&machine = machine_, clock = static_cast<HostileEvent&>(event).clock](
+               std::size_t queue) { *clock = machine.mark(queue).clock; });
   }
 
   void wait(const Event& event) override {
-    submit([this, &event](std::size_t queue) {
-      for (const auto& [stream, count] : static_cast<const HostileEvent&>(event).clock) {
-        std::uint64_t& known = machine_.clock_of(queue)[stream];
+    submit([&machine = machine_,
+            clock = static_cast<const HostileEvent&>(event).clock](std::size_t queue) {
+      for (const auto& [stream, count] : *clock) {
+        std::uint64_t& known = machine.clock_of(queue)[stream];
         known = std::max(known, count);
       }
     });
