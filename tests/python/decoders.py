@@ -33,6 +33,14 @@ FAMILIES = {
         "tie_word_embeddings": False,
     },
 }
+EXPERTS = {"num_key_value_heads": 2, "num_local_experts": 4, "num_experts_per_tok": 2}
+AMENDED_FAMILIES = {
+    "gpt_neo": {"num_layers": 2, "attention_types": [[["global", "local"], 1]], "window_size": 5},
+    "mpt": {"tie_word_embeddings": False},
+    "xglm": {"ffn_dim": 48, "init_std": 0.3, "tie_word_embeddings": False},
+    "mixtral": EXPERTS,
+    "gpt_oss": {**EXPERTS, "head_dim": 8, "sliding_window": 6},
+}
 
 
 def causal_model(family, **changes):

@@ -159,6 +159,50 @@ def test_a_causal_model(device, family):
         assert_greedy(model, prompt, tokens_of(generator, prompt))
 
 
+@pytest.mark.parametrize("family", decoders.AMENDED_FAMILIES)
+def test_a_causal_model_that_cannot_be_traced_with_a_static_cache(device, family):
+    model = causal_model(family, **decoders.AMENDED_FAMILIES[family])
+    generator = braid.Generator(model, capacity=16, device=device)
+    for prompt in (PROMPT * 2, [7]):
+        assert_greedy(model, prompt, tokens_of(generator, prompt))
+
+
+@pytest.mark.parametrize("kind", ["dynamic", "longrope"])
+def test_the_context_ends_where_a_rotation_would_change(kind):
+    long = {"short_factor": [1.5] * 4, "long_factor": [4] * 4}
+    long["original_max_position_embeddings"] = 20
+    rope = {"rope_type": kind, "rope_theta": 100, "factor": 2.0}
+    model = causal_model(
+        "llama",
+        rope_parameters=rope | (long if kind == "longrope" else {}),
+        max_position_embeddings=40 if kind == "longrope" else 20,
+    )
+    model(decoders.ones(40))  # It keeps the frequencies of its latest call.
+    generator, tokens = braid.Generator(model), []
+    with pytest.raises(braid.RunError, match="reads at most 20 tokens"):
+        tokens.extend(generator.generate(PROMPT, stop_tokens=[]))
+    model(decoders.ones(2))
+    assert_greedy(model, PROMPT, tokens)
+
+
+def test_a_cast_that_changes_nothing_costs_no_plans(write_onnx):
+    table, head = np.random.default_rng(0).standard_normal((2, 16, 16), np.float32)
+    path = write_onnx(
+        """g (int64[b, n] input_ids, float[b, rows, 16] "past_key_values.0.key")
+        => (logits, "present.0.key") { x = Gather(table, input_ids)
+        all = Concat<axis=1>("past_key_values.0.key", x) "present.0.key" = Cast<to=1>(all)
+        sum = ReduceSum("present.0.key", axis) logits = MatMul(sum, head) }""",
+        table=table,
+        head=head,
+        axis=np.array([1]),
+    )
+    generator, expected = braid.Generator(path), [3, 1]
+    for _ in range(12):
+        expected.append((table[expected].sum(0) @ head).argmax())
+    assert tokens_of(generator, [3, 1], 12) == expected[2:]
+    assert plans_of(generator) == 2
+
+
 @pytest.mark.parametrize("way", ["export", "module"])
 def test_bfloat16_chooses_tokens_that_float32_finds_likely(exported, device, way):
     model, folder = exported("llama")
@@ -207,9 +251,12 @@ def test_other_models_are_refused(layer, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(braid.InputError, match=r"has no model\.onnx"):
         braid.Generator(tmp_path / "empty")
-    local = causal_model("gpt_neo", attention_types=[[["global", "local"], 1]], window_size=5)
-    with pytest.raises(braid.UnsupportedError, match="does not work with a static cache"):
-        braid.Generator(local)
+    decoder = {"decoder_layers": 2, "decoder_attention_heads": 4, "decoder_ffn_dim": 48}
+    with pytest.raises(braid.UnsupportedError, match="length of its cache for its position"):
+        braid.Generator(causal_model("trocr", **decoder))
+    vision = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1, "image_size": 32}
+    with pytest.raises(braid.UnsupportedError, match="adds to its mask"):
+        braid.Generator(causal_model("git", vision_config=vision, num_hidden_layers=1))
     for module in (torch.nn.Linear(2, 2), decoders.translator()):
         with pytest.raises(braid.UnsupportedError, match="not a causal model"):
             braid.Generator(module)

@@ -39,6 +39,7 @@ Item grow_elementwise(const GrowingCall& node) {
 
 Item grow_cast(const GrowingCall& node) {
   const Value result = node.lower();
+  if (result.dtype() == node.input(0).dtype()) return node.call.items()[0];  // A cache stays one.
   return growing(node.growth, result, node.axes(0),
                  is_floating(result.dtype()) ? node.dead(0) : Dead::Anything);
 }

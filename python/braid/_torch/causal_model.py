@@ -1,6 +1,8 @@
 """A `transformers` causal model as a decoder whose caches are Braid's state."""
 
+import contextlib
 import copy
+import functools
 import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._dynamo.convert_frame import compile_lock
+from torch._subclasses import FakeTensor
 from torch.fx import Graph, GraphModule, Node
-from transformers.cache_utils import Cache, StaticLayer
+from transformers.cache_utils import Cache
 
 from braid import _core, _cuda_libraries, _settings
 from braid._libraries import snapshot
+from braid._torch.causal_caches import APPEND, ROWS, InPlace, Layer, LeftPadded, check_padding
+from braid._torch.causal_modules import fix_experts, fix_rotations
 from braid._torch.facts import FactFinder
 from braid._torch.lowering import Fakes, lower
 from braid._torch.pieces import trace_in_pieces
@@ -21,111 +26,98 @@ from braid._torch.symbols import shape_guard
 from braid._torch.translation import RULES, Translation
 
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-ROWS = 2  # The axis of a cache along which it grows.
-
-# It stands for the write to a cache in a trace, and is never run. `cache` is an empty argument of
-# the graph that only tells the caches apart, so that the calls of all layers look alike.
-torch.library.define(
-    "braid::append", "(Tensor rows, Tensor places, SymInt length, Tensor cache) -> Tensor"
-)
-torch.library.register_fake(
-    "braid::append",
-    lambda rows, places, length, cache: rows.new_empty(
-        (*rows.shape[:ROWS], length, rows.shape[-1])
-    ),
-)
-
-
-class Layer(StaticLayer):
-    """It keeps every row, even under a sliding window, which the model's mask then applies."""
-
-    def __init__(
-        self, caches: Sequence[Tensor], position: Tensor, places: Tensor, length: int
-    ) -> None:
-        super().__init__(length)
-        self.caches, self.places = caches, places
-        self.cumulative_length = position
-        self.is_initialized = True
-
-    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        append = torch.ops.braid.append
-        self.keys = append(keys, self.places, self.max_cache_len, self.caches[0])
-        self.values = append(values, self.places, self.max_cache_len, self.caches[1])
-        self.cumulative_length = self.cumulative_length + keys.shape[ROWS]
-        return self.keys, self.values
+CPU = torch.device("cpu")
 
 
 class Trace(NamedTuple):
     graph: GraphModule
     finder: FactFinder
     is_for: Callable[[Sequence[Any]], bool]
+    layer: Layer
 
 
 def example_arguments(tokens: int, length: int) -> list[Tensor]:
-    """The tokens, their position, and a tensor that is as long as the caches."""
-    shapes = (1, tokens), (), (length,)
+    """The tokens, their position, and for a step a tensor that is as long as the caches."""
+    shapes = (1, tokens), (), (max(length, 2) if tokens == 1 else 0,)  # An open size is over 1.
     return [torch.empty(shape, dtype=torch.int64, device="cpu") for shape in shapes]
+
+
+def tensors_of(model: Any) -> list[tuple[str, Tensor]]:
+    return [*model.named_parameters(), *model.named_buffers()]
+
+
+def hollow_copy(model: Any, dtype: torch.dtype | None) -> tuple[Any, dict[Tensor, _core.Array]]:
+    """A copy whose tensors are blanks, with memory that is never touched, and their values."""
+    blanks: dict[int, Any] = {}
+    weights = {}
+    for _, tensor in tensors_of(model):
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        value = tensor.detach()
+        if dtype and is_parameter and value.dtype == torch.float32:
+            value = value.to(dtype)
+        blank = torch.empty(value.shape, dtype=value.dtype, device=CPU)
+        blank = blanks[id(tensor)] = torch.nn.Parameter(blank, False) if is_parameter else blank
+        weights[blank] = _core.as_weight(snapshot(value))
+    return copy.deepcopy(model, blanks).eval(), weights
 
 
 class CausalModel:
     """Writes the decoder's programs, from a copy of the model's weights."""
 
     def __init__(self, model: Any, dtype: torch.dtype | None) -> None:
-        self.weights: dict[str, _core.Array] = {}
-        self.blanks: dict[str, Tensor] = {}  # Their memory is never touched.
-        replacements: dict[int, Any] = {}
-        for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-            is_parameter = isinstance(tensor, torch.nn.Parameter)
-            value = tensor.detach()
-            if dtype and is_parameter and value.dtype == torch.float32:
-                value = value.to(dtype)
-            self.weights[name] = _core.as_weight(snapshot(value))
-            blank = self.blanks[name] = torch.empty(value.shape, dtype=value.dtype, device="cpu")
-            replacements[id(tensor)] = torch.nn.Parameter(blank, False) if is_parameter else blank
-        self.model = copy.deepcopy(model, replacements).eval()
-        layers = range(model.config.get_text_config().num_hidden_layers)
+        self.takes = inspect.signature(model.forward).parameters
+        self.model, self.weights = hollow_copy(model, dtype)
+        config = model.config.get_text_config()
+        limits = [getattr(config, x, None) for x in ("max_position_embeddings", "max_seq_len")]
+        self.context = min(filter(None, (*limits, *fix_rotations(self.model))), default=None)
+        fix_experts(self.model)
+        self.blanks = dict(tensors_of(self.model))
+        layers = range(config.num_hidden_layers)
         self.caches = [f"cache.{i}.{kind}" for i in layers for kind in ("key", "value")]
         self.traces: list[Trace] = []
         self.lock = threading.Lock()
-        self.trace_for(example_arguments(16, 256))  # A prompt's, which is needed first.
+        # A prompt's is needed first. Only a step's shows whether padding would do harm.
+        if self.trace_for(example_arguments(16, 16)).layer is LeftPadded:
+            self.trace_for(example_arguments(1, 16))
 
     def __call__(self, tokens: int, length: int, capacity: int) -> _core.Program:
-        # A trace takes an open size to be more than 1.
-        arguments = example_arguments(tokens, max(length, 2))
-        graph, finder, _ = self.trace_for(arguments)
+        arguments = example_arguments(tokens, length)
+        graph, finder, *_ = self.trace_for(arguments)
         facts = finder.at(finder.sizes_of(arguments))
         translation = Translation(facts, finder.numbers, finder.varying)
         builder, values = translation.builder, translation.values
         given, position, _, *rest = graph.graph.find_nodes(op="placeholder")
         values[given] = builder.input("tokens", "int64", [tokens], False).unsqueeze(0)
         values[position] = builder.input("position", "int64", [], False)
-        values |= zip(rest[len(self.weights) :], self.caches, strict=True)
-        for node, weight in zip(rest, self.weights.values(), strict=False):
-            translation.add_constant(node, weight)
+        values |= zip(rest[len(self.blanks) :], self.caches, strict=True)
+        for node, blank in zip(rest, self.blanks.values(), strict=False):
+            translation.add_constant(node, self.weights[blank])
         zeros: dict[object, _core.Array] = {}
         for node in graph.graph.nodes:
             if node.op == "get_attr":
                 translation.add_constant(node, snapshot(getattr(graph, node.target)))
-            elif node.target is torch.ops.braid.append.default:
+            elif node.target is APPEND:
                 values[node] = append(translation, node, capacity, zeros)
             elif node.op == "call_function" and node not in finder.numbers:
                 translation.add(node)
         builder.output("logits", values[graph.graph.output_node().args[0][0]])
         return builder.finish()
 
-    def forward(self, tokens: Tensor, position: Tensor, rows: Tensor, *rest: Tensor) -> Tensor:
-        count, length = tokens.shape[1], rows.shape[0]
+    def forward(
+        self, layer: Layer, tokens: Tensor, position: Tensor, rows: Tensor, *rest: Tensor
+    ) -> Tensor:
+        count = tokens.shape[1]
+        length = rows.shape[0] if count == 1 else count  # A prompt finds the caches empty.
         places = position.unsqueeze(0) if count == 1 else torch.arange(count) + position
         weights, caches = rest[: len(self.blanks)], rest[len(self.blanks) :]
         pairs = zip(caches[::2], caches[1::2], strict=True)
-        layers: Any = [Layer(pair, position, places, length) for pair in pairs]
-        takes = inspect.signature(self.model.forward).parameters
-        cache = "cache" if "cache" in takes else "past_key_values"
+        layers: Any = [layer(pair, position, places, length) for pair in pairs]
+        cache = "cache" if "cache" in self.takes else "past_key_values"
         arguments: dict[str, Any] = {cache: Cache(layers=layers), "use_cache": True}
-        optional = {"position_ids": places.unsqueeze(0), "cache_position": places}
-        arguments |= {k: x for k, x in {**optional, "logits_to_keep": 1}.items() if k in takes}
+        optional = {"position_ids": places[None], "cache_position": places, "logits_to_keep": 1}
+        arguments |= {name: x for name, x in optional.items() if name in self.takes}
         # Without one, a model may ask for the position's value.
-        arguments["attention_mask"] = (torch.arange(length) < position + count).long()[None]
+        arguments["attention_mask"] = layer.mask(position + count, length).long()[None]
         named = dict(zip(self.blanks, weights, strict=True))
         logits: Tensor = torch.func.functional_call(self.model, named, (tokens,), arguments)[0]
         return logits
@@ -139,22 +131,48 @@ class CausalModel:
             return self.traces[-1]
 
     def trace(self, arguments: list[Tensor]) -> Trace:
-        everything = [*arguments, *self.blanks.values()]
-        everything += (torch.empty(0, device="cpu") for _ in self.caches)
-        with compile_lock, torch.no_grad(), torch.device("cpu"):
-            fakes = Fakes(everything, {0: [1] if arguments[0].numel() > 1 else [], 2: [0]})
-            graph = trace_in_pieces(self.forward, fakes.inputs, fakes.mode)
-            graph = graph or trace_whole(self.forward, fakes)
+        """Both kinds of cache hold the same rows, so each trace may have its own."""
+        if not self.model._can_compile_fullgraph:
+            return self.trace_with(LeftPadded, arguments)
+        try:
+            return self.trace_with(InPlace, arguments)
+        except _core.UnsupportedError:
+            with contextlib.suppress(_core.UnsupportedError):
+                return self.trace_with(LeftPadded, arguments)
+            raise
+
+    def trace_with(self, layer: Layer, arguments: list[Tensor]) -> Trace:
+        others = [*self.blanks.values(), *[torch.empty(0, device=CPU)] * len(self.caches)]
+        forward = functools.partial(self.forward, layer)
+        # The mode would see each of the tracer's own calls too.
+        on_cpu = contextlib.nullcontext() if torch.get_default_device() == CPU else CPU
+        with compile_lock, torch.no_grad(), on_cpu:
+            fakes = Fakes(arguments, {0: [1]} if arguments[0].numel() > 1 else {2: [0]})
+            fakes.mode.cache_enabled = False  # No call is traced twice.
+            fakes.inputs += (
+                FakeTensor(fakes.mode, torch.empty(x.shape, dtype=x.dtype, device="meta"), CPU)
+                for x in others
+            )
+            graph = trace_in_pieces(forward, fakes.inputs, fakes.mode)
+            if graph is None:
+                fakes.mode.cache_enabled = True
+                graph = trace_whole(forward, fakes)
             check_operators(graph.graph)
+            if layer is LeftPadded and arguments[0].numel() == 1:
+                check_padding(graph.graph, len(self.caches))
             is_for = shape_guard(fakes.mode.shape_env, dict(enumerate(fakes.inputs[:3])))
-            return Trace(graph, FactFinder(graph.graph, everything), is_for)
+            return Trace(graph, FactFinder(graph.graph, [*arguments, *others]), is_for, layer)
 
 
 def trace_whole(function: Callable[..., Tensor], fakes: Fakes) -> GraphModule:
     """In two steps, because transformers notices that it is traced only by fake tensors."""
+
+    def forward(*inputs: Tensor) -> Tensor:  # A node's target needs a name.
+        return function(*inputs)
+
     call = Graph()
     inputs = tuple(call.placeholder(f"x{i}") for i in range(len(fakes.inputs)))
-    call.output((call.call_function(function, inputs),))
+    call.output((call.call_function(forward, inputs),))
     graph = lower(GraphModule({}, call), fakes, is_functional=True)
     if any(schema.is_mutable for schema in schemas_of(graph.graph)):
         graph = lower(graph, fakes, is_functional=False)
@@ -167,7 +185,7 @@ def schemas_of(graph: Graph) -> list[Any]:
 
 def check_operators(graph: Graph) -> None:
     names = {str(node.target) for node in graph.nodes if hasattr(node.target, "_schema")}
-    if "braid.append.default" not in names:
+    if str(APPEND) not in names:
         raise _core.UnsupportedError("the model keeps no cache of keys and values")
     lacking = {x for x in names - RULES.keys() if not x.startswith(("braid.", "aten.sym_"))}
     if lacking:
@@ -198,12 +216,6 @@ def generator_for(model: Any, settings: Mapping[str, object]) -> _core.Generator
             f"{type(model).__name__} is not a causal model of transformers; for an "
             "encoder-decoder, give the folder of its ONNX export"
         )
-    if (
-        not model._can_compile_fullgraph
-    ):  # GPT-Neo, for one, takes a cache's length for its position.
-        raise _core.UnsupportedError(
-            f"{type(model).__name__} does not work with a static cache; give its ONNX export"
-        )
     config = model.config.get_text_config()
     if others := set(getattr(config, "layer_types", None) or ()) - ATTENTION_LAYERS:
         raise _core.UnsupportedError(f"the model has layers of the type '{min(others)}'")
@@ -217,9 +229,10 @@ def generator_for(model: Any, settings: Mapping[str, object]) -> _core.Generator
     _cuda_libraries.open_device(options.device)
 
     end = model.generation_config.eos_token_id
+    decoder = CausalModel(model, torch.bfloat16 if wants_bfloat16 else None)
     return _core.Generator(
-        CausalModel(model, torch.bfloat16 if wants_bfloat16 else None),
-        getattr(config, "max_position_embeddings", None),
+        decoder,
+        decoder.context,
         model.get_input_embeddings().weight.shape[0],
         [] if end is None else [end] if isinstance(end, int) else list(end),
         options,

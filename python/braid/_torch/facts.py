@@ -49,10 +49,14 @@ class FactFinder:
             if is_number(node) and fact is not None and self.is_pure(node):
                 self.numbers.add(node)
                 node.args, node.kwargs = (), {}
+        alike = {id(traced(node)): node for node in graph.nodes}
+        open_shapes = {key for key, node in alike.items() if has_open_shape(node)}
+        open_numbers = {key for key, node in alike.items() if is_open(traced(node))}
         self.varying = {
             node
             for node in self.nodes
-            if has_open_shape(node) or any(is_open(traced(x)) for x in node.all_input_nodes)
+            if id(traced(node)) in open_shapes
+            or any(id(traced(x)) in open_numbers for x in node.all_input_nodes)
         }
 
     def is_pure(self, node: Node) -> bool:

@@ -20,6 +20,14 @@ from braid._torch.caches import can_trace_again
 from braid._torch.sources import names_in
 
 
+def brief(value: object) -> str:
+    return object.__repr__(value) if isinstance(value, torch.Tensor) else repr(value)
+
+
+# Dynamo prints each frozen weight into its guard's label, and waits for the GPU at every element.
+vars(torch._dynamo.guards)["repr"] = brief
+
+
 def sign_of_zero(builder: Any, guard: Guard) -> None:
     """Dynamo compares numbers for equality, which takes -0.0 for 0.0."""
     value = builder.get(guard)

@@ -4,6 +4,7 @@
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -115,8 +116,9 @@ def untraceable(error: Exception) -> _core.UnsupportedError:
 
 
 class Symbols(ShapeEnv):
-    def _get_user_frame(self) -> None:
-        """It is only for logs, and the search for it imports much of PyTorch."""
+    def _get_user_frame(self) -> Any:
+        """It is only for messages, and the search for the right one imports much of PyTorch."""
+        return inspect.currentframe()
 
 
 class Fakes:

@@ -50,7 +50,10 @@ class Formulas:
         self.symbols: dict[Any, None] = {}  # Those that the values need.
 
         distinct: dict[str, int] = {}  # A deep model has a few dozen.
-        indices = [distinct.setdefault(self.text(x) or "None", len(distinct)) for x in values]
+        values = list(values)
+        objects = {id(x): x for x in values}  # And alike nodes often share theirs.
+        texts = {key: self.text(x) or "None" for key, x in objects.items()}
+        indices = [distinct.setdefault(texts[id(x)], len(distinct)) for x in values]
         parameters = ", ".join(map(str, self.symbols))
         table = eval(f"lambda {parameters}: [{', '.join(distinct)}]", self.names)
         places = "".join(f"{self.origins[symbol]}, " for symbol in self.symbols)
