@@ -155,7 +155,7 @@ class DenseProduct final : public IntegerProduct {
     runs_ = image_.offsets(conv.axes.back().dilation == 1);
     words_ = std::ssize(runs_) * strips_.run_words();
     panel_ = reserve(width_ / loops_.width * strip_bytes_, DType::UInt8);
-    halved_ = reserve(width_ / loops_.width * (words_ + 1), DType::Int64);
+    halved_ = reserve(width_ / loops_.width * (words_ + 2), DType::Int64);
     excess_ = reserve(width_, DType::Int32);
     if (conv.x.dtype == conv.w.dtype) ones_.assign(4 * words_, std::byte{1});
   }
@@ -180,8 +180,9 @@ class DenseProduct final : public IntegerProduct {
     if (first + width_ < filters_) tile.next = strips_.column(weights, first + width_);
     if (halve_ == nullptr) return;
     auto* const halved = as<std::int64_t>(scratch + halved_);
+    tile.row_count = image_.windows();
     for (std::int64_t i = 0; i < count; ++i)
-      halve_(tile, panel + i * strip_bytes_, halved + i * (words_ + 1));
+      halve_(tile, panel + i * strip_bytes_, halved + i * (words_ + 2));
     tile.halved = halved;
   }
 

@@ -59,6 +59,19 @@ std::vector<Case> integer_matmuls() {
          bytes(b, {2, 35, 72})},
         requantizing(a));
   }
+  // Four of these weights just fit in 16 bits. Some lines have one that is larger, or far larger.
+  for (const int sign : {1, -1}) {
+    const Values limit = between(32 * sign, 32 * sign);
+    const Values larger = with(33 * sign, {3, 209, 3001}, with(-127 * sign, {450, 4000}, limit));
+    for (const std::int64_t terms : {200, 203}) {
+      add({all(255, u8, {9, terms}),
+           {i8, {terms, 40}, Transposed, with(127 * sign, {16, 17, 20, 21, 7999}, larger)}});
+    }
+  }
+  for (const DType a : {u8, i8}) {
+    for (const int most : {32, 42, 48})
+      add({bytes(a, {13, 332}), {i8, {332, 70}, Transposed, between(-most, most)}});
+  }
   add({bytes(u8, {130, 256}), bytes(i8, {256, 144}, Transposed).constant()});
   add({bytes(u8, {9, 2200}, Flipped), bytes(i8, {2200, 9}, Transposed | Strided)});
   add({bytes(u8, {5, 0}), bytes(i8, {0, 6})});
@@ -105,6 +118,10 @@ std::vector<Case> integer_convs() {
                  bytes(a, result, groups == 1 ? ChannelsLast : Dense)},
                 requantizing(a, in_groups(groups, same)), {ChannelsLast});
     }
+  }
+  for (const std::int64_t channels : {12, 16}) {
+    add(bytes(u8, {1, channels, 7, 6}, ChannelsLast),
+        {i8, {40, channels, 3, 3}, ChannelsLast, between(-41, 41)}, same);
   }
   add(bytes(u8, {1, 32, 9, 9}, ChannelsLast), bytes(i8, {48, 32, 1, 1}, ChannelsLast), {});
   add(bytes(u8, {1, 32, 9, 9}, ChannelsLast), bytes(i8, {16, 32, 1, 1}, ChannelsLast),

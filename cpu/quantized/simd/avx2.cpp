@@ -47,6 +47,23 @@ struct Simd {
   static Ints add_quads(Ints a, Ints b, Ints sum) {
     return add_pairs((Ints)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Ints{} + 0x10001, sum);
   }
+  static Ints add_two_quads(Ints a, Ints b, Ints c, Ints d, Ints sum) {
+    const __m256i both = _mm256_add_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b),
+                                          _mm256_maddubs_epi16((__m256i)c, (__m256i)d));
+    return add_pairs((Ints)both, Ints{} + 0x10001, sum);
+  }
+
+  /// Four weights meet in 16 bits. Those of the sign that weighs more add up to half of this size.
+  static bool could_overflow(Ints b, Ints d) {
+    const __m256i ones = _mm256_set1_epi8(1);
+    const auto sum = [&](Ints x) { return (Shorts)_mm256_maddubs_epi16(ones, (__m256i)x); };
+    const auto magnitudes = [&](Ints x) {
+      return (Shorts)_mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x), ones);
+    };
+    const Shorts size =
+        magnitudes(b) + magnitudes(d) + (Shorts)_mm256_abs_epi16((__m256i)(sum(b) + sum(d)));
+    return _mm256_movemask_epi8((__m256i)(size > 256)) != 0;
+  }
 
   /// 255 times 128 fits, and so does -128 times 256.
   template <class Byte>

@@ -2,7 +2,8 @@
 
 // Products of bytes. Without VNNI, x86 adds each two products in 16 bits, which saturates if both
 // weights are large. Few pairs of trained weights are. So a line of a strip that has such a pair is
-// taken as two lines of half the size, and the sums stay exact at nearly the full speed.
+// taken as two lines of half the size, and the sums stay exact at nearly the full speed. Most
+// signed weights are so small that four products fit, and then lines are taken two at a time.
 
 #include <braid/cpu/quantized/simd/lanes.h>
 
@@ -27,12 +28,15 @@ struct IntegerLoops : Lanes<Simd> {
       wide[i] = reinterpret_cast<const Byte*>(from)[i];  // NOLINT(bugprone-signed-char-misuse)
   }
 
+  static Ints half_of(const std::byte* line, std::ptrdiff_t half) {
+    return Base::template load<Ints>(line + half * vector_bytes);
+  }
+
   /// Adds four terms to each of `sums`.
   template <bool is_signed, int rows>
   static void add_word(const std::byte* const (&a)[rows], std::int64_t at, const std::byte* b,
                        Ints (&sums)[rows][2]) {
-    const Ints weights[2] = {Base::template load<Ints>(b),
-                             Base::template load<Ints>(b + vector_bytes)};
+    const Ints weights[2] = {half_of(b, 0), half_of(b, 1)};
     BRAID_UNROLLED
     for (int i = 0; i < rows; ++i) {
       const Ints terms = Base::broadcast_word(a[i] + at);
@@ -45,6 +49,21 @@ struct IntegerLoops : Lanes<Simd> {
     }
   }
 
+  /// Adds eight terms, with three multiplying instructions in the place of four.
+  template <int rows>
+  static void add_two_words(const std::byte* const (&a)[rows], std::int64_t at, const std::byte* b,
+                            Ints (&sums)[rows][2]) {
+    BRAID_UNROLLED
+    for (int i = 0; i < rows; ++i) {
+      const Ints terms[2] = {Base::broadcast_word(a[i] + at), Base::broadcast_word(a[i] + at + 4)};
+      BRAID_UNROLLED
+      for (int half = 0; half < 2; ++half) {
+        sums[i][half] = Simd::add_two_quads(terms[0], half_of(b, half), terms[1],
+                                            half_of(b + line_bytes, half), sums[i][half]);
+      }
+    }
+  }
+
   template <bool is_signed, int rows, bool prefetches>
   static void multiply_strip(const IntegerTile& tile, std::int64_t first, std::int64_t column) {
     const std::byte* a[rows];
@@ -53,22 +72,28 @@ struct IntegerLoops : Lanes<Simd> {
     const std::int64_t words = tile.run_count * tile.run_words;
     const std::byte* b = tile.weights + column / width * tile.strip_bytes;
     const std::byte* next = prefetches ? tile.next + 4 * words * column : nullptr;
+    const auto advance = [&](std::int64_t bytes) {
+      b += bytes;
+      if constexpr (prefetches) {
+        for (std::int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(next + i, 0, 2);
+        next += bytes;
+      }
+    };
+    const bool is_halved = Simd::saturates && tile.halved != nullptr;
+    const std::int64_t* halved = is_halved ? tile.halved + column / width * (words + 2) : nullptr;
     Ints sums[rows][2] = {};
     for (std::int64_t run = 0; run < tile.run_count; ++run) {
-      const std::int64_t end = tile.runs[run] + 4 * tile.run_words;
-      for (std::int64_t at = tile.runs[run]; at < end; at += 4, b += line_bytes) {
-        if constexpr (prefetches) {
-          for (std::int64_t i = 0; i < line_bytes; i += 64) __builtin_prefetch(next + i, 0, 2);
-          next += line_bytes;
-        }
-        add_word<is_signed>(a, at, b, sums);
+      std::int64_t at = tile.runs[run];
+      const std::int64_t end = at + 4 * tile.run_words;
+      if constexpr (Simd::saturates && is_signed) {
+        const std::int64_t last_pair = is_halved && halved[0] != 0 ? end - 8 : -1;
+        for (; at <= last_pair; at += 8, advance(2 * line_bytes)) add_two_words(a, at, b, sums);
       }
+      for (; at < end; at += 4, advance(line_bytes)) add_word<is_signed>(a, at, b, sums);
     }
-    if (Simd::saturates && tile.halved != nullptr) {
-      for (const std::int64_t* at = tile.halved + column / width * (words + 1); *at >= 0;
-           ++at, b += line_bytes) {
-        add_word<is_signed>(a, *at, b, sums);
-      }
+    if (is_halved) {
+      for (++halved; *halved >= 0; ++halved, b += line_bytes)
+        add_word<is_signed>(a, *halved, b, sums);
     }
     BRAID_UNROLLED
     for (int i = 0; i < 2 * rows; ++i) {
@@ -92,25 +117,62 @@ struct IntegerLoops : Lanes<Simd> {
     });
   }
 
+  static bool is_pair_too_large(const std::byte* line) {
+    return Simd::could_overflow(half_of(line, 0), half_of(line + line_bytes, 0)) ||
+           Simd::could_overflow(half_of(line, 1), half_of(line + line_bytes, 1));
+  }
+
+  /// How many pairs of lines are too large to be taken together, or -1 if pairs would not pay.
+  static std::int64_t count_large_pairs(const IntegerTile& tile, const std::byte* strip) {
+    constexpr std::int64_t fewest_rows = 8;
+    if (tile.row_count < fewest_rows) return -1;
+    // Each adds up to three lines, so this also keeps them within the strip's room.
+    const std::int64_t most = tile.run_count * (tile.run_words / 2) / 4;
+    std::int64_t count = 0;
+    for (std::int64_t run = 0; run < tile.run_count; ++run) {
+      for (std::int64_t word = 0; word + 1 < tile.run_words; word += 2) {
+        if (is_pair_too_large(strip + (run * tile.run_words + word) * line_bytes) && ++count > most)
+          return -1;
+      }
+    }
+    return count;
+  }
+
   template <class Byte>
   [[gnu::flatten]] static void halve(IntegerTile tile, std::byte* strip, std::int64_t* halved) {
     std::byte* rest = strip + tile.run_count * tile.run_words * line_bytes;
-    for (std::int64_t run = 0; run < tile.run_count; ++run) {
-      for (std::int64_t word = 0; word < tile.run_words; ++word, strip += line_bytes) {
-        if (!Simd::template could_saturate<Byte>(Base::template load<Ints>(strip),
-                                                 Base::template load<Ints>(strip + vector_bytes))) {
-          continue;
-        }
-        auto* weights = reinterpret_cast<Byte*>(strip);
+    const auto add_line = [&](std::int64_t terms) {
+      *halved++ = terms;
+      rest += line_bytes;
+      return rest - line_bytes;
+    };
+    const auto halve_line = [&](std::byte* line, std::int64_t terms) {
+      if (!Simd::template could_saturate<Byte>(half_of(line, 0), half_of(line, 1))) return;
+      auto* weights = reinterpret_cast<Byte*>(line);
+      std::byte* const other = add_line(terms);
 #pragma omp simd
-        for (std::int64_t i = 0; i < line_bytes; ++i) {
-          const auto half = static_cast<Byte>(weights[i] >> 1);
-          rest[i] = static_cast<std::byte>(weights[i] - half);
-          weights[i] = half;
-        }
-        rest += line_bytes;
-        *halved++ = tile.runs[run] + 4 * word;
+      for (std::int64_t i = 0; i < line_bytes; ++i) {
+        const auto half = static_cast<Byte>(weights[i] >> 1);
+        other[i] = static_cast<std::byte>(weights[i] - half);
+        weights[i] = half;
       }
+    };
+    std::int64_t large_pairs = std::is_signed_v<Byte> ? count_large_pairs(tile, strip) : -1;
+    const bool is_paired = large_pairs >= 0;
+    *halved++ = is_paired ? 1 : 0;
+    for (std::int64_t run = 0; run < tile.run_count; ++run) {
+      std::int64_t at = tile.runs[run];
+      const std::int64_t end = at + 4 * tile.run_words;
+      for (; is_paired && at + 8 <= end; at += 8, strip += 2 * line_bytes) {
+        if (large_pairs == 0 || !is_pair_too_large(strip)) continue;
+        --large_pairs;
+        std::byte* const second = add_line(at + 4);
+        __builtin_memcpy(second, strip + line_bytes, line_bytes);
+        __builtin_memset(strip + line_bytes, 0, line_bytes);
+        halve_line(strip, at);
+        halve_line(second, at + 4);
+      }
+      for (; at < end; at += 4, strip += line_bytes) halve_line(strip, at);
     }
     *halved = -1;
   }

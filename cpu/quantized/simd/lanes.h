@@ -9,6 +9,7 @@
 //   add_pairs(a, b, sum)              adds two products of int16 to each lane
 //   add_quads(unsigned, signed, sum)  adds four products of bytes to each lane
 // If that last one `saturates`, could_saturate<Byte>(a, b) says whether it might for these weights.
+// add_two_quads(a, b, c, d, sum) then does the work of two, unless could_overflow(b, d).
 
 #include <braid/cpu/quantized/simd/loops.h>
 #include <braid/cpu/simd/simd.h>

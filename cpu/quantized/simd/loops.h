@@ -26,8 +26,9 @@ struct IntegerTile {
 };
 
 /// Halves each line of a strip that could saturate, and puts the other half after the strip's last
-/// line. `halved` gets the distance of those lines' terms, and then -1. Both need room for all
-/// lines.
+/// line, where there must be room for as many lines again. If lines are to be taken in pairs, the
+/// second of a pair that is too large goes there too. `halved` gets 1 for pairs or else 0, the
+/// distance of each added line's terms, and then -1. `row_count` is that of all tiles together.
 using Halving = void (*)(IntegerTile tile, std::byte* strip, std::int64_t* halved);
 
 /// Rows of floats times one strip of weights that are quantised in blocks.
