@@ -26,7 +26,8 @@ struct Place {
 
   DType dtype;
   std::size_t operand = in_scratch;
-  std::size_t bytes = 0;  ///< The size of the operand's elements, or the slot's offset.
+  std::size_t bytes = 0;    ///< The size of the operand's elements, or the slot's offset.
+  bool is_uniform = false;  ///< It is the same in every block, so it is computed once.
 };
 
 struct Block {
@@ -99,11 +100,13 @@ class Elementwise final : public Kernel {
           !is_update && i + 1 == types.size() && step.dtype == operands[output].dtype;
       if (is_stored && Sequence(operands[output], types[i]).is_direct())
         return apply(step, types[i], values, {step.dtype, output, size_of(step.dtype)});
-      const Place result = take_slot(types[i]);
+      const bool is_uniform = std::ranges::all_of(
+          step.arguments, [&](std::size_t value) { return values[value].is_uniform; });
+      const Place result = is_uniform ? add_slot(types[i], true) : take_slot(types[i]);
       apply(step, types[i], values, result);
       values.push_back(is_stored ? result : converted(result, kept_type(step)));
       for (const std::size_t value : step.arguments) {
-        if (--reads[value] == 0 && value >= instruction.inputs.size())
+        if (--reads[value] == 0 && value >= instruction.inputs.size() && !values[value].is_uniform)
           free_slots_.push_back(values[value]);
       }
     }
@@ -113,7 +116,11 @@ class Elementwise final : public Kernel {
     }
   }
 
-  Place add_slot(DType dtype) { return {.dtype = dtype, .bytes = reserve(block_size_, dtype)}; }
+  Place add_slot(DType dtype, bool is_uniform = false) {
+    return {.dtype = dtype, .bytes = reserve(block_size_, dtype), .is_uniform = is_uniform};
+  }
+
+  std::vector<Pass>& passes_for(const Place& result) { return result.is_uniform ? once_ : passes_; }
 
   /// One whose value is no longer needed, so that a long expression stays in the cache.
   Place take_slot(DType dtype) {
@@ -127,9 +134,8 @@ class Elementwise final : public Kernel {
   Place load(const View& view, std::size_t operand, DType held) {
     const Sequence sequence(view, held);
     if (sequence.is_direct()) return {held, operand, size_of(held)};
-    const Place slot = add_slot(held);
-    const bool is_uniform = footprint(view).size() == 1;
-    (is_uniform ? once_ : passes_).emplace_back([=](const Block& block) {
+    const Place slot = add_slot(held, footprint(view).size() == 1);
+    passes_for(slot).emplace_back([=](const Block& block) {
       sequence.load(block.arguments.operands[operand], block.first, block.count, block[slot]);
     });
     return slot;
@@ -143,8 +149,8 @@ class Elementwise final : public Kernel {
 
   Place converted(Place value, DType dtype) {
     if (value.dtype == dtype) return value;
-    const Place slot = add_slot(dtype);
-    passes_.emplace_back([=, move = find_mover(value.dtype, dtype)](const Block& block) {
+    const Place slot = add_slot(dtype, value.is_uniform);
+    passes_for(slot).emplace_back([=, move = find_mover(value.dtype, dtype)](const Block& block) {
       move(block[value], block[slot], {.inner = {block.count}});
     });
     return slot;
@@ -157,7 +163,7 @@ class Elementwise final : public Kernel {
     for (const std::size_t i : step.arguments) in.push_back(converted(values[i], arithmetic));
     in.resize(3, Place(in[0]));
     const ScalarLoop loop = find_scalar_loop(step.opcode, arithmetic);
-    passes_.emplace_back([=](const Block& block) {
+    passes_for(result).emplace_back([=](const Block& block) {
       loop(block[in[0]], block[in[1]], block[in[2]], block[result], block.count);
     });
   }

@@ -7,18 +7,24 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
+#include <span>
 #include <vector>
 
 namespace braid::cpu {
 namespace {
 
-std::int64_t read_index(const std::byte* address, DType dtype) {
-  return with_element_type(dtype, [&]<class T>(T) {
-    T index = *reinterpret_cast<const T*>(address);
-    // The largest values must not wrap, and count from the end.
-    if constexpr (std::is_same_v<T, std::uint64_t>) index = std::min<T>(index, INT64_MAX);
-    return convert<std::int64_t>(index);
-  });
+template <class T>
+std::int64_t read_index(const std::byte* address) {
+  T index = *reinterpret_cast<const T*>(address);
+  // The largest values must not wrap, and count from the end.
+  if constexpr (std::is_same_v<T, std::uint64_t>) index = std::min<T>(index, INT64_MAX);
+  return convert<std::int64_t>(index);
+}
+
+std::int64_t last_stride(const View& view) {
+  return view.strides.empty() ? 0 : view.strides.back();
 }
 
 /// Pairs the elements of a `plain` view, which has the shape of the indices, with the elements of
@@ -55,24 +61,42 @@ class Pairs {
   /// reported, and read as 0.
   template <class Visit>
   void for_each(const Arguments& arguments, Visit visit) const {
-    const std::size_t index_count = chosen_.shape.size();
-    for (std::int64_t i = 0; i < count_; ++i) {
-      std::int64_t offset = offset_of(views_[index_count], i);
-      for (std::size_t k = 0; k < index_count; ++k) {
-        const std::int64_t size = chosen_.shape[k];
-        const std::int64_t index = read_index(
-            arguments.operands[first_index_ + k] + offset_of(views_[k], i), views_[k].dtype);
-        if (index >= (counts_from_end_ ? -size : 0) && index < size) {
-          offset += (index < 0 ? index + size : index) * chosen_.strides[k];
-        } else if (arguments.fault->raised == 0) {
-          *arguments.fault = {1, index};
-        }
-      }
-      visit(offset, offset_of(views_.back(), i));
+    constexpr std::int64_t most = 128;
+    const View& indexed = views_.end()[-2];
+    const View& plain = views_.back();
+    const std::int64_t line = plain.shape.empty() ? 1 : plain.shape.back();
+    const std::int64_t indexed_step = last_stride(indexed), plain_step = last_stride(plain);
+    std::array<std::int64_t, most> chosen;
+    for (std::int64_t first = 0, count = 0; first < count_; first += count) {
+      count = std::min(most, line - first % line);
+      std::fill_n(chosen.begin(), count, offset_of(indexed, first));
+      for (std::size_t k = 0; k < chosen_.shape.size(); ++k)
+        add_indices(arguments, k, first, std::span(chosen).first(count));
+      const std::int64_t start = offset_of(plain, first);
+      for (std::int64_t i = 0; i < count; ++i)
+        visit(chosen[i] + i * indexed_step, start + i * plain_step);
     }
   }
 
  private:
+  /// Moves `offsets` by input `k` of the indices, from element `first` on within one line.
+  void add_indices(const Arguments& arguments, std::size_t k, std::int64_t first,
+                   std::span<std::int64_t> offsets) const {
+    const std::int64_t size = chosen_.shape[k], stride = chosen_.strides[k];
+    const std::int64_t least = counts_from_end_ ? -size : 0, step = last_stride(views_[k]);
+    const std::byte* indices = arguments.operands[first_index_ + k] + offset_of(views_[k], first);
+    with_element_type(views_[k].dtype, [&]<class T>(T) {
+      for (std::int64_t i = 0; i < std::ssize(offsets); ++i) {
+        const std::int64_t index = read_index<T>(indices + i * step);
+        if (index >= least && index < size) {
+          offsets[i] += (index < 0 ? index + size : index) * stride;
+        } else if (arguments.fault->raised == 0) {
+          *arguments.fault = {1, index};
+        }
+      }
+    });
+  }
+
   std::size_t first_index_;
   bool counts_from_end_;
   View chosen_;              ///< The axes that indices choose along.
@@ -87,17 +111,34 @@ class Gather final : public Kernel {
       : pairs_(instruction, 1, instruction.inputs[0], instruction.outputs[0], false),
         copy_run_(pairs_.indexed_run(), pairs_.plain_run()) {
     checks_indices = true;
+    const View &from = pairs_.indexed_run(), &to = pairs_.plain_run();
+    if (from.dtype == to.dtype && is_contiguous(from) && is_contiguous(to))
+      run_bytes_ = to.type().bytes();
   }
 
   void run(const Arguments& arguments) const override {
-    pairs_.for_each(arguments, [&](std::int64_t from, std::int64_t to) {
-      copy_run_(arguments.operands[0] + from, arguments.operands.back() + to);
-    });
+    if (run_bytes_ == 4) return copy_runs(arguments, copy_bytes<4>);
+    if (run_bytes_ == 8) return copy_runs(arguments, copy_bytes<8>);
+    copy_runs(arguments, copy_run_);
   }
 
  private:
+  /// So short a run takes a Copy longer to start than to move.
+  template <std::size_t count>
+  static constexpr auto copy_bytes =
+      [](const std::byte* from, std::byte* to) { std::memcpy(to, from, count); };
+
+  template <class CopyRun>
+  void copy_runs(const Arguments& arguments, const CopyRun& copy) const {
+    const std::byte* const data = arguments.operands[0];
+    std::byte* const result = arguments.operands.back();
+    pairs_.for_each(arguments,
+                    [&](std::int64_t from, std::int64_t to) { copy(data + from, result + to); });
+  }
+
   Pairs pairs_;
   Copy copy_run_;
+  std::size_t run_bytes_ = 0;  ///< If runs are dense on both sides.
 };
 
 /// A scatter's output, with an axis for the updates along which it does not move.

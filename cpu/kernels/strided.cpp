@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -18,10 +19,14 @@ template <class T>
 constexpr bool is_often_float = is_half<T> || sizeof(T) == 1;
 
 /// As `convert`, but with no detour through 64 bits, which vectors could not take. From 2^31 on, a
-/// float is a multiple of 256.
+/// float is a multiple of 256. It chooses with masks, since compilers narrow each condition apart.
 template <class Byte>
 Byte to_byte(float value) {
-  const float low = std::fabs(value) < 0x1p31F ? value : value >= 0x1p63F ? -1 : 0;
+  const auto only_if = [](bool condition, float x) {
+    return std::bit_cast<std::int32_t>(x) & -static_cast<std::int32_t>(condition);
+  };
+  const auto low = std::bit_cast<float>(only_if(std::fabs(value) < 0x1p31F, value) |
+                                        only_if(value >= 0x1p63F, -1));
   return static_cast<Byte>(static_cast<std::int32_t>(low));
 }
 

@@ -1,3 +1,4 @@
+#include <braid/ir/parallel_for.h>
 #include <braid/scheduler/execution/staging.h>
 
 #include <algorithm>
@@ -29,8 +30,17 @@ std::vector<Array> Staging::collect(std::span<const Array> inputs) const {
     std::copy_n(on_host_[id].get(), array.bytes().size(), array.bytes().begin());
   };
   std::vector<Array> outputs;
+  std::size_t bytes = 0;
   for (const TensorId id : program_.outputs)
-    fill(outputs.emplace_back(program_.tensors[id].type), id);
+    bytes += outputs.emplace_back(program_.tensors[id].type).bytes().size();
+  const auto fill_output = [&](std::size_t i) { fill(outputs[i], program_.outputs[i]); };
+  // So much memory comes fresh from the system, and its page faults take longer than the copy.
+  constexpr std::size_t fresh_bytes = 4 << 20;
+  if (bytes >= fresh_bytes) {
+    parallel_for(outputs.size(), fill_output);
+  } else {
+    for (std::size_t i = 0; i < outputs.size(); ++i) fill_output(i);
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (program_.tensors[program_.inputs[i]].is_mutable) fill(inputs[i], program_.inputs[i]);
   }
