@@ -52,7 +52,8 @@ bool widens_weights(const Rewrite& rewrite, const Instruction& instruction) {
   const auto is_quantized = [](const View& input) {
     return is_eight_bit(input.dtype) && distinct_elements(input) >= many_weights;
   };
-  return family_of(instruction) == Family::Elementwise &&
+  const Family family = family_of(instruction);
+  return (family == Family::Elementwise || family == Family::Gather) &&
          std::ranges::any_of(instruction.inputs, is_quantized) &&
          stays_wide(rewrite, instruction.outputs[0]);
 }

@@ -215,6 +215,30 @@ def matmul_nbits(g):
     g.tolerance = 2e-3 if real == np.float16 else 1e-4 if level else 1e-5
 
 
+def matmul_reordered(g):
+    block, n = g.choice([16, 32]), g.randint(1, 40)
+    k = block * g.randint(1, 4) - g.choice([0, 8])
+    blocks = math.ceil(k / block)
+    inputs = [
+        g.input(g.floats(*[2] * g.flag(), g.choice([1, 5]), k)),
+        g.weight(g.codes(np.uint8, n, blocks, block // 2)),
+        g.weight(g.scales(n, blocks)),
+        "",  # With a 'g_idx', ONNX Runtime misreads zero points.
+        g.weight(np.int32((g.numbers.permutation(k) if g.flag() else np.arange(k)) // block)),
+    ]
+    g.add("MatMulNBits", inputs, K=k, N=n, bits=4, block_size=block)
+
+
+def matmul_bnb4(g):
+    block, k, n = g.choice([16, 64, 256]), g.choice([7, 64, 200]), g.randint(1, 200)
+    inputs = [
+        g.input(g.floats(*[2] * g.flag(), g.choice([1, 5]), k)),
+        g.weight(g.codes(np.uint8, math.ceil(n * k / 2))),
+        g.weight(g.scales(math.ceil(n * k / block))),
+    ]
+    g.add("MatMulBnb4", inputs, K=k, N=n, block_size=block, quant_type=g.flag())
+
+
 def gather_blocks(g):
     shape, block = [g.randint(17, 40), 8 * g.randint(3, 9)], g.choice([16, 32])
     dtype, attributes = g.choice([np.uint8, *NIBBLES]), {"gather_axis": 0, "quantize_axis": 1}
@@ -350,6 +374,6 @@ def qdq_pool(g):
 FAMILIES = [
     *(quantize_and_back, dequantize, dynamic_quantize, gather_blocks, qlinear_elementwise),
     *(matmul_integer, qlinear_matmul, qgemm, matmul_to_float, matmul_nbits, conv_integer),
-    *(qlinear_conv, qlinear_pool, attention, embedding, lstm),
+    *(qlinear_conv, qlinear_pool, attention, embedding, lstm, matmul_reordered, matmul_bnb4),
     *(qdq_matmul, qdq_conv, qdq_gather, qdq_pool),
 ]

@@ -92,3 +92,41 @@ def test_a_block_product_that_does_not_fit_its_weights_is_refused(change, messag
     g.add("MatMulNBits", [g.input(g.floats(1, 32)), *weights], **attributes)
     with pytest.raises(braid.Error, match=message):
         run(g, tmp_path)
+
+
+def test_each_term_has_the_scale_and_zero_of_the_block_that_it_names(device, tmp_path):
+    g = Graph(0)
+    x, blocks = g.floats(3, 56), np.int32(g.numbers.permutation(56) // 16)
+    codes, zeros, scales = g.codes(np.uint8, 5, 4, 8), g.codes(np.uint8, 5, 2), g.scales(5, 4)
+    weights = [g.weight(each) for each in (codes, scales, zeros, blocks)]
+    g.add("MatMulNBits", [g.input(x), *weights], K=56, N=5, block_size=16)
+    codes, zeros = (np.stack([b % 16, b // 16], -1).reshape(5, -1) * 1.0 for b in (codes, zeros))
+    expected = x @ ((codes[:, :56] - zeros[:, blocks]) * scales[:, blocks]).T
+    np.testing.assert_allclose(run(g, tmp_path, device)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("blocks", [[0] * 17 + [1] * 15, [0] * 16 + [2] * 16, [-1] * 16 + [0] * 16])
+def test_terms_that_do_not_fill_their_blocks_are_refused(blocks, tmp_path):
+    g = Graph(0)
+    weights = [g.weight(g.codes(np.uint8, 1, 2, 8)), g.weight(g.scales(2)), ""]
+    inputs = [g.input(g.floats(1, 32)), *weights, g.weight(np.int32(blocks))]
+    g.add("MatMulNBits", inputs, K=32, N=1, block_size=16)
+    with pytest.raises(braid.UnsupportedError, match="'g_idx' must give 16 terms"):
+        run(g, tmp_path)
+
+
+@pytest.mark.parametrize("reordered", [False, True])
+def test_weights_that_are_looked_up_or_reordered_stay_packed(reordered, tmp_path):
+    g, size = Graph(0), 512
+    codes, scales = g.codes(np.uint8, size, 8, 32), g.scales(size * 8)
+    inputs = [g.input(g.floats(3, size)), g.weight(codes), g.weight(scales)]
+    shape = {"K": size, "N": size, "block_size": 64}
+    if reordered:
+        blocks = g.weight(np.int32(g.numbers.permutation(size) // 64))
+        g.add("MatMulNBits", [*inputs, "", blocks], **shape)
+    else:
+        g.add("MatMulBnb4", inputs, quant_type=1, **shape)
+    onnx.save(g.model(), tmp_path / "model.onnx")
+    braid.compile(tmp_path / "model.onnx", device="cpu").save(tmp_path / "saved.plan")
+    (weights,) = tmp_path.glob("saved.plan.*.safetensors")
+    assert weights.stat().st_size <= 1.2 * (codes.nbytes + scales.nbytes)

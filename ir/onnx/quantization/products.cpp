@@ -4,6 +4,10 @@
 #include <braid/ir/onnx/operators/windows.h>
 #include <braid/ir/onnx/quantization/parameters.h>
 
+#include <algorithm>
+#include <array>
+#include <numeric>
+
 namespace braid::onnx_import {
 namespace {
 
@@ -111,10 +115,23 @@ Value as_matrix(const Value& x, const Shape& shape, std::string_view what) {
   return x.reshape(shape);
 }
 
+/// GPTQ's `g_idx` names the block of each term. In this order, the terms lie block by block.
+Indices order_by_blocks(const Call& call, std::int64_t terms, std::int64_t block) {
+  require_shape(call.input(4), {terms}, "'g_idx'");
+  const Integers blocks = call.known_integers(4);
+  Indices order(terms);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::int64_t term) { return blocks[term]; });
+  for (std::int64_t i = 0; i < terms; ++i) {
+    if (blocks[order[i]] != i / block)
+      fail<UnsupportedError>("'g_idx' must give {} terms to each block but the last", block);
+  }
+  return order;
+}
+
 Items lower_matmul_nbits(const Call& call) {
   constexpr std::int64_t int8_accuracy = 4;
-  refuse_input(call, 4, "g_idx");
-  const Value& a = call.input(0);
+  Value a = call.input(0);
   const std::int64_t bits = call.integer("bits", 4);
   const auto block = call.get<std::int64_t>("block_size");
   const auto columns = call.get<std::int64_t>("N");
@@ -131,11 +148,53 @@ Items lower_matmul_nbits(const Call& call) {
                       "the zero points");
     if (is_packed) zeros = unpack_codes(zeros, bits, DType::UInt8).slice(1, 0, blocks);
   }
-  const BlockWeights weights{as_matrix(call.input(1), {columns, blocks * block * bits / 8}, "B"),
-                             as_matrix(call.input(2), {columns, blocks}, "the scales"), zeros, bits,
-                             block};
+  BlockWeights weights{as_matrix(call.input(1), {columns, blocks * block * bits / 8}, "B"),
+                       as_matrix(call.input(2), {columns, blocks}, "the scales"), zeros, bits,
+                       block};
+  if (call.has_input(4)) {
+    Indices order = order_by_blocks(call, terms, block);
+    a = pick(a, {{a.rank() - 1, order}});
+    order.resize(blocks * block);  // The codes after the last term are not read.
+    const Value codes = unpack_codes(weights.codes, bits, DType::UInt8);
+    weights.codes = pack_codes(pick(codes, {{1, order}}), bits);
+  }
   return {block_matmul(a, weights, call.optional_input(5),
                        call.integer("accuracy_level", 0) == int8_accuracy)};
+}
+
+/// [256, 2]: what each byte of bitsandbytes' FP4 or NF4 codes stands for, high bits first.
+Value levels_of_bytes(Builder& builder, bool is_normal) {
+  constexpr std::array fp4 = {0.0, 1.0 / 192, 2.0 / 3, 1.0, 1.0 / 3, 0.5, 1.0 / 6, 0.25};
+  constexpr std::array nf4 = {-1.0F,        -0.6961928F,  -0.52507305F,  -0.3949175F,
+                              -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
+                              0.0795803F,   0.1609302F,   0.2461123F,    0.33791524F,
+                              0.44070983F,  0.562617F,    0.72295684F,   1.0F};
+  std::vector<double> levels;
+  for (std::size_t byte = 0; byte < 256; ++byte) {
+    for (const std::size_t code : {byte / 16, byte % 16})
+      levels.push_back(is_normal ? nf4[code] : code < 8 ? fp4[code] : -fp4[code - 8]);
+  }
+  return builder.constant(Array::from_doubles({f32, {256, 2}}, levels));
+}
+
+/// Its levels are not evenly spaced, as a block_matmul needs, so each run looks them up.
+Items lower_matmul_bnb4(const Call& call) {
+  const Value& a = call.input(0);
+  const Shape shape = {call.get<std::int64_t>("N"), call.get<std::int64_t>("K")};
+  const auto block = call.get<std::int64_t>("block_size");
+  BRAID_REQUIRE(shape[0] > 0 && shape[1] > 0, "'N' and 'K' must be positive");
+  BRAID_REQUIRE(call.input(1).dtype() == DType::UInt8, "B must be uint8, not {}",
+                to_string(call.input(1).dtype()));
+  const std::int64_t count = element_count(shape), blocks = (count - 1) / block + 1;
+  const Value bytes = as_matrix(call.input(1), {count - count / 2}, "B");
+  const Value whole = pad(bytes, {0}, {blocks * block / 2 - bytes.size(0)}, scalar_like(bytes, 0));
+  const Value levels =
+      take(levels_of_bytes(call.builder(), call.get<std::int64_t>("quant_type") == 1), whole);
+  const Value scaled =
+      levels.reshape({blocks, block}) * as_matrix(call.input(2), {blocks, 1}, "'absmax'");
+  const Value w =
+      cast(scaled, a.dtype()).reshape({blocks * block}).slice(0, 0, count).reshape(shape);
+  return {matmul(a, call.flag("transB", true) ? w.transpose(0, 1) : w)};
 }
 
 }  // namespace
@@ -147,6 +206,12 @@ OperatorRules quantized_product_rules() {
       {"QLinearConv", 10, 9, lower_qlinear_conv, with_window({"group"})},
       {"QLinearMatMul", 10, 8, lower_qlinear_matmul},
       {"com.microsoft.DynamicQuantizeMatMul", 1, 5, lower_dynamic_quantize_matmul},
+      {"com.microsoft.MatMulBnb4",
+       1,
+       3,
+       lower_matmul_bnb4,
+       {"K", "N", one_of("block_size", {"16", "32", "64", "128", "256"}),
+        one_of("quant_type", {"0", "1"}), "training_mode", "transB"}},
       {"com.microsoft.MatMulIntegerToFloat", 1, 7, lower_matmul_integer_to_float},
       {"com.microsoft.MatMulNBits",
        1,
