@@ -48,6 +48,26 @@ stages::StagedModel& stages_of(Model::Parts& model) {
   return *staged;
 }
 
+/// An empty input has no data for a size to depend on, so the first key may not tell.
+bool runs_in_stages(Model::Parts& model, const std::vector<PlanKey>& keys) {
+  const auto is_empty = [](const auto& input) { return input.second.bytes() == 0; };
+  return model.needs_stages(keys.front()) ||
+         (std::ranges::any_of(keys.front().types, is_empty) && model.needs_stages(keys.back()));
+}
+
+/// Only the data can tell the sizes of the later stages.
+std::vector<std::weak_ptr<CachedPlan>> compile_first_stages(Model::Parts& model,
+                                                            const std::vector<PlanKey>& keys,
+                                                            const Model::Progress& on_progress) {
+  std::vector<std::weak_ptr<CachedPlan>> plans;
+  for (std::size_t index = 0; index < keys.size(); ++index) {
+    check_interrupt();
+    if (const auto plan = stages_of(model).first_plan(keys[index].types)) plans.emplace_back(plan);
+    if (on_progress) on_progress(index + 1, keys.size());
+  }
+  return plans;
+}
+
 Outputs run_plain(Model::Parts& model, Model::State* state, const Model::Parts::Compiled& compiled,
                   const NamedArrays& inputs) {
   if (state != nullptr && compiled.cached->has_state) return state->run(compiled, inputs);
@@ -151,10 +171,15 @@ Program Model::program(const NamedArrays& inputs) const {
 void Model::prepare(const std::vector<Dims>& sizes, const NamedArrays& like,
                     const Progress& on_progress) {
   const std::vector<PlanKey> keys = parts_->keys_for(sizes, like);
-  std::vector<std::weak_ptr<CachedPlan>> plans(keys.size());
-  parts_->compile_all(keys, on_progress, [&](std::size_t index, const Parts::Compiled& compiled) {
-    plans[index] = compiled.cached;
-  });
+  std::vector<std::weak_ptr<CachedPlan>> plans;
+  if (!sizes.empty() && runs_in_stages(*parts_, keys)) {
+    plans = compile_first_stages(*parts_, keys, on_progress);
+  } else {
+    plans.resize(keys.size());
+    parts_->compile_all(keys, on_progress, [&](std::size_t index, const Parts::Compiled& compiled) {
+      plans[index] = compiled.cached;
+    });
+  }
   // The last are likely to be the largest, so that memory is allocated once.
   std::ranges::reverse(plans);
   const auto for_each_kept = [&](const std::function<void(Instance::Parts&)>& use) {
@@ -205,7 +230,8 @@ Outputs Model::run(const NamedArrays& inputs) {
   if (const auto known = parts_->source.is_family() ? nullptr : parts_->find(given))
     return run_plain(*parts_, state_.get(), {known, parts_->plan_of(*known)}, inputs);
   parts_->source.signature().require_all(given.types);
-  if (const std::optional<Parts::Compiled> compiled = parts_->compiled_for_call(inputs))
+  if (const std::optional<Parts::Compiled> compiled =
+          parts_->compiled_for_call(parts_->source.key_for(inputs)))
     return run_plain(*parts_, state_.get(), *compiled, inputs);
   return parts_->staged()->run(inputs, *state_);
 }
@@ -214,7 +240,8 @@ bool Model::has_stages() const { return parts_->staged() != nullptr; }
 
 std::optional<SizedModel> Model::sized_for_call(const NamedArrays& inputs) {
   if (has_growing_state()) return sized_like(inputs);
-  const std::optional<Parts::Compiled> compiled = parts_->compiled_for_call(inputs);
+  const std::optional<Parts::Compiled> compiled =
+      parts_->compiled_for_call(parts_->source.key_for(inputs));
   if (!compiled) return std::nullopt;
   return SizedModel(parts_, state_, compiled->variant);
 }

@@ -94,8 +94,7 @@ Model::Parts::Compiled Model::Parts::compiled_for(const PlanKey& key) {
   return finish(key, draft);
 }
 
-std::optional<Model::Parts::Compiled> Model::Parts::compiled_for_call(const NamedArrays& inputs) {
-  PlanKey key = source.key_for(inputs);
+std::optional<Model::Parts::Compiled> Model::Parts::compiled_for_call(PlanKey key) {
   if (source.graph_for_stages() == nullptr || find(key)) return compiled_for(key);
   if (staged() != nullptr) return std::nullopt;
   key.pinning = onnx_import::Pinning::Sizes;
@@ -107,6 +106,13 @@ std::optional<Model::Parts::Compiled> Model::Parts::compiled_for_call(const Name
     if (!staged_) staged_ = std::move(made);
     return std::nullopt;
   }
+}
+
+bool Model::Parts::needs_stages(const PlanKey& key) {
+  if (source.graph_for_stages() == nullptr) return false;
+  bool has_plan = false;
+  naming(key, source.signature(), [&] { has_plan = compiled_for_call(key).has_value(); });
+  return !has_plan;
 }
 
 stages::StagedModel* Model::Parts::staged() {

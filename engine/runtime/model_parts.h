@@ -68,7 +68,10 @@ struct Model::Parts {
   [[nodiscard]] std::shared_ptr<CachedPlan> plan_of(Variant& variant);
 
   /// For a call, which pins no input that is data. Nothing if it has to run in stages.
-  [[nodiscard]] std::optional<Compiled> compiled_for_call(const NamedArrays& inputs);
+  [[nodiscard]] std::optional<Compiled> compiled_for_call(PlanKey key);
+
+  /// Whether calls with such inputs do. If not, it compiles their plan.
+  [[nodiscard]] bool needs_stages(const PlanKey& key);
 
   /// Null until a call has needed stages.
   [[nodiscard]] stages::StagedModel* staged();

@@ -160,7 +160,14 @@ PlanKey ModelSource::family_key(const InputTypes& given) const {
 
 PlanKey ModelSource::key_for(const Dims& sizes, const NamedArrays& like) const {
   if (const SavedPlans* saved = saved_plans()) return key_of(saved->find(sizes).heading, {}, {});
-  if (!is_family()) return {{}, signature_.resolve(sizes, types_of(like)), like};
+  if (!is_family()) {
+    PlanKey key{{}, signature_.resolve(sizes, types_of(like)), like};
+    // An input of other sizes says nothing of the value at these.
+    std::erase_if(key.values, [&](const auto& input) {
+      return input.second.shape() != key.types.at(input.first).shape;
+    });
+    return key;
+  }
   Dims all = sizes;
   all.merge(signature_.sizes_in(types_of(like)));
   return {std::move(all)};

@@ -69,6 +69,12 @@ void StagedModel::run_on(const InputTypes& types, std::span<const CallerBuffer> 
   call(std::move(scope), destination, state, nullptr);
 }
 
+std::shared_ptr<CachedPlan> StagedModel::first_plan(const InputTypes& types) {
+  Scope scope;
+  for (const auto& [name, type] : types) scope[name] = Held{.type = type};
+  return plans_.step_for(first_stage(scope), scope).plan;
+}
+
 void StagedModel::call(Scope inputs, const Destination& destination, Model::State& state,
                        std::vector<Plan>* plans_used) {
   const onnx_import::Stage& first = first_stage(inputs);

@@ -22,6 +22,9 @@ class StagedModel {
   void run_on(const InputTypes& types, std::span<const CallerBuffer> inputs,
               const Model::AllocateOutput& allocate, CUstream_st* stream, Model::State& state);
 
+  /// That of the first stage, for such inputs. Null if the stage has nothing to compute.
+  [[nodiscard]] std::shared_ptr<CachedPlan> first_plan(const InputTypes& types);
+
  private:
   /// Gives room for an output, on the device or on the host.
   using Destination = std::function<std::byte*(std::size_t index, const TensorType& type)>;

@@ -115,7 +115,7 @@ class FileModel(Compiled):
             like = {name: snapshot(array) for name, array in named.items()}
             self._model.prepare(self._sizes_to_prepare, like, progress())
             ready_libraries()
-            if args is None and self._sizes_to_prepare:
+            if args is None and self._sizes_to_prepare and not self._model.has_stages:
                 self._latest = self._model.sized(self._sizes_to_prepare[-1], [])
         elif args is None:
             try:

@@ -87,6 +87,31 @@ def test_a_range_is_prepared_and_saved(pooled, weights, device, tmp_path, exampl
         saved(tokens(1, 99))
 
 
+@pytest.mark.parametrize(("example", "lowest"), [(None, 1), (None, 0), (np.ones(3, np.float32), 1)])
+def test_a_range_prepares_the_first_stage(write_onnx, device, example, lowest):
+    path = write_onnx("""g (float[n] x) => (y) <float zero = {0}> {
+        e = Exp(x)
+        positive = Greater(x, zero)
+        y = Compress(e, positive)
+    }""")
+    sizes = range(lowest, 900, 200)
+    model = braid.compile(path, example, dims={"n": sizes}, device=device)
+    unprepared = braid.compile(path, device=device)
+    before = model._model.plans_compiled
+    for n in sizes[1:]:
+        x = np.arange(n, dtype=np.float32) / 400 - 0.1
+        for each in (model, unprepared):
+            assert_allclose(each(x), np.exp(x[x > 0]), rtol=1e-5)
+    assert model._model.plans_compiled - before == unprepared._model.plans_compiled - 4
+
+
+def test_an_example_gives_no_value_to_an_input_of_other_sizes(write_onnx):
+    path = write_onnx("g (float[1] x, int64[rank] shape) => (y) { y = Expand(x, shape) }")
+    example = np.ones(1, np.float32), np.array([2])
+    with pytest.raises(braid.InputError, match="rank=2: .* value of input 'shape'"):
+        braid.compile(path, example, dims={"rank": range(1, 4)})
+
+
 def test_the_first_call_after_preparing_imports_nothing(pooled):
     script = f"""import sys, torch, braid
 model = braid.compile({str(pooled)!r}, dims={{"length": range(1, 3)}}, device="cpu")
