@@ -1,4 +1,6 @@
 target_sources(braid_ir PRIVATE
+  attention_masks.cpp
+  bounds.cpp
   carry_over.cpp
   choose_layouts.cpp
   choose_winograd.cpp

@@ -1,8 +1,10 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
-#include <braid/ir/operators/matmul.h>
+#include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/rows.h>
+#include <braid/ir/passes/attention_masks.h>
 #include <braid/ir/passes/carry_over.h>
+#include <braid/ir/passes/decoding/formula.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
 #include <braid/ir/precision.h>
@@ -14,6 +16,8 @@
 
 namespace braid::passes {
 namespace {
+
+using Kind = ScoreStep::Kind;
 
 /// The same matrices, with the batch axes of `model`.
 std::optional<View> with_batch_of(const View& model, const View& matrices) {
@@ -30,24 +34,31 @@ class AttentionMatch {
   AttentionMatch(const Rewrite& rewrite, const Instruction& last)
       : rewrite_(rewrite), attention_(last), at_(last.inputs[0]) {}
 
-  /// It has an input for each of the masks and biases that are added to the scores.
-  std::optional<Instruction> match() {
-    pass_nan_guard();
-    if (!pass_softmax()) return std::nullopt;
-    while (pass_mask()) {
+  std::optional<UnmaskedAttention> match() {
+    while (pass_cast()) {
     }
-    pass_scales(at_);
+    pass_zeroing();
+    if (!pass_softmax()) return std::nullopt;
+    if (zeroed_ && !pass_fill_like(*zeroed_)) return std::nullopt;
+    while (pass_cast() || pass_scale(at_) || pass_addition(op::add) || pass_addition(op::sub) ||
+           pass_fill() || pass_floor()) {
+    }
 
     const Instruction* scores = source_of(at_, op::matmul);
-    if (scores == nullptr || scores->inputs.size() != 2 || has_full_precision(*scores) ||
-        !scores->epilogue.empty()) {
+    if (scores == nullptr || has_full_precision(*scores) || !scores->epilogue.empty())
       return std::nullopt;
-    }
+    split_batch_like_copies(*scores);
     const std::optional<View> result = with_batch_of(at_, scores->outputs[0]);
     if (!result || !same_elements(at_, *result)) return std::nullopt;
+    for (const View& addend : std::span(scores->inputs).subspan(bias_input)) {
+      const std::optional<View> split = with_batch_of(at_, addend);
+      if (!split) return std::nullopt;
+      steps_.push_back({Kind::Add, *split, scale_});
+    }
     std::array factors = {scores->inputs[0], transposed(scores->inputs[1])};
     for (View& factor : factors) {
-      pass_scales(factor);
+      while (pass_scale(factor)) {
+      }
       const std::optional<View> split = with_batch_of(at_, factor);
       if (!split) return std::nullopt;
       factor = *split;
@@ -58,9 +69,9 @@ class AttentionMatch {
 
     attention_.opcode = op::attention;
     attention_.inputs = {queries, keys, attention_.inputs[1]};
-    attention_.inputs.insert(attention_.inputs.end(), masks_.begin(), masks_.end());
     attr::scale.set(attention_.attributes, scale_);
-    return attention_;
+    narrow_widened_factors();
+    return UnmaskedAttention{attention_, {steps_.rbegin(), steps_.rend()}, zeroed_.has_value()};
   }
 
  private:
@@ -80,14 +91,32 @@ class AttentionMatch {
     return carry_over(view, source.outputs[0], source.inputs[input]);
   }
 
-  /// where(is_nan(p), 0, p), with which exporters make a wholly masked row give zeros.
-  void pass_nan_guard() {
+  /// A half-precision model often has its softmax in float32, as the kernels do anyway.
+  bool pass_cast() {
+    const Instruction* copy = source_of(at_, op::copy);
+    if (copy == nullptr ||
+        !is_idle_copy(copy->inputs[0].dtype, at_.dtype, attention_.outputs[0].dtype))
+      return false;
+    const std::optional<View> earlier = behind(at_, *copy, 0);
+    if (earlier) at_ = *earlier;
+    return earlier.has_value();
+  }
+
+  /// Makes a wholly masked row give zeros. Exporters write where(is_nan(p), 0, p), and models such
+  /// as DeBERTa apply their mask again.
+  void pass_zeroing() {
     const Instruction* where = source_of(at_, op::where);
+    if (where != nullptr && source_of(where->inputs[0], op::is_nan) == nullptr) {
+      if (!pass_fill()) return;
+      zeroed_ = steps_.back();
+      steps_.pop_back();
+      return;
+    }
     if (where == nullptr || rewrite_.scalar_value(where->inputs[1]) != 0.0) return;
-    const Instruction* test = source_of(where->inputs[0], op::is_nan);
+    const Instruction& test = *source_of(where->inputs[0], op::is_nan);
     const std::optional<View> weights = behind(at_, *where, 2);
-    if (test == nullptr || !weights) return;
-    const std::optional<View> tested = behind(where->inputs[0], *test, 0);
+    if (!weights) return;
+    const std::optional<View> tested = behind(where->inputs[0], test, 0);
     if (!tested || !same_elements(*tested, where->inputs[2])) return;
     at_ = *weights;
     attr::nan_to_zero.set(attention_.attributes, true);
@@ -111,7 +140,7 @@ class AttentionMatch {
   [[nodiscard]] bool leads_to_scores(const View& view, int most_steps) const {
     if (!rewrite_.is_whole(view)) return false;
     if (source_of(view, op::matmul) != nullptr) return true;
-    for (const Opcode opcode : {op::add, op::mul, op::div}) {
+    for (const Opcode opcode : {op::add, op::sub, op::mul, op::div, op::copy, op::where}) {
       const Instruction* step = most_steps > 0 ? source_of(view, opcode) : nullptr;
       const auto goes_on = [&](const View& input) {
         return leads_to_scores(input, most_steps - 1);
@@ -124,7 +153,7 @@ class AttentionMatch {
   /// Splits the batch axes as those of `scores` are, since a mask may repeat along a part of one.
   void split_batch_like(const View& scores) {
     std::vector<View*> views = {&at_, &attention_.inputs[1], attention_.outputs.data()};
-    for (View& mask : masks_) views.push_back(&mask);
+    for (ScoreStep& step : steps_) views.push_back(&step.operand);
     if (scores.rank() <= at_.rank() || !std::ranges::all_of(views, [&](const View* view) {
           return with_batch_of(scores, *view).has_value();
         }))
@@ -132,23 +161,84 @@ class AttentionMatch {
     for (View* view : views) *view = *with_batch_of(scores, *view);
   }
 
-  bool pass_mask() {
-    const Instruction* add = source_of(at_, op::add);
-    if (add == nullptr) return false;
-    const std::size_t side = leads_to_scores(add->inputs[0], 4) ? 0 : 1;
-    if (!behind(at_, *add, 1 - side)) split_batch_like(add->outputs[0]);
-    const std::optional<View> scores = behind(at_, *add, side);
-    const std::optional<View> mask = behind(at_, *add, 1 - side);
-    if (!scores || !mask) return false;
+  /// Factors that are copied to merge their batch axes can be traced further only with those apart.
+  void split_batch_like_copies(const Instruction& scores) {
+    const std::array factors = {scores.inputs[0], scores.inputs[1], attention_.inputs[1]};
+    const bool only_adds =
+        std::ranges::count(steps_, Kind::Add, &ScoreStep::kind) == std::ssize(steps_);
+    if (only_adds && factors[1].dtype == factors[2].dtype) return;
+    for (const View& factor : factors) {
+      if (const Instruction* copy = source_of(factor, op::copy)) split_batch_like(copy->outputs[0]);
+    }
+  }
+
+  /// Kernels take factors of one type. Where only some were widened, it reads them from before.
+  void narrow_widened_factors() {
+    std::vector<View> factors = attention_.inputs;
+    const DType narrow =
+        std::ranges::min(factors, {}, [](const View& view) { return size_of(view.dtype); }).dtype;
+    for (View& factor : factors) {
+      if (factor.dtype != narrow) factor = Formula(rewrite_, factor).source().value_or(factor);
+      if (factor.dtype != narrow) return;
+    }
+    attention_.inputs = std::move(factors);
+  }
+
+  /// Passes an elementwise `source`, whose inputs at these places are the scores and the operand.
+  bool pass_step(const Instruction& source, std::size_t of_scores, std::size_t of_operand,
+                 ScoreStep step) {
+    if (!behind(at_, source, of_operand)) split_batch_like(source.outputs[0]);
+    const std::optional<View> scores = behind(at_, source, of_scores);
+    const std::optional<View> operand = behind(at_, source, of_operand);
+    if (!scores || !operand) return false;
     at_ = *scores;
-    masks_.push_back(*mask);
+    step.operand = *operand;
+    step.number *= scale_;
+    steps_.push_back(std::move(step));
     return true;
   }
 
-  void pass_scales(View& view) {
-    while (pass_scale(view, op::mul, 1) || pass_scale(view, op::mul, 0) ||
-           pass_scale(view, op::div, 1)) {
-    }
+  bool pass_addition(Opcode opcode) {
+    const Instruction* source = source_of(at_, opcode);
+    if (source == nullptr) return false;
+    if (opcode == op::sub) return pass_step(*source, 0, 1, {.kind = Kind::Add, .number = -1});
+    const std::size_t side = leads_to_scores(source->inputs[0], 6) ? 0 : 1;
+    return pass_step(*source, side, 1 - side, {.kind = Kind::Add, .number = 1});
+  }
+
+  /// The constant that an input holds, as the result's type has it.
+  [[nodiscard]] std::optional<double> number_in(const Instruction& source,
+                                                std::size_t input) const {
+    const std::optional<double> number = rewrite_.scalar_value(source.inputs[input]);
+    if (!number) return std::nullopt;
+    return with_element_type(source.outputs[0].dtype,
+                             [&]<class T>(T) { return convert<double>(convert<T>(*number)); });
+  }
+
+  bool pass_fill() {
+    const Instruction* where = source_of(at_, op::where);
+    if (where == nullptr || where->inputs[0].dtype != DType::Bool) return false;
+    const bool hides_true = number_in(*where, 1).has_value();
+    const std::optional<double> fill = number_in(*where, hides_true ? 1 : 2);
+    return fill && pass_step(*where, hides_true ? 2 : 1, 0, {Kind::Fill, {}, *fill, hides_true});
+  }
+
+  bool pass_fill_like(const ScoreStep& zeroing) {
+    return zeroing.number == 0 && pass_fill() && steps_[0].hides_true == zeroing.hides_true &&
+           same_elements(steps_[0].operand, zeroing.operand);
+  }
+
+  /// With which some models keep a sum of masks from reaching -inf.
+  bool pass_floor() {
+    const Instruction* maximum = source_of(at_, op::maximum);
+    const std::optional<double> floor = maximum != nullptr ? number_in(*maximum, 1) : std::nullopt;
+    return floor && scale_ > 0 &&
+           pass_step(*maximum, 0, 1, {.kind = Kind::Floor, .number = *floor});
+  }
+
+  bool pass_scale(View& view) {
+    return pass_scale(view, op::mul, 1) || pass_scale(view, op::mul, 0) ||
+           pass_scale(view, op::div, 1);
   }
 
   bool pass_scale(View& view, Opcode opcode, std::size_t side) {
@@ -165,44 +255,27 @@ class AttentionMatch {
   const Rewrite& rewrite_;
   Instruction attention_;
   View at_;
-  std::vector<View> masks_;
+  std::vector<ScoreStep> steps_;  ///< The last comes first.
+  std::optional<ScoreStep> zeroed_;
   double scale_ = 1;
 };
-
-/// Leaves the attention one mask, which is the sum of all. A constant one gets contiguous rows.
-void join_masks(Rewrite& rewrite, InstructionId id, Instruction& attention) {
-  std::vector<View>& inputs = attention.inputs;
-  for (; inputs.size() > mask_input + 1; inputs.pop_back()) {
-    View first = inputs[mask_input];
-    View second = inputs.back();
-    for (std::int64_t axis = 0; axis < first.rank(); ++axis) {
-      if (first.strides[axis] == 0 && second.strides[axis] == 0)
-        first.shape[axis] = second.shape[axis] = 1;
-    }
-    const DType dtype =
-        first.dtype == second.dtype ? first.dtype : arithmetic_type(first.dtype, second.dtype);
-    inputs[mask_input] = broadcast(rewrite.compute_before(id, op::add, {first, second}, dtype),
-                                   inputs[mask_input].shape);
-  }
-  View& mask = inputs.back();
-  if (inputs.size() > mask_input && rewrite.is_fixed(mask) && mask.strides.back() > 1)
-    mask = rewrite.copy_before(id, mask, mask.dtype, {}, mask.rank() - 1);
-}
 
 }  // namespace
 
 Program fuse_attention(Program program) {
   if (!contains(program, op::softmax)) return program;
   Rewrite rewrite(std::move(program));
+  AttentionMasks masks(rewrite);
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& last = rewrite[id];
     if (last.opcode != op::matmul || !rewrite.is_pure(id) || last.inputs.size() != 2 ||
         !last.attributes.empty() || !last.epilogue.empty())
       continue;
-    std::optional<Instruction> attention = AttentionMatch(rewrite, last).match();
-    if (!attention || !rewrite.can_run_at(id, *attention)) continue;
-    join_masks(rewrite, id, *attention);
-    rewrite.replace(id, std::move(*attention));
+    std::optional<UnmaskedAttention> match = AttentionMatch(rewrite, last).match();
+    if (!match) continue;
+    Instruction reader = match->attention;
+    for (const ScoreStep& step : match->steps) reader.inputs.push_back(step.operand);
+    if (rewrite.can_run_at(id, reader)) masks.replace(id, std::move(*match));
   }
   return remove_unused(rewrite.finish());
 }
