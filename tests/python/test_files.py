@@ -264,3 +264,16 @@ def test_a_large_input_is_read_where_it_lies(write_text, mode):
         before = x.copy()
         np.testing.assert_array_equal(model(x, x), 2 * before**2)
         np.testing.assert_array_equal(x, 2 * before)
+
+
+def test_large_outputs_outlive_the_next_call(write_onnx, device):
+    path = write_onnx("""g (float[n] x) => (float[n] a, float[1] b, float[n] c) {
+        a = Neg(x)
+        b = ReduceMax(x)
+        c = Add(x, x)
+    }""")
+    model, x = braid.compile(path, device=device), np.arange(600_000, dtype=np.float32)
+    inputs = [x, x + 1]
+    for given, outputs in zip(inputs, [model(each) for each in inputs], strict=True):
+        for output, expected in zip(outputs, [-given, given[-1:], 2 * given], strict=True):
+            np.testing.assert_array_equal(output, expected)
