@@ -118,6 +118,14 @@ def test_images_of_any_height_and_width(route, device, traces):
 
 
 @either_route
+def test_an_adaptive_pool_needs_no_trace_for_each_size(route, device, traces):
+    net = Net(lambda _, x: (F.adaptive_avg_pool2d(x, (3, 2)), F.adaptive_avg_pool1d(x[0], 3)))
+    sizes = (7, 5), (9, 6), (11, 4), (2, 13), (6, 12)
+    check_sizes(net, route, [torch.randn(2, 4, *size, device=device) for size in sizes])
+    assert len(traces) == 2
+
+
+@either_route
 def test_branches_on_a_size_and_sizes_of_zero_and_one(route):
     def step(_, x):
         if len(x) > 6:

@@ -188,9 +188,17 @@ def adaptive_max_pool(op: Op, x: Value, size: list[int]) -> list[Any]:
     return [_core.reduce("reduce_max", windows, [2], False).reshape(op.shape), places_of_maxima]
 
 
-@rule("_adaptive_avg_pool3d")
+@rule("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def adaptive_average_pool(op: Op, x: Value, size: list[int]) -> Value:
-    windows, _, counts = adaptive_windows(op, wide(x), len(size))
+    """PyTorch's decomposition would need a trace for each size of the input."""
+    rank = len(size)
+    pairs = list(zip(x.shape[-rank:], size, strict=True))
+    if is_floating(x.dtype) and all(0 < cells <= n and n % cells == 0 for n, cells in pairs):
+        taps = [n // cells for n, cells in pairs]
+        window = Window(taps, taps, [1] * rank, [0] * rank, [0] * rank)
+        batch = x if len(x.shape) == rank + 2 else x.unsqueeze(0)
+        return _core.pool("avg_pool", batch, window, {}).reshape(op.shape)
+    windows, _, counts = adaptive_windows(op, wide(x), rank)
     terms = op.apply("where", op.constant(counts), windows, op.scalar(0, windows.dtype))
     sums = _core.reduce("reduce_sum", terms, [2], False)
     return op.apply("div", sums, op.constant(counts.sum(1)).cast(sums.dtype)).reshape(op.shape)

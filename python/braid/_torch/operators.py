@@ -38,7 +38,7 @@ Decompositions = dict[Any, Callable[..., Any]]
 
 # PyTorch counts these as core, or leaves them whole, but can express them in what Braid has.
 ALSO_DECOMPOSED = (
-    *("_adaptive_avg_pool2d", "linalg_vector_norm", "select_scatter", "floor_divide"),
+    *("linalg_vector_norm", "select_scatter", "floor_divide"),
     *("reflection_pad1d", "reflection_pad2d", "reflection_pad3d"),
     *("replication_pad1d", "replication_pad2d", "replication_pad3d", "_fused_rms_norm"),
     "dist",
