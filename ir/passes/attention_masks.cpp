@@ -182,7 +182,7 @@ View AttentionMasks::mask_of(const std::vector<ScoreStep>& steps, DType wide) {
               ? choose(step, step.operand, before, step.number)
               : compute(op::maximum, {before, number(step.number, wide, shape)}, wide);
   }
-  const View mask = sum.value_or(View());
+  View mask = sum.value_or(View());
   if (!rewrite_.is_fixed(mask) || mask.strides.back() <= 1) return mask;
   return rewrite_.copy_before(id_, mask, mask.dtype, {}, mask.rank() - 1);  // For contiguous rows.
 }

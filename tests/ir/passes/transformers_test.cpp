@@ -197,6 +197,20 @@ const std::vector<Pattern> patterns = {
        return m.attend([&](const Value& scores) { return m.in({4, 1, 1, 5}) * 3 + scores * 0.5; });
      },
      "mul attention"},
+    {"LayersThatFillTheSameScores",
+     [](Model& m) {
+       const Value is_seen = m.in({3, 6, 6}, DType::Bool);
+       Value x = m.rows();
+       for (int layer = 0; layer < 2; ++layer) {
+         const Value rows = m.norm(x);
+         const Value queries = m.linear(rows), keys = m.linear(rows), values = m.linear(rows);
+         const Value fill = m.builder.constant(Array::from_doubles({DType::Float32, {}}, {-1e9}));
+         const Value scores = matmul(queries, keys.transpose(1, 2)) * 0.01;
+         x = matmul(softmax(elementwise(op::where, {is_seen, scores, fill})), values);
+       }
+       return x;
+     },
+     "normed_matmul where attention normed_matmul attention"},
     {"Prompt",
      [](Model& m) {
        const Value cos = m.in({40, 8}, DType::Float16), sin = m.in({40, 8}, DType::Float16);
