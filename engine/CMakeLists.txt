@@ -65,6 +65,7 @@ braid_add_layer(braid_engine
   settings/saved.cpp
   settings/table.cpp
   stages/call.cpp
+  stages/carried.cpp
   stages/memory.cpp
   stages/plans.cpp
   stages/staged_model.cpp

@@ -68,6 +68,23 @@ std::vector<std::weak_ptr<CachedPlan>> compile_first_stages(Model::Parts& model,
   return plans;
 }
 
+/// State has one home, so once a call has needed stages, all do.
+bool keeps_state_in_stages(Model::Parts& model) {
+  return !model.source.state().kept().empty() && model.staged() != nullptr;
+}
+
+/// The result of `work`, which needs a single plan, or nothing if the call has to run in stages.
+template <class Work>
+auto unless_staged(Model::Parts& model, Work work) -> std::optional<decltype(work())> {
+  try {
+    return work();
+  } catch (const DependsOnDataError&) {
+    if (model.source.graph_for_stages() == nullptr) throw;
+    model.use_stages();
+    return std::nullopt;
+  }
+}
+
 Outputs run_plain(Model::Parts& model, Model::State* state, const Model::Parts::Compiled& compiled,
                   const NamedArrays& inputs) {
   if (state != nullptr && compiled.cached->has_state) return state->run(compiled, inputs);
@@ -225,7 +242,11 @@ void Model::save(const std::filesystem::path& path) {
 }
 
 Outputs Model::run(const NamedArrays& inputs) {
-  if (has_growing_state()) return state_->run_next(inputs);
+  if (keeps_state_in_stages(*parts_)) return parts_->staged()->run(inputs, *state_);
+  if (has_growing_state()) {
+    auto outputs = unless_staged(*parts_, [&] { return state_->run_next(inputs); });
+    return outputs ? *std::move(outputs) : parts_->staged()->run(inputs, *state_);
+  }
   const PlanKey given{.types = types_of(inputs), .values = inputs};
   if (const auto known = parts_->source.is_family() ? nullptr : parts_->find(given))
     return run_plain(*parts_, state_.get(), {known, parts_->plan_of(*known)}, inputs);
@@ -239,7 +260,8 @@ Outputs Model::run(const NamedArrays& inputs) {
 bool Model::has_stages() const { return parts_->staged() != nullptr; }
 
 std::optional<SizedModel> Model::sized_for_call(const NamedArrays& inputs) {
-  if (has_growing_state()) return sized_like(inputs);
+  if (keeps_state_in_stages(*parts_)) return std::nullopt;
+  if (has_growing_state()) return unless_staged(*parts_, [&] { return sized_like(inputs); });
   const std::optional<Parts::Compiled> compiled =
       parts_->compiled_for_call(parts_->source.key_for(inputs));
   if (!compiled) return std::nullopt;
@@ -270,6 +292,7 @@ SizedModel Model::sized_like(const NamedArrays& inputs) {
 }
 
 std::optional<SizedModel> Model::find(const InputTypes& types, const NamedArrays& values) {
+  if (keeps_state_in_stages(*parts_)) return std::nullopt;
   if (has_growing_state()) return next_call(types, values, false);
   const ModelSource& source = parts_->source;
   std::shared_ptr<Variant> variant =

@@ -101,9 +101,7 @@ std::optional<Model::Parts::Compiled> Model::Parts::compiled_for_call(PlanKey ke
   try {
     return compiled_for(key);
   } catch (const DependsOnDataError&) {
-    auto made = std::make_unique<stages::StagedModel>(*this);
-    const std::scoped_lock lock(mutex_);
-    if (!staged_) staged_ = std::move(made);
+    use_stages();
     return std::nullopt;
   }
 }
@@ -113,6 +111,12 @@ bool Model::Parts::needs_stages(const PlanKey& key) {
   bool has_plan = false;
   naming(key, source.signature(), [&] { has_plan = compiled_for_call(key).has_value(); });
   return !has_plan;
+}
+
+void Model::Parts::use_stages() {
+  auto made = std::make_unique<stages::StagedModel>(*this);
+  const std::scoped_lock lock(mutex_);
+  if (!staged_) staged_ = std::move(made);
 }
 
 stages::StagedModel* Model::Parts::staged() {

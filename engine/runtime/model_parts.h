@@ -75,6 +75,7 @@ struct Model::Parts {
 
   /// Null until a call has needed stages.
   [[nodiscard]] stages::StagedModel* staged();
+  void use_stages();
 
   /// As `compiled_for`, for many, in parallel and in no order. `visit` is called on this thread.
   void compile_all(const std::vector<PlanKey>& keys, const Progress& on_progress,

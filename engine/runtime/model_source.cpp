@@ -189,7 +189,7 @@ Draft ModelSource::draft(const PlanKey& key) {
   Dims rows;
   Imported imported = write_keeping(key, rows);
   // A Builder validates what it has written, and that is all that a plain ONNX model needs.
-  if (graph_for_stages() == nullptr) validate(imported.program);
+  if (graph_for_stages() == nullptr || !state_.kept().empty()) validate(imported.program);
   Specialisation specialisation{is_family() ? key.sizes : signature_.sizes_in(key.types),
                                 imported.pinned};
   return {std::move(imported.pinned),
@@ -230,7 +230,7 @@ Imported ModelSource::import_graph(const Graph& graph, const PlanKey& key) const
     fail<DependsOnDataError>("{}; {}", error.what(),
                              graph_for_stages() != nullptr
                                  ? "a call runs the model in stages, so it has no single plan"
-                                 : "a model with state or with other weights cannot run in stages");
+                                 : "a model with other weights cannot run in stages");
   } catch (const UnsupportedError&) {
     throw;
   } catch (const InputError& error) {
@@ -268,9 +268,8 @@ Imported ModelSource::write_keeping(PlanKey key, Dims& rows) {
   Imported imported = write(key, with_named_weights_);
   for (const Kept& kept : state_.kept()) {
     if (imported.pinned.contains(kept.input)) {
-      fail<UnsupportedError>(
-          "a shape or condition depends on the state '{}', so it is not known at compile time; "
-          "leave that out of the state, and give it in each call",
+      fail<DependsOnDataError>(
+          "a shape or condition depends on the state '{}', so the model has no single plan",
           kept.input);
     }
   }

@@ -61,10 +61,9 @@ class ModelSource {
     return std::get_if<plan_file::SavedPlans>(&content_);
   }
 
-  /// Null unless it is an ONNX model that can run in stages: one with no state or given weights.
+  /// Null unless it is an ONNX model that can run in stages: one with no given weights.
   [[nodiscard]] const onnx_import::Graph* graph_for_stages() const {
-    return state_.kept().empty() && !weights_ ? std::get_if<onnx_import::Graph>(&content_)
-                                              : nullptr;
+    return weights_ ? nullptr : std::get_if<onnx_import::Graph>(&content_);
   }
 
   /// Whether `draft` calls the user's function, which must stay on the user's thread.

@@ -9,14 +9,42 @@
 #include <utility>
 
 namespace braid::stages {
+namespace {
+
+InputTypes types_in(const Scope& inputs) {
+  InputTypes types;
+  for (const auto& [name, item] : inputs) types[name] = std::get<Held>(item).type;
+  return types;
+}
+
+void add_state(Scope& inputs, const StateBindings& state, const Carried::Tensors& carried) {
+  const InputTypes first = state.first_types(types_in(inputs));
+  for (const Kept& kept : state.kept()) {
+    TensorType type = first.at(kept.input);
+    const auto found = carried.find(kept.input);
+    if (found == carried.end()) {
+      inputs[kept.input] = Held{.type = type, .value = Array(type)};
+      continue;
+    }
+    const Held& held = found->second;
+    if (kept.axis) type.shape[*kept.axis] = held.type.shape[*kept.axis];
+    BRAID_REQUIRE(held.type == type,
+                  "the state '{}' is {}, but these inputs need {}; reset the model first",
+                  kept.input, to_string(held.type), to_string(type));
+    inputs[kept.input] = held;
+  }
+}
+
+}  // namespace
 
 StagedModel::StagedModel(Model::Parts& model)
     : model_(model),
       graph_(*model.source.graph_for_stages()),
-      output_names_(onnx_import::output_names(graph_)),
       device_(open_device(model.options.device)),
       plans_(model),
-      whole_(plans_.stages().first(graph_, {})) {}
+      whole_(plans_.stages().first(graph_, {})) {
+  for (const Port& port : model.source.outputs()) output_names_.push_back(port.name);
+}
 
 Outputs StagedModel::run(const NamedArrays& inputs, Model::State& state,
                          std::vector<Plan>* plans_used) {
@@ -72,12 +100,29 @@ void StagedModel::run_on(const InputTypes& types, std::span<const CallerBuffer> 
 std::shared_ptr<CachedPlan> StagedModel::first_plan(const InputTypes& types) {
   Scope scope;
   for (const auto& [name, type] : types) scope[name] = Held{.type = type};
-  return plans_.step_for(first_stage(scope), scope).plan;
+  const onnx_import::Stage& first = first_stage(scope);
+  add_state(scope, model_.source.state(), {});
+  return plans_.step_for(first, scope).plan;
 }
 
 void StagedModel::call(Scope inputs, const Destination& destination, Model::State& state,
                        std::vector<Plan>* plans_used) {
   const onnx_import::Stage& first = first_stage(inputs);
+  const StateBindings& bindings = model_.source.state();
+  if (bindings.kept().empty())
+    return run_from(first, std::move(inputs), destination, state, plans_used, nullptr);
+  state.carry([&](Carried& carried) {
+    Scope scope = std::move(inputs);  // So that it lets go of the state within this turn.
+    add_state(scope, bindings, carried.tensors());
+    run_from(first, std::move(scope), destination, state, plans_used, &carried);
+  });
+}
+
+void StagedModel::run_from(const onnx_import::Stage& first, Scope scope,
+                           const Destination& destination, Model::State& state,
+                           std::vector<Plan>* plans_used, Carried* carried) {
+  const std::vector<Kept>& bound = model_.source.state().kept();
+  const InputTypes types = carried != nullptr ? types_in(scope) : InputTypes();
   const std::shared_ptr<Memory> memory = borrow_memory();
   std::vector<std::shared_ptr<CachedPlan>> seen;
   const RunPlan run_plan = [&](const std::shared_ptr<CachedPlan>& plan,
@@ -89,25 +134,35 @@ void StagedModel::call(Scope inputs, const Destination& destination, Model::Stat
     const auto run = [&](Instance::Parts& instance) { instance.runner.run_and_wait(buffers); };
     plan->has_state ? state.run_with(plan, run) : model_.with_instance(plan, std::nullopt, run);
   };
-  const std::vector<Item> outputs = run_stages(first, std::move(inputs), plans_, *memory, run_plan);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
+  const std::vector<Item> outputs = run_stages(first, std::move(scope), plans_, *memory, run_plan);
+  const onnx_import::Strings names = onnx_import::output_names(graph_);
+  Carried::Tensors next;
+  for (std::size_t i = 0, given = 0; i < outputs.size(); ++i) {
     const Held* tensor = std::get_if<Held>(&outputs[i]);
     const onnx_import::Port& port = graph_.outputs[i];
     BRAID_REQUIRE(tensor != nullptr, "output '{}' is not a tensor", port.name);
     BRAID_REQUIRE(!port.dtype || *port.dtype == tensor->type.dtype,
                   "output '{}' is declared as {}, but the graph computes {}", port.name,
                   to_string(*port.dtype), to_string(tensor->type.dtype));
-    memory->copy(destination(i, tensor->type), *tensor);
+    for (const Kept& kept : bound) {
+      if (kept.output != names[i]) continue;
+      require_alike(types.at(kept.input), tensor->type, kept);
+      next[kept.input] = *tensor;
+    }
+    if (std::ranges::count(bound, names[i], &Kept::output) > 0) continue;
+    memory->copy(destination(given++, tensor->type), *tensor);
     memory->finish();
   }
+  if (carried == nullptr) return;
+  memory->finish();
+  carried->replace(next);
 }
 
 /// Checks the inputs too.
 const onnx_import::Stage& StagedModel::first_stage(const Scope& inputs) {
-  InputTypes types;
+  const InputTypes types = types_in(inputs);
   onnx_import::Strings overridden;
-  for (const auto& [name, item] : inputs) {
-    types[name] = std::get<Held>(item).type;
+  for (const auto& [name, type] : types) {
     if (graph_.initializers.contains(name)) overridden.push_back(name);
   }
   const Signature& signature = model_.source.signature();

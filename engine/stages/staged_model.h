@@ -1,6 +1,7 @@
 #pragma once
 
 #include <braid/engine/stages/call.h>
+#include <braid/engine/stages/carried.h>
 
 #include <functional>
 #include <memory>
@@ -31,12 +32,14 @@ class StagedModel {
 
   void call(Scope inputs, const Destination& destination, Model::State& state,
             std::vector<Plan>* plans_used);
+  void run_from(const onnx_import::Stage& first, Scope scope, const Destination& destination,
+                Model::State& state, std::vector<Plan>* plans_used, Carried* carried);
   [[nodiscard]] const onnx_import::Stage& first_stage(const Scope& inputs);
   [[nodiscard]] std::shared_ptr<Memory> borrow_memory();
 
   Model::Parts& model_;
   const onnx_import::Graph& graph_;
-  std::vector<std::string> output_names_;
+  std::vector<std::string> output_names_;  ///< Without those that are state.
   std::shared_ptr<scheduler::Device> device_;
   Plans plans_;
   const onnx_import::Stage& whole_;

@@ -17,16 +17,6 @@ TensorType stored_type(TensorType type, const Kept& kept, const ReserveForm& for
   return type;
 }
 
-void require_alike(const Tensor& input, const Tensor& output, const Kept& kept) {
-  TensorType next = output.type;
-  if (kept.axis && next.shape.size() == input.type.shape.size())
-    next.shape[*kept.axis] = input.type.shape[*kept.axis];
-  BRAID_REQUIRE(next == input.type,
-                "the state '{}' is {}, so it cannot take '{}', which is {}. It may grow along one "
-                "open axis that no other input has, or that --dim {}:AXIS=0 names",
-                input.name, to_string(input.type), output.name, to_string(output.type), input.name);
-}
-
 /// Writes the programs that come before and after a model's own.
 class Keeper {
  public:
@@ -75,6 +65,16 @@ class Keeper {
 
 }  // namespace
 
+void require_alike(const TensorType& input, const TensorType& output, const Kept& kept) {
+  TensorType next = output;
+  if (kept.axis && next.shape.size() == input.shape.size())
+    next.shape[*kept.axis] = input.shape[*kept.axis];
+  BRAID_REQUIRE(next == input,
+                "the state '{}' is {}, so it cannot take '{}', which is {}. It may grow along one "
+                "open axis that no other input has, or that --dim {}:AXIS=0 names",
+                kept.input, to_string(input), kept.output, to_string(output), kept.input);
+}
+
 Value rows_in(Builder& builder) { return builder.state(rows_state, Array({DType::Int64, {}})); }
 
 Program counting_rows(Program program, const std::string& input, std::int64_t added) {
@@ -92,7 +92,7 @@ KeepingProgram keep_state(Program program, const std::vector<Kept>& kept, Reserv
     const Tensor* input = find_tensor(program, Role::Input, each.input);
     const Tensor* output = find_tensor(program, Role::Output, each.output);
     ports.emplace_back(input, output);
-    if (input != nullptr && output != nullptr) require_alike(*input, *output, each);
+    if (input != nullptr && output != nullptr) require_alike(input->type, output->type, each);
     if (!each.axis || output == nullptr) continue;
     rows[each.input] = output->type.shape.at(*each.axis);
     form.capacity = capacity_for(rows[each.input], form.capacity);

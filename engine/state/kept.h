@@ -30,6 +30,9 @@ struct Kept {
   std::optional<std::int64_t> axis;  ///< Along which it grows, at the start of a *reserve*.
 };
 
+/// Throws InputError unless state of the type `input` can take its `output`.
+void require_alike(const TensorType& input, const TensorType& output, const Kept& kept);
+
 /// How state that grows is stored.
 struct ReserveForm {
   std::int64_t capacity = 0;

@@ -25,8 +25,13 @@ Model::State::State(const std::shared_ptr<Parts>& model, Caller caller)
     : model_(model), plans_(std::make_shared<StepPlans>(model)), caller_(std::move(caller)) {}
 
 std::shared_ptr<Model::State> Model::State::fork() {
+  const std::scoped_lock outer(carrying_);
   const std::scoped_lock lock(turn_);
   auto other = std::make_shared<State>(model_, caller_.fork());
+  if (carried_) {
+    other->carried_ = std::make_unique<stages::Carried>(open_device(model_->options.device));
+    other->carried_->replace(carried_->tensors());
+  }
   other->plans_ = plans_;
   other->extent_ = extent_;
   other->is_fresh_ = is_fresh_;
@@ -34,8 +39,10 @@ std::shared_ptr<Model::State> Model::State::fork() {
 }
 
 void Model::State::reset() {
+  const std::scoped_lock outer(carrying_);
   const std::scoped_lock lock(turn_);
   caller_.reset_state();
+  carried_.reset();
   extent_.rows.clear();
   is_fresh_ = true;
 }
@@ -57,6 +64,7 @@ void Model::State::prepare(const std::shared_ptr<CachedPlan>& plan, const Use& u
 
 Outputs Model::State::run(const Parts::Compiled& compiled, const NamedArrays& inputs) {
   const std::scoped_lock lock(turn_);
+  require_at_home();
   Instance::Parts& instance = instance_for(compiled.cached);
   std::vector<Array> results;
   caller_.guarding_state(true, [&] { results = instance.runner.run(instance.in_order(inputs)); });
@@ -68,6 +76,7 @@ void Model::State::run_on(const std::shared_ptr<CachedPlan>& plan,
                           std::span<const CallerBuffer> inputs,
                           std::span<const CallerBuffer> outputs, CUstream_st* stream) {
   const std::scoped_lock lock(turn_);
+  require_at_home();
   Instance::Parts& instance = instance_for(plan, inputs);
   caller_.guarding_state(true, [&] { instance.run_on(inputs, outputs, stream); });
   is_fresh_ = false;
@@ -95,6 +104,7 @@ Outputs Model::State::run_next(const NamedArrays& inputs) {
   signature.require_all(given);
   const std::scoped_lock lock(turn_);
   caller_.require_intact();
+  require_at_home();
   Step step = *plans_->choose(signature.resolve(given), inputs, extent_, true);
   Instance::Parts& instance = instance_for(step.compiled.cached);
   NamedArrays rest = inputs;
@@ -125,6 +135,7 @@ void Model::State::run_next_on(const Variant& like, const std::vector<SizedPort>
   };
   const std::scoped_lock lock(turn_);
   caller_.require_intact();
+  require_at_home();
   if (stream != nullptr && is_capturing(stream, like.device))
     fail<UnsupportedError>("a model whose state grows cannot be captured in a CUDA graph");
   Step step = *plans_->choose(given, like.key.values, extent_, true);
@@ -160,6 +171,33 @@ void Model::State::run_next_on(const Variant& like, const std::vector<SizedPort>
   });
   extent_ = std::move(step.after);
   is_fresh_ = false;
+}
+
+void Model::State::carry(const std::function<void(stages::Carried&)>& call) {
+  const std::scoped_lock outer(carrying_);
+  if (!carried_) {
+    const std::scoped_lock lock(turn_);
+    carried_ = move_out();
+  }
+  call(*carried_);
+}
+
+std::unique_ptr<stages::Carried> Model::State::move_out() {
+  auto carried = std::make_unique<stages::Carried>(open_device(model_->options.device));
+  caller_.require_intact();
+  if (is_fresh_) return carried;
+  caller_.synchronize();
+  for (const Kept& kept : model_->source.state().kept()) {
+    const auto* state = caller_.workspace()->find_state(kept.input);
+    if (state == nullptr) continue;
+    carried->take(kept.input, {.type = state->tensor.type, .memory = state->memory}, kept.axis,
+                  kept.axis ? extent_.rows[kept.input] : 0);
+  }
+  return carried;
+}
+
+void Model::State::require_at_home() const {
+  BRAID_REQUIRE(!carried_, "the model now runs in stages, so ask it for this call's plan again");
 }
 
 Instance::Parts& Model::State::instance_for(const std::shared_ptr<CachedPlan>& plan,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/engine/stages/carried.h>
 #include <braid/engine/state/step_plans.h>
 
 #include <functional>
@@ -42,7 +43,14 @@ class Model::State {
                    std::span<const CallerBuffer> inputs, std::span<const CallerBuffer> outputs,
                    CUstream_st* stream);
 
+  /// For a call in stages, which may use `run_with`. The state first moves out of the instance, and
+  /// stays out until it is reset.
+  void carry(const std::function<void(stages::Carried& carried)>& call);
+
  private:
+  [[nodiscard]] std::unique_ptr<stages::Carried> move_out();
+  void require_at_home() const;
+
   /// Moves the state to where the plan needs it. If that fails, the state stays as it was.
   [[nodiscard]] Instance::Parts& instance_for(const std::shared_ptr<CachedPlan>& plan,
                                               std::span<const CallerBuffer> inputs = {});
@@ -52,7 +60,9 @@ class Model::State {
 
   std::shared_ptr<Parts> model_;
   std::shared_ptr<StepPlans> plans_;
+  InterruptibleMutex carrying_;  ///< Taken before `turn_`.
   InterruptibleMutex turn_;
+  std::unique_ptr<stages::Carried> carried_;  ///< Set under both.
   Caller caller_;
   std::shared_ptr<CachedPlan> latest_;  ///< The state fits it.
   Extent extent_;

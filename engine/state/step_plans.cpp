@@ -27,6 +27,7 @@ std::optional<Step> StepPlans::choose(const InputTypes& given, const NamedArrays
                                       const Extent& extent, bool may_compile) {
   const StateBindings& state = model_->source.state();
   PlanKey key{.types = state.first_types(given), .values = values};
+  if (model_->source.graph_for_stages() != nullptr) key.pinning = onnx_import::Pinning::Sizes;
   const std::int64_t first_capacity = state.first_capacity(key.types);
   for (const Kept& kept : state.kept()) {
     if (kept.axis && !extent.rows.empty())

@@ -188,6 +188,8 @@ class FileModel(Compiled):
         named = self._by_name(args, kwargs)
         sized = self._sized_for(named)
         if sized is None:
+            # Any state has left the plans that earlier calls took.
+            self._shortcuts, self._last_shortcut, self._repeat = {}, None, NO_REPEAT
             return Shortcut(looks, lambda _: self._run_stages(named), None)
         ports = sized.inputs
         order = [list(named).index(port.name) for port in ports]

@@ -128,17 +128,6 @@ def test_a_failed_run_of_a_programs_own_state_asks_for_a_reset(write_text, tmp_p
     assert model(np.int64(0)) == 10
 
 
-def test_state_that_decides_a_shape_is_refused(write_onnx):
-    path = write_onnx(
-        """g (float[1, 4] x, int64[1] at) => (y, next) {
-            next = Add(at, one) row = Slice(table, at, next) y = Add(x, row) }""",
-        one=integers(1),
-        table=normal(9, 4),
-    )
-    with pytest.raises(braid.UnsupportedError, match="depends on the state 'at'"):
-        braid.compile(path, state={"at": "next"})(normal(1, 4))
-
-
 def test_a_programs_own_state_is_reset_and_forked(write_text):
     model = braid.compile(
         write_text(
