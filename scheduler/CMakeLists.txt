@@ -22,6 +22,7 @@ braid_add_layer(braid_scheduler
   planning/buffers.cpp
   planning/dependencies.cpp
   planning/live_memory.cpp
+  planning/locality.cpp
   planning/logical_streams.cpp
   planning/lowered_plan.cpp
   planning/memory_plan.cpp

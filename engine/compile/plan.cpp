@@ -109,6 +109,8 @@ void Plan::Parts::arrange(scheduler::LoweredPlan lowered, Options wanted,
 void Plan::Parts::assign_streams(scheduler::LoweredPlan& lowered) {
   Policy policy;
   std::tie(options.policy, policy) = find_policy(options);
+  // The scheduler suits its own to the device.
+  if (options.policy == "default" && !options.custom_policies.contains("default")) policy = nullptr;
   if (options.mode == Mode::Serial) {
     options.streams = 1;
     options.policy = "serial";

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <vector>
 
 namespace braid::passes {
 namespace {
@@ -21,6 +23,18 @@ constexpr double shortest_slice_us = 8;
 /// How much dearer the bytes of a cut are for each axis that lies outside it: the slices are more
 /// scattered, and less like those of the instructions around them.
 constexpr double scatter_penalty = 0.25;
+
+/// How much dearer an input is to read, if a cut is not the one with which it was written: much of
+/// each slice's part is then in the caches of other cores.
+constexpr double foreign_penalty = 2;
+
+/// For each tensor, the axes along which it was cut as it was written.
+using Seams = std::map<TensorId, std::vector<std::int64_t>>;
+
+/// The elements that an axis spans. That names it in any view of the tensor, however reshaped.
+std::int64_t span_of(const View& view, std::int64_t axis) {
+  return view.shape[axis] * view.strides[axis];
+}
 
 double arithmetic_us(const Instruction& instruction) {
   const Operator& definition = definition_of(instruction.opcode);
@@ -48,6 +62,20 @@ double memory_us(const Instruction& instruction, const Cut* cut = nullptr, doubl
     us += (axis && input.strides[*axis] != 0 ? share : 1) * memory_us(input);
   }
   return us;
+}
+
+double foreign_us(const Instruction& instruction, const Cut& cut, double share,
+                  const Seams& seams) {
+  double us = 0;
+  for (std::size_t i = 0; i < instruction.inputs.size(); ++i) {
+    const View& input = instruction.inputs[i];
+    const auto axis = cut.input_axes[i];
+    const std::int64_t span = axis ? span_of(input, *axis) : 0;
+    const auto own = seams.find(input.tensor);
+    if (own != seams.end() && std::ranges::count(own->second, span) == 0)
+      us += (span != 0 ? share : 1) * memory_us(input);
+  }
+  return foreign_penalty * us;
 }
 
 std::int64_t smallest_factor(std::int64_t number) {
@@ -87,7 +115,7 @@ class Division {
 
 /// The cut whose largest slice is the quickest. Null if none gives two slices.
 const Cut* choose_cut(const Instruction& instruction, const std::vector<Cut>& cuts,
-                      std::int64_t parts) {
+                      std::int64_t parts, const Seams& seams) {
   const double whole_us = arithmetic_us(instruction);
   const Cut* best = nullptr;
   double best_us = HUGE_VAL;
@@ -96,7 +124,8 @@ const Cut* choose_cut(const Instruction& instruction, const std::vector<Cut>& cu
     const Division division(instruction, cut, parts);
     if (division.parts() < 2) continue;
     const double share = division.largest_share();
-    const double us = share * whole_us + penalty * memory_us(instruction, &cut, share);
+    const double us = share * whole_us + penalty * memory_us(instruction, &cut, share) +
+                      foreign_us(instruction, cut, share, seams);
     if (us < best_us) std::tie(best, best_us) = std::pair(&cut, us);
     penalty += scatter_penalty;
   }
@@ -104,16 +133,22 @@ const Cut* choose_cut(const Instruction& instruction, const std::vector<Cut>& cu
 }
 
 /// Cuts by one prime factor of `parts` at a time, so that many slices can be tiles and not strips.
-void divide(Instruction instruction, std::int64_t parts, std::vector<Instruction>& list) {
+void divide(Instruction instruction, std::int64_t parts, Seams& seams,
+            std::vector<Instruction>& list) {
   if (parts < 2) return list.push_back(std::move(instruction));
   const std::vector<Cut> cuts = cuts_of(instruction);
   const std::int64_t factor = smallest_factor(parts);
-  const Cut* cut = choose_cut(instruction, cuts, factor);
+  const Cut* cut = choose_cut(instruction, cuts, factor, seams);
   if (cut == nullptr) return list.push_back(std::move(instruction));
+  for (const View& output : instruction.outputs) {
+    std::vector<std::int64_t>& own = seams[output.tensor];
+    if (const std::int64_t span = span_of(output, cut->axis); std::ranges::count(own, span) == 0)
+      own.push_back(span);
+  }
   const Division division(instruction, *cut, factor);
   for (std::int64_t part = 0; part < division.parts(); ++part) {
     divide(slice_of(instruction, *cut, division.start(part), division.length(part)),
-           parts / division.parts(), list);
+           parts / division.parts(), seams, list);
   }
 }
 
@@ -121,11 +156,12 @@ void divide(Instruction instruction, std::int64_t parts, std::vector<Instruction
 
 Program slice_instructions(Program program, int cores) {
   if (cores < 2) return program;
+  Seams seams;
   replace_each(program, [&](Instruction instruction, std::vector<Instruction>& list) {
     const double us =
         is_opaque(instruction) ? 0 : arithmetic_us(instruction) + memory_us(instruction);
     const auto parts = static_cast<std::int64_t>(std::min<double>(cores, us / shortest_slice_us));
-    divide(std::move(instruction), parts, list);
+    divide(std::move(instruction), parts, seams, list);
   });
   return program;
 }

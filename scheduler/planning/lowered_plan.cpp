@@ -7,6 +7,7 @@
 #include <braid/scheduler/device/error_context.h>
 #include <braid/scheduler/planning/bodies.h>
 #include <braid/scheduler/planning/live_memory.h>
+#include <braid/scheduler/planning/locality.h>
 #include <braid/scheduler/planning/lowered_plan.h>
 #include <braid/scheduler/planning/policies/policies.h>
 
@@ -200,14 +201,19 @@ void schedule(LoweredPlan& plan, const Scheduling& scheduling) {
   workload.predict_us = [&](const Assignments& assignments) {
     return simulate(complete(assignments), plan.costs, plan.target, scheduling.issuer).total_us;
   };
-  plan.schedule =
-      complete(scheduling.policy ? scheduling.policy(workload) : cost_aware_policy(workload));
+  const Policy usual = plan.target.is_host ? cache_aware_policy : cost_aware_policy;
+  plan.schedule = complete((scheduling.policy ? scheduling.policy : usual)(workload));
 
-  plan.memory = plan_memory(plan.program, scratch_bytes, plan.schedule);
+  const bool is_local = plan.target.is_host && scheduling.issuer.units > 1 &&
+                        plan.schedule.streams > 1 && !scheduling.live_limit;
+  plan.memory =
+      (is_local ? plan_local_memory : plan_memory)(plan.program, scratch_bytes, plan.schedule);
 }
 
 void fit_in_budget(LoweredPlan& plan, Scheduling scheduling, std::size_t budget) {
   const auto fits = [&] { return plan.memory.arena_bytes <= budget; };
+  if (!fits() && plan.target.is_host)
+    plan.memory = plan_memory(plan.program, plan.scratch_bytes(), plan.schedule);
   // Packing leaves gaps, so the limit may have to be well below the budget.
   for (std::size_t percent = 100; percent >= 50 && !fits(); percent -= 5) {
     scheduling.live_limit = budget * percent / 100;

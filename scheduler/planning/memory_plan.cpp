@@ -2,6 +2,7 @@
 #include <braid/ir/view.h>
 #include <braid/scheduler/device/device.h>
 #include <braid/scheduler/planning/clock.h>
+#include <braid/scheduler/planning/locality.h>
 #include <braid/scheduler/planning/memory_plan.h>
 
 #include <algorithm>
@@ -11,6 +12,9 @@
 namespace braid::scheduler {
 namespace {
 
+/// The first byte of each part of a block, and the stream that writes it.
+using Parts = std::vector<std::pair<std::size_t, std::size_t>>;
+
 /// A temporary or an instruction's scratch.
 struct Block {
   std::size_t bytes;
@@ -19,6 +23,7 @@ struct Block {
   std::size_t last_command;
   Clock before;  ///< What has finished before any of its accesses starts.
   Clock uses;    ///< Its last access on each stream.
+  Parts writes;
 };
 
 /// The blocks in order of first use.
@@ -54,8 +59,13 @@ std::vector<Block> find_blocks(const Program& program, std::span<const std::size
         block = open(program.tensors[view.tensor].type.bytes(), plan.tensors[view.tensor]);
       use(*block);
     });
+    for (const View& output : program.instructions[command.subject].outputs) {
+      if (const auto block = block_of[output.tensor]; block && output.size() > 0)
+        blocks[*block].writes.emplace_back(output.offset * size_of(output.dtype), command.stream);
+    }
     if (const std::size_t bytes = scratch_bytes[command.subject]; bytes > 0) {
       use(open(bytes, plan.scratch[command.subject]));
+      blocks.back().writes.emplace_back(0, command.stream);
     }
     ++now[command.stream];
   }
@@ -199,6 +209,85 @@ Packing pack(const std::vector<Block>& blocks) {
   return std::ranges::min(in_order, pack_largest_first(blocks), {}, &Packing::bytes);
 }
 
+/// Blocks that have the same can share memory, and each byte stays with one stream. The first is
+/// their size, which does not matter if one stream writes all of each.
+using Ownership = std::pair<std::size_t, Parts>;
+
+Ownership ownership_of(const Block& block) {
+  Parts parts = block.writes;
+  std::ranges::sort(parts);
+  const auto repeats = std::ranges::unique(parts, {}, &Parts::value_type::second);
+  parts.erase(repeats.begin(), repeats.end());
+  if (parts.size() == 1) return {0, {{0, parts[0].second}}};
+  return {block.bytes, std::move(parts)};
+}
+
+/// Some blocks, packed by themselves.
+struct Group {
+  Group(const std::vector<Block>& blocks, std::vector<std::size_t> indices)
+      : members(std::move(indices)) {
+    std::vector<Block> own;
+    for (const std::size_t i : members) written += own.emplace_back(blocks[i]).bytes;
+    packing = pack(own);
+  }
+
+  [[nodiscard]] double reuse() const {
+    return static_cast<double>(written) / static_cast<double>(packing.bytes);
+  }
+
+  void append_to(Packing& whole) const {
+    for (std::size_t i = 0; i < members.size(); ++i)
+      whole.offsets[members[i]] = whole.bytes + packing.offsets[i];
+    whole.bytes += packing.bytes;
+  }
+
+  std::vector<std::size_t> members;
+  std::size_t written = 0;
+  Packing packing;
+};
+
+/// The groups that reuse their memory most get their own, and all other blocks are packed together.
+Packing pack_by_ownership(const std::vector<Block>& blocks) {
+  // A smaller block is soon moved, and a larger one is in no core's cache.
+  constexpr std::size_t fewest_bytes = 32 << 10;
+  constexpr std::size_t most_bytes = 8 << 20;
+  std::map<Ownership, std::vector<std::size_t>> alike;
+  std::vector<std::size_t> rest;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    const bool matters = blocks[i].bytes >= fewest_bytes && blocks[i].bytes <= most_bytes;
+    (matters ? alike[ownership_of(blocks[i])] : rest).push_back(i);
+  }
+  std::vector<Group> groups;
+  groups.reserve(alike.size());
+  for (auto& [ownership, members] : alike) groups.emplace_back(blocks, std::move(members));
+  std::ranges::stable_sort(groups, std::greater{}, &Group::reuse);
+
+  Packing whole{std::vector<std::size_t>(blocks.size())};
+  for (const Group& group : groups) {
+    if (whole.bytes + group.packing.bytes <= most_spread_bytes) {
+      group.append_to(whole);
+    } else {
+      rest.insert(rest.end(), group.members.begin(), group.members.end());
+    }
+  }
+  std::ranges::sort(rest);
+  Group(blocks, std::move(rest)).append_to(whole);
+  return whole;
+}
+
+MemoryPlan plan_with(Packing (*pack_all)(const std::vector<Block>&), const Program& program,
+                     std::span<const std::size_t> scratch_bytes, const Schedule& schedule) {
+  MemoryPlan plan;
+  plan.tensors.resize(program.tensors.size());
+  plan.scratch.resize(program.instructions.size());
+  const std::vector<Block> blocks = find_blocks(program, scratch_bytes, schedule, plan);
+
+  const Packing packing = pack_all(blocks);
+  for (std::size_t i = 0; i < blocks.size(); ++i) *blocks[i].offset = packing.offsets[i];
+  plan.arena_bytes = packing.bytes;
+  return plan;
+}
+
 }  // namespace
 
 std::size_t aligned(std::size_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
@@ -210,15 +299,12 @@ bool is_in_arena(const Program& program, const View& view) {
 
 MemoryPlan plan_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
                        const Schedule& schedule) {
-  MemoryPlan plan;
-  plan.tensors.resize(program.tensors.size());
-  plan.scratch.resize(program.instructions.size());
-  const std::vector<Block> blocks = find_blocks(program, scratch_bytes, schedule, plan);
+  return plan_with(pack, program, scratch_bytes, schedule);
+}
 
-  const Packing packing = pack(blocks);
-  for (std::size_t i = 0; i < blocks.size(); ++i) *blocks[i].offset = packing.offsets[i];
-  plan.arena_bytes = packing.bytes;
-  return plan;
+MemoryPlan plan_local_memory(const Program& program, std::span<const std::size_t> scratch_bytes,
+                             const Schedule& schedule) {
+  return plan_with(pack_by_ownership, program, scratch_bytes, schedule);
 }
 
 }  // namespace braid::scheduler

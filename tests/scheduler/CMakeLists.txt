@@ -4,6 +4,7 @@ braid_add_tests(scheduler_tests
     callers_memory_test.cpp
     callers_tasks_test.cpp
     control_test.cpp
+    locality_test.cpp
     planning_test.cpp
     policies_test.cpp
     running_test.cpp

@@ -1,5 +1,6 @@
 #include <braid/ir/interrupt.h>
 #include <braid/scheduler/planning/clock.h>
+#include <braid/scheduler/planning/locality.h>
 #include <braid/scheduler/planning/logical_streams.h>
 #include <braid/scheduler/planning/policies/policies.h>
 
@@ -18,14 +19,16 @@ class StreamMapper {
   StreamMapper(std::size_t chains, std::size_t stream_limit, double wait_us)
       : limit_(stream_limit), wait_us_(wait_us), slots_(chains), tails_(1) {}
 
-  void place(std::size_t chain, const std::vector<std::size_t>& sources, double cost_us) {
+  /// `savings_us` is how much quicker the chain is on each stream, whose cache has its operands.
+  void place(std::size_t chain, const std::vector<std::size_t>& sources, double cost_us,
+             const std::vector<double>& savings_us) {
     check_interrupt();
     Clock needed(limit_);
     for (const std::size_t source : sources) needed.unite(slots_[source].done);
 
-    Choice best = consider(0, sources, needed);
+    Choice best = consider(0, sources, needed, savings_us[0]);
     for (std::size_t stream = 1; stream < std::min(tails_.size() + 1, limit_); ++stream) {
-      best = std::min(best, consider(stream, sources, needed),
+      best = std::min(best, consider(stream, sources, needed, savings_us[stream]),
                       [](const Choice& a, const Choice& b) { return a.rank() < b.rank(); });
     }
     if (best.opens_stream) tails_.emplace_back();
@@ -80,20 +83,21 @@ class StreamMapper {
 
   struct Choice {
     std::size_t stream;
-    double start_us;
+    double start_us, saving_us;
     bool has_false_dependency;  ///< It would queue behind work that it does not need.
     bool follows_source;
     bool opens_stream;
 
     /// Costs are estimates, so between equal starts take the order that is safe if they are wrong.
     [[nodiscard]] std::tuple<double, bool, bool, bool> rank() const {
-      return {start_us, has_false_dependency, !follows_source, opens_stream};
+      return {start_us - saving_us, has_false_dependency, !follows_source, opens_stream};
     }
   };
 
   [[nodiscard]] Choice consider(std::size_t stream, const std::vector<std::size_t>& sources,
-                                const Clock& needed) const {
-    Choice choice{.stream = stream, .opens_stream = stream == tails_.size()};
+                                const Clock& needed, double saving_us) const {
+    Choice choice{
+        .stream = stream, .saving_us = saving_us, .opens_stream = stream == tails_.size()};
     const std::optional<std::size_t> tail = choice.opens_stream ? std::nullopt : tails_[stream];
     if (tail) {
       choice.start_us = slots_[*tail].finish_us;
@@ -116,9 +120,7 @@ class StreamMapper {
   std::vector<std::optional<std::size_t>> tails_;  ///< The last chain on each stream.
 };
 
-}  // namespace
-
-Assignments cost_aware_policy(const Workload& workload) {
+Assignments assign(const Workload& workload, const std::vector<std::vector<Transfer>>& transfers) {
   if (workload.streams == 1) return serial_policy(workload);
   Dependencies dependencies;
   std::vector<double> costs_us;
@@ -137,14 +139,41 @@ Assignments cost_aware_policy(const Workload& workload) {
                            [&](std::size_t chain) { return times[chain].to_end_us; });
 
   StreamMapper mapper(chains.size(), workload.streams, workload.wait_us);
-  for (const std::size_t chain : order)
-    mapper.place(chain, chains[chain].waits_for, times[chain].own_us);
+  // From one core's cache to another's, and back when that one reuses the memory.
+  constexpr double bytes_per_us = 3e3;
+  std::vector<std::optional<std::size_t>> streams(costs_us.size());
+  std::vector<double> savings_us;
+  for (const std::size_t chain : order) {
+    savings_us.assign(workload.streams, 0);
+    for (const InstructionId id : chains[chain].instructions) {
+      for (const auto& [writer, bytes] : transfers[id]) {
+        if (const auto stream = streams[writer]) savings_us[*stream] += bytes / bytes_per_us;
+      }
+    }
+    // Never so much that a chain would queue behind another like it.
+    if (const double excess = 2 * std::ranges::max(savings_us) / times[chain].own_us; excess > 1) {
+      for (double& us : savings_us) us /= excess;
+    }
+    mapper.place(chain, chains[chain].waits_for, times[chain].own_us, savings_us);
+    for (const InstructionId id : chains[chain].instructions) streams[id] = mapper.stream_of(chain);
+  }
   Assignments assignments;
   for (const std::size_t chain : mapper.order_of_issue()) {
     for (const InstructionId id : chains[chain].instructions)
       assignments.push_back({id, mapper.stream_of(chain)});
   }
   return assignments;
+}
+
+}  // namespace
+
+Assignments cost_aware_policy(const Workload& workload) {
+  return assign(workload, std::vector<std::vector<Transfer>>(workload.tasks.size()));
+}
+
+Assignments cache_aware_policy(const Workload& workload) {
+  if (workload.streams == 1) return serial_policy(workload);
+  return assign(workload, find_transfers(workload.program));
 }
 
 }  // namespace braid::scheduler
