@@ -125,6 +125,10 @@ def test_an_adaptive_pool_needs_no_trace_for_each_size(route, device, traces):
     assert len(traces) == 2
 
 
+def test_an_adaptive_pool_of_no_images():
+    check_sizes(Net(lambda _, x: F.adaptive_avg_pool2d(x, 3)), snapshot, [torch.ones(0, 2, 4, 5)])
+
+
 @either_route
 def test_branches_on_a_size_and_sizes_of_zero_and_one(route):
     def step(_, x):
@@ -304,6 +308,11 @@ def test_a_range_that_the_module_lacks_or_refuses_is_an_error():
         snapshot(nn.Linear(4, 2), torch.ones(2, 4), dims={"batch": range(1, 3)})
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         snapshot(nn.Linear(4, 2), torch.ones(2, 4), dims={"input:1": range(3, 5)})
+
+
+def test_an_output_is_listed_as_open_after_a_call_that_made_it_one():
+    fast = check_sizes(Net(lambda _, x: x[2:] * 2), snapshot, rows(6, 8, 3))
+    assert isinstance(fast.outputs[0].shape[0], str)
 
 
 def test_outputs_are_named_after_their_fields():

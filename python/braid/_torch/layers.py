@@ -191,9 +191,11 @@ def adaptive_max_pool(op: Op, x: Value, size: list[int]) -> list[Any]:
 @rule("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def adaptive_average_pool(op: Op, x: Value, size: list[int]) -> Value:
     """PyTorch's decomposition would need a trace for each size of the input."""
+    if 0 in op.shape:
+        return op.scalar(0).broadcast_to(op.shape)
     rank = len(size)
     pairs = list(zip(x.shape[-rank:], size, strict=True))
-    if is_floating(x.dtype) and all(0 < cells <= n and n % cells == 0 for n, cells in pairs):
+    if is_floating(x.dtype) and all(cells <= n and n % cells == 0 for n, cells in pairs):
         taps = [n // cells for n, cells in pairs]
         window = Window(taps, taps, [1] * rank, [0] * rank, [0] * rank)
         batch = x if len(x.shape) == rank + 2 else x.unsqueeze(0)

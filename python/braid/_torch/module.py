@@ -168,7 +168,7 @@ class ModuleSnapshot(Compiled):
             raise _core.UnsupportedError(
                 f"PyTorch runs the module: {self._problem or 'it has no trace'}"
             )
-        return max(every, key=lambda both: count_open_sizes(both[0]))
+        return max(every, key=lambda both: [*map(count_open_sizes, both)])
 
     def _latest_plans(self) -> Sequence[_core.Plan]:
         return [part.plan() for part in self._latest.parts] if self._latest else []
