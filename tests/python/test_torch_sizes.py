@@ -125,6 +125,12 @@ def test_an_adaptive_pool_needs_no_trace_for_each_size(route, device, traces):
     assert len(traces) == 2
 
 
+def test_a_size_that_a_table_bounds_is_left_open(traces):
+    net = Net(lambda self, x: x + self.table[: len(x)], table=nn.Parameter(torch.randn(16, 4)))
+    check_sizes(net, snapshot, rows(5, 6, 9, 12))
+    assert len(traces) == 2
+
+
 def test_an_adaptive_pool_of_no_images():
     check_sizes(Net(lambda _, x: F.adaptive_avg_pool2d(x, 3)), snapshot, [torch.ones(0, 2, 4, 5)])
 
