@@ -216,8 +216,8 @@ using Ownership = std::pair<std::size_t, Parts>;
 Ownership ownership_of(const Block& block) {
   Parts parts = block.writes;
   std::ranges::sort(parts);
-  const auto repeats = std::ranges::unique(parts, {}, &Parts::value_type::second);
-  parts.erase(repeats.begin(), repeats.end());
+  const auto is_same_stream = [](const auto& a, const auto& b) { return a.second == b.second; };
+  parts.erase(std::unique(parts.begin(), parts.end(), is_same_stream), parts.end());
   if (parts.size() == 1) return {0, {{0, parts[0].second}}};
   return {block.bytes, std::move(parts)};
 }
