@@ -1,5 +1,6 @@
 """`braid.Generator`, on exports and on models of `transformers`."""
 
+import copy
 import functools
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -165,6 +166,19 @@ def test_a_causal_model_that_cannot_be_traced_with_a_static_cache(device, family
     generator = braid.Generator(model, capacity=16, device=device)
     for prompt in (PROMPT * 2, [7]):
         assert_greedy(model, prompt, tokens_of(generator, prompt))
+
+
+def test_the_callers_kernels_and_autocast_change_nothing():
+    plain = causal_model("gemma2", head_dim=8, num_key_value_heads=2, attn_logit_softcapping=0.1)
+    plain.lm_head.weight = torch.nn.Parameter(torch.randn(96, 32))
+    model = copy.deepcopy(plain)
+    plain.set_attn_implementation("eager")
+    model.set_attn_implementation("flex_attention")
+    with torch.autocast("cpu"):
+        generator = braid.Generator(model)
+        assert_greedy(plain.double(), PROMPT, tokens_of(generator))  # Autocast leaves that type.
+    assert "bfloat16" not in generator._generator.latest_plan().html()
+    assert model.config._attn_implementation == "flex_attention"
 
 
 @pytest.mark.parametrize("kind", ["dynamic", "longrope"])

@@ -18,7 +18,7 @@ from transformers.cache_utils import Cache
 from braid import _core, _cuda_libraries, _settings
 from braid._libraries import snapshot
 from braid._torch.causal_caches import APPEND, ROWS, InPlace, Layer, LeftPadded, check_padding
-from braid._torch.causal_modules import fix_experts, fix_rotations
+from braid._torch.causal_modules import fix_attention, fix_experts, fix_rotations
 from braid._torch.facts import FactFinder
 from braid._torch.lowering import Fakes, lower
 from braid._torch.pieces import trace_in_pieces
@@ -70,6 +70,7 @@ class CausalModel:
         config = model.config.get_text_config()
         limits = [getattr(config, x, None) for x in ("max_position_embeddings", "max_seq_len")]
         self.context = min(filter(None, (*limits, *fix_rotations(self.model))), default=None)
+        fix_attention(self.model)
         fix_experts(self.model)
         self.blanks = dict(tensors_of(self.model))
         layers = range(config.num_hidden_layers)
@@ -146,7 +147,7 @@ class CausalModel:
         forward = functools.partial(self.forward, layer)
         # The mode would see each of the tracer's own calls too.
         on_cpu = contextlib.nullcontext() if torch.get_default_device() == CPU else CPU
-        with compile_lock, torch.no_grad(), on_cpu:
+        with compile_lock, torch.no_grad(), torch._C._DisableAutocast(), on_cpu:
             fakes = Fakes(arguments, {0: [1]} if arguments[0].numel() > 1 else {2: [0]})
             fakes.mode.cache_enabled = False  # No call is traced twice.
             fakes.inputs += (

@@ -9,6 +9,14 @@ from torch import Tensor
 from braid import _core
 
 
+def fix_attention(model: Any) -> None:
+    """In place of another library's kernel, such as FlashAttention. SDPA would not cap scores."""
+    config = model.config.get_text_config()
+    if config._attn_implementation not in (None, "eager", "sdpa"):
+        takes_sdpa = model._supports_sdpa and not getattr(config, "attn_logit_softcapping", None)
+        model.config._attn_implementation = "sdpa" if takes_sdpa else "eager"
+
+
 def fix_rotations(model: Any) -> list[int]:
     """Some rotary embeddings change their frequencies once a sequence is longer than they were
     trained for. These keep their first ones. Gives the lengths up to which that is right."""
