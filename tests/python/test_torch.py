@@ -80,6 +80,15 @@ def test_a_frozen_convolution_absorbs_its_batch_norm(plans, dtype):
         plans[0].plan().text("#1")
 
 
+def test_freezing_prints_no_weight(monkeypatch):
+    """On a GPU, that would wait for each element."""
+    printed = []
+    monkeypatch.setattr(nn.Parameter, "__repr__", lambda x: printed.append(x.shape) or "")
+    with torch._inductor.config.patch(freezing=True):
+        compiled(network("cpu"))(image("cpu"))
+    assert not printed
+
+
 def test_freezing_does_not_keep_a_module_alive():
     model = network("cpu")
     weight = weakref.ref(model[0].weight)

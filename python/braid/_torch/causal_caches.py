@@ -67,7 +67,7 @@ class LeftPadded(DynamicLayer):
     ) -> None:
         super().__init__()
         self.caches, self.places, self.length = caches, places, length
-        self.past = length - places.shape[0]
+        self.past: int = length - places.shape[0]
         self.order = (torch.arange(length) - self.past + position).clamp(min=0)
         self.is_initialized = True
 
