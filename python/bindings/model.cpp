@@ -80,12 +80,42 @@ class Positional {
     std::vector<CallerBuffer> buffers = buffers_;
     for (std::size_t i = 0; i < buffers.size(); ++i)
       buffers[i].memory = std::bit_cast<void*>(addresses.at(i));
-    const std::span all(buffers);
-    const std::size_t inputs = model_->inputs().size();
-    model_->run_on(all.first(inputs), all.subspan(inputs), std::bit_cast<CUstream_st*>(stream));
+    launch(buffers, stream);
+  }
+
+  /// As `run_on`, with an output from each of `makers`. Threads take turns for all that precedes
+  /// the run, so none of it is left to Python.
+  [[nodiscard]] nb::list run_on_arrays(nb::handle inputs, const nb::list& makers,
+                                       nb::handle address_of, std::uintptr_t stream) const {
+    std::optional<BriefHold> hold(std::in_place);
+    std::vector<CallerBuffer> buffers = buffers_;
+    std::size_t next = 0;
+    const auto add = [&](nb::handle array) {
+      buffers.at(next++).memory = std::bit_cast<void*>(nb::cast<std::uintptr_t>(address_of(array)));
+    };
+    for (const nb::handle input : inputs) add(input);
+    nb::list outputs;
+    for (const nb::handle make : makers) {
+      const nb::object output = make();
+      add(output);
+      outputs.append(output);
+    }
+    if (next != buffers.size()) throw nb::index_error("an input or output is missing");
+    {
+      const EngineCall call;
+      hold.reset();
+      launch(buffers, stream);
+    }
+    return outputs;
   }
 
  private:
+  void launch(std::span<const CallerBuffer> buffers, std::uintptr_t stream) const {
+    const std::size_t inputs = model_->inputs().size();
+    model_->run_on(buffers.first(inputs), buffers.subspan(inputs),
+                   std::bit_cast<CUstream_st*>(stream));
+  }
+
   Owned<SizedModel> model_;
   std::vector<CallerBuffer> buffers_;  ///< Inputs, then outputs.
 };
@@ -100,6 +130,7 @@ void bind_sized_model(nb::module_& module) {
           "plan", [](const Positional& model) { return Owned<Plan>(model->plan()); }, Call())
       .def("run", &Positional::run)
       .def("run_on", &Positional::run_on, Call())
+      .def("run_on_arrays", &Positional::run_on_arrays)
       .def(
           "synchronize", [](const Positional& model) { model->synchronize(); }, Call());
 }

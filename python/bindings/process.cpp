@@ -18,6 +18,7 @@ std::atomic<bool> was_forked_after_use = false;
 std::atomic<bool> is_exiting = false;
 std::atomic<bool> abandons_calls = false;
 std::atomic<int> calls_in_flight = 0;
+std::atomic<int> brief_holds = 0;
 unsigned long main_thread = 0;  // The one that runs signal handlers.
 
 void refuse_after_fork() {
@@ -53,23 +54,12 @@ void translate_interrupt(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 /// Python puts a thread to sleep if its lock is held, and waking takes longer than a small model's
-/// run. A thread that calls models holds the lock for microseconds, so this spins for those first.
-/// Releases after 3.11 do not show whether the lock is held, and get no spin.
-void retake_lock(PyThreadState* state) {
-  using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::microseconds longest_spin(30);
-  // PyTorch lets go of the lock for a moment to free a tensor, and would have to sleep instead.
-  constexpr std::chrono::nanoseconds shortest_gap(1500);
-  const auto is_held = [] { return _PyThreadState_UncheckedGet() != nullptr; };
-  if (is_held()) {
-    const Clock::time_point start = Clock::now();
-    Clock::time_point last_held = start;
-    for (auto now = start; now - start < longest_spin && now - last_held < shortest_gap;) {
-      now = Clock::now();
-      if (is_held()) last_held = now;
-    }
+/// run.
+void spin_through_brief_holds() {
+  if (brief_holds == 0) return;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(30);
+  while (brief_holds > 0 && std::chrono::steady_clock::now() < end) {
   }
-  PyEval_RestoreThread(state);
 }
 
 void note_fork() {
@@ -81,6 +71,10 @@ void note_fork() {
 
 bool is_forked() { return was_forked_after_use; }
 
+BriefHold::BriefHold() { ++brief_holds; }
+
+BriefHold::~BriefHold() { --brief_holds; }
+
 EngineCall::EngineCall() {
   refuse_after_fork();
   has_been_used = true;
@@ -91,7 +85,8 @@ EngineCall::EngineCall() {
 
 EngineCall::~EngineCall() {
   if (state_ == nullptr) return;
-  retake_lock(state_);
+  spin_through_brief_holds();
+  PyEval_RestoreThread(state_);
   --calls_in_flight;
 }
 

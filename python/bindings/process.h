@@ -31,6 +31,16 @@ class EngineCall {
   InterruptScope scope_{[this] { return should_stop(); }};
 };
 
+/// While it lives, this thread holds the interpreter's lock, but will give it up within
+/// microseconds. An EngineCall that ends meanwhile spins for the lock, and does not sleep.
+class BriefHold {
+ public:
+  BriefHold();
+  BriefHold(const BriefHold&) = delete;
+  BriefHold& operator=(const BriefHold&) = delete;
+  ~BriefHold();
+};
+
 /// An engine object that Python owns. A forked child leaks it, because its destructor would wait
 /// for threads that are not there.
 template <class T>

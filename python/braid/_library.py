@@ -4,7 +4,8 @@ import importlib
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ DLPACK_HOST = (1, 3)
 DLPACK_CUDA = (2, 13)
 
 
-class GuardedCall(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class GuardedCall:
     """A Call with a quicker way for arrays that are just like the first ones."""
 
     are_alike: Callable[..., bool]  # It takes that many objects of any type, and tests everything.

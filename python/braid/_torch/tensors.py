@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -94,15 +93,9 @@ def direct_call(runner: _core.SizedModel, outputs: Sequence[Layout]) -> Call:
     """
     distinct = {layout[:3]: layout.maker(runner.device) for layout in outputs}
     makers = [distinct[layout[:3]] for layout in outputs]  # A decoder has dozens.
-    run_on, address_of = runner.run_on, Tensor.data_ptr
-
-    def on_cpu(tensors: Sequence[Tensor]) -> list[Tensor]:
-        results = [*map(operator.call, makers)]
-        run_on([*map(address_of, tensors), *map(address_of, results)], 0)
-        return results
-
+    run, address_of = runner.run_on_arrays, Tensor.data_ptr
     if runner.device == "cpu":
-        return on_cpu
+        return lambda tensors: run(tensors, makers, address_of, 0)
 
     # The public way builds a Stream object, which takes longer than launching a graph.
     current_stream, current_device = torch._C._cuda_getCurrentRawStream, torch._C._cuda_getDevice
@@ -110,12 +103,9 @@ def direct_call(runner: _core.SizedModel, outputs: Sequence[Layout]) -> Call:
 
     def on_gpu(tensors: Sequence[Tensor]) -> list[Tensor]:
         if current_device() == index:
-            results = [*map(operator.call, makers)]
-        else:
-            with torch.cuda.device(index):
-                results = [*map(operator.call, makers)]
-        run_on([*map(address_of, tensors), *map(address_of, results)], current_stream(index))
-        return results
+            return run(tensors, makers, address_of, current_stream(index))
+        with torch.cuda.device(index):
+            return run(tensors, makers, address_of, current_stream(index))
 
     return on_gpu
 
