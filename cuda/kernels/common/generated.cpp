@@ -64,6 +64,12 @@ bool has_quick_form(const Expression::Step& step) {
   return step.opcode == op::gelu || step.opcode == op::gelu_tanh || step.opcode == op::sigmoid;
 }
 
+bool ends_in_codes(const Instruction& instruction) {
+  return is_integer_product(instruction) && is_eight_bit(instruction.outputs[0].dtype) &&
+         std::ranges::count(instruction.epilogue.steps, op::quantize, &Expression::Step::opcode) >
+             0;
+}
+
 Strides moving_strides(const View& view) {
   Strides strides;
   for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
@@ -178,6 +184,7 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
   const View& output = lowering_.instruction.outputs[0];
   const bool is_activation =
       name == "activate" && is_floating(output.dtype) && size_of(output.dtype) == 2;
+  const bool may_be_quick = is_activation || ends_in_codes(lowering_.instruction);
   if (is_activation) add_code("#include <braid/cuda/kernels/common/activations.cuh>");
   std::vector<std::string> parameters;
   std::size_t values = 0;
@@ -197,7 +204,7 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
       arguments.push_back(fmt::format("convert<{}>(v{})",
                                       to_string(is_direct ? step.dtype : arithmetic[i]), value));
     }
-    const bool is_quick = is_activation && arithmetic[i] == DType::Float32 && has_quick_form(step);
+    const bool is_quick = may_be_quick && arithmetic[i] == DType::Float32 && has_quick_form(step);
     add_code(fmt::format("  const auto v{} = convert<{}>({}_{}({}));", values++,
                          to_string(kept_type(step)), is_quick ? "quick" : "apply",
                          to_string(step.opcode), fmt::join(arguments, ", ")));

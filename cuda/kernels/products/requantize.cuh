@@ -2,6 +2,8 @@
 
 // Quicker forms of the scalar steps, which take most of the time of a quantising epilogue.
 
+#include <braid/cuda/kernels/common/activations.cuh>
+
 /// Requantising divides every result by one scale. This has the steps of the compiler's division,
 /// but not its branch, so that those on `b` alone are done once. Its rounding is the same unless
 /// `a` or the quotient is below 1e-18, and then it may be one unit off.

@@ -86,8 +86,9 @@ void accumulate_steps(Multiplier& sums, int steps, Refill refill) {
   }
 }
 
-/// One block of bytes should requantise while another multiplies.
-constexpr int least_blocks = is_same<Sum, int32> && block_threads == 256 ? 2 : 0;
+/// Some blocks of bytes should requantise while others load and multiply.
+constexpr int blocks_for_bytes = slices == 1 && tile_columns <= 64 ? 3 : 2;
+constexpr int least_blocks = is_same<Sum, int32> && block_threads == 256 ? blocks_for_bytes : 0;
 
 BRAID_KERNEL_FOR(least_blocks)
 tiled_product(const __grid_constant__ Operands operands,

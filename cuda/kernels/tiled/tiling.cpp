@@ -49,10 +49,11 @@ void lay_out(Tiling& tiling, const ProductSize& size, const Card& card) {
   };
   // More than four stages pay only if they hold every step, and leave room for the next kernel.
   if (stage(6) <= card.shared_bytes_per_block / 2 && !tiling.refills()) return;
-  // Requantising takes about as long as multiplying, so a second block should do one meanwhile.
-  const bool needs_company =
-      size.factors == Factors::Bytes && stage(3) <= card.shared_bytes_per_block / 2;
-  if (stage(4) > card.shared_bytes_per_block / (needs_company ? 2 : 1)) stage(3);
+  // Requantising takes about as long as multiplying, so other blocks should do one meanwhile.
+  const bool is_light = tiling.slices == 1 && tile.columns <= 64;
+  const int most_blocks = size.factors != Factors::Bytes ? 1 : is_light ? 3 : 2;
+  const int blocks = std::clamp(card.shared_bytes_per_block / stage(3), 1, most_blocks);
+  if (stage(4) > card.shared_bytes_per_block / blocks) stage(3);
 }
 
 /// Whether a 3xTF32 product stays within twice the error of cuBLAS's float32. That is least where
