@@ -107,6 +107,13 @@ double read(const std::byte* first, DType dtype, std::int64_t offset, StreamView
   return value.to_doubles()[0];
 }
 
+/// What `special` among positive numbers leads to.
+double result_from(double special, const Instruction& product, bool has_relu) {
+  if (product.opcode == op::attention)
+    return special < 0 && attribute(product, attr::masked_to_zero) ? 0 : std::nan("");
+  return has_relu && special < 0 ? 0 : special;
+}
+
 }  // namespace
 
 double time_kernel(const Kernel& kernel, const Instruction& instruction, JitContext& jit,
@@ -127,8 +134,8 @@ bool keeps_special_values(const Kernel& kernel, const Instruction& product, bool
                                TrialOperands::Fill::SmallNumbers);
   const Arguments arguments = operands.arguments();
 
-  // In a matmul the first element reaches the first result. In a convolution the first channel
-  // reaches the first group, and a pixel in the middle is the furthest from the padding.
+  // The first element reaches the first result. In a convolution the first channel reaches the
+  // first group, and a pixel in the middle is the furthest from the padding.
   const bool is_conv = product.opcode == op::conv;
   const std::int64_t channels = is_conv ? input.shape[1] : 1;
   const std::int64_t pixels = is_conv ? input.size() / input.shape[0] / channels : 1;
@@ -144,7 +151,7 @@ bool keeps_special_values(const Kernel& kernel, const Instruction& product, bool
          stream);
     kernel.launch(stream_context, arguments);
     const double found = result(0);
-    const double expected = has_relu && special < 0 ? 0 : special;
+    const double expected = result_from(special, product, has_relu);
     if (std::isnan(expected) ? !std::isnan(found) : found != expected) return false;
     if (is_conv && attribute(product, attr::groups) > 1 &&
         !std::isfinite(result(output.shape[1] / attribute(product, attr::groups))))

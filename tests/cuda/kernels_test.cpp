@@ -243,6 +243,24 @@ TEST(CudaCandidatesForAttention, AreAllRight) {
   for (const Case& one : attention_cases()) check_all_candidates(one);
 }
 
+TEST(CudaCandidatesForLongAttention, AreAllRight) {
+  BRAID_NEEDS_GPU();
+  Cases all;
+  for (const int masked_to_zero : {0, 1}) {
+    const DType t = masked_to_zero == 0 ? f16 : bf16;
+    const Operand head = {t, {1, 2, 530, 64}, Columns};
+    all.add("attention",
+            {{t, {1, 2, 70, 64}, Dense, with(not_a_number, {64 * 100 + 3})}, head, head},
+            {{"scale", 0.125}, {"masked_to_zero", masked_to_zero}});
+  }
+  for (const Case& one : all.take()) {
+    run_candidates(one, [&](const std::string& name, const std::vector<Array>& contents) {
+      std::puts(name.c_str());
+      EXPECT_EQ(find_faults(one, contents), "");
+    });
+  }
+}
+
 class CudaKernelsForOpenSizes : public ::testing::TestWithParam<std::size_t> {};
 
 TEST_P(CudaKernelsForOpenSizes, MatchTheReference) {

@@ -148,6 +148,15 @@ std::vector<Candidate> candidates_for_tiles(const Lowering& lowering) {
   return candidates;
 }
 
+/// cuDNN compiles a kernel for each size, so only tuning tries it, and only on long sequences.
+bool suits_library(const Lowering& lowering) {
+  const Instruction& attention = lowering.instruction;
+  return attention.inputs.size() == mask_input && size_of(attention.inputs[0].dtype) == 2 &&
+         attention.inputs[0].shape.end()[-2] > 64 && attention.inputs[1].shape.end()[-2] >= 512 &&
+         attribute(attention, attr::scale) > 0 && !attribute(attention, attr::causal) &&
+         !attribute(attention, attr::nan_to_zero) && !lowering.has_open_sizes();
+}
+
 }  // namespace
 
 void define_softmax(KernelSource& source, const Instruction& attention, const View& queries,
@@ -188,6 +197,8 @@ std::vector<Candidate> attention_candidates(const Lowering& lowering) {
                              count_blocks(output, 16) < lowering.card().multiprocessors;
   candidates.insert(prefers_split ? candidates.begin() : candidates.end(), split.begin(),
                     split.end());
+  if (suits_library(lowering))
+    candidates.push_back({"cudnn", [&lowering] { return make_dnn_attention(lowering); }});
   return candidates;
 }
 

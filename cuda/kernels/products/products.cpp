@@ -76,6 +76,7 @@ std::vector<Candidate> with_library(const Lowering& lowering, std::string_view l
 
 #ifndef BRAID_WITH_CUDNN
 KernelPointer make_dnn_conv(const Lowering& /*lowering*/, int /*choice*/) { return nullptr; }
+KernelPointer make_dnn_attention(const Lowering& /*lowering*/) { return nullptr; }
 std::string dnn_version() { return {}; }
 cudnnContext* dnn_handle_of(StreamContext& /*stream_context*/) {
   throw RunError("this build of Braid has no cuDNN");

@@ -55,6 +55,9 @@ enum class LibraryEpilogue : std::uint8_t { AddendsAndRelu, Addends, None };
 [[nodiscard]] KernelPointer make_blas_matmul(const Lowering& lowering, int choice);
 [[nodiscard]] KernelPointer make_dnn_conv(const Lowering& lowering, int choice);
 
+/// For an attention in half precision that hides no key. Null if cuDNN cannot run it.
+[[nodiscard]] KernelPointer make_dnn_attention(const Lowering& lowering);
+
 /// `right_of` gives the type of the right factor's columns, if they are not plain Rows.
 [[nodiscard]] KernelPointer make_direct_matmul(
     const Lowering& lowering, const std::function<std::string(KernelSource&)>& right_of = {});
