@@ -1,5 +1,6 @@
 // Tuning may pick any candidate, so each must be right, not only the first.
 
+#include <braid/cuda/kernels/products/products.h>
 #include <braid/ir/operator.h>
 
 #include <gmock/gmock.h>
@@ -253,12 +254,15 @@ TEST(CudaCandidatesForLongAttention, AreAllRight) {
             {{t, {1, 2, 70, 64}, Dense, with(not_a_number, {64 * 100 + 3})}, head, head},
             {{"scale", 0.125}, {"masked_to_zero", masked_to_zero}});
   }
+  bool has_tried_cudnn = false;
   for (const Case& one : all.take()) {
     run_candidates(one, [&](const std::string& name, const std::vector<Array>& contents) {
-      std::puts(name.c_str());
+      has_tried_cudnn = has_tried_cudnn || name == "cudnn";
       EXPECT_EQ(find_faults(one, contents), "");
     });
   }
+  const std::string version = cuda::dnn_version();
+  EXPECT_EQ(has_tried_cudnn, !version.empty() && std::stoi(version) >= 91301);
 }
 
 class CudaKernelsForOpenSizes : public ::testing::TestWithParam<std::size_t> {};

@@ -143,7 +143,7 @@ std::vector<Case> cached_attention() {
     add_step(cases, t, {3, 160, 97, 64, 32});
     add_step(cases, t, {10, 75, 75, 32, 4, true, false});
   }
-  add_step(cases, bf16, {4, 1100, 1, 128, 64});
+  for (const DType t : {bf16, f32}) add_step(cases, t, {4, 1100, 1, 128, 64});
   add_step(cases, f16, {1, 1100, 1090, 16, 0});
   return cases.take();
 }

@@ -178,6 +178,7 @@ std::vector<Case> attention() {
         {{"scale", 0.25}}, Sliced);
     add({{t, {2, 2, 1, 128}, heads}, {t, {2, 2, 7, 128}}, {t, {2, 2, 7, 128}}}, {{"scale", 0.1}},
         Dense);
+    add({{t, {13, 128}}, {t, {90, 128}}, {t, {90, 112}}}, {{"scale", 0.1}, {"causal", 1}}, Dense);
     add({{t, {70, 200}}, {t, {67, 200}}, {t, {67, 256}}}, {{"scale", 0.1}}, Dense);
     for (const std::int64_t guard : {0, 1}) {
       add({{t, {20, 16}}, {t, {150, 16}}, {t, {150, 8}}, {t, {20, 150}, Dense, first_row_masked}},

@@ -50,7 +50,7 @@ bool suits_warps(const Card& card, const Instruction& attention,
                  const scheduler::KernelOptions& options) {
   const std::span inputs = attention.inputs;
   return inputs[0].dtype == inputs[1].dtype && inputs[0].size() > 0 &&
-         fits_warps(card, inputs[1], inputs[2], options);
+         fits_warps(card, inputs[0].shape.end()[-2], inputs[1], inputs[2], options);
 }
 
 bool suits_tiles(const Card& card, const Instruction& attention) {
@@ -148,7 +148,7 @@ std::vector<Candidate> candidates_for_tiles(const Lowering& lowering) {
   return candidates;
 }
 
-/// cuDNN compiles a kernel for each size, so only tuning tries it, and only on long sequences.
+/// cuDNN compiles a kernel for each size, which pays only on long sequences.
 bool suits_library(const Lowering& lowering) {
   const Instruction& attention = lowering.instruction;
   return attention.inputs.size() == mask_input && size_of(attention.inputs[0].dtype) == 2 &&
@@ -170,9 +170,11 @@ void define_softmax(KernelSource& source, const Instruction& attention, const Vi
   source.define_size("key_count", keys.shape.end()[-2]);
 }
 
-bool fits_warps(const Card& card, const View& keys, const View& values,
+bool fits_warps(const Card& card, std::int64_t queries, const View& keys, const View& values,
                 const scheduler::KernelOptions& options) {
-  const std::int64_t widest = keys.dtype == DType::Float32 && !options.allow_tf32 ? 64 : 128;
+  // Wider heads in 3xTF32 spill registers, and for many queries separate products are then faster.
+  const bool is_3xtf32 = keys.dtype == DType::Float32 && !options.allow_tf32;
+  const std::int64_t widest = is_3xtf32 && queries > 16 ? 64 : 128;
   return card.has_tensor_cores() && keys.dtype != DType::Float64 &&
          has_heads(keys, values, 16, widest);
 }
@@ -197,8 +199,13 @@ std::vector<Candidate> attention_candidates(const Lowering& lowering) {
                              count_blocks(output, 16) < lowering.card().multiprocessors;
   candidates.insert(prefers_split ? candidates.begin() : candidates.end(), split.begin(),
                     split.end());
-  if (suits_library(lowering))
-    candidates.push_back({"cudnn", [&lowering] { return make_dnn_attention(lowering); }});
+  if (suits_library(lowering)) {
+    // Tiles keep up with it on heads of 64, but take half as long again on those of 128.
+    const bool prefers_library = work_of(lowering.instruction).operations > 5e10 &&
+                                 (tiled.empty() || output.shape.back() > 64);
+    candidates.insert(prefers_library ? candidates.begin() : candidates.end(),
+                      {"cudnn", [&lowering] { return make_dnn_attention(lowering); }});
+  }
   return candidates;
 }
 

@@ -11,7 +11,7 @@ void define_softmax(KernelSource& source, const Instruction& attention, const Vi
                     const View& keys);
 
 /// Whether one warp's registers can hold heads of these keys and values.
-[[nodiscard]] bool fits_warps(const Card& card, const View& keys, const View& values,
-                              const scheduler::KernelOptions& options);
+[[nodiscard]] bool fits_warps(const Card& card, std::int64_t queries, const View& keys,
+                              const View& values, const scheduler::KernelOptions& options);
 
 }  // namespace braid::cuda

@@ -123,7 +123,8 @@ bool can_split_attention(const Card& card, const Instruction& attention,
   return roles.operands[roles.result].size() > 0 && roles.query_rows() <= 16 &&
          roles.width() % 16 == 0 && !attribute(attention, attr::causal) &&
          arithmetic_type(roles.operands[roles.queries].dtype) == DType::Float32 &&
-         fits_warps(card, roles.operands[roles.keys], roles.operands[roles.values], options);
+         fits_warps(card, roles.query_rows(), roles.operands[roles.keys],
+                    roles.operands[roles.values], options);
 }
 
 std::vector<Candidate> split_candidates(const Lowering& lowering) {
