@@ -12,6 +12,8 @@
 namespace braid::stages {
 namespace {
 
+constexpr std::int64_t longest_sequence = 100'000;
+
 using onnx_import::Definition;
 using onnx_import::Handed;
 using onnx_import::HostNode;
@@ -215,6 +217,8 @@ class Call {
       return {concat(tensors, attribute_of(node, "axis"), attribute_of(node, "new_axis") != 0)};
     const bool inserts = node.op_type == "SequenceInsert";
     BRAID_REQUIRE(inserts || node.op_type == "SequenceErase", "it cannot take a sequence");
+    if (inserts && length >= longest_sequence)
+      fail<UnsupportedError>("a sequence cannot hold more than {} tensors", longest_sequence);
     const std::int64_t at = inserts ? place(2, length) : place(1, length - 1);
     if (!inserts || at < std::ssize(*sequence.shared))
       sequence = Tensors(tensors.begin(), tensors.end());

@@ -198,7 +198,7 @@ def test_onnx_models(refusal, name):
     assert cause in refusal("model.onnx", content)
 
 
-def test_a_loop_that_has_to_be_unrolled(refusal):
+def test_a_sequence_that_grows_without_end(refusal):
     body = graph(
         [helper.make_node("SequenceInsert", ["few", "i"], ["more"])],
         ["i", "go", "few"],
@@ -210,4 +210,4 @@ def test_a_loop_that_has_to_be_unrolled(refusal):
         helper.make_node("SequenceLength", ["all"], ["y"]),
     ]
     content = model(graph(nodes, weights=[numpy_helper.from_array(np.array(10**9), "trips")]))
-    assert "unrolled" in refusal("model.onnx", content, "explain", "model.onnx")
+    assert "more than 100000 tensors" in refusal("model.onnx", content, "explain", "model.onnx")
