@@ -75,7 +75,7 @@ std::vector<Case> normed_products() {
     add(t, {3, 128, 8}, with(-60000, {100, 300}, between(30000, 60000)), false);
     add(t, {4, 128, 8}, with(not_a_number, {3}, with(infinity, {130, 380})), true);
   }
-  add(f32, {3, 20, 5}, between(-1, 3), true);
+  for (const DType t : {f32, f64}) add(t, {3, 20, 5}, between(-1, 3), true);
   return cases.take();
 }
 
