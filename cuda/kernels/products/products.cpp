@@ -48,8 +48,13 @@ std::vector<Candidate> own_candidates(const Lowering& lowering) {
   if (pipelined.empty()) return all;
   // Only the tiled kernel's estimates leave out the wait for weights that are not in the cache.
   const double margin_us = lowering.concurrency() > 1 ? 1 : 0.25;
+  // With few rows all the time goes on that wait, and its slices read the longer runs.
+  const Instruction& product = lowering.instruction;
+  const bool has_few_rows = product.opcode == op::matmul &&
+                            product.outputs[0].size() <= 16 * product.outputs[0].shape.back();
   const bool is_faster =
-      all.empty() || 0.8 * pipelined[0].estimate_us + margin_us < all[0].estimate_us;
+      all.empty() ||
+      (!has_few_rows && 0.8 * pipelined[0].estimate_us + margin_us < all[0].estimate_us);
   std::ranges::move(pipelined, std::inserter(all, is_faster ? all.begin() : all.end()));
   return all;
 }
