@@ -31,6 +31,11 @@ bool suits(const Tile& tile, const ProductSize& size, const Card& card) {
   return !tile.is_grouped || (card.has_warp_groups() && size.factors != Factors::Tf32);
 }
 
+std::int64_t count_blocks(const Tiling& tiling, const ProductSize& size) {
+  return divide_up(size.typical_rows, tiling.tile.rows) *
+         divide_up(size.columns, tiling.tile.columns) * tiling.splits * size.batch;
+}
+
 /// Fills in what follows from the tile, the slices and the splits, but for the times.
 void lay_out(Tiling& tiling, const ProductSize& size, const Card& card) {
   const Tile& tile = tiling.tile;
@@ -51,7 +56,9 @@ void lay_out(Tiling& tiling, const ProductSize& size, const Card& card) {
   if (stage(6) <= card.shared_bytes_per_block / 2 && !tiling.refills()) return;
   // Requantising takes about as long as multiplying, so other blocks should do one meanwhile.
   const bool is_light = tiling.slices == 1 && tile.columns <= 64;
-  const int most_blocks = size.factors != Factors::Bytes ? 1 : is_light ? 3 : 2;
+  const bool has_company =
+      size.factors == Factors::Bytes && count_blocks(tiling, size) > card.multiprocessors;
+  const int most_blocks = !has_company ? 1 : is_light ? 3 : 2;
   const int blocks = std::clamp(card.shared_bytes_per_block / stage(3), 1, most_blocks);
   if (stage(4) > card.shared_bytes_per_block / blocks) stage(3);
 }
@@ -136,11 +143,8 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
   const Tile& tile = tiling.tile;
   // Large clusters cannot use the multiprocessors that are left over in each part of the chip.
   const double usable = card.multiprocessors * (tiling.splits > 2 ? 10.0 / 11 : 1);
-  const std::int64_t tiles =
-      divide_up(size.typical_rows, tile.rows) * divide_up(size.columns, tile.columns);
   // Blocks on the average multiprocessor, and on the busiest.
-  const double load =
-      static_cast<double>(tiles * tiling.splits * size.batch * concurrency) / usable;
+  const double load = static_cast<double>(count_blocks(tiling, size) * concurrency) / usable;
   const double peak = std::ceil(load);
   const double rounds = std::ceil(peak / resident_blocks(tiling, size, card));
   const double area = tile.rows * tile.columns;
