@@ -16,14 +16,14 @@ from onnx_nodes import (
 
 import braid
 
-QUERIES = normal(2, 4, 5, 8)
-KEYS, VALUES = several(2, 2, 2, 5, 8)
-PAST = several(2, 2, 2, 3, 8)
+QUERIES = normal(2, 4, 5, 16)
+KEYS, VALUES = several(2, 2, 2, 5, 16)
+PAST = several(2, 2, 2, 3, 16)
 
 
 def attend(queries, keys, values, is_seen):
     keys, values = (np.repeat(x, 2, axis=1).astype(np.float64) for x in (keys, values))
-    powers = np.where(is_seen, np.exp(queries @ keys.swapaxes(2, 3) / np.sqrt(8)), 0)
+    powers = np.where(is_seen, np.exp(queries @ keys.swapaxes(2, 3) / np.sqrt(16)), 0)
     return (powers @ values / np.maximum(powers.sum(3, keepdims=True), 1e-300)).astype(np.float32)
 
 
