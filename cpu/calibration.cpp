@@ -36,8 +36,8 @@ constexpr int samples_per_round = 16;
 constexpr double longest_us = 500;
 constexpr std::size_t most_sample_bytes = 32 << 20;
 
-/// More weights than this come from memory in each run.
-constexpr std::size_t cached_bytes = 32 << 20;
+/// More weights than this do not stay in the cache from run to run.
+constexpr std::size_t cached_bytes = 8 << 20;
 
 /// The kernels of a program and of its bodies, with their costs laid end to end.
 struct Kernels {
