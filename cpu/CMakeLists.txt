@@ -40,9 +40,9 @@ braid_add_layer(braid_cpu
 
 target_link_libraries(braid_cpu PUBLIC braid_scheduler)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(braid_cpu PRIVATE simd/avx2.cpp simd/avx512.cpp)
+  target_sources(braid_cpu PRIVATE simd/amx.cpp simd/avx2.cpp simd/avx512.cpp)
   set_property(SOURCE simd/avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
-  set_property(SOURCE simd/avx512.cpp PROPERTY COMPILE_OPTIONS
+  set_property(SOURCE simd/amx.cpp simd/avx512.cpp PROPERTY COMPILE_OPTIONS
     -mavx512f -mavx512bw -mavx512vl -mavx512bf16)
 
   target_sources(braid_cpu PRIVATE

@@ -181,7 +181,9 @@ ConvResults conv_results(const Product::Operands& operands, Clamp clamp) {
 }
 
 KernelPointer make_conv(const Instruction& instruction) {
-  if (uses_winograd(instruction)) return make_winograd(instruction);
+  // Pairs of bfloat16 save more than Winograd's method, which needs float32.
+  if (uses_winograd(instruction) && arithmetic_of(instruction).terms_per_lane() == 1)
+    return make_winograd(instruction);
   if (KernelPointer sliding = make_sliding_depthwise(instruction)) return sliding;
   return std::make_unique<Conv>(instruction);
 }

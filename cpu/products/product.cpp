@@ -1,6 +1,7 @@
 #include <braid/cpu/costs.h>
 #include <braid/cpu/products/even_parts.h>
 #include <braid/cpu/products/product.h>
+#include <braid/cpu/simd/amx.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operators/matmul.h>
 
@@ -12,6 +13,8 @@ namespace {
 using Loop = Product::Loop;
 
 constexpr std::int64_t two_tiles = 2 * Block::tile_rows;
+constexpr std::int64_t most_tile_terms = 512;
+static_assert(most_tile_terms <= amx::most_terms);
 
 BlockLoop find_loop(const Product::Form& form, const RightFactor& b) {
   if (b.widening_tiles() != nullptr) return b.widening_tiles();
@@ -56,7 +59,7 @@ Product::Product(Kernel& kernel, const Form& form)
       terms_per_lane_(form.arithmetic.terms_per_lane()),
       sum_bytes_(width_of(form.arithmetic.sums)),
       band_rows_(even_part(form.rows, form.most_band_rows, two_tiles)),
-      block_terms_(even_part(depth_, form.loop == Loop::Dots ? 4096 : 512, 16)),
+      block_terms_(even_part(depth_, form.loop == Loop::Dots ? 4096 : most_tile_terms, 16)),
       block_columns_(choose_block_columns(form)),
       group_columns_(choose_group_columns(band_rows_, block_columns_)),
       b_(kernel, form.b,

@@ -1,12 +1,16 @@
+#include <braid/cpu/simd/amx.h>
 #include <braid/cpu/simd/convs.h>
 #include <braid/cpu/simd/vectors.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 
 namespace braid::cpu {
 namespace {
@@ -64,7 +68,35 @@ Vectors vectors_of_processor() {
   return Vectors::Portable;
 }
 
+const BlockLoops* find_pairs() {
+  if (const BlockLoops* const forced = forced_pairs) return forced;
+  const bool wants_amx = widest_vectors() == Vectors::Avx512 && std::getenv("BRAID_AMX") != nullptr;
+  const BlockLoops* const matrices = wants_amx ? amx::request_loops() : nullptr;
+  return matrices != nullptr ? matrices : find_loops().bfloat16_pairs;
+}
+
 }  // namespace
+
+const BlockLoops* amx::request_loops() {
+#ifdef __x86_64__
+  static const BlockLoops loops = {.tiles = tiles,
+                                   .transpose = avx512::bfloat16_pairs.transpose,
+                                   .interleave = avx512::bfloat16_pairs.interleave};
+  static const bool is_granted = [] {
+    constexpr unsigned bfloat16_and_tiles = 1U << 22 | 1U << 24;
+    constexpr long request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM, from Linux 5.16 on.
+    constexpr long tile_data = 18;
+    unsigned features = 0;
+    unsigned unused = 0;
+    __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
+    return vectors_of_processor() == Vectors::Avx512 &&
+           (features & bfloat16_and_tiles) == bfloat16_and_tiles &&
+           syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  }();
+  if (is_granted) return &loops;
+#endif
+  return nullptr;
+}
 
 Vectors widest_vectors() {
   static const Vectors own = vectors_of_processor();
@@ -93,12 +125,10 @@ Arithmetic plain_arithmetic(DType sums) {
 }
 
 Arithmetic best_arithmetic(DType sums, DType a, DType b, std::int64_t depth) {
-  const BlockLoops* const forced = forced_pairs;
-  const Arithmetic narrow = {forced != nullptr ? forced : find_loops().bfloat16_pairs,
-                             DType::BFloat16, DType::Float32};
-  const bool fits = narrow.loops != nullptr && a == narrow.factors && b == narrow.factors &&
-                    sums == narrow.sums && depth % narrow.terms_per_lane() == 0;
-  return fits ? narrow : plain_arithmetic(sums);
+  const bool fits =
+      a == DType::BFloat16 && b == DType::BFloat16 && sums == DType::Float32 && depth % 2 == 0;
+  const BlockLoops* const pairs = fits ? find_pairs() : nullptr;
+  return pairs != nullptr ? Arithmetic{pairs, a, sums} : plain_arithmetic(sums);
 }
 
 }  // namespace braid::cpu

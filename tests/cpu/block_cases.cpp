@@ -19,6 +19,8 @@ std::vector<Case> products() {
   }
   for (std::int64_t rows = 1; rows <= 13; ++rows)
     cases.add("matmul", {{f32, {rows, 9}}, {f32, {9, 131}, Sliced}, {f32, {rows, 131}}});
+  // Whole squares of a matrix unit, and the most terms that a block has.
+  cases.add("matmul", {{bf16, {53, 1024}}, {bf16, {1024, 48}}});
   // Tiles that widen `b` themselves. With more rows, only the slices' tiles do.
   for (const DType t : {f16, bf16}) {
     for (const std::int64_t rows : {1, 2, 3, 4, 5, 6, 11, 40})

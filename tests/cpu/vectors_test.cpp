@@ -3,6 +3,7 @@
 #include <braid/cpu/device.h>
 #include <braid/cpu/kernels/sines.h>
 #include <braid/cpu/kernels/strided.h>
+#include <braid/cpu/simd/amx.h>
 #include <braid/cpu/simd/vectors.h>
 #include <braid/ir/array_view.h>
 #include <braid/ir/element.h>
@@ -170,6 +171,14 @@ void expect_right_in_pairs(const cpu::BlockLoops& loops) {
 }
 
 TEST(CpuPairs, AreRightWhenEmulated) { expect_right_in_pairs(emulated_pairs); }
+
+TEST(CpuMatrices, AreRightWhenEmulated) { expect_right_in_pairs(emulated_matrices); }
+
+TEST(CpuMatrices, AreRightOnAnyProcessorThatHasThem) {
+  const cpu::BlockLoops* const loops = cpu::amx::request_loops();
+  if (loops == nullptr) GTEST_SKIP() << "this process cannot use AMX";
+  expect_right_in_pairs(*loops);
+}
 
 #ifdef __x86_64__
 TEST(CpuPairs, AreRightOnAnyProcessorThatHasThem) {
