@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import functools
+import gc
 import inspect
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -42,6 +43,18 @@ def example_arguments(tokens: int, length: int) -> list[Tensor]:
     return [torch.empty(shape, dtype=torch.int64, device="cpu") for shape in shapes]
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Tracing makes enough objects to set off a search through all those of PyTorch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def tensors_of(model: Any) -> list[tuple[str, Tensor]]:
     return [*model.named_parameters(), *model.named_buffers()]
 
@@ -50,13 +63,18 @@ def hollow_copy(model: Any, dtype: torch.dtype | None) -> tuple[Any, dict[Tensor
     """A copy whose tensors are blanks, with memory that is never touched, and their values."""
     blanks: dict[int, Any] = {}
     weights = {}
-    for _, tensor in tensors_of(model):
+    tensors = [x for _, x in tensors_of(model)]
+    # Fresh memory for each would take longer than the copies.
+    staging = torch.empty(max(x.nbytes for x in tensors), dtype=torch.uint8, device=CPU)
+    for tensor in tensors:
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         value = tensor.detach()
         if dtype and is_parameter and value.dtype == torch.float32:
             value = value.to(dtype)
         blank = torch.empty(value.shape, dtype=value.dtype, device=CPU)
         blank = blanks[id(tensor)] = torch.nn.Parameter(blank, False) if is_parameter else blank
+        if not value.is_cpu:
+            value = staging[: value.nbytes].view(value.dtype).view(value.shape).copy_(value)
         weights[blank] = _core.as_weight(snapshot(value))
     return copy.deepcopy(model, blanks).eval(), weights
 
@@ -147,7 +165,7 @@ class CausalModel:
         forward = functools.partial(self.forward, layer)
         # The mode would see each of the tracer's own calls too.
         on_cpu = contextlib.nullcontext() if torch.get_default_device() == CPU else CPU
-        with compile_lock, torch.no_grad(), torch._C._DisableAutocast(), on_cpu:
+        with compile_lock, collector_paused(), torch.no_grad(), torch._C._DisableAutocast(), on_cpu:
             fakes = Fakes(arguments, {0: [1]} if arguments[0].numel() > 1 else {2: [0]})
             fakes.mode.cache_enabled = False  # No call is traced twice.
             fakes.inputs += (

@@ -208,10 +208,10 @@ def remove_unused(graph: Graph) -> None:
     """Unused random numbers, such as a layer drop's, are drawn only if others are used."""
     live: set[Node] = set()
     for node in reversed(graph.nodes):
-        if has_effect(node) or not live.isdisjoint(node.users):
+        if not live.isdisjoint(node.users) or has_effect(node):
             live.add(node)
     keeps_draws = any(map(is_draw, live))
-    graph.eliminate_dead_code(lambda node: has_effect(node) or (keeps_draws and is_draw(node)))
+    graph.eliminate_dead_code(lambda node: node in live or (keeps_draws and is_draw(node)))
 
 
 def replace_by_number(node: Node, number: float) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -79,7 +79,10 @@ def decompositions() -> Decompositions:
         ((xlog1py.default, xlog1py.self_scalar, xlog1py.other_scalar), torch.log1p),
     ):
         ours |= dict.fromkeys(overloads, functools.partial(times_logarithm, logarithm))
-    table = {**core_aten_decompositions(), **further, **ours}
+    # A tracer breaks up composite operators unasked, unless they have a kernel, as this one has.
+    # The public table lists them all, which takes as long as tracing a model.
+    ours[aten.native_channel_shuffle.default] = aten.native_channel_shuffle.default.decompose
+    table = {**_core_aten_decompositions_post_autograd(), **further, **ours}
     return {
         target: functools.partial(decompose_unless_refused, target, how)
         for target, how in table.items()
@@ -132,7 +135,6 @@ def tracing() -> Iterator[None]:
 
     Hold Dynamo's lock meanwhile.
     """
-    decompositions()  # PyTorch lists its composite operators once, and must not see them changed.
     keys = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
     packets = [getattr(aten, name) for name in (*RESIZES, *LEFT_WHOLE)]
     whole = [packet.default for packet in packets if "default" in packet.overloads()]
