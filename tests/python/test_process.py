@@ -46,7 +46,8 @@ def test_lives_with_onnx_torch_and_onnxruntime(run_python, write_onnx, device, i
 
 def test_torch_can_still_export_after_a_module_is_compiled(run_python):
     run_python("""
-        import braid, torch
+        import braid, torch, warnings
+        warnings.filterwarnings("ignore", ".*LeafSpec")  # PyTorch's export sets off its own.
         layer, x = torch.nn.Linear(2, 3).eval(), torch.ones(1, 2)
         braid.compile(layer, x)(x)
         exported = torch.export.export(layer, (x,))
