@@ -99,8 +99,7 @@ std::optional<AttentionMasks::Guards> AttentionMasks::guard_bounded(UnmaskedAtte
 }
 
 /// For any scores. A causal attention replaces them as `where` does, and a key of zeros has none.
-std::optional<AttentionMasks::Guards> AttentionMasks::guard_unbounded(
-    UnmaskedAttention& source) const {
+std::optional<AttentionMasks::Guards> AttentionMasks::guard_unbounded(UnmaskedAttention& source) {
   const View& queries = source.attention.inputs[0];
   const View& keys = source.attention.inputs[1];
   Guards guards;
@@ -127,6 +126,9 @@ std::optional<AttentionMasks::Guards> AttentionMasks::guard_unbounded(
     if (!hides_whole_keys || !may_copy_keys) return std::nullopt;
     guards.keys.push_back(step);
   }
+  // An infinite query times a key of zeros is NaN, where the source may have a row of -inf.
+  if (!guards.keys.empty() && has_blind_rows(source) && std::isinf(bounds_.largest(queries)))
+    return std::nullopt;
   return guards;
 }
 

@@ -53,7 +53,7 @@ class AttentionMasks {
   };
 
   std::optional<Guards> guard_bounded(UnmaskedAttention& source);
-  std::optional<Guards> guard_unbounded(UnmaskedAttention& source) const;
+  std::optional<Guards> guard_unbounded(UnmaskedAttention& source);
   [[nodiscard]] bool shows_only(const ScoreStep& fill, bool earlier_keys) const;
 
   View number(double value, DType dtype, const Shape& shape);

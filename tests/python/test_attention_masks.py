@@ -92,6 +92,10 @@ def with_other(which, first=normed):
     return factors
 
 
+def only_queries_normed(m, x, y):
+    return next(normed(m, y, x)), *list(plain(m, x, y))[1:]
+
+
 def values_of_other_sentences(m, x, y):
     rows = m.norm(x)
     queries, keys, _ = plain(m, rows[:1].expand_as(rows), y)
@@ -112,8 +116,10 @@ SPELLINGS = {
     "causal_with_wild_keys": (with_other(1, plain), causal_and_padded, True),
     "causal_with_wild_values": (with_other(2, plain), causal, True),
     "padded_wild_keys": (with_other(1), fill(hidden_keys, -math.inf), True),
-    "padded_with_no_norm": (with_other(1, plain), scaled_last, True),
-    "fill_that_is_no_mask": (plain, fill(hidden_keys, 0.5), True),
+    "padded_with_no_norm": (plain, fill(hidden_keys, -math.inf), True),
+    "scaled_last": (only_queries_normed, scaled_last, True),
+    "fill_that_is_no_mask": (only_queries_normed, fill(hidden_keys, 0.5), True),
+    "finite_fill_with_no_norm": (plain, fill(hidden_keys, -1e9), False),
     "pairs_with_no_norm": (plain, fill(hidden_pairs, -1e9), False),
     "pairs_with_wild_keys": (with_other(1), fill(hidden_pairs, LOWEST), False),
     "values_of_other_sentences": (values_of_other_sentences, fill(hidden_pairs, LOWEST), False),
@@ -169,6 +175,14 @@ def test_a_hidden_key_may_hold_anything(device, weigh, garbage):
     x[::2, 35] = garbage
     inputs = x, y, padding
     assert_close(snapshot(layer, *inputs)(*inputs)[:, :, :35], layer(*inputs)[:, :, :35])
+
+
+def test_a_query_whose_scores_are_all_minus_infinity_attends_to_the_hidden_keys(device):
+    layer = attention_layer(lambda m, x, y: map(heads, (x, y.abs(), y)), fill(hidden_keys, -1e9))
+    x, y, padding = sentences(device)
+    x[0, 3, 0] = -math.inf
+    inputs = x, y, padding
+    assert_close(snapshot(layer.to(device), *inputs)(*inputs), layer(*inputs))
 
 
 def test_large_weights_make_a_shallow_fill_matter(tmp_path, device):
