@@ -9,6 +9,7 @@ braid_add_layer(braid_ir
   compose/arithmetic.cpp
   compose/attention.cpp
   compose/basics.cpp
+  compose/experts.cpp
   compose/grids.cpp
   compose/movement.cpp
   compose/normalization.cpp

@@ -19,6 +19,7 @@ target_sources(braid_ir PRIVATE
   operators/control.cpp
   operators/einsum.cpp
   operators/elementwise.cpp
+  operators/experts.cpp
   operators/fused.cpp
   operators/fused_attention.cpp
   operators/indexing.cpp

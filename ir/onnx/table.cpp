@@ -1,3 +1,4 @@
+#include <braid/ir/onnx/operators/fused.h>
 #include <braid/ir/onnx/table.h>
 
 #include <algorithm>
@@ -8,18 +9,15 @@ namespace {
 
 OperatorRules collect_rules() {
   OperatorRules all;
-  for (const auto family : {activation_rules,      attention_rules,
-                            constant_rules,        control_rules,
-                            einsum_rules,          elementwise_rules,
-                            fused_attention_rules, fused_rules,
-                            indexing_rules,        matmul_rules,
-                            normalization_rules,   padding_rules,
-                            quantization_rules,    quantized_product_rules,
-                            random_rules,          recurrent_rules,
-                            reduction_rules,       resize_rules,
-                            selection_rules,       sequence_rules,
-                            shape_rules,           signal_rules,
-                            vision_rules,          window_rules}) {
+  for (const auto family : {activation_rules, attention_rules,       constant_rules,
+                            control_rules,    einsum_rules,          elementwise_rules,
+                            expert_rules,     fused_attention_rules, fused_rules,
+                            indexing_rules,   matmul_rules,          normalization_rules,
+                            padding_rules,    quantization_rules,    quantized_product_rules,
+                            random_rules,     recurrent_rules,       reduction_rules,
+                            resize_rules,     selection_rules,       sequence_rules,
+                            shape_rules,      signal_rules,          vision_rules,
+                            window_rules}) {
     std::ranges::move(family(), std::back_inserter(all));
   }
   std::ranges::sort(all, {}, &OperatorRule::op_type);

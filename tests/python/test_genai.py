@@ -39,13 +39,12 @@ class Decoder:
         self.outputs = [port(names["logits"], np.float32, ["batch", "length", VOCABULARY])]
         self.head_size = options.pop("head_size", HEAD)
         self.lengths_and_angles(options.pop("long_from", None))
+        feed_forward = self.mixture if options.pop("has_experts", False) else self.gated
         skip = self.add("Gather", self.weight(VOCABULARY, WIDTH), names["input_ids"])
         x = self.add("SimplifiedLayerNormalization", skip, self.weight(WIDTH), epsilon=1e-5)
         for layer in range(layers):
             x, skip = self.norm(skip, self.linear(self.attend(x, layer, options), WIDTH, WIDTH))
-            gate, up = self.linear(x, WIDTH, 128), self.linear(x, WIDTH, 128)
-            gated = self.add("Mul", self.add("Mul", gate, self.add("Sigmoid", gate)), up)
-            x, skip = self.norm(skip, self.linear(gated, 128, WIDTH))
+            x, skip = self.norm(skip, feed_forward(x))
         self.add("Identity", self.linear(x, WIDTH, VOCABULARY), outputs=[names["logits"]])
         self.path = folder / "decoder.onnx"
         save_model(self.path, self.nodes, self.inputs, self.outputs, self.weights)
@@ -78,6 +77,21 @@ class Decoder:
 
     def linear(self, x, inputs, outputs):
         return self.add("MatMul", x, self.weight(inputs, outputs, scale=inputs**-0.5))
+
+    def gated(self, x):
+        gate, up = self.linear(x, WIDTH, 128), self.linear(x, WIDTH, 128)
+        gated = self.add("Mul", self.add("Mul", gate, self.add("Sigmoid", gate)), up)
+        return self.linear(gated, 128, WIDTH)
+
+    def mixture(self, x):
+        inputs = [x, self.add("Reshape", self.linear(x, WIDTH, 4), self.constant([-1, 4]))]
+        for columns, terms in (128, WIDTH), (WIDTH, 64):
+            codes = self.constant(
+                self.random.integers(256, size=(4, columns, terms // 2), dtype="B")
+            )
+            inputs += [codes, self.weight(4, columns, terms // 32, scale=0.02), ""]
+        options = {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
+        return self.add(MICROSOFT + "QMoE", *inputs, k=2, block_size=32, **options)
 
     def norm(self, skip, x):
         outputs = [f"normed{len(self.nodes)}", "", "", f"sum{len(self.nodes)}"]
@@ -163,8 +177,9 @@ class Decoder:
         {"softcap": 2.0},
         {"op": "MultiHeadAttention", "unidirectional": 1},
         {"names": {key: f"other.{name}" for key, name in NAMES.items()}, "head_size": "open"},
+        {"has_experts": True},
     ],
-    ids=["plain", "window", "softcap", "multi-head", "renamed"],
+    ids=["plain", "window", "softcap", "multi-head", "renamed", "experts"],
 )
 def test_one_plan_serves_all_steps(tmp_path, device, options):
     decoder = Decoder(tmp_path, **options)
@@ -210,6 +225,18 @@ def test_the_state_of_a_padded_batch(tmp_path, device, op):
         inputs = tokens[:, start:end].copy(), mask[:, :end].copy()
         np.testing.assert_allclose(model(*inputs), step(*inputs), atol=1e-4)
     assert model._model.plans_compiled == (2 if is_grouped else 3)
+
+
+def test_a_rotation_follows_the_length_of_the_state(tmp_path, device):
+    decoder = Decoder(tmp_path, "Attention", unidirectional=1, do_rotary=1, rotary_embedding_dim=16)
+    tokens, mask = np.int64([PROMPT + PROMPT]), np.ones((1, 10), np.int64)
+    empty = np.zeros((2, 1, 4, 0, HEAD), np.float32)
+    expected = braid.compile(decoder.path, device=device)(tokens, mask, empty, empty)[0]
+    model = braid.compile(decoder.path, state={"past_key_values.*": "present.*"}, device=device)
+    for start, end in itertools.pairwise([0, 4, 5, 6, 7, 10]):
+        logits = model(tokens[:, start:end], mask[:, :end])
+        np.testing.assert_allclose(logits, expected[:, start:end], atol=1e-4)
+    assert model._model.plans_compiled == 3
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

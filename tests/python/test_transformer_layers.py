@@ -49,12 +49,39 @@ def test_attention_with_grouped_heads_is_one_instruction(tmp_path, device, has_m
     assert "= attention(" in (tmp_path / "saved.plan").read_text()
 
 
-def test_quantized_attention_refuses_a_rotation(tmp_path):
-    codes, one = np.ones((1, 2, 8), np.uint8), np.float32(1)
-    arrays = [codes, np.ones((8, 24), np.uint8), normal(24), one, one]
-    node = write_node(tmp_path, MICROSOFT + "QAttention", arrays, num_heads=2, do_rotary=1)
-    with pytest.raises(braid.UnsupportedError, match="do_rotary"):
-        run_braid(*node, "cpu")
+def rotate(x, first, width):
+    """GPT-NeoX's way: each pair is a complex number, with one part from each half."""
+    angles = np.outer(first + np.arange(x.shape[2]), 1e4 ** -(np.arange(0, width, 2) / width))
+    pairs = (x[..., : width // 2] + 1j * x[..., width // 2 : width]) * np.exp(1j * angles)
+    return np.concatenate([pairs.real, pairs.imag, x[..., width:]], 3)
+
+
+@pytest.mark.parametrize(("past", "tokens", "width"), [(0, 5, 0), (3, 1, 8), (3, 2, 16)])
+@pytest.mark.parametrize("op", ["Attention", "QAttention"])
+def test_fused_attention_rotates_queries_and_keys(tmp_path, device, op, past, tokens, width):
+    x, w = (np.int8(20 * normal(*shape)) for shape in [(2, tokens, 32), (32, 96)])
+    unit, bias, earlier = np.float32(1 / 48), normal(96), np.stack(PAST)[:, :, :, :past]
+    arrays = [x * unit, w * unit, bias, None, earlier]
+    projected = np.float64(arrays[0]) @ arrays[1] + bias
+    queries, keys, values = projected.reshape(2, tokens, 3, 2, 16).transpose(2, 0, 3, 1, 4)
+    queries, keys = (rotate(heads, past, width or 16) for heads in (queries, keys))
+    present = np.concatenate([earlier, [keys, values]], 3)
+    heads = attend(np.repeat(queries, 2, 1), *present, np.tri(tokens, past + tokens, past, bool))
+    expected = [heads[:, ::2].swapaxes(1, 2).reshape(2, tokens, 32), np.float32(present)]
+
+    if op == "QAttention":
+        arrays = [x, w, bias, unit, unit, None, None, None, earlier]
+    options = {"do_rotary": 1, "rotary_embedding_dim": width, "unidirectional": 1}
+    node = write_node(tmp_path, MICROSOFT + op, arrays, 2, num_heads=2, **options)
+    assert_close(run_braid(*node, device), expected)
+
+
+@pytest.mark.parametrize("width", [-2, 3, 18])
+def test_a_rotation_must_fit_the_heads(tmp_path, width):
+    arrays = [normal(1, 2, 32), normal(32, 96), normal(96)]
+    options = {"num_heads": 2, "do_rotary": 1, "rotary_embedding_dim": width}
+    with pytest.raises(braid.InputError, match="cannot rotate"):
+        run_braid(*write_node(tmp_path, MICROSOFT + "Attention", arrays, **options), "cpu")
 
 
 @pytest.mark.parametrize("channel", [5, 400])

@@ -38,8 +38,8 @@ const Value& value_of(const Item& present) { return varying(present)->value; }
 
 Items grow_attention(const GrowingCall& node) {
   const Call call = with_growing(node, {{3, -1}, {4, 3}, {5, -1}});
-  const Heads heads =
-      unpack_heads(call, matmul(call.input(0), call.input(1), call.optional_input(2)));
+  Heads heads = unpack_heads(call, matmul(call.input(0), call.input(1), call.optional_input(2)));
+  if (call.flag("do_rotary")) heads = rotate_packed(call, heads, node.growth.new_rows());
   const Item present = append_in_place(node.growth, past_of(node, 4),
                                        stack({heads.key, heads.value}, 0), node.growth.new_rows());
   const Value& both = value_of(present);

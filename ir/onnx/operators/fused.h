@@ -29,6 +29,9 @@ struct Heads {
 /// Of MultiHeadAttention, with its bias and without its past.
 [[nodiscard]] Heads multi_head_inputs(const Call& call);
 
+/// Attention's `do_rotary`, for tokens at these int64 positions.
+[[nodiscard]] Heads rotate_packed(const Call& call, const Heads& heads, const Value& positions);
+
 /// What hides keys in Attention and MultiHeadAttention.
 struct Masks {
   std::optional<Value> padding;  ///< In any of the forms of `mask_index`.
@@ -79,5 +82,8 @@ class GroupedAttention {
   Heads heads_;
   std::vector<Value> counts_;  ///< The places, and each sequence's last key as [batch, 1].
 };
+
+/// MoE and QMoE.
+OperatorRules expert_rules();
 
 }  // namespace braid::onnx_import

@@ -260,6 +260,26 @@ Heads unpack_heads(const Call& call, const Value& packed) {
   return {heads_of(call, parts[0]), heads_of(call, parts[1]), heads_of(call, parts[2])};
 }
 
+/// GPT-NeoX's rotation, whose base no attribute gives.
+Heads rotate_packed(const Call& call, const Heads& heads, const Value& positions) {
+  const std::int64_t stated = call.integer("rotary_embedding_dim", 0), all = heads.query.size(3);
+  const std::int64_t width = stated != 0 ? stated : all;
+  BRAID_REQUIRE(width > 0 && width <= all && width % 2 == 0,
+                "it cannot rotate {} elements of a head of {}", width, all);
+  const std::vector<Value> by =
+      call.scope().shared(fmt::format("rotation {}{}", width, identity_of(positions)), [&] {
+        Numbers rates;
+        for (std::int64_t i = 0; i < width; i += 2)
+          rates.push_back(std::pow(1e4, -static_cast<double>(i) / static_cast<double>(width)));
+        const Value angles =
+            cast(positions, DType::Float32).reshape({1, heads.query.size(2), 1}) *
+            call.builder().constant(Array::from_doubles({DType::Float32, {width / 2}}, rates));
+        return std::vector{elementwise(op::cos, {angles}), elementwise(op::sin, {angles})};
+      });
+  return {rotary_embedding(heads.query, by[0], by[1], false),
+          rotary_embedding(heads.key, by[0], by[1], false), heads.value};
+}
+
 Heads multi_head_inputs(const Call& call) {
   const std::optional<Value> bias = call.optional_input(3);
   const auto count = call.get<std::int64_t>("num_heads");
@@ -316,6 +336,13 @@ Value attend(const Call& call, const Heads& heads, const Masks& masks) {
 Items attend_packed(const Call& call, const Value& packed, const std::optional<Value>& mask_index,
                     const std::optional<Value>& past, const std::optional<Value>& attention_bias) {
   Heads heads = unpack_heads(call, packed);
+  if (call.flag("do_rotary")) {
+    const std::int64_t first = past ? past->size(3) : 0, tokens = packed.size(1);
+    const auto positions = call.scope().shared(fmt::format("positions {} {}", first, tokens), [&] {
+      return std::vector{iota(call.builder(), tokens) + size_number(call.builder(), first)};
+    });
+    heads = rotate_packed(call, heads, positions[0]);
+  }
   Item present;
   if (past || call.wants_output(1)) {
     Value both = stack({heads.key, heads.value}, 0);
@@ -434,8 +461,8 @@ OperatorRules fused_attention_rules() {
        1,
        6,
        lower_attention,
-       {off("do_rotary"), "mask_filter_value", "num_heads", off("past_present_share_buffer"),
-        "qkv_hidden_sizes", "scale", "unidirectional"}},
+       {"do_rotary", "mask_filter_value", "num_heads", off("past_present_share_buffer"),
+        "qkv_hidden_sizes", "rotary_embedding_dim", "scale", "unidirectional"}},
       {"com.microsoft.GroupQueryAttention",
        1,
        16,
