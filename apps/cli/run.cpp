@@ -66,6 +66,9 @@ Exit run_command(const Request& request) {
   const std::optional<SizedModel> sized = source.model.sized_for_call(source.inputs);
   const ReportFiles& files = request.report_files;
   if (!sized && files.trace) refuse_report_of_stages();
+  // Before the run, which changes the state that the stages may depend on.
+  std::vector<Plan> stages;
+  if (!sized && request.json) stages = source.model.stage_plans(source.inputs);
   const std::vector<Array> outputs = source.model.run(source.inputs);
 
   for (const std::string& path : paths) prepare_to_write(path);
@@ -87,8 +90,7 @@ Exit run_command(const Request& request) {
   if (files.trace) files.write(Report(sized->plan(), trace(sized->plan(), source.inputs)));
 
   if (request.json) {
-    Json report = sized ? describe_plan(sized->plan())
-                        : describe_stages(source.model.stage_plans(source.inputs));
+    Json report = sized ? describe_plan(sized->plan()) : describe_stages(stages);
     report["outputs"] = written;
     print_json(report);
   } else {

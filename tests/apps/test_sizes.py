@@ -65,6 +65,15 @@ def test_a_wrong_range_is_refused(size, cause):
     assert cause in refusal("compile", model, "-o", "a.plan", "--dim", size)
 
 
+def test_run_reports_the_stages_of_its_own_call():
+    """A second call would find no row."""
+    graph = """(float[3] x, int64[1] at) => (next, y) {
+        next = Add(at, one) row = Slice(w, at, next) flat = Reshape(row, three)
+        y = Add(x, flat) }"""
+    model = write_onnx("model.onnx", graph, w=W[:1], one=np.array([1]), three=np.array([3]))
+    assert report("run", model, "--state", "at=next")["stages"]
+
+
 def test_info_lists_inputs_and_outputs():
     graph = "(float[n, ?] x, int64 i) => (float[n] y, z) { y = Gather<axis=1>(x, i) z = Add(y, b) }"
     model = write_onnx("model.onnx", graph, b=np.ones(1, np.float32))
