@@ -3,7 +3,7 @@ if(TARGET braid_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
   set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
 
-foreach(way IN ITEMS install fetch package)
+foreach(way IN ITEMS install fetch package quick)
   add_test(NAME packaging.${way}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${way} ${PROJECT_BINARY_DIR} ${nvcc})
   set_tests_properties(packaging.${way} PROPERTIES TIMEOUT 1200 RESOURCE_LOCK install_manifest)
