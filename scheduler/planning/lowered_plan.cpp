@@ -184,8 +184,9 @@ LoweredPlan lower(Program program, std::shared_ptr<Device> device, const KernelO
   return plan;
 }
 
-void schedule(LoweredPlan& plan, const Scheduling& scheduling) {
-  schedule_bodies(plan, scheduling);
+namespace {
+
+void assign_and_pack(LoweredPlan& plan, const Scheduling& scheduling) {
   const std::vector<std::size_t> scratch_bytes = plan.scratch_bytes();
   Dependencies dependencies = plan.dependencies;
   if (scheduling.live_limit)
@@ -208,6 +209,26 @@ void schedule(LoweredPlan& plan, const Scheduling& scheduling) {
                         plan.schedule.streams > 1 && !scheduling.live_limit;
   plan.memory =
       (is_local ? plan_local_memory : plan_memory)(plan.program, scratch_bytes, plan.schedule);
+}
+
+}  // namespace
+
+void schedule(LoweredPlan& plan, const Scheduling& scheduling) {
+  schedule_bodies(plan, scheduling);
+  assign_and_pack(plan, scheduling);
+  constexpr std::size_t spare_bytes = 2 * most_spread_bytes;
+  if (!plan.target.is_host || scheduling.policy || scheduling.live_limit ||
+      plan.memory.arena_bytes <= spare_bytes)
+    return;
+  // Slices of rows can go down a whole chain without waiting for each other. No tensor of that
+  // chain could then take another's place.
+  const std::size_t in_order =
+      plan_memory(plan.program, plan.scratch_bytes(), serial_schedule(plan.costs.size()))
+          .arena_bytes;
+  if (plan.memory.arena_bytes <= 2 * in_order + spare_bytes) return;
+  assign_and_pack(plan, {.stream_limit = scheduling.stream_limit,
+                         .issuer = scheduling.issuer,
+                         .live_limit = 2 * in_order});
 }
 
 void fit_in_budget(LoweredPlan& plan, Scheduling scheduling, std::size_t budget) {

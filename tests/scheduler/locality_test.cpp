@@ -87,6 +87,23 @@ TEST(Locality, TheSpareMemoryIsBounded) {
   EXPECT_NO_THROW(verify(std::move(plan)));
 }
 
+TEST(Locality, ALongChainOfIndependentSlicesReusesItsMemory) {
+  for (const int cores : {2, 16}) {
+    Builder builder;
+    Value value = builder.input("x", {DType::Float32, {1024, 1024}});
+    const std::size_t bytes = value.view().type().bytes();
+    for (int layer = 0; layer < 100; ++layer) value = tanh(value);
+    builder.output("y", value);
+    LoweredPlan plan =
+        lower(passes::slice_instructions(builder.finish(), cores), cpu::make_device(), {});
+    const auto streams = static_cast<std::size_t>(cores);
+    schedule(plan, {.stream_limit = streams, .issuer = {.units = streams}});
+    EXPECT_EQ(plan.schedule.streams, streams);
+    EXPECT_LE(plan.memory.arena_bytes, 5 * bytes);
+    EXPECT_NO_THROW(verify(std::move(plan)));
+  }
+}
+
 TEST(Locality, AnInstructionIsCutAsItsInputWas) {
   // The product has too few rows to be cut along them.
   Builder builder;
