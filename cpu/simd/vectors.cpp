@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 
 namespace braid::cpu {
 namespace {
@@ -70,8 +69,8 @@ Vectors vectors_of_processor() {
 
 const BlockLoops* find_pairs() {
   if (const BlockLoops* const forced = forced_pairs) return forced;
-  const bool wants_amx = widest_vectors() == Vectors::Avx512 && std::getenv("BRAID_AMX") != nullptr;
-  const BlockLoops* const matrices = wants_amx ? amx::request_loops() : nullptr;
+  const bool is_wide = widest_vectors() == Vectors::Avx512;
+  const BlockLoops* const matrices = is_wide ? amx::request_loops() : nullptr;
   return matrices != nullptr ? matrices : find_loops().bfloat16_pairs;
 }
 
