@@ -42,6 +42,10 @@ std::vector<Case> few_rows() {
                  {"gate", std::int64_t{2}},
                  {"activation", "relu"}});
     }
+    if (t == f16) {  // Long columns, and more of them than a card's rings hold at once.
+      cases.add("matmul", {{f32, {5, 2072}}, weights(2072, 3181)},
+                {{"prologue", "copy float16 0"}});
+    }
     cases.add("matmul",
               {{t, {4, 1, 256}},
                Operand{t, {256, 20}, Transposed, with(infinity, {300})}.to({4, 256, 20})});

@@ -38,9 +38,9 @@ struct MatvecSize {
     return 8 / (needs_tensor_cores() ? padded_rows() / 8 : padded_rows());
   }
 
-  /// On the tensor cores, two steps of longer columns would leave the next kernel no room.
+  /// On the tensor cores, a block's threads share eight columns.
   [[nodiscard]] std::int64_t most_packs() const {
-    return needs_tensor_cores() ? 256 : most_threads * most_turns();
+    return most_threads / (needs_tensor_cores() ? 8 : 1) * most_turns();
   }
 
   std::int64_t depth, columns, rows, packs, halves;
@@ -114,8 +114,20 @@ std::vector<Streaming> single_steps(const MatvecSize& size) {
   return found;
 }
 
-std::vector<Streaming> rank_streamings(const MatvecSize& size, const Card& card) {
-  // Half, so that the next kernel can start beside it.
+/// For columns so long that a ring takes a whole multiprocessor: one block on each.
+std::vector<Streaming> filling_the_card(const MatvecSize& size, const Card& card) {
+  std::vector<Streaming> found;
+  for (Streaming streaming : single_steps(size)) {
+    const std::int64_t room = (card.shared_bytes_per_block - (16 << 10)) / streaming.step_bytes();
+    streaming.steps = divide_up(streaming.blocks(size), card.multiprocessors);
+    streaming.stages = std::min({streaming.steps, std::int64_t{3}, room});
+    if (room >= 2) found.push_back(streaming);
+  }
+  return found;
+}
+
+/// In half a multiprocessor's shared memory, so that the next kernel can start beside it.
+std::vector<Streaming> leaving_room(const MatvecSize& size, const Card& card) {
   const std::int64_t most_bytes = card.shared_bytes_per_block / 2 - (8 << 10);
   // Without the tensor cores, each of a block's results has a thread.
   const auto has_threads = [&](const Streaming& streaming) {
@@ -131,6 +143,12 @@ std::vector<Streaming> rank_streamings(const MatvecSize& size, const Card& card)
         found.push_back(streaming);
     }
   }
+  return found;
+}
+
+std::vector<Streaming> rank_streamings(const MatvecSize& size, const Card& card) {
+  const bool is_long = size.needs_tensor_cores() && size.packs > 256;
+  std::vector<Streaming> found = is_long ? filling_the_card(size, card) : leaving_room(size, card);
   std::ranges::stable_sort(found, {}, [&](const Streaming& streaming) {
     return estimate_matvec_us(streaming, size, card);
   });
