@@ -9,24 +9,22 @@ Runtime's, and Braid's predicted time over its real one.
 """
 
 import argparse
-import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import cpu_race
 import cpu_sides
-from cases import BRANCHY, SUITE, Case, describe, positive
+from cases import BRANCHY, SUITE, Case, describe
+from cpu_race import SPAWN
 
-SPAWN = multiprocessing.get_context("spawn")
 
-
-def parse_options(cores: int) -> argparse.Namespace:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark cpu",
         description=__doc__,
@@ -34,18 +32,8 @@ def parse_options(cores: int) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("names", metavar="MODEL", nargs="*", default=SUITE, help="(the suite)")
-    add("--models", metavar="DIR", type=Path, help="keep the exports here, and reuse them")
-    add("--cores", type=positive, default=cores, help="for both sides (all)")
     add("--avx2", action="store_true", help="hide AVX-512 from both sides")
-    add("--seconds", type=float, default=0.3, help="the least length of a turn (0.3)")
-    add("--rounds", type=positive, default=5, help="turns for each; the best median counts (5)")
-    options = parser.parse_args()
-    if options.cores > cores:
-        parser.error(f"this process may use only {cores} cores")
-    for name in options.names:
-        if name not in SUITE and not Path(name, "model.onnx").is_file():
-            parser.error(f"'{name}' is neither a model of the suite nor a folder with a model.onnx")
-    return options
+    return cpu_race.parse_options(parser, SUITE, "a model of the suite", rounds=5)
 
 
 def export(case: Case, folder: Path) -> None:
@@ -116,13 +104,14 @@ def report(options: argparse.Namespace, models: Path) -> int:
 
 
 def main() -> int:
-    allowed = sorted(os.sched_getaffinity(0))
-    options = parse_options(len(allowed))
-    os.sched_setaffinity(0, allowed[: options.cores])
-    with tempfile.TemporaryDirectory() as scratch:
+    options = parse_options()
+
+    def work(scratch: Path) -> int:
         if options.avx2:
-            hide_avx512(Path(scratch))
-        return report(options, options.models or Path(scratch))
+            hide_avx512(scratch)
+        return report(options, options.models or scratch)
+
+    return cpu_race.on_cores(options.cores, work)
 
 
 if __name__ == "__main__":

@@ -22,10 +22,9 @@ class Start:
     predicted_ms: float
 
 
-def read_tensors(folder: Path, kind: str) -> list[Any]:
+def read_tensors(data_set: Path, kind: str) -> list[Any]:
     import onnx
 
-    data_set = folder / "test_data_set_0"
     count = max(1, len(list(data_set.glob(f"{kind}_*.pb"))))
     paths = [data_set / f"{kind}_{i}.pb" for i in range(count)]
     return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
@@ -49,7 +48,7 @@ def open_braid(path: Path, inputs: list[Any]) -> tuple[Run, float]:
     return run, float(number) * {"us": 1e-3, "ms": 1, "s": 1e3}[unit]
 
 
-def open_onnxruntime(path: Path, inputs: list[Any], cores: int, across_branches: bool) -> Run:
+def session_for(path: Path, cores: int, across_branches: bool) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -58,7 +57,11 @@ def open_onnxruntime(path: Path, inputs: list[Any], cores: int, across_branches:
     if across_branches:
         options.inter_op_num_threads = cores
         options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def open_onnxruntime(path: Path, inputs: list[Any], cores: int, across_branches: bool) -> Run:
+    session = session_for(path, cores, across_branches)
     named = dict(zip((value.name for value in session.get_inputs()), inputs, strict=True))
     return lambda: list(session.run(None, named))
 
@@ -73,7 +76,8 @@ def start(side: str, folder: Path, cores: int) -> Start:
     """`side` is "braid", or what ONNX Runtime shares among cores: "operators" or "branches"."""
     import numpy as np
 
-    inputs, outputs = read_tensors(folder, "input"), read_tensors(folder, "output")
+    data_set = folder / "test_data_set_0"
+    inputs, outputs = read_tensors(data_set, "input"), read_tensors(data_set, "output")
     before_mib, path = peak_mib(), folder / "model.onnx"
     if side == "braid":
         run, predicted_ms = open_braid(path, inputs)

@@ -11,19 +11,17 @@ sizes'.
 """
 
 import argparse
-import multiprocessing
-import os
 import statistics
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import cpu_race
 import cpu_sides
-from cases import describe, positive
+from cases import describe
+from cpu_race import SPAWN
 
-SPAWN = multiprocessing.get_context("spawn")
 NAMES = [
     *("minilm_int8", "minilm_int4", "minilm_fused", "minilm_fused_int8"),
     *("resnet18_qdq", "resnet18_qoperator", "smollm2_past", "smollm2_int4"),
@@ -32,7 +30,7 @@ NAMES = [
 models: list[Any] = []  # In a side's process, its one model.
 
 
-def parse_options(cores: int) -> argparse.Namespace:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark deployed",
         description=__doc__,
@@ -40,17 +38,7 @@ def parse_options(cores: int) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("names", metavar="FILE", nargs="*", default=NAMES, help=f"({', '.join(NAMES)})")
-    add("--models", metavar="DIR", type=Path, help="keep the files here, and reuse them")
-    add("--cores", type=positive, default=cores, help="for both sides (all)")
-    add("--seconds", type=float, default=0.3, help="the least length of a turn (0.3)")
-    add("--rounds", type=positive, default=3, help="turns for each; the best median counts (3)")
-    options = parser.parse_args()
-    if options.cores > cores:
-        parser.error(f"this process may use only {cores} cores")
-    for name in options.names:
-        if name not in NAMES and not Path(name, "model.onnx").is_file():
-            parser.error(f"'{name}' is neither one of the twelve nor a folder with a model.onnx")
-    return options
+    return cpu_race.parse_options(parser, NAMES, "one of the twelve", rounds=3)
 
 
 def make_file(name: str, folder: Path) -> None:
@@ -76,32 +64,20 @@ def open_braid(path: Path) -> None:
 
 
 def open_onnxruntime(path: Path, cores: int) -> None:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, cores
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = cpu_sides.session_for(path, cores, across_branches=False)
     names = [port.name for port in session.get_inputs()]
     models.append(lambda inputs: tuple(session.run(None, dict(zip(names, inputs, strict=True)))))
-
-
-def read_tensors(data_set: Path, kind: str) -> list[Any]:
-    import onnx
-
-    count = len(list(data_set.glob(f"{kind}_*.pb")))
-    paths = [data_set / f"{kind}_{i}.pb" for i in range(count)]
-    return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
 
 def choose_inputs(data_set: Path) -> float:
     """Gives the largest error of any output."""
     from deployed_answers import largest_error
 
-    inputs = read_tensors(data_set, "input")
+    inputs = cpu_sides.read_tensors(data_set, "input")
     cpu_sides.started[:] = [lambda: models[0](inputs)]
     results = models[0](inputs)
     listed = results if isinstance(results, tuple) else [results]
-    return largest_error(listed, read_tensors(data_set, "output"))
+    return largest_error(listed, cpu_sides.read_tensors(data_set, "output"))
 
 
 def race(folder: Path, options: argparse.Namespace) -> list[tuple[float, float]]:
@@ -148,11 +124,8 @@ def report(options: argparse.Namespace, kept: Path) -> int:
 
 
 def main() -> int:
-    allowed = sorted(os.sched_getaffinity(0))
-    options = parse_options(len(allowed))
-    os.sched_setaffinity(0, allowed[: options.cores])
-    with tempfile.TemporaryDirectory() as scratch:
-        return report(options, options.models or Path(scratch))
+    options = parse_options()
+    return cpu_race.on_cores(options.cores, lambda kept: report(options, options.models or kept))
 
 
 if __name__ == "__main__":
