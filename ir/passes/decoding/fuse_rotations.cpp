@@ -21,6 +21,14 @@ View as_pairs(View heads, bool is_interleaved) {
   return heads;
 }
 
+/// The keys of grouped heads, once each.
+View without_repeats(View keys) {
+  for (std::int64_t axis = 0; axis < keys.rank(); ++axis) {
+    if (keys.strides[axis] == 0) keys.shape[axis] = std::min<std::int64_t>(keys.shape[axis], 1);
+  }
+  return keys;
+}
+
 /// Makes one instruction of all that write `rotated`, if they rotate whole heads.
 void fuse(Rewrite& rewrite, InstructionId reader, const View& rotated) {
   const Instructions& writers = rewrite.writers(rotated.tensor);
@@ -72,7 +80,7 @@ Program fuse_rotations(Program program) {
     const Instruction& reader = rewrite[id];
     if (reader.opcode == op::attention) {
       fuse(rewrite, id, reader.inputs[0]);
-      fuse(rewrite, id, reader.inputs[1]);
+      fuse(rewrite, id, without_repeats(reader.inputs[1]));
     }
     // A cache's new rows have the position as their last axis.
     if (reader.opcode == op::scatter && reader.inputs[1].rank() > 1)
