@@ -6,10 +6,15 @@ set(device_sources
   cuda/kernels/assembly/concat.cuh
   cuda/kernels/assembly/pad.cuh
   cuda/kernels/attention/attention.cuh
+  cuda/kernels/attention/attention_accumulator.cuh
   cuda/kernels/attention/attention_cache.cuh
+  cuda/kernels/attention/attention_group.cuh
+  cuda/kernels/attention/attention_pipelined.cuh
+  cuda/kernels/attention/attention_shared.cuh
   cuda/kernels/attention/attention_softmax.cuh
   cuda/kernels/attention/attention_split.cuh
   cuda/kernels/attention/attention_tiled.cuh
+  cuda/kernels/attention/attention_tiles.cuh
   cuda/kernels/attention/attention_warp.cuh
   cuda/kernels/blocks/block_columns.cuh
   cuda/kernels/blocks/block_matmul.cuh
@@ -97,6 +102,7 @@ braid_add_layer(braid_cuda
   kernels/assembly/assembly.cpp
   kernels/attention/attention.cpp
   kernels/attention/attention_split.cpp
+  kernels/attention/attention_tiles.cpp
   kernels/blocks/block_matmul.cpp
   kernels/blocks/blocking.cpp
   kernels/common/generated.cpp

@@ -5,6 +5,7 @@
 #include <braid/cpu/kernel.h>
 #include <braid/cpu/products/results.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/attention.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -14,8 +15,6 @@
 
 namespace braid::cpu {
 namespace {
-
-constexpr std::size_t mask_input = 3;
 
 /// Of `a` and `b`, which are matrices, in bands of a size that the number of keys decides.
 Product::Form form_of(const View& a, const View& b, std::int64_t keys) {
@@ -46,6 +45,7 @@ class Attention final : public Kernel {
       std::byte* const output = operand(batches_.size() - 1);
       const Lines queries = lines_of(queries_, operand(0), scratch);
       const Lines mask = mask_ ? mask_->fetch(operand(mask_input), scratch) : Lines{};
+      const Lines hidden = hidden_ ? hidden_->fetch(operand(mask_input + 1), scratch) : Lines{};
       const Product::Operands whole = results_.start(operand(2), nullptr, nullptr, output, scratch);
       scoring_.keep(operand(1), scratch);
       mixing_.keep(operand(2), scratch);
@@ -60,7 +60,7 @@ class Attention final : public Kernel {
                            .c_stride = score_bytes_,
                            .scratch = scratch});
         for (std::int64_t row = 0; row < band.rows; ++row)
-          weigh(first + row, as<float>(scores + row * score_bytes_), mask);
+          weigh(first + row, as<float>(scores + row * score_bytes_), mask, hidden);
         band.a = scores;
         mixing_.run_band(band);
       }
@@ -72,6 +72,7 @@ class Attention final : public Kernel {
   Attention(const Instruction& instruction, const View& q, const View& k, const View& v)
       : keys_(v.shape[0]),
         scale_(static_cast<float>(attribute(instruction, attr::scale))),
+        softcap_(static_cast<float>(attribute(instruction, attr::softcap))),
         is_causal_(attribute(instruction, attr::causal)),
         masked_to_zero_(attribute(instruction, attr::masked_to_zero)),
         nan_to_zero_(attribute(instruction, attr::nan_to_zero)),
@@ -85,6 +86,8 @@ class Attention final : public Kernel {
         scores_(reserve(mixing_.band_rows() * score_bytes_, DType::UInt8)) {
     if (instruction.inputs.size() > mask_input)
       mask_.emplace(*this, matrix_of(instruction.inputs[mask_input]), 1, DType::Float32);
+    if (const std::optional<std::size_t> hidden = find_hidden(instruction))
+      hidden_.emplace(*this, matrix_of(instruction.inputs[*hidden]), 1, DType::Bool);
     for (const View& view : operands_of(instruction)) batches_.push_back(batch_in_bytes(view));
     cost_us = static_cast<double>(batches_[0].size()) *
               (scoring_.cost_us() + mixing_.cost_us() + softmax_cost_us(q.shape[0], keys_));
@@ -95,12 +98,24 @@ class Attention final : public Kernel {
   }
 
   /// Turns one query's products with the keys into its weights.
-  void weigh(std::int64_t query, float* scores, Lines mask) const {
+  void weigh(std::int64_t query, float* scores, Lines mask, Lines hidden) const {
     std::int64_t seen = keys_seen_by(query);
+    if (softcap_ > 0) {
+      const float factor = scale_ / softcap_;
+#pragma omp simd
+      for (std::int64_t key = 0; key < seen; ++key) scores[key] *= factor;
+      loops_.tanh(scores, scores, scores, scores, seen);
+    }
+    if (hidden_) {
+      const std::byte* const flags = from_row(hidden, query).data;
+#pragma omp simd
+      for (std::int64_t key = 0; key < seen; ++key)
+        scores[key] = flags[key] == std::byte{0} ? scores[key] : 0;
+    }
     loops_.softmax({.x = scores,
                     .y = scores,
                     .length = seen,
-                    .scale = scale_,
+                    .scale = softcap_ > 0 ? softcap_ : scale_,
                     .mask = reinterpret_cast<const float*>(from_row(mask, query).data),
                     .masked_to_zero = masked_to_zero_});
     if (nan_to_zero_ && std::isnan(scores[0])) seen = 0;
@@ -108,11 +123,11 @@ class Attention final : public Kernel {
   }
 
   std::int64_t keys_;
-  float scale_;
+  float scale_, softcap_;
   bool is_causal_, masked_to_zero_, nan_to_zero_;
   const RowLoops& loops_ = find_row_loops();
   Staged queries_;
-  std::optional<Addend> mask_;
+  std::optional<Addend> mask_, hidden_;
   Results results_;
   std::int64_t score_bytes_;
   Product scoring_, mixing_;

@@ -1,5 +1,6 @@
 #include <braid/engine/compile/physical_floor.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/attention.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/quantized.h>
 #include <braid/ir/region.h>
@@ -39,7 +40,7 @@ double arithmetic_us(const Instruction& instruction, const scheduler::Peaks& pea
   if (instruction.opcode == op::attention) {
     const auto queries = static_cast<double>(instruction.inputs[0].shape.end()[-2]);
     const auto keys = static_cast<double>(instruction.inputs[1].shape.end()[-2]);
-    if (instruction.inputs.size() > spans_input) return 0;
+    if (find_spans(instruction)) return 0;
     if (attribute(instruction, attr::causal) && keys > 0)
       operations *= std::min(1.0, queries / keys) / 2;
   }

@@ -1,6 +1,7 @@
 #include <braid/ir/compose/arithmetic.h>
 #include <braid/ir/compose/attention.h>
 #include <braid/ir/compose/movement.h>
+#include <braid/ir/operators/attention.h>
 
 #include <cmath>
 
@@ -57,7 +58,7 @@ Value limit_distance(Value bias, const Value& query_positions, const Value& key_
 }
 
 Value attention(const Value& query, const Value& key, const Value& value,
-                const std::optional<Value>& mask, double scale, bool is_causal) {
+                const std::optional<Value>& mask, double scale, bool is_causal, double softcap) {
   const bool is_grouped = key.size(-3) != 1 && key.size(-3) != query.size(-3);
   const auto grouped = [&](const Value& x) {
     return is_grouped ? group_heads(x, key.size(-3)) : x;
@@ -72,8 +73,8 @@ Value attention(const Value& query, const Value& key, const Value& value,
     const Value bias = is_floating(mask->dtype()) ? *mask : mask_as_bias(*mask, query.dtype());
     inputs.push_back(grouped(bias.broadcast_to(with_width(query, key.size(-2)))));
   }
-  const Attributes attributes = {attr::scale(scale), attr::causal(is_causal),
-                                 attr::masked_to_zero(true)};
+  Attributes attributes = {attr::scale(scale), attr::causal(is_causal), attr::masked_to_zero(true)};
+  if (softcap > 0) attr::softcap.set(attributes, softcap);
   return query.builder().call(op::attention, inputs, attributes)[0].reshape(
       with_width(query, value.size(-1)));
 }

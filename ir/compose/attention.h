@@ -23,9 +23,10 @@ namespace braid::compose {
                                    std::int64_t after);
 
 /// softmax(scale q kᵀ + mask) v as one instruction. With `is_causal`, query i sees keys 0 to i. A
-/// query whose scores are all minus infinity gives zeros.
+/// query whose scores are all minus infinity gives zeros. `softcap` is as in `Scoring`.
 [[nodiscard]] Value attention(const Value& query, const Value& key, const Value& value,
-                              const std::optional<Value>& mask, double scale, bool is_causal);
+                              const std::optional<Value>& mask, double scale, bool is_causal,
+                              double softcap = 0);
 
 /// `x` has a row for each query. Those from which `bias` hides every key become zeros, NaN or not.
 [[nodiscard]] Value clear_blind_rows(const Value& x, const Value& bias);

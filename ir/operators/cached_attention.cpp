@@ -1,3 +1,4 @@
+#include <braid/ir/operators/attention.h>
 #include <braid/ir/operators/cached_attention.h>
 #include <braid/ir/operators/definitions.h>
 #include <braid/ir/require.h>
@@ -14,7 +15,8 @@ std::vector<TensorType> infer_cached_attention(const Instruction& instruction) {
       infer_results({op::attention,
                      {inputs[cached::queries], keys, values, inputs[cached::mask]},
                      {},
-                     {attr::scale(attribute(instruction, attr::scale))}})[0];
+                     {attr::scale(attribute(instruction, attr::scale)),
+                      attr::softcap(attribute(instruction, attr::softcap))}})[0];
   const auto require = [&](std::size_t input, const Shape& last, bool is_index = false) {
     Shape shape(keys.shape.begin(), keys.shape.end() - 2);
     shape.insert(shape.end(), last.begin(), last.end());
@@ -49,7 +51,8 @@ View cached::pair_member(const View& heads, std::int64_t pairs, bool is_interlea
 // clang-format off
 const Operator definitions::cached_attention =
     {CachedAttention, 7, 9,
-     {attr::scale, attr::masked_to_zero, attr::nan_to_zero, attr::interleaved, attr::from_end},
+     {attr::scale, attr::softcap, attr::masked_to_zero, attr::nan_to_zero, attr::interleaved,
+      attr::from_end},
      Tolerant, Steady, NoRule, infer_cached_attention};
 // clang-format on
 

@@ -1,5 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/attention.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/quantized.h>
@@ -111,7 +112,7 @@ bool is_wrapped(const Instruction& instruction) {
 bool is_for_gpus(const Instruction& instruction) {
   return is_wrapped(instruction) || instruction.opcode == op::cached_attention ||
          instruction.opcode == op::normed_matmul ||
-         (instruction.opcode == op::attention && instruction.inputs.size() > spans_input);
+         (instruction.opcode == op::attention && find_spans(instruction));
 }
 
 std::vector<TensorType> infer_around_core(const Instruction& whole) {

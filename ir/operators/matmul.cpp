@@ -1,3 +1,4 @@
+#include <braid/ir/operators/attention.h>
 #include <braid/ir/operators/definitions.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
@@ -52,10 +53,14 @@ double count_operations(const Instruction& instruction) {
 
 std::vector<TensorType> infer_attention(const Instruction& instruction) {
   const std::span inputs = instruction.inputs;
-  for (const View& input : inputs) {
-    BRAID_REQUIRE(is_floating(input.dtype) && input.rank() >= 2, "it does not take {}",
-                  to_string(input.type()));
+  const std::optional<std::size_t> hidden = find_hidden(instruction);
+  const std::optional<std::size_t> spans = find_spans(instruction);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    BRAID_REQUIRE((is_floating(inputs[i].dtype) || i == hidden) && inputs[i].rank() >= 2,
+                  "it does not take {}", to_string(inputs[i].type()));
   }
+  BRAID_REQUIRE(hidden || inputs.size() <= mask_input + 2,
+                "the input between the mask and the spans must be bool");
   const auto matrices = [&](std::int64_t rows, std::int64_t columns) {
     Shape shape(inputs[0].shape.begin(), inputs[0].shape.end() - 2);
     shape.insert(shape.end(), {rows, columns});
@@ -70,9 +75,13 @@ std::vector<TensorType> infer_attention(const Instruction& instruction) {
                 to_string(inputs[1].shape), to_string(inputs[2].shape));
   BRAID_REQUIRE(inputs.size() == 3 || inputs[3].shape == matrices(queries, keys),
                 "the mask must have the shape {}", to_string(matrices(queries, keys)));
-  BRAID_REQUIRE(inputs.size() <= spans_input || inputs[spans_input].shape == matrices(queries, 2),
+  BRAID_REQUIRE(!hidden || inputs[*hidden].shape == matrices(queries, keys),
+                "what is hidden must have the shape {}", to_string(matrices(queries, keys)));
+  BRAID_REQUIRE(!spans || inputs[*spans].shape == matrices(queries, 2),
                 "the spans must have the shape {}", to_string(matrices(queries, 2)));
   BRAID_REQUIRE(std::isfinite(attribute(instruction, attr::scale)), "the scale must be finite");
+  const double softcap = attribute(instruction, attr::softcap);
+  BRAID_REQUIRE(softcap == 0 || is_softcap(softcap), "the soft cap cannot be {}", softcap);
   return {{inputs[0].dtype, matrices(queries, width)}};
 }
 
@@ -138,7 +147,8 @@ const Operator normed_matmul =
     {NormedMatmul, 3, 5, {attr::epsilon}, Tolerant, Steady, NoRule, infer_normed_matmul,
      count_operations};
 const Operator attention =
-    {Attention, 3, 5, {attr::scale, attr::causal, attr::masked_to_zero, attr::nan_to_zero},
+    {Attention, 3, 6,
+     {attr::scale, attr::softcap, attr::causal, attr::masked_to_zero, attr::nan_to_zero},
      Tolerant, Bounded, Rule, infer_attention, count_attention_operations};
 // clang-format on
 

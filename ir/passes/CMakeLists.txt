@@ -36,6 +36,7 @@ target_sources(braid_ir PRIVATE
   share_duplicates.cpp
   slice_instructions.cpp
   split_relus.cpp
+  tidy_masks.cpp
   versions.cpp
   wrap_elementwise.cpp
   write_in_place.cpp)

@@ -1,14 +1,13 @@
 #pragma once
 
-// An attention adds its mask, while a `where` replaces a score, even one that is huge or NaN. So a
-// `where` becomes a mask only if what it hides can do no harm. See docs/architecture.md.
+// A `where` replaces a score, even one that is huge or NaN, so an attention is told what is hidden.
+// Where those scores can do no harm, adding the mask is enough. See docs/architecture.md.
 
 #include <braid/ir/passes/bounds.h>
 #include <braid/ir/passes/rewrite.h>
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -45,23 +44,15 @@ class AttentionMasks {
   void replace(InstructionId id, UnmaskedAttention source);
 
  private:
-  /// What it takes to make the hidden scores harmless.
-  struct Guards {
-    std::vector<ScoreStep> keys;       ///< Fills whose hidden keys become zeros.
-    std::optional<ScoreStep> queries;  ///< A fill whose queries that see no key become zeros.
-    bool is_causal = false;
-  };
-
-  std::optional<Guards> guard_bounded(UnmaskedAttention& source);
-  std::optional<Guards> guard_unbounded(UnmaskedAttention& source);
-  [[nodiscard]] bool shows_only(const ScoreStep& fill, bool earlier_keys) const;
+  bool absorbs_scores(UnmaskedAttention& source);
+  [[nodiscard]] bool hides_nothing(const ScoreStep& step) const;
 
   View number(double value, DType dtype, const Shape& shape);
   View compute(Opcode opcode, std::vector<View> inputs, DType dtype);
-  View reduce(Opcode opcode, View view, std::int64_t axis);
-  View choose(const ScoreStep& fill, const View& condition, const View& shown, double hidden);
+  View fill(const ScoreStep& step, const View& shown, double value);
+  View with_dense_rows(const View& mask);
   View mask_of(const std::vector<ScoreStep>& steps, DType wide);
-  Instruction spread_later_values(Instruction attention);
+  View hidden_by(const std::vector<ScoreStep>& steps);
 
   Rewrite& rewrite_;
   NormBounds bounds_;

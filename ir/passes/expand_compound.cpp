@@ -1,7 +1,7 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/attention.h>
 #include <braid/ir/operators/fusion.h>
-#include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/decoding/expansions.h>
 #include <braid/ir/passes/passes.h>
@@ -33,6 +33,7 @@ void expand_attention(Rewrite& rewrite, InstructionId id) {
   Instruction last = rewrite[id];
   const std::vector<View> inputs = last.inputs;
   const bool hides_later_keys = attribute(last, attr::causal);
+  const std::optional<std::size_t> hidden = find_hidden(last);
   Attributes of_softmax = {attr::axes(Axes{inputs[0].rank() - 1})};
   if (attribute(last, attr::masked_to_zero)) attr::masked_to_zero.set(of_softmax, true);
   const bool is_spared = has_full_precision(last);
@@ -45,14 +46,15 @@ void expand_attention(Rewrite& rewrite, InstructionId id) {
   };
 
   View scores = compute(op::matmul, {inputs[0], transposed(inputs[1])}, wide, last.attributes);
-  const double scale = attr::scale.of(attributes);
-  if (scale != 1)
-    scores = compute(op::mul, {scores, scalar_like(rewrite, scale, wide, scores.shape)}, wide);
-  if (inputs.size() > 3) scores = compute(op::add, {scores, inputs[3]}, wide);
-  if (hides_later_keys && scores.size() > 0) {
-    const View hidden = scalar_like(rewrite, -HUGE_VAL, wide, scores.shape);
-    scores = compute(op::where, {later_keys(rewrite, scores.shape), hidden, scores}, wide);
-  }
+  const auto each = [&](double value) { return scalar_like(rewrite, value, wide, scores.shape); };
+  const double cap = attr::softcap.of(attributes);
+  const double scale = attr::scale.of(attributes) / (cap > 0 ? cap : 1);
+  if (scale != 1) scores = compute(op::mul, {scores, each(scale)}, wide);
+  if (cap > 0) scores = compute(op::mul, {compute(op::tanh, {scores}, wide), each(cap)}, wide);
+  if (hidden) scores = compute(op::where, {inputs[*hidden], each(0), scores}, wide);
+  if (inputs.size() > mask_input) scores = compute(op::add, {scores, inputs[mask_input]}, wide);
+  if (hides_later_keys && scores.size() > 0)
+    scores = compute(op::where, {later_keys(rewrite, scores.shape), each(-HUGE_VAL), scores}, wide);
   const DType narrow = inputs[2].dtype;
   View weights = compute(op::softmax, {scores}, narrow, of_softmax);
   if (attr::nan_to_zero.of(attributes)) {
@@ -138,8 +140,9 @@ void expand_normed_matmul(Rewrite& rewrite, InstructionId id) {
 
 void drop_spans(Rewrite& rewrite, InstructionId id) {
   Instruction attention = rewrite[id];
-  if (core_of(attention).inputs.size() <= spans_input) return;
-  attention.inputs.erase(attention.inputs.begin() + spans_input);
+  const std::optional<std::size_t> spans = find_spans(attention);
+  if (!spans) return;
+  attention.inputs.erase(attention.inputs.begin() + *spans);
   rewrite.replace(id, std::move(attention));
 }
 

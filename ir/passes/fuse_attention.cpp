@@ -1,5 +1,6 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/attention.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/attention_masks.h>
@@ -43,9 +44,13 @@ class AttentionMatch {
     while (pass_cast() || pass_scale(at_) || pass_addition(op::add) || pass_addition(op::sub) ||
            pass_fill() || pass_floor()) {
     }
+    const bool is_capped = pass_cap();
+    while (is_capped && (pass_cast() || pass_scale(at_))) {
+    }
 
     const Instruction* scores = source_of(at_, op::matmul);
-    if (scores == nullptr || has_full_precision(*scores) || !scores->epilogue.empty())
+    if (scores == nullptr || has_full_precision(*scores) || !scores->epilogue.empty() ||
+        (is_capped && scores->inputs.size() > bias_input))
       return std::nullopt;
     split_batch_like_copies(*scores);
     const std::optional<View> result = with_batch_of(at_, scores->outputs[0]);
@@ -140,7 +145,8 @@ class AttentionMatch {
   [[nodiscard]] bool leads_to_scores(const View& view, int most_steps) const {
     if (!rewrite_.is_whole(view)) return false;
     if (source_of(view, op::matmul) != nullptr) return true;
-    for (const Opcode opcode : {op::add, op::sub, op::mul, op::div, op::copy, op::where}) {
+    for (const Opcode opcode :
+         {op::add, op::sub, op::mul, op::div, op::copy, op::where, op::tanh}) {
       const Instruction* step = most_steps > 0 ? source_of(view, opcode) : nullptr;
       const auto goes_on = [&](const View& input) {
         return leads_to_scores(input, most_steps - 1);
@@ -202,7 +208,7 @@ class AttentionMatch {
     const Instruction* source = source_of(at_, opcode);
     if (source == nullptr) return false;
     if (opcode == op::sub) return pass_step(*source, 0, 1, {.kind = Kind::Add, .number = -1});
-    const std::size_t side = leads_to_scores(source->inputs[0], 6) ? 0 : 1;
+    const std::size_t side = leads_to_scores(source->inputs[0], 8) ? 0 : 1;
     return pass_step(*source, side, 1 - side, {.kind = Kind::Add, .number = 1});
   }
 
@@ -234,6 +240,17 @@ class AttentionMatch {
     const std::optional<double> floor = maximum != nullptr ? number_in(*maximum, 1) : std::nullopt;
     return floor && scale_ > 0 &&
            pass_step(*maximum, 0, 1, {.kind = Kind::Floor, .number = *floor});
+  }
+
+  /// c tanh(x) is a soft cap of |c| on the scores c x, so the scales that follow it stay in theirs.
+  bool pass_cap() {
+    const Instruction* tanh = source_of(at_, op::tanh);
+    if (tanh == nullptr || !is_softcap(std::fabs(scale_))) return false;
+    const std::optional<View> scores = behind(at_, *tanh, 0);
+    if (!scores) return false;
+    at_ = *scores;
+    attr::softcap.set(attention_.attributes, std::fabs(scale_));
+    return true;
   }
 
   bool pass_scale(View& view) {

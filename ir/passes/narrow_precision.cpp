@@ -121,7 +121,8 @@ class Narrower {
   /// Whether to narrow a constant that is not a factor. Most are small, and cost nothing to keep.
   [[nodiscard]] bool gains(const Instruction& reader, const View& constant) const {
     if (reader.opcode == op::attention)
-      return survives_conversion(rewrite_.tensor(constant.tensor).value, dtype_);
+      return is_floating(constant.dtype) &&
+             survives_conversion(rewrite_.tensor(constant.tensor).value, dtype_);
     if (reader.opcode == op::block_matmul && constant == reader.inputs[scales_input]) return false;
     if (reader.opcode == op::block_matmul && constant == reader.inputs[zeros_input]) return false;
     const bool is_table_or_addend = reader.opcode == op::gather || !factors_of(reader).empty();

@@ -3,6 +3,7 @@
 #include <braid/ir/passes/optimize_bodies.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/pipeline.h>
+#include <braid/ir/passes/tidy_masks.h>
 #include <braid/ir/require.h>
 
 #include <algorithm>
@@ -64,6 +65,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
     apply_if_on(Fusion::Decoding, fuse_cache_writes, target);
     apply_if_on(Fusion::Decoding, fuse_rotations);
     apply_if_on(Fusion::Decoding, find_mask_spans);
+    if (!settings.has_open_sizes) apply_if_on(Fusion::Attention, tidy_masks);
     apply(fold_constants, evaluator, settings.has_open_sizes);
     apply_if_on(Fusion::Decoding, fuse_norms_and_gates, target);
   }

@@ -83,7 +83,10 @@ void bind_compose(nb::module_& module) {
               std::optional<double> cubic) {
              return interpolate(x, axis, positions, {.cubic = cubic});
            })
-      .def("attention", attention);
+      .def("attention", [](const Value& query, const Value& key, const Value& value,
+                           const std::optional<Value>& mask, double scale, bool is_causal) {
+        return attention(query, key, value, mask, scale, is_causal);
+      });
 }
 
 }  // namespace braid::python

@@ -2,6 +2,7 @@ add_subdirectory(runtime)
 
 braid_add_tests(cuda_tests
   SOURCES
+    attention_test.cpp
     candidates.cpp
     cards_test.cpp
     compiler_test.cpp

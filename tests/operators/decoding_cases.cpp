@@ -95,7 +95,7 @@ std::vector<Case> prompts() {
     const std::int64_t seen = position / 2 + 20;
     return static_cast<Number>(position % 2 == 0 ? seen : keys - seen + 3);
   };
-  for (const DType t : {f16, bf16}) {
+  for (const DType t : {f16, bf16, f32}) {
     const Operand cache{t, {2, keys, 32}};
     cases.add("attention",
               {{t, {2, queries, 32}},

@@ -164,6 +164,7 @@ std::vector<Case> attention() {
   const Values first_row_masked = [](std::int64_t position, Number noise) {
     return position < 150 ? -infinity : noise;
   };
+  const Values every_third = [](std::int64_t position, Number) { return position % 3 == 0; };
   bool is_first_float32 = true;
   for (const DType t : {f16, bf16, f32, f32, f64}) {
     const bool allows_tf32 = t == f32 && std::exchange(is_first_float32, false);
@@ -180,6 +181,14 @@ std::vector<Case> attention() {
         Dense);
     add({{t, {13, 128}}, {t, {90, 128}}, {t, {90, 112}}}, {{"scale", 0.1}, {"causal", 1}}, Dense);
     add({{t, {70, 200}}, {t, {67, 200}}, {t, {67, 256}}}, {{"scale", 0.1}}, Dense);
+    add({{t, {2, 21, 26}}, {t, {2, 75, 26}}, {t, {2, 75, 13}}}, {{"scale", 0.5}, {"softcap", 0.75}},
+        Dense);
+    add({{t, {2, 19, 32}},
+         {t, {2, 41, 32}, Dense, with(not_a_number, {32 * 6 + 1})},
+         {t, {2, 41, 32}},
+         Operand{t, {19, 41}}.to({2, 19, 41}),
+         Operand{boolean, {2, 1, 41}, Dense, every_third}.to({2, 19, 41})},
+        {{"scale", 0.25}}, Dense);
     for (const std::int64_t guard : {0, 1}) {
       add({{t, {20, 16}}, {t, {150, 16}}, {t, {150, 8}}, {t, {20, 150}, Dense, first_row_masked}},
           {{"nan_to_zero", guard}}, Dense);

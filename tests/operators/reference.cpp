@@ -129,6 +129,10 @@ Results solve_attention(const Problem& problem) {
     return attribute<std::int64_t>(attributes, name, 0) != 0;
   };
 
+  const double cap = attribute(attributes, "softcap", 0.0);
+  const bool has_hidden =
+      problem.inputs.size() > 4 && problem.instruction.inputs[4].dtype == DType::Bool;
+
   Results results;
   for (std::int64_t row = 0; row < problem.output().size() / width; ++row) {
     const std::int64_t first_key = row / queries * keys;
@@ -140,6 +144,8 @@ Results solve_attention(const Problem& problem) {
         score +=
             problem.inputs[0][row * depth + k] * problem.inputs[1][(first_key + key) * depth + k];
       score *= attribute(attributes, "scale", 1.0);
+      if (cap > 0) score = cap * std::tanh(score / cap);
+      if (has_hidden && problem.inputs[4][row * keys + key] != 0) score = 0;
       if (problem.inputs.size() > 3) score += problem.inputs[3][row * keys + key];
       total += weights[key] = flag("causal") && key > row % queries ? 0 : std::exp(score);
     }

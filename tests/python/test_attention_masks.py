@@ -63,6 +63,10 @@ def floored(m, scores, padding):
     return torch.max(scores + masks, torch.tensor(LOWEST, device=scores.device)).softmax(-1)
 
 
+def capped(m, scores, padding):
+    return ((scores / 2).tanh() * 2 + hidden_keys(padding) * LOWEST).softmax(-1)
+
+
 def plain(m, x, y):
     return map(heads, m.project(x).chunk(3, -1))
 
@@ -119,11 +123,14 @@ SPELLINGS = {
     "padded_with_no_norm": (plain, fill(hidden_keys, -math.inf), True),
     "scaled_last": (only_queries_normed, scaled_last, True),
     "fill_that_is_no_mask": (only_queries_normed, fill(hidden_keys, 0.5), True),
-    "finite_fill_with_no_norm": (plain, fill(hidden_keys, -1e9), False),
-    "pairs_with_no_norm": (plain, fill(hidden_pairs, -1e9), False),
-    "pairs_with_wild_keys": (with_other(1), fill(hidden_pairs, LOWEST), False),
-    "values_of_other_sentences": (values_of_other_sentences, fill(hidden_pairs, LOWEST), False),
-    "fill_that_competes": (normed, added_after(-1e2), False),
+    "finite_fill_with_no_norm": (plain, fill(hidden_keys, -1e9), True),
+    "pairs_with_no_norm": (plain, fill(hidden_pairs, -1e9), True),
+    "pairs_with_wild_keys": (with_other(1), fill(hidden_pairs, LOWEST), True),
+    "values_of_other_sentences": (values_of_other_sentences, fill(hidden_pairs, LOWEST), True),
+    "fill_that_competes": (normed, added_after(-1e2), True),
+    "old_gpt2_with_no_norm": (plain, added_after(LOWEST), True),
+    "gemma2": (plain, capped, True),
+    "floor_with_no_norm": (plain, floored, False),
     "other_weights_zeroed": (normed, zeroed_elsewhere, False),
 }
 
@@ -185,10 +192,13 @@ def test_a_query_whose_scores_are_all_minus_infinity_attends_to_the_hidden_keys(
     assert_close(snapshot(layer.to(device), *inputs)(*inputs), layer(*inputs))
 
 
-def test_large_weights_make_a_shallow_fill_matter(tmp_path, device):
-    layer = attention_layer(normed, fill(hidden_pairs, -1e9)).to(device)
-    layer.project.weight *= 1e5
-    assert not is_fused(snapshot(layer, *sentences(device)), tmp_path)
+def test_large_weights_make_a_shallow_fill_matter(device):
+    layer = attention_layer(normed, fill(hidden_keys, -1e9)).to(device)
+    layer.project.weight[WIDTH : 2 * WIDTH] = 0
+    layer.project.bias[:WIDTH], layer.project.bias[WIDTH : 2 * WIDTH] = 1e5, -1e5
+    layer.project.weight[:WIDTH] = 0
+    inputs = sentences(device)
+    assert_close(snapshot(layer, *inputs)(*inputs), layer(*inputs))
 
 
 def softmax_in_float32(queries, keys, values, mask):

@@ -21,28 +21,33 @@ KEYS, VALUES = several(2, 2, 2, 5, 16)
 PAST = several(2, 2, 2, 3, 16)
 
 
-def attend(queries, keys, values, is_seen):
+def attend(queries, keys, values, is_seen, cap=0.0):
     keys, values = (np.repeat(x, 2, axis=1).astype(np.float64) for x in (keys, values))
-    powers = np.where(is_seen, np.exp(queries @ keys.swapaxes(2, 3) / np.sqrt(16)), 0)
+    scores = queries @ keys.swapaxes(2, 3) / np.sqrt(16)
+    powers = np.where(is_seen, np.exp(cap * np.tanh(scores / cap) if cap else scores), 0)
     return (powers @ values / np.maximum(powers.sum(3, keepdims=True), 1e-300)).astype(np.float32)
 
 
-@pytest.mark.parametrize("past", [0, 3])
+@pytest.mark.parametrize(("past", "cap"), [(0, 0.0), (3, 0.0), (0, 0.5)])
 @pytest.mark.parametrize("causal", [0, 1])
 @pytest.mark.parametrize("has_mask", [False, True])
-def test_attention_with_grouped_heads_is_one_instruction(tmp_path, device, has_mask, causal, past):
+def test_attention_with_grouped_heads_is_one_instruction(
+    tmp_path, device, has_mask, causal, past, cap
+):
     queries, mask = QUERIES.copy(), np.ones((2, 1, 5, 5 + past), bool)
     if has_mask:
         mask = normal(*mask.shape) > -0.5
         mask[1, :, 2], queries[1, :, 2] = False, np.nan  # A query that sees no key gives zeros.
     arrays = [queries, KEYS, VALUES, mask if has_mask else None, *(PAST if past else [])]
-    path, inputs = write_node(tmp_path, "Attention", arrays, 3, opset=23, is_causal=causal)
+    path, inputs = write_node(
+        tmp_path, "Attention", arrays, 3, opset=23, is_causal=causal, softcap=cap
+    )
     keys, values = (
         np.concatenate([old[:, :, :past], new], 2)
         for old, new in zip(PAST, (KEYS, VALUES), strict=True)
     )
     is_seen = mask & np.tri(5, 5 + past, past if causal else 5 + past, bool)
-    expected = [attend(queries, keys, values, is_seen), keys, values]
+    expected = [attend(queries, keys, values, is_seen, cap), keys, values]
     assert_close(run_braid(path, inputs, device), expected)
 
     braid.compile(path, device=device).save(tmp_path / "saved.plan")

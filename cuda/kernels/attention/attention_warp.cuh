@@ -3,11 +3,10 @@
 // Fragments come straight from memory. The order of terms in a sum is free, and so is the order of
 // the result's columns until they are stored, so each thread reads one contiguous piece of a row.
 //
-// Needs: is_3xtf32, and what attention_softmax.cuh does.
+// Needs: what attention_accumulator.cuh does.
 
-#include <braid/cuda/kernels/attention/attention_softmax.cuh>
+#include <braid/cuda/kernels/attention/attention_accumulator.cuh>
 
-constexpr bool is_half = sizeof(Element) == 2;
 constexpr int warps = block_threads / 32;
 constexpr int depth_piece = Keys::fixed_size() / 4;
 constexpr int depth_words = depth_piece * sizeof(Element) / 4;
@@ -61,13 +60,13 @@ struct KeyTile {
       const Index shift = Values::shift(operands, place.key_row(operands, place.own_key(i)));
       values[i] = Values::load<value_piece>(operands, threadIdx.x % 32 / 4 * value_piece, shift);
       masks[i / 2][i % 2] =
-          mask_pair<Mask>(operands, place.query_row(operands, i / 2), place.own_key(i % 2 * 2));
+          MaskRun<2>::load(operands, place.query_row(operands, i / 2), place.own_key(i % 2 * 2));
     }
   }
 
   Words keys[2];
   Pack<Element, value_piece> values[4];
-  MaskPair masks[2][2];
+  MaskRun<2> masks[2][2];
 };
 
 /// One register of a fragment: two halves, or the float `first` alone.
@@ -79,52 +78,6 @@ uint32 to_word(From first, From second) {
   if constexpr (!is_3xtf32) prepare<Element>(word);
   return word[0];
 }
-
-/// Adds products of fragments to some sums, which are whole once it has gone.
-class Accumulator {
- public:
-  explicit Accumulator(float (&sums)[4]) : sums_(sums) {}
-
-  /// Terms with a low part are not finite where a factor is not, and the others then have the
-  /// result.
-  ~Accumulator() {
-    if constexpr (is_3xtf32) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (fabsf(low_[i]) < infinity<float>()) sums_[i] = fmaf(low_[i], 1 / low_scale, sums_[i]);
-      }
-    }
-  }
-
-  void add(const uint32 (&left)[4], const uint32 (&right)[2]) {
-    if constexpr (is_3xtf32) {
-      const auto a = parts_of(left);
-      const auto b = parts_of(right);
-      multiply_add<float>(low_, a.low, b.high[0], b.high[1]);
-      multiply_add<float>(low_, a.high, b.low[0], b.low[1]);
-      float high[4] = {};  // Tensor cores truncate as they add.
-      multiply_add<float>(high, a.high, b.high[0], b.high[1]);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) sums_[i] += high[i];
-    } else {
-      multiply_add<Element>(sums_, left, right[0], right[1]);
-    }
-  }
-
- private:
-  static constexpr float low_scale = 0x1p11F;  ///< So that tiny floats keep their low parts.
-
-  template <int Count>
-  static Tf32Parts<Count> parts_of(const uint32 (&words)[Count]) {
-    Tf32Parts<Count> parts(words, 1);
-#pragma unroll
-    for (uint32& low : parts.low) low = __float_as_uint(__uint_as_float(low) * low_scale);
-    return parts;
-  }
-
-  float (&sums_)[4];
-  float low_[4] = {};
-};
 
 /// What a thread knows of its two queries.
 struct Running : RunningSoftmax {
@@ -147,9 +100,9 @@ struct Running : RunningSoftmax {
     for (int i = 0; i < 4; ++i) {
       for (int row = 0; row < 2; ++row) {
         float& score = scores[i / 2][2 * row + i % 2];
-        const auto mask = tile.masks[row][i / 2].elements[i % 2];
-        score = is_seen(operands, place.query(row), place.own_key(i)) ? scaled(score, mask)
-                                                                      : -infinity<float>();
+        score = is_seen(operands, place.query(row), place.own_key(i))
+                    ? tile.masks[row][i / 2].score(i % 2, score)
+                    : -infinity<float>();
       }
       // A weight of zero would turn a repeated infinity into NaN.
       if (key_count.factor % 16 != 0 && place.own_key(i) >= key_count(operands))

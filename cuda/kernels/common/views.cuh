@@ -81,6 +81,8 @@ struct View {
   using Element = T;
   using Inner = typename Shape::Inner;
 
+  static constexpr int alignment = Alignment;
+
   template <int PackSize>
   static constexpr bool has_whole_packs = Inner::Size::factor % PackSize == 0;
 

@@ -2,6 +2,7 @@
 #include <braid/ir/element.h>
 #include <braid/ir/onnx/element_type.h>
 #include <braid/ir/onnx/operators/common.h>
+#include <braid/ir/operators/attention.h>
 
 #include <cmath>
 
@@ -64,7 +65,8 @@ Value attend(const Call& call, const Value& query, const Value& key, const Value
   const bool is_triangle = call.flag("is_causal") && !call.has_input(4) && !call.has_input(6);
   const std::optional<Value> bias =
       is_triangle && !scoring.may_hide_all ? std::nullopt : scoring.bias;
-  const Value result = attention(query, key, value, bias, scoring.scale, is_triangle);
+  const Value result =
+      attention(query, key, value, bias, scoring.scale, is_triangle, scoring.softcap);
   return bias && scoring.may_hide_all ? clear_blind_rows(result, *bias) : result;
 }
 
@@ -84,8 +86,8 @@ Items lower_attention(const Call& call) {
       // A causal mask alone always leaves a query the first key.
       .may_hide_all = call.has_input(3) || call.has_input(6) || call.has("left_window_size"),
       .softmax_in_float64 = dtype_of(call.integer("softmax_precision", 1)) == DType::Float64};
-  if (scoring.softcap <= 0 && std::isfinite(scoring.scale) && !scoring.softmax_in_float64 &&
-      !call.wants_output(3))
+  if ((scoring.softcap <= 0 || is_softcap(scoring.softcap)) && std::isfinite(scoring.scale) &&
+      !scoring.softmax_in_float64 && !call.wants_output(3))
     return {like_first_input(call, attend(call, query, key, value, scoring)), key, value};
 
   const AttentionSteps steps = attention_in_steps(query, key, value, scoring);

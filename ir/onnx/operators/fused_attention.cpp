@@ -4,6 +4,7 @@
 #include <braid/ir/compose/normalization.h>
 #include <braid/ir/element.h>
 #include <braid/ir/onnx/operators/fused.h>
+#include <braid/ir/operators/attention.h>
 
 #include <algorithm>
 #include <cmath>
@@ -432,7 +433,7 @@ Value GroupedAttention::attend(const Value& keys, const Value& values) const {
   Scoring scoring = {.scale = scale_of(call_, query), .softcap = call_.number("softcap", 0)};
   if (call_.has_input(11) || call_.integer("smooth_softmax", 0) == 1)
     scoring.sinks = call_.has_input(11) ? call_.input(11) : scalar_like(query, 0).unsqueeze(0);
-  const bool is_plain = scoring.softcap <= 0 && !scoring.sinks;
+  const bool is_plain = (scoring.softcap <= 0 || is_softcap(scoring.softcap)) && !scoring.sinks;
 
   // A single token is the last valid key, so there is nothing later to hide.
   const bool is_causal = call_.flag("causal", true) && query.size(2) > 1;
@@ -449,9 +450,9 @@ Value GroupedAttention::attend(const Value& keys, const Value& values) const {
         [&] { return std::vector{hiding(builder.scalar(0, DType::Float32), before, after)}; })[0];
   }
   scoring.may_hide_all = before >= 0 && query.size(2) > 1;  // From padding.
-  return merge_heads(is_plain
-                         ? attention(query, keys, values, scoring.bias, scoring.scale, is_triangle)
-                         : attention_in_steps(query, keys, values, scoring).result);
+  return merge_heads(is_plain ? attention(query, keys, values, scoring.bias, scoring.scale,
+                                          is_triangle, scoring.softcap)
+                              : attention_in_steps(query, keys, values, scoring).result);
 }
 
 OperatorRules fused_attention_rules() {

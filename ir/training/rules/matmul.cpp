@@ -1,4 +1,5 @@
 #include <braid/ir/compose/arithmetic.h>
+#include <braid/ir/operators/attention.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/operators/rows.h>
@@ -45,11 +46,17 @@ void of_matmul(const Backward& backward) {
   give_product(backward, 1, turned(backward.input(0)), sums);
 }
 
+/// Zero where the attention hides a score.
+Term unless_hidden(const Backward& backward, const Term& term) {
+  const std::optional<std::size_t> hidden = find_hidden(backward.instruction);
+  return hidden ? where(backward.input(*hidden), 0, term) : term;
+}
+
 /// The forward kernel keeps no weights. They are computed again, which waits for no gradient.
-Value attention_weights(const Backward& backward, double scale) {
+Value attention_weights(const Backward& backward, const Term& capped) {
   const Instruction& attention = backward.instruction;
-  Term scores = Term(compose::wide_matmul(backward.input(0), turned(backward.input(1)))) * scale;
-  if (attention.inputs.size() > 3) scores = scores + backward.input(3);
+  Term scores = unless_hidden(backward, capped);
+  if (attention.inputs.size() > mask_input) scores = scores + backward.input(mask_input);
   if (attribute(attention, attr::causal)) {
     const auto places = [&](std::size_t input) {
       return compose::iota(backward.builder(), backward.input(input).size(-2));
@@ -67,7 +74,10 @@ Value attention_weights(const Backward& backward, double scale) {
 
 void of_attention(const Backward& backward) {
   const double scale = attribute(backward.instruction, attr::scale);
-  const Value weights = attention_weights(backward, scale);
+  const double cap = attribute(backward.instruction, attr::softcap);
+  const Term products = compose::wide_matmul(backward.input(0), turned(backward.input(1)));
+  const Term squashed = call(op::tanh, products * (scale / cap));
+  const Value weights = attention_weights(backward, cap > 0 ? squashed * cap : products * scale);
   const Value gradient = stored_as(backward.gradient, weights.dtype());
   give_product(backward, 2, turned(weights), gradient);
 
@@ -76,8 +86,10 @@ void of_attention(const Backward& backward) {
                            {gradient.rank() - 1}, backward.wide());
   const Value of_weights = compose::wide_matmul(gradient, turned(backward.input(2)));
   const Term of_logits = weights * (Term(of_weights) - centre);
-  backward.give(3, of_logits);
-  const Value of_scores = compute(of_logits * scale, backward.input(0).dtype());
+  backward.give(mask_input, of_logits);
+  const Term of_capped = unless_hidden(backward, of_logits) * scale;
+  const Value of_scores = compute(cap > 0 ? of_capped * (1 - squashed * squashed) : of_capped,
+                                  backward.input(0).dtype());
   give_product(backward, 0, of_scores, backward.input(1));
   give_product(backward, 1, turned(of_scores), backward.input(0));
 }

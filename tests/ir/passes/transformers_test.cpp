@@ -1,5 +1,7 @@
 // The passes that cut the stages of a transformer's layer, on their patterns and on near misses.
 
+#include <braid/ir/compose/arithmetic.h>
+#include <braid/ir/compose/attention.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/text.h>
@@ -197,6 +199,27 @@ const std::vector<Pattern> patterns = {
        return m.attend([&](const Value& scores) { return m.in({4, 1, 1, 5}) * 3 + scores * 0.5; });
      },
      "mul attention"},
+    {"SoftCapAndThenAMask",
+     [](Model& m) {
+       return m.attend([&](const Value& scores) { return m.in({5}) + tanh(scores * 0.5) * -3; });
+     },
+     "attention"},
+    {"MaskAndThenASoftCap",
+     [](Model& m) {
+       return m.attend([&](const Value& scores) { return tanh(scores + m.in({5})) * 3; });
+     },
+     "matmul softmax matmul"},
+    {"FillsAndABiasOnAnyScores",
+     [](Model& m) {
+       return m.attend([&](const Value& scores) {
+         const Value first =
+             compose::where(m.in({5, 5}, DType::Bool), scores, compose::scalar_like(scores, 0.5));
+         return compose::where(m.in({4, 1, 1, 5}, DType::Bool), compose::scalar_like(scores, -1),
+                               first + m.in({5})) *
+                2;
+       });
+     },
+     "fused fused attention"},
     {"LayersThatFillTheSameScores",
      [](Model& m) {
        const Value is_seen = m.in({3, 6, 6}, DType::Bool);
@@ -211,6 +234,17 @@ const std::vector<Pattern> patterns = {
        return x;
      },
      "normed_matmul where attention normed_matmul attention"},
+    {"RotatedKeysOfGroupedHeads",
+     [](Model& m) {
+       const Value cos = m.in({5, 8}), sin = m.in({5, 8});
+       const auto turned = [&](std::int64_t heads) {
+         const Value x = m.in({1, heads, 5, 8});
+         return x * cos +
+                concat({elementwise(op::neg, {x.slice(3, 4, 8)}), x.slice(3, 0, 4)}, 3) * sin;
+       };
+       return compose::attention(turned(4), turned(2), m.in({1, 2, 5, 8}), {}, 0.5, true);
+     },
+     "fused fused attention"},
     {"Prompt",
      [](Model& m) {
        const Value cos = m.in({40, 8}, DType::Float16), sin = m.in({40, 8}, DType::Float16);
@@ -243,6 +277,19 @@ TEST_P(TransformerPatterns, KeepTheirResultsInFewerKernels) {
   for (const Instruction& instruction : changed.instructions)
     (opcodes += opcodes.empty() ? "" : " ") += to_string(instruction.opcode);
   EXPECT_EQ(opcodes, GetParam().opcodes);
+}
+
+TEST(ConstantMasks, AreDroppedIfZeroAndOtherwiseAligned) {
+  const auto inputs_with = [](double last) {
+    Model m;
+    std::vector<double> values(25, -0.0);
+    values.back() = last;
+    const Value mask = m.builder.constant(Array::from_doubles({DType::Float32, {5, 5}}, values));
+    m.builder.output("y", m.attend([&](const Value& scores) { return scores + mask; }));
+    return testing::optimized(m.builder.finish()).instructions.at(0).inputs;
+  };
+  EXPECT_EQ(inputs_with(0).size(), 3);
+  EXPECT_EQ(inputs_with(1).at(3).strides, (Strides{0, 0, 8, 1}));
 }
 
 INSTANTIATE_TEST_SUITE_P(, TransformerPatterns, ::testing::ValuesIn(patterns),

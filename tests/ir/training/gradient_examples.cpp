@@ -232,6 +232,14 @@ Examples product_examples() {
          return p.call("attention", {p({3, 2}), p({4, 2}), p({4, 3}), mask.broadcast_to({3, 4})},
                        {{"causal", std::int64_t{1}}, {"masked_to_zero", std::int64_t{1}}});
        }},
+      {"capped attention with hidden scores",
+       [](Writer& p) {
+         const Value hidden =
+             p.builder.constant(Array::from_integers({DType::Bool, {4}}, {0, 1, 0, 1}));
+         return p.call("attention",
+                       {p({3, 2}), p({4, 2}), p({4, 3}), p({3, 4}), hidden.broadcast_to({3, 4})},
+                       {{"scale", 2.0}, {"softcap", 0.75}});
+       }},
       {"separate heads", heads}};
 }
 
