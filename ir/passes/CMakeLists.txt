@@ -17,6 +17,7 @@ target_sources(braid_ir PRIVATE
   expand_compound.cpp
   fold_constants.cpp
   fold_pads.cpp
+  fold_scales.cpp
   forward_copies.cpp
   fuse_attention.cpp
   fuse_elementwise.cpp

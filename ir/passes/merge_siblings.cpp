@@ -48,11 +48,7 @@ std::optional<Key> likeness_for_widening(const Rewrite& rewrite, const Instructi
 }
 
 std::optional<Key> likeness_for_integers(const Rewrite& rewrite, const Instruction& product) {
-  // Merging turns each one's scales into vectors, which slows the epilogue of one that fills a
-  // card.
-  constexpr std::int64_t most_results = 1 << 20;
-  if (product.opcode != op::integer_matmul || product.outputs[0].size() > most_results)
-    return std::nullopt;
+  if (product.opcode != op::integer_matmul) return std::nullopt;
   return likeness_of_product(rewrite, product);
 }
 

@@ -1,5 +1,6 @@
 // Only what pays is narrowed: the factors of products, their results, and what leads to a factor
-// through operators that rounding does not upset. Of those, whatever may not fit stays as it is,
+// through operators that rounding does not upset. So are the rows of a norm that is rounded to 8
+// bits, which are as good as a factor. Of those, whatever may not fit stays as it is,
 // and so do the operands of an instruction that asks for full precision.
 //
 // Nothing is known of the caller's values, so there is a limit: an input that reaches a product as
@@ -95,6 +96,27 @@ class Narrower {
            std::ranges::all_of(factors, can_narrow);
   }
 
+  /// Whether all that reads `result` divides it by a scale, and rounds that to at most 8 bits.
+  [[nodiscard]] bool is_only_quantized(const View& result) const {
+    const auto all_readers = [&](const View& view, Opcode opcode, const auto& holds) {
+      const Instructions& readers = rewrite_.readers(view.tensor);
+      return rewrite_.tensor(view.tensor).role == Role::Temporary &&
+             std::ranges::all_of(readers, [&](InstructionId id) {
+               const Instruction& reader = rewrite_[id];
+               return reader.opcode == opcode && reader.inputs[0].tensor == view.tensor &&
+                      holds(reader);
+             });
+    };
+    const auto has_few_codes = [&](const Instruction& rounding) {
+      const std::optional<double> low = rewrite_.scalar_value(rounding.inputs[1]);
+      const std::optional<double> high = rewrite_.scalar_value(rounding.inputs[2]);
+      return low && high && *high - *low < 256;
+    };
+    return all_readers(result, op::div, [&](const Instruction& division) {
+      return all_readers(division.outputs[0], op::quantize, has_few_codes);
+    });
+  }
+
   /// Passes what is wanted of an instruction's result on to its inputs.
   void note_uses(InstructionId id) {
     const Instruction& instruction = rewrite_[id];
@@ -110,7 +132,11 @@ class Narrower {
     }
     if (!factors.empty()) want(instruction.outputs[0], of_factors);
 
-    const Use use = is_tolerant(instruction) ? use_of(instruction.outputs[0]) : Use::Exact;
+    const bool is_norm = instruction.opcode == op::layer_norm || instruction.opcode == op::rms_norm;
+    const Use use = !is_tolerant(instruction) ? Use::Exact
+                    : is_norm && is_only_quantized(instruction.outputs[0])
+                        ? Use::Narrow
+                        : use_of(instruction.outputs[0]);
     for (const View& input : std::span(instruction.inputs).subspan(factors.size())) {
       const bool is_kept =
           use == Use::Narrow && rewrite_.is_constant(input) && !gains(instruction, input);

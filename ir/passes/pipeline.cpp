@@ -1,5 +1,6 @@
 #include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/choose_winograd.h>
+#include <braid/ir/passes/fold_scales.h>
 #include <braid/ir/passes/optimize_bodies.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/pipeline.h>
@@ -71,6 +72,8 @@ Program optimize(Program program, const Settings& settings, const Target& target
   }
   apply_if_on(Fusion::Wrapping, wrap_elementwise, target);
   if (target.is_gpu() && std::ranges::any_of(program.instructions, is_integer_product)) {
+    apply_if_on(Fusion::Epilogues, fold_scales);
+    tidy();
     apply_if_on(Fusion::Siblings, merge_integer_siblings);
     tidy();
   }

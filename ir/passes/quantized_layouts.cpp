@@ -40,8 +40,49 @@ void pad_channels(Rewrite& rewrite, InstructionId id, Instruction& conv) {
   }
 }
 
+/// Each 2x2 pixels of up to four channels as one pixel of 16, with channels last.
+View in_blocks(Rewrite& rewrite, InstructionId id, const View& image) {
+  const Shape& shape = image.shape;
+  const View split = select_axes(
+      *reshape(image, {shape[0], shape[1], shape[2] / 2, 2, shape[3] / 2, 2}), {0, 2, 4, 3, 5, 1});
+  const View zero = rewrite.add_constant(Array({image.dtype, {}}));
+  const View blocks = rewrite.compute_before(id, op::pad, {split, zero}, image.dtype,
+                                             {attr::after({0, 0, 0, 0, 0, 4 - shape[1]})});
+  return select_axes(*reshape(blocks, {shape[0], shape[2] / 2, shape[3] / 2, 16}), {0, 3, 1, 2});
+}
+
+/// A network's first convolution has three channels and a stride of two. As one of 16 channels and
+/// a stride of one ("space to depth"), it has more terms, but loads them 16 bytes at a time.
+void move_space_to_depth(Rewrite& rewrite, InstructionId id, Instruction& conv) {
+  View& x = conv.inputs[0];
+  View& w = conv.inputs[1];
+  if (x.rank() != 4 || x.shape[1] != 3 || attribute(conv, attr::groups) != 1) return;
+  Shape before_taps = {0, 0};
+  Shape after_taps = {0, 0};
+  Shape before;
+  Shape after;
+  for (const WindowAxis& axis : window_of(conv)) {
+    const std::int64_t lead = axis.before % 2;
+    const std::int64_t window = (lead + axis.window + 1) / 2;
+    before_taps.push_back(lead);
+    after_taps.push_back(2 * window - lead - axis.window);
+    before.push_back((axis.before + lead) / 2);
+    after.push_back(axis.output + window - 1 - axis.input / 2 - before.back());
+    if (axis.stride != 2 || axis.dilation != 1 || axis.input % 2 != 0 || after.back() < 0) return;
+  }
+  const View zero = rewrite.add_constant(Array({w.dtype, {}}));
+  w = in_blocks(rewrite, id,
+                rewrite.compute_before(id, op::pad, {w, zero}, w.dtype,
+                                       {attr::before(before_taps), attr::after(after_taps)}));
+  x = in_blocks(rewrite, id, x);
+  conv.attributes = {attr::before(before), attr::after(after)};
+}
+
 void arrange_conv(Rewrite& rewrite, const Target& target, InstructionId id, Instruction& conv) {
-  if (target.is_gpu()) pad_channels(rewrite, id, conv);
+  if (target.is_gpu()) {
+    move_space_to_depth(rewrite, id, conv);
+    pad_channels(rewrite, id, conv);
+  }
   View& x = conv.inputs[0];
   View& w = conv.inputs[1];
   const Axes channels_last = channels_last_order(x.rank());

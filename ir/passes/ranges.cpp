@@ -2,6 +2,7 @@
 #include <braid/ir/expression.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/parallel_for.h>
 #include <braid/ir/passes/ranges.h>
@@ -80,10 +81,31 @@ Range range_of_product(const Instruction& product, const Ranges& inputs) {
   return std::max(sums, range_of_expression(product.epilogue, {sums}));
 }
 
+/// Whether these floats are bytes, perhaps less a zero point.
+bool are_codes(const Rewrite& rewrite, const View& floats) {
+  const std::optional<InstructionId> id = rewrite.producer(floats.tensor);
+  if (!id) return false;
+  const Instruction& step = rewrite[*id];
+  if (step.opcode == op::copy) return is_eight_bit(step.inputs[0].dtype);
+  const auto zero = step.opcode == op::sub ? rewrite.scalar_value(step.inputs[1]) : std::nullopt;
+  const auto before = zero ? rewrite.producer(step.inputs[0].tensor) : std::nullopt;
+  return before && std::abs(*zero) < 256 && rewrite[*before].opcode == op::copy &&
+         are_codes(rewrite, step.inputs[0]);
+}
+
+/// Nothing is known of bytes, but what is dequantised from them lies within 256 steps of zero.
+bool dequantizes_to_ordinary(const Rewrite& rewrite, const Instruction& instruction) {
+  const auto step =
+      instruction.opcode == op::mul ? rewrite.scalar_value(instruction.inputs[1]) : std::nullopt;
+  return step && *step > 0 && fits_float16(*step) && 256 * *step <= harmless_scale &&
+         are_codes(rewrite, instruction.inputs[0]);
+}
+
 Range range_of_instruction(const Rewrite& rewrite, const Instruction& instruction,
                            const Ranges& tensors) {
   const Family family = family_of(instruction);
   if (is_opaque(instruction)) return Range::Unknown;
+  if (dequantizes_to_ordinary(rewrite, instruction)) return Range::Ordinary;
   Ranges inputs;
   for (const View& input : instruction.inputs) {
     const bool is_index = family != Family::Elementwise && !is_floating(input.dtype);
