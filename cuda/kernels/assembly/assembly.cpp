@@ -57,16 +57,18 @@ KernelPointer make_pad(const Lowering& lowering) {
   const View& output = instruction.outputs[0];
   const Padding padding = padding_of(instruction);
   const Axes order = storage_order(output);
-  const int per_thread = order.empty() ? 1
-                                       : choose_vector_width(lowering, output.shape[order.back()],
-                                                             output.size(), output.dtype);
   // Along an innermost axis with no padding, a thread takes its elements as one.
   View packs = input;
   View pack = select_axes(input, {});
   Shape sizes = output.shape;
   int vector_width = 1;
-  if (!order.empty() && input.size() > 0 && input.shape[order.back()] == sizes[order.back()]) {
-    const std::int64_t inner = order.back();
+  const std::int64_t inner = order.empty() ? 0 : order.back();
+  const bool is_whole = !order.empty() && input.size() > 0 && input.shape[inner] == sizes[inner];
+  std::int64_t length = order.empty() ? 1 : sizes[inner];
+  // An image's four channels are too few for a thread.
+  if (!is_whole && length == 4) length = output.size();
+  const int per_thread = choose_vector_width(lowering, length, output.size(), output.dtype);
+  if (is_whole) {
     vector_width = per_thread;
     packs = slice(input, inner, 0, sizes[inner] /= vector_width, vector_width);
     pack = slice(select_axes(input, {inner}), 0, 0, vector_width);

@@ -7,7 +7,9 @@
 template <class Size, class Before, int64 Step, class Source>
 bool follow(const Operands& operands, Index& position, Index& offset,
             List<Size, Before, Fixed<Step>, Source>) {
-  const Index distance = take_digit(operands, position, Size()) - Before()(operands);
+  const Index digit = take_digit(operands, position, Size());
+  __builtin_assume(digit >= 0 && digit < Size()(operands));  // Most axes then need no test.
+  const Index distance = digit - Before()(operands);
   const Index source = distance / Index(Step);
   offset += source * Source::stride(operands);
   return distance >= 0 && source * Index(Step) == distance && source < Source::size(operands);

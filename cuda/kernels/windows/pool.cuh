@@ -20,6 +20,39 @@ inline Index count_along(const Operands& operands, auto axis, Index start) {
   return count;
 }
 
+constexpr bool takes_words =
+    kind == max_pool && (is_same<Stored, int8> || is_same<Stored, uint8>)&&vector_width % 4 == 0 &&
+    !rectifies;
+
+/// The maximum of bytes, two to an instruction. That of two halves of a word has the maximum of
+/// their upper bytes, whatever the lower ones hold.
+template <class Load, class IsInside>
+Loaded maximum_by_words(const Operands& operands, const Pixel& pixel, Load load,
+                        IsInside is_inside) {
+  using Bytes = decltype(load(Tap()));
+  using Words = Pack<uint32, sizeof(Bytes) / 4>;
+  constexpr uint32 lowest_word = is_same<Stored, int8> ? 0x80808080 : 0;
+  const auto larger = [](uint32 a, uint32 b) {
+    return is_same<Stored, int8> ? __vmaxs2(a, b) : __vmaxu2(a, b);
+  };
+  Words odd{};
+  for (uint32& word : odd.elements) word = lowest_word;
+  Words even = odd;
+  for_each_tap(operands, pixel, [&](const Tap& tap) {
+    const auto words = __builtin_bit_cast(Words, load(tap));
+#pragma unroll
+    for (int i = 0; i < vector_width / 4; ++i) {
+      const uint32 word = is_inside(tap) ? words.elements[i] : lowest_word;
+      odd.elements[i] = larger(odd.elements[i], word);
+      even.elements[i] = larger(even.elements[i], word << 8);
+    }
+  });
+#pragma unroll
+  for (int i = 0; i < vector_width / 4; ++i)
+    odd.elements[i] = __byte_perm(even.elements[i], odd.elements[i], 0x7351);
+  return __builtin_bit_cast(Bytes, odd);
+}
+
 BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
   const Pixel pixel(operands);
   const Stored* corner =
@@ -52,13 +85,21 @@ BRAID_KERNEL pool(const __grid_constant__ Operands operands) {
     keep_order(1);
   }
 
+  const auto loaded = [&](const Tap& tap) {
+    return fits_in_registers ? kept[tap.number] : load(tap);
+  };
+  if constexpr (takes_words) {
+    Output::store(operands, maximum_by_words(operands, pixel, loaded, is_inside), pixel.channel,
+                  Output::shift(operands, pixel.row));
+    return;
+  }
+
   Pack<T, vector_width> result;
   Pack<Index, vector_width> positions;
   for (Index& element : positions.elements) element = -1;
   for (T& element : result.elements) element = kind == avg_pool ? 0 : lowest<Stored, T>();
   for_each_tap(operands, pixel, [&](const Tap& tap) {
-    const auto values =
-        convert_pack<T>(after_prologue(fits_in_registers ? kept[tap.number] : load(tap)));
+    const auto values = convert_pack<T>(after_prologue(loaded(tap)));
 #pragma unroll
     for (int i = 0; i < vector_width; ++i) {
       T& best = result.elements[i];

@@ -5,22 +5,22 @@
 
 using Stored = Input::Element;
 
-/// Halves go in pairs, as whole registers. Otherwise the compiler takes them apart.
+/// Halves and bytes go as whole registers. Otherwise the compiler takes them apart.
 template <int PackSize>
-constexpr bool is_paired = sizeof(Stored) == 2 && PackSize % 2 == 0;
+constexpr bool is_in_words = sizeof(Stored) < 4 && PackSize * sizeof(Stored) % 4 == 0;
 
 template <int PackSize>
-using Pairs = Pack<uint32, PackSize / 2>;
+using Words = Pack<uint32, PackSize * sizeof(Stored) / 4>;
 
 /// Zeros unless `is_inside`, and then `first` may point anywhere.
 template <int PackSize>
 Pack<Stored, PackSize> load_channels(const Operands& operands, const Stored* first,
                                      bool is_inside) {
   Pack<Stored, PackSize> pack{};
-  if constexpr (is_paired<PackSize> && Input::is_packed<PackSize>) {
-    Pairs<PackSize> pairs{};
-    if (is_inside) pairs = *reinterpret_cast<const Pairs<PackSize>*>(first);
-    pack = __builtin_bit_cast(Pack<Stored, PackSize>, pairs);
+  if constexpr (is_in_words<PackSize> && Input::is_packed<PackSize>) {
+    Words<PackSize> words{};
+    if (is_inside) words = *reinterpret_cast<const Words<PackSize>*>(first);
+    pack = __builtin_bit_cast(Pack<Stored, PackSize>, words);
   } else if constexpr (Input::is_packed<PackSize>) {
     if (is_inside) pack = *reinterpret_cast<const Pack<Stored, PackSize>*>(first);
   } else if (is_inside) {
@@ -33,8 +33,8 @@ Pack<Stored, PackSize> load_channels(const Operands& operands, const Stored* fir
 /// Like `quick_maximum`, it may change the sign of a zero.
 template <int PackSize>
 Pack<Stored, PackSize> after_prologue(Pack<Stored, PackSize> pack) {
-  if constexpr (rectifies && is_paired<PackSize> && __CUDA_ARCH__ >= 800) {
-    auto pairs = __builtin_bit_cast(Pairs<PackSize>, pack);
+  if constexpr (rectifies && sizeof(Stored) == 2 && is_in_words<PackSize> && __CUDA_ARCH__ >= 800) {
+    auto pairs = __builtin_bit_cast(Words<PackSize>, pack);
 #pragma unroll
     for (uint32& pair : pairs.elements) {
       if constexpr (is_same<Stored, float16>) {
