@@ -49,6 +49,9 @@ set(device_sources
   cuda/kernels/matvec/matvec_mma.cuh
   cuda/kernels/matvec/matvec_rows.cuh
   cuda/kernels/matvec/matvec_weights.cuh
+  cuda/kernels/persistent/persistent_epilogue.cuh
+  cuda/kernels/persistent/persistent_problem.h
+  cuda/kernels/persistent/persistent_product.cuh
   cuda/kernels/pipelined/pipelined_epilogue.cuh
   cuda/kernels/pipelined/pipelined_norm.cuh
   cuda/kernels/pipelined/pipelined_problem.h
@@ -72,6 +75,7 @@ set(device_sources
   cuda/kernels/tiled/tiled_problem.h
   cuda/kernels/tiled/tiled_product.cuh
   cuda/kernels/tiled/tiled_sums.cuh
+  cuda/kernels/tiled/tiled_window.cuh
   cuda/kernels/windows/direct_conv.cuh
   cuda/kernels/windows/pool.cuh
   cuda/kernels/windows/roi_align.cuh
@@ -112,6 +116,8 @@ braid_add_layer(braid_cuda
   kernels/indexing/indexing.cpp
   kernels/libraries/blas_matmul.cpp
   kernels/matvec/matvec.cpp
+  kernels/persistent/persistent_product.cpp
+  kernels/persistent/teaming.cpp
   kernels/pipelined/pipelined_product.cpp
   kernels/pipelined/pipelining.cpp
   kernels/products/products.cpp

@@ -10,6 +10,7 @@ braid_add_tests(cuda_tests
     device_test.cpp
     float32_accuracy_test.cpp
     kernels_test.cpp
+    persistent_test.cpp
     quantized_test.cpp
     work_test.cpp
   LIBRARIES braid_cuda braid_engine braid_test_support operator_cases)

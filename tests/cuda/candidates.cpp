@@ -59,6 +59,41 @@ scheduler::KernelOptions options_of(const Case& one, scheduler::OpenSizes open_s
                                  .is_factor_rounded = has_rounded_factor(one)});
 }
 
+class OneMultiprocessor final : public cuda::JitContext {
+ public:
+  explicit OneMultiprocessor(const cuda::Context& context) : whole_(context), card_(whole_.card()) {
+    card_.multiprocessors = 1;
+  }
+
+  [[nodiscard]] const cuda::Card& card() const override { return card_; }
+
+  std::shared_ptr<const cuda::Function> load(const std::string& source, const std::string& name,
+                                             const cuda::LaunchShape& shape) override {
+    return whole_.load(source, name, shape);
+  }
+
+  void with_streams(const std::function<void(std::span<cuda::StreamContext>)>& use) override {
+    whole_.with_streams(use);
+  }
+
+ private:
+  cuda::GpuJitContext whole_;
+  cuda::Card card_;
+};
+
+void run_each(const std::vector<cuda::Candidate>& candidates, const Case& one,
+              const cuda::Context& context, cuda::JitContext& jit, const CandidateCheck& check) {
+  std::vector<cuda::KernelPointer> kernels(candidates.size());
+  parallel_for(kernels.size(), [&](std::size_t i) {
+    const cuda::Context::Scope scope(context);
+    kernels[i] = candidates[i].build();
+  });
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    SCOPED_TRACE(candidates[i].name + " on " + one.name);
+    if (kernels[i]) check(candidates[i].name, run_kernel(*kernels[i], one, jit));
+  }
+}
+
 }  // namespace
 
 void check_first_candidates(const std::vector<Case>& cases, scheduler::OpenSizes open_sizes) {
@@ -94,18 +129,24 @@ void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of
   const auto candidates = cuda::candidates_for(lowering);
   ASSERT_GE(candidates.size(), is_hopper ? 4 : 1);
 
-  std::vector<cuda::KernelPointer> kernels(candidates.size());
-  parallel_for(kernels.size(), [&](std::size_t i) {
-    const cuda::Context::Scope scope(context);
+  std::vector<cuda::Candidate> tried;
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
     const std::string& name = candidates[i].name;
     const bool is_tiling = name.starts_with("tiled:") || name.starts_with("pipelined:") ||
-                           name.starts_with("matvec:") || name.starts_with("blocks:");
-    if (i % of_tilings == 0 || !is_tiling) kernels[i] = candidates[i].build();
-  });
-  for (std::size_t i = 0; i < kernels.size(); ++i) {
-    SCOPED_TRACE(candidates[i].name + " on " + one.name);
-    if (kernels[i]) check(candidates[i].name, run_kernel(*kernels[i], one, jit));
+                           name.starts_with("persistent:") || name.starts_with("matvec:") ||
+                           name.starts_with("blocks:");
+    if (i % of_tilings == 0 || !is_tiling) tried.push_back(candidates[i]);
   }
+  run_each(tried, one, context, jit, check);
+}
+
+void run_on_one_multiprocessor(const Case& one,
+                               std::vector<cuda::Candidate> (*list)(const cuda::Lowering&),
+                               const CandidateCheck& check) {
+  const cuda::Context context(0);
+  OneMultiprocessor jit(context);
+  const cuda::Lowering lowering{jit, one.program.instructions[0], options_of(one, {})};
+  run_each(list(lowering), one, context, jit, check);
 }
 
 }  // namespace braid::testing

@@ -2,7 +2,7 @@
 
 // Runs an operator case with each of the GPU's kernels for it.
 
-#include <braid/scheduler/device/device.h>
+#include <braid/cuda/lowering.h>
 
 #include <functional>
 #include <string>
@@ -19,6 +19,11 @@ using CandidateCheck = std::function<void(const std::string&, const std::vector<
 /// many and alike but for their sizes.
 void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of_tilings = 1,
                     scheduler::OpenSizes open_sizes = {});
+
+/// Each candidate that `list` gives, as it would be for a GPU with one multiprocessor.
+void run_on_one_multiprocessor(const Case& one,
+                               std::vector<cuda::Candidate> (*list)(const cuda::Lowering&),
+                               const CandidateCheck& check);
 
 /// Checks the kernel that each case gets by default.
 void check_first_candidates(const std::vector<Case>& cases, scheduler::OpenSizes open_sizes);

@@ -122,6 +122,30 @@ TEST_P(QuantizedCandidates, AreAllRight) {
 
 INSTANTIATE_TEST_SUITE_P(, QuantizedCandidates, ::testing::Range(0, 9));
 
+/// What leads up to a network's second convolution.
+std::vector<Case> stem_cases() {
+  Cases all;
+  for (const DType type : {i8, u8}) {
+    all.add("max_pool", {bytes(type, {2, 16, 9, 8}, ChannelsLast)},
+            {{"window", Shape{3, 3}},
+             {"strides", Shape{2, 2}},
+             {"before", Shape{1, 1}},
+             {"after", Shape{1, 1}}},
+            {ChannelsLast});
+    all.add("pad", {bytes(type, {2, 3, 9, 7}), bytes(type, {})}, {{"after", Shape{0, 1, 0, 0}}},
+            {ChannelsLast});
+  }
+  all.add("pad", {{f16, {1, 3, 260, 262}}, {f16, {}}}, {{"after", Shape{0, 1, 1, 0}}},
+          {ChannelsLast});
+  return all.take();
+}
+
+TEST(QuantizedKernels, PoolAndPadBytes) {
+  BRAID_NEEDS_GPU();
+  for (const auto sizes : {scheduler::OpenSizes::None, scheduler::OpenSizes::Any})
+    check_first_candidates(stem_cases(), sizes);
+}
+
 TEST(QuantizedKernels, UseTheTensorCoresOfAmpere) {
   for (const Case& one : all_cases()) {
     OfflineJitContext jit({.architecture = 86, .shared_bytes_per_block = 99 << 10});

@@ -70,6 +70,26 @@ bool ends_in_codes(const Instruction& instruction) {
              0;
 }
 
+/// The C++ expression for the result of an epilogue whose last steps round to all the codes of a
+/// byte, and otherwise nothing.
+std::string saturating_result(const Expression& epilogue, DType byte) {
+  if (!is_eight_bit(byte) || epilogue.steps.size() < 2) return {};
+  const Expression::Step& rounding = epilogue.steps.end()[-2];
+  const Expression::Step& store = epilogue.steps.back();
+  const auto is_literal = [&](std::size_t value, float number) {
+    const std::size_t index = value - epilogue.inputs;
+    return index < epilogue.literals.size() && epilogue.literals[index] == number;
+  };
+  const std::size_t rounded =
+      epilogue.inputs + epilogue.literals.size() + epilogue.steps.size() - 2;
+  const float lowest = byte == DType::Int8 ? -128 : 0;
+  const bool saturates = rounding.opcode == op::quantize && rounding.dtype == DType::Float32 &&
+                         store.opcode == op::copy && store.arguments[0] == rounded &&
+                         store.dtype == byte && is_literal(rounding.arguments[1], lowest) &&
+                         is_literal(rounding.arguments[2], lowest + 255);
+  return saturates ? fmt::format("Saturating{{convert<float>(v{})}}", rounding.arguments[0]) : "";
+}
+
 Strides moving_strides(const View& view) {
   Strides strides;
   for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
@@ -213,6 +233,12 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
       fmt::format("  return {};\n}}", result.empty() ? fmt::format("v{}", values - 1) : result));
 }
 
+void KernelSource::define_result_function(std::string_view name, const Expression& epilogue,
+                                          const std::vector<DType>& types) {
+  define_function(name, epilogue, types,
+                  saturating_result(epilogue, lowering_.instruction.outputs[0].dtype));
+}
+
 std::string KernelSource::wrapped(std::size_t operand,
                                   const std::function<std::string(std::size_t)>& type_of) {
   const Instruction& whole = lowering_.instruction;
@@ -230,7 +256,8 @@ std::string KernelSource::wrapped(std::size_t operand,
   const std::string part = is_input ? "Prologue" : "Epilogue";
   const std::string name = is_input && operand > 0 ? part + std::to_string(operand) : part;
   add_code(fmt::format("#include <braid/cuda/kernels/common/wrapping.cuh>\nstruct {} {{", name));
-  define_function("operator()", expression_on(whole, operand), types);
+  is_input ? define_function("operator()", expression_on(whole, operand), types)
+           : define_result_function("operator()", whole.epilogue, types);
   add_code("};");
   return fmt::format("With{}<{}, {}>", part, name, main);
 }
@@ -242,9 +269,10 @@ void KernelSource::define_activation() {
                   {product.inputs[0].dtype});
 }
 
-void KernelSource::add_tensor_map(std::size_t operand, const View& matrix, int box_rows) {
+void KernelSource::add_tensor_map(std::size_t operand, const View& matrix, int box_rows, int run) {
   const std::int64_t row_stride = matrix.shape[0] > 1 ? matrix.strides[0] : matrix.shape[1];
-  maps_.push_back({operand, matrix.shape[0], matrix.shape[1], row_stride, box_rows});
+  maps_.push_back({operand, matrix.shape[0], matrix.shape[1], row_stride,
+                   static_cast<int>(size_of(matrix.dtype)), box_rows, run});
 }
 
 void KernelSource::add_code(std::string_view code) { (definitions_ += code) += '\n'; }

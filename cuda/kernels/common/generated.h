@@ -65,15 +65,21 @@ class KernelSource {
   void define_function(std::string_view name, const Expression& expression,
                        const std::vector<DType>& types, const std::string& result = {});
 
+  /// The same for an epilogue, whose results `convert_pack` must then take to the output's type.
+  /// For bytes it needs requantize.cuh.
+  void define_result_function(std::string_view name, const Expression& epilogue,
+                              const std::vector<DType>& types);
+
   /// The type that `type_of` gives for `operand`, inside its prologue or epilogue if it has one.
   std::string wrapped(std::size_t operand, const std::function<std::string(std::size_t)>& type_of);
 
   /// The function `activate`, which is a product's epilogue. A relu is left to a floor.
   void define_activation();
 
-  /// Gives the kernel the next TensorMap of its second parameter. `matrix` is of a half type, with
-  /// contiguous rows that are aligned to 16 bytes. A box is 64 columns wide.
-  void add_tensor_map(std::size_t operand, const View& matrix, int box_rows);
+  /// Gives the kernel the next TensorMap of its second parameter. `matrix` is of bytes or halves,
+  /// with contiguous rows that are aligned to 16 bytes. A box is 128 bytes wide. See
+  /// TensorMapShape for `run`.
+  void add_tensor_map(std::size_t operand, const View& matrix, int box_rows, int run = 0);
 
   void add_code(std::string_view code);
 

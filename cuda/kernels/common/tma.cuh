@@ -23,6 +23,12 @@ class Barrier {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
   }
 
+  /// The same, and those who wait then see the thread's own stores too.
+  void arrive_after_copies_and_stores() {
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(address()) : "memory");
+    arrive();
+  }
+
   void arrive_expecting(uint32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
                  : "memory");
@@ -75,5 +81,22 @@ inline void start_box(uint32 shared_address, const TensorMap& map, int column, i
 inline void prefetch_box(const TensorMap& map, int column, int row) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
                "r"(column), "r"(row)
+               : "memory");
+}
+
+// The same for a map that deals its rows out in runs. `span` counts the sets of four runs.
+
+inline void start_dealt_box(uint32 shared_address, const TensorMap& map, int column, int span,
+                            Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, 0, 0, 0, %3}], [%4];" ::"r"(shared_address),
+      "l"(&map), "r"(column), "r"(span), "r"(barrier.address())
+      : "memory");
+}
+
+inline void prefetch_dealt_box(const TensorMap& map, int column, int span) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, 0, 0, 0, %2}];" ::"l"(&map),
+               "r"(column), "r"(span)
                : "memory");
 }

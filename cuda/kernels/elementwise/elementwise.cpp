@@ -1,9 +1,12 @@
 #include <braid/cuda/kernels/common/generated.h>
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/quantized.h>
 #include <braid/ir/view.h>
 
 #include <fmt/format.h>
+
+#include <algorithm>
 
 namespace braid::cuda {
 namespace {
@@ -58,6 +61,9 @@ KernelPointer make_elementwise(const Lowering& lowering, const Expression& expre
   source.define_index("vector_width", vector_width);
   source.define_type("Inputs", list_of(inputs));
   source.define_type("Output", source.view(operands.back().index, output));
+  if (is_eight_bit(output.dtype) &&
+      std::ranges::count(expression.steps, op::quantize, &Expression::Step::opcode) > 0)
+    source.add_code("#include <braid/cuda/kernels/products/requantize.cuh>");
   source.define_function("compute", expression, dtypes_of(std::span(views).first(inputs.size())));
 
   double bytes = 0;

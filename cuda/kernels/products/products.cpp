@@ -1,3 +1,4 @@
+#include <braid/cuda/kernels/persistent/persistent_product.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/ir/error.h>
 #include <braid/ir/operator.h>
@@ -74,6 +75,7 @@ std::vector<Candidate> with_library(const Lowering& lowering, std::string_view l
     candidates.insert(size >= 1 ? candidates.begin() + choice : candidates.end(),
                       {fmt::format("{}:{}", library, choice), build, is_hopeless});
   }
+  add_persistent_candidates(lowering, candidates);
   return candidates;
 }
 
@@ -158,6 +160,7 @@ std::vector<Candidate> integer_candidates(const Lowering& lowering) {
   const Instruction& product = lowering.instruction;
   const bool is_conv = product.opcode == op::integer_conv;
   std::vector<Candidate> candidates = tiled_candidates(lowering);
+  add_persistent_candidates(lowering, candidates);
   const auto direct = [&lowering, is_conv] {
     return is_conv ? make_direct_conv(lowering) : make_direct_matmul(lowering);
   };

@@ -25,10 +25,11 @@ inline float apply_quantize(float a, float low, float high) {
   return rintf(fminf(fmaxf(a, low), high));
 }
 
-/// Through a fraction, because converting a byte takes the slow unit that rounding keeps busy.
+/// As a whole word, because converting a byte takes the slow unit that rounding keeps busy.
 inline float byte_to_float(int32 value) {
-  constexpr float offset = 0x1.8p23F;
-  return __int_as_float(__float_as_int(offset) + value) - offset;
+  float wide;
+  asm("cvt.rn.f32.s32 %0, %1;" : "=f"(wide) : "r"(value));
+  return wide;
 }
 
 template <>
@@ -39,4 +40,43 @@ inline float convert<float, int8>(int8 value) {
 template <>
 inline float convert<float, uint8>(uint8 value) {
   return byte_to_float(value);
+}
+
+/// A result that is yet to be rounded, and clamped to the range of its byte.
+struct Saturating {
+  float value;
+};
+
+/// `later`, moved up by two bytes, above the codes of `first` and `second`. From compute capability
+/// 8.6 the assembler makes one instruction of the conversions.
+template <class Byte>
+uint32 pack_codes(Saturating first, Saturating second, uint32 later) {
+  // A NaN must give the lowest code, and converts to zero.
+  const auto rounded = [](float x) {
+    return __float2int_rn(is_same<Byte, int8> ? fmaxf(x, -128) : x);
+  };
+  const int32 low = rounded(first.value), high = rounded(second.value);
+  if constexpr (is_same<Byte, int8>)
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(later) : "r"(high), "r"(low));
+  if constexpr (is_same<Byte, uint8>)
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(later) : "r"(high), "r"(low));
+  return later;
+}
+
+template <class Byte, int PackSize>
+Pack<Byte, PackSize> convert_pack(const Pack<Saturating, PackSize>& from) {
+  const Saturating* const x = from.elements;
+  if constexpr (PackSize % 4 == 0) {
+    Pack<uint32, PackSize / 4> words;
+#pragma unroll
+    for (int i = 0; i < PackSize; i += 4)
+      words.elements[i / 4] =
+          pack_codes<Byte>(x[i], x[i + 1], pack_codes<Byte>(x[i + 2], x[i + 3], 0));
+    return __builtin_bit_cast(Pack<Byte, PackSize>, words);
+  } else {
+    Pack<Byte, PackSize> codes;
+#pragma unroll
+    for (int i = 0; i < PackSize; ++i) codes.elements[i] = Byte(pack_codes<Byte>(x[i], x[i], 0));
+    return codes;
+  }
 }

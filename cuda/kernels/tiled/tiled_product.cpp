@@ -1,6 +1,5 @@
 #include <braid/cuda/kernels/products/products.h>
-#include <braid/cuda/kernels/tiled/tiled_problem.h>
-#include <braid/cuda/kernels/tiled/tiling.h>
+#include <braid/cuda/kernels/tiled/tiled_product.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
@@ -54,6 +53,7 @@ class Description {
   }
 
   [[nodiscard]] const ProductSize& size() const { return size_; }
+  [[nodiscard]] const TiledProblem& problem() const { return problem_; }
 
   [[nodiscard]] KernelPointer build(const Tiling& tiling) const {
     const Tile& tile = tiling.tile;
@@ -126,10 +126,7 @@ class Description {
   }
 
   void define_bytes(KernelSource& source, const Tiling& tiling) const {
-    const auto type = [&](int i) {
-      return instruction_.inputs[i].dtype == DType::Int8 ? 's' : 'u';
-    };
-    source.add_code(fmt::format("#define BRAID_BYTE_TYPES \"{}8.{}8\"", type(0), type(1)));
+    define_byte_types(source, instruction_);
     const bool is_conv = instruction_.opcode == op::conv;
     define_integer_result(source, lowering_.instruction,
                           is_conv || lowering_.is_constant(1) ? Length::Fixed : Length::Packed);
@@ -278,6 +275,17 @@ Factors factors_of(const Lowering& lowering) {
   if (lowering.instruction.inputs[0].dtype != DType::Float32) return Factors::Halves;
   if (!lowering.options.allow_tf32) return Factors::ThreeTf32;
   return lowering.options.is_factor_rounded ? Factors::Tf32RightRounded : Factors::Tf32;
+}
+
+std::optional<MatrixProduct> as_matrix_product(const Lowering& lowering) {
+  const std::optional<Description> description = Description::of(lowering);
+  if (!description) return std::nullopt;
+  return MatrixProduct{description->problem(), description->size()};
+}
+
+void define_byte_types(KernelSource& source, const Instruction& product) {
+  const auto type = [&](int i) { return product.inputs[i].dtype == DType::Int8 ? 's' : 'u'; };
+  source.add_code(fmt::format("#define BRAID_BYTE_TYPES \"{}8.{}8\"", type(0), type(1)));
 }
 
 bool can_tile(const Lowering& lowering) {

@@ -15,10 +15,9 @@
 #include <braid/cuda/kernels/common/inbox.cuh>
 #include <braid/cuda/kernels/common/mma.cuh>
 #include <braid/cuda/kernels/common/wgmma.cuh>
-#include <braid/cuda/kernels/tiled/tiled_problem.h>
+#include <braid/cuda/kernels/tiled/tiled_window.cuh>
 
 using braid::cuda::TiledOperand;
-using braid::cuda::TiledProblem;
 
 constexpr int step_bytes = 128;
 constexpr int step_depth = step_bytes / sizeof(Element);
