@@ -61,6 +61,7 @@ set(device_sources
   cuda/kernels/products/requantize.cuh
   cuda/kernels/rows/normalize.cuh
   cuda/kernels/rows/reduce.cuh
+  cuda/kernels/rows/row_clusters.cuh
   cuda/kernels/rows/row_groups.cuh
   cuda/kernels/rows/sample.cuh
   cuda/kernels/rows/scan.cuh

@@ -124,6 +124,7 @@ std::vector<Case> layouts() {
     cases.add("sub", {{t, {1031}}, {t, {1031}}}, {}, {.in_place = true});
     cases.add("copy", {{t, {2, 3, 37, 41}}}, {}, {ChannelsLast});
     cases.add("copy", {{t, {2, 130, 70}, Transposed}});
+    cases.add("add", {{t, {2, 96, 14, 14}, ChannelsLast}, {t, {2, 96, 14, 14}, Reversed}});
   }
   const Shape deep = {2, 3, 2, 3, 2, 3, 5};
   cases.add("sub", {{f64, deep, Reversed}, {f64, deep, Strided | Flipped}}, {}, {Sliced});

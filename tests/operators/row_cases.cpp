@@ -200,6 +200,30 @@ std::vector<Case> norms() {
   return cases.take();
 }
 
+/// Few long rows, which a GPU shares among the blocks of a cluster.
+std::vector<Case> long_rows() {
+  Cases cases;
+  const Values special = with(not_a_number, {20000}, with(infinity, {70001}));
+  const Operand image = {f16, {1, 24, 67, 61}, ChannelsLast, special};
+  cases.add("reduce_mean", {image}, along({2, 3}));
+  cases.add("arg_max", {{f64, {1, 20, 67, 61}, ChannelsLast, with_ties(0, 900)}}, along({2, 3}));
+  cases.add("arg_min", {{f32, {2, 70001}, Dense, with_ties(0, 9000)}}, along({1}));
+  cases.add("reduce_max", {{i8, {3, 65536}}}, along({1}));
+  cases.add("layer_norm", {image, Operand{f16, {24, 1, 1}}.to(image.shape).constant()},
+            along({2, 3}), {ChannelsLast});
+  cases.add("rms_norm", {{bf16, {3, 9000}}}, along({1}));
+  cases.add("softmax", {{f32, {3, 50257}, Dense, special}}, along({1}));
+  cases.add("log_softmax", {{f64, {700, 5}}}, along({0}));
+  // Groups of two channels, and of six.
+  cases.add("layer_norm", {{f16, {2, 11, 1500}, Reversed, special}}, along({0, 2}), {Reversed});
+  const Shape groups = {4, 6, 1500};
+  cases.add("layer_norm", {{f16, {6, 4, 1500}, Reversed, between(1, 3)}}, along({0, 2}),
+            {Reversed});
+  cases.add("layer_norm", {{f32, groups, ChannelsLast}, Operand{f32, {4, 6, 1}}.to(groups)},
+            along({1, 2}));
+  return cases.take();
+}
+
 std::vector<Case> scans() {
   RowCases cases;
   cases.add_types("cumsum", {f32, i32, f16, bf16, f64, i64, f32, u8, f32, f32, u64, f16});
@@ -260,6 +284,7 @@ std::vector<CaseGroup> row_groups() {
           {"Positions", positions},
           {"Softmax", softmaxes},
           {"Norms", norms},
+          {"LongRows", long_rows},
           {"Cumsum", scans},
           {"TopK", selections},
           {"AttentionSpecials", attention_specials}};

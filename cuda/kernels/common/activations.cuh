@@ -1,8 +1,8 @@
 #pragma once
 
-// Shorter forms of scalar.h's activations, for a product whose result is rounded to a half type
-// or to 8 bits. With the usual ones, the activation can take as long as the product. Their relative
-// error is a few millionths, and they give the same for infinities and NaN.
+// Shorter forms of scalar.h's activations, for a product or a norm whose result is rounded to a
+// half type or to 8 bits. With the usual ones, the activation can take as long as the rest. Their
+// relative error is a few millionths, and they give the same for infinities and NaN.
 
 inline float quick_exp2(float exponent) {
   float power;

@@ -202,10 +202,13 @@ void KernelSource::define_kind() {
 void KernelSource::define_function(std::string_view name, const Expression& expression,
                                    const std::vector<DType>& types, const std::string& result) {
   const View& output = lowering_.instruction.outputs[0];
-  const bool is_activation =
-      name == "activate" && is_floating(output.dtype) && size_of(output.dtype) == 2;
+  const bool follows_norm = family_of(lowering_.instruction) == Family::Normalize &&
+                            &expression == &lowering_.instruction.epilogue;
+  const bool is_activation = (name == "activate" || follows_norm) && is_floating(output.dtype) &&
+                             size_of(output.dtype) == 2;
   const bool may_be_quick = is_activation || ends_in_codes(lowering_.instruction);
-  if (is_activation) add_code("#include <braid/cuda/kernels/common/activations.cuh>");
+  if (is_activation && !follows_norm)
+    add_code("#include <braid/cuda/kernels/common/activations.cuh>");
   std::vector<std::string> parameters;
   std::size_t values = 0;
   while (values < types.size()) parameters.push_back(fmt::format("auto v{}", values++));

@@ -3,6 +3,8 @@
 // Stand-ins for a View or Rows that do elementwise work as elements pass through. Their "shift" is
 // the row itself, from which each operand finds its own.
 
+#include <braid/cuda/kernels/common/activations.cuh>
+
 template <class Function, class First, class... Packs>
 auto apply_to_elements(const First& first, const Packs&... others) {
   constexpr int vector_width = sizeof(First) / sizeof(first.elements[0]);

@@ -2,14 +2,41 @@
 #include <braid/ir/element.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/quantized.h>
+#include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 
 namespace braid::cuda {
 namespace {
+
+/// If an input is transposed, reorders the axes so that a warp takes a patch and not a line. Then
+/// it uses whole sectors of both that input and the output. Gives the length of a patch's lines.
+std::optional<std::int64_t> arrange_in_patches(const Lowering& lowering, std::vector<View>& views) {
+  const std::int64_t last = views.back().rank() - 1;
+  const auto across = std::ranges::find_if(views, [&](const View& view) {
+    return last > 0 && view.strides[last] > 1 && std::ranges::count(view.strides, 1) > 0;
+  });
+  if (across == views.end() || views.back().size() == 0) return std::nullopt;
+  const std::int64_t down = std::ranges::find(across->strides, 1) - across->strides.begin();
+  const std::int64_t length = views.back().shape[last];
+  const std::int64_t factor = lowering.factor_of(length);
+  const std::int64_t line = factor >= 4 ? factor : length;
+  if (line == length && down == last - 1) return std::nullopt;
+  Axes order = other_axes({down}, last + 1);
+  order.insert(order.end(), {down, last + 1});
+  for (View& view : views) {
+    view.shape.push_back(line);
+    view.strides.push_back(view.strides[last]);
+    view.shape[last] /= line;
+    view.strides[last] *= line;
+    view = select_axes(view, order);
+  }
+  return line;
+}
 
 KernelPointer make_update(const Lowering& lowering) {
   const Instruction& instruction = lowering.instruction;
@@ -51,8 +78,8 @@ KernelPointer make_elementwise(const Lowering& lowering, const Expression& expre
   for (const Operand& operand : operands) views.push_back(operand.view);
   coalesce_unordered(views);
   const View& output = views.back();
-  const int vector_width =
-      choose_vector_width(lowering, output.size(), output.size(), output.dtype);
+  const std::int64_t line = arrange_in_patches(lowering, views).value_or(output.size());
+  const int vector_width = choose_vector_width(lowering, line, output.size(), output.dtype);
 
   KernelSource source(lowering, "elementwise/elementwise");
   std::vector<std::string> inputs;
@@ -67,7 +94,7 @@ KernelPointer make_elementwise(const Lowering& lowering, const Expression& expre
   source.define_function("compute", expression, dtypes_of(std::span(views).first(inputs.size())));
 
   double bytes = 0;
-  for (const View& view : views) bytes += static_cast<double>(view.type().bytes());
+  for (const View& view : views) bytes += static_cast<double>(footprint(view).type().bytes());
   return source.build(spread(output.size() / vector_width),
                       kernel_start_us + bytes / lowering.card().bytes_per_us);
 }

@@ -1,22 +1,24 @@
 // Needs: T, vector_width, epsilon, masked_to_zero, Input, Scale, Bias and Output (Rows, or Absent),
 // are_weights_constant (Scale and Bias), kept_turns (the packs of a row that a thread can hold, or
-// 0 if it has too many), BRAID_KIND, and what row_groups.cuh does.
+// 0 if it has too many), BRAID_KIND, and what row_clusters.cuh does.
 
-#include <braid/cuda/kernels/rows/row_groups.cuh>
+#include <braid/cuda/kernels/rows/row_clusters.cuh>
 
 enum Kind { softmax, log_softmax, layer_norm, rms_norm };
 constexpr Kind kind = BRAID_KIND;
+
+using Team = RowTeam<kind == rms_norm ? 1 : 2>;
 
 constexpr bool fits_in_registers = kept_turns > 0;
 
 /// Calls `visit(turn, position)` for each pack of the row that is this thread's.
 template <class Visit>
-void for_each_turn(const Operands& operands, const Group& group, Visit visit) {
-  constexpr Index step = group_size * vector_width;
+void for_each_turn(const Operands& operands, const Team& team, Visit visit) {
+  constexpr Index step = row_threads * vector_width;
   const Index turns = fits_in_registers ? kept_turns : (Input::size(operands) + step - 1) / step;
 #pragma unroll(fits_in_registers ? kept_turns : 4)
   for (Index turn = 0; turn < turns; ++turn) {
-    const Index position = (turn * group_size + group.member) * vector_width;
+    const Index position = (turn * row_threads + team.member()) * vector_width;
     if (position < Input::size(operands)) visit(turn, position);
   }
 }
@@ -25,10 +27,10 @@ void for_each_turn(const Operands& operands, const Group& group, Visit visit) {
 template <class Source>
 class Share {
  public:
-  Share(const Operands& operands, const Group& group, T)
-      : operands_(operands), shift_(Source::shift(operands, group.row)) {
+  Share(const Operands& operands, const Team& team, T)
+      : operands_(operands), shift_(Source::shift(operands, team.row())) {
     if constexpr (fits_in_registers) {
-      for_each_turn(operands, group,
+      for_each_turn(operands, team,
                     [&](Index turn, Index position) { kept_[turn] = read(position); });
     }
   }
@@ -50,7 +52,7 @@ class Share {
 template <>
 class Share<Absent> {
  public:
-  Share(const Operands&, const Group&, T fallback) {
+  Share(const Operands&, const Team&, T fallback) {
     for (T& element : same_.elements) element = fallback;
   }
 
@@ -61,21 +63,21 @@ class Share<Absent> {
 };
 
 BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
-  const Group group(operands);
+  Team team(operands);
   if (!are_weights_constant) await_turn();
-  const Share<Scale> scale(operands, group, 1);
-  const Share<Bias> bias(operands, group, 0);
+  const Share<Scale> scale(operands, team, 1);
+  const Share<Bias> bias(operands, team, 0);
   if (are_weights_constant) await_turn();
-  const Share<Input> input(operands, group, 0);
+  const Share<Input> input(operands, team, 0);
   keep_order();
 
   const auto over_row = [&](T total, auto map, auto combine) {
-    for_each_turn(operands, group, [&](Index turn, Index position) {
+    for_each_turn(operands, team, [&](Index turn, Index position) {
       const Pack<T, vector_width> values = input(turn, position);
 #pragma unroll
       for (const T value : values.elements) total = combine(total, map(value));
     });
-    return group.all_reduce(total, combine);
+    return team.all_reduce(total, combine);
   };
   const auto itself = [](T value) { return value; };
   const auto add = [](T a, T b) { return a + b; };
@@ -96,8 +98,8 @@ BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
     factor = 1 / sqrt(squares / Input::size(operands) + epsilon);
   }
 
-  if (!group.is_real) return;
-  for_each_turn(operands, group, [&](Index turn, Index position) {
+  if (!team.is_real()) return;
+  for_each_turn(operands, team, [&](Index turn, Index position) {
     Pack<T, vector_width> values = input(turn, position);
     const Pack<T, vector_width> scales = scale(turn, position);
     const Pack<T, vector_width> biases = bias(turn, position);
@@ -109,6 +111,6 @@ BRAID_KERNEL normalize(const __grid_constant__ Operands operands) {
                                ? centred - factor
                                : centred * factor * scales.elements[i] + biases.elements[i];
     }
-    Output::store(operands, values, position, Output::shift(operands, group.row));
+    Output::store(operands, values, position, Output::shift(operands, team.row()));
   });
 }

@@ -1,6 +1,7 @@
-// Needs: T, vector_width, Input and Output (Rows), `kind`, and what row_groups.cuh does.
+// Needs: T, vector_width, kept_turns (how many packs a thread loads at once), Input and Output
+// (Rows), `kind`, and what row_clusters.cuh does.
 
-#include <braid/cuda/kernels/rows/row_groups.cuh>
+#include <braid/cuda/kernels/rows/row_clusters.cuh>
 
 enum Kind { reduce_sum, reduce_mean, reduce_prod, reduce_max, reduce_min, arg_max, arg_min };
 constexpr Kind kind = BRAID_KIND;
@@ -31,32 +32,42 @@ inline Partial combine(Partial a, Partial b) {
 
 BRAID_KERNEL reduce(const __grid_constant__ Operands operands) {
   // Long rows are summed in stretches, so that rounding errors do not pile up.
-  constexpr Index step = group_size * vector_width;
-  constexpr Index stretch = 64 * step;
-  const Group group(operands);
+  constexpr Index step = row_threads * vector_width;
+  constexpr Index stretch = 64 / kept_turns * kept_turns * step;
+  RowTeam<1> team(operands);
   const Index length = Input::size(operands);
-  const Index shift = Input::shift(operands, group.row);
+  const Index shift = Input::shift(operands, team.row());
   const Partial nothing{identity(), finds_position ? length : 0};
   await_turn();
 
   Partial total = nothing;
-  for (Index start = group.member * vector_width; start < length; start += stretch) {
+  for (Index start = team.member() * vector_width; start < length; start += stretch) {
     Partial part = nothing;
-#pragma unroll 16
-    for (Index at = start; at < min(start + stretch, length); at += step) {
-      const auto values = convert_pack<T>(Input::load<vector_width>(operands, at, shift));
+#pragma unroll 1
+    for (Index first = start; first < min(start + stretch, length); first += kept_turns * step) {
+      // With no branch between them, these loads make one trip to memory.
+      Pack<Input::Element, vector_width> packs[kept_turns];
 #pragma unroll
-      for (int i = 0; i < vector_width; ++i) part = combine(part, {values.elements[i], at + i});
+      for (int turn = 0; turn < kept_turns; ++turn) {
+        const Index at = first + turn * step;
+        packs[turn] = Input::load<vector_width>(operands, at < length ? at : first, shift);
+      }
+#pragma unroll
+      for (int i = 0; i < kept_turns * vector_width; ++i) {
+        const Index at = first + i / vector_width * step;
+        const T value = convert<T>(packs[i / vector_width].elements[i % vector_width]);
+        part = combine(part, at < length ? Partial{value, at + i % vector_width} : nothing);
+      }
     }
     total = combine(total, part);
   }
-  total = group.all_reduce(total, [](Partial a, Partial b) { return combine(a, b); });
+  total = team.all_reduce(total, [](Partial a, Partial b) { return combine(a, b); });
 
-  if (!group.is_real || group.member != 0) return;
+  if (!team.is_real() || team.member() != 0) return;
   if (kind == reduce_mean) total.value = quotient(total.value, T(length));
   if constexpr (finds_position) {
-    Output::set(operands, total.position, 0, Output::shift(operands, group.row));
+    Output::set(operands, total.position, 0, Output::shift(operands, team.row()));
   } else {
-    Output::set(operands, total.value, 0, Output::shift(operands, group.row));
+    Output::set(operands, total.value, 0, Output::shift(operands, team.row()));
   }
 }

@@ -7,9 +7,9 @@
 constexpr int rows_per_block = block_threads / group_size;
 
 struct Group {
-  explicit Group(const Operands& operands)
-      : is_real(Index(blockIdx.x) * rows_per_block + local_row < row_count(operands)),
-        row(is_real ? Index(blockIdx.x) * rows_per_block + local_row : row_count(operands) - 1) {}
+  explicit Group(const Operands& operands, Index block = blockIdx.x)
+      : is_real(block * rows_per_block + local_row < row_count(operands)),
+        row(is_real ? block * rows_per_block + local_row : row_count(operands) - 1) {}
 
   int member = is_group_adjacent ? threadIdx.x % group_size : threadIdx.x / rows_per_block;
   int local_row = is_group_adjacent ? threadIdx.x / group_size : threadIdx.x % rows_per_block;
@@ -30,14 +30,28 @@ struct Group {
   /// Gives each member the combination of all their values. `combine` must commute.
   template <class T, class Combine>
   T all_reduce(T value, Combine combine) const {
-    constexpr int in_warp = !is_group_adjacent ? 1 : group_size < 32 ? group_size : 32;
+    constexpr int spacing = is_group_adjacent ? 1 : rows_per_block;
+    constexpr int room = spacing < 32 ? 32 / spacing : 1;
+    constexpr int in_warp = group_size < room ? group_size : room;
+    constexpr int warps = group_size / in_warp;
+    const auto among = [&](int members) {
 #pragma unroll
-    for (int distance = in_warp / 2; distance > 0; distance /= 2) {
-      value = combine(value, from_partner(value, distance));
-    }
-    if constexpr (group_size > in_warp) {
-      exchange<in_warp>(value,
-                        [&](int i, T other) { value = i == 0 ? other : combine(value, other); });
+      for (int distance = members / 2; distance > 0; distance /= 2)
+        value = combine(value, from_partner(value, distance * spacing));
+    };
+    among(in_warp);
+    if constexpr (warps > 1) {
+      // Each warp adds up the totals of all warps, and its members share that work.
+      constexpr int sharers = warps < in_warp ? warps : in_warp;
+      __shared__ T totals[warps][rows_per_block];
+      if (member % in_warp == 0) totals[member / in_warp][local_row] = value;
+      __syncthreads();
+      value = totals[member % sharers][local_row];
+#pragma unroll 8
+      for (int first = sharers; first < warps; first += sharers)
+        value = combine(value, totals[first + member % sharers][local_row]);
+      __syncthreads();
+      among(sharers);
     }
     return value;
   }
