@@ -24,6 +24,7 @@ target_sources(braid_ir PRIVATE
   fuse_epilogues.cpp
   fuse_layer_norms.cpp
   gather_rows.cpp
+  keep_inner_axes.cpp
   merge_siblings.cpp
   narrow_precision.cpp
   open_sizes.cpp
@@ -35,7 +36,9 @@ target_sources(braid_ir PRIVATE
   remove_unused.cpp
   rewrite.cpp
   share_duplicates.cpp
+  sink_pools.cpp
   slice_instructions.cpp
+  split_axes.cpp
   split_relus.cpp
   tidy_masks.cpp
   versions.cpp

@@ -73,6 +73,7 @@ class Arranger {
       const DType dtype = i < bias_input ? factors : output.dtype;
       if (product_.inputs[i].dtype != dtype || (i == 1 && needs_packing())) copy_input(i, dtype);
     }
+    if (gains_from_rows()) copy_input(0, factors);
     const bool merges_batch =
         has_scattered_batch(product_, target_) && !target_.takes_layout(product_);
     if (merges_batch) merge_batch_axes();
@@ -121,6 +122,18 @@ class Arranger {
 
   [[nodiscard]] bool needs_packing() const { return wants_packing() && !is_packed(); }
 
+  /// Only libraries take a left factor that is transposed. They start slowly, and need a second
+  /// kernel for an activation, so a copy is the lesser evil unless the product is large and plain.
+  [[nodiscard]] bool gains_from_rows() const {
+    const View& left = product_.inputs[0];
+    if (is_conv_ || !is_packed() || left.strides.back() == 1 || rewrite_.is_updated(left) ||
+        (activation_of(product_) != Activation::Other && work_of(product_).operations > 1e9))
+      return false;
+    Instruction with_rows = product_;
+    with_rows.inputs[0] = whole_view(left.tensor, left.type());
+    return !target_.takes_layout(product_) && target_.takes_layout(with_rows);
+  }
+
   void copy_input(std::size_t index, DType dtype) {
     View& input = product_.inputs[index];
     const Axes order = index == 1 && wants_packing() ? packed_order() : library_order(input);
@@ -139,6 +152,18 @@ class Arranger {
     }
   }
 
+  /// What was copied to give `factor`, if anything. Whatever writes its type rounds as that copy
+  /// did.
+  [[nodiscard]] View before_rounding(const View& factor) const {
+    const std::optional<InstructionId> id = rewrite_.producer(factor.tensor);
+    if (!id || rewrite_[*id].opcode != op::copy) return factor;
+    const Instruction& copy = rewrite_[*id];
+    const bool fits = same_elements(copy.outputs[0], factor) &&
+                      copy.inputs[0].dtype == DType::Float32 &&
+                      !rewrite_.is_mutable(copy.inputs[0]);
+    return fits ? copy.inputs[0] : factor;
+  }
+
   /// An image's three channels cannot be loaded in whole words, but four can.
   void pad_channels() {
     const std::int64_t channels = product_.inputs[0].shape[1];
@@ -150,7 +175,8 @@ class Arranger {
       type.shape[1] += after[1];
       const View padded = rewrite_.add_temporary(type, library_order(factor));
       const View zero = rewrite_.add_constant(Array({factor.dtype, {}}));
-      rewrite_.insert_before(id_, {op::pad, {factor, zero}, {padded}, {attr::after(after)}});
+      rewrite_.insert_before(
+          id_, {op::pad, {before_rounding(factor), zero}, {padded}, {attr::after(after)}});
       factor = padded;
     }
   }

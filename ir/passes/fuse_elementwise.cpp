@@ -4,6 +4,7 @@
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
+#include <braid/ir/passes/split_axes.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -28,19 +29,20 @@ std::vector<std::size_t> enlist(std::vector<View>& inputs, const std::vector<Vie
   return values;
 }
 
-/// `consumer`, computing for itself what it read from `producer` through `read`.
+/// `consumer`, computing for itself what it read from `producer` as input `index`.
 std::optional<Instruction> inline_producer(const Rewrite& rewrite, const Instruction& producer,
-                                           Instruction consumer, View read) {
+                                           Instruction consumer, std::size_t index) {
   const View& written = producer.outputs[0];
   std::vector<View> sources = producer.inputs;
-  if (!carry_all_over(read, written, sources)) {
+  if (!split_and_carry_over(consumer, consumer.inputs[index], written, sources)) {
     // The consumer's shape cannot describe the producer's inputs, so try it the other way round.
-    if (!rewrite.is_whole(read) || !carry_all_over(written, read, consumer.inputs) ||
-        !carry_all_over(written, read, consumer.outputs)) {
+    const View whole = consumer.inputs[index];
+    if (!rewrite.is_whole(whole) || !carry_all_over(written, whole, consumer.inputs) ||
+        !carry_all_over(written, whole, consumer.outputs)) {
       return std::nullopt;
     }
-    read = *carry_over(written, read, read);
   }
+  const View read = consumer.inputs[index];
   std::vector<View> inputs;
   inputs.reserve(sources.size() + consumer.inputs.size());
   const std::vector<std::size_t> of_producer = enlist(inputs, sources, read);
@@ -74,7 +76,8 @@ bool reads_integer_sums(const Rewrite& rewrite, const Instruction& work) {
 /// Inlines one producer that nothing else reads, if there is one. Without `may_dequantize`, what an
 /// integer product would store as bytes stays so.
 bool absorb_a_producer(Rewrite& rewrite, InstructionId id, bool may_dequantize) {
-  for (const View& read : rewrite[id].inputs) {
+  for (std::size_t index = 0; index < rewrite[id].inputs.size(); ++index) {
+    const View& read = rewrite[id].inputs[index];
     const auto producer = rewrite.producer(read.tensor);
     if (!producer || !is_elementwise(rewrite, *producer) ||
         rewrite.sole_consumer(*producer) != id) {
@@ -86,7 +89,7 @@ bool absorb_a_producer(Rewrite& rewrite, InstructionId id, bool may_dequantize) 
       continue;
     }
     std::optional<Instruction> fused =
-        inline_producer(rewrite, rewrite[*producer], rewrite[id], read);
+        inline_producer(rewrite, rewrite[*producer], rewrite[id], index);
     if (!fused || !rewrite.can_run_at(id, *fused)) continue;
     const TensorId result = read.tensor;
     rewrite.replace(id, std::move(*fused));

@@ -5,6 +5,7 @@
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/ranges.h>
 #include <braid/ir/passes/rewrite.h>
+#include <braid/ir/precision.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
@@ -176,19 +177,30 @@ class Epilogue {
     return true;
   }
 
+  /// A residual branch may have a tiny scale. Its weights would then have to stay in float32, which
+  /// can cost a GPU far more than a kernel for the scale.
+  [[nodiscard]] bool is_faint_branch(const View& weights, double scale) const {
+    const std::optional<InstructionId> next = rewrite_.sole_consumer(follower_);
+    return target_.is_gpu() && weights.dtype == DType::Float32 && scale < 1e-3 && next &&
+           rewrite_[*next].opcode == op::add && !rewrite_.is_fixed(rewrite_[*next].inputs[1]);
+  }
+
   /// Infinite weights would sum to NaN, and float16 ones have little range to spare. Weights that
   /// are scaled beyond it in float32 are safe, because `narrow_precision` then leaves them.
   [[nodiscard]] bool survive_scaling(const View& weights, const View& factors) const {
     const Magnitude scale = bounds_.magnitude(factors);
     if (!scale.is_finite) return false;
-    return weights.dtype != DType::Float16 ||
+    return (weights.dtype != DType::Float16 && !is_faint_branch(weights, scale.largest)) ||
            (rewrite_.is_constant(weights) &&
             fits_float16(bounds_.magnitude(weights).largest * scale.largest));
   }
 
   /// Scales fixed weights, and the bias, in place of the result.
   bool scale(const View& operand) {
-    View& weights = product_.inputs[1];
+    View weights = product_.inputs[1];
+    for (std::int64_t axis = 0; !is_conv() && axis < weights.rank() - 2; ++axis) {
+      if (weights.strides[axis] == 0) weights.shape[axis] = 1;  // The whole batch shares them.
+    }
     const std::optional<View> factors = per_channel(operand);
     if (!is_floating(weights.dtype) || !factors || !rewrite_.is_constant(*factors) ||
         varies(*factors) || !rewrite_.is_fixed(weights) || has_residual() ||
@@ -202,7 +214,7 @@ class Epilogue {
     spread.strides[is_conv() ? 0 : channel_axis()] = factors->strides[0];
     const View scaled = rewrite_.add_temporary(weights.type(), storage_order(weights));
     rewrite_.insert_before(follower_, {op::mul, {weights, spread}, {scaled}});
-    weights = scaled;
+    product_.inputs[1] = broadcast(scaled, product_.inputs[1].shape);
     return true;
   }
 
@@ -219,6 +231,15 @@ bool is_in_detour(const Rewrite& rewrite, const Instruction& step) {
          step.outputs[0].dtype == DType::Float32 && rewrite.is_constant(step.inputs[1]);
 }
 
+/// Whether `step` is an activation that gives the type of the factors, although it reads wider
+/// sums. In an epilogue, those are not rounded either.
+bool narrows_again(const Instruction& product, const Instruction& step) {
+  const DType dtype = step.outputs[0].dtype;
+  return step.opcode == op::fused && dtype == product.inputs[0].dtype &&
+         size_of(dtype) < size_of(product.outputs[0].dtype) && !has_full_precision(product) &&
+         product.inputs.size() <= first_addend(product) + 1;
+}
+
 /// What a product must take in at once, so that its result keeps its type. That is its reader,
 /// unless the reader starts a detour through float32, as a batch norm in a half type does.
 std::vector<InstructionId> followers_of(const Rewrite& rewrite, InstructionId product) {
@@ -228,6 +249,7 @@ std::vector<InstructionId> followers_of(const Rewrite& rewrite, InstructionId pr
   for (auto id = rewrite.sole_consumer(product); id; id = rewrite.sole_consumer(*id)) {
     const Instruction& step = rewrite[*id];
     followers.push_back(*id);
+    if (followers.size() == 1 && narrows_again(rewrite[product], step)) return followers;
     if (step.outputs[0].dtype == dtype) {
       if (followers.size() == 1 || step.opcode == op::copy) return followers;
       break;

@@ -29,7 +29,7 @@ namespace braid::passes {
 [[nodiscard]] Program forward_copies(Program program);
 
 /// Makes one gather of copies and concats that only rearrange a tensor's rows. It goes ahead of the
-/// norm or product that made those rows, which can then be fused with what follows.
+/// norm or product that made those rows, and joins the next gather if only row work lies between.
 [[nodiscard]] Program gather_rows(Program program);
 
 /// Takes the scale, bias, residual and activation that follow a product or convolution into it.
@@ -45,7 +45,7 @@ namespace braid::passes {
 /// Makes one instruction of softmax(scale q kᵀ + mask) v.
 [[nodiscard]] Program fuse_attention(Program program);
 
-/// Makes one instruction of x / sqrt(mean(x²) + epsilon).
+/// Makes one instruction of x / sqrt(mean(x²) + epsilon), which is a layer norm if x was centred.
 [[nodiscard]] Program find_rms_norms(Program program);
 
 /// Lets heads that share their keys and values read one copy of them.

@@ -1,9 +1,12 @@
 #include <braid/ir/operators/quantized.h>
 #include <braid/ir/passes/choose_winograd.h>
 #include <braid/ir/passes/fold_scales.h>
+#include <braid/ir/passes/keep_inner_axes.h>
 #include <braid/ir/passes/optimize_bodies.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/pipeline.h>
+#include <braid/ir/passes/rewrite.h>
+#include <braid/ir/passes/sink_pools.h>
 #include <braid/ir/passes/tidy_masks.h>
 #include <braid/ir/require.h>
 
@@ -43,6 +46,10 @@ Program optimize(Program program, const Settings& settings, const Target& target
     apply_if_on(Fusion::Attention, fuse_attention);
   }
   apply_if_on(Fusion::Decoding, group_heads);
+  if (target.is_gpu() && contains(program, op::conv)) {
+    apply_if_on(Fusion::Copies, keep_inner_axes);
+    apply_if_on(Fusion::Copies, forward_copies);
+  }
   apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
   tidy();  // Weights are scaled before they are narrowed, so that they are rounded only once.
 
@@ -54,6 +61,8 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply_if_on(Fusion::Elementwise, fuse_elementwise);
   // Again, now that each activation is a single instruction.
   apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
+  // The pool must then be able to take in the bias.
+  if (target.is_gpu()) apply_if_on(Fusion::Wrapping, sink_pools);
   tidy();
 
   if (target.is_gpu()) apply_if_on(Fusion::Siblings, merge_siblings);

@@ -2,9 +2,11 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/quantized.h>
+#include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/passes.h>
 #include <braid/ir/passes/rewrite.h>
+#include <braid/ir/passes/split_axes.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -40,7 +42,7 @@ std::optional<Instruction> with_prologue(Instruction host, const Instruction& wo
   }
   if (index == 0 && norm_of(host)) return std::nullopt;  // A prologue would follow the norm.
   std::vector<View> inputs = work.inputs;
-  if (!carry_all_over(host.inputs[index], work.outputs[0], inputs)) return std::nullopt;
+  if (!split_and_carry_over(host, host.inputs[index], work.outputs[0], inputs)) return std::nullopt;
   const auto main = std::ranges::find_if(inputs, is_single_precision);
   if (main == inputs.end()) return std::nullopt;
   host.inputs[index] = *main;
@@ -66,30 +68,40 @@ void sink_into_readers(Rewrite& rewrite, const Target& target, InstructionId id)
   rewrite.erase(id);
 }
 
+/// Whether a norm would write across the rows that it reads, and so one element at a time. For
+/// many elements that takes longer than a kernel that transposes.
+bool would_scatter(const Instruction& norm) {
+  const View& result = norm.outputs[0];
+  if (family_of(norm) != Family::Normalize || result.size() < 1 << 16) return false;
+  return std::ranges::any_of(other_axes(row_axes(norm), result.rank()), [&](std::int64_t axis) {
+    return result.shape[axis] > 1 && result.strides[axis] == 1 && norm.inputs[0].strides[axis] > 1;
+  });
+}
+
 void absorb_follower(Rewrite& rewrite, const Target& target, InstructionId id) {
   const auto follower = rewrite.sole_consumer(id);
   if (!follower || family_of(rewrite[*follower]) != Family::Elementwise) return;
   Instruction host = rewrite[id];
   const Instruction& work = rewrite[*follower];
   if (host.opcode == op::attention && !is_eight_bit(work.outputs[0].dtype)) return;
-  const View result = host.outputs[0];
+  const View& result = host.outputs[0];
   const View read = *std::ranges::find(work.inputs, result.tensor, &View::tensor);
   std::vector<View> operands = operands_of(work);
   const bool is_single = is_single_precision(result) && (is_single_precision(work.outputs[0]) ||
                                                          is_eight_bit(work.outputs[0].dtype));
   if (!(is_single || is_integer_product(host)) || work.outputs.size() > 1 ||
-      !rewrite.is_whole(read) || !carry_all_over(result, read, operands)) {
+      !rewrite.is_whole(read) || !split_and_carry_over(host, result, read, operands)) {
     return;
   }
+  const View main = *carry_over(result, read, read);
   host.outputs = {operands.back()};
   operands.pop_back();
-  const View main = *carry_over(result, read, read);
   const auto reads_elsewhere = [&](const View& input) {
     return input.tensor == main.tensor && input != main;
   };
   host.epilogue = attach(host, work, operands, main);
   if (std::ranges::any_of(operands, reads_elsewhere) || !target.runs_compound(host)) return;
-  if (!rewrite.can_run_at(*follower, host)) return;
+  if (would_scatter(host) || !rewrite.can_run_at(*follower, host)) return;
   rewrite.erase(id);
   rewrite.replace(*follower, std::move(host));
 }

@@ -1,5 +1,6 @@
 #include <braid/ir/operator.h>
 #include <braid/ir/operators/assembly.h>
+#include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/carry_over.h>
 #include <braid/ir/passes/layouts.h>
 #include <braid/ir/passes/passes.h>
@@ -35,15 +36,19 @@ std::optional<View> rerouted(const Rewrite& rewrite, const Target& target, const
   return has_fast_layout(product, target) ? output : std::nullopt;
 }
 
+/// Makes all that read `from` read `to`, unless a product would be slower for it.
+bool redirect(Rewrite& rewrite, const Target& target, const View& from, const View& to) {
+  return rewrite.redirect_readers(from, to, [&](const Instruction& reader) {
+    return !is_product(reader) || has_fast_layout(reader, target);
+  });
+}
+
 /// Makes the producer of `from` write to `to`, and all that read `from` follow.
 bool reroute(Rewrite& rewrite, const Target& target, const View& from, const View& to) {
   const std::optional<View> output = rerouted(rewrite, target, from, to);
   if (!output) return false;
-  const auto stays_fast = [&](const Instruction& reader) {
-    return !is_product(reader) || has_fast_layout(reader, target);
-  };
   const InstructionId id = *rewrite.producer(from.tensor);
-  if (!rewrite.redirect_readers(from, to, stays_fast)) return false;
+  if (!redirect(rewrite, target, from, to)) return false;
   Instruction producer = rewrite[id];
   producer.outputs = {*output};
   rewrite.replace(id, std::move(producer));
@@ -59,6 +64,25 @@ std::vector<std::pair<View, View>> moves_of(const Instruction& mover) {
   std::vector<std::pair<View, View>> moves;
   for (std::size_t i = 0; i < parts.size(); ++i) moves.emplace_back(mover.inputs[i], parts[i]);
   return moves;
+}
+
+/// Drops a concat whose parts already lie side by side, as they do within a longer one.
+bool forward_concat(Rewrite& rewrite, const Target& target, InstructionId id) {
+  const Instruction& concat = rewrite[id];
+  const View& output = concat.outputs[0];
+  const std::int64_t axis = axis_of(concat);
+  View joined = concat.inputs[0];
+  joined.shape = output.shape;
+  std::int64_t start = 0;
+  for (const View& part : concat.inputs) {
+    if (!same_elements(part, slice(joined, axis, start, part.shape[axis]))) return false;
+    start += part.shape[axis];
+  }
+  if (!rewrite.defines_temporary(id) || joined.dtype != output.dtype ||
+      !keeps_inner_axis(output, joined) || !redirect(rewrite, target, output, joined))
+    return false;
+  rewrite.erase(id);
+  return true;
 }
 
 void dissolve(Rewrite& rewrite, const Target& target, InstructionId id) {
@@ -137,13 +161,19 @@ void update_in_place(Rewrite& rewrite, const Target& target, InstructionId copy)
 Program write_in_place(Program program, const Target& target) {
   if (!contains(program, op::copy) && !contains(program, op::concat)) return program;
   Rewrite rewrite(std::move(program));
-  for (const InstructionId id : rewrite.ids()) {
-    const bool moves = rewrite[id].opcode == op::copy || rewrite[id].opcode == op::concat;
-    if (!moves || !rewrite.is_pure(id)) continue;
-    if (!rewrite.is_mutable(rewrite[id].outputs[0])) {
+  const std::vector<InstructionId> ids = rewrite.ids();
+  // From the end, so that concats which extend each other all become parts of the last.
+  std::for_each(ids.rbegin(), ids.rend(), [&](InstructionId id) {
+    if (rewrite[id].opcode == op::concat && rewrite.is_pure(id) &&
+        !rewrite.is_mutable(rewrite[id].outputs[0]) && !forward_concat(rewrite, target, id))
       dissolve(rewrite, target, id);
-    } else if (rewrite[id].opcode == op::copy) {
+  });
+  for (const InstructionId id : ids) {
+    if (rewrite[id].opcode != op::copy || !rewrite.is_pure(id)) continue;
+    if (rewrite.is_mutable(rewrite[id].outputs[0])) {
       update_in_place(rewrite, target, id);
+    } else {
+      dissolve(rewrite, target, id);
     }
   }
   return rewrite.finish();

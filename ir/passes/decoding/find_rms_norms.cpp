@@ -3,6 +3,8 @@
 #include <braid/ir/operators/rows.h>
 #include <braid/ir/passes/decoding/formula.h>
 #include <braid/ir/passes/passes.h>
+#include <braid/ir/precision.h>
+#include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
 #include <algorithm>
@@ -33,42 +35,78 @@ bool is_square_of(const Formula& square, const View& x) {
   return !factors.empty() && std::ranges::all_of(factors, is_x);
 }
 
-/// The epsilon, if `sum` is that plus the mean of the squares along each row of `x`.
-std::optional<double> epsilon_in(const Rewrite& rewrite, const Formula& sum, const View& x) {
-  const std::vector<Formula> terms = sum.operands_if(op::add);
-  if (terms.empty()) return std::nullopt;
-  const std::size_t side = terms[0].number() ? 1 : 0;
-  const std::optional<View> means = terms[side].source();
-  const std::optional<InstructionId> id = means ? rewrite.producer(means->tensor) : std::nullopt;
-  if (!id) return std::nullopt;
+/// The mean that gave `means`, if each of them stands beside the row that it is of.
+const Instruction* mean_behind(const Rewrite& rewrite, const Formula& means) {
+  const std::optional<View> stored = means.source();
+  const std::optional<InstructionId> id = stored ? rewrite.producer(stored->tensor) : std::nullopt;
+  if (!id) return nullptr;
   const Instruction& mean = rewrite[*id];
-  const bool fits = mean.opcode == op::reduce_mean && mean.inputs[0].shape == x.shape &&
-                    row_axes(mean) == Axes{x.rank() - 1} &&
-                    same_elements(*means, broadcast(mean.outputs[0], x.shape)) &&
-                    is_square_of({rewrite, mean.inputs[0]}, x);
-  return fits ? terms[1 - side].number() : std::nullopt;
+  const bool fits = mean.opcode == op::reduce_mean && mean.inputs[0].shape == stored->shape &&
+                    same_elements(*stored, broadcast(mean.outputs[0], stored->shape));
+  return fits ? &mean : nullptr;
+}
+
+/// What `x` was before the mean along `axes` was subtracted from it, if it was.
+std::optional<View> uncentred(const Rewrite& rewrite, const View& x, const Axes& axes) {
+  const std::vector<Formula> terms = Formula(rewrite, x).operands_if(op::sub);
+  if (terms.empty()) return std::nullopt;
+  const std::optional<View> source = terms[0].source();
+  const Instruction* mean = mean_behind(rewrite, terms[1]);
+  const bool fits = source && mean != nullptr && row_axes(*mean) == axes &&
+                    arithmetic_type(source->dtype) == arithmetic_type(x.dtype) &&
+                    same_elements(*Formula(rewrite, mean->inputs[0]).source(), *source);
+  return fits ? source : std::nullopt;
 }
 
 /// Where input `side` of a product or quotient is what it normalises.
-std::optional<Instruction> as_rms_norm(const Rewrite& rewrite, const Instruction& last,
-                                       std::size_t side) {
+std::optional<Instruction> as_norm(const Rewrite& rewrite, const Instruction& last,
+                                   std::size_t side) {
   const View& scales = last.inputs[1 - side];
-  if (scales.rank() == 0 || scales.strides.back() != 0 || rewrite.is_constant(scales))
+  if (std::ranges::count(scales.strides, 0) == 0 || rewrite.is_constant(scales))
     return std::nullopt;
   const Formula other(rewrite, scales);
   const std::optional<Formula> sum =
       last.opcode == op::div ? under_root(other) : under_inverse_root(other);
-  if (!sum) return std::nullopt;
+  const std::vector<Formula> terms = sum ? sum->operands_if(op::add) : std::vector<Formula>();
+  if (terms.empty()) return std::nullopt;
+  const std::size_t fixed = terms[0].number() ? 0 : 1;
+  const std::optional<double> epsilon = terms[fixed].number();
+  const Instruction* mean = mean_behind(rewrite, terms[1 - fixed]);
   const View x = *Formula(rewrite, last.inputs[side]).source();
-  if (arithmetic_type(x.dtype) != arithmetic_type(last)) return std::nullopt;
-  const std::optional<double> epsilon = epsilon_in(rewrite, *sum, x);
-  if (!epsilon || !(*epsilon >= 0 && *epsilon < 1)) return std::nullopt;
+  if (!epsilon || !(*epsilon >= 0 && *epsilon < 1) || mean == nullptr ||
+      arithmetic_type(x.dtype) != arithmetic_type(last) ||
+      !is_square_of({rewrite, mean->inputs[0]}, x))
+    return std::nullopt;
+  // Across the order of storage, the CPU is quicker with the steps.
+  const Axes axes = row_axes(*mean);
+  if (axes != Axes{x.rank() - 1} && !is_dense(select_axes(x, axes))) return std::nullopt;
+  const std::optional<View> original = uncentred(rewrite, x, axes);
   Instruction norm = last;
-  norm.opcode = op::rms_norm;
-  norm.inputs = {x};
-  attr::axes.set(norm.attributes, {x.rank() - 1});
+  norm.opcode = original ? op::layer_norm : op::rms_norm;
+  norm.inputs = {original.value_or(x)};
+  attr::axes.set(norm.attributes, axes);
   attr::epsilon.set(norm.attributes, *epsilon);
   return norm;
+}
+
+/// Makes `step` a part of the layer norm before it, if it is that norm's constant scale or shift.
+void take_in_affine(Rewrite& rewrite, InstructionId step) {
+  const Instruction& work = rewrite[step];
+  const std::size_t side = rewrite.is_constant(work.inputs[0]) ? 1 : 0;
+  const View& normed = work.inputs[side];
+  const std::optional<InstructionId> id = rewrite.producer(normed.tensor);
+  if (!id || rewrite[*id].opcode != op::layer_norm || rewrite.sole_consumer(*id) != step ||
+      rewrite[*id].inputs.size() != (work.opcode == op::mul ? 1 : 2) ||
+      !same_elements(rewrite[*id].outputs[0], normed) || has_full_precision(rewrite[*id]) ||
+      !rewrite.is_constant(work.inputs[1 - side]) || work.inputs[1 - side].dtype != normed.dtype ||
+      work.outputs[0].dtype != normed.dtype || has_full_precision(work))
+    return;
+  Instruction norm = rewrite[*id];
+  norm.inputs.push_back(work.inputs[1 - side]);
+  norm.outputs = work.outputs;
+  if (!rewrite.can_run_at(step, norm)) return;
+  rewrite.erase(*id);
+  rewrite.replace(step, std::move(norm));
 }
 
 }  // namespace
@@ -79,9 +117,11 @@ Program find_rms_norms(Program program) {
   Rewrite rewrite(std::move(program));
   for (const InstructionId id : rewrite.ids()) {
     const Instruction& last = rewrite[id];
-    if ((last.opcode != op::mul && last.opcode != op::div) || !rewrite.is_pure(id)) continue;
-    std::optional<Instruction> norm = as_rms_norm(rewrite, last, 0);
-    if (!norm && last.opcode == op::mul) norm = as_rms_norm(rewrite, last, 1);
+    if (!rewrite.is_pure(id)) continue;
+    if (last.opcode == op::mul || last.opcode == op::add) take_in_affine(rewrite, id);
+    if (last.opcode != op::mul && last.opcode != op::div) continue;
+    std::optional<Instruction> norm = as_norm(rewrite, last, 0);
+    if (!norm && last.opcode == op::mul) norm = as_norm(rewrite, last, 1);
     if (norm && rewrite.can_run_at(id, *norm)) rewrite.replace(id, std::move(*norm));
   }
   return remove_unused(rewrite.finish());

@@ -2,6 +2,7 @@
 #include <braid/engine/instance.h>
 #include <braid/ir/functions.h>
 #include <braid/ir/layers.h>
+#include <braid/ir/operators/attribute_keys.h>
 #include <braid/ir/passes/pipeline.h>
 #include <braid/ir/weights.h>
 
@@ -322,6 +323,64 @@ const Pattern patterns[] = {
      [](Model& m) {
        const Value x = m.in({4, 64}) * 2000;
        return elementwise("sqrt", {reduce("reduce_mean", x * x, {1})});
+     }},
+    {"ConcatsThatExtendEachOther", "conv conv conv conv",
+     [](Model& m) {
+       std::vector<Value> parts = {m.conv(m.image(8), 16)};
+       for (int layer = 0; layer < 2; ++layer)
+         parts.push_back(m.conv(elementwise(op::tanh, {concat(parts, 1)}), 8));
+       return Model::stored(m.conv(elementwise(op::tanh, {concat(parts, 1)}), 8));
+     }},
+    {"ConcatsInAnotherOrder", "conv conv concat tanh mul",
+     [](Model& m) {
+       const Value a = m.conv(m.image(8), 16), b = m.conv(m.image(8), 8);
+       const Value first = elementwise(op::tanh, {concat({a, b}, 1)});
+       m.output("first", Model::stored(first));
+       return Model::stored(concat({b, a}, 1) * first);
+     }},
+    {"GroupNormOfAReshapedImage", "layer_norm",
+     [](Model& m) {
+       const Value groups = m.image(24).reshape({2, 4, -1});
+       const Value normed = m.call(op::layer_norm, {groups}, {attr::axes({2})})[0];
+       return elementwise(op::sigmoid, {normed.reshape({2, 24, 9, 8}) * m.weights({24, 1, 1})});
+     }},
+    {"GroupNormThatStaysChannelsLast", "conv layer_norm conv",
+     [](Model& m) {
+       const Value groups = m.conv(m.image(8), 32).reshape({2, 2, -1});
+       const Value normed = m.call(op::layer_norm, {groups}, {attr::axes({2})})[0];
+       const Value x = normed.reshape({2, 32, 9, 8}) * m.weights({32, 1, 1});
+       return Model::stored(m.conv(x, 32) + x);
+     }},
+    {"MeanOfAReshapedImage", "reduce_mean",
+     [](Model& m) {
+       return reduce(op::reduce_mean, m.image(24).reshape({2, 4, -1}), {2});
+     }},
+    {"SumOfRowsThatAreStretchedDifferently", "fused",
+     [](Model& m) {
+       const auto stretched = [&](std::int64_t rows, std::int64_t columns) {
+         const Value x = m.in({8 / rows, 1, 8 / columns, 1});
+         return x.broadcast_to({8 / rows, rows, 8 / columns, columns}).reshape({8, 8});
+       };
+       return stretched(2, 4) + stretched(4, 2);
+     }},
+    {"ScaleBehindAProductOfPixels", "matmul",
+     [](Model& m) {
+       const Value x = m.image(16);
+       return Model::stored(
+           m.weights({16, 1, 1}) * m.linear(Model::stored(x), 16).permute({0, 3, 1, 2}) + x);
+     }},
+    {"PoolBeforeAConvToFewChannels", "conv avg_pool",
+     [](Model& m) {
+       const Value pooled = m.call(op::avg_pool, {m.image(32)},
+                                   {attr::window({3, 3}), attr::before({1, 1}), attr::after({1, 1}),
+                                    attr::count_padding(true)})[0];
+       return Model::stored(relu(m.conv(pooled, 8) + m.weights({8, 1, 1})));
+     }},
+    {"PoolBeforeAConvToManyChannels", "avg_pool conv",
+     [](Model& m) {
+       const Value pooled =
+           m.call(op::avg_pool, {m.image(32)}, {attr::window({3, 3}), attr::before({2, 2})})[0];
+       return Model::stored(m.conv(pooled, 24));
      }},
 };
 

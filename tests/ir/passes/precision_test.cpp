@@ -277,6 +277,46 @@ TEST(Detours, LeaveUnscaledABiasThatMightNotFit) {
   EXPECT_EQ(std::ranges::count_if(testing::optimized(program).instructions, scales), 1);
 }
 
+TEST(Narrowing, LeavesAProductAnActivationThatReadsExactSums) {
+  const Program program = program_of(R"(
+    constant zero: float32[] = 0
+    p = matmul(x,w)
+    is_low = less(p,zero{N})
+    a = where(is_low,zero{N},p)
+    output y = matmul(a,v))");
+  const Program narrowed = testing::optimized(program, in_float16(), testing::Layouts::OfLibraries);
+  EXPECT_EQ(std::ranges::count(narrowed.instructions, op::fused, &Instruction::opcode), 0);
+  const auto device = cpu::make_device();
+  EXPECT_LT(relative_error(testing::observe_serial_runs(narrowed, device)[0],
+                           testing::observe_serial_runs(program, device)[0]),
+            1e-3);
+}
+
+TEST(Narrowing, ReachesAResidualBranchWithATinyScale) {
+  const Program narrowed = testing::optimized(program_of(R"(
+    constant c: float32[] = 0.000001
+    p = matmul(x,w)
+    faint = mul(p,c{N})
+    output y = add(faint,z))"),
+                                              in_float16());
+  const auto product = std::ranges::find(narrowed.instructions, op::matmul, &Instruction::opcode);
+  EXPECT_EQ(product->inputs[1].dtype, DType::Float16);
+}
+
+TEST(Narrowing, LeavesAnImageToThePadThatGivesItFourChannels) {
+  const Program program = program_of(R"(
+    input image: float32[1,3,8,8]
+    constant filters: float32[8,3,3,3] = random(3)
+    features = conv(image,filters)
+    output y = reduce_max(features,axes=[2,3]))");
+  const Program narrowed = testing::optimized(program, in_float16());
+  EXPECT_EQ(narrowed.instructions[0].opcode, op::pad);
+  const auto device = cpu::make_device();
+  EXPECT_LT(relative_error(testing::observe_serial_runs(narrowed, device)[0],
+                           testing::observe_serial_runs(program, device)[0]),
+            1e-3);
+}
+
 TEST(Narrowing, LeavesProductsOfOneInputSiblings) {
   Settings settings = in_float16();
   settings.fusions.erase(Fusion::Wrapping);

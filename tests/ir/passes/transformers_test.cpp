@@ -23,6 +23,10 @@ namespace {
 
 constexpr std::int64_t width = 32;
 
+Value rolled(const Value& x, std::int64_t axis, std::int64_t first = 1) {
+  return concat({x.slice(axis, first, x.size(axis)), x.slice(axis, 0, first)}, axis);
+}
+
 class Model {
  public:
   Value in(const Shape& shape, DType dtype = DType::Float32) {
@@ -41,6 +45,32 @@ class Model {
   Value attend(const std::function<Value(Value)>& masked) {
     const Value scores = matmul(in({4, 3, 5, 8}), in({4, 3, 8, 5}));
     return matmul(softmax(masked(scores)), in({4, 3, 5, 8}));
+  }
+
+  /// As Swin's, with a softmax in the place of attention. The rows are rolled along `axis`.
+  Value windowed_layer(const Value& x, std::int64_t axis) {
+    const Value mixed = softmax(linear(rolled(norm(x), axis)), 1);
+    const Value y = rolled(linear(mixed), axis, -1) + x;
+    return linear(gelu(linear(norm(y)))) + y;
+  }
+
+  /// Queries and keys that one product makes, and that share a rotation. Keys serve two heads.
+  Value rotary_attention(std::int64_t key_heads, bool shares_angles) {
+    const Value x = in({10, width});
+    const auto heads = [&](std::int64_t count) {
+      return matmul(x, random({width, count * 8}) * 0.2).reshape({10, count, 8}).transpose(0, 1);
+    };
+    const Value cos = in({10, 8}), sin = in({10, 8});
+    const auto turn = [](const Value& part, const Value& first, const Value& second) {
+      return part * first +
+             concat({elementwise(op::neg, {part.slice(2, 4, 8)}), part.slice(2, 0, 4)}, 2) * second;
+    };
+    const Value queries = heads(2 * key_heads), keys = heads(key_heads), values = heads(key_heads);
+    const Shape grouped = {key_heads, 2, 10, 8};
+    const Value turned = shares_angles ? turn(keys, cos, sin) : turn(keys, sin, cos);
+    return builder.call(op::attention, {turn(queries, cos, sin).reshape(grouped),
+                                        turned.unsqueeze(1).broadcast_to(grouped),
+                                        values.unsqueeze(1).broadcast_to(grouped)})[0];
   }
 
   /// Forty queries, whose keys go into a cache of 160.
@@ -77,8 +107,10 @@ class Model {
   std::uint64_t seed_ = 0;
 };
 
-Value rolled(const Value& x, std::int64_t axis) {
-  return concat({x.slice(axis, 1, x.size(axis)), x.slice(axis, 0, 1)}, axis);
+Value standardized(const Value& x, std::int64_t of_mean, std::int64_t of_variance) {
+  const Value centred = x - reduce(op::reduce_mean, x, {of_mean}, true);
+  const Value variance = reduce(op::reduce_mean, centred * centred, {of_variance}, true);
+  return centred / elementwise(op::sqrt, {variance + 1e-5});
 }
 
 Value in_windows(const Value& x) {
@@ -96,6 +128,18 @@ void PrintTo(const Pattern& test, std::ostream* out) { *out << test.name; }
 
 const std::vector<Pattern> patterns = {
     {"NormBefore", [](Model& m) { return gelu(m.linear(m.norm(m.rows()))); }, "normed_matmul"},
+    {"NormThatIsSpeltOut",
+     [](Model& m) {
+       return m.linear(m.random({width}) * standardized(m.rows(), 2, 2) + m.random({width}));
+     },
+     "normed_matmul"},
+    {"NormThatIsSpeltOutAlongAnotherAxis",
+     [](Model& m) {
+       return (standardized(m.rows().transpose(1, 2), 1, 1) * m.random({width, 1})).transpose(1, 2);
+     },
+     "layer_norm"},
+    {"MeanAndVarianceAlongDifferentAxes", [](Model& m) { return standardized(m.rows(), 1, 2); },
+     "reduce_mean rms_norm"},
     {"NormThatIsAlsoAResidual",
      [](Model& m) {
        const Value x = m.norm(m.rows());
@@ -166,6 +210,27 @@ const std::vector<Pattern> patterns = {
        return rolled(in_windows(m.linear(mixed)), 1) + x;
      },
      "gather normed_matmul softmax gather matmul"},
+    {"LayersThatStayInTheOrderOfTheirWindows",
+     [](Model& m) {
+       const Value x = m.windowed_layer(m.windowed_layer(m.rows(), 0), 1);
+       return softmax(concat({x.slice(1, 0, 6, 2), x.slice(1, 1, 6, 2)}, 2));
+     },
+     "gather normed_matmul softmax matmul normed_matmul matmul "
+     "gather normed_matmul softmax matmul normed_matmul matmul gather softmax"},
+    {"WindowsWhoseResultIsNeededInOrder",
+     [](Model& m) {
+       const Value x = m.windowed_layer(m.rows(), 0);
+       m.builder.output("first", softmax(x, 1));
+       return softmax(rolled(rolled(x, 0), 1));
+     },
+     "gather normed_matmul softmax gather matmul normed_matmul matmul softmax gather softmax"},
+    {"WindowsThatAreNotShiftedBack",
+     [](Model& m) {
+       const Value x = m.rows();
+       const Value mixed = softmax(m.linear(rolled(m.norm(x), 1)), 1);
+       return softmax(rolled(m.norm(rolled(m.linear(mixed), 1) + x), 0), 1);
+     },
+     "gather normed_matmul softmax gather matmul gather layer_norm softmax"},
     {"RowsThatAreRepeated",
      [](Model& m) {
        const Value x = m.linear(m.rows());
@@ -245,6 +310,12 @@ const std::vector<Pattern> patterns = {
        return compose::attention(turned(4), turned(2), m.in({1, 2, 5, 8}), {}, 0.5, true);
      },
      "fused fused attention"},
+    {"OneRotationForQueriesAndKeys", [](Model& m) { return m.rotary_attention(2, true); },
+     "matmul fused attention"},
+    {"OneRotationWithASingleHeadOfKeys", [](Model& m) { return m.rotary_attention(1, true); },
+     "matmul fused attention"},
+    {"KeysWithAnglesOfTheirOwn", [](Model& m) { return m.rotary_attention(2, false); },
+     "matmul fused fused attention"},
     {"Prompt",
      [](Model& m) {
        const Value cos = m.in({40, 8}, DType::Float16), sin = m.in({40, 8}, DType::Float16);
