@@ -197,6 +197,16 @@ class EpilogueFolder {
     return node;
   }
 
+  /// Whether a zero point may be added before the rounding. Ties go to even, so an odd one would
+  /// turn them, but a GELU is next to a tie at most. A matmul must stay like its siblings, whatever
+  /// their zero points.
+  [[nodiscard]] bool may_shift_first(const Affine& form, double zero) const {
+    if (!form.node) return false;
+    if (step_at(*form.node, op::gelu) != nullptr || step_at(*form.node, op::gelu_tanh) != nullptr)
+      return true;
+    return host_.opcode != op::integer_matmul && std::fmod(zero, 2) == 0;
+  }
+
   /// If the result is codes that fill their byte, its bounds become literals. A GPU then clamps,
   /// rounds and packs in one instruction.
   NodeId saturating(NodeId result) {
@@ -205,9 +215,7 @@ class EpilogueFolder {
         store != nullptr ? codes_at(store->arguments[0], store->dtype) : std::nullopt;
     if (!codes || codes->high - codes->low != 255) return result;
     NodeId x = step_at(codes->rounded, op::quantize)->arguments[0];
-    // Ties go to even, so an odd zero point must follow the rounding. A matmul's always does, or it
-    // might no longer be like its siblings.
-    if (host_.opcode != op::integer_matmul && std::fmod(codes->zero, 2) == 0 && forms_[x].node) {
+    if (may_shift_first(forms_[x], codes->zero)) {
       x = spell(shifted(forms_[x], constant(codes->zero)));
     } else {
       x = apply(op::add, {apply(op::round, {x}), add(broadcast(constant(codes->zero), shape_))});

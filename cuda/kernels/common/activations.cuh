@@ -17,17 +17,16 @@ inline float quick_gelu_tanh(float a) {
 }
 
 /// The polynomial is a minimax fit to the logarithm of the normal distribution's tail.
-inline float quick_gelu(float a) {
-  constexpr float coefficients[] = {4.72817046e-5F,
-                                    -8.45139846e-4F,
-                                    8.25705472e-3F,
-                                    -5.35835698e-2F,
-                                    -0.458734602F,
-                                    -1.15117526F,
-                                    -1};
-  float exponent = -8.98042629e-7F;
+template <int Count>
+float gelu_by_fit(float a, const float (&coefficients)[Count]) {
+  float exponent = coefficients[0];
 #pragma unroll
-  for (const float coefficient : coefficients) exponent = fmaf(exponent, fabsf(a), coefficient);
+  for (int i = 1; i < Count; ++i) exponent = fmaf(exponent, fabsf(a), coefficients[i]);
   const float tail = quick_exp2(exponent);
   return a * (a > 0 ? 1 - tail : tail);
+}
+
+inline float quick_gelu(float a) {
+  return gelu_by_fit(a, {-8.98042629e-7F, 4.72817046e-5F, -8.45139846e-4F, 8.25705472e-3F,
+                         -5.35835698e-2F, -0.458734602F, -1.15117526F, -1});
 }

@@ -228,8 +228,12 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
                                       to_string(is_direct ? step.dtype : arithmetic[i]), value));
     }
     const bool is_quick = may_be_quick && arithmetic[i] == DType::Float32 && has_quick_form(step);
+    const bool is_coarse = !is_activation && step.opcode == op::gelu;
     add_code(fmt::format("  const auto v{} = convert<{}>({}_{}({}));", values++,
-                         to_string(kept_type(step)), is_quick ? "quick" : "apply",
+                         to_string(kept_type(step)),
+                         !is_quick   ? "apply"
+                         : is_coarse ? "coarse"
+                                     : "quick",
                          to_string(step.opcode), fmt::join(arguments, ", ")));
   }
   add_code(
@@ -251,8 +255,12 @@ std::string KernelSource::wrapped(std::size_t operand,
   std::vector<DType> types = {
       is_integer_product(whole) ? DType::Int32 : whole.inputs[is_input ? operand : 0].dtype};
   for (const std::size_t extra : extras_of(whole, operand)) {
-    main += ", " + type_of(extra);
-    types.push_back(whole.inputs[extra].dtype);
+    const View& view = whole.inputs[extra];
+    const bool is_number = !is_input && !is_integer_product(whole) &&
+                           lowering_.is_constant(extra) && view.dtype == DType::Float32 &&
+                           std::ranges::count(view.strides, 0) == view.rank();
+    main += ", " + (is_number ? fmt::format("Number<{}>", add_slot(extra)) : type_of(extra));
+    types.push_back(view.dtype);
   }
   if (!is_input && (is_integer_product(whole) || is_eight_bit(whole.outputs[0].dtype)))
     add_code("#include <braid/cuda/kernels/products/requantize.cuh>");

@@ -15,6 +15,22 @@ auto apply_to_elements(const First& first, const Packs&... others) {
   return result;
 }
 
+/// An extra that is one constant float, such as a scale. Any store of bytes might overwrite a View,
+/// which would be read again after each.
+template <int Slot>
+struct Number {
+  static Index shift(const Operands&, Index) { return 0; }
+
+  template <int PackSize>
+  static Pack<float, PackSize> load(const Operands& operands, Index, Index) {
+    float number;
+    asm("ld.global.nc.f32 %0, [%1];" : "=f"(number) : "l"(operands.at[Slot]));
+    Pack<float, PackSize> pack;
+    for (float& element : pack.elements) element = number;
+    return pack;
+  }
+};
+
 template <class Function, class Main, class... Extras>
 struct WithPrologue {
   using Element = float;

@@ -131,6 +131,15 @@ TEST_F(Requantizing, FoldsTheScalesOfAResidualBlockButKeepsBothRoundings) {
   EXPECT_EQ(conv.epilogue.literals, (std::vector<float>{-128, 127}));
 }
 
+TEST_F(Requantizing, TakesAGeluAndItsOddZeroPointIntoOneRounding) {
+  const Value hidden = elementwise(op::gelu, {linear(quantized(x), 256)});
+  const compose::Quantization by{builder.scalar(0.00371913, DType::Float32),
+                                 builder.scalar(-81, DType::Int8)};
+  const Instruction product = finish(compose::quantize(hidden, by, DType::Float32)).back();
+  EXPECT_EQ(count_steps(product, op::gelu), 1);
+  EXPECT_EQ(count_steps(product, op::div) + count_steps(product, op::round), 0);
+}
+
 TEST_F(Requantizing, NarrowsTheRowsOfANormOnlyIfTheyFitAndBecomeBytes) {
   const auto type_of_rows = [](double step, DType codes) {
     Builder own;
