@@ -106,6 +106,8 @@ TEST(CudaCandidatesForLargeAttention, AllGiveTheSameResult) {
   all.add("attention", {many, many, many}, {{"causal", 1}});
   all.add("attention", {{f16, {140, 256}}, {f16, {150, 256}}, {f16, {150, 200}}},
           {{"scale", 0.25}});
+  all.add("attention", {{f16, {2, 4, 256}}, {f16, {2, 2100, 256}}, {f16, {2, 2100, 256}}},
+          {{"scale", 0.25}});
   const Operand head = {f16, {2, 200, 128}};
   all.add("attention",
           {head,

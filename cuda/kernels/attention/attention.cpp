@@ -136,10 +136,11 @@ bool can_run_attention(const Card& card, const Instruction& instruction,
   if (!card.has_tensor_cores() || queries.dtype == DType::Float64 ||
       !std::ranges::all_of(factors, fits))
     return false;
-  // A block goes through all its keys, so a few would leave the card idle. Products would not.
-  const std::int64_t rows = queries.size() / queries.shape.back();
-  return queries.shape.end()[-2] > 16 || factors[1].shape.end()[-2] <= 512 ||
-         2 * rows / queries.shape.end()[-2] >= card.multiprocessors;
+  // With no cluster to divide long keys, a few blocks would leave the card idle. Products would
+  // not.
+  const std::int64_t matrices = element_count({queries.shape.begin(), queries.shape.end() - 2});
+  return card.has_clusters() || queries.shape.end()[-2] > 16 || factors[1].shape.end()[-2] <= 512 ||
+         2 * matrices >= card.multiprocessors;
 }
 
 std::vector<Candidate> attention_candidates(const Lowering& lowering) {
@@ -152,7 +153,7 @@ std::vector<Candidate> attention_candidates(const Lowering& lowering) {
   const bool fills_card = queries > 32 && bands > multiprocessors;
   std::vector<Candidate> candidates = candidates_for_warps(lowering);
   add_candidates(candidates, shared_attention_candidates(lowering),
-                 fills_card && (keys > 64 || bands > 4 * multiprocessors));
+                 keys >= 1024 || (fills_card && (keys > 64 || bands > 4 * multiprocessors)));
   add_candidates(candidates, group_attention_candidates(lowering), fills_card);
   if (is_wrapped(attention)) return candidates;
   add_candidates(candidates, split_candidates(lowering), keys > 128 && bands < multiprocessors);

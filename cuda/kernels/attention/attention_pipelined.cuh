@@ -6,12 +6,14 @@
 //
 // Where bands are too few for the card, the two blocks of a cluster divide one band's keys.
 //
-// Needs: band_count, in_pairs (see Band), splits (1 or 2), query_stages, stages, and what
+// Needs: band_count, in_pairs (see Band), query_stages, stages, and what
 // attention_group.cuh does.
 
 #include <braid/cuda/kernels/attention/attention_group.cuh>
 #include <braid/cuda/kernels/common/inbox.cuh>
 #include <braid/cuda/kernels/common/tma.cuh>
+
+static_assert(splits <= 2);
 
 constexpr int groups = tile_queries / 64;
 constexpr int group_threads = 128;
@@ -79,17 +81,6 @@ void for_own_bands(const Operands& operands, Visit visit) {
     if (++number % together == 0) number += others;
   }
 }
-
-/// The block's part of a band's tiles. It has at least one, even if that is past the last key.
-struct OwnTiles {
-  int first, end;
-
-  explicit OwnTiles(const KeyRange& range) {
-    const int all = max(range.tiles, splits);
-    first = blockIdx.x % splits * all / splits;
-    end = (blockIdx.x % splits + 1) * all / splits;
-  }
-};
 
 inline void copy_tiles(const Operands& operands, Channels& channels, uint32 memory) {
   uint32 bands = 0, tiles = 0;

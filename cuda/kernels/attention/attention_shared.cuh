@@ -3,7 +3,8 @@
 // arrive while the keys are multiplied, and the next keys while the values are.
 //
 // A block's warps divide its queries, 16 to each. Where queries are few, `key_warps` of them also
-// divide each tile of keys, and join their sums in the end.
+// divide each tile of keys, the blocks of a cluster divide the tiles, and all join their sums in
+// the end.
 //
 // Needs: what attention_accumulator.cuh and attention_tiles.cuh do.
 
@@ -22,6 +23,22 @@ inline void load_turned_blocks(uint32 (&words)[4], uint32 shared_address) {
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "r"(shared_address)
                : "memory");
+}
+
+/// For all its threads that have not ended.
+inline void await_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+/// The same place in the shared memory of another block of the cluster.
+template <class Value>
+Value* in_block(uint32 block, Value* place) {
+#if __CUDA_ARCH__ >= 900
+  asm("mapa.u64 %0, %0, %1;" : "+l"(place) : "r"(block));
+#endif
+  return place;
 }
 
 inline void round_if_tf32(uint32 (&words)[4]) {
@@ -61,16 +78,30 @@ class Attender {
 
   /// Joins what the warps have found for the same queries, and stores it.
   void finish() {
+    const auto hand_over = [&] {
+      softmax_.hand_over(sums_, [&](int i, const Quad& quad) { *place_of(key_warp(), i) = quad; });
+    };
     if constexpr (key_warps > 1) {
       __syncthreads();
-      if (key_warp() > 0) {
-        softmax_.hand_over(sums_, [&](int i, const Quad& quad) { handed(key_warp(), i) = quad; });
-      }
+      if (key_warp() > 0) hand_over();
       __syncthreads();
       if (key_warp() > 0) return;
 #pragma unroll 1
       for (int other = 1; other < key_warps; ++other)
-        softmax_.take_in(sums_, [&](int i) { return handed(other, i); });
+        softmax_.take_in(sums_, [&](int i) { return *place_of(other, i); });
+    }
+    if constexpr (splits > 1) {
+      static_assert(key_warps > 1, "the tiles are free only after the barriers above");
+      const bool is_first = blockIdx.x % splits == 0;
+      if (!is_first) hand_over();
+      await_cluster();
+#pragma unroll 1
+      for (int other = 1; is_first && other < splits; ++other) {
+        const Quad* const quads = in_block(other, place_of(0, 0));
+        softmax_.take_in(sums_, [&](int i) { return quads[32 * i]; });
+      }
+      await_cluster();  // A block's memory goes when it ends.
+      if (!is_first) return;
     }
     if constexpr (is_half) {
       softmax_.store(sums_);
@@ -182,10 +213,10 @@ class Attender {
   }
 
   /// This thread's place for quad `i` of what a warp hands over.
-  Quad& handed(int key_warp, int i) const {
-    const int warp = (key_warp - 1) * query_warps + query_warp();
-    Quad* const quads = static_cast<Quad*>(__cvta_shared_to_generic(memory_));
-    return quads[(warp * (fragments + 1) + i) * 32 + lane()];
+  Quad* place_of(int key_warp, int i) const {
+    const int warp = key_warp * query_warps + query_warp();
+    return static_cast<Quad*>(__cvta_shared_to_generic(memory_)) +
+           (warp * (fragments + 1) + i) * 32 + lane();
   }
 
   WarpSoftmax softmax_;
@@ -205,20 +236,21 @@ BRAID_KERNEL attention_shared(const __grid_constant__ Operands operands) {
   extern __shared__ __align__(1024) char shared[];
   const uint32 memory = __cvta_generic_to_shared(shared);
   const uint32 keys = memory + QueryTile::bytes;
-  const Band band(operands, blockIdx.x);
+  const Band band(operands, blockIdx.x / splits);
   Attender attender(operands, band, memory);
   await_turn();
   QueryTile::start_copies(operands, memory, band.matrix, band.first_query);
-  KeyTile::start_copies(operands, keys, band.matrix, 0);
   const KeyRange range = range_of(operands, band);
+  const OwnTiles own(range);
+  KeyTile::start_copies(operands, keys, band.matrix, own.first * tile_keys);
 #pragma unroll 1
-  for (int tile = 0; tile < range.tiles; ++tile) {
+  for (int tile = own.first; tile < own.end; ++tile) {
     attender.load_masks(tile, range.first_masked);
     await_tile();
     ValueTile::start_copies(operands, keys + KeyTile::bytes, band.matrix, tile * tile_keys);
     attender.weigh(tile);
     await_tile();
-    if (tile + 1 < range.tiles)
+    if (tile + 1 < own.end)
       KeyTile::start_copies(operands, keys, band.matrix, (tile + 1) * tile_keys);
     attender.add_values();
   }

@@ -15,6 +15,7 @@ namespace {
 struct Tiles {
   const Lowering& lowering;
   std::int64_t queries, keys;
+  std::int64_t splits = 1;  ///< The blocks of a cluster, which divide the keys.
 
   [[nodiscard]] std::int64_t row_bytes(std::size_t input) const {
     const View& view = lowering.instruction.inputs[input];
@@ -37,6 +38,7 @@ struct Tiles {
     KernelSource source = begin_attention(lowering, std::move(path), queries);
     source.define_index("tile_queries", queries);
     source.define_index("tile_keys", keys);
+    source.define_index("splits", splits);
     source.define_index("warp_keys", keys / key_warps);
     const std::optional<std::size_t> spans = find_spans(lowering.instruction);
     source.define_type("Spans",
@@ -50,22 +52,25 @@ struct Tiles {
   /// Long blocks take enough memory that no multiprocessor gets more than its share of them.
   [[nodiscard]] std::int64_t least_bytes() const {
     const Card& card = lowering.card();
-    const std::int64_t share = divide_up(bands(), card.multiprocessors);
+    const std::int64_t share = divide_up(bands() * splits, card.multiprocessors);
     return steps() > 3 ? card.shared_bytes_per_block / (share + 1) + 1024 : 0;
   }
-};
 
-LaunchShape shape_of(std::int64_t blocks, std::int64_t warps, std::int64_t shared_bytes) {
-  return {.blocks = static_cast<unsigned>(blocks),
-          .threads = static_cast<unsigned>(32 * warps),
-          .shared_bytes = static_cast<unsigned>(shared_bytes)};
-}
+  [[nodiscard]] LaunchShape shape(std::int64_t clusters, std::int64_t warps,
+                                  std::int64_t shared_bytes) const {
+    return {.blocks = static_cast<unsigned>(clusters * splits),
+            .threads = static_cast<unsigned>(32 * warps),
+            .shared_bytes = static_cast<unsigned>(shared_bytes),
+            .cluster = static_cast<unsigned>(splits)};
+  }
+};
 
 /// For the tiles, and then for what the warps hand over.
 std::int64_t shared_kernel_bytes(const Tiles& tiles, std::int64_t key_warps) {
   const std::int64_t columns =
       divide_up(tiles.lowering.instruction.inputs[2].shape.back(), 32) * 32;
-  return std::max(tiles.bytes(1), (key_warps - 1) * tiles.queries * (columns + 8) * 4);
+  return std::max(tiles.bytes(1),
+                  key_warps == 1 ? 0 : key_warps * tiles.queries * (columns + 8) * 4);
 }
 
 KernelPointer make_shared_kernel(const Tiles& tiles, std::int64_t key_warps) {
@@ -73,8 +78,8 @@ KernelPointer make_shared_kernel(const Tiles& tiles, std::int64_t key_warps) {
   KernelSource source = tiles.begin("attention/attention_shared", key_warps);
   source.define_flag("is_3xtf32", is_3xtf32);
   return source.build(
-      shape_of(tiles.bands(), tiles.queries / 16 * key_warps,
-               std::max(shared_kernel_bytes(tiles, key_warps), tiles.least_bytes())),
+      tiles.shape(tiles.bands(), tiles.queries / 16 * key_warps,
+                  std::max(shared_kernel_bytes(tiles, key_warps), tiles.least_bytes())),
       estimate_us(tiles.lowering, kernel_start_us + 1, is_3xtf32 ? 4e5 : 1.5e6));
 }
 
@@ -84,7 +89,7 @@ KernelPointer make_tiled(const Tiles& tiles) {
   KernelSource source = tiles.begin("attention/attention_tiled");
   source.define_index("stages", stages);
   return source.build(
-      shape_of(tiles.bands(), 4, std::max(tiles.bytes(stages), tiles.least_bytes())),
+      tiles.shape(tiles.bands(), 4, std::max(tiles.bytes(stages), tiles.least_bytes())),
       estimate_us(tiles.lowering, kernel_start_us + 1, 2.2e6));
 }
 
@@ -97,20 +102,19 @@ bool is_triangular(const Instruction& attention) {
   return attribute(attention, attr::causal) || find_spans(attention);
 }
 
-KernelPointer make_pipelined(const Tiles& tiles, std::int64_t splits) {
+KernelPointer make_pipelined(const Tiles& tiles) {
   const Card& card = tiles.lowering.card();
   const std::int64_t pairs = divide_up(tiles.bands(), 2);
   const bool is_even = !is_triangular(tiles.lowering.instruction);
-  // Unless pairs keep most of the card busy to the end, it had better share out single bands
-  // itself.
+  // If pairs would leave much of the card idle, it shares out single bands better itself.
   const bool in_pairs =
-      !is_even && splits == 1 &&
+      !is_even && tiles.splits == 1 &&
       4 * pairs >= 3 * divide_up(pairs, card.multiprocessors) * card.multiprocessors;
   const bool has_many = in_pairs || (is_even && tiles.bands() > card.multiprocessors);
   const std::int64_t blocks =
       has_many ? std::min<std::int64_t>(in_pairs ? pairs : tiles.bands(), card.multiprocessors)
-               : tiles.bands() * splits;
-  const std::int64_t inbox_bytes = (splits - 1) * tiles.queries * (tiles.row_bytes(2) + 16);
+               : tiles.bands();
+  const std::int64_t inbox_bytes = (tiles.splits - 1) * tiles.queries * (tiles.row_bytes(2) + 16);
   const auto bytes_for = [&](std::int64_t stages, std::int64_t query_stages) {
     constexpr std::int64_t barrier_bytes = 256;
     return tiles.bytes(stages, query_stages) + inbox_bytes + barrier_bytes;
@@ -121,12 +125,10 @@ KernelPointer make_pipelined(const Tiles& tiles, std::int64_t splits) {
   KernelSource source = tiles.begin("attention/attention_pipelined");
   source.define_size("band_count", tiles.bands());
   source.define_flag("in_pairs", in_pairs);
-  source.define_index("splits", splits);
   source.define_index("query_stages", query_stages);
   source.define_index("stages", stages);
-  LaunchShape shape = shape_of(blocks, tiles.queries / 16 + 4, bytes_for(stages, query_stages));
-  shape.cluster = static_cast<unsigned>(splits);
-  return source.build(shape, estimate_us(tiles.lowering, kernel_start_us + 1, 3e6));
+  return source.build(tiles.shape(blocks, tiles.queries / 16 + 4, bytes_for(stages, query_stages)),
+                      estimate_us(tiles.lowering, kernel_start_us + 1, 3e6));
 }
 
 std::int64_t widest_head(const Instruction& attention) {
@@ -177,7 +179,7 @@ std::vector<Candidate> pipeline_candidates(const Lowering& lowering) {
     candidates.push_back(
         {fmt::format("attention_pipelined:{}:{}", shape.groups, shape.splits),
          [&lowering, shape, keys] {
-           return make_pipelined({lowering, 64 * shape.groups, keys}, shape.splits);
+           return make_pipelined({lowering, 64 * shape.groups, keys, shape.splits});
          }});
   }
   return candidates;
@@ -194,38 +196,51 @@ bool prefers_pipeline(const Lowering& lowering) {
   return has_many && !has_mask(lowering.instruction);
 }
 
-}  // namespace
+/// How a block of the shared kernel divides its work among warps, and a cluster among blocks.
+struct Division {
+  std::int64_t query_warps, key_warps, splits = 1;
 
-std::vector<Candidate> shared_attention_candidates(const Lowering& lowering) {
+  bool operator==(const Division&) const = default;
+};
+
+/// Warps that share keys spare the L2 cache, but leave fewer blocks to fill the card evenly.
+Division preferred_division(const Lowering& lowering) {
   const Card& card = lowering.card();
   const Instruction& attention = lowering.instruction;
   const std::int64_t keys = lowering.typical(attention.inputs[1].shape.end()[-2]);
-  const bool is_half = size_of(attention.inputs[0].dtype) == 2;
-  // Warps that share keys spare the L2 cache, but leave fewer blocks to fill the card evenly.
+  const bool is_short = keys <= 128 || size_of(attention.inputs[0].dtype) == 2;
   const auto is_ample = [&](std::int64_t query_warps) {
-    const std::int64_t blocks = count_bands(lowering, 16 * query_warps);
-    const bool is_short = keys <= 128 || is_half;
     return attention.inputs[0].shape.end()[-2] > 8 * query_warps &&
-           2 * blocks >= (is_short ? 2 : 5) * card.multiprocessors;
+           2 * count_bands(lowering, 16 * query_warps) >= (is_short ? 2 : 5) * card.multiprocessors;
   };
-  std::vector<std::pair<std::int64_t, std::int64_t>> shapes = {
-      {1, 4}, {2, 4}, {2, 2}, {4, 1}, {1, 2}};
-  if (widest_head(attention) > 128 && count_bands(lowering, 16) > card.multiprocessors)
-    std::swap(shapes[0], shapes[1]);
-  if (is_ample(2) || keys <= 64) std::swap(shapes[0], shapes[2]);
-  if (is_ample(4) || keys <= 32) std::swap(shapes[0], shapes[3]);
+  if (is_ample(4) || keys <= 32) return {4, 1};
+  if (is_ample(2) || keys <= 64) return {2, 2};
+  const std::int64_t bands = count_bands(lowering, 16);
+  if (widest_head(attention) > 128 && bands > card.multiprocessors) return {2, 4};
+  std::int64_t splits = card.has_clusters() ? 8 : 1;
+  while (splits > 1 && (bands * splits > card.multiprocessors || keys < 256 * splits)) splits /= 2;
+  return {1, 4, splits};
+}
 
+}  // namespace
+
+std::vector<Candidate> shared_attention_candidates(const Lowering& lowering) {
+  std::vector<Division> divisions = {preferred_division(lowering)};
+  for (const Division other : {Division{1, 4}, {2, 4}, {2, 2}, {4, 1}, {1, 2}}) {
+    if (other != divisions[0]) divisions.push_back(other);
+  }
+  const bool is_half = size_of(lowering.instruction.inputs[0].dtype) == 2;
   std::vector<Candidate> candidates;
-  for (const auto& shape : shapes) {
-    const auto [query_warps, key_warps] = shape;
-    for (std::int64_t warp_keys = is_half && key_warps == 1 ? 64 : 32; warp_keys >= 16;
-         warp_keys /= 2) {
-      const Tiles tiles{lowering, 16 * query_warps, key_warps * warp_keys};
-      if (shared_kernel_bytes(tiles, key_warps) > card.shared_bytes_per_block) continue;
-      candidates.push_back({fmt::format("attention_shared:{}:{}", query_warps, key_warps),
-                            [tiles, shape] { return make_shared_kernel(tiles, shape.second); }});
-      break;
-    }
+  for (const auto& [query_warps, key_warps, splits] : divisions) {
+    Tiles tiles{lowering, 16 * query_warps, is_half && key_warps == 1 ? 64 : 32 * key_warps,
+                splits};
+    const auto fits = [&tiles, warps = key_warps] {
+      return shared_kernel_bytes(tiles, warps) <= tiles.lowering.card().shared_bytes_per_block;
+    };
+    while (!fits() && tiles.keys > 16 * key_warps) tiles.keys /= 2;
+    if (!fits()) continue;
+    candidates.push_back({fmt::format("attention_shared:{}:{}:{}", query_warps, key_warps, splits),
+                          [tiles, warps = key_warps] { return make_shared_kernel(tiles, warps); }});
   }
   return candidates;
 }

@@ -1,9 +1,9 @@
 // What the attention kernels share that pass keys and values through shared memory, a tile at a
 // time. A warp takes 16 queries.
 //
-// Needs: tile_queries, tile_keys, warp_keys (how many of those a warp takes), query_stride,
-// key_stride, value_stride (from row to row), Spans (Rows, or Absent), and what
-// attention_softmax.cuh does, which must have been included.
+// Needs: tile_queries, tile_keys, warp_keys (how many of those a warp takes), splits (the blocks of
+// a cluster, which divide a band's keys), query_stride, key_stride, value_stride (from row to row),
+// Spans (Rows, or Absent), and what attention_softmax.cuh does, which must have been included.
 
 /// The columns in 128 bytes.
 constexpr int panel_columns = 128 / sizeof(Element);
@@ -120,6 +120,17 @@ KeyRange range_of(const Operands& operands, const Band& band) {
   }
   return {int((end + tile_keys - 1) / tile_keys), first_masked};
 }
+
+/// The block's part of a band's tiles. It has at least one, even if that is past the last key.
+struct OwnTiles {
+  int first, end;
+
+  explicit OwnTiles(const KeyRange& range) {
+    const int all = max(range.tiles, splits);
+    first = blockIdx.x % splits * all / splits;
+    end = (blockIdx.x % splits + 1) * all / splits;
+  }
+};
 
 /// A thread's part of the softmax for a warp's 16 queries.
 class WarpSoftmax : public RunningSoftmax {
