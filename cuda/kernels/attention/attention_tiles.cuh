@@ -25,8 +25,12 @@ struct Tile {
   static constexpr int panel_bytes = Rows * 128;
   static constexpr int bytes = panels * panel_bytes;
 
-  /// Otherwise the threads store the elements themselves.
-  static constexpr bool is_copied_in_background = Source::template is_packed<pack>;
+  /// The elements of one copy, which cannot have under four bytes. Threads store those themselves.
+  static constexpr int piece = Source::template is_packed<pack>       ? pack
+                               : Source::template is_packed<pack / 2> ? pack / 2
+                               : Source::template is_packed<pack / 4> ? pack / 4
+                                                                      : 1;
+  static constexpr bool is_copied_in_background = piece * sizeof(Element) >= 4;
 
   /// The block's first `Threads` must call it.
   template <int Threads = block_threads>
@@ -44,15 +48,21 @@ struct Tile {
         const Index shift =
             Source::shift(operands, matrix * RowCount(operands)) + row * Stride(operands);
         const uint32 place = own_place + down * 128 + panel * panel_bytes;
-        const bool is_real = row < RowCount(operands) && column < columns;
+        const auto is_real = [&](int i) {
+          return row < RowCount(operands) && column + i < columns;
+        };
         if constexpr (is_copied_in_background) {
-          start_copy<16, false>(place, Source::address(operands, column, shift), is_real);
+#pragma unroll
+          for (int i = 0; i < pack; i += piece) {
+            start_copy<piece * sizeof(Element), (piece < pack)>(
+                place + i * sizeof(Element), Source::address(operands, column + i, shift),
+                is_real(i));
+          }
         } else {
           Pack<Element, pack> own{};
 #pragma unroll
           for (int i = 0; i < pack; ++i) {
-            if (is_real && column + i < columns)
-              own.elements[i] = *Source::address(operands, column + i, shift);
+            if (is_real(i)) own.elements[i] = *Source::address(operands, column + i, shift);
           }
           *static_cast<decltype(own)*>(__cvta_shared_to_generic(place)) = own;
         }
