@@ -149,12 +149,16 @@ std::vector<Candidate> attention_candidates(const Lowering& lowering) {
   const std::int64_t keys = attention.inputs[1].shape.end()[-2];
   const std::int64_t bands = count_bands(lowering, 16);
   const std::int64_t multiprocessors = lowering.card().multiprocessors;
-  // Tiles do less work in all, but start more slowly.
-  const bool fills_card = queries > 32 && bands > multiprocessors;
+  // Tiles do less work in all. The shared kernel starts more slowly than the one with no tiles.
+  const bool is_float = attention.inputs[0].dtype == DType::Float32;
+  const bool is_busy = bands > multiprocessors;
+  const bool is_long = keys >= 1024;
+  const bool has_work = (keys > 64 && (is_float || is_busy)) || bands > 4 * multiprocessors;
   std::vector<Candidate> candidates = candidates_for_warps(lowering);
   add_candidates(candidates, shared_attention_candidates(lowering),
-                 keys >= 1024 || (fills_card && (keys > 64 || bands > 4 * multiprocessors)));
-  add_candidates(candidates, group_attention_candidates(lowering), fills_card);
+                 is_long || (queries > 32 && has_work));
+  add_candidates(candidates, group_attention_candidates(lowering),
+                 queries > 32 && (is_busy || keys <= 256));
   if (is_wrapped(attention)) return candidates;
   add_candidates(candidates, split_candidates(lowering), keys > 128 && bands < multiprocessors);
   if (suits_library(lowering)) {

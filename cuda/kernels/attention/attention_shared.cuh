@@ -14,6 +14,8 @@
 constexpr int query_warps = tile_queries / 16;
 constexpr int key_warps = tile_keys / warp_keys;
 
+static_assert(splits == 1 || key_warps > 1, "only then is there memory to hand over sums");
+
 /// A product's step is 32 bytes deep.
 constexpr int step_depth = 32 / sizeof(Element);
 
@@ -91,7 +93,6 @@ class Attender {
         softmax_.take_in(sums_, [&](int i) { return *place_of(other, i); });
     }
     if constexpr (splits > 1) {
-      static_assert(key_warps > 1, "the tiles are free only after the barriers above");
       const bool is_first = blockIdx.x % splits == 0;
       if (!is_first) hand_over();
       await_cluster();

@@ -49,11 +49,12 @@ struct Tiles {
     return source;
   }
 
-  /// Long blocks take enough memory that no multiprocessor gets more than its share of them.
-  [[nodiscard]] std::int64_t least_bytes() const {
+  /// Blocks that start early crowd onto the multiprocessors that the kernel before left empty. With
+  /// this much memory each, none gets more than its share of them.
+  [[nodiscard]] std::int64_t spreading_bytes() const {
     const Card& card = lowering.card();
     const std::int64_t share = divide_up(bands() * splits, card.multiprocessors);
-    return steps() > 3 ? card.shared_bytes_per_block / (share + 1) + 1024 : 0;
+    return card.has_early_launch() ? card.shared_bytes_per_block / (share + 1) + 1024 : 0;
   }
 
   [[nodiscard]] LaunchShape shape(std::int64_t clusters, std::int64_t warps,
@@ -79,7 +80,7 @@ KernelPointer make_shared_kernel(const Tiles& tiles, std::int64_t key_warps) {
   source.define_flag("is_3xtf32", is_3xtf32);
   return source.build(
       tiles.shape(tiles.bands(), tiles.queries / 16 * key_warps,
-                  std::max(shared_kernel_bytes(tiles, key_warps), tiles.least_bytes())),
+                  std::max(shared_kernel_bytes(tiles, key_warps), tiles.spreading_bytes())),
       estimate_us(tiles.lowering, kernel_start_us + 1, is_3xtf32 ? 4e5 : 1.5e6));
 }
 
@@ -89,7 +90,8 @@ KernelPointer make_tiled(const Tiles& tiles) {
   KernelSource source = tiles.begin("attention/attention_tiled");
   source.define_index("stages", stages);
   return source.build(
-      tiles.shape(tiles.bands(), 4, std::max(tiles.bytes(stages), tiles.least_bytes())),
+      tiles.shape(tiles.bands(), 4,
+                  std::max(tiles.bytes(stages), tiles.steps() > 3 ? tiles.spreading_bytes() : 0)),
       estimate_us(tiles.lowering, kernel_start_us + 1, 2.2e6));
 }
 
