@@ -53,7 +53,7 @@ Skips skips_of(const Rewrite& rewrite, const Instruction& attention, bool has_ca
   // Looking for such elements takes three kernels, and a pass over the queries, keys and values.
   const bool is_half = size_of(inputs[1].dtype) == 2;
   const bool is_long =
-      keys >= (is_half ? 1024 : 256) && work_of(attention).operations >= (is_half ? 1.5e10 : 2e9);
+      keys >= (is_half ? 1024 : 512) && work_of(attention).operations >= (is_half ? 1.5e10 : 2e9);
   const bool are_alike = inputs[0].shape == inputs[1].shape && inputs[0].shape == inputs[2].shape;
   return is_long && are_alike && !attribute(attention, attr::causal) &&
                  !is_fixed_and_open(rewrite, mask)
