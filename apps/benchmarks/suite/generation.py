@@ -3,13 +3,15 @@
 The models are those of `scripts/benchmark decoding`, as Llama models of transformers with seeded
 weights. The ways to run one are:
 
+  step     No generator: the way "braid" of `scripts/benchmark decoding`, always in bfloat16.
+  runtime  ONNX Runtime on the export, on the CPU, with the cache handed back in each call.
   module   braid.Generator on the model.
   onnx     braid.Generator on an export with Optimum's inputs and outputs.
-  runtime  ONNX Runtime on that export, on the CPU, with the cache handed back in each call.
 
-A time is the median between tokens, in microseconds, in a second generation. The first token's
-time runs from opening the model. Each way's tokens are checked against one run of the model without
-a cache: the logit of each may be below the best by a twentieth of the logits' range.
+A time is the median between tokens, in microseconds, in a second generation. Its ratio is to the
+time of the first of --ways. The first token's time runs from opening the model. Each way's tokens
+are checked against one run of the model without a cache: the logit of each may be below the best by
+a twentieth of the logits' range.
 
 Each model and way has a process. All open side by side, and are then timed in turn, so give one of
 each to time its first token. Memory is what the card gains when the generator is dropped, over the
@@ -29,10 +31,10 @@ from pathlib import Path
 from typing import Any
 
 from cases import Record, positive
-from decoder_cases import SHAPES
+from decoder_cases import SHAPES, Step
 from workers import Worker, close_all
 
-WAYS = ("module", "onnx", "runtime")
+WAYS = ("step", "runtime", "module", "onnx")
 Generate = Callable[[list[int], int], Iterator[int]]
 
 
@@ -42,7 +44,8 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--models", nargs="+", choices=SHAPES, default=["smollm2_135m"], help="(smollm2_135m)")
-    add("--ways", nargs="+", choices=WAYS, default=WAYS[:2], help="(module onnx)")
+    usual = [x for x in WAYS if x != "runtime"]
+    add("--ways", nargs="+", choices=WAYS, default=usual, help="(step module onnx)")
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--precision", choices=["bfloat16", "float32"], default="bfloat16")
     add("--context", metavar="N", type=int, default=256, help="halfway through (256)")
@@ -153,9 +156,24 @@ def least_bytes(model: Any, options: argparse.Namespace) -> int:
     return int(elements * (2 if options.precision == "bfloat16" else 4))
 
 
+def prepare_step(name: str, options: argparse.Namespace) -> Callable[[], Record]:
+    import decoder_runs
+
+    step = Step(name, 1, options.context, 1)
+    measure_ways = decoder_runs.prepare(step, ["braid"], options.device, options.tokens, False)
+
+    def measure() -> Record:
+        record: Record = measure_ways()["braid"]
+        return record if "failure" in record else {"token_us": record["median_us"]}
+
+    return measure
+
+
 def prepare(name: str, way: str, folder: Path, options: argparse.Namespace) -> Callable[[], Record]:
     import braid
 
+    if way == "step":
+        return prepare_step(name, options)
     model = seeded_model(name, options.device)
     if way != "module":
         export(model, folder)
@@ -203,9 +221,10 @@ def prepare(name: str, way: str, folder: Path, options: argparse.Namespace) -> C
 def main() -> int:
     options = parse_arguments()
     cases = [*dict.fromkeys(itertools.product(options.models, options.ways))]
-    print("| Model | Way | First token, s | A token, us | Memory | Growth, MB |")
-    print("|---|---|--:|--:|--:|--:|", flush=True)
-    formats = {"first_s": ".1f", "token_us": ".0f", "memory": ".2f", "growth_mb": ".0f"}
+    print("| Model | Way | First token, s | A token, us | Ratio | Memory | Growth, MB |")
+    print("|---|---|--:|--:|--:|--:|--:|", flush=True)
+    digits = {"first_s": 1, "token_us": 0, "ratio": 2, "memory": 2, "growth_mb": 0}
+    times: dict[tuple[str, str], float] = {}
     with tempfile.TemporaryDirectory() as scratch:
         deadline = time.monotonic() + options.limit
         workers = {
@@ -217,9 +236,11 @@ def main() -> int:
                 worker.wait_until_prepared(deadline)
             for case, worker in workers.items():
                 record = worker.measure(600)
-                cells = [
-                    format(record[x], how) if x in record else "" for x, how in formats.items()
-                ]
+                if "token_us" in record:
+                    times[case] = record["token_us"]
+                    if baseline := times.get((case[0], options.ways[0])):
+                        record["ratio"] = times[case] / baseline
+                cells = [f"{record[x]:.{n}f}" if x in record else "" for x, n in digits.items()]
                 failure = f" FAIL: {worker.failure}" if worker.failure else ""
                 print(f"| {' | '.join([*case, *cells])} |{failure}", flush=True)
         finally:
