@@ -37,7 +37,7 @@ constexpr bool is_same<A, A> = true;
 template <class... Members>
 struct List {};
 
-/// The same results as the host's `convert`.
+/// The same results as the host's `convert`, but for which NaN it gives.
 template <class To, class From>
 To convert(From value) {
   if constexpr (is_same<To, From>) {
@@ -53,8 +53,14 @@ To convert(From value) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(float(value)));
     return narrow;
   } else if constexpr (is_same<To, bfloat16>) {
+#if __CUDA_ARCH__ >= 800
+    uint32 pair;  // The instruction for one number has a quarter of the rate.
+    asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(float(value)));
+    return {uint16(pair >> 16)};
+#else
     const uint32 wide = __float_as_uint(float(value));
-    return {uint16(is_nan(value) ? 0x7fc0 : (wide + 0x7fff + ((wide >> 16) & 1)) >> 16)};
+    return {uint16(is_nan(value) ? 0x7fff : (wide + 0x7fff + ((wide >> 16) & 1)) >> 16)};
+#endif
   } else if constexpr (!is_same<To, bool> && is_integer<To> && !is_integer<From> &&
                        !is_same<From, bool>) {
     // A NaN leaves the low bits clear.
