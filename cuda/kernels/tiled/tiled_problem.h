@@ -32,7 +32,8 @@ struct TiledProblem {
   Divisor output_height, output_width, window_width, channels;
 
   Divisor column_tiles;
-  int steps = 1;  ///< Of 128 bytes, in each slice.
+  int steps = 1;             ///< Of 128 bytes, in each slice.
+  int prefetched_steps = 0;  ///< Up to here, weights are brought to the L2 cache before the turn.
 };
 
 }  // namespace braid::cuda

@@ -91,6 +91,10 @@ class Description {
                           (!has_fill(lowering_.instruction) || lowering_.is_constant(fill_input));
     problem.column_tiles = Divisor::of(static_cast<int>(divide_up(size_.columns, tile.columns)));
     problem.steps = tiling.steps;
+    // More would leave the cache before their turn, and be read twice.
+    const double cached_share = 0.25 * lowering_.card().cache_bytes /
+                                static_cast<double>(size_.columns * size_.depth_bytes);
+    problem.prefetched_steps = static_cast<int>(std::min(cached_share, 1.0) * tiling.steps);
     const std::int64_t tiles = divide_up(size_.rows, tile.rows) * problem.column_tiles.value;
     const LaunchShape shape{.blocks = static_cast<unsigned>(tiles * tiling.splits),
                             .threads = static_cast<unsigned>(tile.slice_threads() * tiling.slices),

@@ -115,8 +115,8 @@ tiled_product(const __grid_constant__ Operands operands,
 #pragma unroll
   for (int step = 0; step < stages; ++step) right.start(step, right.locate(first_step + step));
   if constexpr (refills) {
-    right.prefetch(first_step + stages,
-                   min(first_step + steps, (problem.depth + step_depth - 1) / step_depth));
+    right.prefetch(first_step + stages, min(first_step + problem.prefetched_steps,
+                                            (problem.depth + step_depth - 1) / step_depth));
   }
   TileEpilogue epilogue(operands, problem);
   if constexpr (TileEpilogue::starts_early) epilogue.start(first_row, first_column, split);

@@ -170,11 +170,12 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
   const double storing =
       area / tiling.splits *
       (fit.store * load + fit.own_store * rounds / (tile.slice_threads() * tiling.slices));
-  // Weights too large for the cache come faster in the longer runs that slices read.
+  // Weights too large for the cache come faster in the longer runs that slices read, and need
+  // eight of those on their way at once.
   const auto weight_bytes = static_cast<double>(size.columns * size.depth_bytes);
   const bool streams = size.typical_rows <= 16 && weight_bytes > 32e6;
-  const double streaming =
-      streams ? weight_bytes / card.bytes_per_us * (0.7 + 0.5 / tiling.slices) : 0;
+  const double slowness = 0.7 + 0.5 / tiling.slices + (tiling.slices * tiling.splits < 8 ? 0.4 : 0);
+  const double streaming = streams ? weight_bytes / card.bytes_per_us * slowness : 0;
   const bool holds_up_next =
       size.factors == Factors::Halves && leaves_no_room(tiling.shared_bytes, card);
   // The fit is for fast tensor cores. Slow ones can be the limit themselves.
