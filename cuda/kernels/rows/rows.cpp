@@ -174,7 +174,12 @@ KernelPointer make_sample(const Lowering& lowering) {
   const View& logits = instruction.inputs[0];
   const auto width = static_cast<std::int64_t>(size_of(logits.dtype));
   constexpr unsigned threads = 1024;
+  const Card& card = lowering.card();
+  const bool is_split = card.has_clusters() && logits.shape[1] > std::int64_t{8} * threads &&
+                        8 * logits.shape[0] <= card.multiprocessors;
+  const unsigned splits = is_split ? 8 : 1;
   KernelSource source(lowering, "rows/sample");
+  source.define_index("splits", splits);
   source.define_size("row_count", logits.shape[0]);
   source.define_index("group_size", threads);
   source.define_flag("is_group_adjacent", true);
@@ -184,8 +189,11 @@ KernelPointer make_sample(const Lowering& lowering) {
   source.define_type("Key", source.view(2, instruction.inputs[2]));
   source.define_type("Tokens", source.view(3, instruction.outputs[0]));
   constexpr double logits_per_us = 2e4;
-  return source.build({.blocks = static_cast<unsigned>(logits.shape[0]), .threads = threads},
-                      kernel_start_us + static_cast<double>(logits.shape[1]) / logits_per_us);
+  return source.build(
+      {.blocks = static_cast<unsigned>(logits.shape[0] * splits),
+       .threads = threads,
+       .cluster = splits},
+      kernel_start_us + static_cast<double>(logits.shape[1]) / (splits * logits_per_us));
 }
 
 KernelPointer make_top_k(const Lowering& lowering) {

@@ -1,9 +1,11 @@
-// Needs: vector_width, Logits (Rows), Settings, Key and Tokens, and what row_groups.cuh needs for a
-// block on each row.
+// Needs: splits, vector_width, Logits (Rows), Settings, Key and Tokens, and what row_groups.cuh
+// needs for a group that is a block.
 //
+// The `splits` blocks of a cluster share out the searches of a row, and each does all the rest.
 // The least logit that is kept comes from a radix select. Probabilities are summed as integers
 // there, so the order of the atomics changes nothing.
 
+#include <braid/cuda/kernels/common/inbox.cuh>
 #include <braid/cuda/kernels/rows/row_groups.cuh>
 #include <braid/ir/operators/sample.h>
 
@@ -15,38 +17,49 @@ inline uint32 rank_of(float value) {
   return is_nan(value) ? ~0U : bits >> 31 != 0 ? ~bits : bits | 1U << 31;
 }
 
+struct alignas(16) Entry {
+  int64 token;
+  uint32 rank;
+  float logit;
+};
+
+inline Entry better(Entry a, Entry b) {
+  return a.rank > b.rank || (a.rank == b.rank && a.token < b.token) ? a : b;
+}
+
+using EntryInbox = Inbox<splits, 1, Entry>;
+
 struct Row {
   const Operands& operands;
-  Group group{operands};
+  Group group{operands, Index(blockIdx.x / splits)};
 
-  /// Calls `visit(logit, token)` for this thread's tokens, in order.
-  template <class Visit>
+  /// Calls `visit(logit, token)` for this thread's tokens, in order, if `Blocks` share the row.
+  template <int Blocks = 1, class Visit>
   void for_each(Visit visit) const {
     const Index shift = Logits::shift(operands, group.row);
 #pragma unroll 4
-    for (Index first = group.member * vector_width; first < Logits::size(operands);
-         first += group_size * vector_width) {
+    for (Index first = Index(blockIdx.x % Blocks * group_size + group.member) * vector_width;
+         first < Logits::size(operands); first += Blocks * group_size * vector_width) {
       const auto pack = Logits::load<vector_width>(operands, first, shift);
 #pragma unroll
       for (int i = 0; i < vector_width; ++i) visit(convert<float>(pack.elements[i]), first + i);
     }
   }
 
-  /// The first token with the highest `score(logit, token)`.
+  /// The first token with the highest `score(logit, token)`. An inbox serves one call.
   template <class Score>
-  Index best(Score score) const {
-    struct Entry {
-      uint32 rank;
-      Index token;
-    } entry{0, 0};
-    for_each([&](float logit, Index token) {
+  Entry best(EntryInbox& inbox, Score score) const {
+    Entry entry{};
+    for_each<splits>([&](float logit, Index token) {
       const uint32 rank = rank_of(score(logit, token));
-      if (rank > entry.rank) entry = {rank, token};
+      if (rank > entry.rank) entry = {token, rank, logit};
     });
-    const auto better = [](Entry a, Entry b) {
-      return a.rank > b.rank || (a.rank == b.rank && a.token < b.token) ? a : b;
-    };
-    return group.all_reduce(entry, better).token;
+    entry = group.all_reduce(entry, better);
+    if constexpr (splits > 1) {
+      if (threadIdx.x < splits) inbox.send(blockIdx.x % splits, threadIdx.x, 0, entry);
+      for (const auto& of_block : inbox.receive()) entry = better(entry, of_block[0]);
+    }
+    return entry;
   }
 
   /// The highest rank, not under `least`, at and above which `weight(logit)` adds up to `wanted`.
@@ -105,6 +118,11 @@ struct Row {
 };
 
 BRAID_KERNEL sample(const __grid_constant__ Operands operands) {
+  __shared__ EntryInbox inboxes[2];
+  for (int i = 0; i < 2 && splits > 1; ++i) {
+    inboxes[i].open();
+    inboxes[i].await_open();
+  }
   const Row row{operands};
   await_turn();
   const float temperature = Settings::get<float>(operands, sampling::temperature);
@@ -113,9 +131,8 @@ BRAID_KERNEL sample(const __grid_constant__ Operands operands) {
   const sampling::Noise noise(Key::get<int64>(operands, 0), Key::get<int64>(operands, 1),
                               row.group.row);
 
-  Index winner = row.best([](float logit, Index) { return logit; });
-  const float largest =
-      Logits::get<float>(operands, winner, Logits::shift(operands, row.group.row));
+  Entry winner = row.best(inboxes[0], [](float logit, Index) { return logit; });
+  const float largest = winner.logit;
   if (temperature > 0 && isfinite(largest)) {
     const auto scaled = [&](float logit) { return (logit - largest) / temperature; };
     uint32 least = rank_of(-infinity<float>()) + 1;
@@ -132,9 +149,10 @@ BRAID_KERNEL sample(const __grid_constant__ Operands operands) {
         return __float2uint_rn(__expf(scaled(logit)) * unit);
       });
     }
-    winner = row.best([&](float logit, Index token) {
+    winner = row.best(inboxes[1], [&](float logit, Index token) {
       return rank_of(logit) >= least ? scaled(logit) + noise(token) : -infinity<float>();
     });
   }
-  if (row.group.member == 0) Tokens::set(operands, winner, row.group.row);
+  if (blockIdx.x % splits == 0 && threadIdx.x == 0)
+    Tokens::set(operands, winner.token, row.group.row);
 }
