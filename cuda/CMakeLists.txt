@@ -9,6 +9,7 @@ set(device_sources
   cuda/kernels/attention/attention_accumulator.cuh
   cuda/kernels/attention/attention_cache.cuh
   cuda/kernels/attention/attention_group.cuh
+  cuda/kernels/attention/attention_narrow.cuh
   cuda/kernels/attention/attention_pipelined.cuh
   cuda/kernels/attention/attention_shared.cuh
   cuda/kernels/attention/attention_softmax.cuh
@@ -47,6 +48,7 @@ set(device_sources
   cuda/kernels/indexing/scatter_slices.cuh
   cuda/kernels/matvec/matvec.cuh
   cuda/kernels/matvec/matvec_mma.cuh
+  cuda/kernels/matvec/matvec_result.cuh
   cuda/kernels/matvec/matvec_rows.cuh
   cuda/kernels/matvec/matvec_weights.cuh
   cuda/kernels/persistent/persistent_epilogue.cuh

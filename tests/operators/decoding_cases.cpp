@@ -46,6 +46,15 @@ std::vector<Case> few_rows() {
       cases.add("matmul", {{f32, {5, 2072}}, weights(2072, 3181)},
                 {{"prologue", "copy float16 0"}});
     }
+    if (t == f32) {  // Weights so large that they are copied in bulk.
+      cases.add("matmul", {{t, {2, 1032}}, weights(1032, 6202), vector(2, 6202)},
+                {{"norm", "rms_norm"}, {"gate", std::int64_t{1}}, {"activation", "relu"}});
+    }
+    if (t == bf16) {
+      cases.add(
+          "matmul", {{f32, {11, 1000}}, weights(1000, 4302)},
+          {{"prologue", "copy bfloat16 0"}, {"gate", std::int64_t{2}}, {"activation", "relu"}});
+    }
     cases.add("matmul",
               {{t, {4, 1, 256}},
                Operand{t, {256, 20}, Transposed, with(infinity, {300})}.to({4, 256, 20})});
@@ -149,6 +158,9 @@ std::vector<Case> cached_attention() {
   }
   for (const DType t : {bf16, f32}) add_step(cases, t, {4, 1100, 1, 128, 64});
   add_step(cases, f16, {1, 1100, 1090, 16, 0});
+  // Many tiles for each warp.
+  add_step(cases, bf16, {4, 4100, 4099, 128, 64});
+  add_step(cases, f16, {8, 9000, 5000, 48, 8, true, false});
   return cases.take();
 }
 
@@ -166,6 +178,10 @@ std::vector<Case> sampling() {
     add({t, {20, 33}, Transposed, between(-6, -1)}, {1, 0, 0.5});
     add({t, {20, 24}, Dense, with_ties(-3, 3)}, {9, 2, 1});
   }
+  // So long that a cluster of blocks shares out a row.
+  add({bf16, {2, 70000}, Dense, with_ties(-3, 3)}, {0, 0, 1});
+  add({f32, {3, 9001}, Dense, between(-6, 3)}, {0.7, 0, 1});
+  add({f32, {3, 9001}, Dense, with(not_a_number, {8000, 3000, 18001})}, {1.5, 40, 0.6});
   add({f32, {9, 5}}, {1, 0, 0});
   add({f32, {2, 1}}, {1, 7, 0.5});
   add({f32, {3, 40}, Dense, with(not_a_number, {7, 9, 50})}, {1, 3, 0.9});

@@ -60,8 +60,9 @@ struct NewRows {
   static constexpr int depth = 4 * depth_piece;
   static constexpr int width = 8 * value_piece;
 
-  /// The whole block must call it.
-  void fetch(const Operands& operands, Index matrix) {
+  /// The whole block must call it. The loads of `meanwhile` make the same trip to memory.
+  template <class Meanwhile>
+  void fetch(const Operands& operands, Index matrix, Meanwhile meanwhile) {
     Staging<query_rows * depth> of_queries;
     Staging<depth> of_key;
     Staging<width> of_value;
@@ -73,6 +74,9 @@ struct NewRows {
       of_key.load([&](int at) { return rotated<Key, Cos, Sin>(operands, matrix, matrix, at); });
       of_value.load(
           [&](int at) { return rotated<Value, Absent, Absent>(operands, matrix, matrix, at); });
+    }
+    meanwhile();
+    if constexpr (has_cache) {
       of_key.store(key[0].elements);
       of_value.store(value[0].elements);
     }
@@ -95,7 +99,7 @@ struct NewRows {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (i < 2 && place.factor_key(i) == position) tile.keys[i] = to_words(key[t]);
-      if (place.own_key(i) == position) tile.values[i] = value[g];
+      if (place.own_key(i) == position) tile.values[i] = to_value_words(value[g]);
     }
   }
 

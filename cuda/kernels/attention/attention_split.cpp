@@ -74,8 +74,25 @@ void define_cache(KernelSource& source, const Instruction& attention) {
   source.define_type("Indices", list_of(indices));
 }
 
-KernelPointer make_split(const Lowering& lowering, std::int64_t warps, std::int64_t splits) {
+/// Whether it is a step of one sequence, over a reserve that doubles when it is full. Few of those
+/// are ever met, and a kernel with the sizes compiled in takes a tenth less time.
+bool has_lasting_sizes(const Instruction& attention) {
+  const Shape& cache = attention.inputs[cached::keys].shape;
+  return attention.opcode == op::cached_attention && cache.front() == 1 &&
+         cache.end()[-2] % 256 == 0;
+}
+
+/// For one matrix, if the card has room: about one for each tile. Half of a cache is often dead,
+/// which leaves warps to spare. Wide heads gain from those, but narrow ones lose once blocks grow.
+std::int64_t useful_warps(const Instruction& attention, std::int64_t tiles) {
+  const std::int64_t width = Roles(attention).width();
+  if (width > 64 || attention.opcode != op::cached_attention) return tiles * divide_up(width, 64);
+  return std::clamp<std::int64_t>(32, tiles / 2, tiles);
+}
+
+KernelPointer make_split(Lowering lowering, std::int64_t warps, std::int64_t splits) {
   const Instruction& attention = lowering.instruction;
+  if (has_lasting_sizes(attention)) lowering.options.open_sizes = OpenSizes::None;
   const Roles roles(attention);
   const std::vector<View>& operands = roles.operands;
   KernelSource source(lowering, "attention/attention_split");
@@ -97,6 +114,12 @@ KernelPointer make_split(const Lowering& lowering, std::int64_t warps, std::int6
                                        ? roles.query_rows()
                                        : 1);
   source.define_index("splits", splits);
+  const bool is_narrow = roles.query_rows() <= 8 && size_of(operands[roles.keys].dtype) == 2;
+  source.add_code(fmt::format("#define BRAID_RUNNING {}", is_narrow ? "NarrowRunning" : "Running"));
+  // With 128 registers, which only these do not spill, more of the next kernel starts beside it.
+  const std::int64_t depth = operands[roles.keys].shape.back();
+  source.define_index("least_blocks",
+                      is_narrow && std::max(depth, roles.width()) <= 64 ? 16 / warps : 0);
   source.define_flag("is_3xtf32",
                      operands[roles.keys].dtype == DType::Float32 && !lowering.options.allow_tf32);
   const double cache_bytes = 2.0 * static_cast<double>(operands[roles.keys].type().bytes());
@@ -132,12 +155,10 @@ std::vector<Candidate> split_candidates(const Lowering& lowering) {
   const Roles roles(lowering.instruction);
   const std::int64_t tiles =
       divide_up(lowering.typical(roles.operands[roles.keys].shape.end()[-2]), 16);
-  // A warp for each tile, as far as the card has room. Half of a cache is often dead, so that
-  // leaves warps to spare, which wide heads gain from.
   const std::int64_t matrices = lowering.typical(roles.matrices());
   const std::int64_t multiprocessors = lowering.card().multiprocessors;
-  const std::int64_t wanted = std::clamp<std::int64_t>(8 * multiprocessors / matrices, 1,
-                                                       tiles * divide_up(roles.width(), 64));
+  const std::int64_t wanted = std::max<std::int64_t>(
+      std::min(8 * multiprocessors / matrices, useful_warps(lowering.instruction, tiles)), 1);
   std::vector<std::pair<std::int64_t, std::int64_t>> shapes;
   for (const std::int64_t warps : {4, 8, 2, 16}) {
     for (std::int64_t splits = 1; splits <= (lowering.card().has_clusters() ? 8 : 1); splits *= 2) {

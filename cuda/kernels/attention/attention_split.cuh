@@ -2,22 +2,23 @@
 // keys. The blocks of a cluster take one matrix, and their warps take its keys in turn, 16 at a
 // time. With a cache, a tile that the mask hides is passed over, so the time follows the live keys.
 //
-// Needs: splits, mask_rows (1 if all queries share the mask), and what the includes do.
+// Needs: splits, mask_rows (1 if all queries share the mask), least_blocks, BRAID_RUNNING (Running
+// or NarrowRunning), and what the includes do.
 
 #include <braid/cuda/kernels/attention/attention_warp.cuh>
 #include <braid/cuda/kernels/common/inbox.cuh>
 
-// It uses the others.
+// They use the others.
 #include <braid/cuda/kernels/attention/attention_cache.cuh>
+#include <braid/cuda/kernels/attention/attention_narrow.cuh>
 
 constexpr int key_step = splits * warps * 16;
 
 template <class Source>
 bool is_live(const Operands& operands, Index matrix, Index first_key) {
   const Index count = key_count(operands);
-  if (first_key >= count) return false;
   if constexpr (!has_cache) {
-    return true;
+    return first_key < count;
   } else {
     constexpr int width = Source::template has_whole_packs<8> ? 8 : 1;
     bool is_seen = false;
@@ -29,7 +30,7 @@ bool is_live(const Operands& operands, Index matrix, Index first_key) {
 #pragma unroll
       for (const auto mask : masks.elements) is_seen |= convert<float>(mask) != -infinity<float>();
     }
-    return is_seen;
+    return is_seen && first_key < count;
   }
 }
 
@@ -87,21 +88,29 @@ void for_own_quads(Visit visit) {
 
 using PartialInbox = Inbox<splits, query_rows * row_quads>;
 
-/// Joins what the warps have found, and then in the first block what the blocks have.
-inline void finish(const Operands& operands, const Running& running, const Place& place,
-                   PartialInbox& inbox) {
-  __shared__ Partial of_warps[warps];
+inline void store_partial(Partial& partial, const NarrowRunning& running, const Place&) {
+  running.store(partial[0].elements, 4 * row_quads);
+}
+
+inline void store_partial(Partial& partial, const Running& running, const Place& place) {
 #pragma unroll
   for (int row = 0; row < (query_rows + 7) / 8; ++row) {
     const float total = running.total(row);
     if (place.query(row) >= query_rows) continue;
-    Quad* const quads = of_warps[threadIdx.x / 32] + place.query(row) * row_quads;
+    Quad* const quads = partial + place.query(row) * row_quads;
     Pack<float, 2 * value_piece> sums;
 #pragma unroll
     for (int i = 0; i < 2 * value_piece; ++i) sums.elements[i] = running.sum(row, i);
     reinterpret_cast<decltype(sums)*>(quads)[threadIdx.x % 4] = sums;
     if (threadIdx.x % 4 == 0) quads[row_quads - 1] = {running.peak[row], total};
   }
+}
+
+/// Joins what the warps have found, and then in the first block what the blocks have.
+inline void finish(const Operands& operands, const auto& running, const Place& place,
+                   PartialInbox& inbox) {
+  __shared__ Partial of_warps[warps];
+  store_partial(of_warps[threadIdx.x / 32], running, place);
   __syncthreads();
 
   const auto store = [&](const auto& partials) {
@@ -127,7 +136,7 @@ inline void finish(const Operands& operands, const Running& running, const Place
   }
 }
 
-BRAID_KERNEL attention_split(const __grid_constant__ Operands operands) {
+BRAID_KERNEL_FOR(least_blocks) attention_split(const __grid_constant__ Operands operands) {
   __shared__ PartialInbox inbox;
   __shared__ NewRows<NewKey, NewValue> added;
   if constexpr (splits > 1) inbox.open();
@@ -137,21 +146,21 @@ BRAID_KERNEL attention_split(const __grid_constant__ Operands operands) {
   prefetch(operands, place, start);
   await_turn();
 
-  // The first tile is loaded before it is known to be live, which saves a trip to memory.
-  KeyTile tile;
-  tile.load(operands, place);
   const Index lane_start = Index(threadIdx.x % 32) * key_step;
-  bool is_wanted = is_live<Mask>(operands, place.matrix, start + lane_start);
+  KeyTile tile;
+  bool is_wanted, writes;
   Index position = 0;
-  const bool writes = has_cache && follow_indices(operands, place.matrix, position, Indices());
-  added.fetch(operands, place.matrix);
-  const Words queries[2] = {added.query(0), added.query(1)};
+  added.fetch(operands, place.matrix, [&] {
+    tile.load(operands, place);  // Before it is known to be live.
+    is_wanted = is_live<Mask>(operands, place.matrix, start + lane_start);
+    writes = has_cache && follow_indices(operands, place.matrix, position, Indices());
+  });
   const auto has_position = [&](Index first_key) {
     return writes && position / 16 * 16 == first_key;
   };
 
   // Each lane looks at one of the warp's next 32 tiles.
-  Running running;
+  BRAID_RUNNING running;
 #pragma unroll 1
   for (Index first = start; first < key_count(operands); first += 32 * key_step) {
     if (first > start) is_wanted = is_live<Mask>(operands, place.matrix, first + lane_start);
@@ -163,7 +172,7 @@ BRAID_KERNEL attention_split(const __grid_constant__ Operands operands) {
       if (place.first_key > start) tile.load(operands, place);
       if (wanted != 0) prefetch(operands, place, first + (__ffs(wanted) - 1) * key_step);
       if (has_position(place.first_key)) added.put(operands, place, position, tile);
-      running.attend(operands, place, queries, tile);
+      running.attend(operands, place, {added.query(0), added.query(1)}, tile);
     }
   }
   finish(operands, running, place, inbox);

@@ -49,6 +49,24 @@ struct Place {
   }
 };
 
+/// As halves, each would take a register.
+using ValueWords = Pack<uint32, (value_piece * sizeof(Element) + 3) / 4>;
+
+inline ValueWords to_value_words(const Pack<Element, value_piece>& piece) {
+  ValueWords words{};
+  memcpy(&words, &piece, sizeof piece);
+  return words;
+}
+
+/// One register of a fragment: the halves of two keys in a column, or the float of the first.
+inline uint32 value_word(const ValueWords& first, const ValueWords& second, int column) {
+  uint32 word[1] = {is_half ? __byte_perm(first.elements[column / 2], second.elements[column / 2],
+                                          column % 2 == 0 ? 0x5410 : 0x7632)
+                            : first.elements[column]};
+  if constexpr (!is_3xtf32) prepare<Element>(word);
+  return word[0];
+}
+
 /// A thread's part of 16 keys, with their values and their mask.
 struct KeyTile {
   void load(const Operands& operands, const Place& place) {
@@ -58,14 +76,15 @@ struct KeyTile {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const Index shift = Values::shift(operands, place.key_row(operands, place.own_key(i)));
-      values[i] = Values::load<value_piece>(operands, threadIdx.x % 32 / 4 * value_piece, shift);
+      values[i] = to_value_words(
+          Values::load<value_piece>(operands, threadIdx.x % 32 / 4 * value_piece, shift));
       masks[i / 2][i % 2] =
           MaskRun<2>::load(operands, place.query_row(operands, i / 2), place.own_key(i % 2 * 2));
     }
   }
 
   Words keys[2];
-  Pack<Element, value_piece> values[4];
+  ValueWords values[4];
   MaskRun<2> masks[2][2];
 };
 
@@ -118,9 +137,9 @@ struct Running : RunningSoftmax {
 
  private:
   /// `values` are those of keys 2t, 2t + 1, 2t + 8 and 2t + 9.
-  void add(const float (&weights)[2][4], const Pack<Element, value_piece> (&values)[4]) {
-    const auto value_word = [&](int key, int column) {
-      return to_word(values[key].elements[column], values[key | 1].elements[column]);
+  void add(const float (&weights)[2][4], const ValueWords (&values)[4]) {
+    const auto word_of = [&](int key, int column) {
+      return value_word(values[key], values[key | 1], column);
     };
     const auto weight_word = [&](int half, int i) {
       return to_word(weights[half][i], weights[half][i | 1]);
@@ -132,13 +151,13 @@ struct Running : RunningSoftmax {
       if constexpr (is_half) {
         accumulator.add(
             {weight_word(0, 0), weight_word(0, 2), weight_word(1, 0), weight_word(1, 2)},
-            {value_word(0, column), value_word(2, column)});
+            {word_of(0, column), word_of(2, column)});
       } else {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           accumulator.add({weight_word(half, 0), weight_word(half, 2), weight_word(half, 1),
                            weight_word(half, 3)},
-                          {value_word(2 * half, column), value_word(2 * half + 1, column)});
+                          {word_of(2 * half, column), word_of(2 * half + 1, column)});
         }
       }
     }

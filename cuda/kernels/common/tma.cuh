@@ -77,6 +77,19 @@ inline void start_box(uint32 shared_address, const TensorMap& map, int column, i
       : "memory");
 }
 
+/// For contiguous bytes, aligned to 16, that are read once. They are the first to leave the L2
+/// cache, without which a long stream of them is a tenth slower.
+inline void start_streaming_copy(uint32 shared_address, const void* source, uint32 bytes,
+                                 Barrier& barrier) {
+  uint64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address),
+      "l"(source), "r"(bytes), "r"(barrier.address()), "l"(policy)
+      : "memory");
+}
+
 /// As far as the L2 cache.
 inline void prefetch_box(const TensorMap& map, int column, int row) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),

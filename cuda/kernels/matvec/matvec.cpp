@@ -8,6 +8,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
+#include <tuple>
 
 namespace braid::cuda {
 namespace {
@@ -43,17 +45,41 @@ struct MatvecSize {
     return most_threads / (needs_tensor_cores() ? 8 : 1) * most_turns();
   }
 
+  /// Copies of whole columns start later than a thread's own, but reach a higher rate. On the
+  /// tensor cores, a warp's own would be of half lines.
+  [[nodiscard]] bool suits_bulk_copies(const Card& card) const {
+    const std::int64_t least_bytes = (needs_tensor_cores() ? 8 : 24) << 20;
+    return card.has_warp_groups() && columns * halves * packs * pack_bytes >= least_bytes;
+  }
+
+  /// For those. A column is followed by a pack of zeros. On the tensor cores two columns are read
+  /// at once, so they start in different halves of the banks.
+  [[nodiscard]] std::int64_t pitch() const {
+    const std::int64_t skew = needs_tensor_cores() ? 4 : 0;
+    return divide_up(packs + 1 - skew, 8) * 8 + skew;
+  }
+
   std::int64_t depth, columns, rows, packs, halves;
   bool is_normalised;
 };
 
 /// How a block shares out its work, in the words of matvec_weights.cuh.
 struct Streaming {
-  std::int64_t turns, group_size, groups, slots, steps = 1, stages = 1;
+  std::int64_t turns, group_size, groups, slots;
+  std::int64_t pitch;  ///< Zero unless it copies in bulk.
+  std::int64_t steps = 1, stages = 1;
 
   [[nodiscard]] std::int64_t threads() const { return groups * group_size; }
-  [[nodiscard]] std::int64_t step_bytes() const { return threads() * turns * slots * pack_bytes; }
   [[nodiscard]] std::int64_t weight_columns() const { return steps * groups * slots; }
+
+  [[nodiscard]] std::int64_t step_bytes() const {
+    return groups * slots * (pitch > 0 ? pitch : group_size * turns) * pack_bytes;
+  }
+
+  /// Without the tensor cores, each of a block's results has a thread.
+  [[nodiscard]] std::int64_t most_steps(const MatvecSize& size) const {
+    return size.needs_tensor_cores() ? INT64_MAX : group_size * size.halves / (slots * size.rows);
+  }
 
   [[nodiscard]] std::int64_t blocks(const MatvecSize& size) const {
     return divide_up(size.columns * size.halves, weight_columns());
@@ -95,60 +121,100 @@ double estimate_matvec_us(const Streaming& streaming, const MatvecSize& size, co
 }
 
 /// The ways to share out one step.
-std::vector<Streaming> single_steps(const MatvecSize& size) {
+std::vector<Streaming> single_steps(const MatvecSize& size, const Card& card) {
+  const std::int64_t pitch = size.suits_bulk_copies(card) ? size.pitch() : 0;
   const std::int64_t lanes = size.needs_tensor_cores() ? 4 : 32;  // Of a warp, on one column.
   std::vector<Streaming> found;
   for (std::int64_t turns = 1; turns <= size.most_turns(); ++turns) {
     const std::int64_t warps = divide_up(size.packs, lanes * turns);
     if (32 * warps > most_threads || divide_up(size.packs, lanes * warps) < turns) continue;
     if (size.needs_tensor_cores()) {
-      if (warps >= 4) found.push_back({turns, lanes * warps, 8, 1});
+      if (warps >= 4) found.push_back({turns, lanes * warps, 8, 1, pitch});
       continue;
     }
     for (std::int64_t groups = divide_up(3, warps); groups == 1 || groups * warps <= 8;
          groups *= 2) {
       for (std::int64_t slots = size.halves; slots <= 8 && turns * slots <= 16; slots *= 2)
-        found.push_back({turns, lanes * warps, groups, slots});
+        found.push_back({turns, lanes * warps, groups, slots, pitch});
     }
   }
   return found;
 }
 
-/// For columns so long that a ring takes a whole multiprocessor: one block on each.
+/// The stages in all of a multiprocessor's shared memory. Zero if too few fit.
+std::int64_t stages_filling(const Streaming& streaming, const Card& card) {
+  const std::int64_t room = (card.shared_bytes_per_block - (20 << 10)) / streaming.step_bytes();
+  const std::int64_t most = streaming.pitch > 0 ? 16 : 3;
+  return room >= 2 ? std::min({streaming.steps, room, most}) : 0;
+}
+
+/// One block on each multiprocessor. If there were room for two, some would get two and others
+/// none.
 std::vector<Streaming> filling_the_card(const MatvecSize& size, const Card& card) {
   std::vector<Streaming> found;
-  for (Streaming streaming : single_steps(size)) {
-    const std::int64_t room = (card.shared_bytes_per_block - (16 << 10)) / streaming.step_bytes();
+  for (Streaming streaming : single_steps(size, card)) {
     streaming.steps = divide_up(streaming.blocks(size), card.multiprocessors);
-    streaming.stages = std::min({streaming.steps, std::int64_t{3}, room});
-    if (room >= 2) found.push_back(streaming);
+    streaming.stages = stages_filling(streaming, card);
+    if (streaming.stages > 0) found.push_back(streaming);
   }
   return found;
 }
 
-/// In half a multiprocessor's shared memory, so that the next kernel can start beside it.
+/// The stages in half a multiprocessor's shared memory, so that the next kernel can start beside
+/// it. Zero if too few fit.
+std::int64_t stages_leaving_room(const Streaming& streaming, const Card& card) {
+  const std::int64_t room = (card.shared_bytes_per_block / 2 - (8 << 10)) / streaming.step_bytes();
+  const std::int64_t stages = std::min({streaming.steps, std::int64_t{3}, room});
+  return stages >= std::min<std::int64_t>(streaming.steps, 2) ? stages : 0;
+}
+
 std::vector<Streaming> leaving_room(const MatvecSize& size, const Card& card) {
-  const std::int64_t most_bytes = card.shared_bytes_per_block / 2 - (8 << 10);
-  // Without the tensor cores, each of a block's results has a thread.
-  const auto has_threads = [&](const Streaming& streaming) {
-    return size.needs_tensor_cores() ||
-           streaming.weight_columns() * size.rows <= streaming.threads() * size.halves;
-  };
   std::vector<Streaming> found;
-  for (Streaming streaming : single_steps(size)) {
-    for (; streaming.steps <= 16 && has_threads(streaming); streaming.steps *= 2) {
-      streaming.stages =
-          std::min({streaming.steps, std::int64_t{3}, most_bytes / streaming.step_bytes()});
-      if (streaming.stages >= std::min<std::int64_t>(streaming.steps, 2))
-        found.push_back(streaming);
+  for (Streaming streaming : single_steps(size, card)) {
+    const std::int64_t most_steps = std::min<std::int64_t>(streaming.most_steps(size), 16);
+    for (; streaming.steps <= most_steps; streaming.steps *= 2) {
+      streaming.stages = stages_leaving_room(streaming, card);
+      if (streaming.stages > 0) found.push_back(streaming);
     }
   }
+  return found;
+}
+
+/// For large weights, best first. The longer a multiprocessor's share lasts, the more it matters
+/// that all end together.
+std::vector<Streaming> for_large_weights(const MatvecSize& size, const Card& card) {
+  std::vector<Streaming> found;
+  for (Streaming streaming : single_steps(size, card)) {
+    const std::int64_t share = divide_up(streaming.blocks(size), card.multiprocessors);
+    const std::int64_t step_bytes = streaming.step_bytes();
+    const std::int64_t most_steps = streaming.most_steps(size);
+    if (share * step_bytes <= 600 << 10) {  // Two blocks, which can start beside the kernel before.
+      streaming.steps = std::min(divide_up(share, 2), most_steps);
+      streaming.stages = stages_leaving_room(streaming, card);
+    } else if (share * step_bytes <= 1 << 20 && share <= most_steps) {  // One, with all the room.
+      streaming.steps = share;
+      streaming.stages = stages_filling(streaming, card);
+    } else {  // Many short ones, each with enough columns to be worth reading the rows for.
+      const std::int64_t steps =
+          std::max(divide_up(90 << 10, step_bytes), divide_up(12, streaming.weight_columns()));
+      streaming.steps = std::min(steps, most_steps);
+      streaming.stages = std::min<std::int64_t>(stages_leaving_room(streaming, card), 2);
+    }
+    if (streaming.stages > 0) found.push_back(streaming);
+  }
+  // Steps of about 32 KiB, and few threads, whose registers leave room for other kernels.
+  std::ranges::stable_sort(found, {}, [](const Streaming& streaming) {
+    return std::tuple(std::abs(streaming.step_bytes() - (32 << 10)) / (6 << 10),
+                      std::abs(streaming.turns - 4), streaming.threads());
+  });
   return found;
 }
 
 std::vector<Streaming> rank_streamings(const MatvecSize& size, const Card& card) {
-  const bool is_long = size.needs_tensor_cores() && size.packs > 256;
-  std::vector<Streaming> found = is_long ? filling_the_card(size, card) : leaving_room(size, card);
+  const bool is_large = size.suits_bulk_copies(card);
+  if (is_large && !size.needs_tensor_cores()) return for_large_weights(size, card);
+  const bool fills = size.needs_tensor_cores() && (is_large || size.packs > 256);
+  std::vector<Streaming> found = fills ? filling_the_card(size, card) : leaving_room(size, card);
   std::ranges::stable_sort(found, {}, [&](const Streaming& streaming) {
     return estimate_matvec_us(streaming, size, card);
   });
@@ -181,6 +247,10 @@ KernelPointer make_matvec(const Lowering& lowering, const Streaming& streaming) 
   source.define_index("turns", streaming.turns);
   source.define_index("steps", streaming.steps);
   source.define_index("stages", streaming.stages);
+  source.define_flag("copies_in_bulk", streaming.pitch > 0);
+  source.define_index("pitch", streaming.pitch);
+  // A kernel that fills the card has no room to start much before its turn.
+  source.define_index("early_stages", size.needs_tensor_cores() ? 1 : streaming.stages);
   return source.build(
       {.blocks = static_cast<unsigned>(streaming.blocks(size)),
        .threads = static_cast<unsigned>(streaming.threads()),

@@ -9,19 +9,18 @@ constexpr int group_warps = group_size / 32;
 constexpr int groups = block_threads / group_size;
 constexpr int own_rows = real_rows.value;
 constexpr int slots = step_columns * halves;
+constexpr int step_places = groups * slots;
 constexpr int step_sums = slots * row_count;  // A power of two, up to 32.
 constexpr int block_columns = steps * groups * step_columns;
 
 inline int member() { return threadIdx.x % group_size; }
 inline int row_of(int own) { return own; }
+inline int place_of(int slot) { return threadIdx.x / group_size * slots + slot; }
 
-inline uint32 column_of(int step, int slot) {
-  return ((blockIdx.x * steps + step) * groups + threadIdx.x / group_size) * slots + slot;
-}
-
+#include <braid/cuda/kernels/matvec/matvec_result.cuh>
 #include <braid/cuda/kernels/matvec/matvec_weights.cuh>
 
-// It uses the other.
+// It uses the weights' positions.
 #include <braid/cuda/kernels/matvec/matvec_rows.cuh>
 
 /// Adds up each of the sums over the warp. Lane `i` is left with sum `i * step_sums / 32`, so that
@@ -43,24 +42,25 @@ inline float add_over_warp(float (&sums)[step_sums]) {
 
 BRAID_KERNEL matvec(const __grid_constant__ Operands operands) {
   static_assert(block_columns * own_rows <= block_threads);
-  extern __shared__ __align__(16) char shared[];
+  extern __shared__ __align__(128) char shared[];
   __shared__ float of_warps[steps * warps][step_sums];
-  const WeightRing ring(operands, shared);
+  const WeightRing<copies_in_bulk> ring(operands, shared);
   LeftRows rows(operands);  // Which waits for the kernel's turn.
   const int result_row = threadIdx.x / block_columns;
   const int result_column = threadIdx.x % block_columns;
-  Result result(operands, result_row, Index(blockIdx.x) * block_columns + result_column);
+  Result result(operands, result_row, first_column(0) + result_column);
+  ring.fill_rest(operands);
   rows.prepare();
 
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    ring.await_step();
+    ring.await_step(step);
     float sums[step_sums] = {};
 #pragma unroll
     for (int i = 0; i < turns * slots; ++i) {
       const int turn = i / slots;
       const int slot = i % slots;
-      const WeightRing::Weights stored = *ring.at(step, slot, turn);
+      const Weights stored = *ring.at(step, slot, turn);
       const auto weights = convert_pack<float>(stored);
 #pragma unroll
       for (int j = 0; j < own_rows * vector_width; ++j) {

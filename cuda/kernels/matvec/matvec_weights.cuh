@@ -1,17 +1,17 @@
-// What both kernels for few rows do with a column of weights: read it, and store its results.
-// Weights stream through a ring in shared memory, which fills while the kernel before still runs. A
-// thread reads back only what it has copied, so the ring needs no barriers.
+// How both kernels for few rows read their weights. These stream through a ring in shared memory,
+// which fills while the kernel before still runs.
 //
-// Needs: depth, real_rows, column_count (of the result), group_size (the threads that share a
-// column), group_warps, member(), turns (a thread's packs of one column), slots (its columns in a
-// step), column_of(step, slot), steps, stages, are_weights_constant, halves, gate (which half of
-// the weights' columns is activated, from 1; or 0), activate(value), Right (Rows: a row is a
-// column), and Bias, Residual and Output (Rows, or Absent).
+// Needs: depth, column_count (of the result), halves, group_size (the threads that share a column),
+// member(), turns (a thread's packs of one column), step_places (the block's columns in a step),
+// slots (the thread's), place_of(slot), steps, stages, are_weights_constant, Right (Rows: a row is
+// a column), and copies_in_bulk, with their pitch and early_stages.
 
 #include <braid/cuda/kernels/common/mma.cuh>
+#include <braid/cuda/kernels/common/tma.cuh>
 
 using Weight = Right::Element;
 constexpr int vector_width = 16 / sizeof(Weight);
+using Weights = Pack<Weight, vector_width>;
 
 /// Where a thread's pack lies in a row or a column. It may be past the end.
 inline Index position_of(int turn) { return Index(turn * group_size + member()) * vector_width; }
@@ -20,12 +20,26 @@ inline bool is_inside(int turn) {
   return (turn + 1) * group_size * vector_width <= depth || position_of(turn) < depth;
 }
 
-/// A thread's part of the ring.
-class WeightRing {
- public:
-  using Weights = Pack<Weight, vector_width>;
+/// The first of the result's columns in a step.
+inline Index first_column(int step) {
+  return (Index(blockIdx.x) * steps + step) * (step_places / halves);
+}
 
-  /// Starts to fill it.
+/// Neighbouring places are the halves of one result. Columns past the end repeat the last.
+inline const Weight* column_at(const Operands& operands, int step, uint32 place) {
+  const Index column = min(first_column(step) + Index(place / halves), column_count - 1);
+  return Right::address(operands, 0,
+                        Right::shift(operands, column + Index(place % halves) * column_count));
+}
+
+/// The whole block must make it, which starts to fill it, and take part in each step.
+template <bool InBulk>
+class WeightRing;
+
+/// A thread reads back only what it has copied, so there are no barriers.
+template <>
+class WeightRing<false> {
+ public:
   WeightRing(const Operands& operands, char* shared)
       : first_(reinterpret_cast<Weights*>(shared) + threadIdx.x) {
     if (!are_weights_constant) await_turn();
@@ -33,8 +47,11 @@ class WeightRing {
     for (int step = 0; step < stages; ++step) request(operands, step);
   }
 
-  void await_step() const { await_copy_groups<stages - 1>(); }
+  void fill_rest(const Operands& /*operands*/) const {}
 
+  void await_step(int /*step*/) const { await_copy_groups<stages - 1>(); }
+
+  /// Zeros past the end of a column.
   const Weights* at(int step, int slot, int turn) const {
     return first_ + ((step % stages * slots + slot) * turns + turn) * block_threads;
   }
@@ -44,16 +61,16 @@ class WeightRing {
     steps > stages ? request(operands, step + stages) : close_copy_group();
   }
 
+  void refill_and_sync(const Operands& operands, int step) const {
+    refill(operands, step);
+    __syncthreads();
+  }
+
  private:
-  /// Neighbouring numbers are the halves of one result. Those past the end repeat the last.
   void request(const Operands& operands, int step) const {
 #pragma unroll
     for (int slot = 0; slot < slots && step < steps; ++slot) {
-      const uint32 number = column_of(step, slot);
-      const Index column =
-          min(Index(number / halves), column_count - 1) + number % halves * column_count;
-      const Weight* const source =
-          Right::address(operands, position_of(0), Right::shift(operands, column));
+      const Weight* const source = column_at(operands, step, place_of(slot)) + position_of(0);
 #pragma unroll
       for (int turn = 0; turn < turns; ++turn) {
         start_copy<16, false>(__cvta_generic_to_shared(at(step, slot, turn)),
@@ -66,43 +83,70 @@ class WeightRing {
   const Weights* first_;
 };
 
-/// One element of the result, which may lie past its end.
-class Result {
+/// The tensor memory accelerator copies whole columns, `pitch` packs apart. Threads' own copies
+/// would fill the queue of loads and stores, in which those of the kernel before must then wait.
+template <>
+class WeightRing<true> {
  public:
-  /// Starts to load the addends.
-  Result(const Operands& operands, int row, Index column)
-      : is_real_(row < real_rows(operands) && column < column_count), row_(row), column_(column) {
-    if (!is_real_) return;
-#pragma unroll
-    for (int half = 0; half < halves; ++half) sums_[half] = addend<Bias>(operands, half);
-    sums_[0] += addend<Residual>(operands, 0);
+  WeightRing(const Operands& operands, char* shared) : packs_(reinterpret_cast<Weights*>(shared)) {
+    if (threadIdx.x < stages) is_full(threadIdx.x).open(1);
+    publish_barriers();
+    for (int i = threadIdx.x; i < stages * step_places; i += block_threads)
+      packs_[i * pitch + column_packs] = {};
+    __syncthreads();
+    if (!are_weights_constant) await_turn();
+#pragma unroll 1
+    for (int step = 0; step < early_stages; ++step) request(operands, step);
   }
 
-  /// `sum_of(warp, half)` is what a warp of the column's group has found.
-  template <class SumOf>
-  void store(const Operands& operands, SumOf sum_of) {
-    if (!is_real_) return;
-#pragma unroll
-    for (int i = 0; i < halves * group_warps; ++i)
-      sums_[i % halves] += sum_of(i / halves, i % halves);
-    float value = convert<float>(activate(sums_[gate / 2]));
-    if constexpr (gate != 0) value *= sums_[2 - gate];
-    Output::set(operands, value, column_, Output::shift(operands, row_));
+  /// Once the rows have been asked for, which would otherwise arrive after all these weights.
+  void fill_rest(const Operands& operands) const {
+#pragma unroll 1
+    for (int step = early_stages; step < stages; ++step) request(operands, step);
+  }
+
+  void await_step(int step) const { is_full(step).await(step / stages); }
+
+  const Weights* at(int step, int slot, int turn) const {
+    return column(step, place_of(slot)) +
+           (is_inside(turn) ? turn * group_size + member() : column_packs);
+  }
+
+  void refill(const Operands& operands, int step) const {
+    if (step + stages < steps) refill_and_sync(operands, step);
+  }
+
+  void refill_and_sync(const Operands& operands, int step) const {
+    __syncthreads();
+    if (step + stages < steps) request(operands, step + stages);
   }
 
  private:
-  template <class Addend>
-  float addend(const Operands& operands, int half) const {
-    if constexpr (is_same<Addend, Absent>) {
-      return 0;
-    } else {
-      return Addend::template get<float>(operands, column_ + half * column_count,
-                                         Addend::shift(operands, row_));
-    }
+  static constexpr int column_packs = depth / vector_width;
+
+  static Barrier& is_full(uint32 step) {
+    __shared__ Barrier barriers[stages];
+    return barriers[step % stages];
   }
 
-  bool is_real_;
-  int row_;
-  Index column_;
-  float sums_[halves];
+  Weights* column(uint32 step, int place) const {
+    return packs_ + (step % stages * step_places + place) * pitch;
+  }
+
+  void request(const Operands& operands, int step) const {
+    constexpr int bytes = column_packs * sizeof(Weights);
+    // From the last, since the first ones store the results.
+    const int warp = __shfl_sync(~0U, (block_threads - 1 - threadIdx.x) / 32, 0);
+    if (warp < step_places && is_elected()) {
+      if (warp == 0) is_full(step).arrive_expecting(step_places * bytes);
+#pragma unroll 1
+      for (int place = warp; place < step_places; place += block_threads / 32) {
+        start_streaming_copy(__cvta_generic_to_shared(column(step, place)),
+                             column_at(operands, step, place), bytes, is_full(step));
+      }
+    }
+    __syncwarp();
+  }
+
+  Weights* packs_;
 };
