@@ -22,7 +22,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <numbers>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <vector>
 
@@ -163,22 +165,36 @@ std::optional<double> time_round(const Kernels& kernels, double shift, Room& roo
   return sum > 0 ? std::optional(sum / count) : std::nullopt;
 }
 
-/// The median of the rounds of all threads. Each round takes other kernels, unless the weights
-/// would be in the cache anyway.
-double measure(const Kernels& kernels, int threads) {
+/// The median of the rounds of all threads. Each round takes other kernels, and so does each
+/// `attempt`, unless the weights would be in the cache anyway.
+double time_rounds(const Kernels& kernels, std::span<Room> rooms, int attempt) {
   const bool is_cached = kernels.weight_bytes <= cached_bytes;
-  std::vector<std::optional<double>> ratios(threads * rounds);
-  parallel_for(threads, [&](std::size_t thread) {
-    Room room;
+  const double start = std::fmod(0.5 + attempt * std::numbers::phi, 1);
+  const auto threads = static_cast<double>(rooms.size());
+  std::vector<std::optional<double>> ratios(rooms.size() * rounds);
+  parallel_for(rooms.size(), [&](std::size_t thread) {
     for (int round = 0; round < rounds; ++round) {
-      const double turn = is_cached ? 0.5 : (round + 0.5) / rounds;
+      const double turn = is_cached ? 0.5 : (round + start) / rounds;
       ratios[thread * rounds + round] =
-          time_round(kernels, (static_cast<double>(thread) + turn) / threads, room);
+          time_round(kernels, (static_cast<double>(thread) + turn) / threads, rooms[thread]);
     }
   });
   std::erase(ratios, std::nullopt);
   std::ranges::sort(ratios);
   return ratios.empty() ? 1 : ratios[(ratios.size() - 1) / 2].value_or(1);
+}
+
+/// The cores of a virtual machine can wake as halves of one, and be moved apart only after a tenth
+/// of a second of work. So threads that slow each other are believed only if that lasts.
+double measure(const Kernels& kernels, int threads) {
+  std::vector<Room> rooms(threads);
+  const double alone = time_rounds(kernels, std::span(rooms).first(1), 0);
+  if (threads == 1) return alone;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(400);
+  for (int attempt = 1;; ++attempt) {
+    const double together = time_rounds(kernels, rooms, attempt);
+    if (together < 1.15 * alone || std::chrono::steady_clock::now() > deadline) return together;
+  }
 }
 
 }  // namespace
