@@ -22,6 +22,8 @@ Error is the relative L2 distance of the last timed result from PyTorch's float3
 CPU. A time counts only with an error of at most 1e-3 in float32, or at most twice the eager peer's
 in tf32 and float16.
 
+Unless --no-tune is given, Braid is tuned, and its untuned plan is timed right after the tuned one.
+
 Compile times start from empty caches; Braid's includes tuning, and a second process gives its time
 from the cache. torch.compile has four compile threads and shares the cores with the other models'
 preparation, which lengthens its time: run one model and precision to see it undisturbed.
@@ -46,7 +48,7 @@ from pathlib import Path
 
 import report
 from braid_runs import Braid
-from cases import PEERS, PRECISIONS, SUITE, Case, Record, positive
+from cases import OTHERS, PEERS, PRECISIONS, SUITE, Case, Record, positive
 from workers import Worker, close_all
 
 
@@ -62,7 +64,11 @@ def parse_arguments() -> argparse.Namespace:
         "suite", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", metavar="MODEL", nargs="*", type=lambda text: listed(SUITE, text), help="(all)")
+    models = SUITE + OTHERS
+    add(
+        "names", metavar="MODEL", nargs="*", type=lambda text: listed(models, text), help="(twelve)"
+    )
+    add("--others", action="store_true", help=f"take these instead: {', '.join(OTHERS)}")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu has only the eager peer")
     add("--precision", type=lambda text: listed(PRECISIONS, text), help="a list (float16,float32)")
     add("--batch", type=positive, default=1, help="towers has 64 rows for each (1)")
@@ -77,7 +83,8 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_intermixed_args()
 
     on_gpu = options.device == "cuda"
-    options.names = [name for name in SUITE if name in sum(options.names, [])] or SUITE
+    named = [name for name in models if name in sum(options.names, [])]
+    options.names = named or (OTHERS if options.others else SUITE)
     options.precision = options.precision or (["float16", "float32"] if on_gpu else ["float32"])
     if not on_gpu and ("tf32" in options.precision or set(options.peers or []) - {"eager"}):
         parser.error("tf32, and every peer but eager, need a GPU")

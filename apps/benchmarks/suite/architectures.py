@@ -1,4 +1,4 @@
-"""The twelve models, with seeded weights and inputs."""
+"""The models, with seeded weights and inputs."""
 
 from itertools import pairwise
 
@@ -11,16 +11,39 @@ WIDTH = 768
 HEADS = 12
 CANDIDATES = 64
 FEATURES = 512
-IMAGE_SIDES = {
-    "googlenet": 224,
-    "inception_v3": 299,
-    "nasnet": 331,
-    "hrnet": 224,
-    "resnet50": 224,
-    "swin_t": 224,
-    "vit_b16": 224,
+SAMPLES = 48000
+USUAL_SIDE = 224
+IMAGE_SIDES = {"inception_v3": 299, "nasnet": 331, "mobilevit_s": 256}
+TIMM_NAMES = {
+    "nasnet": "nasnetalarge",
+    "hrnet": "hrnet_w18",
+    "vit_b16": "vit_base_patch16_224",
+    "mobilevit_s": "mobilevit_s",
+    "mixer_b16_224": "mixer_b16_224",
 }
-TIMM_NAMES = {"nasnet": "nasnetalarge", "hrnet": "hrnet_w18", "vit_b16": "vit_base_patch16_224"}
+TEXT_MODELS: dict[str, dict[str, object]] = {
+    "bert": {},
+    "gpt2": {},
+    "llama": {
+        "hidden_size": 1024,
+        "intermediate_size": 2816,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 4,
+    },
+    "deberta-v2": {
+        "hidden_size": 768,
+        "intermediate_size": 3072,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 12,
+        "relative_attention": True,
+        "pos_att_type": ["p2c", "c2p"],
+        "position_buckets": 256,
+        "share_att_key": True,
+        "vocab_size": 1000,
+    },
+    "t5": {},
+}
 
 
 class Head(nn.Module):
@@ -99,34 +122,38 @@ class Ranker(nn.Module):
 
 
 class TextEncoder(nn.Module):
-    """bert or gpt2, by default at its usual size, from tokens to the last layer's states."""
+    """By default at its usual size, from tokens to the last layer's states."""
 
-    def __init__(self, name: str, **sizes: int) -> None:
+    def __init__(self, name: str, **sizes: object) -> None:
         from transformers import AutoConfig, AutoModel
 
         super().__init__()
-        self.body = AutoModel.from_config(AutoConfig.for_model(name, use_cache=False, **sizes))
+        whole = AutoModel.from_config(AutoConfig.for_model(name, use_cache=False, **sizes))
+        self.body = whole.encoder if whole.config.is_encoder_decoder else whole
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.body(input_ids=tokens).last_hidden_state
 
 
-class WhisperEncoder(nn.Module):
-    """That of Whisper base, for which 30 seconds of sound are 1,500 tokens."""
+class SpeechEncoder(nn.Module):
+    """wav2vec2 with three layers, or that of Whisper base, for which 30 s are 1,500 tokens."""
 
-    def __init__(self) -> None:
-        from transformers import WhisperConfig
-        from transformers.models.whisper import modeling_whisper
+    def __init__(self, name: str) -> None:
+        from transformers import Wav2Vec2Config, Wav2Vec2Model, WhisperConfig
+        from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
         super().__init__()
-        self.body = modeling_whisper.WhisperEncoder(
-            WhisperConfig(
-                d_model=512, encoder_layers=6, encoder_ffn_dim=2048, encoder_attention_heads=8
+        if name == "wav2vec2":
+            self.body = Wav2Vec2Model(Wav2Vec2Config(num_hidden_layers=3))
+        else:
+            self.body = WhisperEncoder(
+                WhisperConfig(
+                    d_model=512, encoder_layers=6, encoder_ffn_dim=2048, encoder_attention_heads=8
+                )
             )
-        )
 
-    def forward(self, spectrogram: Tensor) -> Tensor:
-        return self.body(spectrogram).last_hidden_state
+    def forward(self, sound: Tensor) -> Tensor:
+        return self.body(sound).last_hidden_state
 
 
 def image_classifier(name: str, side: int) -> nn.Module:
@@ -159,11 +186,15 @@ def build(case: Case) -> tuple[nn.Module, Tensor, Tensor]:
     elif case.model == "towers":
         model, x = Ranker(), torch.randn(case.batch * CANDIDATES, FEATURES)
     elif case.model == "whisper_encoder":
-        model, x = WhisperEncoder(), torch.randn(case.batch, 80, 3000)
-    elif side := IMAGE_SIDES.get(case.model):
-        model, x = image_classifier(case.model, side), torch.randn(case.batch, 3, side, side)
+        model, x = SpeechEncoder(case.model), torch.randn(case.batch, 80, 3000)
+    elif case.model == "wav2vec2":
+        model, x = SpeechEncoder(case.model), torch.randn(case.batch, SAMPLES)
+    elif case.model in TEXT_MODELS:
+        model = TextEncoder(case.model, **TEXT_MODELS[case.model])
+        x = torch.randint(1000, (case.batch, TOKENS))
     else:
-        model, x = TextEncoder(case.model), torch.randint(1000, (case.batch, TOKENS))
+        side = IMAGE_SIDES.get(case.model, USUAL_SIDE)
+        model, x = image_classifier(case.model, side), torch.randn(case.batch, 3, side, side)
     model.eval().requires_grad_(False)
     expected = model(x)
     dtype = getattr(torch, case.dtype)

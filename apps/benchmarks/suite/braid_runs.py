@@ -56,15 +56,17 @@ class Braid:
         return self.bench(source, folder, ["--runs", "1000"])[0]
 
     def measure(self, folder: Path, precision: str) -> Record:
-        """The default plan's row, with the one-stream plan's and a second process's inside it."""
+        """The plan's row, with these inside it: on one stream, untuned, and from the cache."""
         caches = tempfile.mkdtemp(dir=self.scratch)
         # The error allowed depends on the eager peer's, so the report judges it.
-        flags = ["--precision", precision, "--tolerance", "1", *(["--tune"] if self.tune else [])]
-        default, *others = self.bench(
-            folder, caches, [*flags, "--streams", "auto,1", "--runs", str(self.runs)]
-        )
+        untuned = ["--precision", precision, "--tolerance", "1"]
+        flags = [*untuned, "--tune"] if self.tune else untuned
+        runs = ["--runs", str(self.runs)]
+        default, *others = self.bench(folder, caches, [*flags, "--streams", "auto,1", *runs])
         if others:
             default["one_stream"] = others[0]
+        if self.tune:
+            default["untuned"] = self.bench(folder, caches, [*untuned, *runs])[0]
         if "failure" not in default:
             default["from_cache"] = self.bench(folder, caches, [*flags, "--runs", "1"])[0]
         return default

@@ -9,6 +9,11 @@ BRANCHY = ("mha12", "towers", "googlenet", "inception_v3", "nasnet", "hrnet")
 CHAINS = ("resnet50", "bert", "gpt2")
 ATTENTION = ("whisper_encoder", "swin_t", "vit_b16")
 SUITE = BRANCHY + CHAINS + ATTENTION
+OTHERS = (
+    *("densenet121", "mobilenet_v3_large", "efficientnet_b0", "regnet_y_800mf", "resnext50_32x4d"),
+    *("shufflenet_v2_x1_0", "vgg16", "convnext_tiny", "mobilevit_s", "mixer_b16_224"),
+    *("t5", "llama", "deberta-v2", "wav2vec2"),
+)
 PRECISIONS = ("float16", "tf32", "float32")
 PEERS = ("eager", "graph", "streams", "compile", "fused")
 

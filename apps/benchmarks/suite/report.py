@@ -2,11 +2,17 @@
 
 import statistics
 
-from cases import ATTENTION, BRANCHY, CHAINS, SUITE, Record
+from cases import ATTENTION, BRANCHY, CHAINS, OTHERS, SUITE, Record
 from figures import Figures, by_precision, ratio
 
 MEBIBYTE = 2**20
-GROUPS = {"Branchy models": BRANCHY, "Chains": CHAINS, "Attention models": ATTENTION, "All": SUITE}
+GROUPS = {
+    "Branchy models": BRANCHY,
+    "Chains": CHAINS,
+    "Attention models": ATTENTION,
+    "All": SUITE,
+    "Others": OTHERS,
+}
 Row = dict[str, str]
 
 
@@ -32,7 +38,11 @@ def latency_row(case: Figures) -> Row:
 
 def cause_row(case: Figures, results: Record) -> Row:
     time, bound = case.time(case.braid), case.lower_bound(results)
-    return {
+    untuned = {
+        "untuned": latency(case, case.untuned),
+        "untuned over tuned": number(ratio(case.time(case.untuned), time), ".2f"),
+    }
+    return (untuned if case.untuned else {}) | {
         "Braid on one stream": latency(case, case.one_stream),
         "gain from streams": number(ratio(case.time(case.one_stream), time), ".2f"),
         "physical floor": number(case.physical_floor),
@@ -101,6 +111,7 @@ def failures(results: Record) -> list[str]:
         runs = case.peers | {
             "Braid": case.braid,
             "Braid on one stream": case.one_stream,
+            "Braid untuned": case.untuned,
             "Braid from its cache": case.from_cache,
         }
         for name, run in runs.items():
