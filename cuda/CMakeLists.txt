@@ -54,6 +54,7 @@ set(device_sources
   cuda/kernels/persistent/persistent_epilogue.cuh
   cuda/kernels/persistent/persistent_problem.h
   cuda/kernels/persistent/persistent_product.cuh
+  cuda/kernels/pipelined/pipelined_boxes.cuh
   cuda/kernels/pipelined/pipelined_epilogue.cuh
   cuda/kernels/pipelined/pipelined_norm.cuh
   cuda/kernels/pipelined/pipelined_problem.h
@@ -114,6 +115,7 @@ braid_add_layer(braid_cuda
   kernels/blocks/blocking.cpp
   kernels/common/generated.cpp
   kernels/common/tensor_map.cpp
+  kernels/common/window_map.cpp
   kernels/depthwise/depthwise.cpp
   kernels/elementwise/elementwise.cpp
   kernels/indexing/indexing.cpp

@@ -56,11 +56,6 @@ KernelPointer build(const Candidate& candidate) {
 
 }  // namespace
 
-int Lowering::concurrency() const {
-  constexpr std::size_t most_concurrent = 2;
-  return 1 + static_cast<int>(std::min(options.concurrent_kernels, most_concurrent));
-}
-
 std::int64_t Lowering::typical(std::int64_t size) const {
   if (!has_open_sizes()) return size;
   const auto power = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(size));

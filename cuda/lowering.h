@@ -96,9 +96,6 @@ struct Lowering {
     return (options.constant_inputs >> input & 1) != 0;
   }
 
-  /// How many copies of the kernel, running at once, stand in for it and the concurrent kernels.
-  [[nodiscard]] int concurrency() const;
-
   [[nodiscard]] bool has_open_sizes() const { return options.open_sizes != OpenSizes::None; }
 
   /// The size for which to choose a kernel. Where sizes are open it is rounded up to two or three
@@ -119,7 +116,7 @@ struct Candidate {
 };
 
 /// The most promising first; the last always applies. They refer to `lowering`. Concurrent kernels
-/// change only their order, since alike instructions share a tuned choice.
+/// and slack change only their order, since alike instructions share a tuned choice.
 [[nodiscard]] std::vector<Candidate> candidates_for(const Lowering& lowering);
 
 /// The names of the first few of each kind, which is a name up to its colon.

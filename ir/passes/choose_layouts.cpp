@@ -164,13 +164,16 @@ class Arranger {
     return fits ? copy.inputs[0] : factor;
   }
 
-  /// An image's three channels cannot be loaded in whole words, but four can.
+  /// An image's three channels cannot be loaded in whole words, but four can. The kernels for
+  /// volumes load eight.
   void pad_channels() {
     const std::int64_t channels = product_.inputs[0].shape[1];
-    if (channels % 2 == 0 || attribute(product_, attr::groups) != 1) return;
+    const bool is_volume = product_.inputs[0].rank() == 5;
+    const std::int64_t grain = is_volume ? 8 : 4;
+    if (channels % (is_volume ? grain : 2) == 0 || attribute(product_, attr::groups) != 1) return;
     for (View& factor : std::span(product_.inputs).first(2)) {
       Shape after(factor.rank(), 0);
-      after[1] = 4 - channels % 4;
+      after[1] = grain - channels % grain;
       TensorType type = factor.type();
       type.shape[1] += after[1];
       const View padded = rewrite_.add_temporary(type, library_order(factor));

@@ -172,6 +172,10 @@ struct KernelOptions {
   /// About how many other kernels could run at the same time.
   std::size_t concurrent_kernels = 0;
 
+  /// By how many kernels its longest chain is shorter than the plan's, up to `most_slack`.
+  std::size_t slack = 0;
+  static constexpr std::size_t most_slack = 5;
+
   /// Bit `i` is set if input `i` is as good as a constant: a kernel may read it before its turn.
   std::uint64_t constant_inputs = 0;
 

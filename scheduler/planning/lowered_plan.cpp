@@ -33,26 +33,33 @@ void isolate_lone_tasks(Program& program) {
   }
 }
 
-/// For each instruction, how many others lie at the same depth of the graph.
-std::vector<std::size_t> count_concurrent_kernels(const Dependencies& dependencies) {
+/// Says how many others lie at each instruction's depth of the graph, and how much deeper it could.
+void describe_company(const Dependencies& dependencies, std::span<KernelOptions> each) {
   std::vector<std::size_t> depths(dependencies.size(), 0);
   std::vector<std::size_t> widths(dependencies.size(), 0);
+  std::size_t deepest = 0;
   for (InstructionId id = 0; id < dependencies.size(); ++id) {
     for (const InstructionId source : dependencies[id])
       depths[id] = std::max(depths[id], depths[source] + 1);
     ++widths[depths[id]];
+    deepest = std::max(deepest, depths[id]);
   }
-  for (std::size_t& depth : depths) depth = widths[depth] - 1;
-  return depths;
+  std::vector<std::size_t> latest(dependencies.size(), deepest);
+  for (InstructionId id = dependencies.size(); id-- > 0;) {
+    for (const InstructionId source : dependencies[id])
+      latest[source] = std::min(latest[source], latest[id] - 1);
+    each[id].concurrent_kernels = widths[depths[id]] - 1;
+    each[id].slack = std::min(latest[id] - depths[id], KernelOptions::most_slack);
+  }
 }
 
 /// All that a device is told when it makes a kernel.
 std::string lowering_key(const Instruction& instruction, const KernelOptions& options) {
   // Naming every member keeps a new one from being left out.
-  const auto& [allow_tf32, open_sizes, concurrent_kernels, constant_inputs, is_factor_rounded,
-               choice] = options;
+  const auto& [allow_tf32, open_sizes, concurrent_kernels, slack, constant_inputs,
+               is_factor_rounded, choice] = options;
   Key key;
-  key.add(instruction, allow_tf32, open_sizes, concurrent_kernels, constant_inputs,
+  key.add(instruction, allow_tf32, open_sizes, concurrent_kernels, slack, constant_inputs,
           is_factor_rounded, choice);
   return key.take();
 }
@@ -137,7 +144,6 @@ std::vector<std::size_t> LoweredPlan::scratch_bytes() const {
 
 std::vector<KernelOptions> options_for_each(const LoweredPlan& plan, const KernelOptions& options) {
   const Program& program = plan.program;
-  const std::vector<std::size_t> concurrent_kernels = count_concurrent_kernels(plan.dependencies);
   const std::vector<bool> is_rounded = find_rounded_weights(program, *plan.device, options);
   std::vector<KernelOptions> each;
   each.reserve(program.instructions.size());
@@ -145,10 +151,10 @@ std::vector<KernelOptions> options_for_each(const LoweredPlan& plan, const Kerne
     KernelOptions& own = each.emplace_back(options_for(program, instruction, options));
     if (options.open_sizes == OpenSizes::None)
       own.constant_inputs |= settled_inputs(plan, each.size() - 1);
-    own.concurrent_kernels = concurrent_kernels[each.size() - 1];
     own.is_factor_rounded =
         instruction.inputs.size() > 1 && is_rounded[instruction.inputs[1].tensor];
   }
+  describe_company(plan.dependencies, each);
   return each;
 }
 

@@ -90,14 +90,17 @@ TEST(Candidates, AreTheSameWhateverRunsBeside) {
   const testing::Operand image{f16, {1, 336, 21, 21}, ChannelsLast};
   testing::Cases cases;
   cases.add("conv", {image, {f16, {336, 1, 5, 5}}}, {{"groups", 336}}, {ChannelsLast});
+  cases.add("conv", {image, {f16, {336, 1, 3, 3}}}, {{"groups", 336}}, {ChannelsLast});
   cases.add("conv", {image, {f16, {64, 336, 1, 1}}}, {}, {ChannelsLast});
   testing::OfflineJitContext jit;
   for (const testing::Case& one : cases.take()) {
     const Instruction& instruction = one.program.instructions[0];
     const auto names_with = [&](std::size_t concurrent_kernels) {
       std::set<std::string> names;
-      for (const Candidate& candidate :
-           candidates_for({jit, instruction, {.concurrent_kernels = concurrent_kernels}}))
+      for (const Candidate& candidate : candidates_for(
+               {jit,
+                instruction,
+                {.concurrent_kernels = concurrent_kernels, .slack = concurrent_kernels}}))
         names.insert(candidate.name);
       return names;
     };
@@ -184,7 +187,7 @@ TEST(Divisor, IsExactBelowTwoToTheThirtyOne) {
 
 TEST(Tilings, CoverTheDepthAndFitACardWithoutClusters) {
   const Card card{.architecture = 86, .multiprocessors = 28, .shared_bytes_per_block = 99 << 10};
-  const auto tilings = rank_tilings({49, 512, 9216, 1, 16, true}, card, 1);
+  const auto tilings = rank_tilings({49, 512, 9216, 1, 16, true}, card);
   ASSERT_FALSE(tilings.empty());
   for (const Tiling& tiling : tilings) {
     EXPECT_EQ(tiling.splits, 1);
@@ -205,7 +208,7 @@ TEST(Tilings, AreNotSoughtForAnEmptyResult) {
 
 TEST(Tilings, LeaveFloat32ToTheLibraryWhereItIsMuchMoreAccurate) {
   const auto tilings = [](std::int64_t rows, std::int64_t depth) {
-    return rank_tilings({rows, 512, 4 * depth, 1, 16, false, Factors::ThreeTf32}, {}, 1);
+    return rank_tilings({rows, 512, 4 * depth, 1, 16, false, Factors::ThreeTf32}, {});
   };
   EXPECT_FALSE(tilings(2, 1024).empty());
   EXPECT_TRUE(tilings(1, 1024).empty());
@@ -215,7 +218,7 @@ TEST(Tilings, LeaveFloat32ToTheLibraryWhereItIsMuchMoreAccurate) {
 
 TEST(Tilings, GiveWarpGroupsNoFactorThatTheyWouldTruncate) {
   const auto has_groups = [](Factors factors) {
-    return std::ranges::any_of(rank_tilings({128, 512, 4096, 1, 16, false, factors}, {}, 1),
+    return std::ranges::any_of(rank_tilings({128, 512, 4096, 1, 16, false, factors}, {}),
                                [](const Tiling& tiling) { return tiling.tile.is_grouped; });
   };
   EXPECT_TRUE(has_groups(Factors::Halves));

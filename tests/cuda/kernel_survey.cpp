@@ -38,7 +38,7 @@ void survey(const std::string& path, Precision precision, const std::regex& only
   std::map<std::string, Entry> entries;
   for (InstructionId id = 0; id < options.size(); ++id) {
     const Instruction& instruction = plan.program().instructions[id];
-    options[id].concurrent_kernels = 0;
+    options[id].concurrent_kernels = options[id].slack = 0;
     const Lowering lowering{jit, instruction, options[id]};
     ++entries.try_emplace(signature_of(instruction), Entry{lowering}).first->second.count;
   }

@@ -83,6 +83,12 @@ std::vector<Case> dense_cases() {
                             Operand{f32, {264}}.constant(),
                             affine,
                             affine});
+  // A volume whose taps end inside a step, with an infinite weight at the start of a tap.
+  all.add("conv",
+          {{bf16, {2, 72, 5, 6, 7}, ChannelsLast | Columns, between(1, 2)},
+           Operand{bf16, {40, 72, 2, 3, 2}, ChannelsLast, with(infinity, {5})}.constant()},
+          {{"strides", Shape{1, 2, 3}}, {"dilations", Shape{2, 1, 1}}, {"before", Shape{0, 2, 0}}},
+          {ChannelsLast});
   return all.take();
 }
 
@@ -224,7 +230,7 @@ TEST_P(CudaCandidates, AllGiveTheSameResult) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 15));
+INSTANTIATE_TEST_SUITE_P(, CudaCandidates, ::testing::Range(0, 16));
 
 void check_all_candidates(const Case& one) {
   const auto check = [&](const std::string&, const std::vector<Array>& contents) {

@@ -38,6 +38,18 @@ TEST(Dependencies, AWriteWaitsForEveryReaderSinceTheLastWrite) {
   EXPECT_EQ(find_dependencies(builder.finish()), (Dependencies{{}, {0}, {0}, {0}, {1, 2, 3}, {4}}));
 }
 
+TEST(KernelOptions, SayWhatRunsBesideAndHowLateAKernelMayBe) {
+  Builder builder;
+  const Value x = builder.input("x", matrix);
+  const Value short_way = tanh(x);
+  const Value long_way = tanh(sigmoid(relu(x)));
+  builder.output("y", short_way + long_way);
+  std::vector<std::pair<std::size_t, std::size_t>> found;
+  for (const KernelOptions& options : options_for_each(plan_of(builder, 1), {}))
+    found.emplace_back(options.concurrent_kernels, options.slack);
+  EXPECT_EQ(found, (decltype(found){{1, 2}, {1, 0}, {0, 0}, {0, 0}, {0, 0}}));
+}
+
 TEST(Dependencies, InterleavedPartsOfOneTensorAreIndependent) {
   Builder builder;
   const Value x = builder.input("x", {DType::Float32, {8, 4}});

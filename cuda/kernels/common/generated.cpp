@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <numeric>
 
 namespace braid::cuda {
@@ -25,7 +24,7 @@ class GeneratedKernel final : public Kernel {
  public:
   GeneratedKernel(std::shared_ptr<const Function> function, LaunchShape shape,
                   std::vector<std::size_t> slots, std::vector<Divisor> given,
-                  std::vector<TensorMapShape> maps, std::span<const std::byte> extra)
+                  std::vector<MapShape> maps, std::span<const std::byte> extra)
       : function_(std::move(function)),
         shape_(shape),
         slots_(std::move(slots)),
@@ -44,8 +43,8 @@ class GeneratedKernel final : public Kernel {
         std::as_bytes(std::span(given_)),
         std::as_writable_bytes(std::span(operands).subspan(1 + slots_.size())).begin());
     std::array<CUtensorMap, most_maps> maps;
-    for (std::size_t i = 0; i < maps_.size(); ++i)
-      maps.at(i) = maps_[i].at(arguments.operands[maps_[i].operand]);
+    const auto encode = [&](const auto& map) { return map.at(arguments.operands[map.operand]); };
+    for (std::size_t i = 0; i < maps_.size(); ++i) maps.at(i) = std::visit(encode, maps_[i]);
     void* const extra = const_cast<std::byte*>(extra_.data());
     std::array<void*, 3> parameters = {operands.data(), maps_.empty() ? extra : maps.data(), extra};
     function_->launch(stream_context.stream(), shape_, parameters.data());
@@ -56,7 +55,7 @@ class GeneratedKernel final : public Kernel {
   LaunchShape shape_;
   std::vector<std::size_t> slots_;
   std::vector<Divisor> given_;
-  std::vector<TensorMapShape> maps_;
+  std::vector<MapShape> maps_;
   std::vector<std::byte> extra_;
 };
 
@@ -282,8 +281,13 @@ void KernelSource::define_activation() {
 
 void KernelSource::add_tensor_map(std::size_t operand, const View& matrix, int box_rows, int run) {
   const std::int64_t row_stride = matrix.shape[0] > 1 ? matrix.strides[0] : matrix.shape[1];
-  maps_.push_back({operand, matrix.shape[0], matrix.shape[1], row_stride,
-                   static_cast<int>(size_of(matrix.dtype)), box_rows, run});
+  maps_.emplace_back(TensorMapShape{operand, matrix.shape[0], matrix.shape[1], row_stride,
+                                    static_cast<int>(size_of(matrix.dtype)), box_rows, run});
+}
+
+void KernelSource::add_window_map(WindowMapShape map, int box_rows) {
+  map.box_rows = box_rows;
+  maps_.emplace_back(map);
 }
 
 void KernelSource::add_code(std::string_view code) { (definitions_ += code) += '\n'; }

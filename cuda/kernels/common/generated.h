@@ -4,12 +4,14 @@
 
 #include <braid/cuda/kernels/common/divisor.h>
 #include <braid/cuda/kernels/common/tensor_map.h>
+#include <braid/cuda/kernels/common/window_map.h>
 #include <braid/cuda/lowering.h>
 #include <braid/ir/operators/fusion.h>
 
 #include <cstddef>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace braid::cuda {
@@ -20,6 +22,8 @@ enum class Length : std::uint8_t {
   Packed,  ///< Which packs divide it, and are aligned.
   Ragged,  ///< Nothing.
 };
+
+using MapShape = std::variant<TensorMapShape, WindowMapShape>;
 
 /// Specialises a kernel by writing the definitions that it needs. The path "rows/scan" stands for
 /// the kernel `scan` in kernels/rows/scan.cuh. All the text comes from numbers and from Braid's own
@@ -81,6 +85,8 @@ class KernelSource {
   /// TensorMapShape for `run`.
   void add_tensor_map(std::size_t operand, const View& matrix, int box_rows, int run = 0);
 
+  void add_window_map(WindowMapShape map, int box_rows);
+
   void add_code(std::string_view code);
 
   /// Keeps the kernel off the card until the one before it has ended.
@@ -99,7 +105,7 @@ class KernelSource {
   bool is_wide_;
   std::vector<std::size_t> slots_;
   std::vector<Divisor> given_;
-  std::vector<TensorMapShape> maps_;
+  std::vector<MapShape> maps_;
   std::string definitions_;
   bool starts_early_ = true;
 };

@@ -90,6 +90,39 @@ inline void start_streaming_copy(uint32 shared_address, const void* source, uint
       : "memory");
 }
 
+/// Where the first of a box's windows starts, perhaps in the padding: see WindowMapShape.
+struct WindowCorner {
+  int place[3];
+  int image;
+};
+
+/// What a box has of each window.
+struct WindowTerms {
+  int channel;    ///< The first.
+  uint16 tap[3];  ///< In pixels from the corner.
+};
+
+#define BRAID_WINDOWS(map, corner, terms)                                                          \
+  "l"(&map), "r"(terms.channel), "r"(corner.place[0]), "r"(corner.place[1]), "r"(corner.place[2]), \
+      "r"(corner.image), "h"(terms.tap[0]), "h"(terms.tap[1]), "h"(terms.tap[2])
+
+inline void start_windows(uint32 shared_address, const TensorMap& map, const WindowCorner& corner,
+                          const WindowTerms& terms, Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%9], [%0, {%1, %2, %3, %4, %5}], [%10], {%6, %7, %8};" ::BRAID_WINDOWS(map, corner, terms),
+      "r"(shared_address), "r"(barrier.address())
+      : "memory");
+}
+
+inline void prefetch_windows(const TensorMap& map, const WindowCorner& corner,
+                             const WindowTerms& terms) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.5d.L2.global.im2col"
+      " [%0, {%1, %2, %3, %4, %5}], {%6, %7, %8};" ::BRAID_WINDOWS(map, corner, terms)
+      : "memory");
+}
+
 /// As far as the L2 cache.
 inline void prefetch_box(const TensorMap& map, int column, int row) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),

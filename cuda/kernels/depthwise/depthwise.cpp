@@ -43,27 +43,36 @@ KernelPointer build_in_registers(const Lowering& lowering, int vector_width, int
 }
 
 /// The more that a thread takes, the less work there is in all, so the best is the most that leaves
-/// enough threads to fill the card.
-Ranking rank_in_registers(const Lowering& lowering) {
+/// enough threads to fill the card, or half of it beside other kernels.
+Ranking rank_in_registers(const Lowering& lowering, std::size_t most) {
   constexpr std::int64_t most_weight_bytes = 400;
   const View& weights = lowering.instruction.inputs[1];
   const View& output = lowering.instruction.outputs[0];
   const std::int64_t taps = weights.size() / output.shape[1];
   const double ideal = static_cast<double>(lowering.typical(output.size())) /
                        (256.0 * lowering.card().multiprocessors);
-  Ranking ranking;
+  const auto badness = [](std::pair<int, int> way, double best) {
+    return std::abs(std::log(way.first * way.second / std::min(best, 16.0)));
+  };
+  std::multimap<double, std::pair<int, int>> ways;
   for (const int span : {4, 2, 1}) {
     for (const int vector_width : {2, 4, 8, 1}) {
       const auto bytes = static_cast<std::int64_t>(vector_width * size_of(weights.dtype));
       if (output.shape[1] % vector_width != 0 || bytes > 16 || taps * bytes > most_weight_bytes ||
           (bytes < 4 && output.shape[1] % 2 == 0))
         continue;
-      ranking.emplace(std::abs(std::log(vector_width * span / std::min(ideal, 16.0))),
-                      Candidate{fmt::format("depthwise:{}x{}", vector_width, span),
-                                [&lowering, vector_width, span] {
-                                  return build_in_registers(lowering, vector_width, span);
-                                }});
+      ways.emplace(badness({vector_width, span}, ideal), std::pair(vector_width, span));
     }
+  }
+  Ranking ranking;
+  for (const auto& entry : ways) {
+    if (ranking.size() == most) break;
+    const std::pair way = entry.second;
+    ranking.emplace(
+        badness(way, lowering.options.concurrent_kernels > 0 ? 2 * ideal : ideal),
+        Candidate{fmt::format("depthwise:{}x{}", way.first, way.second), [&lowering, way] {
+                    return build_in_registers(lowering, way.first, way.second);
+                  }});
   }
   return ranking;
 }
@@ -258,7 +267,7 @@ std::vector<Candidate> depthwise_candidates(const Lowering& lowering) {
     return {};
 
   const bool is_large = conv.inputs[1].size() / conv.outputs[0].shape[1] > 9;
-  const Ranking in_registers = best_of(rank_in_registers(lowering), is_large ? 1 : 4);
+  const Ranking in_registers = rank_in_registers(lowering, is_large ? 1 : 4);
   Ranking patches = best_of(rank_on_tensor_cores(lowering), is_large ? 5 : 3);
   patches.merge(best_of(rank_patches(lowering), is_large && patches.empty() ? 4 : 2));
   std::vector<Candidate> candidates;

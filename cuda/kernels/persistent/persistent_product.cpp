@@ -77,6 +77,7 @@ class Description {
             .depth_bytes = size_.depth_bytes,
             .is_integer = is_integer_,
             .is_windowed = size_.is_windowed,
+            .has_short_taps = problem_.channels.value % 64 != 0,
             .epilogue_instructions = count_instructions(epilogue_),
             .column_bytes = bytes_of(Spread::ByColumn),
             .result_bytes = width_of(product_.outputs[0]) + bytes_of(Spread::LateMatrix),

@@ -88,16 +88,18 @@ bool fills_card(const PersistentSize& size, const Card& card) {
 
 bool beats_other_kernels(const Teaming& way, const PersistentSize& size, const Card& card) {
   if (size.is_integer) return true;
-  // In deep sums the libraries have the higher peak, as they share loads among blocks. They do not
-  // if a window has few filters, and they need a second kernel for an activation.
-  if (size.is_windowed && size.depth_bytes > 1024) return size.columns == 64 || size.columns == 128;
+  // The pipelined kernel is as quick at windows, unless it must pad their taps.
+  if (size.is_windowed) return size.has_short_taps && size.columns >= 64;
+  // In deep sums the libraries have the higher peak, as they share loads among blocks. But they
+  // need a second kernel for an activation.
   const bool is_plain = size.epilogue_instructions <= 3;
   if (size.columns < 64 ||
       (size.depth_bytes > 2048 && is_plain && count_tiles(way, size) > card.multiprocessors))
     return false;
-  // The others are slow to read a residual.
+  // The others are slow to read a residual, and do not multiply during an activation.
   const bool has_residual = size.result_bytes > 2;
-  return size.rows * size.columns / card.multiprocessors >= (has_residual ? 17'000 : 34'000);
+  return size.rows * size.columns / card.multiprocessors >=
+         (has_residual || !is_plain ? 17'000 : 34'000);
 }
 
 }  // namespace braid::cuda

@@ -15,6 +15,7 @@ struct PersistentSize {
   std::int64_t rows;  ///< For which speed is estimated: see Lowering::typical.
   std::int64_t columns, depth_bytes;
   bool is_integer, is_windowed;
+  bool has_short_taps;        ///< A tap of its window is no whole number of steps.
   int epilogue_instructions;  ///< For each result, roughly.
   int column_bytes;           ///< Of the extras that vary by column, for each column.
   int result_bytes;           ///< Of the result and the extras that are matrices, for each element.

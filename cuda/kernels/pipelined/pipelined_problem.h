@@ -7,6 +7,11 @@
 
 namespace braid::cuda {
 
+struct PipelinedAxis {
+  Divisor output, window;
+  int stride = 1, before = 0, dilation = 1;
+};
+
 /// result[m, n] = sum over k of left[m, k] * right[n, k]. All rows are contiguous.
 struct PipelinedProblem {
   int rows = 0, columns = 0, depth = 0;
@@ -24,6 +29,10 @@ struct PipelinedProblem {
 
   int steps = 1;             ///< Of 128 bytes, in each block.
   int prefetched_steps = 0;  ///< Up to here, weights are brought to the L2 cache before the turn.
+
+  // For a convolution whose rows are windows.
+  PipelinedAxis axes[3];  ///< Width, height and depth.
+  Divisor tap_steps;
 };
 
 }  // namespace braid::cuda

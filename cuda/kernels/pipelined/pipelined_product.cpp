@@ -7,34 +7,62 @@
 #include <braid/ir/view.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 
 namespace braid::cuda {
 namespace {
 
-/// Each operand as a matrix with a row for each pixel. Empty unless it is a plain 1x1 convolution.
-std::vector<View> matrices_of_conv(const Instruction& conv) {
+constexpr std::int64_t step_depth = 64;
+
+using WindowMaps = std::array<WindowMapShape, 2>;
+
+std::optional<View> by_pixel(const View& images) {
+  return reshape(select_axes(images, channels_last_order(images.rank())),
+                 {images.size() / images.shape[1], images.shape[1]});
+}
+
+/// Whether a convolution's input is a plain matrix, with a row for each pixel of the result.
+bool is_matrix_product(const Instruction& conv) {
   const auto is_pointwise = [](const WindowAxis& axis) {
     return axis.window == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
   };
-  if (attribute(conv, attr::groups) != 1 || !std::ranges::all_of(window_of(conv), is_pointwise))
-    return {};
+  return std::ranges::all_of(window_of(conv), is_pointwise) && by_pixel(conv.inputs[0]);
+}
+
+std::optional<WindowMaps> window_maps_of(const Instruction& conv) {
+  std::vector<WindowAxis> axes = window_of(conv);
+  const auto left = WindowMapShape::of(0, conv.inputs[0], axes);
+  for (WindowAxis& axis : axes) axis = {.input = axis.window, .window = axis.window};
+  const auto right = WindowMapShape::of(1, conv.inputs[1], axes);
+  if (!left || !right) return std::nullopt;
+  return WindowMaps{*left, *right};
+}
+
+/// Each operand as a matrix with a row for each pixel. With windows, the factors are stand-ins for
+/// what their maps give.
+std::vector<View> matrices_of_conv(const Instruction& conv, bool is_windowed) {
+  if (attribute(conv, attr::groups) != 1) return {};
   std::vector<View> matrices = operands_of(conv);
   if (conv.inputs.size() > bias_input) matrices[bias_input] = addend_of(conv, bias_input);
-  for (View& image : matrices) {
-    const std::optional<View> matrix =
-        reshape(select_axes(image, channels_last_order(image.rank())),
-                {image.size() / image.shape[1], image.shape[1]});
+  for (View& image : std::span(matrices).subspan(is_windowed ? bias_input : 0)) {
+    const std::optional<View> matrix = by_pixel(image);
     if (!matrix) return {};
     image = *matrix;
   }
+  if (!is_windowed) return matrices;
+  const View& weights = conv.inputs[1];
+  const std::int64_t taps = weights.size() / (weights.shape[0] * weights.shape[1]);
+  const std::int64_t depth = taps * divide_up(weights.shape[1], step_depth) * step_depth;
+  for (const std::size_t i : {0, 1})
+    matrices[i] = whole_view(0, {matrices[i].dtype, {matrices.back().shape[i], depth}});
   return matrices;
 }
 
 /// The operands, with the weights as [columns, depth] and the bias spread over the rows.
-std::vector<View> matrices_of(const Instruction& product) {
-  if (product.opcode == op::conv) return matrices_of_conv(product);
+std::vector<View> matrices_of(const Instruction& product, bool is_windowed) {
+  if (product.opcode == op::conv) return matrices_of_conv(product, is_windowed);
   std::vector<View> matrices;
   if (product.opcode == op::matmul) {
     matrices = matmul_operands(product);
@@ -53,6 +81,15 @@ int row_stride(const View& matrix) {
   return matrix.shape[0] > 1 ? static_cast<int>(matrix.strides[0]) : 0;
 }
 
+void add_windows(const WindowMapShape& images, PipelinedProblem& problem) {
+  const auto narrow = [](auto value) { return static_cast<int>(value); };
+  std::ranges::transform(images.axes, problem.axes, [&](const WindowAxis& axis) {
+    return PipelinedAxis{Divisor::of(narrow(axis.output)), Divisor::of(narrow(axis.window)),
+                         narrow(axis.stride), narrow(axis.before), narrow(axis.dilation)};
+  });
+  problem.tap_steps = Divisor::of(narrow(divide_up(narrow(images.sizes[0]), step_depth)));
+}
+
 /// A product in the kernel's terms.
 class Description {
  public:
@@ -64,7 +101,10 @@ class Description {
         product.inputs[0].size() == 0 || product.outputs[0].size() == 0 ||
         needs_wide_index(product))
       return std::nullopt;
-    Description description(product);
+    const bool is_windowed = product.opcode == op::conv && !is_matrix_product(product);
+    const std::optional<WindowMaps> windows = is_windowed ? window_maps_of(product) : std::nullopt;
+    if (is_windowed && !windows) return std::nullopt;
+    Description description(product, windows);
     return description.assign_roles() ? std::optional(std::move(description)) : std::nullopt;
   }
 
@@ -76,7 +116,9 @@ class Description {
             .has_norm = has_norm_,
             .has_residual = residual_.has_value(),
             .keeps_normed = product_.outputs.size() > 1,
-            .has_activation = activation_of(product_) == Activation::Other};
+            .has_activation = activation_of(product_) == Activation::Other,
+            .is_windowed = windows_.has_value(),
+            .has_short_taps = windows_ && product_.inputs[1].shape[1] % step_depth != 0};
   }
 
   [[nodiscard]] const View& result() const { return matrices_[product_.inputs.size()]; }
@@ -89,8 +131,12 @@ class Description {
          {std::size_t{0}, bias_.value_or(0), residual_.value_or(0), keeps_normed ? scale_input : 0,
           keeps_normed ? shift_input : 0, first_output, matrices_.size() - 1})
       source.add_slot(operand);
-    source.add_tensor_map(0, matrices_[0], way.rows);
-    source.add_tensor_map(1, matrices_[1], way.panel_columns);
+    for (const auto& [factor, box_rows] : {std::pair(0, way.rows), {1, way.panel_columns}}) {
+      windows_ ? source.add_window_map(windows_->at(factor), box_rows)
+               : source.add_tensor_map(factor, matrices_[factor], box_rows);
+    }
+    source.add_code(std::string("#define BRAID_BOXES ") +
+                    (windows_ ? "WindowBoxes" : "MatrixBoxes"));
     source.define_type("Element", to_string(matrices_[0].dtype));
     source.define_type("Bias", to_string(matrices_[bias_.value_or(0)].dtype));
     source.define_activation();
@@ -110,7 +156,8 @@ class Description {
     source.define_flag("loads_early", way.loads_early);
     source.define_index("resident_blocks", way.resident_blocks);
 
-    const PipelinedProblem problem = problem_for(lowering, way);
+    PipelinedProblem problem = problem_for(lowering, way);
+    if (windows_) add_windows(windows_->front(), problem);
     const auto tiles = divide_up(problem.rows, way.rows) * problem.column_tiles;
     const LaunchShape shape{.blocks = static_cast<unsigned>(tiles * way.splits),
                             .threads = static_cast<unsigned>(way.threads),
@@ -123,9 +170,10 @@ class Description {
   }
 
  private:
-  explicit Description(const Instruction& product)
+  Description(const Instruction& product, const std::optional<WindowMaps>& windows)
       : product_(product),
-        matrices_(matrices_of(product)),
+        windows_(windows),
+        matrices_(matrices_of(product, windows.has_value())),
         has_norm_(product.opcode == op::normed_matmul),
         gate_(attribute(product, attr::gate)) {}
 
@@ -187,6 +235,7 @@ class Description {
   }
 
   const Instruction& product_;
+  std::optional<WindowMaps> windows_;
   std::vector<View> matrices_;
   bool has_norm_;
   std::int64_t gate_;
@@ -204,7 +253,8 @@ std::vector<Candidate> pipelined_candidates(const Lowering& lowering) {
   if (!description) return {};
   const PipelinedSize size = description->size(lowering.typical(description->result().shape[0]));
   std::vector<Candidate> candidates;
-  for (const Pipelining& way : rank_pipelinings(size, lowering.card(), lowering.concurrency())) {
+  for (const Pipelining& way :
+       rank_pipelinings(size, lowering.card(), Company::of(lowering.options))) {
     const bool is_asked_for =
         !lowering.options.choice.empty() && way.name() == lowering.options.choice;
     if (!lowering.lists_all && !candidates.empty() && !is_asked_for) continue;

@@ -1,13 +1,14 @@
-// Products in half precision on compute capability 9.0. A producer warp has the tensor memory
-// accelerator fill a ring of stages, and each warp group multiplies 64 rows of a stage, so its
-// threads are free for a norm meanwhile. The depth may be divided among the slices of a block, or
-// the blocks of a cluster. Their sums are added in a fixed order.
+// Products and convolutions in half precision on compute capability 9.0. A producer warp has the
+// tensor memory accelerator fill a ring of stages, and each warp group multiplies 64 rows of a
+// stage, so its threads are free for a norm meanwhile. The depth may be divided among the slices of
+// a block, or the blocks of a cluster. Their sums are added in a fixed order.
 //
-// Needs: Element, Bias, activate(value), has_floor, has_residual, has_gate, has_norm, keeps_normed,
-// tile_rows, panels and panel_columns (a panel is one instruction wide), slices, splits, stages,
-// ring_bytes (which also holds sums and results on their way out), resident_blocks, loads_early
-// (whether there are registers for what only the epilogue needs), and consumer_registers (0 unless
-// the producer's group must give up its own). Operands: see Slot.
+// Needs: Element, Bias, activate(value), BRAID_BOXES (a class of pipelined_boxes.cuh), has_floor,
+// has_residual, has_gate, has_norm, keeps_normed, tile_rows, panels and panel_columns (a panel is
+// one instruction wide), slices, splits, stages, ring_bytes (which also holds sums and results on
+// their way out), resident_blocks, loads_early (whether there are registers for what only the
+// epilogue needs), and consumer_registers (0 unless the producer's group must give up its own).
+// Operands: see Slot.
 
 #include <braid/cuda/kernels/common/inbox.cuh>
 #include <braid/cuda/kernels/common/mma.cuh>
@@ -75,6 +76,7 @@ inline void sync_consumers() { asm volatile("bar.sync 1, %0;" ::"n"(consumers) :
 
 // Each of these builds on the one before it.
 // clang-format off
+#include <braid/cuda/kernels/pipelined/pipelined_boxes.cuh>
 #include <braid/cuda/kernels/pipelined/pipelined_norm.cuh>
 #include <braid/cuda/kernels/pipelined/pipelined_epilogue.cuh>
 // clang-format on
@@ -99,57 +101,57 @@ class Producer {
 
   /// The weights are on their way while the kernel before this one is still running.
   void run() const {
-    const int filled = min(problem_.steps, stages);
-    if (!problem_.reads_early) await_turn();
-#pragma unroll 1
-    for (int step = 0; step < filled; ++step) {
-      start_right(step, step);
-      if (!problem_.reads_early) start_left(step, step);
-    }
-    if (problem_.reads_early) {
-      if (place_.first_row == 0) prefetch_right();  // One tile of rows does it for all.
-      await_turn();
+    Boxes boxes(problem_, place_.first_row, place_.split * problem_.steps);
+    const int filled = problem_.reads_early ? min(problem_.steps, stages) : 0;
+    if (problem_.reads_early) read_early(boxes, filled);
+    await_turn();
 #pragma unroll
-      for (int step = 0; step < stages; ++step) {
-        if (step < filled) start_left(step, step);
-      }
+    for (int step = 0; step < stages; ++step) {
+      if (step == filled) break;
+      start_left(boxes, step);
+      boxes.advance();
     }
 #pragma unroll 1
-    for (Turn turn{stages, 0}; turn.step < problem_.steps; turn.advance(1)) {
-      shared_.empty[turn.stage].await(turn.round);
-      start_right(turn.step, turn.stage);
-      start_left(turn.step, turn.stage);
+    for (Turn turn{uint32(filled), filled % uint32(stages), filled / uint32(stages)};
+         turn.step < problem_.steps; turn.advance(1)) {
+      if (turn.round > 0) shared_.empty[turn.stage].await(turn.round - 1);
+      start_right(boxes, turn.stage);
+      start_left(boxes, turn.stage);
+      boxes.advance();
     }
   }
 
  private:
-  void start_right(int step, int stage) const {
+  using Boxes = BRAID_BOXES;
+
+  void read_early(Boxes boxes, int filled) const {
+#pragma unroll 1
+    for (int step = 0; step < filled; ++step, boxes.advance()) start_right(boxes, step);
+    if (place_.first_row > 0) return;  // One tile of rows prefetches for all.
+#pragma unroll 1
+    for (int step = stages; step < problem_.prefetched_steps; ++step, boxes.advance()) {
+#pragma unroll
+      for (int panel = 0; panel < panels; ++panel)
+        boxes.prefetch_right(maps_.right, right_row(panel));
+    }
+  }
+
+  void start_right(const Boxes& boxes, int stage) const {
     shared_.full[stage].arrive_expecting(stage_bytes);
 #pragma unroll
     for (int panel = 0; panel < panels; ++panel) {
-      start_box(address(stage) + (tile_rows + panel * panel_columns) * 128, maps_.right,
-                depth_of(step), right_row(panel), shared_.full[stage]);
+      boxes.start_right(address(stage) + (tile_rows + panel * panel_columns) * 128, maps_.right,
+                        right_row(panel), shared_.full[stage]);
     }
   }
 
-  void start_left(int step, int stage) const {
-    start_box(address(stage), maps_.left, depth_of(step), place_.first_row, shared_.full[stage]);
-  }
-
-  void prefetch_right() const {
-#pragma unroll 1
-    for (int step = stages; step < problem_.prefetched_steps; ++step) {
-#pragma unroll
-      for (int panel = 0; panel < panels; ++panel)
-        prefetch_box(maps_.right, depth_of(step), right_row(panel));
-    }
+  void start_left(const Boxes& boxes, int stage) const {
+    boxes.start_left(address(stage), maps_.left, shared_.full[stage]);
   }
 
   uint32 address(int stage) const {
     return __cvta_generic_to_shared(shared_.ring) + stage * stage_bytes;
   }
-
-  int depth_of(int step) const { return (place_.split * problem_.steps + step) * step_depth; }
 
   int right_row(int panel) const {
     const int of_gate = panel == 0 ? problem_.gate_row : problem_.gated_row;

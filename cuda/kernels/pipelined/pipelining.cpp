@@ -49,6 +49,7 @@ bool share_out_registers(Pipelining& way, const PipelinedSize& size) {
 /// Fills in what follows from the first members, but for the times. False if it does not fit.
 bool lay_out(Pipelining& way, const PipelinedSize& size, const Card& card) {
   constexpr int most_stages = 12;
+  constexpr int grain = 128;  // Of shared memory.
   const int sum_columns = way.panels * way.panel_columns;
   way.columns = size.has_gate ? way.panel_columns : sum_columns;
   way.steps = static_cast<int>(divide_up(size.depth, std::int64_t{64} * way.splits));
@@ -64,7 +65,8 @@ bool lay_out(Pipelining& way, const PipelinedSize& size, const Card& card) {
   const int stage_bytes = (way.rows + sum_columns) * 128;
   const int sum_bytes = 4 * way.rows * way.columns;
   const int other_bytes = (way.splits > 1 ? sum_bytes : 0) + 4 * sum_columns + 256;
-  const int room = (card.shared_bytes_per_block + 1024) / way.resident_blocks - 1024 - other_bytes;
+  const int part = (card.shared_bytes_per_block + 1024) / way.resident_blocks - 1024;
+  const int room = part - other_bytes - (way.resident_blocks - 1) * grain;
   way.stages = std::min({room / stage_bytes, way.steps, most_stages});
   // A barrier tells only this phase from the last, so each stage must stay with one slice.
   if (way.stages < way.steps) way.stages -= way.stages % way.slices;
@@ -72,37 +74,46 @@ bool lay_out(Pipelining& way, const PipelinedSize& size, const Card& card) {
   const int result_bytes = way.rows * (2 * way.columns / way.splits + 16 * way.slices);
   way.ring_bytes = std::max(way.stages * stage_bytes, exchange_bytes + result_bytes);
   way.shared_bytes = way.ring_bytes + other_bytes;
+  // Blocks that start early double up on the multiprocessors that are free, and a norm's threads
+  // suffer most from that. With just over half, a block can share only with another kernel.
+  way.keeps_apart =
+      size.has_norm && way.resident_blocks == 2 && count_blocks(way, size) <= card.multiprocessors;
+  if (way.keeps_apart) way.shared_bytes = part + grain;
   return way.stages >= std::min(std::max(3, way.slices), way.steps) && way.ring_bytes <= room;
 }
 
-/// For `concurrency` such products at once. The figures are microseconds, fitted to the times of
+/// The figures are microseconds, fitted to the times of
 /// whole models on an H200 as each product was tried in each way.
-double estimate_latency_us(const Pipelining& way, const PipelinedSize& size, const Card& card,
-                           int concurrency) {
+double estimate_latency_us(const Pipelining& way, const PipelinedSize& size, const Card& card) {
   // Blocks on the average multiprocessor, and on the busiest. Those that start early may double up.
-  const double load =
-      static_cast<double>(count_blocks(way, size) * concurrency) / card.multiprocessors;
+  const double load = static_cast<double>(count_blocks(way, size)) / card.multiprocessors;
+  const bool may_double = way.resident_blocks > 1 && !way.keeps_apart;
   const double peak =
-      load > 1 ? std::ceil(load) : 1 + (way.resident_blocks - 1) * std::min(0.36, 0.72 * load);
+      load > 1 ? std::ceil(load) : 1 + (may_double ? std::min(0.36, 0.72 * load) : 0);
   const double rounds = std::ceil(std::ceil(load) / way.resident_blocks);
   const double sum_columns = way.panels * way.panel_columns;
   const double fetched_rows = way.rows + sum_columns;
 
-  const double in_a_block =
-      std::max({(size.has_norm ? 1.54e-5 : 1.41e-5) * way.rows * sum_columns, 5.9e-4 * fetched_rows,
-                size.has_norm ? 1.47e-3 * way.rows : 0});
+  const double in_a_block = std::max({(size.has_norm ? 1.54e-5 : 1.41e-5) * way.rows * sum_columns,
+                                      (size.has_short_taps ? 1.1e-3 : 5.9e-4) * fetched_rows,
+                                      size.has_norm ? 1.47e-3 * way.rows : 0});
   const double awaiting = way.stages <= 3 && way.stages < way.steps ? 0.18 : 0.02;
   const double in_a_thread =
       size.has_norm ? (0.226 + 2.35e-4 * sum_columns) / way.slices : awaiting;
-  const double stepping = way.steps * (std::hypot(peak * in_a_block, rounds * in_a_thread) +
-                                       7.9e-4 * load * fetched_rows);
+  // With two such blocks, a norm's threads are short of registers.
+  const bool is_cramped = size.has_norm && way.rows * way.resident_blocks >= 256;
+  const double stepping =
+      (is_cramped ? 1.35 : 1) * way.steps *
+      (std::hypot(peak * in_a_block, rounds * in_a_thread) + 7.9e-4 * load * fetched_rows);
 
   const double area = way.rows * way.columns;
   const double each_result =
       5.75e-5 + (size.has_activation ? 2.9e-5 : 0) + (size.has_residual ? 1.17e-4 : 0);
   const double storing = std::lerp(rounds, peak, 0.79) * each_result * area / way.splits;
-  const double each_round = 0.6 + (size.keeps_normed ? 0.3 : 0) + (way.slices > 1 ? 0.75 : 0) +
-                            (way.splits > 1 ? 0.79 + 1.37e-4 * area : 0);
+  const double splitting = (way.splits == 2 ? 0.79 : 0.35) + 1.37e-4 * area;
+  const double each_round = 0.6 + (size.is_windowed ? 0.45 : 0) + (size.keeps_normed ? 0.3 : 0) +
+                            (way.slices > 1 ? 0.35 * way.slices - 0.1 : 0) +
+                            (way.splits > 1 ? splitting : 0);
   // A norm's threads suffer most from doubling up. Taking a whole multiprocessor pays if all the
   // weights then arrive early, and the next kernel still finds free ones. After an activation,
   // that is another product, which needs them all.
@@ -122,7 +133,7 @@ std::string Pipelining::name() const {
 }
 
 std::vector<Pipelining> rank_pipelinings(const PipelinedSize& size, const Card& card,
-                                         int concurrency) {
+                                         const Company& company) {
   std::vector<Pipelining> ways;
   for (const auto [rows, columns] : tiles) {
     const int panels = size.has_gate || columns > 128 ? 2 : 1;
@@ -130,16 +141,15 @@ std::vector<Pipelining> rank_pipelinings(const PipelinedSize& size, const Card& 
     if ((rows > 64 && rows >= 2 * size.rows) ||
         (result_columns > 16 && result_columns >= 2 * size.columns))
       continue;
-    for (const auto& [slices, splits] : {std::pair(1, 1), {2, 1}, {3, 1}, {1, 2}, {1, 4}}) {
+    for (const auto& [slices, splits] : {std::pair(1, 1), {2, 1}, {3, 1}, {1, 2}, {1, 4}, {1, 8}}) {
       int shared_bytes = 0;
       for (const int resident_blocks : {2, 1}) {
         Pipelining way{rows, panels, columns / panels, slices, splits, resident_blocks};
         if (!lay_out(way, size, card) || way.shared_bytes == shared_bytes) continue;
         shared_bytes = way.shared_bytes;
-        way.latency_us = estimate_latency_us(way, size, card, 1);
-        // Concurrent kernels are there for only a part of its time.
-        way.contended_us =
-            std::lerp(way.latency_us, estimate_latency_us(way, size, card, concurrency), 0.4);
+        way.latency_us = estimate_latency_us(way, size, card);
+        const double load = static_cast<double>(count_blocks(way, size)) / card.multiprocessors;
+        way.contended_us = way.latency_us + company.delay_us(way.latency_us, load);
         ways.push_back(way);
       }
     }

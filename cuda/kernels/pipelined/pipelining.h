@@ -2,6 +2,7 @@
 
 // How to cut a product up for pipelined_product.cuh.
 
+#include <braid/cuda/kernels/products/company.h>
 #include <braid/cuda/lowering.h>
 
 #include <cstdint>
@@ -17,6 +18,8 @@ struct PipelinedSize {
   std::int64_t depth;
   bool has_gate, has_norm, has_residual, keeps_normed;
   bool has_activation;  ///< Other than a relu.
+  bool is_windowed = false;
+  bool has_short_taps = false;  ///< A tap of its window is no whole number of steps.
 };
 
 /// One way to spread a product over the GPU, with its estimated time.
@@ -34,16 +37,17 @@ struct Pipelining {
   int threads = 0;
   int consumer_registers = 0;  ///< Zero if each thread keeps those that it starts with.
   bool loads_early = false;
+  bool keeps_apart = false;  ///< No two of its blocks fit on one multiprocessor.
   int ring_bytes = 0;
   int shared_bytes = 0;
   double latency_us = 0;
-  double contended_us = 0;  ///< The same beside concurrent kernels.
+  double contended_us = 0;  ///< What the whole plan takes longer for it.
 
   [[nodiscard]] std::string name() const;
 };
 
-/// All that fit the card, the most promising first if `concurrency` such products run at once.
+/// All that fit the card, the most promising first.
 [[nodiscard]] std::vector<Pipelining> rank_pipelinings(const PipelinedSize& size, const Card& card,
-                                                       int concurrency);
+                                                       const Company& company);
 
 }  // namespace braid::cuda

@@ -1,4 +1,5 @@
 #include <braid/cuda/kernels/persistent/persistent_product.h>
+#include <braid/cuda/kernels/products/company.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/ir/error.h>
 #include <braid/ir/operator.h>
@@ -30,6 +31,13 @@ double relative_size(const Lowering& lowering) {
     if (lowering.card().has_warp_groups()) return 0;
     return work_of(product).operations / (2e6 * lowering.card().multiprocessors);
   }
+  // cuDNN pads narrow channels, or has only slow kernels for them.
+  const Shape& weights = product.inputs[1].shape;
+  if (product.opcode == op::conv && attribute(product, attr::groups) == 1 &&
+      (weights[1] < 16 || weights[1] % 8 != 0 || weights[0] % 8 != 0))
+    return 0;
+  // The tensor memory accelerator gathers whole steps of a window faster than cuDNN does.
+  if (!is_plain && weights[1] % 64 == 0 && can_pipeline(lowering.card(), product)) return 0.5;
   double level = is_plain ? 6e6 : 1.4e7;
   if (lowering.card().has_warp_groups()) {
     if (size_of(product.inputs[0].dtype) == 2) level = 2.5e7;
@@ -47,15 +55,15 @@ std::vector<Candidate> own_candidates(const Lowering& lowering) {
   std::vector<Candidate> all = tiled_candidates(lowering);
   std::vector<Candidate> pipelined = pipelined_candidates(lowering);
   if (pipelined.empty()) return all;
-  // Only the tiled kernel's estimates leave out the wait for weights that are not in the cache.
-  const double margin_us = lowering.concurrency() > 1 ? 1 : 0.25;
-  // With few rows all the time goes on that wait, and its slices read the longer runs.
+  // The two estimates were fitted apart, and this comparison to the times of whole models.
+  const double margin_us = 0.65 + 0.55 * Company::of(lowering.options).crowding;
+  // With few rows all the time goes on waiting for weights, of which slices read the longer runs.
   const Instruction& product = lowering.instruction;
   const bool has_few_rows = product.opcode == op::matmul &&
                             product.outputs[0].size() <= 16 * product.outputs[0].shape.back();
   const bool is_faster =
       all.empty() ||
-      (!has_few_rows && 0.8 * pipelined[0].estimate_us + margin_us < all[0].estimate_us);
+      (!has_few_rows && 0.9 * pipelined[0].estimate_us + margin_us < all[0].estimate_us);
   std::ranges::move(pipelined, std::inserter(all, is_faster ? all.begin() : all.end()));
   return all;
 }

@@ -295,15 +295,16 @@ void define_byte_types(KernelSource& source, const Instruction& product) {
 bool can_tile(const Lowering& lowering) {
   const std::optional<Description> description = Description::of(lowering);
   return description && (description->size().factors != Factors::ThreeTf32 ||
-                         !rank_tilings(description->size(), lowering.card(), 1).empty());
+                         !rank_tilings(description->size(), lowering.card()).empty());
 }
 
 std::vector<Candidate> tiled_candidates(const Lowering& lowering) {
   const std::optional<Description> description = Description::of(lowering);
   if (!description) return {};
-  const auto rank = [&](int concurrency) {
-    return rank_tilings(description->size(), lowering.card(), concurrency);
+  const auto rank = [&](const Company& company) {
+    return rank_tilings(description->size(), lowering.card(), company);
   };
+  const Company company = Company::of(lowering.options);
   std::vector<Candidate> candidates;
   const auto add = [&](const Tiling& tiling) {
     candidates.push_back({tiling.name(),
@@ -312,15 +313,17 @@ std::vector<Candidate> tiled_candidates(const Lowering& lowering) {
   };
   if (!lowering.lists_all) {
     const std::string& choice = lowering.options.choice;
-    for (const Tiling& tiling : rank(lowering.concurrency())) {
+    for (const Tiling& tiling : rank(company)) {
       if (candidates.empty() || tiling.name() == choice) add(tiling);
       if (choice.empty() || candidates.back().name == choice) break;
     }
     return candidates;
   }
-  // Off the critical path it can pay to leave more of the card to others, so every other candidate
-  // is one that is best among more concurrent kernels.
-  const std::array rankings = {rank(lowering.concurrency()), rank(3 * lowering.concurrency() - 2)};
+  // Only timing tells whether a kernel is on the critical path. So every other candidate is one
+  // that is best if its slack was judged wrongly.
+  const std::array rankings = {
+      rank(company),
+      rank({company.crowding, company.crowding > 0 && company.slack < 0.5 ? 1.0 : 0.0})};
   std::set<std::string> names;
   for (std::size_t place = 0; place < rankings[0].size(); ++place) {
     for (const std::vector<Tiling>& ranking : rankings) {

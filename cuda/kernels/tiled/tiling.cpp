@@ -137,14 +137,12 @@ constexpr Fit three_products_on_h200{.start = 1.26,
                                      .store = 5.92e-5,
                                      .own_store = 7.07e-3};
 
-/// For `concurrency` such products at once.
-double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const Card& card,
-                           int concurrency) {
+double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const Card& card) {
   const Tile& tile = tiling.tile;
   // Large clusters cannot use the multiprocessors that are left over in each part of the chip.
   const double usable = card.multiprocessors * (tiling.splits > 2 ? 10.0 / 11 : 1);
   // Blocks on the average multiprocessor, and on the busiest.
-  const double load = static_cast<double>(count_blocks(tiling, size) * concurrency) / usable;
+  const double load = static_cast<double>(count_blocks(tiling, size)) / usable;
   const double peak = std::ceil(load);
   const double rounds = std::ceil(peak / resident_blocks(tiling, size, card));
   const double area = tile.rows * tile.columns;
@@ -188,6 +186,27 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
          std::max(card.on_chip_us(stepping), multiplying);
 }
 
+/// In a plan, steps that are not fetched early wait for a cold cache, a cluster of eight waits for
+/// room, and the next kernel may wait for half of a multiprocessor. This is fitted to the times of
+/// whole models in half precision.
+double estimate_waiting_us(const Tiling& tiling, const ProductSize& size, const Card& card) {
+  const int late_steps = tiling.steps - tiling.stages;
+  const bool takes_most =
+      card.has_early_launch() && 2 * tiling.shared_bytes > card.shared_bytes_per_block;
+  return 0.17 * std::min(late_steps, 4) +
+         (size.is_windowed ? 0.1 * std::max(late_steps - 4, 0) : 0) +
+         (tiling.splits == 8 ? 0.38 : 0) + (takes_most && tiling.splits > 1 ? 0.2 : 0);
+}
+
+double estimate_in_plan_us(const Tiling& tiling, const ProductSize& size, const Card& card,
+                           const Company& company) {
+  const double load = static_cast<double>(count_blocks(tiling, size)) / card.multiprocessors;
+  // The blocks of a cluster come and go together, which disturbs others less.
+  return tiling.latency_us + company.delay_us(tiling.latency_us, load) -
+         (tiling.splits > 1 ? 0.4 * company.crowding : 0) +
+         (size.factors == Factors::Halves ? estimate_waiting_us(tiling, size, card) : 0);
+}
+
 }  // namespace
 
 std::string Tiling::name() const {
@@ -195,7 +214,8 @@ std::string Tiling::name() const {
                      slices, splits);
 }
 
-std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card, int concurrency) {
+std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card,
+                                 const Company& company) {
   const std::int64_t all_steps = divide_up(size.depth_bytes, Tile::step_bytes);
   std::vector<Tiling> tilings;
   for (const Tile& tile : tiles) {
@@ -210,10 +230,8 @@ std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card, int 
             (!keeps_float32(tiling, size) ||
              estimate_block_registers(tiling, size) > card.registers_per_multiprocessor))
           continue;
-        tiling.latency_us = estimate_latency_us(tiling, size, card, 1);
-        // Concurrent kernels are there for only a part of its time.
-        tiling.contended_us =
-            std::lerp(tiling.latency_us, estimate_latency_us(tiling, size, card, concurrency), 0.4);
+        tiling.latency_us = estimate_latency_us(tiling, size, card);
+        tiling.contended_us = estimate_in_plan_us(tiling, size, card, company);
         tilings.push_back(tiling);
       }
     }

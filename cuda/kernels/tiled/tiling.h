@@ -2,6 +2,7 @@
 
 // How to cut a product up for tiled_product.cuh.
 
+#include <braid/cuda/kernels/products/company.h>
 #include <braid/cuda/lowering.h>
 
 #include <cstdint>
@@ -54,15 +55,14 @@ struct Tiling {
   int slice_bytes = 0;
   int shared_bytes = 0;
   double latency_us = 0;    ///< Estimated, with the card to itself.
-  double contended_us = 0;  ///< The same beside concurrent kernels.
+  double contended_us = 0;  ///< What the whole plan takes longer for it.
 
   [[nodiscard]] bool refills() const { return steps > stages; }
   [[nodiscard]] std::string name() const;
 };
 
-/// All that fit the card and are accurate enough, the most promising first if `concurrency` such
-/// products run at once.
+/// All that fit the card and are accurate enough, the most promising first.
 [[nodiscard]] std::vector<Tiling> rank_tilings(const ProductSize& size, const Card& card,
-                                               int concurrency);
+                                               const Company& company = {});
 
 }  // namespace braid::cuda
