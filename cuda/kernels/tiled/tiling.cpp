@@ -97,6 +97,11 @@ int resident_blocks(const Tiling& tiling, const ProductSize& size, const Card& c
       1, card.blocks_per_multiprocessor);
 }
 
+/// Whether all the time goes on reading weights that are too large for the cache.
+bool streams_weights(const ProductSize& size) {
+  return size.typical_rows <= 16 && size.columns * size.depth_bytes > 32'000'000;
+}
+
 /// Microseconds for a unit of each thing that a kernel does: a least-squares fit to what
 /// tests/cuda/kernel_survey measures.
 struct Fit {
@@ -168,12 +173,12 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
   const double storing =
       area / tiling.splits *
       (fit.store * load + fit.own_store * rounds / (tile.slice_threads() * tiling.slices));
-  // Weights too large for the cache come faster in the longer runs that slices read, and need
+  // Streamed weights come faster in the longer runs that slices read, and need
   // eight of those on their way at once.
   const auto weight_bytes = static_cast<double>(size.columns * size.depth_bytes);
-  const bool streams = size.typical_rows <= 16 && weight_bytes > 32e6;
+
   const double slowness = 0.7 + 0.5 / tiling.slices + (tiling.slices * tiling.splits < 8 ? 0.4 : 0);
-  const double streaming = streams ? weight_bytes / card.bytes_per_us * slowness : 0;
+  const double streaming = streams_weights(size) ? weight_bytes / card.bytes_per_us * slowness : 0;
   const bool holds_up_next =
       size.factors == Factors::Halves && leaves_no_room(tiling.shared_bytes, card);
   // The fit is for fast tensor cores. Slow ones can be the limit themselves.
@@ -200,6 +205,7 @@ double estimate_waiting_us(const Tiling& tiling, const ProductSize& size, const 
 
 double estimate_in_plan_us(const Tiling& tiling, const ProductSize& size, const Card& card,
                            const Company& company) {
+  if (streams_weights(size)) return tiling.latency_us;
   const double load = static_cast<double>(count_blocks(tiling, size)) / card.multiprocessors;
   // The blocks of a cluster come and go together, which disturbs others less.
   return tiling.latency_us + company.delay_us(tiling.latency_us, load) -
