@@ -7,14 +7,8 @@
 //       With y = layer_norm(x), the results are activation(y w + bias) and y scale + shift. Each
 //       column of w must add up to zero but for rounding, so that a device need not subtract the
 //       exact mean before it multiplies.
-//   attention(q[B..., M, K], k[B..., N, K], v[B..., N, V][, mask[B..., M, N][, spans[B..., M, 2]]])
-//       -> [B..., M, V]
-//       {scale = 1, causal = 0, masked_to_zero = 0, nan_to_zero = 0}
-//       softmax(scale q kᵀ + mask) v. With `causal`, the score of query i for a key after i is
-//       -inf, even where it would be NaN. A row has weights of zero if its scores are all -inf and
-//       `masked_to_zero` is set, or if its softmax is NaN for any reason and `nan_to_zero` is set.
-//       `spans` tells a device what it need not read. A row's mask is -inf after its first
-//       spans[0] keys, and zero before its last spans[1]. A NaN in a hidden key need not show.
+//
+// For attention, see attention.h.
 
 #include <braid/ir/program.h>
 
@@ -23,7 +17,7 @@
 
 namespace braid {
 
-constexpr std::size_t mask_input = 3, spans_input = 4;   ///< Of an attention.
+constexpr std::size_t mask_input = 3;                    ///< Of an attention.
 constexpr std::size_t scale_input = 3, shift_input = 4;  ///< Of a normed_matmul.
 
 /// On the host, a product takes so many columns at a time, and its weights are packed to match.
