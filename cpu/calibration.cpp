@@ -185,16 +185,19 @@ double time_rounds(const Kernels& kernels, std::span<Room> rooms, int attempt) {
 }
 
 /// The cores of a virtual machine can wake as halves of one, and be moved apart only after a tenth
-/// of a second of work. So threads that slow each other are believed only if that lasts.
+/// of a second of work. So several threads go on for longer, and only their later attempts count.
 double measure(const Kernels& kernels, int threads) {
+  constexpr double least_shared_us = 300;  // A shorter plan is hardly shared out.
+  const bool is_shared = threads > 1 && kernels.total_us >= least_shared_us;
+  const auto end =
+      std::chrono::steady_clock::now() + std::chrono::milliseconds(is_shared ? 400 : 0);
   std::vector<Room> rooms(threads);
-  const double alone = time_rounds(kernels, std::span(rooms).first(1), 0);
-  if (threads == 1) return alone;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(400);
-  for (int attempt = 1;; ++attempt) {
-    const double together = time_rounds(kernels, rooms, attempt);
-    if (together < 1.15 * alone || std::chrono::steady_clock::now() > deadline) return together;
-  }
+  std::vector<double> ratios;
+  for (int attempt = 0; attempt == 0 || std::chrono::steady_clock::now() < end; ++attempt)
+    ratios.push_back(time_rounds(kernels, rooms, attempt));
+  const std::span later = std::span(ratios).subspan(ratios.size() / 2);
+  std::ranges::sort(later);
+  return later[(later.size() - 1) / 2];
 }
 
 }  // namespace

@@ -45,8 +45,12 @@ Exit compile_command(const Request& request) {
     for (const Plan& plan : plans) described.push_back(describe_plan(plan));
     print_json({{"file", request.plan_file}, {"plans", described}});
   } else {
+    // A summary for the CPU's own costs would time kernels.
+    const Options& options = plans.front().options();
+    const std::string device =
+        options.costs.empty() ? options.device : plans.front().summary().costs_description;
     fmt::print("{}: {} plan{} for {}\n", printable(request.plan_file), plans.size(),
-               plans.size() == 1 ? "" : "s", printable(plans.front().summary().costs_description));
+               plans.size() == 1 ? "" : "s", printable(device));
   }
   return Exit::Done;
 }
