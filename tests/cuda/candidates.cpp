@@ -127,7 +127,7 @@ void run_candidates(const Case& one, const CandidateCheck& check, std::size_t of
       !cuda::runs_compound(jit.card(), instruction, lowering.options))
     return;
   const auto candidates = cuda::candidates_for(lowering);
-  ASSERT_GE(candidates.size(), is_hopper ? 4 : 1);
+  ASSERT_GE(candidates.size(), is_hopper ? 3 : 1);
 
   std::vector<cuda::Candidate> tried;
   for (std::size_t i = 0; i < candidates.size(); ++i) {

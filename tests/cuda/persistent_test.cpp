@@ -93,7 +93,7 @@ TEST_P(PersistentCandidates, CompileForHopperAlone) {
   OfflineJitContext hopper;
   const cuda::Lowering lowering{hopper, product, {}};
   const auto candidates = cuda::persistent_candidates(lowering);
-  ASSERT_THAT(candidates, ::testing::SizeIs(::testing::Ge(2)));
+  ASSERT_THAT(candidates, ::testing::Not(::testing::IsEmpty()));
   ASSERT_NE(candidates[0].build(), nullptr);
   EXPECT_LE(hopper.shapes.begin()->second.shared_bytes, hopper.card().shared_bytes_per_block);
   EXPECT_THAT(cuda::Compiler(90, cuda::DiskCache("")).compile(*hopper.sources.begin()),

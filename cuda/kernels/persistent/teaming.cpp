@@ -98,6 +98,7 @@ bool beats_other_kernels(const Teaming& way, const PersistentSize& size, const C
     return false;
   // The others are slow to read a residual, and do not multiply during an activation.
   const bool has_residual = size.result_bytes > 2;
+  if (has_residual && size.depth_bytes <= 2048) return true;
   return size.rows * size.columns / card.multiprocessors >=
          (has_residual || !is_plain ? 17'000 : 34'000);
 }

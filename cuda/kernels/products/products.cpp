@@ -6,6 +6,7 @@
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/quantized.h>
 #include <braid/ir/operators/windows.h>
+#include <braid/ir/region.h>
 #include <braid/ir/view.h>
 
 #include <fmt/core.h>
@@ -55,10 +56,17 @@ std::vector<Candidate> own_candidates(const Lowering& lowering) {
   std::vector<Candidate> all = tiled_candidates(lowering);
   std::vector<Candidate> pipelined = pipelined_candidates(lowering);
   if (pipelined.empty()) return all;
-  // The two estimates were fitted apart, and this comparison to the times of whole models.
-  const double margin_us = 0.65 + 0.55 * Company::of(lowering.options).crowding;
-  // With few rows all the time goes on waiting for weights, of which slices read the longer runs.
+  // The two estimates were fitted apart, and this comparison to the times of whole models. A short
+  // sum with a residual usually lies between an attention and a norm, which leave a tiled one no
+  // room to start early.
   const Instruction& product = lowering.instruction;
+  const bool ends_attention =
+      product.opcode == op::matmul && product.inputs[0].shape.back() <= 1024 &&
+      std::any_of(product.inputs.begin() + bias_input, product.inputs.end(),
+                  [](const View& addend) { return footprint(addend).size() == addend.size(); });
+  const double margin_us =
+      (ends_attention ? -0.15 : 0.65) + 0.55 * Company::of(lowering.options).crowding;
+  // With few rows all the time goes on waiting for weights, of which slices read the longer runs.
   const bool has_few_rows = product.opcode == op::matmul &&
                             product.outputs[0].size() <= 16 * product.outputs[0].shape.back();
   const bool is_faster =

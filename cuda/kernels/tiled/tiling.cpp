@@ -192,12 +192,12 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
 }
 
 /// In a plan, steps that are not fetched early wait for a cold cache, a cluster of eight waits for
-/// room, and the next kernel may wait for half of a multiprocessor. This is fitted to the times of
-/// whole models in half precision.
+/// room, and the kernel after a plain product may wait for half of a multiprocessor. This is fitted
+/// to the times of whole models in half precision.
 double estimate_waiting_us(const Tiling& tiling, const ProductSize& size, const Card& card) {
   const int late_steps = tiling.steps - tiling.stages;
-  const bool takes_most =
-      card.has_early_launch() && 2 * tiling.shared_bytes > card.shared_bytes_per_block;
+  const bool takes_most = card.has_early_launch() && !size.is_windowed &&
+                          2 * tiling.shared_bytes > card.shared_bytes_per_block;
   return 0.17 * std::min(late_steps, 4) +
          (size.is_windowed ? 0.1 * std::max(late_steps - 4, 0) : 0) +
          (tiling.splits == 8 ? 0.38 : 0) + (takes_most && tiling.splits > 1 ? 0.2 : 0);
