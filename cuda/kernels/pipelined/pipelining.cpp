@@ -112,7 +112,8 @@ double estimate_latency_us(const Pipelining& way, const PipelinedSize& size, con
   const double storing = std::lerp(rounds, peak, 0.79) * each_result * area / way.splits;
   const double splitting =
       (way.splits > 2 && way.resident_blocks > 1 ? 0.35 : 0.79) + 1.37e-4 * area;
-  const double each_round = 0.6 + (size.is_windowed ? 0.45 : 0) + (size.keeps_normed ? 0.3 : 0) +
+  const double each_round = (way.columns == 16 ? 0.8 : 0.6) + (size.is_windowed ? 0.45 : 0) +
+                            (size.keeps_normed ? 0.3 : 0) +
                             (way.slices > 1 ? 0.35 * way.slices - 0.1 : 0) +
                             (way.splits > 1 ? splitting : 0);
   // A norm's threads suffer most from doubling up. Taking a whole multiprocessor pays if all the
