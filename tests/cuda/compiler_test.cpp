@@ -38,6 +38,23 @@ TEST(Compiler, StreamsWeightsOnlyIfTheWholeBatchSharesThem) {
   EXPECT_NE(kernel_for("[256, 1, 0]"), "matvec");
 }
 
+TEST(Compiler, StreamsLargeWeightsWithColumnsOfAnyLength) {
+  for (const int depth : {8192, 26'880, 28'672, 32'768}) {
+    for (const int columns : {512, 2000, 8192}) {
+      Builder builder;
+      builder.call(op::matmul,
+                   {builder.input("x", {testing::f16, {1, depth}}),
+                    builder.input("w", {testing::f16, {columns, depth}}).transpose(0, 1)});
+      testing::OfflineJitContext jit;
+      EXPECT_EQ(jit.lower(builder.program().instructions.at(0))->name, "matvec")
+          << depth << " by " << columns;
+      if (depth != 28'672 || columns != 8192) continue;
+      EXPECT_THAT(Compiler(90, DiskCache("")).compile(*jit.sources.begin()),
+                  ::testing::StartsWith("\177ELF"));
+    }
+  }
+}
+
 TEST(Compiler, CompilesTheDirectKernelForAProductWithPrologues) {
   const auto product_of = [](int depth) {
     return parse_program(fmt::format(R"(braid 1

@@ -200,6 +200,11 @@ std::vector<Streaming> for_large_weights(const MatvecSize& size, const Card& car
       streaming.steps = std::min(steps, most_steps);
       streaming.stages = std::min<std::int64_t>(stages_leaving_room(streaming, card), 2);
     }
+    // Half the room may not hold even two columns.
+    if (streaming.stages == 0 && streaming.slots == size.halves) {
+      streaming.steps = std::min(share, most_steps);
+      streaming.stages = stages_filling(streaming, card);
+    }
     if (streaming.stages > 0) found.push_back(streaming);
   }
   // Steps of about 32 KiB, and few threads, whose registers leave room for other kernels.
