@@ -50,6 +50,8 @@ std::vector<Case> few_rows() {
       cases.add("matmul", {{t, {2, 1032}}, weights(1032, 6202), vector(2, 6202)},
                 {{"norm", "rms_norm"}, {"gate", std::int64_t{1}}, {"activation", "relu"}});
     }
+    // Columns so long that a block needs all of the shared memory.
+    if (t == f16) cases.add("matmul", {{t, {1, 28672}}, weights(28672, 450)});
     if (t == bf16) {
       cases.add(
           "matmul", {{f32, {11, 1000}}, weights(1000, 4302)},

@@ -49,6 +49,7 @@ class TileRing {
   /// `memory` and the result are as `describe_rows` gives them.
   uint32 await(uint32 memory, uint32 number) const {
     full_[number % Stages].await(number / Stages);
+    if constexpr (Tile::is_copied_in_background) publish_to_groups();  // `fill` does not wait.
     return memory + offset_of(number) / 16;
   }
 
