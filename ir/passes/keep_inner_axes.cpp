@@ -18,7 +18,7 @@ bool follow(Instruction& reader, const View& from, const View& to) {
     std::vector<View> moved = {to};
     if (!split_and_carry_over(reader, input, from, moved)) return false;
     input = moved[0];
-    if (traits_of(reader).factors > 0 &&
+    if (traits_of(reader).factors > 0 && input.rank() > 1 &&
         input.strides[reader.opcode == op::conv ? 1 : input.rank() - 1] != 1)
       return false;
   }
