@@ -162,11 +162,17 @@ Program write_in_place(Program program, const Target& target) {
   if (!contains(program, op::copy) && !contains(program, op::concat)) return program;
   Rewrite rewrite(std::move(program));
   const std::vector<InstructionId> ids = rewrite.ids();
+  const auto is_free_concat = [&](InstructionId id) {
+    return rewrite[id].opcode == op::concat && rewrite.is_pure(id) &&
+           !rewrite.is_mutable(rewrite[id].outputs[0]);
+  };
+  // From the start, so that each reader in a chain of splits and concats moves only once.
+  for (const InstructionId id : ids) {
+    if (is_free_concat(id)) forward_concat(rewrite, target, id);
+  }
   // From the end, so that concats which extend each other all become parts of the last.
   std::for_each(ids.rbegin(), ids.rend(), [&](InstructionId id) {
-    if (rewrite[id].opcode == op::concat && rewrite.is_pure(id) &&
-        !rewrite.is_mutable(rewrite[id].outputs[0]) && !forward_concat(rewrite, target, id))
-      dissolve(rewrite, target, id);
+    if (is_free_concat(id) && !forward_concat(rewrite, target, id)) dissolve(rewrite, target, id);
   });
   for (const InstructionId id : ids) {
     if (rewrite[id].opcode != op::copy || !rewrite.is_pure(id)) continue;

@@ -338,6 +338,23 @@ const Pattern patterns[] = {
        m.output("first", Model::stored(first));
        return Model::stored(concat({b, a}, 1) * first);
      }},
+    {"ConcatsThatUndoSplits", "fused",
+     [](Model& m) {
+       Value x = m.in({4, 16});
+       Value sum = m.in({4, 16});
+       for (int step = 0; step < 3; ++step) {
+         x = concat({x.slice(1, 0, 5), x.slice(1, 5, 16)}, 1);
+         sum = sum * x;
+       }
+       return sum;
+     }},
+    {"BiasThatIsARowOfTransposedWork", "tanh copy conv",
+     [](Model& m) {
+       const Value rows = elementwise(op::tanh, {m.in({16, 4}).transpose(0, 1)});
+       const Value bias = rows.slice(0, 1, 2).reshape({16});
+       m.output("copy", m.in({4, 4}).transpose(0, 1));
+       return Model::stored(m.call(op::conv, {m.image(8), m.weights({16, 8, 1, 1}), bias})[0]);
+     }},
     {"GroupNormOfAReshapedImage", "layer_norm",
      [](Model& m) {
        const Value groups = m.image(24).reshape({2, 4, -1});
