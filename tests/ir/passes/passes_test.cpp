@@ -350,7 +350,8 @@ const Pattern patterns[] = {
      }},
     {"BiasThatIsARowOfTransposedWork", "tanh copy conv",
      [](Model& m) {
-       const Value rows = elementwise(op::tanh, {m.in({16, 4}).transpose(0, 1)});
+       const Value flat = m.in({16, 4}).transpose(0, 1).reshape({64});
+       const Value rows = elementwise(op::tanh, {flat.reshape({4, 16})});
        const Value bias = rows.slice(0, 1, 2).reshape({16});
        m.output("copy", m.in({4, 4}).transpose(0, 1));
        return Model::stored(m.call(op::conv, {m.image(8), m.weights({16, 8, 1, 1}), bias})[0]);
