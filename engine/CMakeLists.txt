@@ -68,6 +68,7 @@ braid_add_layer(braid_engine
   stages/carried.cpp
   stages/memory.cpp
   stages/plans.cpp
+  stages/staged_instance.cpp
   stages/staged_model.cpp
   state/bindings.cpp
   state/kept.cpp
@@ -104,7 +105,7 @@ set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp
 
 braid_public_headers(config.h devices.h file_record.h instance.h model.h options.h plan.h
   plan_file.h printable.h report.h sensitivity.h settings.h sizes.h tensor_file.h)
-braid_public_headers(generator.h)
+braid_public_headers(generator.h staged_calls.h)
 braid_public_headers(checkpoint.h ranks.h trainer.h training_config.h)
 add_subdirectory(training/ranks)
 braid_add_public_target(braid braid_engine)

@@ -5,6 +5,7 @@
 
 #include <braid/engine/instance.h>
 #include <braid/engine/plan.h>
+#include <braid/engine/sizes.h>
 
 #include <cstddef>
 #include <filesystem>
@@ -16,11 +17,14 @@ namespace braid {
 /// Writes plans for different input shapes to one file. A failure, which throws RunError, leaves
 /// any earlier file and its weights whole. Throws UnsupportedError for a host or device task, and
 /// InputError if the file is a plan's model, weights or costs, or is otherwise in Options::files.
-void save_plans(const std::filesystem::path& path, const std::vector<Plan>& plans);
+/// A model's `outputs` give their names to the sizes that differ among the plans.
+void save_plans(const std::filesystem::path& path, const std::vector<Plan>& plans,
+                const std::vector<Port>& outputs = {});
 
 /// The same for plans that are made in turn, so that only one need be in memory at a time.
 void save_plans(const std::filesystem::path& path, std::size_t count,
-                const std::function<Plan(std::size_t index)>& make_plan);
+                const std::function<Plan(std::size_t index)>& make_plan,
+                const std::vector<Port>& outputs = {});
 
 /// Verifies the plans and readies their kernels, with no planning or tuning. Each keeps its
 /// schedule unless `options` ask for streams, a policy or a budget. Throws InputError with the

@@ -209,8 +209,10 @@ std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
   if (tolerance || std::ranges::none_of(comparisons, is_in_doubt)) return comparisons;
 
   const std::optional<SizedModel> sized = model.sized_for_call(inputs);
-  const Precision precision =
-      (sized ? sized->plan() : model.stage_plans(inputs).at(0)).options().precision;
+  const std::vector<Plan> plans = sized ? std::vector{sized->plan()} : model.stage_plans(inputs);
+  // Stages that only hand on their inputs have no plan.
+  Precision precision = Precision::Float32;
+  if (!plans.empty()) precision = plans.front().options().precision;
   const std::optional<Program> program = flat_program(model, inputs);
   if (!program) {
     for (std::size_t i = 0; i < actual.size(); ++i) {

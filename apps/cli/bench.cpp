@@ -1,4 +1,5 @@
 #include <braid/engine/plan_file.h>
+#include <braid/engine/staged_calls.h>
 
 #include <nlohmann/json.hpp>
 
@@ -21,6 +22,7 @@ namespace {
 struct Variant {
   Options options;
   std::optional<Plan> plan;
+  std::optional<std::vector<Plan>> stages;  ///< In its place, if the call runs in stages.
   double compile_ms = 0;
   std::vector<Trial> rounds;  ///< Their times alone.
   Failure outcome{Exit::Done, {}};
@@ -77,36 +79,34 @@ class Subject {
       : source_(open_source(without_scheduling_options(std::move(config)), request)) {
     source_.fill_inputs();
     const Stopwatch stopwatch;
-    base_ = source_.single_plan();
-    first_compile_ms_ = stopwatch.milliseconds();
-    if (request.save_costs) {
-      base_ = measure_costs(*base_, source_.inputs);
-      save_costs(*request.save_costs, *base_);
+    const std::optional<SizedModel> sized = source_.model.sized_for_call(source_.inputs);
+    // Costs belong to a single plan.
+    if (!sized && !request.save_costs && source_.options.costs.empty()) {
+      start_stages(request, stopwatch);
+    } else {
+      base_ = sized ? sized->plan() : source_.model.plan(source_.inputs);
+      first_compile_ms_ = stopwatch.milliseconds();
+      if (!sized) source_.note_pinned_data();
+      start_plan(request);
     }
-    const PlanSummary summary = base_->summary();
-    if (!source_.options.costs.empty() && summary.costs_description != summary.device_description)
-      return;
-
-    const Plan serial = reschedule(*base_, {.mode = Mode::Serial});
-    runs_ = request.runs.value_or(default_runs(serial));
-    reference_ = run_reference(serial, source_.inputs, runs_);
-    if (source_.data_set.empty()) return;
+    if (runs_ == 0 || source_.data_set.empty()) return;
     comparisons_ = compare_outputs(
         source_.model, source_.inputs, reference_.outputs,
         read_set_outputs(source_.data_set, source_.model, reference_.outputs), request.tolerance);
   }
 
   /// Times one more round of the variant, unless it has failed. Does not throw.
-  void try_once(Variant& variant) const {
+  void try_once(Variant& variant) {
     if (variant.outcome.status != Exit::Done) return;
     try {
-      if (!variant.plan) {
+      if (base_ && !variant.plan) {
         const Stopwatch stopwatch;
         variant.plan = reschedule(*base_, variant.options);
         variant.compile_ms = stopwatch.milliseconds();
       }
       if (runs_ == 0) return;
-      const Trial trial = run_trial(*variant.plan, source_.inputs, runs_);
+      const Trial trial =
+          base_ ? run_trial(*variant.plan, source_.inputs, runs_) : try_stages(variant);
       if (!trial.same_bits(reference_)) {
         variant.rounds.clear();
         variant.outcome = {Exit::Failed, "the result differs from the serial run's"};
@@ -121,26 +121,26 @@ class Subject {
   }
 
   [[nodiscard]] Json describe(const Variant& variant) const {
-    if (!variant.plan) {
+    if (!variant.plan && !variant.stages) {
       Json asked = {{"mode", to_string(variant.options.mode)}};
       if (!variant.options.policy.empty()) asked["policy"] = variant.options.policy;
       return asked;
     }
-    Json result = describe_plan(*variant.plan);
-    result.update({{"runs", runs_},
-                   {"first_compile_ms", first_compile_ms_},
-                   {"compile_ms", variant.compile_ms}});
+    Json result = base_ ? describe_plan(*variant.plan) : describe_stages(*variant.stages);
+    result.update({{"runs", runs_}, {"first_compile_ms", first_compile_ms_}});
+    if (base_) result["compile_ms"] = variant.compile_ms;
     if (runs_ > 0) result["matches_serial"] = !variant.rounds.empty();
     if (variant.rounds.empty()) return result;
 
     std::vector<Trial> rounds = variant.rounds;
     std::ranges::sort(rounds, {}, [](const Trial& round) { return round.bound.median_us; });
     const Trial& middle = rounds[(rounds.size() - 1) / 2];
-    result.update({{"instance_ms", middle.instance_ms},
-                   {"median_us", middle.bound.median_us},
-                   {"p99_us", middle.bound.p99_us},
-                   {"plain_median_us", middle.plain.median_us},
-                   {"plain_p99_us", middle.plain.p99_us}});
+    result.update({{"median_us", middle.bound.median_us}, {"p99_us", middle.bound.p99_us}});
+    if (base_) {
+      result.update({{"instance_ms", middle.instance_ms},
+                     {"plain_median_us", middle.plain.median_us},
+                     {"plain_p99_us", middle.plain.p99_us}});
+    }
     if (rounds.size() > 1) {
       result["noise_us"] = rounds.back().bound.median_us - rounds.front().bound.median_us;
     }
@@ -149,8 +149,42 @@ class Subject {
   }
 
  private:
+  // These two settle the number of runs, and get the serial run's results.
+
+  void start_plan(const Request& request) {
+    if (request.save_costs) {
+      base_ = measure_costs(*base_, source_.inputs);
+      save_costs(*request.save_costs, *base_);
+    }
+    const PlanSummary summary = base_->summary();
+    if (!source_.options.costs.empty() && summary.costs_description != summary.device_description)
+      return;
+    const Plan serial = reschedule(*base_, {.mode = Mode::Serial});
+    runs_ = request.runs.value_or(default_runs(serial));
+    reference_ = run_reference(serial, source_.inputs, runs_);
+  }
+
+  /// Only a call compiles the stages.
+  void start_stages(const Request& request, const Stopwatch& since_start) {
+    StagedInstance serial(source_.model, Options{.mode = Mode::Serial});
+    reference_.outputs = serial.run(source_.inputs);
+    first_compile_ms_ = since_start.milliseconds();
+    const std::vector<Plan> plans = serial.plans();
+    runs_ = request.runs.value_or(plans.empty() ? 1 : default_runs(plans.front()));
+  }
+
+  /// Each call starts from the first state and draws, and so has the sizes of the serial one.
+  Trial try_stages(Variant& variant) {
+    StagedInstance instance(source_.model, variant.options);
+    Trial trial;
+    const auto call = [&] { trial.outputs = instance.run(source_.inputs); };
+    trial.bound = time_calls(warm_up_for(runs_), runs_, call, [&] { instance.reset(); });
+    variant.stages = instance.plans();
+    return trial;
+  }
+
   Source source_;
-  std::optional<Plan> base_;
+  std::optional<Plan> base_;  ///< None if the call runs in stages.
   double first_compile_ms_ = 0;
   int runs_ = 0;  ///< 0 if the costs are another device's, so that only predictions mean anything.
   Trial reference_;
@@ -216,7 +250,7 @@ Exit time_model(Job job, const Request& request, Json& results) {
   };
   if (job.failure) return record(Json::object(), *job.failure);
   try {
-    const Subject subject(std::move(job.config), request);
+    Subject subject(std::move(job.config), request);
     // In turn, so that a drift of the machine falls on all alike.
     for (int round = 0; round < request.rounds; ++round) {
       for (Variant& variant : job.variants) subject.try_once(variant);

@@ -20,11 +20,12 @@ struct Column {
   const char* format;  ///< Null for text.
 };
 
-constexpr std::array<Column, 14> columns = {{
+constexpr std::array<Column, 15> columns = {{
     {"source", "source", nullptr},
     {"precision", "precision", nullptr},
     {"mode", "mode", nullptr},
     {"policy", "policy", nullptr},
+    {"plans", "plans", "{:.0f}"},
     {"streams", "physical_streams", "{:.0f}"},
     {"threads", "units", "{:.0f}"},
     {"waits", "waits", "{:.0f}"},
@@ -60,15 +61,16 @@ std::string escaped(std::string_view text) {
 struct Bar {
   std::string source;
   std::string label;
-  double predicted_us;
+  double predicted_us;  ///< 0 for a call in stages, which has no prediction.
   double us;
 };
 
 Bar bar_of(const Json& result) {
   std::string label = fmt::format("{}, {}, streams ≤ {}", result.value("policy", ""),
                                   result.value("mode", ""), result.value("streams", 0));
-  if (result["mode"] == "threads") label += fmt::format(", threads {}", result.value("threads", 0));
-  const double predicted_us = result["predicted_us"];
+  if (result.value("mode", "") == "threads")
+    label += fmt::format(", threads {}", result.value("threads", 0));
+  const double predicted_us = result.value("predicted_us", 0.0);
   return {result["source"], label, predicted_us, result.value("median_us", predicted_us)};
 }
 
@@ -87,12 +89,13 @@ std::string draw_panel(std::span<const Bar> bars, int& y) {
     svg += fmt::format(R"(
 <text x="{0}" y="{1}" dx="-8" text-anchor="end">{2}</text>
 <rect x="{0}" y="{3}" width="{4:.1f}" height="14" fill="{5}"/>
-<rect x="{6:.1f}" y="{3}" width="2" height="14"/>
+<rect x="{6:.1f}" y="{3}" width="{9}" height="14"/>
 <text x="{7:.1f}" y="{1}" dx="8">{8:.1f}</text>)",
                        bars_start, y, escaped(bar.label), y - 11, length(bar.us),
                        bar.us == shortest_us ? "#e08a1e" : "#8fb2d9",
                        bars_start + length(bar.predicted_us) - 1,
-                       bars_start + length(std::max(bar.us, bar.predicted_us)), bar.us);
+                       bars_start + length(std::max(bar.us, bar.predicted_us)), bar.us,
+                       bar.predicted_us > 0 ? 2 : 0);
   }
   return svg + '\n';
 }

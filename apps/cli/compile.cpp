@@ -26,20 +26,31 @@ std::vector<std::vector<std::string>> combine_sizes(const std::vector<std::strin
   return all;
 }
 
+std::vector<Plan> plans_of(Source& source) {
+  Model& model = source.model;
+  // The plan of one call cannot stand for state that grows, which `plans` refuses.
+  if (source.inputs.empty() || model.has_growing_state())
+    return model.plans(source.sizes, {}, progress_notes());
+  const std::optional<SizedModel> sized = model.sized_for_call(source.inputs);
+  if (sized && source.sizes.empty()) return {sized->plan()};
+  std::vector<Plan> plans = model.plans(source.sizes, source.inputs, progress_notes());
+  if (!sized) source.note_pinned_data();
+  return plans;
+}
+
 }  // namespace
 
 Exit compile_command(const Request& request) {
   std::vector<Plan> plans;
+  std::vector<Port> outputs;
   for (Request one = request; const auto& sizes : combine_sizes(one.settings["dims"])) {
     one.settings["dims"] = sizes;
     Source source = open_source(request.sources.front(), one);
-    const std::vector<Plan> found =
-        source.inputs.empty() || !source.sizes.empty()
-            ? source.model.plans(source.sizes, source.inputs, progress_notes())
-            : std::vector{source.single_plan()};
+    const std::vector<Plan> found = plans_of(source);
+    outputs = source.model.outputs();
     plans.insert(plans.end(), found.begin(), found.end());
   }
-  save_plans(request.plan_file, plans);
+  save_plans(request.plan_file, plans, outputs);
   if (request.json) {
     Json described = Json::array();
     for (const Plan& plan : plans) described.push_back(describe_plan(plan));

@@ -1,4 +1,5 @@
 #include <braid/engine/report.h>
+#include <braid/engine/staged_calls.h>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -57,22 +58,64 @@ bool runs_in_stages(Source& source) {
   return true;
 }
 
+/// With no time unless the request asks for one.
+StagedMeasurement measure_if_asked(Source& source, const Request& request) {
+  if (const std::optional<std::string>& file = request.report_files.trace) {
+    StagedMeasurement traced = trace_stages(source.model, source.inputs);
+    write_report(*file, chrome_trace(traced));
+    return traced;
+  }
+  if (request.measure) return measure_stages(source.model, source.inputs);
+  return {.plans = source.model.stage_plans(source.inputs)};
+}
+
+/// What one plan takes of a call.
+struct Share {
+  int turns = 0;
+  double us = 0;
+};
+
 Exit explain_stages(Source& source, const Request& request) {
-  const ReportFiles& files = request.report_files;
-  if (request.measure || request.instruction || files.trace || files.html || files.dot)
-    refuse_report_of_stages();
-  const std::vector<Plan> plans = source.model.stage_plans(source.inputs);
+  if (request.instruction || request.report_files.html || request.report_files.dot) {
+    throw DependsOnDataError(
+        "the model's sizes depend on data, so it runs in stages, and --html, --dot and "
+        "--instruction are for a single plan; --all lists every stage, and --trace draws them");
+  }
+  const StagedMeasurement call = measure_if_asked(source, request);
+  const std::vector<Plan>& plans = call.plans;
+  std::vector<Share> shares(plans.size());
+  double between_us = call.end_us;
+  for (const StageSpan& stage : call.stages) {
+    ++shares[stage.plan].turns;
+    shares[stage.plan].us += stage.end_us - stage.start_us;
+    between_us -= stage.end_us - stage.start_us;
+  }
+
   if (request.json) {
     Json object = describe_stages(plans);
-    for (std::size_t i = 0; i < plans.size(); ++i)
-      object["stages"][i]["schedule"] = describe_schedule(plans[i]);
+    if (call.runs > 0) {
+      object.update(
+          {{"runs", call.runs}, {"measured_us", call.median_us}, {"between_us", between_us}});
+    }
+    for (std::size_t i = 0; i < plans.size(); ++i) {
+      Json& stage = object["stages"][i];
+      if (call.runs > 0) stage.update({{"turns", shares[i].turns}, {"measured_us", shares[i].us}});
+      stage["schedule"] = describe_schedule(plans[i]);
+    }
     print_json(object);
     return Exit::Done;
   }
-  fmt::print("The model's sizes depend on data. With these inputs it runs as {} plans.\n",
-             plans.size());
+  fmt::print("The model's sizes depend on data. With these inputs it runs as {} plan{}.\n",
+             plans.size(), plans.size() == 1 ? "" : "s");
+  if (call.runs > 0) {
+    fmt::print("A call takes {:.1f} us, as the median of {}, and {:.1f} us outside its plans.\n",
+               call.median_us, call.runs, between_us);
+  }
   for (std::size_t i = 0; i < plans.size(); ++i) {
-    fmt::print("\nPlan {}\n{}", i + 1, Report(plans[i]).text());
+    fmt::print("\nPlan {}", i + 1);
+    if (call.runs > 0) fmt::print(": {:.1f} us of a call", shares[i].us);
+    if (shares[i].turns > 1) fmt::print(", in {} turns", shares[i].turns);
+    fmt::print("\n{}", Report(plans[i]).text());
     if (request.all) print_schedule(describe_schedule(plans[i]));
   }
   return Exit::Done;

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cstdio>
 
 namespace braid::apps {
@@ -50,7 +51,17 @@ Json describe_plan(const Plan& plan) {
 Json describe_stages(const std::vector<Plan>& plans) {
   Json stages = Json::array();
   for (const Plan& plan : plans) stages.push_back(describe_plan(plan));
-  return {{"stages", stages}};
+  Json whole = Json::object();
+  for (const char* key :
+       {"device", "device_description", "mode", "policy", "precision", "fuse", "tune"}) {
+    if (!stages.empty()) whole[key] = stages[0][key];
+  }
+  for (const char* key : {"streams", "threads", "physical_streams", "units"}) {
+    for (const Json& stage : stages)
+      whole[key] = std::max(whole.value(key, 0), stage[key].get<int>());
+  }
+  whole.update({{"plans", plans.size()}, {"stages", stages}});
+  return whole;
 }
 
 }  // namespace braid::apps

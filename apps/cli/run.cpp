@@ -1,4 +1,5 @@
 #include <braid/engine/report.h>
+#include <braid/engine/staged_calls.h>
 #include <braid/engine/tensor_file.h>
 
 #include <fmt/format.h>
@@ -65,7 +66,6 @@ Exit run_command(const Request& request) {
   if (!source.sizes.empty()) source.model.prepare(source.sizes, source.inputs, progress_notes());
   const std::optional<SizedModel> sized = source.model.sized_for_call(source.inputs);
   const ReportFiles& files = request.report_files;
-  if (!sized && files.trace) refuse_report_of_stages();
   // Before the run, which changes the state that the stages may depend on.
   std::vector<Plan> stages;
   if (!sized && request.json) stages = source.model.stage_plans(source.inputs);
@@ -87,7 +87,11 @@ Exit run_command(const Request& request) {
     table.push_back({name, to_string(value.type()), file, first_values(value)});
   }
 
-  if (files.trace) files.write(Report(sized->plan(), trace(sized->plan(), source.inputs)));
+  if (files.trace) {
+    write_report(*files.trace,
+                 sized ? Report(sized->plan(), trace(sized->plan(), source.inputs)).chrome_trace()
+                       : chrome_trace(trace_stages(source.model, source.inputs)));
+  }
 
   if (request.json) {
     Json report = sized ? describe_plan(sized->plan()) : describe_stages(stages);

@@ -39,19 +39,9 @@ void Source::fill_inputs() {
   note("no input was given, so the inputs are seeded random values");
 }
 
-Plan Source::single_plan() {
-  if (const std::optional<SizedModel> sized = model.sized_for_call(inputs)) return sized->plan();
-  const SizedModel pinned = model.sized_like(inputs);
-  note(fmt::format("sizes depend on the data in '{}', so this plan is for the given values alone",
-                   fmt::join(pinned.pinned_inputs(), "', '")));
-  return pinned.plan();
-}
-
-void refuse_report_of_stages() {
-  throw DependsOnDataError(
-      "the model's sizes depend on data, so it runs in stages, which cannot be measured or drawn "
-      "as "
-      "one plan; `braid explain` alone describes each");
+void Source::note_pinned_data() {
+  note(fmt::format("sizes depend on the data in '{}', so the plan refuses any other values",
+                   fmt::join(model.pinned_inputs(inputs), "', '")));
 }
 
 Model::Progress progress_notes() {

@@ -20,8 +20,8 @@ struct Source {
   /// Makes seeded inputs if none was given, and says so. A range gives them its highest size.
   void fill_inputs();
 
-  /// The plan for `inputs`, with a note if it holds for their values alone.
-  [[nodiscard]] Plan single_plan();
+  /// For a model with stages, of which a single plan has been made for `inputs`.
+  void note_pinned_data();
 };
 
 /// Says now and then how many sizes are prepared.
@@ -39,7 +39,5 @@ struct Source {
 
 [[nodiscard]] Source open_source(Config config, const Request& request);
 [[nodiscard]] Source open_source(const std::filesystem::path& path, const Request& request);
-
-[[noreturn]] void refuse_report_of_stages();
 
 }  // namespace braid::apps

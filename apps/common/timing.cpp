@@ -36,10 +36,15 @@ Trial exercise(const Plan& plan, const NamedArrays& inputs, int warm_up, int run
 
 }  // namespace
 
-Latency time_calls(int warm_up, int runs, const std::function<void()>& call) {
-  for (int i = 0; i < warm_up; ++i) call();
+Latency time_calls(int warm_up, int runs, const std::function<void()>& call,
+                   const std::function<void()>& before_each) {
+  for (int i = 0; i < warm_up; ++i) {
+    if (before_each) before_each();
+    call();
+  }
   std::vector<double> times(runs);
   for (double& time : times) {
+    if (before_each) before_each();
     const Stopwatch stopwatch;
     call();
     time = stopwatch.microseconds();

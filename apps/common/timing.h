@@ -34,7 +34,9 @@ struct Latency {
 
 [[nodiscard]] inline int warm_up_for(int runs) { return std::max(2, runs / 10); }
 
-[[nodiscard]] Latency time_calls(int warm_up, int runs, const std::function<void()>& call);
+/// `before_each` is not timed.
+[[nodiscard]] Latency time_calls(int warm_up, int runs, const std::function<void()>& call,
+                                 const std::function<void()>& before_each = {});
 
 /// The times and results of one instance's runs.
 struct Trial {

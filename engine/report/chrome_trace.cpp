@@ -1,5 +1,6 @@
 #include <braid/engine/report/json_writer.h>
 #include <braid/engine/report/wording.h>
+#include <braid/engine/staged_calls.h>
 #include <braid/ir/require.h>
 
 #include <set>
@@ -20,6 +21,7 @@ constexpr int host_process = 2;
 
 Track stream_track(std::size_t stream) { return {device_process, 100 + stream}; }
 Track thread_track(std::size_t thread) { return {host_process, 1000 + thread}; }
+constexpr Track stages_track{host_process, 999};
 
 class TraceWriter {
  public:
@@ -28,6 +30,7 @@ class TraceWriter {
   }
 
   void name_track(Track track, const std::string& name) {
+    if (!named_.insert(track.thread).second) return;
     add({{"ph", "M"}, {"name", "thread_name"}, {"args", {{"name", name}}}}, track);
     add({{"ph", "M"}, {"name", "thread_sort_index"}, {"args", {{"sort_index", track.thread}}}},
         track);
@@ -53,7 +56,9 @@ class TraceWriter {
     add(event, to);
   }
 
-  [[nodiscard]] std::string finish(const Json& about) const {
+  [[nodiscard]] std::string finish(const std::string& settings, double untraced_us) const {
+    const Json about = {
+        {"braid_trace_version", 1}, {"settings", settings}, {"untraced_median_us", untraced_us}};
     return fmt::format("{{\"displayTimeUnit\":\"ns\",\"otherData\":{},\"traceEvents\":[{}\n]}}\n",
                        to_text(about), events_);
   }
@@ -67,6 +72,7 @@ class TraceWriter {
 
   std::string events_;
   std::size_t arrows_ = 0;
+  std::set<std::size_t> named_;
 };
 
 std::string name_of(const Instruction& instruction) {
@@ -121,11 +127,9 @@ void add_events(const Analysis& analysis, const std::vector<Ends>& ends, TraceWr
 }
 
 void add_launches(const Analysis& analysis, const std::vector<Ends>& ends, TraceWriter& writer) {
-  std::set<std::size_t> threads;
   for (const LaunchSpan& launch : analysis.measurement.launches) {
     const Track track = thread_track(launch.thread);
-    if (threads.insert(launch.thread).second)
-      writer.name_track(track, fmt::format("thread {}", launch.thread));
+    writer.name_track(track, fmt::format("thread {}", launch.thread));
     const Interval time{launch.start_us, launch.end_us};
     if (!launch.instruction) {
       writer.slice(track, "launch", "graph", time, Json::object());
@@ -143,6 +147,19 @@ void add_launches(const Analysis& analysis, const std::vector<Ends>& ends, Trace
   }
 }
 
+void add_run(const Analysis& analysis, TraceWriter& writer) {
+  for (std::size_t stream = 0; stream < analysis.summary.physical_streams; ++stream)
+    writer.name_track(stream_track(stream), fmt::format("stream {}", stream));
+  const std::vector<Ends> ends = add_kernels(analysis, writer);
+  add_events(analysis, ends, writer);
+  add_launches(analysis, ends, writer);
+}
+
+void name_processes(const Plan& plan, TraceWriter& writer) {
+  writer.name_process(device_process, plan.options().device + " streams");
+  writer.name_process(host_process, "host threads");
+}
+
 }  // namespace
 
 std::string Report::chrome_trace() const {
@@ -150,16 +167,24 @@ std::string Report::chrome_trace() const {
   BRAID_REQUIRE(analysis.is_traced() || analysis.size() == 0,
                 "the report has no trace; make it from the result of trace()");
   TraceWriter writer;
-  writer.name_process(device_process, analysis.plan.options().device + " streams");
-  writer.name_process(host_process, "host threads");
-  for (std::size_t stream = 0; stream < analysis.summary.physical_streams; ++stream)
-    writer.name_track(stream_track(stream), fmt::format("stream {}", stream));
-  const std::vector<Ends> ends = add_kernels(analysis, writer);
-  add_events(analysis, ends, writer);
-  add_launches(analysis, ends, writer);
-  return writer.finish({{"braid_trace_version", 1},
-                        {"settings", settings_of(analysis)},
-                        {"untraced_median_us", analysis.measurement.median_us}});
+  name_processes(analysis.plan, writer);
+  add_run(analysis, writer);
+  return writer.finish(settings_of(analysis), analysis.measurement.median_us);
+}
+
+std::string chrome_trace(const StagedMeasurement& measurement) {
+  const std::vector<Plan>& plans = measurement.plans;
+  TraceWriter writer;
+  if (!plans.empty()) name_processes(plans.front(), writer);
+  writer.name_track(stages_track, "stages");
+  writer.slice(stages_track, "call", "call", {0, measurement.end_us}, Json::object());
+  for (const StageSpan& stage : measurement.stages) {
+    writer.slice(stages_track, "stage", fmt::format("plan {}", stage.plan + 1),
+                 {stage.start_us, stage.end_us}, {{"plan", stage.plan + 1}});
+    add_run({plans.at(stage.plan), {.kernels = stage.kernels, .launches = stage.launches}}, writer);
+  }
+  return writer.finish(plans.empty() ? "" : settings_of({plans.front(), {}}),
+                       measurement.median_us);
 }
 
 }  // namespace braid

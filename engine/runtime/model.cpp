@@ -10,9 +10,12 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 
 namespace braid {
 namespace {
+
+using stages::stages_of;
 
 Program validated(Program program) {
   validate(program);
@@ -37,22 +40,39 @@ std::vector<std::string> names_of(const std::vector<AnyPort>& ports) {
   return names;
 }
 
-void refuse_to_save_if(bool has_growing_state) {
-  if (has_growing_state) fail<UnsupportedError>("a plan file cannot hold state that grows");
-}
-
-stages::StagedModel& stages_of(Model::Parts& model) {
-  stages::StagedModel* staged = model.staged();
-  BRAID_REQUIRE(staged != nullptr,
-                "the model has no stages that are known; ask `sized_for_call` first");
-  return *staged;
-}
-
 /// An empty input has no data for a size to depend on, so the first key may not tell.
 bool runs_in_stages(Model::Parts& model, const std::vector<PlanKey>& keys) {
   const auto is_empty = [](const auto& input) { return input.second.bytes() == 0; };
   return model.needs_stages(keys.front()) ||
          (std::ranges::any_of(keys.front().types, is_empty) && model.needs_stages(keys.back()));
+}
+
+[[noreturn]] void refuse_to_save_stages() {
+  fail<DependsOnDataError>(
+      "the model's sizes depend on data, so it runs in stages, whose plans are compiled as their "
+      "sizes come and cannot be saved; run the ONNX file itself, and keep its settings in a "
+      "config");
+}
+
+/// Calls `save` with the keys of the plans for a file, unless no file could stand for the model.
+template <class Save>
+void saving(Model::Parts& model, const std::vector<Dims>& sizes, const NamedArrays& like,
+            Save save) {
+  if (model.source.state().grows()) {
+    fail<UnsupportedError>(
+        "a plan file cannot hold state that grows; run the ONNX file itself, and keep its settings "
+        "in a config");
+  }
+  // Even if some calls had a single plan, since a file of those would refuse the others.
+  if (model.staged() != nullptr && sizes.empty() && like.empty()) refuse_to_save_stages();
+  const std::vector<PlanKey> keys = model.keys_for(sizes, like);
+  try {
+    save(keys);
+  } catch (const InputError&) {
+    // What it lacks may be data, which the error would ask for as if that could help.
+    if (runs_in_stages(model, keys)) refuse_to_save_stages();
+    throw;
+  }
 }
 
 /// Only the data can tell the sizes of the later stages.
@@ -169,6 +189,10 @@ NamedArrays Model::random_inputs(std::uint64_t seed, const Dims& sizes) const {
   for (const std::string& name : input_names()) {
     inputs[name] = random_input(name, types.at(name), seeds());
   }
+  if (!is_compiled()) return inputs;
+  // A saved plan takes no other values for these.
+  for (const auto& [name, pinned] : parts_->source.key_for(sizes, {}).values)
+    inputs[name] = pinned.converted(pinned.dtype());
   return inputs;
 }
 
@@ -222,12 +246,12 @@ void Model::prepare(const std::vector<Dims>& sizes, const NamedArrays& like,
 
 std::vector<Plan> Model::plans(const std::vector<Dims>& sizes, const NamedArrays& like,
                                const Progress& on_progress) {
-  refuse_to_save_if(has_growing_state());
   std::map<std::size_t, Plan> in_order;
-  parts_->compile_all(parts_->keys_for(sizes, like), on_progress,
-                      [&](std::size_t index, const Parts::Compiled& compiled) {
-                        in_order.emplace(index, compiled.cached->plan);
-                      });
+  saving(*parts_, sizes, like, [&](const std::vector<PlanKey>& keys) {
+    parts_->compile_all(keys, on_progress, [&](std::size_t index, const Parts::Compiled& compiled) {
+      in_order.emplace(index, compiled.cached->plan);
+    });
+  });
   std::vector<Plan> plans;
   plans.reserve(in_order.size());
   for (const auto& [index, plan] : in_order) plans.push_back(plan);
@@ -235,10 +259,12 @@ std::vector<Plan> Model::plans(const std::vector<Dims>& sizes, const NamedArrays
 }
 
 void Model::save(const std::filesystem::path& path) {
-  refuse_to_save_if(has_growing_state());
-  const std::vector<PlanKey> keys = parts_->keys_for({}, {});
-  save_plans(path, keys.size(),
-             [&](std::size_t index) { return parts_->compiled_for(keys[index]).cached->plan; });
+  saving(*parts_, {}, {}, [&](const std::vector<PlanKey>& keys) {
+    const auto plan_at = [&](std::size_t index) {
+      return parts_->compiled_for(keys[index]).cached->plan;
+    };
+    save_plans(path, keys.size(), plan_at, outputs());
+  });
 }
 
 Outputs Model::run(const NamedArrays& inputs) {
@@ -277,7 +303,13 @@ std::vector<Plan> Model::stage_plans(const NamedArrays& inputs) {
   std::vector<Plan> plans;
   stages::StagedModel& staged = stages_of(*parts_);
   // On a copy of the state, so that the model's random draws go on as if there were no such call.
-  static_cast<void>(staged.run(inputs, *state_->fork(), &plans));
+  const std::shared_ptr<State> state = state_->fork();
+  const stages::RunPlan run_plan = staged.on_instances(*state);
+  std::set<std::shared_ptr<CachedPlan>> seen;
+  static_cast<void>(staged.run(inputs, *state, [&](const auto& plan, auto buffers) {
+    if (seen.insert(plan).second) plans.push_back(plan->plan);
+    run_plan(plan, buffers);
+  }));
   return plans;
 }
 

@@ -180,10 +180,6 @@ std::vector<PlanKey> Model::Parts::keys_for(const std::vector<Dims>& sizes,
     return keys;
   }
   const std::scoped_lock lock(mutex_);
-  // Even if some calls had a single plan, since a file of those would refuse the others.
-  if (staged_ && like.empty())
-    fail<DependsOnDataError>(
-        "the model's sizes depend on data, so it runs in stages and has no plan to save");
   // The first that it met stays first, as a file's default. The rest do not depend on any race.
   const auto first = std::ranges::find_if(by_age_, has_compiled);
   if (first == by_age_.end()) return {source.key_for(like)};

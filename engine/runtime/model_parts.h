@@ -58,6 +58,8 @@ struct Model::Parts {
   Parts& operator=(const Parts&) = delete;
   ~Parts();
 
+  [[nodiscard]] static const std::shared_ptr<Parts>& of(const Model& model) { return model.parts_; }
+
   void note_read(FileRole role, const std::filesystem::path& file);
 
   /// Null if no plan has been made for it.

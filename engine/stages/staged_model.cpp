@@ -46,8 +46,7 @@ StagedModel::StagedModel(Model::Parts& model)
   for (const Port& port : model.source.outputs()) output_names_.push_back(port.name);
 }
 
-Outputs StagedModel::run(const NamedArrays& inputs, Model::State& state,
-                         std::vector<Plan>* plans_used) {
+Outputs StagedModel::run(const NamedArrays& inputs, Model::State& state, const RunPlan& run_plan) {
   Scope scope;
   for (const auto& [name, value] : inputs) scope[name] = Held{.type = value.type(), .value = value};
   std::vector<Array> results;
@@ -56,8 +55,16 @@ Outputs StagedModel::run(const NamedArrays& inputs, Model::State& state,
     ports->push_back({output_names_[index], type});
     return results.emplace_back(type).bytes().data();
   };
-  call(std::move(scope), destination, state, plans_used);
+  call(std::move(scope), destination, state, run_plan);
   return {std::move(results), std::move(ports)};
+}
+
+RunPlan StagedModel::on_instances(Model::State& state) {
+  return [this, &state](const std::shared_ptr<CachedPlan>& plan,
+                        std::span<const scheduler::ExternalBuffer> buffers) {
+    const auto run = [&](Instance::Parts& instance) { instance.runner.run_and_wait(buffers); };
+    plan->has_state ? state.run_with(plan, run) : model_.with_instance(plan, std::nullopt, run);
+  };
 }
 
 void StagedModel::run_on(const InputTypes& types, std::span<const CallerBuffer> inputs,
@@ -94,7 +101,7 @@ void StagedModel::run_on(const InputTypes& types, std::span<const CallerBuffer> 
     wait_for_caller();  // An allocator may hand out memory that the stream is still using.
     return reachable({.name = output_names_[index], .type = type}, memory);
   };
-  call(std::move(scope), destination, state, nullptr);
+  call(std::move(scope), destination, state, on_instances(state));
 }
 
 std::shared_ptr<CachedPlan> StagedModel::first_plan(const InputTypes& types) {
@@ -106,34 +113,24 @@ std::shared_ptr<CachedPlan> StagedModel::first_plan(const InputTypes& types) {
 }
 
 void StagedModel::call(Scope inputs, const Destination& destination, Model::State& state,
-                       std::vector<Plan>* plans_used) {
+                       const RunPlan& run_plan) {
   const onnx_import::Stage& first = first_stage(inputs);
   const StateBindings& bindings = model_.source.state();
   if (bindings.kept().empty())
-    return run_from(first, std::move(inputs), destination, state, plans_used, nullptr);
+    return run_from(first, std::move(inputs), destination, run_plan, nullptr);
   state.carry([&](Carried& carried) {
     Scope scope = std::move(inputs);  // So that it lets go of the state within this turn.
     add_state(scope, bindings, carried.tensors());
-    run_from(first, std::move(scope), destination, state, plans_used, &carried);
+    run_from(first, std::move(scope), destination, run_plan, &carried);
   });
 }
 
 void StagedModel::run_from(const onnx_import::Stage& first, Scope scope,
-                           const Destination& destination, Model::State& state,
-                           std::vector<Plan>* plans_used, Carried* carried) {
+                           const Destination& destination, const RunPlan& run_plan,
+                           Carried* carried) {
   const std::vector<Kept>& bound = model_.source.state().kept();
   const InputTypes types = carried != nullptr ? types_in(scope) : InputTypes();
   const std::shared_ptr<Memory> memory = borrow_memory();
-  std::vector<std::shared_ptr<CachedPlan>> seen;
-  const RunPlan run_plan = [&](const std::shared_ptr<CachedPlan>& plan,
-                               std::span<const scheduler::ExternalBuffer> buffers) {
-    if (plans_used != nullptr && std::ranges::count(seen, plan) == 0) {
-      seen.push_back(plan);
-      plans_used->push_back(plan->plan);
-    }
-    const auto run = [&](Instance::Parts& instance) { instance.runner.run_and_wait(buffers); };
-    plan->has_state ? state.run_with(plan, run) : model_.with_instance(plan, std::nullopt, run);
-  };
   const std::vector<Item> outputs = run_stages(first, std::move(scope), plans_, *memory, run_plan);
   const onnx_import::Strings names = onnx_import::output_names(graph_);
   Carried::Tensors next;
@@ -185,6 +182,13 @@ std::shared_ptr<Memory> StagedModel::borrow_memory() {
             const std::scoped_lock relock(mutex_);
             spare_memories_.emplace_back(used);
           }};
+}
+
+StagedModel& stages_of(Model::Parts& model) {
+  StagedModel* staged = model.staged();
+  BRAID_REQUIRE(staged != nullptr,
+                "the model has no stages that are known; ask `sized_for_call` first");
+  return *staged;
 }
 
 }  // namespace braid::stages

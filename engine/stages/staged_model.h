@@ -18,10 +18,18 @@ class StagedModel {
   explicit StagedModel(Model::Parts& model);
 
   /// As those of a Model. Plans with state run on `state`.
-  [[nodiscard]] Outputs run(const NamedArrays& inputs, Model::State& state,
-                            std::vector<Plan>* plans_used = nullptr);
+  [[nodiscard]] Outputs run(const NamedArrays& inputs, Model::State& state) {
+    return run(inputs, state, on_instances(state));
+  }
   void run_on(const InputTypes& types, std::span<const CallerBuffer> inputs,
               const Model::AllocateOutput& allocate, CUstream_st* stream, Model::State& state);
+
+  /// With the caller's own way to run a plan.
+  [[nodiscard]] Outputs run(const NamedArrays& inputs, Model::State& state,
+                            const RunPlan& run_plan);
+
+  /// The usual way, which is on the model's instances.
+  [[nodiscard]] RunPlan on_instances(Model::State& state);
 
   /// That of the first stage, for such inputs. Null if the stage has nothing to compute.
   [[nodiscard]] std::shared_ptr<CachedPlan> first_plan(const InputTypes& types);
@@ -31,9 +39,9 @@ class StagedModel {
   using Destination = std::function<std::byte*(std::size_t index, const TensorType& type)>;
 
   void call(Scope inputs, const Destination& destination, Model::State& state,
-            std::vector<Plan>* plans_used);
+            const RunPlan& run_plan);
   void run_from(const onnx_import::Stage& first, Scope scope, const Destination& destination,
-                Model::State& state, std::vector<Plan>* plans_used, Carried* carried);
+                const RunPlan& run_plan, Carried* carried);
   [[nodiscard]] const onnx_import::Stage& first_stage(const Scope& inputs);
   [[nodiscard]] std::shared_ptr<Memory> borrow_memory();
 
@@ -47,5 +55,8 @@ class StagedModel {
   std::vector<std::unique_ptr<Memory>> spare_memories_;
   std::size_t memories_ = 0;
 };
+
+/// Throws InputError unless some call of the model has needed them.
+[[nodiscard]] StagedModel& stages_of(Model::Parts& model);
 
 }  // namespace braid::stages

@@ -27,6 +27,12 @@ void guard(const Value& input, const std::string& name, const Array& pinned) {
   const Value expected = builder.constant(pinned);
   Value same = elementwise(op::equal, {input, expected});
   if (is_floating(input.dtype())) {
+    // A size may tell the two zeros apart, as by dividing by them.
+    const auto sign = [&](const Value& value) {
+      return elementwise(op::copysign, {builder.scalar(1, value.dtype()), value});
+    };
+    same =
+        elementwise(op::bitwise_and, {same, elementwise(op::equal, {sign(input), sign(expected)})});
     const Value both_nan = elementwise(
         op::bitwise_and, {elementwise(op::is_nan, {input}), elementwise(op::is_nan, {expected})});
     same = elementwise(op::bitwise_or, {same, both_nan});

@@ -1,7 +1,6 @@
 #include <braid/engine/config.h>
 #include <braid/engine/devices.h>
 #include <braid/engine/model.h>
-#include <braid/engine/plan_file.h>
 #include <braid/engine/report.h>
 #include <braid/engine/settings.h>
 
@@ -20,7 +19,6 @@
 namespace braid::python {
 namespace {
 
-using Path = std::filesystem::path;
 using Call = nb::call_guard<EngineCall>;
 
 void bind_options(nb::module_& module) {
@@ -87,15 +85,6 @@ void bind_plans(nb::module_& module) {
           nb::arg("instruction") = nb::none(), Call())
       .def(
           "html", [](const Held& plan) { return Report(*plan).html(); }, Call());
-
-  module.def("save_plans", [](const Path& path, std::size_t count, const nb::callable& make_plan) {
-    const EngineCall call;
-    save_plans(path, count, [&](std::size_t index) -> Plan {
-      const InterruptScopeGuard no_scope(nullptr);  // Its check would take the lock again.
-      const nb::gil_scoped_acquire lock;
-      return *nb::cast<const Held&>(make_plan(index));
-    });
-  });
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <braid/engine/model.h>
+#include <braid/engine/plan_file.h>
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -211,9 +212,21 @@ void prepare(Held& model, const std::vector<Dims>& sizes, const NamedArrays& lik
   });
 }
 
+void save_each(const Path& path, std::size_t count, const nb::callable& make_plan,
+               const std::vector<PlainPort>& outputs) {
+  const auto plan_at = [&](std::size_t index) -> Plan {
+    const InterruptScopeGuard no_scope(nullptr);  // Its check would take the lock again.
+    const nb::gil_scoped_acquire lock;
+    return *nb::cast<const Owned<Plan>&>(make_plan(index));
+  };
+  const EngineCall call;
+  save_plans(path, count, plan_at, from_plain(outputs));
+}
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
+  module.def("save_plans", save_each);
   bind_sized_model(module);
   nb::class_<Held>(module, "Model")
       .def("__init__",

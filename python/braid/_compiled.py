@@ -74,7 +74,15 @@ class Compiled(ABC):
 
     def explain(self, instruction: str | None = None) -> str:
         """Why the latest plan takes as long as it does, or what one instruction waits for."""
-        return "\n".join(plan.text(instruction) for plan in self._latest_plans())
+        texts, errors = [], []
+        for plan in self._latest_plans():
+            try:
+                texts.append(plan.text(instruction))
+            except _core.InputError as error:
+                errors.append(error)  # Another of the call's plans may have the instruction.
+        if errors and not texts:
+            raise errors[0]
+        return "\n".join(texts)
 
     def _repr_html_(self) -> str | None:
         """The timeline, for a notebook. The frame keeps the page's styles and script to itself."""

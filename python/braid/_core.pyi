@@ -183,7 +183,11 @@ class Plan:
     def html(self) -> str: ...
 
 def save_plans(
-    path: str | os.PathLike[str], count: int, make_plan: Callable[[int], Plan], /
+    path: str | os.PathLike[str],
+    count: int,
+    make_plan: Callable[[int], Plan],
+    outputs: Sequence[_Declared],
+    /,
 ) -> None: ...
 
 class SizedModel:

@@ -14,7 +14,7 @@ if(BRAID_MPIRUN)
   set_property(SOURCE ranks_test.cpp PROPERTY COMPILE_DEFINITIONS BRAID_MPIRUN="${BRAID_MPIRUN}")
 endif()
 
-foreach(script IN ITEMS accuracy checkpoint_owners generate kept_files settings sizes)
+foreach(script IN ITEMS accuracy checkpoint_owners generate kept_files saved_plans settings sizes stages)
   add_test(NAME apps.${script}
     COMMAND ${BRAID_PYTHON} -B -m pytest -q -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${script}.py)

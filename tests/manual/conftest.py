@@ -26,6 +26,8 @@ MODELS = {
         => (logits, "present.0.key") <float[4, 4] w = {0,1,2,3, 1,2,3,0, 2,3,0,1, 3,0,1,2}>
         { logits = Gather(w, input_ids)
           "present.0.key" = Concat<axis = 1>("past_key_values.0.key", logits) }""",
+    "detector": """(float[1, 3, 224, 224] x) => (y)
+        { pooled = GlobalMaxPool(x) found = NonZero(pooled) y = Neg(found) }""",
     "custom": "(float[4] x) => (y) { y = com.example.ScaledSum<scale = 0.5>(x, x) }",
 }
 TENSORS = {

@@ -282,6 +282,9 @@ def test_tensors_stay_on_their_device(filtering, weights, device):
 def test_stages_are_explained_but_not_saved(filtering, tmp_path):
     filtering(normal(30, 4))
     assert "matmul" in filtering.explain()
+    assert "matmul 'y'" in filtering.explain("y")  # Only the last stage has it.
+    with pytest.raises(braid.InputError, match="nowhere"):
+        filtering.explain("nowhere")
     with pytest.raises(braid.UnsupportedError, match="in stages"):
         filtering.save(tmp_path / "stages.plan")
     with pytest.raises(braid.InputError, match="float32"):

@@ -321,9 +321,11 @@ def test_an_output_is_listed_as_open_after_a_call_that_made_it_one():
     assert isinstance(fast.outputs[0].shape[0], str)
 
 
-def test_outputs_are_named_after_their_fields():
+def test_outputs_are_named_after_their_fields(tmp_path):
     pair = collections.namedtuple("Pair", "low high")
     fast = snapshot(Net(lambda _, x: pair(x - 1, torch.cat([x, x]))), torch.ones(2))
     assert [(port.name, port.shape) for port in fast.outputs] == [("low", (2,)), ("high", (4,))]
     fast(torch.ones(3))
     assert [port.shape for port in fast.outputs] == [("inputs_0:0",), ("2*inputs_0:0",)]
+    fast.save(tmp_path / "pair.plan")
+    assert braid.compile(tmp_path / "pair.plan", device="cpu").outputs == fast.outputs

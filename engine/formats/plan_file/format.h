@@ -9,14 +9,15 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 namespace braid::plan_file {
 
-/// Version 2 adds templates. A file of a few plans has none and says 1, so that older readers open
-/// it.
+/// Version 2 adds templates and the names of sizes. A file that needs neither says 1, so that older
+/// readers open it.
 inline constexpr int format_version = 2;
 
 /// One plan as a file holds it, before it has kernels on a device.
@@ -38,6 +39,8 @@ struct Heading {
   Specialisation specialisation;
 };
 
+[[nodiscard]] Heading heading_of(const Program& program, const Specialisation& specialisation);
+
 struct StoredPlan {
   Heading heading;
 
@@ -45,9 +48,17 @@ struct StoredPlan {
   std::function<std::shared_ptr<const SavedPlan>()> load;
 };
 
+/// The model's names for open sizes of its outputs, by "OUTPUT:AXIS".
+using SizeNames = std::map<std::string, std::string>;
+
+struct Contents {
+  std::vector<StoredPlan> plans;
+  SizeNames size_names;  ///< Only those that the plans do not show.
+};
+
 /// Plans that are written out are verified here, and those of a template each time that they are
 /// loaded. Throws InputError with the line, or VerificationError.
-[[nodiscard]] std::vector<StoredPlan> read(const std::filesystem::path& path);
+[[nodiscard]] Contents read(const std::filesystem::path& path);
 
 /// The digest of the weights that a plan file names; empty if it names none or cannot be read.
 [[nodiscard]] std::string weights_named_by(const std::filesystem::path& path);

@@ -38,7 +38,7 @@ std::vector<Plan> load_plans(const std::filesystem::path& path, const Options& o
 }
 
 std::size_t verify_plans(const std::filesystem::path& path) {
-  const std::vector<plan_file::StoredPlan> plans = plan_file::read(path);
+  const std::vector<plan_file::StoredPlan> plans = plan_file::read(path).plans;
   parallel_for(plans.size(), [&](std::size_t index) { plans[index].load(); });
   return plans.size();
 }

@@ -44,6 +44,18 @@ std::string read_first_lines(Scanner& scanner, std::size_t& line) {
   return digest;
 }
 
+SizeNames read_size_names(Scanner& scanner, std::size_t& line) {
+  SizeNames names;
+  while (scanner.find_statement() && scanner.accept_word("size")) {
+    line = scanner.line();
+    std::string& name = names[scanner.string()];
+    scanner.expect('=');
+    name = scanner.string();
+    scanner.end_statement();
+  }
+  return names;
+}
+
 /// Reads the sections of one plan.
 class PlanReader {
  public:
@@ -289,10 +301,7 @@ SavedPlan read_plan(const File& file, std::size_t number, Scanner& scanner, std:
 
 StoredPlan stored(SavedPlan saved) {
   auto plan = std::make_shared<const SavedPlan>(std::move(saved));
-  const Program& program = plan->program();
-  return {
-      {ports_of(program, program.inputs), ports_of(program, program.outputs), plan->specialisation},
-      [plan] { return plan; }};
+  return {heading_of(plan->program(), plan->specialisation), [plan] { return plan; }};
 }
 
 /// As text::reading, for a part of the file that has `lines_before` it.
@@ -373,7 +382,11 @@ void read_template(const std::shared_ptr<const File>& file, std::string_view sec
 
 }  // namespace
 
-std::vector<StoredPlan> read(const std::filesystem::path& path) {
+Heading heading_of(const Program& program, const Specialisation& specialisation) {
+  return {ports_of(program, program.inputs), ports_of(program, program.outputs), specialisation};
+}
+
+Contents read(const std::filesystem::path& path) {
   constexpr std::string_view divider = "\n[plans]";
   const auto file = std::make_shared<File>();
   file->name = path.string();
@@ -386,10 +399,12 @@ std::vector<StoredPlan> read(const std::filesystem::path& path) {
   };
 
   std::vector<StoredPlan> plans;
+  SizeNames size_names;
   const std::string_view written_out = take_part();
   text::reading(written_out, file->name, [&](Scanner& scanner, std::size_t& line) {
     const std::string digest = read_first_lines(scanner, line);
     if (!digest.empty()) file->weights = read_weights(path, digest);
+    size_names = read_size_names(scanner, line);
     do {
       plans.push_back(
           stored(read_plan(*file, plans.size() + 1, scanner, line, written_out.size())));
@@ -403,7 +418,7 @@ std::vector<StoredPlan> read(const std::filesystem::path& path) {
     read_template(file, section, ++lines, budget, plans);
     lines += count_lines(section);
   }
-  return plans;
+  return {std::move(plans), std::move(size_names)};
 }
 
 std::string weights_named_by(const std::filesystem::path& path) {

@@ -101,6 +101,17 @@ std::vector<Port> merge(const std::vector<StoredPlan>& plans, Side side, HeldSiz
   return ports;
 }
 
+/// Calls `visit` with "TENSOR:AXIS" and the size's name.
+template <class Ports, class Visit>
+void for_each_open_size(Ports& ports, Visit visit) {
+  for (auto& port : ports) {
+    for (std::size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
+      if (auto* name = std::get_if<std::string>(&(*port.shape)[axis]))
+        visit(axis_name(port.name, axis), *name);
+    }
+  }
+}
+
 /// "1,4..512"
 std::string describe_values(const std::set<std::int64_t>& values) {
   std::vector<std::string> runs;
@@ -150,7 +161,10 @@ std::string describe(const std::vector<StoredPlan>& plans) {
 
 }  // namespace
 
-SavedPlans::SavedPlans(const std::filesystem::path& path, const Dims& dims) : plans_(read(path)) {
+SavedPlans::SavedPlans(const std::filesystem::path& path, const Dims& dims) {
+  Contents contents = read(path);
+  plans_ = std::move(contents.plans);
+  size_names_ = std::move(contents.size_names);
   const auto is_unwanted = [&](const StoredPlan& plan) { return !has_sizes(plan.heading, dims); };
   BRAID_REQUIRE(!std::ranges::all_of(plans_, is_unwanted),
                 "{}: it has no plan for those sizes, only for {}", path.string(), describe(plans_));
@@ -161,9 +175,16 @@ const StoredPlan& SavedPlans::find(const InputTypes& types, const NamedArrays& v
   const auto found = std::ranges::find_if(
       plans_, [&](const StoredPlan& plan) { return takes(plan.heading, types, values); });
   if (found != plans_.end()) return *found;
-  if (plans_.size() == 1) return plans_.front();
+  if (plans_.size() == 1 && !takes(plans_.front().heading, types, {})) return plans_.front();
   std::vector<std::string> given;
-  for (const auto& [name, type] : types) given.push_back(name + ' ' + to_string(type));
+  for (const auto& [name, type] : types) {
+    NamedArrays value;
+    if (values.contains(name)) value[name] = values.at(name);
+    const bool is_known = std::ranges::any_of(
+        plans_, [&](const StoredPlan& plan) { return takes(plan.heading, {}, value); });
+    given.push_back(
+        fmt::format("{} {}{}", name, to_string(type), is_known ? "" : " of another value"));
+  }
   fail("no saved plan takes these inputs ({}); there are plans for {}", fmt::join(given, ", "),
        describe(plans_));
 }
@@ -183,7 +204,25 @@ std::vector<Port> SavedPlans::inputs() const {
 
 std::vector<Port> SavedPlans::outputs() const {
   HeldSizes unused;
-  return merge(plans_, &Heading::outputs, unused);
+  std::vector<Port> ports = merge(plans_, &Heading::outputs, unused);
+  for_each_open_size(ports, [&](const std::string& axis, std::string& name) {
+    if (size_names_.contains(axis)) name = size_names_.at(axis);
+  });
+  return ports;
+}
+
+SizeNames size_names_for(const std::vector<StoredPlan>& plans, const std::vector<Port>& outputs) {
+  SizeNames declared;
+  for_each_open_size(outputs, [&](const std::string& axis, const std::string& name) {
+    if (name != axis) declared[axis] = name;
+  });
+  HeldSizes unused;
+  const std::vector<Port> shown = merge(plans, &Heading::outputs, unused);
+  SizeNames names;
+  for_each_open_size(shown, [&](const std::string& axis, const std::string& name) {
+    if (declared.contains(axis) && declared[axis] != name) names[axis] = declared[axis];
+  });
+  return names;
 }
 
 }  // namespace braid::plan_file

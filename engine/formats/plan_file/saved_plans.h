@@ -15,8 +15,8 @@ class SavedPlans {
   SavedPlans(const std::filesystem::path& path, const Dims& dims);
 
   /// The first that takes inputs of these `types` and `values`, which may be only some of its own,
-  /// or none. If there is just one plan it is that, since its signature gives the better message.
-  /// Throws InputError.
+  /// or none. If there is just one plan, that is for any types, since its signature gives the
+  /// better message. Throws InputError.
   [[nodiscard]] const StoredPlan& find(const InputTypes& types, const NamedArrays& values) const;
 
   /// The first that has these sizes. Throws InputError.
@@ -33,7 +33,12 @@ class SavedPlans {
 
  private:
   std::vector<StoredPlan> plans_;
+  SizeNames size_names_;
   bool is_whole_ = true;
 };
+
+/// What a file of `plans` must hold for SavedPlans to name its open sizes as in `outputs`.
+[[nodiscard]] SizeNames size_names_for(const std::vector<StoredPlan>& plans,
+                                       const std::vector<Port>& outputs);
 
 }  // namespace braid::plan_file

@@ -1,6 +1,6 @@
 #include <braid/engine/compile/plan_parts.h>
 #include <braid/engine/formats/costs_fields.h>
-#include <braid/engine/formats/plan_file/format.h>
+#include <braid/engine/formats/plan_file/saved_plans.h>
 #include <braid/engine/formats/plan_file/templates.h>
 #include <braid/engine/formats/plan_file/weights.h>
 #include <braid/engine/plan_file.h>
@@ -132,12 +132,15 @@ bool is_named_beside(const std::filesystem::path& plan, const std::string& diges
 }  // namespace
 }  // namespace braid::plan_file
 
-void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan>& plans) {
-  save_plans(path, plans.size(), [&](std::size_t index) { return plans[index]; });
+void braid::save_plans(const std::filesystem::path& path, const std::vector<Plan>& plans,
+                       const std::vector<Port>& outputs) {
+  const auto plan_at = [&](std::size_t index) { return plans[index]; };
+  save_plans(path, plans.size(), plan_at, outputs);
 }
 
 void braid::save_plans(const std::filesystem::path& path, std::size_t count,
-                       const std::function<Plan(std::size_t)>& make_plan) {
+                       const std::function<Plan(std::size_t)>& make_plan,
+                       const std::vector<Port>& outputs) {
   using namespace plan_file;
   BRAID_REQUIRE(count > 0, "there is no plan to save");
   WeightStore weights;
@@ -146,6 +149,7 @@ void braid::save_plans(const std::filesystem::path& path, std::size_t count,
   constexpr std::size_t most_written_out = 8;
   TemplateWriter templates;
   std::string body;
+  std::vector<StoredPlan> headings;
   FileRecord record;
   record.write(FileRole::Plan, path);
   for (std::size_t index = 0; index < count; ++index) {
@@ -156,6 +160,7 @@ void braid::save_plans(const std::filesystem::path& path, std::size_t count,
     const std::string inputs = describe_inputs(Plan::Parts::of(plan));
     BRAID_REQUIRE(served.insert(inputs).second, "two of the plans are for the same inputs:{}",
                   inputs);
+    headings.push_back({heading_of(plan.program(), Plan::Parts::of(plan).specialisation)});
     if (index > 0 && count > most_written_out) {
       templates.add(print_plan(Plan::Parts::of(plan), weights, true));
     } else {
@@ -165,7 +170,9 @@ void braid::save_plans(const std::filesystem::path& path, std::size_t count,
   body += templates.print_lone_plans() + templates.print_templates();
   const std::string digest = weights.digest();
   const std::string earlier = weights_named_by(path);
-  std::string head = fmt::format("braid plan {}\n", count > most_written_out ? format_version : 1);
+  const SizeNames size_names = size_names_for(headings, outputs);
+  const bool fits_version_1 = count <= most_written_out && size_names.empty();
+  std::string head = fmt::format("braid plan {}\n", fits_version_1 ? 1 : format_version);
   bool is_new = false;
   std::error_code ignored;
   if (!digest.empty()) {
@@ -173,6 +180,8 @@ void braid::save_plans(const std::filesystem::path& path, std::size_t count,
     is_new = !exists(weights_path(path, digest), ignored);
     write_weights(path, weights, earlier);
   }
+  for (const auto& [axis, name] : size_names)
+    head += fmt::format("size {} = {}\n", text::quote(axis), text::quote(name));
   try {
     files::replace_file(path, {std::as_bytes(std::span(head)), std::as_bytes(std::span(body))});
   } catch (const RunError&) {

@@ -110,7 +110,7 @@ class ModuleSnapshot(Compiled):
             try:
                 if self._problem:
                     raise _core.UnsupportedError(self._problem)
-                self._archive.save(path, self._variants)
+                self._archive.save(path, self._variants, self.outputs if self._variants else [])
             except _core.UnsupportedError as error:
                 message = f"a plan file cannot hold what PyTorch does: {error}"
                 raise _core.UnsupportedError(message) from error

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from braid import _core
+from braid._compiled import Port
 from braid._torch.signatures import Modes, Signature
 from braid._torch.tracer import Tracer
 from braid._torch.variants import Variant
@@ -28,7 +29,9 @@ class Archive:
         literals = [None if isinstance(x, Tensor) else x for x in leaves]
         self.served.setdefault(key, (portable, literals))
 
-    def save(self, path: str | os.PathLike[str], variants: Sequence[Variant]) -> None:
+    def save(
+        self, path: str | os.PathLike[str], variants: Sequence[Variant], outputs: Sequence[Port]
+    ) -> None:
         """Raises UnsupportedError if PyTorch does some of the work."""
         served = [*self.served.values()]
         if not served:
@@ -49,7 +52,7 @@ class Archive:
                 raise _core.UnsupportedError(case.problem or "it has no result to compute")
             return case.parts[0].plan()
 
-        _core.save_plans(path, len(served), plan)
+        _core.save_plans(path, len(served), plan, outputs)
 
     def trace_again(
         self, signature: Signature, leaves: Sequence[Any], every: Sequence[Signature]
