@@ -197,10 +197,11 @@ double usual_tolerance(Precision precision, DType result) {
 
 }  // namespace
 
-std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
+std::vector<Comparison> compare_outputs(const Model& model, const NamedArrays& inputs,
                                         const std::vector<Array>& actual,
                                         const std::vector<Array>& expected,
-                                        std::optional<double> tolerance) {
+                                        const Judging& judging) {
+  const auto& [precision, tolerance, has_earlier_state] = judging;
   const std::vector<std::string> names = model.output_names();
   std::vector<Comparison> comparisons;
   for (std::size_t i = 0; i < actual.size(); ++i)
@@ -208,12 +209,9 @@ std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
   const auto is_in_doubt = [](const Comparison& one) { return one.bound.has_value(); };
   if (tolerance || std::ranges::none_of(comparisons, is_in_doubt)) return comparisons;
 
-  const std::optional<SizedModel> sized = model.sized_for_call(inputs);
-  const std::vector<Plan> plans = sized ? std::vector{sized->plan()} : model.stage_plans(inputs);
-  // Stages that only hand on their inputs have no plan.
-  Precision precision = Precision::Float32;
-  if (!plans.empty()) precision = plans.front().options().precision;
-  const std::optional<Program> program = flat_program(model, inputs);
+  // The program has the first state, and so would measure another call.
+  const std::optional<Program> program =
+      has_earlier_state ? std::nullopt : flat_program(model, inputs);
   if (!program) {
     for (std::size_t i = 0; i < actual.size(); ++i) {
       if (!is_in_doubt(comparisons[i])) continue;

@@ -18,12 +18,18 @@ struct Comparison {
   std::string fault;            ///< Empty if the output passes.
 };
 
-/// One for each output that `model` gave for `inputs`. A `tolerance` replaces the default rule for
-/// floats.
-[[nodiscard]] std::vector<Comparison> compare_outputs(Model& model, const NamedArrays& inputs,
+/// How a call was made, and is to be judged.
+struct Judging {
+  Precision precision = Precision::Float32;
+  std::optional<double> tolerance;  ///< It replaces the default rule for floats.
+  bool has_earlier_state = false;   ///< Earlier calls have changed the model's state.
+};
+
+/// One for each output that `model` gave for `inputs`.
+[[nodiscard]] std::vector<Comparison> compare_outputs(const Model& model, const NamedArrays& inputs,
                                                       const std::vector<Array>& actual,
                                                       const std::vector<Array>& expected,
-                                                      std::optional<double> tolerance);
+                                                      const Judging& judging);
 
 [[nodiscard]] double largest_error(const std::vector<Comparison>& comparisons);
 

@@ -90,9 +90,10 @@ class Subject {
       start_plan(request);
     }
     if (runs_ == 0 || source_.data_set.empty()) return;
-    comparisons_ = compare_outputs(
-        source_.model, source_.inputs, reference_.outputs,
-        read_set_outputs(source_.data_set, source_.model, reference_.outputs), request.tolerance);
+    comparisons_ =
+        compare_outputs(source_.model, source_.inputs, reference_.outputs,
+                        read_set_outputs(source_.data_set, source_.model, reference_.outputs),
+                        {source_.options.precision, request.tolerance});
   }
 
   /// Times one more round of the variant, unless it has failed. Does not throw.

@@ -22,12 +22,12 @@ struct FolderResult {
   Json outputs = Json::array();
 };
 
-void check_data_set(Model& model, const std::filesystem::path& set, const Request& request,
+void check_data_set(Model& model, const std::filesystem::path& set, const Judging& judging,
                     FolderResult& verdict) {
   const NamedArrays inputs = read_set_inputs(set, model);
   const std::vector<Array> actual = model.run(inputs);
-  const auto comparisons = compare_outputs(model, inputs, actual,
-                                           read_set_outputs(set, model, actual), request.tolerance);
+  const auto comparisons =
+      compare_outputs(model, inputs, actual, read_set_outputs(set, model, actual), judging);
 
   verdict.error = std::max(verdict.error.value_or(0), largest_error(comparisons));
   for (const Comparison& output : comparisons) {
@@ -57,7 +57,11 @@ FolderResult check_folder(const std::filesystem::path& folder, const Request& re
     const Config config = request.applied_to({});
     Model model(folder / "model.onnx", config.options, config.dims);
     if (!config.weights.empty()) model.use_weights(config.weights, note);
-    for (const auto& set : data_sets_in(folder)) check_data_set(model, set, request, verdict);
+    Judging judging{config.options.precision, request.tolerance};
+    for (const auto& set : data_sets_in(folder)) {
+      check_data_set(model, set, judging, verdict);
+      judging.has_earlier_state = !config.options.state.empty();
+    }
   } catch (const UnsupportedError&) {
     stop("UNSUPPORTED", current_failure());
   } catch (const std::exception&) {

@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from command_line import braid, normal, write_data_set, write_onnx, write_product
+from onnx import numpy_helper
 
 HALVES = ["float16", "bfloat16"]
 PRECISIONS = ["float32", "tf32", *HALVES]
@@ -154,3 +156,20 @@ def test_an_output_whose_true_value_is_zero_passes_with_other_noise(scale):
     y = (x - x.mean(1, keepdims=True)).mean(1, keepdims=True)
     assert status(x, y) == 0
     assert status(x, y + np.float32(scale / 1000)) == 1
+
+
+@pytest.mark.parametrize(("error", "status"), [(0, 0), (0.1, 1)])
+def test_data_sets_hand_on_state_that_grows(error, status):
+    """The mask fits only its own call, so judging a call must not make or compile another."""
+    graph = """(float[t, 16] x, float[total] mask, float[past, 16] c) => (y, float[total, 16] d) {
+        p = MatMul(x, w) d = Concat<axis = 0>(c, p) y = MatMul(mask, d) }"""
+    w, x = normal(16, 16), normal(4, 16, seed=1)
+    for number, end in enumerate((2, 4)):
+        y = (x[:end] @ w).sum(0) * np.float32(1 + error * number)
+        write_data_set("folder", x[end - 2 : end], y, number)
+        mask = numpy_helper.from_array(np.ones(end, np.float32), "mask")
+        onnx.save_tensor(mask, f"folder/test_data_set_{number}/input_1.pb")
+    write_onnx("folder/model.onnx", graph, w=w)
+    done = braid("check", "folder", "--state", "c=d", "--precision", "bfloat16")
+    assert done.returncode == status, done.stdout
+    assert ("test_data_set_1, output 'y'" in done.stdout) == bool(error)
