@@ -40,17 +40,29 @@ struct Block {
   }
 };
 
-bool is_cast_to_float32(const Expression::Step& step) {
-  return step.opcode == op::copy && step.dtype == DType::Float32;
+/// The type that each step computes in. A cast to float32 takes its argument as that at once.
+std::vector<DType> computing_types(const Expression& expression, std::span<const View> inputs) {
+  std::vector<DType> types = arithmetic_types(expression, dtypes_of(inputs));
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    const Expression::Step& step = expression.steps[i];
+    if (step.opcode == op::copy && step.dtype == DType::Float32) types[i] = DType::Float32;
+  }
+  return types;
 }
 
-/// Quantised numbers are only ever cast, and would be slow to take through 64 bits.
-DType held_type(const Expression& expression, std::size_t input, DType dtype) {
-  const auto allows_float = [&](const Expression::Step& step) {
-    return is_cast_to_float32(step) || std::ranges::count(step.arguments, input) == 0;
-  };
-  return std::ranges::all_of(expression.steps, allows_float) ? DType::Float32
-                                                             : arithmetic_type(dtype);
+/// Masks and quantised numbers would be slow to take through 64 bits on their way to float32.
+DType held_type(const Expression& expression, std::span<const DType> types, std::size_t input,
+                DType dtype) {
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    if (types[i] != DType::Float32 && std::ranges::count(expression.steps[i].arguments, input) > 0)
+      return arithmetic_type(dtype);
+  }
+  return DType::Float32;
+}
+
+/// A comparison gives 0 or 1, which every type holds, so that need not be narrowed.
+bool compares(const Expression::Step& step) {
+  return scalar_operator(step.opcode).gives == ScalarOperator::Gives::Bool;
 }
 
 class Elementwise final : public Kernel {
@@ -61,9 +73,10 @@ class Elementwise final : public Kernel {
     coalesce_unordered(operands);
     std::vector<Place> values;
     const Expression expression = expression_of(instruction);
+    const std::vector<DType> types = computing_types(expression, instruction.inputs);
     for (std::size_t i = 0; i < instruction.inputs.size(); ++i)
-      values.push_back(load(operands[i], i, held_type(expression, i, operands[i].dtype)));
-    add_expression(instruction, operands, std::move(values));
+      values.push_back(load(operands[i], i, held_type(expression, types, i, operands[i].dtype)));
+    add_expression(instruction, operands, types, std::move(values));
   }
 
   void run(const Arguments& arguments) const override {
@@ -80,10 +93,9 @@ class Elementwise final : public Kernel {
 
   /// Stores nothing before the last step, because the outputs may be the inputs.
   void add_expression(const Instruction& instruction, const std::vector<View>& operands,
-                      std::vector<Place> values) {
+                      const std::vector<DType>& types, std::vector<Place> values) {
     const bool is_update = instruction.opcode == op::update;
     const Expression expression = expression_of(instruction);
-    std::vector<DType> types = arithmetic_types(expression, dtypes_of(instruction.inputs));
     std::size_t output = instruction.inputs.size();
     const Shape last = {std::ssize(values) + std::ssize(types) - 1};
     const Shape results = is_update ? attribute(instruction, attr::results) : last;
@@ -94,7 +106,6 @@ class Elementwise final : public Kernel {
     }
     for (std::size_t i = 0; i < types.size(); ++i) {
       const Expression::Step& step = expression.steps[i];
-      if (is_cast_to_float32(step)) types[i] = DType::Float32;
       // Storing the last value converts it anyway.
       const bool is_stored =
           !is_update && i + 1 == types.size() && step.dtype == operands[output].dtype;
@@ -104,7 +115,7 @@ class Elementwise final : public Kernel {
           step.arguments, [&](std::size_t value) { return values[value].is_uniform; });
       const Place result = is_uniform ? add_slot(types[i], true) : take_slot(types[i]);
       apply(step, types[i], values, result);
-      values.push_back(is_stored ? result : converted(result, kept_type(step)));
+      values.push_back(is_stored || compares(step) ? result : converted(result, kept_type(step)));
       for (const std::size_t value : step.arguments) {
         if (--reads[value] == 0 && value >= instruction.inputs.size() && !values[value].is_uniform)
           free_slots_.push_back(values[value]);
