@@ -97,15 +97,18 @@ Data shuffled_rows(const NamedArrays& tensors, const InputTypes& types, std::str
   const std::int64_t batch_size = types.begin()->second.shape[0];
   std::int64_t epoch = -1;
   auto batch_at = [=, order = std::vector<std::int64_t>(rows)](std::int64_t position) mutable {
-    NamedArrays batch;
-    for (const auto& [name, type] : types) batch.emplace(name, type);
-    for (std::int64_t i = 0; i < batch_size; ++i, ++position) {
+    std::vector<std::int64_t> chosen(batch_size);
+    for (std::int64_t& row : chosen) {
       if (std::exchange(epoch, position / rows) != position / rows) shuffle(order, epoch, draws);
-      for (const auto& [name, part] : batch) {
-        const std::size_t bytes = part.bytes().size() / batch_size;
-        std::copy_n(tensors.at(name).bytes().data() + order[position % rows] * bytes, bytes,
-                    part.bytes().data() + i * bytes);
-      }
+      row = order[position++ % rows];
+    }
+    NamedArrays batch;
+    for (const auto& [name, type] : types) {
+      const std::span<std::byte> part = batch.emplace(name, type).first->second.bytes();
+      const std::size_t bytes = part.size() / batch_size;
+      const std::byte* const all = tensors.at(name).bytes().data();
+      std::byte* next = part.data();
+      for (const std::int64_t row : chosen) next = std::copy_n(all + row * bytes, bytes, next);
     }
     return batch;
   };
