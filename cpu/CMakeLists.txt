@@ -15,6 +15,7 @@ braid_add_layer(braid_cpu
   kernels/sample.cpp
   kernels/scalar_loops.cpp
   kernels/selection.cpp
+  kernels/short_rows.cpp
   kernels/sines.cpp
   kernels/staged.cpp
   kernels/strided.cpp

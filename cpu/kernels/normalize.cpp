@@ -1,4 +1,5 @@
 #include <braid/cpu/kernels/row_kernel.h>
+#include <braid/cpu/kernels/short_rows.h>
 #include <braid/cpu/kernels/vector.h>
 #include <braid/cpu/simd/vectors.h>
 #include <braid/ir/operator.h>
@@ -90,6 +91,7 @@ class Norm final : public RowKernel<T> {
 }  // namespace
 
 KernelPointer make_normalize(const Instruction& instruction) {
+  if (KernelPointer kernel = make_short_rows(instruction)) return kernel;
   const DType arithmetic = arithmetic_type(instruction);
   if (instruction.opcode == op::softmax || instruction.opcode == op::log_softmax)
     return make_floating<Softmax>(arithmetic, instruction);

@@ -1,6 +1,7 @@
 // Reductions, scans and selections.
 
 #include <braid/cpu/kernels/row_kernel.h>
+#include <braid/cpu/kernels/short_rows.h>
 #include <braid/cpu/kernels/vector.h>
 #include <braid/ir/operator.h>
 #include <braid/ir/view.h>
@@ -124,19 +125,18 @@ template <class T>
 class FindExtreme final : public RowKernel<T> {
  public:
   explicit FindExtreme(const Instruction& instruction)
-      : RowKernel<T>(instruction, true), largest_(instruction.opcode == op::arg_max) {}
+      : RowKernel<T>(instruction, true),
+        reduction_(instruction.opcode == op::arg_max ? op::reduce_max : op::reduce_min) {}
 
  private:
   void run_row(const typename RowKernel<T>::Row& row) const override {
-    const T* x = row.input(0);
-    std::int64_t best = 0;
-    for (std::int64_t i = 1; i < this->length() && !scalar::is_nan(x[best]); ++i) {
-      if (scalar::is_nan(x[i]) || (largest_ ? x[i] > x[best] : x[i] < x[best])) best = i;
-    }
-    *row.template output<std::int64_t>() = best;
+    const T* const x = row.input(0);
+    const T extreme = reduce(reduction_, x[0], x, this->length());
+    const auto is_it = [&](T value) { return value == extreme || scalar::is_nan(value); };
+    *row.template output<std::int64_t>() = std::find_if(x, x + this->length(), is_it) - x;
   }
 
-  bool largest_;
+  Opcode reduction_;
 };
 
 template <class T>
@@ -193,6 +193,7 @@ class TopK final : public RowKernel<T> {
 }  // namespace
 
 KernelPointer make_reduce(const Instruction& instruction) {
+  if (KernelPointer kernel = make_short_rows(instruction)) return kernel;
   const DType arithmetic = arithmetic_type(instruction);
   if (instruction.opcode == op::arg_max || instruction.opcode == op::arg_min)
     return make_typed<FindExtreme>(arithmetic, instruction);

@@ -64,17 +64,23 @@ void move_line(const From* from, To* to, Tile::Axis axis) {
   for (std::int64_t i = 0; i < axis.size; ++i) to[i * axis.to] = convert<To>(from[i * axis.from]);
 }
 
+/// Does nothing, and says so, unless the target is dense along `lines` and the source along
+/// `length`.
+bool transpose_floats(const void* from, void* to, Tile::Axis lines, Tile::Axis length) {
+  if (lines.to != 1 || length.from != 1 || lines.size < 8 || length.size < 4) return false;
+  constexpr std::int64_t width = sizeof(float);
+  plain_arithmetic(DType::Float32)
+      .loops->transpose({static_cast<const std::byte*>(from), lines.from * width}, lines.size,
+                        length.size, static_cast<std::byte*>(to), length.to * width);
+  return true;
+}
+
 template <class From, class To>
 void move_tile(const void* from, void* to, const Tile& tile) {
   if constexpr (std::is_same_v<From, float> && std::is_same_v<To, float>) {
-    if (tile.inner.to == 1 && tile.outer.from == 1 && tile.inner.size >= 8 &&
-        tile.outer.size >= 4) {
-      constexpr std::int64_t width = sizeof(float);
-      return plain_arithmetic(DType::Float32)
-          .loops->transpose({static_cast<const std::byte*>(from), tile.inner.from * width},
-                            tile.inner.size, tile.outer.size, static_cast<std::byte*>(to),
-                            tile.outer.to * width);
-    }
+    if (transpose_floats(from, to, tile.inner, tile.outer) ||
+        transpose_floats(from, to, tile.outer, tile.inner))
+      return;
   }
   if constexpr (is_half<From> && std::is_same_v<To, float>) {
     const HalfLoops* const loops =

@@ -40,6 +40,22 @@ Operand special_rows(DType dtype) {
           }};
 }
 
+/// The same in rows of five, and then one that is all -infinity but for a NaN.
+Operand short_special_rows() {
+  const Values some = with(not_a_number, {1, 3}, with(infinity, {7}, with(-infinity, {10, 12})));
+  return {f32, {6, 5}, Dense, [=](std::int64_t position, Number uniform) {
+            if (position == 27) return not_a_number;
+            return position / 5 == 3 || position / 5 == 5 ? -infinity : some(position, uniform);
+          }};
+}
+
+/// Along the channels of images: more pixels than are taken at once, and no multiple of that.
+const std::vector<Geometry> channels = {{{2, 21, 9, 15}, {1}},
+                                        {{1, 3, 11, 13}, {1}, ChannelsLast, Dense},
+                                        {{2, 32, 5, 15}, {1}, Dense, ChannelsLast},
+                                        {{2, 40, 7, 11}, {1}},
+                                        {{10}, {0}, Flipped}};
+
 /// Deals out geometries, so that the opcodes of one kernel meet all of them in several types.
 class RowCases : public Cases {
  public:
@@ -49,6 +65,12 @@ class RowCases : public Cases {
       const Geometry g = next();
       add(opcode, {{dtype, g.shape, g.input, values}}, along(g.axes), {g.output});
     }
+  }
+
+  void add_channels(const std::string& opcode, const Values& values) {
+    for (const Geometry& g : channels)
+      add(opcode, {{f32, g.shape, g.input, values}}, along(g.axes), {g.output});
+    add(opcode, {short_special_rows()}, along({1}));
   }
 
   Geometry next() { return in_turn(geometries, dealt_++); }
@@ -100,6 +122,7 @@ std::vector<Case> positions() {
     cases.add_types(opcode, {f32, f16, bf16, f64, i8, f32}, with_ties(-40, 40));
     cases.add_types(opcode, {u64}, between(0, highest(u64)));
     cases.add(opcode, {special_rows(f32)}, along({1}));
+    cases.add_channels(opcode, with_ties(-4, 4));
   }
   cases.add("arg_max", {{boolean, {9, 50}}}, along({1}));
   cases.add("arg_max", {{i64, {2, 90}, Dense, between(lowest(i64), lowest(i64))}}, along({1}));
@@ -112,6 +135,7 @@ std::vector<Case> softmaxes() {
     cases.add_types(opcode, {f32, f16, bf16, f64, f16, f32, f16, f32, f32, f16}, between(-6, 6));
     cases.add(opcode, {special_rows(f32)}, along({1}));
     cases.add(opcode, {{f32, {4, 200}, Dense, between(-2000, -1900)}}, along({1}));
+    cases.add_channels(opcode, between(-6, 6));
   }
   // Masked, as in attention: a row that starts with many -infinities has no maximum for a while.
   const Values masked = [](std::int64_t position, Number uniform) {
@@ -128,6 +152,8 @@ std::vector<Case> softmaxes() {
     cases.add("softmax", {{t, {4, 70}, Dense, hidden}},
               {{"axes", Axes{1}}, {"masked_to_zero", std::int64_t{1}}});
   }
+  cases.add("softmax", {short_special_rows()},
+            {{"axes", Axes{1}}, {"masked_to_zero", std::int64_t{1}}});
   return cases.take();
 }
 
