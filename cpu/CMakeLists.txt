@@ -24,6 +24,7 @@ braid_add_layer(braid_cpu
   products/attention.cpp
   products/conv.cpp
   products/depthwise.cpp
+  products/known_activations.cpp
   products/matmul.cpp
   products/product.cpp
   products/results.cpp

@@ -1,6 +1,5 @@
 #include <braid/cpu/kernels/strided.h>
 #include <braid/cpu/products/activation.h>
-#include <braid/cpu/simd/vectors.h>
 #include <braid/ir/expression.h>
 #include <braid/ir/operator.h>
 
@@ -9,16 +8,6 @@
 #include <utility>
 
 namespace braid::cpu {
-namespace {
-
-/// x sigmoid(x), which has no opcode but is worth a loop of its own.
-bool is_silu(const Expression& activation) {
-  const std::vector<Expression::Step>& steps = activation.steps;
-  return activation.literals.empty() && steps.size() == 2 && steps[0].opcode == op::sigmoid &&
-         steps[1].opcode == op::mul && steps[1].arguments[0] != steps[1].arguments[1];
-}
-
-}  // namespace
 
 std::optional<Clamp> as_clamp(const Expression& activation) {
   if (activation.empty() || is_relu(activation)) return Clamp{.rectifies = !activation.empty()};
@@ -46,13 +35,11 @@ bool ActivationLoop::takes(const Expression& activation) {
 }
 
 ActivationLoop::ActivationLoop(Kernel& kernel, const Expression& activation)
-    : literals_(activation.literals),
-      slots_(kernel.reserve((std::ssize(literals_) + std::ssize(activation.steps)) * slot_length,
-                            DType::Float32)) {
-  if (is_silu(activation)) {
-    steps_.push_back({find_row_loops().silu});
-    return;
-  }
+    : known_(find_known_activation(activation)) {
+  if (known_) return;
+  literals_ = activation.literals;
+  slots_ = kernel.reserve((std::ssize(literals_) + std::ssize(activation.steps)) * slot_length,
+                          DType::Float32);
   for (const Expression::Step& step : activation.steps) {
     Step& own = steps_.emplace_back(Step{find_scalar_loop(step.opcode, DType::Float32)});
     std::ranges::copy(step.arguments, own.arguments.begin());
@@ -62,6 +49,10 @@ ActivationLoop::ActivationLoop(Kernel& kernel, const Expression& activation)
 void ActivationLoop::apply(float* values, std::int64_t rows, std::int64_t columns,
                            std::int64_t stride, std::byte* scratch) const {
   if (stride == columns) columns *= std::exchange(rows, 1);
+  if (known_) {
+    for (std::int64_t row = 0; row < rows; ++row) known_(values + row * stride, columns);
+    return;
+  }
   float* const slots = as<float>(scratch + slots_);
   for (std::size_t i = 0; i < literals_.size(); ++i)
     std::fill_n(slots + i * slot_length, slot_length, literals_[i]);

@@ -2,6 +2,7 @@
 
 #include <braid/cpu/kernel.h>
 #include <braid/cpu/kernels/scalar_loops.h>
+#include <braid/cpu/products/known_activations.h>
 
 #include <array>
 #include <optional>
@@ -33,9 +34,10 @@ class ActivationLoop {
     std::array<std::size_t, 3> arguments;
   };
 
+  InPlaceLoop known_;  ///< In place of the steps, unless it is empty.
   std::vector<float> literals_;
   std::vector<Step> steps_;
-  std::size_t slots_;  ///< In scratch, one for each value but the input.
+  std::size_t slots_ = 0;  ///< In scratch, one for each value but the input.
 };
 
 }  // namespace braid::cpu
