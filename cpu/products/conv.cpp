@@ -17,9 +17,18 @@
 namespace braid::cpu {
 namespace {
 
+/// Whether it has groups with as many filters as channels, and so few that they share vectors.
+bool has_depthwise_loop(const Instruction& conv) {
+  const Shape& w = conv.inputs[1].shape;
+  const std::int64_t groups = attribute(conv, attr::groups);
+  if (groups == 1 || w[0] != groups * w[1]) return false;
+  return w[1] == 1 ||
+         (arithmetic_type(conv) == DType::Float32 && (w[1] == 2 || w[1] == 4 || w[1] == 8));
+}
+
 Arithmetic arithmetic_of(const Instruction& conv) {
   const View& w = conv.inputs[1];
-  if (w.shape[1] == 1) return plain_arithmetic(arithmetic_type(conv));
+  if (w.shape[1] == 1 || has_depthwise_loop(conv)) return plain_arithmetic(arithmetic_type(conv));
   return best_arithmetic(arithmetic_type(conv), conv.inputs[0].dtype, w.dtype,
                          w.size() / w.shape[0]);
 }
@@ -30,10 +39,6 @@ enum class Rows : std::uint8_t {
   Patches,  ///< Each is a copy of the pixels under its window.
   Taps,     ///< Each is a list of those pixels.
 };
-
-bool has_depthwise_loop(const Instruction& conv) {
-  return is_depthwise(conv) && attribute(conv, attr::groups) > 1;
-}
 
 Rows rows_for(const Instruction& conv, const Windows& windows, const Arithmetic& arithmetic) {
   if (has_depthwise_loop(conv)) return Rows::Taps;

@@ -14,8 +14,16 @@ namespace braid::cpu {
 template <class Simd, class Half = void>
 class BlockLoopsFor {
  public:
-  static void tiles(const Block& block) { cover<false>(block); }
-  static void depthwise(const Block& block) { cover<true>(block); }
+  static void tiles(const Block& block) { cover<dense>(block); }
+
+  static void depthwise(const Block& block) {
+    if constexpr (std::is_same_v<Scalar, float>) {
+      if (block.tap_bytes == 2 * width) return cover<2>(block);
+      if (block.tap_bytes == 4 * width) return cover<4>(block);
+      if (block.tap_bytes == 8 * width) return cover<8>(block);
+    }
+    cover<1>(block);
+  }
 
   static void dots(const Block& block) {
     for (std::int64_t row = 0; row < block.rows; ++row) {
@@ -60,6 +68,7 @@ class BlockLoopsFor {
   static constexpr bool widens = !std::is_void_v<Half>;
   static constexpr std::int64_t b_width = widens ? 2 : width;
   static constexpr std::int64_t cache_line = 64;
+  static constexpr int dense = 0;  ///< As a `group`: all columns have the same terms.
 
   static constexpr std::int64_t least(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
 
@@ -93,7 +102,7 @@ class BlockLoopsFor {
 
   /// Sums that stay in registers while all of a block's terms are added. If it `is_ragged`, its
   /// last vector may be partly outside the block.
-  template <bool is_depthwise, int rows, int vectors, bool is_ragged>
+  template <int group, int rows, int vectors, bool is_ragged>
   class Tile {
    public:
     [[gnu::noinline, gnu::flatten]] static void run(const Block& block, std::int64_t row,
@@ -103,7 +112,7 @@ class BlockLoopsFor {
       Vector sums[rows][vectors] = {};
       prefetch({block.c, block.c_stride}, row, offset);
       prefetch(block.addends[2], row, offset);
-      if constexpr (is_depthwise) {
+      if constexpr (group != dense) {
         add_taps(block, row, offset, mask, sums);
       } else if (block.depth > 0) {
         add_terms(block, row, column * b_width, mask, ahead, sums);
@@ -207,12 +216,30 @@ class BlockLoopsFor {
                          Vector (&sums)[rows][vectors]) {
       const std::byte* const* taps = block.taps + row * block.taps_per_row;
       const std::byte* b = block.b.data + offset;
-      for (std::int64_t tap = 0; tap < block.depth; ++tap, b += block.b.stride) {
-        each([&](int i, int j) {
-          const Vector x =
-              load(taps[i * block.taps_per_row + tap] + block.tap_offset + offset, j, mask);
-          sums[i][j] = Simd::multiply_add(x, load(b, j, mask), sums[i][j]);
-        });
+      for (std::int64_t tap = 0; tap < block.depth / group; ++tap) {
+        const auto add_member = [&]<int member>() {
+          each([&](int i, int j) {
+            const std::byte* x = taps[i * block.taps_per_row + tap] + block.tap_offset;
+            sums[i][j] = Simd::multiply_add(member_of<member>(x, offset, j, mask), load(b, j, mask),
+                                            sums[i][j]);
+          });
+          b += block.b.stride;
+        };
+        [&]<int... member>(std::integer_sequence<int, member...>) {
+          (add_member.template operator()<member>(), ...);
+        }
+        (std::make_integer_sequence<int, group>());
+      }
+    }
+
+    /// For each column of vector `j`, the value of that member of its group.
+    template <int member>
+    static Vector member_of(const std::byte* x, std::int64_t offset, int j, Mask mask) {
+      if constexpr (group >= lanes) {
+        const std::int64_t first = (offset + j * vector_bytes) & -(group * width);
+        return read<Scalar>(x + first + member * width) - Vector{};
+      } else {
+        return spread<Simd, group, member>(load(x + offset, j, mask));
       }
     }
   };
@@ -258,31 +285,31 @@ class BlockLoopsFor {
   };
 
   /// Does `rows` rows, from `column` on, with tiles of at most `vectors` vectors.
-  template <bool is_depthwise, int rows, int vectors>
+  template <int group, int rows, int vectors>
   static void cover_columns(const Block& block, std::int64_t row, std::int64_t column,
                             Prefetches& ahead) {
     for (; column + vectors * lanes <= block.columns; column += vectors * lanes)
-      Tile<is_depthwise, rows, vectors, Simd::has_free_masks>::run(block, row, column,
-                                                                   ahead.take());
+      Tile<group, rows, vectors, Simd::has_free_masks>::run(block, row, column, ahead.take());
     if constexpr (!widens) {
       if (block.columns - column > (vectors - 1) * lanes)
-        return Tile<is_depthwise, rows, vectors, true>::run(block, row, column, ahead.take());
+        return Tile<group, rows, vectors, true>::run(block, row, column, ahead.take());
     }
-    if constexpr (vectors > 1)
-      cover_columns<is_depthwise, rows, vectors - 1>(block, row, column, ahead);
+    if constexpr (vectors > 1) cover_columns<group, rows, vectors - 1>(block, row, column, ahead);
   }
 
-  template <bool is_depthwise, int rows = Block::tile_rows>
+  template <int group, int rows = Block::tile_rows>
   static void cover_rows(const Block& block, std::int64_t row, std::int64_t count,
                          Prefetches& ahead) {
-    // A single row needs more sums under way, and should read whole lines of `b` in order.
-    constexpr int vectors =
-        rows == 1 ? least(4 * Simd::tile_vectors, 64 / lanes) : Simd::tile_vectors;
-    if (count == rows) return cover_columns<is_depthwise, rows, vectors>(block, row, 0, ahead);
-    if constexpr (rows > 1) cover_rows<is_depthwise, rows - 1>(block, row, count, ahead);
+    // A single row needs more sums under way, and should read whole lines of `b` in order. A group
+    // keeps its values in registers too.
+    constexpr int vectors = group > 1   ? 1
+                            : rows == 1 ? least(4 * Simd::tile_vectors, 64 / lanes)
+                                        : Simd::tile_vectors;
+    if (count == rows) return cover_columns<group, rows, vectors>(block, row, 0, ahead);
+    if constexpr (rows > 1) cover_rows<group, rows - 1>(block, row, count, ahead);
   }
 
-  template <bool is_depthwise>
+  template <int group>
   static void cover(const Block& block) {
     constexpr std::int64_t tile_columns = Simd::tile_vectors * lanes;
     const std::int64_t count = (block.rows + Block::tile_rows - 1) / Block::tile_rows;
@@ -292,7 +319,7 @@ class BlockLoopsFor {
       // A last tile of one or two rows would wait for its own sums, so the last two are made even.
       const std::int64_t rest = block.rows - row;
       const std::int64_t rows = left == 2 ? (rest + 1) / 2 : least(rest, Block::tile_rows);
-      cover_rows<is_depthwise>(block, row, rows, ahead);
+      cover_rows<group>(block, row, rows, ahead);
       row += rows;
     }
   }

@@ -32,7 +32,7 @@ struct Block {
 
   /// In place of `a`, for a convolution: tap `j` of row `i` lies at `taps[i * taps_per_row + j]`.
   /// Each has `tap_bytes` of terms, and the block starts `tap_offset` into the first. In a
-  /// depthwise convolution, each has one term for each column instead, from `tap_offset` on.
+  /// depthwise convolution, each has one value for each column instead, from `tap_offset` on.
   const std::byte* const* taps = nullptr;
   std::int64_t taps_per_row = 0, tap_offset = 0, tap_bytes = 0;
 
@@ -59,7 +59,11 @@ using Rearrangement = void (*)(Lines from, std::int64_t lines, std::int64_t leng
 struct BlockLoops {
   BlockLoop tiles = nullptr;  ///< `b` has a line for each term.
   BlockLoop dots = nullptr;   ///< `b` has a line for each column, and the rows of `a` are dense.
-  BlockLoop depthwise = nullptr;  ///< As `tiles`, but each column has its own terms.
+
+  /// As `tiles`, but a column's terms are the values of its own group, which has `tap_bytes`. That
+  /// is one value, or in float32 also 2, 4 or 8.
+  BlockLoop depthwise = nullptr;
+
   Rearrangement transpose = nullptr;
 
   /// Where an instruction multiplies and adds several narrow terms at once, they count as one term

@@ -37,6 +37,18 @@ Vector zip(Vector a, Vector b) {
   return zip<Simd, half>(a, b, std::make_integer_sequence<int, lanes>());
 }
 
+template <class Simd, int group, int member, class Vector, int... lane>
+Vector spread(Vector values, std::integer_sequence<int, lane...> /*lanes*/) {
+  return __builtin_shufflevector(values, values, (lane / group * group + member)...);
+}
+
+/// Each `group` of neighbouring lanes all take the value of that member of theirs.
+template <class Simd, int group, int member, class Vector>
+Vector spread(Vector values) {
+  constexpr int lanes = sizeof(Vector) / sizeof(typename Simd::Scalar);
+  return spread<Simd, group, member>(values, std::make_integer_sequence<int, lanes>());
+}
+
 /// Exactly as relu, or maximum and then minimum, would: NaN stays.
 template <class Simd, class T>
 T clamped(T value, Clamp clamp) {

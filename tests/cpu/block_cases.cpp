@@ -54,6 +54,17 @@ std::vector<Case> windows() {
   // Lists of taps, for each group of channels.
   cases.add("conv", {{f32, {2, 34, 5, 4}, ChannelsLast}, {f32, {6, 17, 3, 3}}, {f32, {6}}},
             {{"groups", std::int64_t{2}}, {"before", Shape{1, 2}}}, {ChannelsLast});
+  // Groups that share vectors, and keep their NaN to themselves. The last has two blocks of terms.
+  for (const std::int64_t size : {2, 4, 8}) {
+    const std::int64_t channels = 7 * size;
+    Attributes grouped = same;
+    grouped["groups"] = std::int64_t{7};
+    const Operand x = {
+        size == 4 ? bf16 : f32, {1, channels, 7, 5}, ChannelsLast, with(not_a_number, {40})};
+    cases.add("conv", {x, {x.dtype, {channels, size, 3, 3}}, {x.dtype, {channels}}, x}, grouped,
+              {ChannelsLast});
+  }
+  cases.add("conv", {{f32, {1, 24, 10, 11}}, {f32, {24, 8, 9, 9}}}, {{"groups", std::int64_t{3}}});
   for (const std::int64_t stride : {1, 2, 3}) {
     Attributes window = {{"before", Shape{2, 0}},
                          {"after", Shape{3, 1}},
