@@ -61,6 +61,16 @@ def rows(*counts, width=4, device="cpu"):
     return [torch.randn(count, width, device=device) for count in counts]
 
 
+def test_a_branch_on_either_of_two_sizes_leaves_the_other_guards_in_force():
+    def step(_, x):
+        count = x.shape[0]
+        if (count % 3 == 0) | (count % 4 == 0):
+            return x + 1 if count > 10 else x - 1
+        return x * 2
+
+    check_sizes(Net(step), snapshot, rows(12, 16, 6, 4, 15, 7))
+
+
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()

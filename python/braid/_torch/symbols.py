@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.source import LocalSource
 from torch.fx.experimental.symbolic_shapes import (
     SYMPY_INTERP,
     free_unbacked_symbols,
@@ -110,9 +111,11 @@ def shape_guard(
     """Whether the arguments with those indices, which have the examples' ranks, meet all that a
     trace in that ShapeEnv assumed of their sizes and strides."""
     numbers, indices = numbers_of(examples.values()), list(examples)
-    code = environment.produce_guards_expression(numbers, ignore_static=False)
-    test = eval(f"lambda L: {code or True}", dict(SYMPY_INTERP))
     names = [f"t{i}" for i in range(len(numbers))]
+    guards = environment.produce_guards(numbers, [*map(LocalSource, names)], ignore_static=False)
+    # PyTorch's own conjunction has no parentheses, so that one `or` voids most of it.
+    code = " and ".join(f"({guard})" for guard in guards)
+    test = eval(f"lambda L: {code or True}", dict(SYMPY_INTERP))
     return lambda arguments: bool(
         test(dict(zip(names, numbers_of(arguments[i] for i in indices), strict=True)))
     )
