@@ -179,6 +179,7 @@ PROVED = {
         y = Add(last, other)""",
     "integers that divide": """signs = Sign(present) whole = Cast<to=7>(signs) d = Div(n, whole)
         last = Gather<axis=1>(d, minus_one) y = Cast<to=1>(last)""",
+    "maximum": "sizes = Abs(scores) low = Neg(sizes) y = ReduceMax(low, minus_one)",
     "triangle": "s = Trilu<upper=0>(scores, p)" + ATTEND,
 }
 

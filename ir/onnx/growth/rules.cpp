@@ -135,15 +135,19 @@ Item grow_forwards(const GrowingCall& node) {
   return growing(node.growth, node.lower(), node.axes(0));
 }
 
-/// This is how the length of a sequence is found from its mask.
-Item grow_reduce_sum(const GrowingCall& node) {
-  Items inputs = {node.growth.filled(node.input(0), node.axes(0), 0)};
+/// A sum is how the length of a sequence is found from its mask. Attention with sinks takes the
+/// maximum of its scores.
+Item grow_reduction(const GrowingCall& node) {
+  const bool is_sum = node.rule.op_type == "ReduceSum";
+  if (!is_sum && !node.axes(0).empty() && !is_floating(node.input(0).dtype()))
+    refuse_growth("it takes the maximum of integers");
+  Items inputs = {node.growth.filled(node.input(0), node.axes(0), is_sum ? 0 : -INFINITY)};
   if (node.call.has_input(1)) inputs.push_back(node.call.items()[1]);
-  const Axes summed =
+  const Axes reduced =
       normalize_axes(node.call.list("axes", 1).value_or(Axes()), node.input(0).rank());
-  const bool takes_all = summed.empty() && !node.call.flag("noop_with_empty_axes");
+  const bool takes_all = reduced.empty() && !node.call.flag("noop_with_empty_axes");
   for (const std::int64_t axis : node.axes(0)) {
-    if (!takes_all && std::ranges::count(summed, axis) == 0)
+    if (!takes_all && std::ranges::count(reduced, axis) == 0)
       refuse_growth("it keeps an axis that grows");
   }
   return node.lower_on(std::move(inputs));
@@ -174,7 +178,8 @@ std::map<std::string_view, Rule> make_table() {
                                             {"Transpose", grow_transpose},
                                             {"Unsqueeze", grow_reshape},
                                             {"Where", grow_where},
-                                            {"ReduceSum", grow_reduce_sum},
+                                            {"ReduceMax", grow_reduction},
+                                            {"ReduceSum", grow_reduction},
                                             {"Tile", grow_tile}};
   for (const char* name : {"Abs",        "And",  "Ceil",        "Clip",    "Cos",
                            "Equal",      "Exp",  "Floor",       "Greater", "GreaterOrEqual",
