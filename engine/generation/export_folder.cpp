@@ -99,16 +99,23 @@ ExportFolder::ExportFolder(const Path& source) {
 
   const json config = read_json(folder, "config.json");
   const json generation = read_json(folder, "generation_config.json");
+  // A model that is put together from two, as TrOCR is, has a config for each inside its own.
+  const json decoder = member(config, "decoder");
+  const json& own = decoder.empty() ? config : decoder;
   const auto setting = [&](const char* key) {
-    const Tokens own = numbers_in(generation, {key});
-    return own.empty() ? numbers_in(config, {key}) : own;
+    Tokens found = numbers_in(generation, {key});
+    if (found.empty()) found = numbers_in(config, {key});
+    return found.empty() ? numbers_in(decoder, {key}) : found;
   };
   stop_tokens = setting("eos_token_id");
   start_token = first_of(setting("decoder_start_token_id"), 0);
-  vocabulary = first_of(numbers_in(config, {"vocab_size"}), 1);
-  context = first_of(numbers_in(config, {"max_target_positions", "max_position_embeddings"}), 1);
+  encoder_vocabulary =
+      first_of(numbers_in(decoder.empty() ? config : member(config, "encoder"), {"vocab_size"}), 1);
+  vocabulary = first_of(numbers_in(own, {"decoder_vocab_size", "vocab_size"}), 1);
+  context = first_of(numbers_in(own, {"max_target_positions", "max_position_embeddings"}), 1);
   // T5 has this key too, but no limit.
-  if (!context && !start_token) context = first_of(numbers_in(config, {"n_positions"}), 1);
+  if (!context && (!start_token || !decoder.empty()))
+    context = first_of(numbers_in(own, {"n_positions"}), 1);
   read_genai_config(folder);
 }
 

@@ -22,6 +22,7 @@ struct ExportFolder {
 
   std::optional<std::int64_t> context;
   std::optional<std::int64_t> vocabulary;
+  std::optional<std::int64_t> encoder_vocabulary;
   std::optional<std::int64_t> start_token;  ///< Of an encoder-decoder.
   Tokens stop_tokens;
 

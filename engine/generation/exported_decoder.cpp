@@ -21,7 +21,6 @@ using onnx_import::Graph;
 constexpr std::string_view past = "past_key_values.";
 constexpr const char* encoded = "encoder_hidden_states";
 constexpr const char* encoder_mask = "encoder_attention_mask";
-constexpr const char* encoded_length = "encoded length";
 
 bool takes(const Graph& graph, std::string_view input) {
   return std::ranges::count(graph.inputs, input, &onnx_import::Port::name) > 0;
@@ -138,10 +137,23 @@ Array as_batch_of_one(const Port& port, const Array& value) {
   return {type, std::shared_ptr<std::byte>(std::make_shared<Array>(own), own.bytes().data())};
 }
 
+/// Unless it is given. Tokens, samples and frames all lie along the first input's second axis.
+void add_mask_of_ones(const std::vector<Port>& ports, NamedArrays& inputs) {
+  const auto mask = std::ranges::find(ports, "attention_mask", &Port::name);
+  if (mask == ports.end() || ports.size() < 2) return;
+  const auto first = inputs.find(ports[mask == ports.begin() ? 1 : 0].name);
+  if (first == inputs.end() || first->second.shape().size() < 2) return;
+  const std::int64_t length = first->second.shape()[1];
+  const TensorType type{mask->dtype.value_or(DType::Int64), {1, length}};
+  inputs.try_emplace(mask->name, Array::from_integers(type, Tokens(length, 1)));
+}
+
 class ExportedDecoder final : public DecoderSource {
  public:
   ExportedDecoder(const ExportFolder& folder, const Options& options)
-      : step_(read_decoder(folder.step, folder, options)), start_token_(folder.start_token) {
+      : step_(read_decoder(folder.step, folder, options)),
+        start_token_(folder.start_token),
+        encoder_vocabulary_(folder.encoder_vocabulary) {
     context = folder.context;
     vocabulary = folder.vocabulary;
     stop_tokens = folder.stop_tokens;
@@ -182,8 +194,12 @@ class ExportedDecoder final : public DecoderSource {
   }
 
   [[nodiscard]] Dims sizes_after(const Program& prompt) const override {
-    if (!encoder_) return {};
-    return {{encoded_length, find_tensor(prompt, Role::State, encoded)->type.shape.at(1)}};
+    Dims lengths;
+    for (const char* name : {encoded, encoder_mask}) {
+      const Tensor* state = find_tensor(prompt, Role::State, name);
+      if (state != nullptr) lengths[name] = state->type.shape.at(1);
+    }
+    return lengths;
   }
 
  private:
@@ -214,15 +230,9 @@ class ExportedDecoder final : public DecoderSource {
       const auto given = inputs.find(port.name);
       if (given != inputs.end()) given->second = as_batch_of_one(port, given->second);
     }
-    if (const auto ids = inputs.find("input_ids"); ids != inputs.end()) {
-      check_tokens(ids->second.to_integers(), vocabulary);
-      for (const Port& port : signature.required()) {
-        if (port.name != "attention_mask") continue;
-        inputs.try_emplace(port.name, Array::from_integers(
-                                          {port.dtype.value_or(DType::Int64), ids->second.shape()},
-                                          Tokens(ids->second.size(), 1)));
-      }
-    }
+    if (const auto ids = inputs.find("input_ids"); ids != inputs.end())
+      check_tokens(ids->second.to_integers(), encoder_vocabulary_);
+    add_mask_of_ones(signature.required(), inputs);
     signature.require_all(types_of(inputs));
     Dims sizes;
     for (const auto& [name, type] : signature.resolve(types_of(inputs))) {
@@ -234,7 +244,8 @@ class ExportedDecoder final : public DecoderSource {
     return sizes;
   }
 
-  /// It leaves its result and its mask in state.
+  /// It leaves its result and its mask in state. A speech model's result is shorter than its mask,
+  /// which the decoder then shortens itself.
   [[nodiscard]] Program encode(const Dims& sizes) const {
     InputTypes types;
     for (const Port& port : inputs_of(*encoder_)) {
@@ -249,7 +260,8 @@ class ExportedDecoder final : public DecoderSource {
     for (const Port& port : inputs_of(prompt_)) {
       if (port.name != encoder_mask) continue;
       const auto given = types.find("attention_mask");
-      builder.assign(builder.state(encoder_mask, Array(type_of(port, result.type.shape.at(1)))),
+      const Shape& shape = given != types.end() ? given->second.shape : result.type.shape;
+      builder.assign(builder.state(encoder_mask, Array(type_of(port, shape.at(1)))),
                      given != types.end() ? builder.input(encoder_mask, given->second)
                                           : builder.scalar(1, DType::Int64));
     }
@@ -261,7 +273,7 @@ class ExportedDecoder final : public DecoderSource {
     for (const Port& port : inputs_of(graph)) {
       const std::string& name = port.name;
       if (is_from_encoder(name)) {
-        types[name] = type_of(port, call.encoder.at(encoded_length));
+        types[name] = type_of(port, call.encoder.at(call.encoder.contains(name) ? name : encoded));
       } else if (name.starts_with(past)) {
         types[name] = type_of(port, call.rows.most);
       } else if (name == "attention_mask" || has_one_for_each_token(name)) {
@@ -307,6 +319,7 @@ class ExportedDecoder final : public DecoderSource {
   std::optional<Graph> encoder_;
   std::vector<Kept> kept_;
   std::optional<std::int64_t> start_token_;
+  std::optional<std::int64_t> encoder_vocabulary_;
   std::optional<DType> cache_dtype_;
 };
 
