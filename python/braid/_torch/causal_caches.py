@@ -15,6 +15,11 @@ from braid._torch.facts import has_open_shape, tensors_of, traced
 from braid._torch.symbols import is_open
 from braid._torch.translation import require
 
+HYBRID_LAYERS = {"hybrid", "hybrid_sliding"}
+ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", *HYBRID_LAYERS}
+STATE_LAYERS = {"conv", "linear_attention", *HYBRID_LAYERS}
+KNOWN_LAYERS = {*ATTENTION_LAYERS, *STATE_LAYERS, "mlp", "moe"}
+
 ROWS = 2  # The axis of a cache along which it grows.
 TAKES_LENGTH = "the model takes the length of its cache for its position; give its ONNX export"
 
@@ -96,8 +101,7 @@ def check_padding(step: Graph, caches: int) -> None:
     """That a step with `LeftPadded` keeps nothing but its caches, and that the padded length
     reaches its hidden states only through the scores of attention, as a mask or a bias does."""
     appends = step.find_nodes(op="call_function", target=APPEND)
-    is_plain = len(appends) == len({node.args[3] for node in appends}) == caches
-    require(is_plain, "not every layer of the model keeps just keys and values")
+    require(len(appends) == caches, "not every layer of the model keeps just keys and values")
     from_caches: set[Node] = set()
     from_length: set[Node] = set()
     for node in step.nodes:

@@ -6,6 +6,7 @@ import functools
 import gc
 import inspect
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,15 +19,26 @@ from transformers.cache_utils import Cache
 
 from braid import _core, _cuda_libraries, _settings
 from braid._libraries import snapshot
-from braid._torch.causal_caches import APPEND, ROWS, InPlace, Layer, LeftPadded, check_padding
+from braid._torch.causal_caches import (
+    APPEND,
+    ATTENTION_LAYERS,
+    KNOWN_LAYERS,
+    ROWS,
+    STATE_LAYERS,
+    InPlace,
+    Layer,
+    LeftPadded,
+    check_padding,
+)
+from braid._torch.causal_functions import Substitution
 from braid._torch.causal_modules import fix_attention, fix_experts, fix_rotations
-from braid._torch.facts import FactFinder
+from braid._torch.facts import FactFinder, traced
+from braid._torch.interception import trace_in_pieces
 from braid._torch.lowering import Fakes, lower
-from braid._torch.pieces import trace_in_pieces
 from braid._torch.symbols import shape_guard
-from braid._torch.translation import RULES, Translation
+from braid._torch.translation import RULES, Translation, require
 
-ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+MOST_TRACES = 32  # A scan that is a loop in Python has one for each length of prompt.
 CPU = torch.device("cpu")
 
 
@@ -35,12 +47,6 @@ class Trace(NamedTuple):
     finder: FactFinder
     is_for: Callable[[Sequence[Any]], bool]
     layer: Layer
-
-
-def example_arguments(tokens: int, length: int) -> list[Tensor]:
-    """The tokens, their position, and for a step a tensor that is as long as the caches."""
-    shapes = (1, tokens), (), (max(length, 2) if tokens == 1 else 0,)  # An open size is over 1.
-    return [torch.empty(shape, dtype=torch.int64, device="cpu") for shape in shapes]
 
 
 @contextlib.contextmanager
@@ -57,6 +63,10 @@ def collector_paused() -> Iterator[None]:
 
 def tensors_of(model: Any) -> list[tuple[str, Tensor]]:
     return [*model.named_parameters(), *model.named_buffers()]
+
+
+def layer_types(config: Any) -> Sequence[str]:
+    return getattr(config, "layer_types", None) or ["full_attention"]
 
 
 def hollow_copy(model: Any, dtype: torch.dtype | None) -> tuple[Any, dict[Tensor, _core.Array]]:
@@ -85,22 +95,35 @@ class CausalModel:
     def __init__(self, model: Any, dtype: torch.dtype | None) -> None:
         self.takes = inspect.signature(model.forward).parameters
         self.model, self.weights = hollow_copy(model, dtype)
-        config = model.config.get_text_config()
+        self.config = config = self.model.config.get_text_config()
         limits = [getattr(config, x, None) for x in ("max_position_embeddings", "max_seq_len")]
         self.context = min(filter(None, (*limits, *fix_rotations(self.model))), default=None)
         fix_attention(self.model)
         fix_experts(self.model)
         self.blanks = dict(tensors_of(self.model))
-        layers = range(config.num_hidden_layers)
+        layers = range(getattr(config, "decoder_layers", None) or config.num_hidden_layers)
         self.caches = [f"cache.{i}.{kind}" for i in layers for kind in ("key", "value")]
-        self.traces: list[Trace] = []
+        self.has_state = not STATE_LAYERS.isdisjoint(layer_types(config))
+        self.has_attention = not ATTENTION_LAYERS.isdisjoint(layer_types(config))
+        self.state_names: list[str] = []
+        self.traces: deque[Trace] = deque(maxlen=MOST_TRACES)
         self.lock = threading.Lock()
-        # A prompt's is needed first. Only a step's shows whether padding would do harm.
-        if self.trace_for(example_arguments(16, 16)).layer is LeftPadded:
-            self.trace_for(example_arguments(1, 16))
+        # A prompt's is needed first. A step's shows harm from padding, and state that is hidden.
+        prompt = self.trace_for(self.arguments_for(16, 16))
+        _, *states = map(traced, prompt.graph.graph.output_node().args[0])
+        self.first_states = [torch.zeros(x.shape, dtype=x.dtype, device=CPU) for x in states]
+        if prompt.layer is LeftPadded or self.has_state:
+            self.trace_for(self.arguments_for(1, 16))
+
+    def arguments_for(self, tokens: int, length: int) -> list[Tensor]:
+        """The tokens, their position, and for a step a tensor that is as long as the caches. A
+        prompt of one token is a step too, unless the model may start its state in another way."""
+        is_step = tokens == 1 and (length > 1 or not self.has_state)
+        shapes = (1, tokens), (), (max(length, 2) if is_step else 0,)  # An open size is over 1.
+        return [torch.empty(shape, dtype=torch.int64, device="cpu") for shape in shapes]
 
     def __call__(self, tokens: int, length: int, capacity: int) -> _core.Program:
-        arguments = example_arguments(tokens, length)
+        arguments = self.arguments_for(tokens, length)
         graph, finder, *_ = self.trace_for(arguments)
         facts = finder.at(finder.sizes_of(arguments))
         translation = Translation(facts, finder.numbers, finder.varying)
@@ -108,7 +131,9 @@ class CausalModel:
         given, position, _, *rest = graph.graph.find_nodes(op="placeholder")
         values[given] = builder.input("tokens", "int64", [tokens], False).unsqueeze(0)
         values[position] = builder.input("position", "int64", [], False)
-        values |= zip(rest[len(self.blanks) :], self.caches, strict=True)
+        firsts = zip(self.state_names, self.first_states, strict=True)
+        states = [builder.state(name, snapshot(zeros)) for name, zeros in firsts]
+        values |= zip(rest[len(self.blanks) :], [*self.caches, *states], strict=False)
         for node, blank in zip(rest, self.blanks.values(), strict=False):
             translation.add_constant(node, self.weights[blank])
         zeros: dict[object, _core.Array] = {}
@@ -119,27 +144,40 @@ class CausalModel:
                 values[node] = append(translation, node, capacity, zeros)
             elif node.op == "call_function" and node not in finder.numbers:
                 translation.add(node)
-        builder.output("logits", values[graph.graph.output_node().args[0][0]])
+        logits, *updated = (values[x] for x in graph.graph.output_node().args[0])
+        builder.output("logits", logits)
+        builder.store(states, updated)
         return builder.finish()
 
     def forward(
         self, layer: Layer, tokens: Tensor, position: Tensor, rows: Tensor, *rest: Tensor
-    ) -> Tensor:
+    ) -> tuple[Tensor, ...]:
+        """`rest` are the weights, the caches and a step's states. Gives the logits and states."""
         count = tokens.shape[1]
-        length = rows.shape[0] if count == 1 else count  # A prompt finds the caches empty.
+        length = rows.shape[0] or count  # A prompt finds the caches empty.
         places = position.unsqueeze(0) if count == 1 else torch.arange(count) + position
-        weights, caches = rest[: len(self.blanks)], rest[len(self.blanks) :]
+        weights, rest = rest[: len(self.blanks)], rest[len(self.blanks) :]
+        caches, states = rest[: len(self.caches)], rest[len(self.caches) :]
         pairs = zip(caches[::2], caches[1::2], strict=True)
         layers: Any = [layer(pair, position, places, length) for pair in pairs]
+        if self.has_state:
+            from braid._torch import causal_states  # Early releases of transformers 5 lack these.
+
+            given = dict(zip(self.state_names, states, strict=False))
+            layers = causal_states.with_states(layers, self.config, given)
         cache = "cache" if "cache" in self.takes else "past_key_values"
         arguments: dict[str, Any] = {cache: Cache(layers=layers), "use_cache": True}
         optional = {"position_ids": places[None], "cache_position": places, "logits_to_keep": 1}
         arguments |= {name: x for name, x in optional.items() if name in self.takes}
-        # Without one, a model may ask for the position's value.
-        arguments["attention_mask"] = layer.mask(position + count, length).long()[None]
+        if self.has_attention:  # Without a mask, the model may ask for the position's value.
+            arguments["attention_mask"] = layer.mask(position + count, length).long()[None]
         named = dict(zip(self.blanks, weights, strict=True))
-        logits: Tensor = torch.func.functional_call(self.model, named, (tokens,), arguments)[0]
-        return logits
+        with Substitution():
+            logits = torch.func.functional_call(self.model, named, (tokens,), arguments)[0]
+        updated = causal_states.states_of(layers) if self.has_state else {}
+        require(self.state_names in ([], [*updated]), "the model's state differs from call to call")
+        self.state_names = [*updated]
+        return logits, *updated.values()
 
     def trace_for(self, arguments: list[Tensor]) -> Trace:
         with self.lock:
@@ -151,6 +189,8 @@ class CausalModel:
 
     def trace(self, arguments: list[Tensor]) -> Trace:
         """Both kinds of cache hold the same rows, so each trace may have its own."""
+        if self.has_state:
+            return self.trace_with(InPlace, arguments)
         if not self.model._can_compile_fullgraph:
             return self.trace_with(LeftPadded, arguments)
         try:
@@ -162,11 +202,13 @@ class CausalModel:
 
     def trace_with(self, layer: Layer, arguments: list[Tensor]) -> Trace:
         others = [*self.blanks.values(), *[torch.empty(0, device=CPU)] * len(self.caches)]
+        is_step = arguments[2].numel() > 0
+        others += self.first_states if is_step else ()
         forward = functools.partial(self.forward, layer)
         # The mode would see each of the tracer's own calls too.
         on_cpu = contextlib.nullcontext() if torch.get_default_device() == CPU else CPU
         with compile_lock, collector_paused(), torch.no_grad(), torch._C._DisableAutocast(), on_cpu:
-            fakes = Fakes(arguments, {0: [1]} if arguments[0].numel() > 1 else {2: [0]})
+            fakes = Fakes(arguments, {2: [0]} if is_step else {0: [1]})
             fakes.mode.cache_enabled = False  # No call is traced twice.
             fakes.inputs += (
                 FakeTensor(fakes.mode, torch.empty(x.shape, dtype=x.dtype, device="meta"), CPU)
@@ -176,22 +218,23 @@ class CausalModel:
             if graph is None:
                 fakes.mode.cache_enabled = True
                 graph = trace_whole(forward, fakes)
+            check_caches(graph)
             check_operators(graph.graph)
-            if layer is LeftPadded and arguments[0].numel() == 1:
+            if layer is LeftPadded and is_step:
                 check_padding(graph.graph, len(self.caches))
             is_for = shape_guard(fakes.mode.shape_env, dict(enumerate(fakes.inputs[:3])))
             return Trace(graph, FactFinder(graph.graph, [*arguments, *others]), is_for, layer)
 
 
-def trace_whole(function: Callable[..., Tensor], fakes: Fakes) -> GraphModule:
+def trace_whole(function: Callable[..., Sequence[Tensor]], fakes: Fakes) -> GraphModule:
     """In two steps, because transformers notices that it is traced only by fake tensors."""
 
-    def forward(*inputs: Tensor) -> Tensor:  # A node's target needs a name.
+    def forward(*inputs: Tensor) -> Sequence[Tensor]:  # A node's target needs a name.
         return function(*inputs)
 
     call = Graph()
     inputs = tuple(call.placeholder(f"x{i}") for i in range(len(fakes.inputs)))
-    call.output((call.call_function(forward, inputs),))
+    call.output(call.call_function(forward, inputs))
     graph = lower(GraphModule({}, call), fakes, is_functional=True)
     if any(schema.is_mutable for schema in schemas_of(graph.graph)):
         graph = lower(graph, fakes, is_functional=False)
@@ -202,10 +245,19 @@ def schemas_of(graph: Graph) -> list[Any]:
     return [node.target._schema for node in graph.nodes if hasattr(node.target, "_schema")]
 
 
+def check_caches(module: GraphModule) -> None:
+    graph = module.graph
+    constants = (getattr(module, node.target) for node in graph.find_nodes(op="get_attr"))
+    is_left_over = any(isinstance(x, FakeTensor) for x in constants)  # From an earlier trace.
+    require(not is_left_over, "the model keeps state in its modules, and not in its cache")
+    caches = [node.args[3] for node in graph.find_nodes(op="call_function", target=APPEND)]
+    _, *states = graph.output_node().args[0]
+    require(caches or states, "the model keeps nothing in its cache")
+    require(len(caches) == len(set(caches)), "the model writes to a layer's cache more than once")
+
+
 def check_operators(graph: Graph) -> None:
     names = {str(node.target) for node in graph.nodes if hasattr(node.target, "_schema")}
-    if str(APPEND) not in names:
-        raise _core.UnsupportedError("the model keeps no cache of keys and values")
     lacking = {x for x in names - RULES.keys() if not x.startswith(("braid.", "aten.sym_"))}
     if lacking:
         raise _core.UnsupportedError(f"Braid has no operator {', '.join(sorted(lacking))}")
@@ -235,8 +287,7 @@ def generator_for(model: Any, settings: Mapping[str, object]) -> _core.Generator
             f"{type(model).__name__} is not a causal model of transformers; for an "
             "encoder-decoder, give the folder of its ONNX export"
         )
-    config = model.config.get_text_config()
-    if others := set(getattr(config, "layer_types", None) or ()) - ATTENTION_LAYERS:
+    if others := set(layer_types(model.config.get_text_config())) - KNOWN_LAYERS:
         raise _core.UnsupportedError(f"the model has layers of the type '{min(others)}'")
 
     chosen = {"device": str(model.device) if model.device.type == "cuda" else "auto", **settings}

@@ -6,7 +6,7 @@ are kept as a piece, and copied for the next such call.
 
 import contextlib
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,14 +17,13 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
-from torch.overrides import TorchFunctionMode
 
 from braid import _core
 from braid._torch import operators
 from braid._torch.amendments import example
 from braid._torch.facts import traced
 from braid._torch.lowering import INHERITED, Recorder, mapped, record, remove_unused
-from braid._torch.symbols import SYMBOLIC, is_open
+from braid._torch.symbols import SYMBOLIC
 from braid._torch.translation import RULES
 
 LITERALS = {int, float, bool, str, type, types.NoneType, types.EllipsisType}
@@ -200,57 +199,4 @@ def lower_in_pieces(
                 values[node] = pieces.call(node.target, args, kwargs, origin)
             return pieces.finish(map_arg(module.graph.output_node().args[0], values.__getitem__))
     except NeedsWholeTrace:
-        return None
-
-
-class Interceptor(TorchFunctionMode):  # type: ignore[misc]
-    """Gives a Python function's calls to `pieces`, and stand-ins for their results to it."""
-
-    def __init__(self, pieces: Pieces) -> None:
-        super().__init__()
-        self.pieces = pieces
-        self.objects: dict[Node, Any] = {}
-        self.nodes: dict[int, Node] = {}  # By the identity of those.
-
-    def object_for(self, node: Any) -> Any:
-        if type(node) is not Node:
-            return node
-        if node not in self.objects:
-            self.objects[node] = self.pieces.stand_in(node)
-            self.nodes[id(self.objects[node])] = node
-        return self.objects[node]
-
-    def node_for(self, x: Any) -> Any:
-        if id(x) in self.nodes or not isinstance(x, SYMBOLIC):
-            return self.nodes.get(id(x), x)
-        if not is_open(x):
-            return x.node.pytype(x)
-        pieces, looks = self.pieces, self.pieces.looks_of(x)
-        return pieces.numbers.get(looks) or pieces.note(pieces.graph.call_function(int), x, looks)
-
-    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch._C._set_grad_enabled:  # No stand-in has a gradient.
-            return func(*args)
-        if torch._C._is_any_autocast_enabled():
-            raise NeedsWholeTrace
-        named = {name: mapped(x, self.node_for) for name, x in (kwargs or {}).items()}
-        result = self.pieces.call(func, mapped(args, self.node_for), named, {})
-        return mapped(result, self.object_for)
-
-
-def trace_in_pieces(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor], mode: FakeTensorMode
-) -> GraphModule | None:
-    """The same for a Python function. The graph cannot be run, because it lacks the function's
-    arithmetic on sizes: those nodes have only their formulas."""
-    pieces = Pieces(mode)
-    interceptor = Interceptor(pieces)
-    try:
-        nodes = [pieces.placeholder(f"x{i}", x) for i, x in enumerate(inputs)]
-        stand_ins = [*map(interceptor.object_for, nodes)]
-        with pieces.tracing():
-            with interceptor:
-                result = interceptor.node_for(function(*stand_ins))
-            return pieces.finish([result]) if type(result) is Node else None
-    except (NeedsWholeTrace, Exception):  # The whole trace reports what is wrong.
         return None
