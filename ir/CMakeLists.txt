@@ -11,6 +11,7 @@ braid_add_layer(braid_ir
   compose/basics.cpp
   compose/experts.cpp
   compose/grids.cpp
+  compose/linear_attention.cpp
   compose/movement.cpp
   compose/normalization.cpp
   compose/random.cpp

@@ -136,6 +136,10 @@ void ExportFolder::read_genai_config(const Path& folder) {
   const std::int64_t layers = first_of(numbers_in(decoder, {"num_hidden_layers"}), 0).value_or(0);
   for (const auto& [key, usual] : {std::pair("past_key_names", "past_key_values.%d.key"),
                                    {"past_value_names", "past_key_values.%d.value"},
+                                   {"past_conv_names", "past_key_values.%d.conv"},
+                                   {"past_recurrent_names", "past_key_values.%d.recurrent"},
+                                   {"present_conv_names", "present.%d.conv"},
+                                   {"present_recurrent_names", "present.%d.recurrent"},
                                    {"present_key_names", "present.%d.key"},
                                    {"present_value_names", "present.%d.value"}}) {
     for (std::int64_t layer = 0; layer < std::min(layers, most_layers); ++layer)

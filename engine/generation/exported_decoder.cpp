@@ -80,16 +80,19 @@ void share_weights(const Graph& first, Graph& second) {
 TensorType type_of(const Port& port, std::int64_t length) {
   BRAID_REQUIRE(port.dtype && port.shape, "the model declares no type for '{}'", port.name);
   TensorType type{*port.dtype, {}};
-  const bool has_batch = port.shape->size() > 1;
+  // A multimodal rotation has several positions for each token, along an axis before the batch.
+  const auto rank = std::ssize(*port.shape);
+  const std::int64_t batch = rank < 2 || port.name == "position_ids" ? rank - 2 : 0;
   for (const Size& size : *port.shape) {
     const auto* fixed = std::get_if<std::int64_t>(&size);
-    type.shape.push_back(fixed != nullptr ? *fixed : has_batch && type.shape.empty() ? 1 : length);
+    type.shape.push_back(fixed != nullptr ? *fixed : std::ssize(type.shape) == batch ? 1 : length);
   }
   return type;
 }
 
-/// The axis of a cache's rows.
-std::int64_t growing_axis(const Port& port) {
+/// The axis of a cache's rows. The state of a convolution or a linear attention has none.
+std::optional<std::int64_t> growing_axis(const Port& port) {
+  if (port.name.ends_with(".conv") || port.name.ends_with(".recurrent")) return std::nullopt;
   Axes open;
   for (std::int64_t axis = 1; port.shape && axis < std::ssize(*port.shape); ++axis) {
     if (std::holds_alternative<std::string>((*port.shape)[axis])) open.push_back(axis);
@@ -120,8 +123,9 @@ Program feed(const InputTypes& types, std::int64_t count) {
     if (name == "attention_mask")
       builder.output(name, builder.scalar(1, type.dtype).broadcast_to(type.shape));
     if (!has_one_for_each_token(name)) continue;
-    builder.output(name,
-                   cast(name == "input_ids" ? tokens : positions, type.dtype).reshape(type.shape));
+    const Shape one = compose::part(type.shape, type.shape.size() > 2 ? 1 : 0);
+    const Value each = cast(name == "input_ids" ? tokens : positions, type.dtype);
+    builder.output(name, each.reshape(one).broadcast_to(type.shape));
   }
   return builder.finish();
 }
@@ -292,7 +296,7 @@ class ExportedDecoder final : public DecoderSource {
     const ReserveForm form{call.capacity, cache_dtype_};
     std::vector<Kept> kept = kept_;
     for (Kept& each : kept) {  // A merged decoder's steps give placeholders for these.
-      if (!each.axis && !call.is_prompt()) each.output.clear();
+      if (is_from_encoder(each.input) && !call.is_prompt()) each.output.clear();
     }
     Program program;
     if (call.rows.fewest == call.rows.most) {

@@ -23,9 +23,11 @@ target_sources(braid_ir PRIVATE
   operators/fused.cpp
   operators/fused_attention.cpp
   operators/indexing.cpp
+  operators/linear_attention.cpp
   operators/matmul.cpp
   operators/normalization.cpp
   operators/padding.cpp
+  operators/positions.cpp
   operators/random.cpp
   operators/recurrent.cpp
   operators/reductions.cpp

@@ -33,6 +33,13 @@ void Refusals::check_node(const Node& node) {
   const std::string where = fmt::format("node '{}'", node.name);
   const std::string op = qualified_type(node);
   const OperatorRule* rule = find_rule(node);
+  if (node.domain == "com.microsoft.nchwc") {
+    // The size of its blocks of channels is that of the processor's vectors, and is not recorded.
+    add("the domain com.microsoft.nchwc, which suits one processor only (save the model at ONNX "
+        "Runtime's level 'extended')",
+        where);
+    return;
+  }
   if (rule == nullptr) {
     add("operator " + op, where);
     return;

@@ -27,14 +27,14 @@ OPERATORS = """
     IsNaN Less LessOrEqual Log Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Round Sign Sin Sinh
     Sqrt Sub Sum Tan Where Xor
     Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish PRelu Relu Selu Shrink Sigmoid Softplus
-    Softsign Swish Tanh ThresholdedRelu
+    Softsign SwiGLU Swish Tanh ThresholdedRelu
     MatMul Gemm Einsum Conv ConvTranspose
     AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool MaxUnpool
     BatchNormalization GroupNormalization InstanceNormalization LRN LayerNormalization
     LpNormalization MeanVarianceNormalization RMSNormalization
     Softmax LogSoftmax Hardmax ArgMax ArgMin TopK CumSum Trilu ReduceL1 ReduceL2 ReduceLogSum
     ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
-    Attention RotaryEmbedding LSTM GRU RNN
+    Attention RotaryEmbedding LSTM GRU RNN LinearAttention CausalConvWithState
     AffineGrid Col2Im GridSample RoiAlign
     DFT STFT BlackmanWindow HammingWindow HannWindow MelWeightMatrix
     Gather GatherElements GatherND Scatter ScatterElements ScatterND TensorScatter

@@ -96,6 +96,16 @@ def test_a_simple_one(check, op, arrays, options):
     check(op, arrays, **options)
 
 
+def test_gemm_fast_gelu(run, runtime):
+    weights = normal(8, 8)
+    assert_close(run("GemmFastGelu", [X, weights, BIAS]), runtime("FastGelu", [X @ weights, BIAS]))
+
+
+def test_a_layout_for_one_processor_is_refused_with_the_remedy(run):
+    with pytest.raises(braid.UnsupportedError, match=r"one processor only .* level 'extended'"):
+        run("nchwc.ReorderInput", [IMAGE])
+
+
 def test_a_simplified_layer_norm(tmp_path, device):
     arrays = [X, normal(3, 8)]
     check_node(tmp_path, device, "SimplifiedLayerNormalization", arrays, axis=1, epsilon=0.1)

@@ -22,6 +22,10 @@ NAMES = {
     "logits": "logits",
     "present_key_names": "present.%d.key",
     "present_value_names": "present.%d.value",
+    "past_conv_names": "past.%d.conv",
+    "past_recurrent_names": "past.%d.recurrent",
+    "present_conv_names": "present.%d.conv",
+    "present_recurrent_names": "present.%d.recurrent",
 }
 
 
@@ -167,6 +171,58 @@ class Decoder:
             new = [int(step(np.int64([new]), np.ones((1, len(tokens)), np.int64))[0, -1].argmax())]
             tokens += new
         return tokens[len(PROMPT) :]
+
+
+class Hybrid(Decoder):
+    """As in Qwen3.5, the first layer has linear attention, and a token has three positions."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.inputs.append(port("position_ids", np.int64, [3, "batch", "length"]))
+        save_model(self.path, self.nodes, self.inputs, self.outputs, self.weights)
+
+    def stateful(self, op, inputs, kind, shape, **attributes):
+        past, present = (self.names[f"{time}_{kind}_names"] % 0 for time in ("past", "present"))
+        self.inputs.append(port(past, "f", ["batch", *shape]))
+        self.outputs.append(port(present, "f", ["batch", *shape]))
+        inputs = *inputs[:3], past, *inputs[3:]
+        return self.add(MICROSOFT + op, *inputs, outputs=[kind, present], **attributes)
+
+    def attend(self, x, layer, options):
+        if layer > 0:
+            inputs = x, "position_ids", *self.angles
+            x = self.add(
+                MICROSOFT + "MRotaryEmbedding", *inputs, mrope_section=[6, 5, 5], num_heads=4
+            )
+            return super().attend(x, layer, options)
+        inputs = self.add("Transpose", x, perm=[0, 2, 1]), self.weight(WIDTH, 1, 4, scale=0.2), ""
+        x = self.stateful("CausalConvWithState", inputs, "conv", [WIDTH, 3], activation="silu")
+        x = self.add("Transpose", x, perm=[0, 2, 1])
+        inputs = [self.linear(x, WIDTH, width) for width in (16, 16, WIDTH, 4, 4)]
+        gates = inputs[3], self.weight(4), self.constant(np.float32([-0.1] * 4)), inputs[4]
+        inputs[3:] = "decay", "beta"
+        self.add(MICROSOFT + "LinearAttentionGate", *gates, outputs=inputs[3:])
+        heads = {"q_num_heads": 2, "kv_num_heads": 4}
+        return self.stateful("LinearAttention", inputs, "recurrent", [4, 8, HEAD], **heads)
+
+    def greedy(self, count):
+        """Each token from the whole text and no state."""
+        session, tokens = onnxruntime.InferenceSession(self.path), list(PROMPT)
+        shapes = (WIDTH, 3), (4, 8, HEAD), (2, 0, HEAD), (2, 0, HEAD)
+        states = [np.zeros((1, *shape), np.float32) for shape in shapes]
+        for _ in range(count):
+            ids, positions = np.int64([tokens]), np.tile(np.arange(len(tokens)), (3, 1, 1))
+            arrays = ids, np.ones_like(ids), *states, positions
+            feed = {each.name: x for each, x in zip(self.inputs, arrays, strict=True)}
+            tokens.append(int(session.run(None, feed)[0][0, -1].argmax()))
+        return tokens[len(PROMPT) :]
+
+
+def test_a_hybrid_starts_afresh_and_keeps_its_state_as_the_cache_grows(tmp_path, device):
+    expected = Hybrid(tmp_path).greedy(24)
+    generator = braid.Generator(tmp_path, device=device, capacity=16)
+    for _ in range(2):
+        assert list(generator.generate(PROMPT, 24, stop_tokens=[])) == expected
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnxruntime import quantization as tools
 from onnxruntime.quantization import matmul_nbits_quantizer as nbits
@@ -89,6 +90,19 @@ def dynamic(**options):
     return lambda path, _: tools.quantize_dynamic(path, path, **options)
 
 
+def optimized(quantize):
+    """Saved at ONNX Runtime's default level, which puts the channels of 8-bit images last."""
+
+    def save(path, make):
+        quantize(path, make)
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(path)
+        onnxruntime.InferenceSession(path.read_bytes(), options)
+        assert "NhwcMaxPool" in {node.op_type for node in onnx.load(path).graph.node}
+
+    return save
+
+
 def in_blocks(operators=("MatMul", "Gather"), **options):
     def quantize(path, _):
         config = nbits.DefaultWeightOnlyQuantConfig(op_types_to_quantize=operators, **options)
@@ -109,6 +123,11 @@ FILES = {
     "qdq_by_channel": (images, static(per_channel=True, **UNSIGNED), {"integer_conv", *INTEGER}),
     "qoperator": (images, static(quant_format=QOPERATOR, **SEVEN_BITS), {"integer_conv", *INTEGER}),
     "asymmetric": (images, static(quant_format=QOPERATOR, **UNSIGNED), {"integer_conv", *INTEGER}),
+    "optimized": (
+        images,
+        optimized(static(quant_format=QOPERATOR, **SEVEN_BITS)),
+        {"integer_conv", *INTEGER},
+    ),
     "dynamic_images": (images, dynamic(weight_type=U8), {"integer_conv", *INTEGER}),
     "qdq_texts": (texts, static(), INTEGER),
     "qoperator_texts": (texts, static(quant_format=QOPERATOR, **SEVEN_BITS), INTEGER),

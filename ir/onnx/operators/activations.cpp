@@ -82,6 +82,11 @@ Value shrink(const Call& call, const Value& x) {
 
 Value swish(const Call& call, const Value& x) { return x * sigmoid(x * call.number("alpha", 1)); }
 
+Value swiglu(const Call& call, const Value& x) {
+  require_shape(call.input(1), x.shape(), "the second factor");
+  return swish(call, x) * call.input(1);
+}
+
 Items lower_gelu(const Call& call) {
   const bool is_exact = call.text("approximate", "none") == "none";
   return {elementwise(is_exact ? op::gelu : op::gelu_tanh, call.inputs())};
@@ -114,6 +119,7 @@ OperatorRules activation_rules() {
       {"Sigmoid", 1, 1, direct(op::sigmoid)},
       {"Softplus", 1, 1, direct(op::softplus)},
       {"Softsign", 1, 1, like_gate("Softsign")},
+      {"SwiGLU", 28, 2, composite(swiglu), {"alpha"}},
       {"Swish", 24, 1, composite(swish), {"alpha"}},
       {"Tanh", 1, 1, direct(op::tanh)},
       {"ThresholdedRelu", 10, 1, like_gate("ThresholdedRelu"), {"alpha"}},

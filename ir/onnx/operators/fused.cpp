@@ -15,15 +15,14 @@ Value plus_input(const Call& call, const Value& x, std::size_t index) {
   return call.has_input(index) ? x + call.input(index).broadcast_to(x.shape()) : x;
 }
 
-Value swish(const Value& x, double alpha) {
-  const Value wide = widen(x);
-  return cast(wide * sigmoid(alpha == 1 ? wide : wide * alpha), x.dtype());
-}
-
 Lowering biased(Opcode activation) {
   return [activation](const Call& call) -> Items {
     return {elementwise(activation, {plus_input(call, call.input(0), 1)})};
   };
+}
+
+Items lower_gemm_fast_gelu(const Call& call) {
+  return {elementwise(op::gelu_tanh, {plus_input(call, matmul(call.input(0), call.input(1)), 2)})};
 }
 
 Items lower_quick_gelu(const Call& call) {
@@ -151,17 +150,24 @@ OperatorRule fused_conv_rule(OperatorRule conv) {
   return {"com.microsoft.FusedConv", 1, 4, lower, std::move(conv.attributes)};
 }
 
-/// The weights have their channels last too.
-OperatorRule channels_last_conv_rule(OperatorRule conv) {
-  const auto lower = [plain = conv.lower](const Call& call) -> Items {
+/// A convolution's weights have their channels last too.
+OperatorRule channels_last_rule(std::string_view op_type, OperatorRule rule) {
+  const auto lower = [plain = rule.lower](const Call& call) -> Items {
     Items inputs = call.items();
-    for (const std::size_t index : {0, 1}) inputs.at(index) = move_axis(call.input(index), -1, 1);
+    for (const std::size_t index : {0, 1}) {
+      if (call.has_input(index)) inputs[index] = move_axis(call.input(index), -1, 1);
+    }
     return {move_axis(tensor_of(plain(call.with(std::move(inputs)))[0]), 1, -1)};
   };
-  return {"com.microsoft.NhwcConv", 1, 3, lower, std::move(conv.attributes)};
+  return {op_type, 1, rule.most_inputs, lower, std::move(rule.attributes)};
 }
 
 }  // namespace
+
+Value swish(const Value& x, double alpha) {
+  const Value wide = widen(x);
+  return cast(wide * sigmoid(alpha == 1 ? wide : wide * alpha), x.dtype());
+}
 
 Items embed_and_normalize(const Call& call, const std::optional<Value>& position_ids,
                           const Decode& decode) {
@@ -217,8 +223,10 @@ OperatorRules fused_rules() {
        lower_fused_matmul,
        {"alpha", "transA", "transB", "transBatchA", "transBatchB"}},
       {"com.microsoft.Gelu", 1, 1, biased(op::gelu)},
+      {"com.microsoft.GemmFastGelu", 1, 3, lower_gemm_fast_gelu},
       {"com.microsoft.GroupNorm", 1, 3, lower_group_norm, of_group_norm},
-      channels_last_conv_rule(conv),
+      channels_last_rule("com.microsoft.NhwcConv", conv),
+      channels_last_rule("com.microsoft.NhwcMaxPool", rule_among(window_rules(), "MaxPool")),
       {"com.microsoft.QuickGelu", 1, 1, lower_quick_gelu, {"alpha"}},
       {"com.microsoft.SkipGroupNorm", 1, 5, lower_group_norm, of_group_norm},
       {"com.microsoft.SkipLayerNormalization", 1, 5, skip_norm(op::layer_norm), {"epsilon"}},

@@ -1,7 +1,7 @@
 #pragma once
 
-// The parts of ONNX Runtime's fused operators that their quantised forms, and the rules for a cache
-// that grows, have in common with them.
+// The parts that ONNX Runtime's fused operators have in common with each other, with their
+// quantised forms, and with the rules for a cache that grows.
 
 #include <braid/ir/onnx/operators/common.h>
 
@@ -10,6 +10,9 @@
 #include <string>
 
 namespace braid::onnx_import {
+
+/// x sigmoid(alpha x), rounded once.
+[[nodiscard]] Value swish(const Value& x, double alpha);
 
 /// Turns an input of EmbedLayerNormalization, or the rows that were taken from it, into floats.
 using Decode = std::function<Value(std::size_t input, const Value& x)>;
@@ -51,6 +54,10 @@ struct Masks {
 /// Tells values apart in the keys of GraphScope::shared.
 [[nodiscard]] std::string identity_of(const std::optional<Value>& value);
 
+/// The rows at `positions` of the tables of cosines and sines, which are inputs `first` on.
+[[nodiscard]] std::vector<Value> angles_at(const Call& call, std::size_t first,
+                                           const Value& positions);
+
 /// GroupQueryAttention, apart from the way in which its caches get their new rows.
 class GroupedAttention {
  public:
@@ -85,5 +92,8 @@ class GroupedAttention {
 
 /// MoE and QMoE.
 OperatorRules expert_rules();
+
+OperatorRules linear_attention_rules();
+OperatorRules position_rules();
 
 }  // namespace braid::onnx_import

@@ -1,4 +1,4 @@
-// ONNX Runtime's attention operators, and their ways to encode positions.
+// ONNX Runtime's attention operators.
 
 #include <braid/ir/compose/attention.h>
 #include <braid/ir/compose/normalization.h>
@@ -96,79 +96,6 @@ Items lower_multi_head_attention(const Call& call) {
   }
   return {attend(call, heads, {call.optional_input(4), call.optional_input(5)}), heads.key,
           heads.value};
-}
-
-// Positions.
-
-/// T5's bias. Near keys have a bucket each, and the buckets of far ones widen geometrically.
-Items lower_relative_position_bias(const Call& call) {
-  const Value& table = call.input(0);
-  require_rank(table, 2, "the table");
-  const std::int64_t queries = call.known_integer(call.input(1));
-  const std::int64_t keys = call.known_integer(call.input(2));
-  const bool is_bidirectional = call.flag("is_bidirectional");
-  const std::int64_t buckets = table.size(0) / (is_bidirectional ? 2 : 1), near = buckets / 2;
-  const auto farthest = call.get<std::int64_t>("max_distance");
-  BRAID_REQUIRE(queries > 0 && keys > 0 && near > 0 && farthest > near,
-                "{} buckets up to a distance of {} do not serve {} queries and {} keys",
-                table.size(0), farthest, queries, keys);
-  check_table_size(static_cast<double>(queries) + static_cast<double>(keys));
-  const auto logarithm = [&](std::int64_t distance) {
-    return std::log(static_cast<float>(distance) / static_cast<float>(near));
-  };
-  Indices by_offset;
-  for (std::int64_t offset = 1 - queries; offset < keys; ++offset) {
-    std::int64_t bucket = offset <= 0 ? -offset : is_bidirectional ? offset : 0;
-    if (bucket >= near) {
-      const float more =
-          logarithm(bucket) / logarithm(farthest) * static_cast<float>(buckets - near);
-      bucket = std::min(near + static_cast<std::int64_t>(more), buckets - 1);
-    }
-    by_offset.push_back(is_bidirectional && offset > 0 ? buckets + bucket : bucket);
-  }
-  View pairs = integer_list(call.builder(), by_offset).view();
-  pairs = {pairs.tensor, pairs.dtype, {queries, keys}, {-1, 1}, queries - 1};
-  // The table is declared as [buckets, heads], but has a row for each head.
-  return {take(table.reshape({1, table.size(1), table.size(0)}), {call.builder(), pairs}, 2)};
-}
-
-/// The rows at `positions` of two inputs, from `first` on.
-std::vector<Value> angles_at(const Call& call, std::size_t first, const Value& positions) {
-  const Value &cosines = call.input(first), &sines = call.input(first + 1);
-  require_rank(cosines, 2, "the table of cosines");
-  require_shape(sines, cosines.shape(), "the table of sines");
-  const auto rows = [&](const Value& table) {
-    return widen(index_axes(table, {0}, {positions}, Negative::Fails));
-  };
-  return call.scope().shared(
-      "angles" + identity_of(cosines) + identity_of(sines) + identity_of(positions),
-      [&]() -> std::vector<Value> {
-        return {rows(cosines), rows(sines)};
-      });
-}
-
-Items lower_rotary_embedding(const Call& call) {
-  if (call.number("scale", 1) != 1) fail<UnsupportedError>("its 'scale' must be 1");
-  const Value& x = call.input(0);
-  BRAID_REQUIRE(x.rank() == 3 || x.rank() == 4, "the input must have 3 or 4 axes, not the shape {}",
-                to_string(x.shape()));
-  const std::int64_t stated = call.integer("rotary_embedding_dim", 0);
-  const std::int64_t width = 2 * call.input(2).size(-1);
-  std::int64_t count = call.integer("num_heads", 0);
-  if (count == 0 && stated == 0 && width > 0) count = x.size(2) / width;
-  const Value heads = x.rank() == 4 ? x : split_heads(x, count);
-  BRAID_REQUIRE(width == (stated > 0 ? stated : heads.size(3)),
-                "tables of {} angles do not fit {} rotated elements", width / 2,
-                stated > 0 ? stated : heads.size(3));
-  Value positions = call.input(1);
-  if (positions.rank() < 2) {  // That of the first token.
-    positions = cast(positions, DType::Int64).reshape({1, 1}) + iota(x.builder(), heads.size(2));
-  } else {
-    require_shape(positions, {heads.size(0), heads.size(2)}, "the positions");
-  }
-  const std::vector<Value> angles = angles_at(call, 2, positions);
-  const Value y = rotary_embedding(heads, angles[0], angles[1], call.flag("interleaved"));
-  return {x.rank() == 4 ? y : merge_heads(y)};
 }
 
 // GroupQueryAttention.
@@ -478,16 +405,6 @@ OperatorRules fused_attention_rules() {
        8,
        lower_multi_head_attention,
        {"mask_filter_value", "num_heads", "scale", "unidirectional"}},
-      {"com.microsoft.RelativePositionBias",
-       1,
-       3,
-       lower_relative_position_bias,
-       {"is_bidirectional", "max_distance"}},
-      {"com.microsoft.RotaryEmbedding",
-       1,
-       4,
-       lower_rotary_embedding,
-       {"interleaved", off("is_packed_batching"), "num_heads", "rotary_embedding_dim", "scale"}},
   };
 }
 
