@@ -35,7 +35,7 @@ OPERATORS = """
     Softmax LogSoftmax Hardmax ArgMax ArgMin TopK CumSum Trilu ReduceL1 ReduceL2 ReduceLogSum
     ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
     Attention RotaryEmbedding LSTM GRU RNN LinearAttention CausalConvWithState
-    AffineGrid Col2Im GridSample RoiAlign
+    AffineGrid Col2Im DeformConv GridSample RoiAlign
     DFT STFT BlackmanWindow HammingWindow HannWindow MelWeightMatrix
     Gather GatherElements GatherND Scatter ScatterElements ScatterND TensorScatter
     Slice Split Concat Pad CenterCropPad Tile Expand Resize Upsample OneHot DepthToSpace

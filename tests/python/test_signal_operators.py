@@ -33,6 +33,24 @@ def test_what_lies_outside_a_grid_is_zero_whatever_the_edge_holds(run):
     assert run("GridSample", [image, grid])[0].tolist() == [[[[0, 0]]]]
 
 
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_deformable_convolution(check, has_mask):
+    arrays = [normal(2, 12, 7, 9), normal(4, 6, 3, 2), 2 * normal(2, 36, 4, 8), normal(4)]
+    window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 1]}
+    mask = [normal(2, 18, 4, 8)] if has_mask else []
+    check("DeformConv", arrays + mask, group=2, offset_group=3, **window)
+
+
+def test_whole_offsets_shift_the_image_and_must_fit_it(run):
+    x, weights = normal(1, 2, 4, 5, 6), normal(3, 2, 2, 1, 3)
+    offsets = np.zeros((1, 18, 3, 5, 4), np.float32)
+    offsets[:, 2::3] = 1
+    shifted = np.pad(x[..., 1:], [(0, 0)] * 4 + [(0, 1)])
+    assert_close(run("DeformConv", [x, weights, offsets]), run("Conv", [shifted, weights]))
+    with pytest.raises(braid.InputError, match="the offsets"):
+        run("DeformConv", [x, weights, offsets[:, :12].copy()])
+
+
 @pytest.mark.parametrize("aligned", [0, 1])
 def test_affine_grid(check, aligned):
     check("AffineGrid", [normal(2, 2, 3), [2, 3, 5, 4]], align_corners=aligned)

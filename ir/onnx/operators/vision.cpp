@@ -2,6 +2,7 @@
 
 #include <braid/ir/compose/grids.h>
 #include <braid/ir/onnx/operators/common.h>
+#include <braid/ir/onnx/operators/windows.h>
 
 namespace braid::onnx_import {
 namespace {
@@ -16,6 +17,14 @@ Items lower_grid_sample(const Call& call) {
                               : outside == "border" ? GridPadding::Border
                                                     : GridPadding::Reflection;
   return {grid_sample(call.input(0), call.input(1), filter, padding, call.flag("align_corners"))};
+}
+
+Items lower_deform_conv(const Call& call) {
+  const Value& weights = call.input(1);
+  return {
+      convolve_deformed(call.input(0), weights, call.optional_input(3),
+                        {call.input(2), call.optional_input(4), call.integer("offset_group", 1)},
+                        window_for_weights(call, weights), call.integer("group", 1))};
 }
 
 Items lower_affine_grid(const Call& call) {
@@ -48,6 +57,11 @@ OperatorRules vision_rules() {
       one_of("padding_mode", {"border", "reflection", "zeros"})};
   return {
       {"AffineGrid", 20, 2, lower_affine_grid, {"align_corners"}},
+      {"DeformConv",
+       19,
+       5,
+       lower_deform_conv,
+       {"dilations", "group", "kernel_shape", "offset_group", "pads", "strides"}},
       {"GridSample", 16, 2, lower_grid_sample, of_grid_sample},
       {"RoiAlign",
        10,
