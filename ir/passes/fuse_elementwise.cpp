@@ -73,9 +73,18 @@ bool reads_integer_sums(const Rewrite& rewrite, const Instruction& work) {
   });
 }
 
+/// A GPU does that work while it waits for memory, but a core would pay for each element. It
+/// computes a single value only once.
+bool would_repeat_much(const Instruction& producer, const View& read) {
+  constexpr std::int64_t fewest_repeats = 1024;
+  const std::int64_t own = producer.outputs[0].size();
+  return own > 1 && read.size() >= own + fewest_repeats;
+}
+
 /// Inlines one producer that nothing else reads, if there is one. Without `may_dequantize`, what an
 /// integer product would store as bytes stays so.
-bool absorb_a_producer(Rewrite& rewrite, InstructionId id, bool may_dequantize) {
+bool absorb_a_producer(Rewrite& rewrite, const Target& target, InstructionId id,
+                       bool may_dequantize) {
   for (std::size_t index = 0; index < rewrite[id].inputs.size(); ++index) {
     const View& read = rewrite[id].inputs[index];
     const auto producer = rewrite.producer(read.tensor);
@@ -83,6 +92,7 @@ bool absorb_a_producer(Rewrite& rewrite, InstructionId id, bool may_dequantize) 
         rewrite.sole_consumer(*producer) != id) {
       continue;
     }
+    if (target.cores() > 0 && would_repeat_much(rewrite[*producer], read)) continue;
     if (is_eight_bit(read.dtype) && reads_integer_sums(rewrite, rewrite[*producer]) &&
         (reads_integer_sums(rewrite, rewrite[id]) ||
          !(may_dequantize || is_eight_bit(rewrite[id].outputs[0].dtype)))) {
@@ -101,7 +111,7 @@ bool absorb_a_producer(Rewrite& rewrite, InstructionId id, bool may_dequantize) 
 
 }  // namespace
 
-Program fuse_elementwise(Program program) {
+Program fuse_elementwise(Program program, const Target& target) {
   const bool has_integer_products = std::ranges::any_of(program.instructions, is_integer_product);
   Rewrite rewrite(std::move(program));
   // A skip connection is then dequantised by the kernel that adds it, and not by that which makes
@@ -109,7 +119,8 @@ Program fuse_elementwise(Program program) {
   for (const bool may_dequantize : {false, true}) {
     if (!may_dequantize && !has_integer_products) continue;
     for (const InstructionId id : rewrite.ids()) {
-      while (is_elementwise(rewrite, id) && absorb_a_producer(rewrite, id, may_dequantize)) {
+      while (is_elementwise(rewrite, id) &&
+             absorb_a_producer(rewrite, target, id, may_dequantize)) {
       }
     }
   }

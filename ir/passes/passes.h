@@ -89,7 +89,7 @@ namespace braid::passes {
 [[nodiscard]] Program expand_compound(Program program, const Target& target);
 
 /// Makes one instruction of each run of elementwise work.
-[[nodiscard]] Program fuse_elementwise(Program program);
+[[nodiscard]] Program fuse_elementwise(Program program, const Target& target);
 
 /// Copies operands into the layouts and types that fast kernels need: matrices that BLAS can take,
 /// and channels last. Copies of constants are left for `fold_constants`.

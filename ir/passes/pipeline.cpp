@@ -58,7 +58,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
 
   if (settings.narrow_to) apply(narrow_precision, *settings.narrow_to);
   apply(expand_compound, target);
-  apply_if_on(Fusion::Elementwise, fuse_elementwise);
+  apply_if_on(Fusion::Elementwise, fuse_elementwise, target);
   // Again, now that each activation is a single instruction.
   apply_if_on(Fusion::Epilogues, fuse_epilogues, target);
   // The pool must then be able to take in the bias.
@@ -69,7 +69,7 @@ Program optimize(Program program, const Settings& settings, const Target& target
   apply(choose_layouts, target);
   tidy();
   apply_if_on(Fusion::Concats, write_in_place, target);
-  apply_if_on(Fusion::Elementwise, fuse_elementwise);
+  apply_if_on(Fusion::Elementwise, fuse_elementwise, target);
   if (target.is_gpu()) {
     apply_if_on(Fusion::Norms, fuse_layer_norms, target, settings.has_open_sizes);
     apply_if_on(Fusion::Decoding, fuse_cache_writes, target);

@@ -12,6 +12,7 @@
 
 #include <future>
 
+#include "support/gpu_like_target.h"
 #include "support/make_plan.h"
 
 namespace braid {
@@ -56,9 +57,10 @@ TEST(Interrupts, StopEachStageOfCompiling) {
   const Program program = parse_program(small_text, "test");
   scheduler::LoweredPlan plan = *testing::make_plan(program, cpu::make_device(), 2);
   const std::vector<std::size_t> scratch = plan.scratch_bytes();
+  const testing::GpuLikeTarget target(testing::Layouts::Any);
   EXPECT_TRUE(is_interrupted([&] { return parse_program(small_text, "test"); }));
   EXPECT_TRUE(is_interrupted([&] { validate(program); }));
-  EXPECT_TRUE(is_interrupted([&] { return passes::fuse_elementwise(program); }));
+  EXPECT_TRUE(is_interrupted([&] { return passes::fuse_elementwise(program, target); }));
   EXPECT_TRUE(is_interrupted([&] { return scheduler::find_dependencies(program); }));
   EXPECT_TRUE(is_interrupted([&] { schedule(plan, {2}); }));
   EXPECT_TRUE(is_interrupted([&] { return plan_memory(program, scratch, plan.schedule); }));

@@ -64,6 +64,18 @@ Program transformer() {
   return program_of(nn::TransformerBlock(136, 2, nn::Mask::Causal), {1, 150, 136});
 }
 
+TEST(HostPasses, ComputeABroadcastOperandOnlyOnce) {
+  const auto instructions = [](const Shape& gate, const Shape& image) {
+    Builder builder;
+    const Value decay = sigmoid(builder.input("gate", {DType::Float32, gate}));
+    builder.output("y", decay * builder.input("x", {DType::Float32, image}));
+    return for_cores(builder.finish(), 1).instructions.size();
+  };
+  EXPECT_EQ(instructions({16, 1}, {16, 512}), 2);
+  EXPECT_EQ(instructions({16, 1}, {16, 4}), 1);
+  EXPECT_EQ(instructions({1, 1}, {16, 512}), 1);
+}
+
 TEST(HostPasses, KeepTheResultsOfRandomPrograms) {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     const Program program = testing::random_program(
