@@ -246,16 +246,76 @@ class DepthwiseProduct final : public IntegerProduct {
   std::size_t weights_, shifted_;  ///< In scratch.
 };
 
+/// A decoder's or a recurrent cell's step.
+class RowProduct final : public Kernel {
+ public:
+  static bool takes(const Convolution& conv) {
+    const auto is_single = [](const WindowAxis& axis) {
+      return axis.input == 1 && axis.window == 1 && axis.before == 0 && axis.after == 0;
+    };
+    return conv.groups == 1 && std::ranges::all_of(conv.axes, is_single) &&
+           conv.w.shape.back() >= IntegerRow::fewest_terms && conv.x.strides.back() == 1 &&
+           conv.w.strides.back() == 1;
+  }
+
+  RowProduct(const Convolution& conv, const Expression& epilogue)
+      : multiply_(find_quantized_loops().multiply_row[conv.x.dtype == DType::Int8 ? 1 : 0]
+                                                     [conv.w.dtype == DType::Int8 ? 1 : 0]),
+        depth_(conv.w.shape.back()),
+        columns_(conv.others.back().shape.back()),
+        column_stride_(conv.one(conv.w).strides[0]),
+        width_(std::min(columns_, most_columns)),
+        x_batch_(conv.batch_of(conv.x)),
+        w_batch_(conv.batch_of(conv.w)),
+        epilogue_(*this, epilogue, DType::Int32, conv.others, conv.batch_axes, 1, width_),
+        sums_(reserve(width_, DType::Int32)) {}
+
+  void run(const Arguments& arguments) const override {
+    TileEpilogue::Tile tile{
+        .scratch = arguments.scratch, .sums = arguments.scratch + sums_, .rows = 1};
+    for (std::int64_t i = 0, count = x_batch_.size(); i < count; ++i) {
+      const std::byte* const terms = arguments.operands[0] + offset_of(x_batch_, i);
+      const std::byte* const weights = arguments.operands[1] + offset_of(w_batch_, i);
+      epilogue_.start_matrix(arguments, i);
+      for (tile.column = 0; tile.column < columns_; tile.column += width_) {
+        check_interrupt();
+        tile.columns = tile.width = std::min(width_, columns_ - tile.column);
+        multiply_({terms,
+                   {weights + tile.column * column_stride_, column_stride_},
+                   depth_,
+                   tile.columns,
+                   as<std::int32_t>(tile.sums)});
+        epilogue_.start_columns(tile);
+        epilogue_.finish_tile(tile);
+      }
+      epilogue_.finish_matrix(arguments, i);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t most_columns = 128;
+
+  void (*multiply_)(IntegerRow);
+  std::int64_t depth_, columns_, column_stride_, width_;
+  View x_batch_, w_batch_;
+  TileEpilogue epilogue_;
+  std::size_t sums_;
+};
+
+KernelPointer make_product(const Convolution& conv, const Expression& epilogue) {
+  if (conv.is_depthwise) return std::make_unique<DepthwiseProduct>(conv, epilogue);
+  if (RowProduct::takes(conv)) return std::make_unique<RowProduct>(conv, epilogue);
+  return std::make_unique<DenseProduct>(conv, epilogue);
+}
+
 }  // namespace
 
 KernelPointer make_integer_matmul(const Instruction& instruction) {
-  return std::make_unique<DenseProduct>(of_matmul(instruction), instruction.epilogue);
+  return make_product(of_matmul(instruction), instruction.epilogue);
 }
 
 KernelPointer make_integer_conv(const Instruction& instruction) {
-  const Convolution conv = of_conv(instruction);
-  if (conv.is_depthwise) return std::make_unique<DepthwiseProduct>(conv, instruction.epilogue);
-  return std::make_unique<DenseProduct>(conv, instruction.epilogue);
+  return make_product(of_conv(instruction), instruction.epilogue);
 }
 
 }  // namespace braid::cpu

@@ -39,10 +39,10 @@ struct Simd {
   static constexpr bool saturates = true;
 
   static Ints add_pairs(Ints a, Ints b, Ints sum) {
-    __m256i result = _mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+    sum = (Ints)((Words)sum + (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b));
     // Otherwise compilers reorder the additions, and run out of registers for the products.
-    asm("" : "+x"(result));
-    return (Ints)result;
+    asm("" : "+x"(sum));
+    return sum;
   }
   static Ints add_quads(Ints a, Ints b, Ints sum) {
     return add_pairs((Ints)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), Ints{} + 0x10001, sum);

@@ -15,6 +15,7 @@ struct IntegerLoops : Lanes<Simd> {
   using Base::lanes, Base::vector_bytes, Base::store;
   using Ints = typename Simd::Ints;
   using Words = typename Simd::Words;
+  using Shorts = typename Simd::Shorts;
 
   static constexpr std::int64_t width = 2 * lanes;
   static constexpr std::int64_t line_bytes = 4 * width;
@@ -175,6 +176,50 @@ struct IntegerLoops : Lanes<Simd> {
       for (; at < end; at += 4, strip += line_bytes) halve_line(strip, at);
     }
     *halved = -1;
+  }
+
+  /// The even bytes and the odd ones, each widened to 16 bits.
+  template <bool is_signed>
+  struct Widened {
+    explicit Widened(const std::byte* from) {
+      const auto bytes = Base::template load<Words>(from);
+      even = is_signed ? (Ints)((Shorts)(bytes << 8) >> 8) : (Ints)(bytes & 0xff00ff);
+      odd = is_signed ? (Ints)((Shorts)bytes >> 8) : (Ints)(bytes >> 8 & 0xff00ff);
+    }
+
+    Ints even, odd;
+  };
+
+  /// One row would not repay transposing and halving the weights.
+  template <bool has_signed_terms, bool has_signed_weights>
+  [[gnu::flatten]] static void multiply_row(IntegerRow row) {
+    // The last vector ends with the row, and has zeros for the terms that the others have.
+    const std::int64_t whole = (row.depth - 1) / vector_bytes * vector_bytes;
+    const std::int64_t last = row.depth - vector_bytes;
+    std::byte end[vector_bytes] = {};
+    __builtin_memcpy(end + (whole - last), row.terms + whole, row.depth - whole);
+    Base::template for_each_tile<4>(0, row.columns, [&](auto count, std::int64_t first) {
+      constexpr int columns = decltype(count)::value;
+      const std::byte* const weights = row.weights.data + first * row.weights.stride;
+      Ints sums[columns] = {};
+      const auto add = [&](const std::byte* terms, std::int64_t at) {
+        const Widened<has_signed_terms> a(terms);
+        repeat<columns>([&](int j) {
+          const std::byte* const line = weights + j * row.weights.stride + at;
+          __builtin_prefetch(line + columns * row.weights.stride);
+          const Widened<has_signed_weights> b(line);
+          sums[j] = Simd::add_pairs(a.odd, b.odd, Simd::add_pairs(a.even, b.even, sums[j]));
+        });
+      };
+      for (std::int64_t at = 0; at < whole; at += vector_bytes) add(row.terms + at, at);
+      add(end, last);
+      repeat<columns>([&](int j) {
+        auto total = (Words)sums[j];
+        for (int left = lanes; left > 1; left /= 2)
+          total = zip<Simd, 0>(total, total) + zip<Simd, 1>(total, total);
+        row.sums[first + j] = static_cast<std::int32_t>(total[0]);
+      });
+    });
   }
 
   /// A lane holds two channels. With one of their weights cleared, it gives the other's product.

@@ -25,6 +25,16 @@ struct IntegerTile {
   const std::byte* next;       ///< If not null, weights to fetch from memory meanwhile.
 };
 
+/// Exact sums of one row of 8-bit terms, times weights that are read where they lie.
+struct IntegerRow {
+  static constexpr std::int64_t fewest_terms = 64;
+
+  const std::byte* terms;
+  Lines weights;
+  std::int64_t depth, columns;
+  std::int32_t* sums;
+};
+
 /// Halves each line of a strip that could saturate, and puts the other half after the strip's last
 /// line, where there must be room for as many lines again. If lines are to be taken in pairs, the
 /// second of a pair that is too large goes there too. `halved` gets 1 for pairs or else 0, the
@@ -61,6 +71,8 @@ struct QuantizedLoops {
   void (*widen[2])(const std::byte* from, std::int64_t count, std::byte* to);
   void (*multiply_integers[2])(IntegerTile tile);  ///< Rows have the other sign than weights.
   Halving halve[2];                                ///< Null if no weights can saturate.
+
+  void (*multiply_row[2][2])(IntegerRow row);  ///< By the row's sign, and then the weights'.
 
   /// Each run is a tap, with an int16 term for each column. So are the weights.
   void (*multiply_depthwise)(IntegerTile tile);
