@@ -7,7 +7,10 @@ braid_add_layer(braid_cpu
   kernels/assembly.cpp
   kernels/compound.cpp
   kernels/elementwise.cpp
+  kernels/expression_loops.cpp
   kernels/indexing.cpp
+  kernels/loop_fusion.cpp
+  kernels/loop_graph.cpp
   kernels/normalize.cpp
   kernels/pool.cpp
   kernels/roi_align.cpp

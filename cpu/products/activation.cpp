@@ -1,9 +1,9 @@
-#include <braid/cpu/kernels/strided.h>
 #include <braid/cpu/products/activation.h>
 #include <braid/ir/expression.h>
 #include <braid/ir/operator.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -37,36 +37,24 @@ bool ActivationLoop::takes(const Expression& activation) {
 ActivationLoop::ActivationLoop(Kernel& kernel, const Expression& activation)
     : known_(find_known_activation(activation)) {
   if (known_) return;
-  literals_ = activation.literals;
-  slots_ = kernel.reserve((std::ssize(literals_) + std::ssize(activation.steps)) * slot_length,
-                          DType::Float32);
-  for (const Expression::Step& step : activation.steps) {
-    Step& own = steps_.emplace_back(Step{find_scalar_loop(step.opcode, DType::Float32)});
-    std::ranges::copy(step.arguments, own.arguments.begin());
-  }
+  loops_ = ExpressionLoops(kernel, activation, {{DType::Float32, Varies::Everywhere, true}},
+                           {{last_value(activation), DType::Float32, true}}, block_size);
 }
 
 void ActivationLoop::apply(float* values, std::int64_t rows, std::int64_t columns,
                            std::int64_t stride, std::byte* scratch) const {
   if (stride == columns) columns *= std::exchange(rows, 1);
-  if (known_) {
+  if (!loops_) {
     for (std::int64_t row = 0; row < rows; ++row) known_(values + row * stride, columns);
     return;
   }
-  float* const slots = as<float>(scratch + slots_);
-  for (std::size_t i = 0; i < literals_.size(); ++i)
-    std::fill_n(slots + i * slot_length, slot_length, literals_[i]);
+  loops_->run(Varies::Never, {scratch, {}, 0, block_size});
   for (std::int64_t row = 0; row < rows; ++row) {
-    for (std::int64_t first = 0; first < columns; first += slot_length) {
-      const auto place = [&](std::size_t value) {
-        return value == 0 ? values + row * stride + first : slots + (value - 1) * slot_length;
-      };
-      std::size_t value = literals_.size();
-      for (const auto& [loop, arguments] : steps_) {
-        const bool is_last = ++value == literals_.size() + steps_.size();
-        loop(place(arguments[0]), place(arguments[1]), place(arguments[2]),
-             place(is_last ? 0 : value), std::min(slot_length, columns - first));
-      }
+    auto* const line = reinterpret_cast<std::byte*>(values + row * stride);
+    const std::array operands = {line, line};
+    for (std::int64_t first = 0; first < columns; first += block_size) {
+      loops_->run(Varies::Everywhere,
+                  {scratch, operands, first, std::min(block_size, columns - first)});
     }
   }
 }

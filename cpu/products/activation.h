@@ -1,12 +1,11 @@
 #pragma once
 
 #include <braid/cpu/kernel.h>
-#include <braid/cpu/kernels/scalar_loops.h>
+#include <braid/cpu/kernels/expression_loops.h>
 #include <braid/cpu/products/known_activations.h>
+#include <braid/cpu/simd/loops.h>
 
-#include <array>
 #include <optional>
-#include <vector>
 
 namespace braid::cpu {
 
@@ -27,17 +26,10 @@ class ActivationLoop {
              std::byte* scratch) const;
 
  private:
-  static constexpr std::int64_t slot_length = 256;
+  static constexpr std::int64_t block_size = 256;
 
-  struct Step {
-    ScalarLoop loop;
-    std::array<std::size_t, 3> arguments;
-  };
-
-  InPlaceLoop known_;  ///< In place of the steps, unless it is empty.
-  std::vector<float> literals_;
-  std::vector<Step> steps_;
-  std::size_t slots_ = 0;  ///< In scratch, one for each value but the input.
+  InPlaceLoop known_;
+  std::optional<ExpressionLoops> loops_;  ///< Unless it is known.
 };
 
 }  // namespace braid::cpu

@@ -1,19 +1,17 @@
 #pragma once
 
 #include <braid/cpu/kernel.h>
+#include <braid/cpu/kernels/expression_loops.h>
 #include <braid/cpu/kernels/strided.h>
 
-#include <array>
-#include <functional>
 #include <optional>
-#include <span>
 #include <vector>
 
 namespace braid::cpu {
 
 /// Takes a product's sums to its result through any expression, a tile at a time, while they are in
-/// the cache. Each step is one loop over the tile. A step whose value is the same for every tile,
-/// or for every tile of some columns, runs only once for those.
+/// the cache. A step whose value is the same for every tile, or for every tile of some columns,
+/// runs only once for those.
 class TileEpilogue {
  public:
   /// Where it stands in a run. A tile's values lie in rows of `width`, of which `columns` count.
@@ -33,43 +31,34 @@ class TileEpilogue {
   // For each matrix of the batch, in this order; the middle two as often as needed.
   void start_matrix(const Arguments& arguments, std::int64_t index) const;
   void start_columns(Tile tile) const;
-  void finish_tile(const Tile& tile) const { run(Varies::Everywhere, tile); }
+  void finish_tile(const Tile& tile) const;
   void finish_matrix(const Arguments& arguments, std::int64_t index) const;
 
  private:
-  enum class Varies : std::uint8_t { Never, ByColumn, Everywhere };
-
-  /// A value's elements in a tile.
-  struct Slot {
-    DType dtype;
-    Varies varies;
-    std::optional<std::size_t> offset;  ///< In scratch, or else it is the sums.
-
-    [[nodiscard]] std::byte* in(const Tile& tile) const {
-      return offset ? tile.scratch + *offset : tile.sums;
-    }
-  };
-
   struct Operand {
-    View batch;                ///< In bytes.
-    View matrix;               ///< Where it lies, or its copy if no matrix can say that.
+    View batch;   ///< In bytes.
+    View matrix;  ///< Where it lies, or its copy if no matrix can say that.
+    Varies varies;
+    Mover move;
     std::optional<Copy> copy;  ///< To or from `staged`.
     std::size_t staged = 0;
   };
 
-  class Compiler;
-  using Pass = std::function<void(const Tile&)>;
+  static std::vector<Operand> make_operands(Kernel& kernel, const std::vector<View>& views,
+                                            std::int64_t batch_axes);
+  ExpressionLoops make_loops(Kernel& kernel, const Expression& expression, DType sums) const;
 
   [[nodiscard]] std::byte* operand_at(const Arguments& arguments, std::size_t which,
                                       std::int64_t index) const;
-  void run(Varies varies, const Tile& tile) const {
-    for (const Pass& pass : passes_[static_cast<std::size_t>(varies)]) pass(tile);
-  }
+  [[nodiscard]] std::byte* corner_of(std::size_t operand, const Tile& tile) const;
+
+  /// Loads the extras that vary just so, and runs the passes that do.
+  ExpressionLoops::Block run(Varies varies, const Tile& tile) const;
 
   std::int64_t tile_rows_, width_;
   std::vector<Operand> operands_;
   std::size_t pointers_;  ///< In scratch: where each operand's matrix is.
-  std::array<std::vector<Pass>, 3> passes_;
+  ExpressionLoops loops_;
 };
 
 }  // namespace braid::cpu

@@ -88,6 +88,64 @@ std::vector<Case> windows() {
   return cases.take();
 }
 
+Operand codes(DType dtype, Shape shape, Layout layout = Dense) {
+  return {dtype, std::move(shape), layout, between(lowest(dtype), highest(dtype) + 1)};
+}
+
+/// Runs of quantised arithmetic that become one loop. No step rounds but `quantize`.
+std::vector<Case> quantized_runs() {
+  Cases cases;
+  // Too few elements for a table, and enough for several blocks.
+  for (const Shape& shape : {Shape{5, 19}, Shape{30, 41}}) {
+    const auto number = [&](Number value) {
+      return Operand{f32, {}, Dense, between(value, value)}.to(shape);
+    };
+    const auto add = [&](const std::string& steps, const std::vector<Operand>& inputs) {
+      cases.add("fused", inputs, {{"expression", steps}});
+    };
+    const Operand x = {f32, shape, Dense,
+                       with(not_a_number, {3}, with(infinity, {9}, between(-40, 40)))};
+    for (const DType t : {u8, i8}) {
+      const std::string byte(to_string(t));
+      // The usual bounds, bounds that wrap, bounds out of order, and bounds beyond any integer.
+      for (const auto& [low, high] :
+           {std::pair(-100.0L, 27.0L), {-300, 200}, {9, -9}, {-0x1p70L, 0x1p70L}}) {
+        add("div float32 0 1; quantize float32 5 2 3; add float32 6 4; copy " + byte + " 7",
+            {x, number(0.125), number(low), number(high), number(100)});
+      }
+      add("quantize float32 0 1 2; copy " + byte + " 3", {x, number(0), number(15)});
+      add("copy float32 0; sub float32 3 1; mul float32 4 2",
+          {codes(t, shape), number(3), number(0.5)});
+      // x |x| through two roundings. It is a function of one byte, unless it takes in another.
+      for (const std::string other : {"0", "1"}) {
+        add("copy float32 0; sub float32 6 2; abs float32 7; quantize float32 8 3 4; copy uint8 9; "
+            "copy float32 10; copy float32 " +
+                other +
+                "; mul float32 11 12; mul float32 13 5; "
+                "quantize float32 14 3 4; copy " +
+                byte + " 15",
+            {codes(t, shape, Transposed), codes(t, shape), number(7), number(-90), number(120),
+             number(0x1p-6L)});
+      }
+    }
+  }
+  return cases.take();
+}
+
+/// One row, with whole vectors of terms and without, and more columns than are taken at once.
+std::vector<Case> integer_rows() {
+  Cases cases;
+  for (const DType a : {u8, i8}) {
+    for (const DType b : {u8, i8}) {
+      cases.add("integer_matmul", {codes(a, {1, 128}), codes(b, {128, 263}, Transposed)});
+      cases.add("integer_matmul", {codes(a, {3, 1, 77}), codes(b, {3, 77, 6}, Transposed)});
+      cases.add("integer_conv", {codes(a, {2, 70, 1, 1}, ChannelsLast),
+                                 codes(b, {33, 70, 1, 1}, ChannelsLast), codes(a, {})});
+    }
+  }
+  return cases.take();
+}
+
 /// With a bias and a residual, in the layouts that the passes give, unless `layout` is another.
 void add_conv(Cases& cases, const Operand& x, const Shape& weights, Attributes attributes,
               const Values& values = {}, Layout layout = ChannelsLast) {
@@ -186,11 +244,10 @@ std::vector<Case> rows() {
 }  // namespace
 
 std::vector<CaseGroup> block_groups() {
-  return {{"BlockProducts", products},
-          {"BlockWindows", windows},
-          {"BlockWinograd", winograd},
-          {"BlockDepthwise", sliding_depthwise},
-          {"BlockRows", rows}};
+  return {{"BlockProducts", products},  {"BlockWindows", windows},
+          {"BlockWinograd", winograd},  {"BlockDepthwise", sliding_depthwise},
+          {"BlockRows", rows},          {"QuantizedRuns", quantized_runs},
+          {"IntegerRows", integer_rows}};
 }
 
 }  // namespace braid::testing
