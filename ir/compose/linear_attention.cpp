@@ -4,6 +4,7 @@
 #include <braid/ir/compose/windows.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 namespace braid::compose {
@@ -150,6 +151,24 @@ LinearResult apply_in_turn(const Chunk& all, const Value& first, bool keeps_all_
   return {{results, state}, states};
 }
 
+LinearResult attend_in_chunks(const LinearHeads& heads, const std::optional<Value>& state,
+                              std::int64_t size, bool keeps_all_states) {
+  const std::int64_t batch = heads.query.size(0), length = heads.query.size(2);
+  const std::int64_t count = heads.value.size(1), width = heads.query.size(3);
+  const Chunk all = prepare_chunks(heads, size);
+  const Shape shape = {batch, count, width, heads.value.size(3)};
+  const Value first = widen(state_or_zeros(state, all.keys, shape));
+  const LinearResult last =
+      apply_in_turn(all, first.reshape({batch * count, 1, width, shape[3]}), keeps_all_states);
+  const Value result =
+      move_axis(last.result, 0, 2)
+          .reshape({batch, count * all.queries.size(2), all.queries.size(0) * size, shape[3]});
+  LinearResult results = {{result.slice(2, 0, length), last.state.reshape(shape)}, {}};
+  if (keeps_all_states)
+    results.states = last.states.value().reshape(join({{length}, shape})).transpose(0, 1);
+  return results;
+}
+
 }  // namespace
 
 StatefulResult causal_convolve(const Value& x, const Value& weights,
@@ -180,21 +199,22 @@ LinearResult linear_attention(const LinearHeads& heads, const std::optional<Valu
     require(*heads.decay, heads.decay->size(3) == 1 ? 1 : width, "the decay's heads");
   if (heads.rate) require(*heads.rate, 1, "the rate's heads");
 
+  const auto attend = [&](std::int64_t size) {
+    return attend_in_chunks(heads, state, size, keeps_all_states);
+  };
+  if (length < 2 || keeps_all_states || (heads.decay && heads.decay->size(3) > 1)) return attend(1);
+
+  // A chunk's products weigh later tokens by zero, which does not keep out a NaN or an infinity.
+  // Any that is there reaches the results, which are then computed again, one token at a time.
   constexpr std::int64_t longest_chunk = 32;
-  const bool goes_by_tokens = keeps_all_states || (heads.decay && heads.decay->size(3) > 1);
-  const std::int64_t size = goes_by_tokens ? 1 : std::clamp<std::int64_t>(length, 1, longest_chunk);
-  const Chunk all = prepare_chunks(heads, size);
-  const Shape shape = {batch, count, width, heads.value.size(3)};
-  const Value first = widen(state_or_zeros(state, all.keys, shape));
-  const LinearResult last =
-      apply_in_turn(all, first.reshape({batch * count, 1, width, shape[3]}), keeps_all_states);
-  const Value result =
-      move_axis(last.result, 0, 2)
-          .reshape({batch, count * all.queries.size(2), all.queries.size(0) * size, shape[3]});
-  LinearResult results = {{result.slice(2, 0, length), last.state.reshape(shape)}, {}};
-  if (keeps_all_states)
-    results.states = last.states.value().reshape(join({{length}, shape})).transpose(0, 1);
-  return results;
+  const LinearResult fast = attend(std::min(length, longest_chunk));
+  const auto both = [](const LinearResult& x) { return Values{x.result, x.state}; };
+  const auto sum = [](const Value& x) { return reduce(op::reduce_sum, x, all_axes(x.rank())); };
+  const Value total = elementwise(op::abs, {sum(fast.result) + sum(fast.state)});
+  const Values right = total.builder().branch(
+      elementwise(op::less, {total, scalar_like(total, INFINITY)}), [&] { return both(fast); },
+      [&] { return both(attend(1)); });
+  return {{right[0], right[1]}, {}};
 }
 
 }  // namespace braid::compose

@@ -33,7 +33,7 @@ struct LinearResult : StatefulResult {
 
 /// For each token, the state S[batch, heads, key width, value width] decays and gains k vᵀ, and the
 /// result is qᵀ S. With the delta rule, v is first replaced by rate (v - Sᵀ k). The results are
-/// widened. Tokens are taken in chunks, within which a NaN also reaches earlier results.
+/// widened.
 [[nodiscard]] LinearResult linear_attention(const LinearHeads& heads,
                                             const std::optional<Value>& state,
                                             bool keeps_all_states = false);

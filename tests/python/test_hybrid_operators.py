@@ -72,6 +72,24 @@ def test_repeated_keys_and_sudden_decay(tmp_path, device, decay):
     assert_close(run_braid(path, inputs, device), run_runtime(path, inputs), 2e-6)
 
 
+def only_finite(arrays):
+    """The order of a sum decides whether infinite terms give an infinity or a NaN."""
+    return [np.where(np.isfinite(x), x, np.nan) for x in arrays]
+
+
+@pytest.mark.parametrize("length", [7, 40])
+@pytest.mark.parametrize("rule", ["linear", "gated_delta"])
+def test_what_is_not_finite_reaches_no_earlier_token(tmp_path, device, length, rule):
+    arrays, options = linear_inputs(length, rule=rule)
+    path, clean = write_node(tmp_path, MICROSOFT + "LinearAttention", arrays, 2, **options)
+    model = braid.compile(path, device=device)
+    for name in clean:
+        for special in (np.nan, np.inf, 0):
+            inputs = clean | {name: clean[name].copy()}
+            inputs[name][0, -2, 0] = special
+            assert_close(only_finite(model(**inputs)), only_finite(run_runtime(path, inputs)))
+
+
 @pytest.mark.parametrize("length", [1, 2, 9])
 @pytest.mark.parametrize(
     ("taps", "more", "options"),
