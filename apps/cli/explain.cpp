@@ -58,14 +58,11 @@ bool runs_in_stages(Source& source) {
   return true;
 }
 
-/// With no time unless the request asks for one.
+/// With no time unless the request asks for one. A traced call is slower, so none comes from that.
 StagedMeasurement measure_if_asked(Source& source, const Request& request) {
-  if (const std::optional<std::string>& file = request.report_files.trace) {
-    StagedMeasurement traced = trace_stages(source.model, source.inputs);
-    write_report(*file, chrome_trace(traced));
-    return traced;
-  }
-  if (request.measure) return measure_stages(source.model, source.inputs);
+  const std::optional<std::string>& trace = request.report_files.trace;
+  if (trace) write_report(*trace, chrome_trace(trace_stages(source.model, source.inputs)));
+  if (request.measure || trace) return measure_stages(source.model, source.inputs);
   return {.plans = source.model.stage_plans(source.inputs)};
 }
 

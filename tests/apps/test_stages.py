@@ -86,9 +86,10 @@ def test_a_trace_has_every_instruction_inside_its_stage(verb, mode):
         assert sorted(inside) == [*range(plans[args["plan"] - 1]["instructions"])]
 
 
-def test_explain_divides_a_measured_call_among_its_plans():
+@pytest.mark.parametrize("flags", [["--measure"], ["--trace", "call.json"]])
+def test_explain_divides_a_measured_call_among_its_plans(flags):
     assert "measured_us" not in report("explain", write_growing_loop())
-    call = report("explain", write_growing_loop(), "--measure")
+    call = report("explain", write_growing_loop(), *flags)
     parts = [call["between_us"], *(stage["measured_us"] for stage in call["stages"])]
     assert min(parts) > 0 and sum(parts) == pytest.approx(call["measured_us"])
     assert max(stage["turns"] for stage in call["stages"]) == 48
