@@ -152,6 +152,28 @@ void add_mask_of_ones(const std::vector<Port>& ports, NamedArrays& inputs) {
   inputs.try_emplace(mask->name, Array::from_integers(type, Tokens(length, 1)));
 }
 
+/// For any data in the inputs that have no `values`.
+Program import_program(const Graph& graph, InputTypes types, const NamedArrays& values) {
+  try {
+    return onnx_import::import_graph(graph, types, values, cpu::evaluator()).program;
+  } catch (const InputError&) {
+    // That error may ask for an input's value, which a generator's caller cannot compile in.
+    Graph fixed = graph;
+    for (const auto& [name, value] : values) {
+      fixed.initializers.insert_or_assign(name, onnx_import::Weight(value, std::nullopt));
+      types.erase(name);
+    }
+    try {
+      return import_graph(fixed, types, {}, cpu::evaluator(), onnx_import::Pinning::None).program;
+    } catch (const DependsOnDataError& error) {
+      fail<UnsupportedError>(
+          "a generator cannot run an export whose sizes depend on data ({}); if it is a causal "
+          "model of transformers, give the model itself to braid.Generator",
+          error.what());
+    }
+  }
+}
+
 class ExportedDecoder final : public DecoderSource {
  public:
   ExportedDecoder(const ExportFolder& folder, const Options& options)
@@ -257,7 +279,7 @@ class ExportedDecoder final : public DecoderSource {
       while (sizes.contains(axis_name(port.name, type.shape.size())))
         type.shape.push_back(sizes.at(axis_name(port.name, type.shape.size())));
     }
-    Program program = onnx_import::import_graph(*encoder_, types, {}, cpu::evaluator()).program;
+    Program program = import_program(*encoder_, types, {});
     const Tensor result = program.tensors[program.outputs.at(0)];
     program = keep_state(std::move(program), {{encoded, result.name}}, {}).program;
     Builder builder;
@@ -304,7 +326,7 @@ class ExportedDecoder final : public DecoderSource {
       if (const auto mask = types.find("attention_mask"); mask != types.end())
         values[mask->first] =
             Array::from_integers(mask->second, Tokens(element_count(mask->second.shape), 1));
-      program = onnx_import::import_graph(graph, types, values, cpu::evaluator()).program;
+      program = import_program(graph, types, values);
     } else {
       std::map<std::string, std::int64_t> growing;
       if (types.contains("attention_mask"))

@@ -77,6 +77,8 @@ def test_a_write_is_seen_through_every_view(in_pieces):
         (first, second), other = x.chunk(2, -1), x * 1
         pairs = x.view(1, -1, 16, 2).transpose(2, 3)
         first *= -2
+        torch.nn.functional.dropout(other, training=False).add_(1)  # It gives `other` itself.
+        x += other
         pairs[:, :, 0] = second
         other[:] = x  # Later writes to either must not reach the other.
         other.clamp_(max=1)
@@ -97,6 +99,19 @@ def test_state_outside_the_cache_is_refused():
     model.model.norm.register_forward_hook(remember)
     with pytest.raises(braid.UnsupportedError, match="keeps state in its modules"):
         tokens_of(braid.Generator(model, device="cpu"), PROMPT)
+
+
+def test_an_export_whose_sizes_depend_on_its_tokens_is_refused(write_onnx):
+    path = write_onnx(
+        """g (int64[b, t] input_ids, int64[b, n] attention_mask,
+            float[b, rows, 4] "past_key_values.0.key") => (logits, "present.0.key") {
+        x = Gather(table, input_ids) "present.0.key" = Concat<axis=1>("past_key_values.0.key", x)
+        at = NonZero(x) real = Cast<to=1>(at) all = ReduceSum(real) logits = Mul(x, all) }""",
+        "model.onnx",
+        table=np.eye(4, dtype=np.float32),
+    )
+    with pytest.raises(braid.UnsupportedError, match=r"NonZero.*'input_ids'.*the model itself"):
+        tokens_of(braid.Generator(path, device="cpu"), [1, 2])
 
 
 def test_an_encoder_whose_result_is_shorter_than_its_mask(write_onnx, tmp_path, device):

@@ -33,7 +33,7 @@ def amend(module: GraphModule) -> None:
     for node in list(graph.nodes):
         if node.target is torch._C._autograd._get_data_attr:
             node.target = torch.detach  # The same memory, in a way that tracing follows.
-        elif is_idle_dropout(node):
+        elif is_idle_dropout(node.target, node.args, node.kwargs) and is_strided(example(node)):
             fresh.difference_update(replace(node, node.all_input_nodes[0]))
         elif (
             assigns_data(node) and len(node.args) == 2 and is_same_view(node.args[1], node.args[0])
@@ -57,19 +57,17 @@ def replace(node: Node, original: Node) -> list[Node]:
     return [n for n in results if is_strided(example(n)) and memory_of(example(n)) in both]
 
 
-def is_idle_dropout(node: Node) -> bool:
+def is_idle_dropout(target: Any, args: Any, kwargs: Any) -> bool:
     """Eager code returns the input itself, where tracing makes a copy."""
-    name = getattr(node.target, "__name__", "")
-    if node.op != "call_function" or "dropout" not in name or not is_strided(example(node)):
+    name = getattr(target, "__name__", "")
+    if "dropout" not in name or name in ("native_dropout", "_fused_dropout"):  # Those give masks.
         return False
-    if hasattr(functional, name) and node.target is getattr(functional, name):
-        named = inspect.signature(node.target).bind(*node.args, **node.kwargs)
+    if hasattr(functional, name) and target is getattr(functional, name):
+        named = inspect.signature(target).bind(*args, **kwargs)
         named.apply_defaults()
         return named.arguments["training"] is False or named.arguments["p"] == 0
-    given = dict(zip(("input", "p", "train"), node.args, strict=False)) | dict(node.kwargs)
-    return node.target is getattr(torch, name, None) and (
-        given["train"] is False or given["p"] == 0
-    )
+    given = dict(zip(("input", "p", "train"), args, strict=False)) | dict(kwargs)
+    return target is getattr(torch, name, None) and (given["train"] is False or given["p"] == 0)
 
 
 def assigns_data(node: Node) -> bool:

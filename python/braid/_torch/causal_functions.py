@@ -1,4 +1,4 @@
-"""Functions of PyTorch that decoders call and Braid lacks, in terms of those that it has."""
+"""Functions of PyTorch that decoders call, and that Braid lacks or would trace wrongly."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from braid._torch.amendments import is_idle_dropout
 from braid._torch.translation import require
 
 
@@ -63,4 +64,6 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
 
 class Substitution(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if args and is_idle_dropout(func, args, kwargs or {}):
+            return args[0]
         return SUBSTITUTES.get(func, func)(*args, **kwargs or {})
