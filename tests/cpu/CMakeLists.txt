@@ -1,6 +1,7 @@
 braid_add_tests(cpu_tests
   SOURCES
-    activations_test.cpp block_cases.cpp
+    activations_test.cpp
+    block_cases.cpp
     calibration_test.cpp
     cores_test.cpp
     device_test.cpp

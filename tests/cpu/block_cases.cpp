@@ -1,5 +1,7 @@
 #include "cpu/block_cases.h"
 
+#include <fmt/core.h>
+
 #include "operators/case_writer.h"
 
 namespace braid::testing {
@@ -117,13 +119,11 @@ std::vector<Case> quantized_runs() {
       add("copy float32 0; sub float32 3 1; mul float32 4 2",
           {codes(t, shape), number(3), number(0.5)});
       // x |x| through two roundings. It is a function of one byte, unless it takes in another.
-      for (const std::string other : {"0", "1"}) {
-        add("copy float32 0; sub float32 6 2; abs float32 7; quantize float32 8 3 4; copy uint8 9; "
-            "copy float32 10; copy float32 " +
-                other +
-                "; mul float32 11 12; mul float32 13 5; "
-                "quantize float32 14 3 4; copy " +
-                byte + " 15",
+      for (const int other : {0, 1}) {
+        add(fmt::format("copy float32 0; sub float32 6 2; abs float32 7; quantize float32 8 3 4; "
+                        "copy uint8 9; copy float32 10; copy float32 {}; mul float32 11 12; "
+                        "mul float32 13 5; quantize float32 14 3 4; copy {} 15",
+                        other, byte),
             {codes(t, shape, Transposed), codes(t, shape), number(7), number(-90), number(120),
              number(0x1p-6L)});
       }
