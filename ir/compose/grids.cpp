@@ -145,8 +145,10 @@ Value convolve_deformed(const Value& x, const Value& weights, const std::optiona
                               static_cast<double>(window.strides[i]) +
                           static_cast<double>(1 + step * window.dilations[i] - window.before[i]);
       const Value moved = offsets.select(1, tap).select(1, i) + along_axis(plain, 1 + i, 1 + axes);
-      around.push_back(
-          taps_at(moved, images.size(2 + i), GridFilter::Linear, GridPadding::Border, true));
+      // An infinite position would have no weights. Beyond these bounds, both taps are the frame.
+      const std::int64_t length = images.size(2 + i);
+      around.push_back(taps_at(clamp(moved, -1, static_cast<double>(length)), length,
+                               GridFilter::Linear, GridPadding::Border, true));
     }
     Value samples = move_axis(blend(images, around), -1, 1);
     if (mask) samples = samples * mask->select(1, tap);

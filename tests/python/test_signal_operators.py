@@ -41,6 +41,13 @@ def test_deformable_convolution(check, has_mask):
     check("DeformConv", arrays + mask, group=2, offset_group=3, **window)
 
 
+def test_a_tap_that_is_moved_any_distance_outside_reads_zero(run):
+    image, weights = np.full((1, 1, 2, 2), np.inf, np.float32), np.ones((1, 1, 1, 1), np.float32)
+    offsets = np.zeros((1, 2, 2, 2), np.float32)
+    offsets[0, 0] = [[np.inf, -np.inf], [1e30, -2.5]]
+    assert run("DeformConv", [image, weights, offsets])[0].tolist() == [[[[0, 0], [0, 0]]]]
+
+
 def test_whole_offsets_shift_the_image_and_must_fit_it(run):
     x, weights = normal(1, 2, 4, 5, 6), normal(3, 2, 2, 1, 3)
     offsets = np.zeros((1, 18, 3, 5, 4), np.float32)
