@@ -3,6 +3,7 @@
 #include <braid/cuda/cards.h>
 #include <braid/cuda/compiler.h>
 #include <braid/cuda/gpu_jit_context.h>
+#include <braid/cuda/kernels/persistent/persistent_product.h>
 
 #include <elf.h>
 #include <gmock/gmock.h>
@@ -61,7 +62,7 @@ Resources resources_of(const std::string& cubin) {
   return resources;
 }
 
-/// The launch of each kernel that the operator cases need.
+/// The launch of each kernel that the operator cases need, and of the persistent products.
 std::map<std::string, LaunchShape> lower_all_cases(const Card& card, OpenSizes open_sizes) {
   testing::OfflineJitContext jit(card);
   jit.options.open_sizes = open_sizes;
@@ -73,6 +74,14 @@ std::map<std::string, LaunchShape> lower_all_cases(const Card& card, OpenSizes o
         jit.lower(instruction);
     }
   }
+  // No case is large enough for the persistent product to be the first choice.
+  testing::Cases large;
+  large.add("matmul",
+            {{testing::f16, {512, 256}}, {testing::f16, {256, 256}, testing::Transposed}});
+  const std::vector<testing::Case> products = large.take();
+  for (const Candidate& candidate :
+       persistent_candidates({jit, products[0].program.instructions[0], jit.options}))
+    candidate.build();
   return jit.shapes;
 }
 
@@ -86,7 +95,7 @@ std::set<std::string> families_on(const Card& card) {
   std::set<std::string> families = {"assembly", "depthwise", "elementwise", "indexing",
                                     "products", "rows",      "selection",   "windows"};
   if (card.has_tensor_cores()) families.insert({"attention", "blocks", "matvec", "tiled"});
-  if (card.has_warp_groups()) families.insert("pipelined");
+  if (card.has_warp_groups()) families.insert({"persistent", "pipelined"});
   return families;
 }
 
