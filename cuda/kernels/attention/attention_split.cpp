@@ -82,12 +82,13 @@ bool has_lasting_sizes(const Instruction& attention) {
          cache.end()[-2] % 256 == 0;
 }
 
-/// For one matrix, if the card has room: about one for each tile. Half of a cache is often dead,
-/// which leaves warps to spare. Wide heads gain from those, but narrow ones lose once blocks grow.
+/// For one matrix, if the card has room: about one for each tile. Much of a cache is often dead,
+/// which leaves warps to spare. Wide heads gain from those, but narrow ones lose once blocks grow,
+/// and win that back only when each warp has several live tiles.
 std::int64_t useful_warps(const Instruction& attention, std::int64_t tiles) {
   const std::int64_t width = Roles(attention).width();
   if (width > 64 || attention.opcode != op::cached_attention) return tiles * divide_up(width, 64);
-  return std::clamp<std::int64_t>(32, tiles / 2, tiles);
+  return std::clamp<std::int64_t>(32, tiles / 5, tiles);
 }
 
 KernelPointer make_split(Lowering lowering, std::int64_t warps, std::int64_t splits) {
