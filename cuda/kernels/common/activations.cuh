@@ -12,6 +12,9 @@ inline float quick_exp2(float exponent) {
 
 inline float quick_sigmoid(float a) { return __fdividef(1, 1 + quick_exp2(-1.44269504F * a)); }
 
+/// Its error is small beside one, but not beside a result near zero.
+inline float quick_tanh(float a) { return 1 - __fdividef(2, 1 + quick_exp2(2.88539008F * a)); }
+
 inline float quick_gelu_tanh(float a) {
   return a * quick_sigmoid(a * fmaf(0.0713548163F, a * a, 1.59576912F));
 }

@@ -59,8 +59,24 @@ class GeneratedKernel final : public Kernel {
   std::vector<std::byte> extra_;
 };
 
-bool has_quick_form(const Expression::Step& step) {
-  return step.opcode == op::gelu || step.opcode == op::gelu_tanh || step.opcode == op::sigmoid;
+/// Whether all that happens to the result of `step` is that one is added, as in a spelled-out GELU.
+bool is_added_to_one(const Expression& expression, std::size_t step) {
+  const std::size_t first_step = expression.inputs + expression.literals.size();
+  const auto is_one = [&](std::size_t value) {
+    return value >= expression.inputs && value < first_step &&
+           expression.literals[value - expression.inputs] == 1;
+  };
+  return step + 1 < expression.steps.size() &&
+         std::ranges::all_of(expression.steps, [&](const Expression::Step& reader) {
+           return std::ranges::count(reader.arguments, first_step + step) == 0 ||
+                  (reader.opcode == op::add && std::ranges::any_of(reader.arguments, is_one));
+         });
+}
+
+bool has_quick_form(const Expression& expression, std::size_t step) {
+  const Opcode opcode = expression.steps[step].opcode;
+  return opcode == op::gelu || opcode == op::gelu_tanh || opcode == op::sigmoid ||
+         (opcode == op::tanh && is_added_to_one(expression, step));
 }
 
 bool ends_in_codes(const Instruction& instruction) {
@@ -226,7 +242,8 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
       arguments.push_back(fmt::format("convert<{}>(v{})",
                                       to_string(is_direct ? step.dtype : arithmetic[i]), value));
     }
-    const bool is_quick = may_be_quick && arithmetic[i] == DType::Float32 && has_quick_form(step);
+    const bool is_quick =
+        may_be_quick && arithmetic[i] == DType::Float32 && has_quick_form(expression, i);
     const bool is_coarse = !is_activation && step.opcode == op::gelu;
     add_code(fmt::format("  const auto v{} = convert<{}>({}_{}({}));", values++,
                          to_string(kept_type(step)),

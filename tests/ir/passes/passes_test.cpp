@@ -169,6 +169,13 @@ const Pattern patterns[] = {
        const Value x = m.linear(m.in({2, 5, 16}), 24);
        return x * 0.5 * (elementwise("erf", {x * std::sqrt(0.5)}) + 1);
      }},
+    {"SpelledOutGeluWithTanh", "matmul",
+     [](Model& m) {
+       const Value x = m.linear(m.in({2, 5, 16}), 24);
+       return x * 0.5 * (elementwise("tanh", {(x + x * x * x * 0.044715) * 0.797885}) + 1);
+     }},
+    {"TanhOfSmallNumbers", "matmul",
+     [](Model& m) { return elementwise("tanh", {m.linear(m.in({5, 16}), 24) * 1e-6}) * 1e6; }},
     {"SiluOnOneImage", "conv",
      [](Model& m) {
        const Value x = m.conv(m.in({1, 9, 8, 8}).permute({0, 3, 1, 2}), 8);
