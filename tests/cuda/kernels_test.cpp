@@ -78,7 +78,11 @@ std::vector<Case> dense_cases() {
     return std::sin(static_cast<Number>(position % (224 * 264))) * (position < 224 * 264 ? 1 : -1);
   };
   const Operand affine = Operand{f32, {448}}.constant();
-  all.add("normed_matmul", {{f16, {200, 448}},
+  // Some warps have a row whose mean is far from zero, and the others have none.
+  const Values some_offset = [](std::int64_t position, Number noise) {
+    return noise + (position / 448 % 45 == 9 ? 40 : 0);
+  };
+  all.add("normed_matmul", {{f16, {200, 448}, Columns, some_offset},
                             Operand{f16, {448, 264}, Transposed, cancelling}.constant(),
                             Operand{f32, {264}}.constant(),
                             affine,

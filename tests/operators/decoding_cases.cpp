@@ -88,6 +88,12 @@ std::vector<Case> normed_products() {
     add(t, {4, 128, 8}, with(t == f16 ? 3.002 : 3.02, {200}, between(3, 3)), true,
         {{"epsilon", 1e-12}});
     add(t, {3, 128, 8}, with(-60000, {100, 300}, between(30000, 60000)), false);
+    // Means on both sides of two deviations, in rows that end inside a pair of products.
+    const Values rising = [](std::int64_t position, Number noise) {
+      const std::int64_t row = position / 80;
+      return noise + static_cast<Number>(row) / 8;
+    };
+    add(t, {40, 80, 24}, rising, true);
     add(t, {4, 128, 8}, with(not_a_number, {3}, with(infinity, {130, 380})), true);
   }
   for (const DType t : {f32, f64}) add(t, {3, 20, 5}, between(-1, 3), true);

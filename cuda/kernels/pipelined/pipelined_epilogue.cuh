@@ -10,8 +10,8 @@ class Epilogue {
 #pragma unroll
     for (int turn = 0; turn < bias_turns; ++turn) {
       const int own = turn * consumers + threadIdx.x;
-      const int column = place.block_column() + own % (slices * own_columns);
-      const int half = own < slices * own_columns ? problem.gate_row : problem.gated_row;
+      const int column = place.own_column() + own % own_columns;
+      const int half = own < own_columns ? problem.gate_row : problem.gated_row;
       if (problem.has_bias && own < bias_count && column < problem.columns)
         biases_[turn] = at<Bias, Bias>(operands, bias_slot, half + column);
     }
@@ -24,21 +24,19 @@ class Epilogue {
     }
   }
 
-  void finish(const Sums& sums, RowNorm& norm) {
+  void finish(Sums& sums) {
     if constexpr (splits > 1) send(sums);
 #pragma unroll
     for (int turn = 0; turn < bias_turns; ++turn) {
       const int own = turn * consumers + threadIdx.x;
       if (own < bias_count) (&shared_.biases[0][0])[own] = convert<float>(biases_[turn]);
     }
-    sync_consumers();  // All have left the stages, too.
+    sync_readers();  // All have left the stages, too.
     if constexpr (splits > 1) shared_.inbox.receive();
-    if constexpr (slices > 1) exchange(sums, norm.moments);
-    const RowScales scales = norm.finish();
+    const Scales scales = settle_norm(sums, operands_, problem_, place_, shared_);
 
     const uint32 lane = threadIdx.x % 32;
-    char* const rows =
-        shared_.ring + (slices > 1 ? sizeof(Exchange) : 0) + threadIdx.x / 32 * 16 * pitch;
+    char* const rows = shared_.ring + threadIdx.x / 32 * 16 * pitch;
 #pragma unroll
     for (int eight = 0; eight < own_eights; eight += 2) {
       uint32 words[4];
@@ -65,13 +63,9 @@ class Epilogue {
   }
 
  private:
-  /// What the slices of a block tell each other, by sender.
-  struct Exchange {
-    Quad sums[slices][tile_columns / 8][slice_threads];
-    Quad moments[slices][slice_threads];
-  };
+  using Scales = Pack<float, 2>;
 
-  static constexpr int bias_count = (has_gate ? 2 : 1) * slices * own_columns;
+  static constexpr int bias_count = (has_gate ? 2 : 1) * own_columns;
   static constexpr int bias_turns = (bias_count + consumers - 1) / consumers;
   static constexpr int pitch = 2 * own_columns + 16;  // So that rows do not share banks.
 
@@ -92,51 +86,33 @@ class Epilogue {
 #pragma unroll
     for (int eight = 0; eight < tile_columns / 8; ++eight) {
       shared_.inbox.send(place_.split, eight / own_eights,
-                         eight % own_eights * slice_threads + threadIdx.x, quad_of(sums, eight));
+                         eight % own_eights * consumers + threadIdx.x, quad_of(sums, eight));
     }
   }
 
-  Exchange& exchanged() const { return *reinterpret_cast<Exchange*>(shared_.ring); }
-
-  template <class Part>
-  static Quad add_parts(Part part) {
-    Quad total = part(0);
+  Quad add_splits(int eight) const {
+    Quad total = shared_.inbox.from(0)[eight * consumers + threadIdx.x];
 #pragma unroll
-    for (int from = 1; from < parts; ++from) {
-      const Quad other = part(from);
+    for (int from = 1; from < splits; ++from) {
+      const Quad other = shared_.inbox.from(from)[eight * consumers + threadIdx.x];
 #pragma unroll
       for (int i = 0; i < 4; ++i) total.elements[i] += other.elements[i];
     }
     return total;
   }
 
-  void exchange(const Sums& sums, Quad& moments) const {
-#pragma unroll
-    for (int eight = 0; eight < tile_columns / 8; ++eight)
-      exchanged().sums[Place::slice()][eight][Place::thread()] = quad_of(sums, eight);
-    exchanged().moments[Place::slice()][Place::thread()] = moments;
-    sync_consumers();
-    moments = add_parts([&](int from) { return exchanged().moments[from][Place::thread()]; });
-  }
-
   /// With the bias. A gate's other half follows the first.
-  Quad total_of(const Sums& sums, RowScales scales, int eight) const {
-    const int in_block = Place::slice() * own_eights + eight;
-    Quad total = add_parts([&](int from) {
-      if constexpr (splits > 1)
-        return shared_.inbox.from(from)[eight * slice_threads + threadIdx.x];
-      if constexpr (slices > 1) return exchanged().sums[from][in_block][Place::thread()];
-      return quad_of(sums, eight);
-    });
+  Quad total_of(const Sums& sums, Scales scales, int eight) const {
+    Quad total = splits > 1 ? add_splits(eight) : quad_of(sums, eight);
     const auto bias =
-        reinterpret_cast<Pack<float, 2>*>(shared_.biases)[4 * in_block + threadIdx.x % 4];
+        reinterpret_cast<Pack<float, 2>*>(shared_.biases)[4 * eight + threadIdx.x % 4];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      total.elements[i] = fmaf(total.elements[i], scales.of[i / 2], bias.elements[i % 2]);
+      total.elements[i] = fmaf(total.elements[i], scales.elements[i / 2], bias.elements[i % 2]);
     return total;
   }
 
-  Quad results_of(const Sums& sums, RowScales scales, int eight) const {
+  Quad results_of(const Sums& sums, Scales scales, int eight) const {
     Quad results = total_of(sums, scales, eight);
     const Quad gated = has_gate ? total_of(sums, scales, own_eights + eight) : Quad{};
 #pragma unroll

@@ -7,6 +7,10 @@
 
 namespace braid::cuda {
 
+// What a thread of these groups keeps, if the multiplying groups need the rest.
+inline constexpr int producer_registers = 32;
+inline constexpr int norm_registers = 64;
+
 struct PipelinedAxis {
   Divisor output, window;
   int stride = 1, before = 0, dilation = 1;
@@ -15,7 +19,7 @@ struct PipelinedAxis {
 /// result[m, n] = sum over k of left[m, k] * right[n, k]. All rows are contiguous.
 struct PipelinedProblem {
   int rows = 0, columns = 0, depth = 0;
-  int result_stride = 0, residual_stride = 0, left_stride = 0, normed_stride = 0;
+  int result_stride = 0, residual_stride = 0, left_stride = 0, right_stride = 0, normed_stride = 0;
   bool has_bias = false;
   bool reads_early = false;  ///< All but `left` and the residual are constants.
   float floor = 0;           ///< Of the results: zero for a relu, and otherwise minus infinity.

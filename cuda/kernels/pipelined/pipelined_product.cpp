@@ -117,6 +117,7 @@ class Description {
             .has_residual = residual_.has_value(),
             .keeps_normed = product_.outputs.size() > 1,
             .has_activation = activation_of(product_) == Activation::Other,
+            .precedes_norm = is_likely_before_norm(product_),
             .is_windowed = windows_.has_value(),
             .has_short_taps = windows_ && product_.inputs[1].shape[1] % step_depth != 0};
   }
@@ -128,8 +129,9 @@ class Description {
     const std::size_t first_output = product_.inputs.size();
     const bool keeps_normed = product_.outputs.size() > 1;
     for (const std::size_t operand :
-         {std::size_t{0}, bias_.value_or(0), residual_.value_or(0), keeps_normed ? scale_input : 0,
-          keeps_normed ? shift_input : 0, first_output, matrices_.size() - 1})
+         {std::size_t{0}, std::size_t{1}, bias_.value_or(0), residual_.value_or(0),
+          keeps_normed ? scale_input : 0, keeps_normed ? shift_input : 0, first_output,
+          matrices_.size() - 1})
       source.add_slot(operand);
     for (const auto& [factor, box_rows] : {std::pair(0, way.rows), {1, way.panel_columns}}) {
       windows_ ? source.add_window_map(windows_->at(factor), box_rows)
@@ -151,7 +153,6 @@ class Description {
     source.define_index("stages", way.stages);
     source.define_index("ring_bytes", way.ring_bytes);
     source.define_index("tile_rows", way.rows);
-    source.define_index("slices", way.slices);
     source.define_index("consumer_registers", way.consumer_registers);
     source.define_flag("loads_early", way.loads_early);
     source.define_index("resident_blocks", way.resident_blocks);
@@ -196,7 +197,7 @@ class Description {
         return false;
       if (is_addend) residual_ = i;
     }
-    // The pivot is from the first step, and must not be too far from the mean of all.
+    // Each tile of columns repeats the norm, which for longer rows is slower than a kernel for it.
     const std::int64_t depth = matrices_[0].shape[1];
     return !has_norm_ || (depth % 16 == 0 && depth >= 64 && depth <= 1024);
   }
@@ -220,6 +221,7 @@ class Description {
             .result_stride = row_stride(result()),
             .residual_stride = residual_ ? row_stride(matrices_[*residual_]) : 0,
             .left_stride = row_stride(matrices_[0]),
+            .right_stride = row_stride(matrices_[1]),
             .normed_stride = row_stride(matrices_.back()),
             .has_bias = bias_.has_value(),
             .reads_early = reads_early,

@@ -1,13 +1,13 @@
 // Products and convolutions in half precision on compute capability 9.0. A producer warp has the
 // tensor memory accelerator fill a ring of stages, and each warp group multiplies 64 rows of a
-// stage, so its threads are free for a norm meanwhile. The depth may be divided among the slices of
-// a block, or the blocks of a cluster. Their sums are added in a fixed order.
+// stage. A norm has one more warp group. The depth may be divided among the blocks of a cluster,
+// whose sums are added in a fixed order.
 //
 // Needs: Element, Bias, activate(value), BRAID_BOXES (a class of pipelined_boxes.cuh), has_floor,
 // has_residual, has_gate, has_norm, keeps_normed, tile_rows, panels and panel_columns (a panel is
-// one instruction wide), slices, splits, stages, ring_bytes (which also holds sums and results on
+// one instruction wide), splits, stages, ring_bytes (which also holds results on
 // their way out), resident_blocks, loads_early (whether there are registers for what only the
-// epilogue needs), and consumer_registers (0 unless the producer's group must give up its own).
+// epilogue needs), and consumer_registers (0 unless the other groups must give up theirs).
 // Operands: see Slot.
 
 #include <braid/cuda/kernels/common/inbox.cuh>
@@ -16,23 +16,38 @@
 #include <braid/cuda/kernels/common/wgmma.cuh>
 #include <braid/cuda/kernels/pipelined/pipelined_problem.h>
 
+using braid::cuda::norm_registers;
 using braid::cuda::PipelinedProblem;
+using braid::cuda::producer_registers;
 
-enum Slot { left_slot, bias_slot, residual_slot, scale_slot, shift_slot, result_slot, normed_slot };
+enum Slot {
+  left_slot,
+  right_slot,
+  bias_slot,
+  residual_slot,
+  scale_slot,
+  shift_slot,
+  result_slot,
+  normed_slot
+};
 
 constexpr int step_depth = 64;
-constexpr int slice_threads = 2 * tile_rows;
-constexpr int consumers = slices * slice_threads;
+constexpr int consumers = 2 * tile_rows;
+constexpr int readers = consumers + (has_norm ? 128 : 0);              // Of the ring.
 constexpr int tile_columns = (has_gate ? 1 : panels) * panel_columns;  // Of the result.
 constexpr int stage_bytes = (tile_rows + panels * panel_columns) * 128;
 
-/// Each part of the depth finishes its own columns. A thread holds four sums of each eight.
-constexpr int parts = slices * splits;
-constexpr int own_columns = tile_columns / parts;
+/// Each block of a cluster finishes its own columns. A thread holds four sums of each eight.
+constexpr int own_columns = tile_columns / splits;
 constexpr int own_eights = own_columns / 8;
 
 using Sums = float[panels][panel_columns / 8][4];
-using SumsInbox = Inbox<splits, splits == 1 ? 1 : own_eights * slice_threads>;
+using SumsInbox = Inbox<splits, splits == 1 ? 1 : own_eights * consumers>;
+
+/// See pipelined_norm.cuh.
+struct alignas(8) RowNorm {
+  float pivot, scale;
+};
 
 struct Maps {
   TensorMap left, right;
@@ -41,7 +56,8 @@ struct Maps {
 struct Shared {
   char ring[ring_bytes];
   SumsInbox inbox;
-  alignas(8) float biases[has_gate ? 2 : 1][slices * own_columns];
+  alignas(8) float biases[has_gate ? 2 : 1][own_columns];
+  RowNorm norms[has_norm ? tile_rows : 1];
   Barrier full[stages], empty[stages];
 };
 
@@ -54,12 +70,8 @@ struct Place {
     column_tile = problem.are_rows_inner ? outer : inner;
   }
 
-  static uint32 slice() { return slices == 1 ? 0 : threadIdx.x / slice_threads; }
-  static uint32 thread() { return threadIdx.x % slice_threads; }
-
-  int block_column() const { return column_tile * tile_columns + split * own_columns; }
-  int own_column() const { return block_column() + slice() * own_columns; }
-  int warp_row() const { return first_row + thread() / 32 * 16; }
+  int own_column() const { return column_tile * tile_columns + split * own_columns; }
+  int warp_row() const { return first_row + threadIdx.x / 32 * 16; }
   int row(int half) const { return warp_row() + threadIdx.x % 32 / 4 + 8 * half; }
 
   int split, first_row, column_tile;
@@ -72,7 +84,25 @@ As& at(const Operands& operands, Slot slot, int place) {
   return *reinterpret_cast<As*>(first + place);
 }
 
-inline void sync_consumers() { asm volatile("bar.sync 1, %0;" ::"n"(consumers) : "memory"); }
+inline void sync_readers() { asm volatile("bar.sync 1, %0;" ::"n"(readers) : "memory"); }
+inline void arrive_as_reader() { asm volatile("bar.arrive 1, %0;" ::"n"(readers) : "memory"); }
+
+/// A step, and where it lies in the ring.
+struct Turn {
+  void advance() {
+    ++step;
+    if (++stage < stages) return;
+    stage = 0;
+    ++round;
+  }
+
+  uint32 step = 0, stage = 0, round = 0;
+};
+
+/// Tells the producer that this warp has left a stage.
+inline void release(Shared& shared, uint32 stage) {
+  if (threadIdx.x % 32 == 0) shared.empty[stage].arrive();
+}
 
 // Each of these builds on the one before it.
 // clang-format off
@@ -80,19 +110,6 @@ inline void sync_consumers() { asm volatile("bar.sync 1, %0;" ::"n"(consumers) :
 #include <braid/cuda/kernels/pipelined/pipelined_norm.cuh>
 #include <braid/cuda/kernels/pipelined/pipelined_epilogue.cuh>
 // clang-format on
-
-/// A step, and where it lies in the ring.
-struct Turn {
-  void advance(uint32 count) {
-    step += count;
-    stage += count;
-    if (stage < stages) return;
-    stage -= stages;
-    ++round;
-  }
-
-  uint32 step, stage = step, round = 0;
-};
 
 class Producer {
  public:
@@ -113,7 +130,7 @@ class Producer {
     }
 #pragma unroll 1
     for (Turn turn{uint32(filled), filled % uint32(stages), filled / uint32(stages)};
-         turn.step < problem_.steps; turn.advance(1)) {
+         turn.step < problem_.steps; turn.advance()) {
       if (turn.round > 0) shared_.empty[turn.stage].await(turn.round - 1);
       start_right(boxes, turn.stage);
       start_left(boxes, turn.stage);
@@ -164,49 +181,25 @@ class Producer {
   Shared& shared_;
 };
 
-/// `left(part)` gives the left factor for 32 bytes of the stage whose right factor is `right`.
-template <class Left>
-void start_stage(Sums& sums, Left left, uint32 right) {
-  open_products();
-#pragma unroll
-  for (int part = 0; part < 4; ++part) {
-#pragma unroll
-    for (int panel = 0; panel < panels; ++panel)
-      start_product<Element>(sums[panel], left(part), right + panel * panel_columns * 8 + 2 * part);
-  }
-  close_products();
-}
-
-inline void multiply(Sums& sums, RowNorm& norm, Shared& shared, uint32 steps) {
+inline void multiply(Sums& sums, Shared& shared, uint32 steps) {
   const uint32 memory = __cvta_generic_to_shared(shared.ring);
-  const uint32 left = describe_rows(memory + Place::thread() / 128 * 64 * 128);
+  const uint32 left = describe_rows(memory + threadIdx.x / 128 * 64 * 128);
   const uint32 right = describe_rows(memory + tile_rows * 128);
-  const auto release = [&](uint32 stage) {
-    if (threadIdx.x % 32 == 0) shared.empty[stage].arrive();
-  };
   uint32 stage_before = 0;
+  // Unrolled, this would push a layer's other kernels out of the instruction cache.
 #pragma unroll 1
-  for (Turn turn{__shfl_sync(~0U, Place::slice(), 0)}; turn.step < steps; turn.advance(slices)) {
-    const uint32 offset = turn.stage * stage_bytes;
-    if constexpr (has_norm) {
-      // The tensor cores read the rows from registers until this wait. It begins a turn, or the
-      // assembler would move the moments behind it.
-      await_product_groups<0>();
-      if (turn.step >= slices) release(stage_before);
-      shared.full[turn.stage].await(turn.round);
-      const Fragments rows = norm.shifted_rows(memory + offset, turn.step);
-      const auto in_registers = [&](int part) -> auto& { return rows.words[part]; };
-      start_stage(sums, in_registers, right + offset / 16);
-      // As `keep_order`, whose trap would keep the assembler from using traded registers.
-      if (gridDim.z == 2) break;
-      norm.add_to_moments(rows);
-    } else {
-      shared.full[turn.stage].await(turn.round);
-      const auto in_memory = [&](int part) { return left + offset / 16 + 2 * part; };
-      start_stage(sums, in_memory, right + offset / 16);
-      await_product_groups<1>();
-      if (turn.step > 0) release(stage_before);
+  for (Turn turn; turn.step < steps; turn.advance()) {
+    shared.full[turn.stage].await(turn.round);
+    open_products();
+#pragma unroll
+    for (int i = 0; i < 4 * panels; ++i) {
+      const uint32 offset = turn.stage * (stage_bytes / 16) + i / panels * 2;
+      start_product<Element>(sums[i % panels], left + offset,
+                             right + offset + i % panels * panel_columns * 8);
     }
+    close_products();
+    await_product_groups<1>();
+    if (turn.step > 0) release(shared, stage_before);
     stage_before = turn.stage;
   }
 #pragma unroll
@@ -217,19 +210,18 @@ inline void consume(const Operands& operands, const PipelinedProblem& problem, c
                     Shared& shared) {
   if (!problem.reads_early) await_turn();
   Epilogue epilogue(operands, problem, place, shared);
-  RowNorm norm(operands, problem, place);
-  if (loads_early) norm.load_affine();
   if (problem.reads_early) await_turn();
   epilogue.load_residual();
-  if (loads_early) norm.load_kept();
-  norm.choose_pivots();
 
   Sums sums = {};
-  multiply(sums, norm, shared, problem.steps);
-  epilogue.finish(sums, norm);
-  if (!loads_early) norm.load_affine();
-  if (!loads_early) norm.load_kept();
-  norm.store_kept();
+  multiply(sums, shared, problem.steps);
+  epilogue.finish(sums);
+}
+
+template <int Kept>
+void give_up_registers() {
+  if constexpr (consumer_registers > 0)
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Kept));
 }
 
 BRAID_KERNEL_FOR(resident_blocks)
@@ -240,7 +232,7 @@ pipelined_product(const __grid_constant__ Operands operands, const __grid_consta
   const Place place(problem);
   if (threadIdx.x < stages) {
     shared.full[threadIdx.x].open(1);
-    shared.empty[threadIdx.x].open(slice_threads / 32);
+    shared.empty[threadIdx.x].open(readers / 32);
     publish_barriers();
   }
   if (threadIdx.x == 32) prefetch_map(maps.right);
@@ -249,11 +241,14 @@ pipelined_product(const __grid_constant__ Operands operands, const __grid_consta
   __syncthreads();
 
   const uint32 warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  if (warp >= consumers / 32) {
-    if constexpr (consumer_registers > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    if (warp == consumers / 32 && is_elected()) Producer(maps, problem, place, shared).run();
+  if (warp >= readers / 32) {
+    give_up_registers<producer_registers>();
+    if (warp == readers / 32 && is_elected()) Producer(maps, problem, place, shared).run();
     __syncwarp();
     if constexpr (splits > 1) shared.inbox.await_open();
+  } else if (has_norm && warp >= consumers / 32) {
+    give_up_registers<norm_registers>();
+    Normalizer(operands, problem, place).run(shared);
   } else {
     if constexpr (consumer_registers > 0)
       asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumer_registers));

@@ -1,4 +1,5 @@
 #include <braid/cuda/kernels/common/generated.h>
+#include <braid/cuda/kernels/pipelined/pipelined_problem.h>
 #include <braid/cuda/kernels/pipelined/pipelining.h>
 
 #include <fmt/core.h>
@@ -27,23 +28,25 @@ std::int64_t count_blocks(const Pipelining& way, const PipelinedSize& size) {
 int registers_among(int warps) { return std::min(512 / warps / 8 * 8, 248); }
 
 bool share_out_registers(Pipelining& way, const PipelinedSize& size) {
-  const int groups = way.rows / 64 * way.slices;
-  const int least = way.panels * way.panel_columns / 2 + (size.has_norm ? 46 : 28);
-  const int for_epilogue =
-      (size.has_residual ? way.columns / way.splits / 4 : 0) + (size.keeps_normed ? 24 : 0);
+  const int consumers = way.rows / 64;
+  const int groups = consumers + (size.has_norm ? 1 : 0);
+  const int for_norm = size.has_norm ? norm_registers : 0;
+  const int least =
+      std::max(way.panels * way.panel_columns / 2 + (size.has_norm ? 36 : 28), for_norm);
+  const int for_epilogue = size.has_residual ? way.columns / way.splits / 4 : 0;
   int each = registers_among(groups * way.resident_blocks + 1);
   way.threads = 128 * groups + 32;
   // The assembler wants room for the widest instruction even before registers are traded.
   const int at_launch = registers_among((groups + 1) * way.resident_blocks);
-  if (each < least + for_epilogue && at_launch >= way.panel_columns / 2 + 32) {
-    const int all = at_launch * (groups + 1);
-    if (const int traded = std::min((all - 32) / groups / 8 * 8, 240); traded > each) {
+  if (each < least + for_epilogue && at_launch >= std::max(way.panel_columns / 2 + 32, for_norm)) {
+    const int spare = at_launch * (groups + 1) - producer_registers - for_norm;
+    if (const int traded = std::min(spare / consumers / 8 * 8, 240); traded > each) {
       each = way.consumer_registers = traded;
       way.threads = 128 * (groups + 1);
     }
   }
   way.loads_early = each >= least + for_epilogue;
-  return each >= least && groups <= 4;
+  return each >= least;
 }
 
 /// Fills in what follows from the first members, but for the times. False if it does not fit.
@@ -56,30 +59,27 @@ bool lay_out(Pipelining& way, const PipelinedSize& size, const Card& card) {
   // Large clusters cannot use the multiprocessors that are left over in each part of the chip.
   const bool needs_splits =
       11 * count_blocks(way, size) <= (way.splits > 2 ? 10 : 11) * card.multiprocessors;
-  if (way.columns % (16 * way.splits * way.slices) != 0 || way.panel_columns % 16 != 0 ||
+  if (way.columns % (16 * way.splits) != 0 || way.panel_columns % 16 != 0 ||
       (way.splits > 1 && (!needs_splits || way.steps < 3 || size.has_gate || size.has_norm)) ||
-      (way.slices > 1 && (way.steps < way.slices || !size.has_norm)) ||
       !share_out_registers(way, size))
     return false;
 
   const int stage_bytes = (way.rows + sum_columns) * 128;
   const int sum_bytes = 4 * way.rows * way.columns;
-  const int other_bytes = (way.splits > 1 ? sum_bytes : 0) + 4 * sum_columns + 256;
+  const int other_bytes =
+      (way.splits > 1 ? sum_bytes : 0) + 4 * sum_columns + 256 + (size.has_norm ? 8 * way.rows : 0);
   const int part = (card.shared_bytes_per_block + 1024) / way.resident_blocks - 1024;
   const int room = part - other_bytes - (way.resident_blocks - 1) * grain;
   way.stages = std::min({room / stage_bytes, way.steps, most_stages});
-  // A barrier tells only this phase from the last, so each stage must stay with one slice.
-  if (way.stages < way.steps) way.stages -= way.stages % way.slices;
-  const int exchange_bytes = way.slices > 1 ? way.slices * (sum_bytes + 32 * way.rows) : 0;
-  const int result_bytes = way.rows * (2 * way.columns / way.splits + 16 * way.slices);
-  way.ring_bytes = std::max(way.stages * stage_bytes, exchange_bytes + result_bytes);
+  const int result_bytes = way.rows * (2 * way.columns / way.splits + 16);
+  way.ring_bytes = std::max(way.stages * stage_bytes, result_bytes);
   way.shared_bytes = way.ring_bytes + other_bytes;
   // Blocks that start early double up on the multiprocessors that are free, and a norm's threads
   // suffer most from that. With just over half, a block can share only with another kernel.
   way.keeps_apart =
       size.has_norm && way.resident_blocks == 2 && count_blocks(way, size) <= card.multiprocessors;
   if (way.keeps_apart) way.shared_bytes = part + grain;
-  return way.stages >= std::min(std::max(3, way.slices), way.steps) && way.ring_bytes <= room;
+  return way.stages >= std::min(3, way.steps) && way.ring_bytes <= room;
 }
 
 /// The figures are microseconds, fitted to the times of
@@ -98,13 +98,19 @@ double estimate_latency_us(const Pipelining& way, const PipelinedSize& size, con
                                       (size.has_short_taps ? 1.1e-3 : 5.9e-4) * fetched_rows,
                                       size.has_norm ? 1.47e-3 * way.rows : 0});
   const double awaiting = way.stages <= 3 && way.stages < way.steps ? 0.18 : 0.02;
-  const double in_a_thread =
-      size.has_norm ? (0.226 + 2.35e-4 * sum_columns) / way.slices : awaiting;
+  const double in_a_thread = size.has_norm ? 0.075 + 8e-5 * sum_columns : awaiting;
   // With two such blocks, a norm's threads are short of registers.
   const bool is_cramped = size.has_norm && way.rows * way.resident_blocks >= 256;
+  const double each_step = std::hypot(peak * in_a_block, rounds * in_a_thread);
+  // The loop's own instructions take this long, which the rest of the fit covers for a short sum.
+  const double looping = way.columns <= 32 && !size.is_windowed
+                             ? std::max(way.steps - 24, 0) * std::max(0.11 - each_step, 0.0)
+                             : 0;
+  // A norm delays the refilling of the ring.
+  const double refilling = way.keeps_apart ? 0.07 * (way.steps - way.stages) : 0;
   const double stepping =
-      (is_cramped ? 1.35 : 1) * way.steps *
-      (std::hypot(peak * in_a_block, rounds * in_a_thread) + 7.9e-4 * load * fetched_rows);
+      (is_cramped ? 1.35 : 1) * way.steps * (each_step + 7.9e-4 * load * fetched_rows) + looping +
+      refilling;
 
   const double area = way.rows * way.columns;
   const double each_result =
@@ -113,24 +119,21 @@ double estimate_latency_us(const Pipelining& way, const PipelinedSize& size, con
   const double splitting =
       (way.splits > 2 && way.resident_blocks > 1 ? 0.35 : 0.79) + 1.37e-4 * area;
   const double each_round = (way.columns == 16 ? 0.8 : 0.6) + (size.is_windowed ? 0.45 : 0) +
-                            (size.keeps_normed ? 0.3 : 0) +
-                            (way.slices > 1 ? 0.35 * way.slices - 0.1 : 0) +
-                            (way.splits > 1 ? splitting : 0);
-  // A norm's threads suffer most from doubling up. Taking a whole multiprocessor pays if all the
-  // weights then arrive early, and the next kernel still finds free ones. After an activation,
-  // that is another product, which needs them all.
-  const bool pays_to_be_alone = size.has_norm && !size.has_activation && way.stages == way.steps &&
-                                load <= 0.75 && 2 * way.shared_bytes > card.shared_bytes_per_block;
-  const bool holds_up_next = !pays_to_be_alone && (leaves_no_room(way.shared_bytes, card) ||
-                                                   (size.has_norm && way.resident_blocks == 1));
+                            (size.keeps_normed ? 0.3 : 0) + (way.splits > 1 ? splitting : 0);
+  const bool holds_up_next =
+      leaves_no_room(way.shared_bytes, card) || (size.has_norm && way.resident_blocks == 1);
+  const bool fills_card = way.keeps_apart && load > 0.9;
+  const bool makes_room_for_norm =
+      size.precedes_norm && way.resident_blocks == 2 && way.stages < way.steps && load <= 1;
   return card.on_chip_us(1.04 + stepping + storing + rounds * each_round +
-                         (holds_up_next ? late_start_us : 0));
+                         (holds_up_next ? late_start_us : 0) + (fills_card ? 0.2 : 0) -
+                         (makes_room_for_norm ? 0.45 : 0));
 }
 
 }  // namespace
 
 std::string Pipelining::name() const {
-  return fmt::format("pipelined:{}x{}:{}:{}:{}", rows, panels * panel_columns, slices, splits,
+  return fmt::format("pipelined:{}x{}:{}:{}", rows, panels * panel_columns, splits,
                      resident_blocks);
 }
 
@@ -143,10 +146,10 @@ std::vector<Pipelining> rank_pipelinings(const PipelinedSize& size, const Card& 
     if ((rows > 64 && rows >= 2 * size.rows) ||
         (result_columns > 16 && result_columns >= 2 * size.columns))
       continue;
-    for (const auto& [slices, splits] : {std::pair(1, 1), {2, 1}, {3, 1}, {1, 2}, {1, 4}, {1, 8}}) {
+    for (const int splits : {1, 2, 4, 8}) {
       int shared_bytes = 0;
       for (const int resident_blocks : {2, 1}) {
-        Pipelining way{rows, panels, columns / panels, slices, splits, resident_blocks};
+        Pipelining way{rows, panels, columns / panels, splits, resident_blocks};
         if (!lay_out(way, size, card) || way.shared_bytes == shared_bytes) continue;
         shared_bytes = way.shared_bytes;
         way.latency_us = estimate_latency_us(way, size, card);

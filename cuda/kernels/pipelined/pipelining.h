@@ -18,6 +18,7 @@ struct PipelinedSize {
   std::int64_t depth;
   bool has_gate, has_norm, has_residual, keeps_normed;
   bool has_activation;  ///< Other than a relu.
+  bool precedes_norm;
   bool is_windowed = false;
   bool has_short_taps = false;  ///< A tap of its window is no whole number of steps.
 };
@@ -26,7 +27,6 @@ struct PipelinedSize {
 struct Pipelining {
   int rows;
   int panels, panel_columns;
-  int slices;           ///< Sets of warp groups in a block, which take the steps in turn.
   int splits;           ///< Blocks in a cluster, which divide the depth.
   int resident_blocks;  ///< How many fit on a multiprocessor. The next kernel needs a place too.
 

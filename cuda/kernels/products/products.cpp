@@ -131,6 +131,12 @@ bool suits_pipelined_epilogue(const Card& card, const Instruction& product) {
   return depth <= (has_norm_or_gate(product) ? 2 : 1) * 2048 && can_pipeline(card, product);
 }
 
+bool is_likely_before_norm(const Instruction& product) {
+  const View& result = product.outputs[0];
+  return product.opcode == op::matmul && product.inputs.size() > residual_input &&
+         result.shape.back() <= 1024 && result.size() > 16 * result.shape.back();
+}
+
 bool takes_layout(const Lowering& lowering) {
   const Instruction& product = lowering.instruction;
   if (product.opcode == op::block_matmul) return true;

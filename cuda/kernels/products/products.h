@@ -25,6 +25,10 @@ namespace braid::cuda {
 /// deep, a library's higher peak is worth more than a second kernel costs.
 [[nodiscard]] bool suits_pipelined_epilogue(const Card& card, const Instruction& product);
 
+/// Whether it ends a transformer's block with a bias and a residual, so that a normed_matmul is
+/// likely to come next. That needs half of a multiprocessor to fetch its weights early.
+[[nodiscard]] bool is_likely_before_norm(const Instruction& product);
+
 /// The kernel for a few rows, which can also normalise them and gate its result. It needs weights
 /// that lie along the sum.
 [[nodiscard]] bool suits_matvec(const Card& card, const Instruction& matmul);

@@ -198,7 +198,9 @@ double estimate_waiting_us(const Tiling& tiling, const ProductSize& size, const 
   const int late_steps = tiling.steps - tiling.stages;
   const bool takes_most = card.has_early_launch() && !size.is_windowed &&
                           2 * tiling.shared_bytes > card.shared_bytes_per_block;
-  return 0.17 * std::min(late_steps, 4) +
+  const bool holds_up_norm = takes_most && size.precedes_norm && card.has_warp_groups() &&
+                             5 * count_blocks(tiling, size) > 3 * card.multiprocessors;
+  return (holds_up_norm ? 1.5 : 0) + 0.17 * std::min(late_steps, 4) +
          (size.is_windowed ? 0.1 * std::max(late_steps - 4, 0) : 0) +
          (tiling.splits == 8 ? 0.38 : 0) + (takes_most && tiling.splits > 1 ? 0.2 : 0);
 }

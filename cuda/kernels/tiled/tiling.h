@@ -27,6 +27,7 @@ struct ProductSize {
   bool is_windowed;
   Factors factors = Factors::Halves;
   std::int64_t typical_rows = rows;  ///< For which speed is estimated: see Lowering::typical.
+  bool precedes_norm = false;
 };
 
 /// The part of the result that one block computes, and how its warps share that.
