@@ -165,7 +165,7 @@ class CausalModel:
 
             given = dict(zip(self.state_names, states, strict=False))
             layers = causal_states.with_states(layers, self.config, given)
-        cache = "cache" if "cache" in self.takes else "past_key_values"
+        cache = next((x for x in ("cache", "cache_params") if x in self.takes), "past_key_values")
         arguments: dict[str, Any] = {cache: Cache(layers=layers), "use_cache": True}
         optional = {"position_ids": places[None], "cache_position": places, "logits_to_keep": 1}
         arguments |= {name: x for name, x in optional.items() if name in self.takes}
