@@ -1,5 +1,7 @@
 """Quantised operators against ONNX Runtime, and what is refused."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -57,6 +59,23 @@ def test_what_is_out_of_range_saturates(device, tmp_path):
     x = np.float32([np.inf, -np.inf, 1e30, -3e9, 2.5, -0.5, 124.5, np.nan])
     g.add("QuantizeLinear", [g.input(x), g.weight(np.float32(1)), g.weight(np.int8(3))])
     assert run(g, tmp_path, device)[0].tolist() == [127, -128, 127, -128, 5, 3, 127, -128]
+
+
+@pytest.mark.parametrize("is_rounded", [False, True])
+@pytest.mark.parametrize(("scale", "dilation"), [(0.02, 1), (-0.02, 1), (0.02, 3)])
+def test_a_max_pool_takes_codes_if_the_largest_wins(scale, dilation, is_rounded, device, tmp_path):
+    g = Graph(0)
+    codes = g.codes(np.int8, 2, 16, 9, 9)
+    by = [g.weight(np.float32(scale)), g.weight(np.int8(5))]
+    x = g.add("DequantizeLinear", [g.input(codes), *by])
+    y = g.add("MaxPool", [x], kernel_shape=[3, 3], pads=[1] * 4, dilations=[dilation] * 2)
+    if is_rounded:
+        g.add("QuantizeLinear", [y, g.weight(np.float32(0.0217)), g.weight(np.uint8(9))])
+    (expected,) = runtime_outputs(g.model(), g.feeds)
+    np.testing.assert_array_equal(run(g, tmp_path, device)[0], expected)
+    braid.compile(tmp_path / "model.onnx", (codes,), device="cpu").save(tmp_path / "saved.plan")
+    pooled = re.search(r"(\w+)\[[\d, ]*\][^\n]* = max_pool", (tmp_path / "saved.plan").read_text())
+    assert (pooled[1] == "int8") == (scale > 0 and dilation == 1)
 
 
 def test_a_coarse_product_keeps_nan_and_tiny_rows(device, tmp_path):

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <set>
@@ -158,6 +159,12 @@ std::optional<Value> lower_gather(const Call& call, Operands& operands) {
   return dequantize({codes, {rows_of(table->by.scale), rows_of(table->by.zero)}});
 }
 
+std::optional<Value> lower_max_pool(const Call& call, Operands& operands) {
+  const std::optional<Source>& x = operands.sources[0];
+  if (!x->is_uniform() || !is_eight_bit(x->codes.dtype())) return std::nullopt;
+  return dequantize({lower_as("MaxPool", call, {x->codes}), x->by});
+}
+
 struct Fusion {
   std::size_t needed;  ///< The input that must be quantised.
 
@@ -182,7 +189,9 @@ Items lower_fused(const Call& call, Fusion fusion, const Dequantizers& dequantiz
   if (const std::optional<Value> result = fusion.lower(own, operands))
     return {cast(*result, operands.sources[fusion.needed]->dtype)};
   Items items = own.items();
-  for (std::size_t i = 0; i < 2; ++i) items[i] = operands.real(i);
+  for (std::size_t i = 0; i < 2; ++i) {
+    if (dequantizers[i]) items[i] = operands.real(i);
+  }
   return find_rule(call.node())->lower(own.with(std::move(items)));
 }
 
@@ -197,8 +206,10 @@ class Fuser {
         if (const auto* body = std::get_if<Subgraph>(&value)) fuse_qdq(**body);
       }
       if (is(&node, "QuantizeLinear")) move_codes(node);
-      if (is(&node, node.op_type) && node.domain.empty()) read_codes(node);
       for (const std::string& output : node.outputs) producers_[output] = &node;
+    }
+    for (Node& node : graph_.nodes) {
+      if (is(&node, node.op_type) && node.domain.empty()) read_codes(node);
     }
   }
 
@@ -218,15 +229,16 @@ class Fuser {
     static const std::map<std::string_view, Fusion> fusions = {{"Conv", {1, lower_conv}},
                                                                {"Gather", {0, lower_gather}},
                                                                {"Gemm", {1, lower_gemm}},
-                                                               {"MatMul", {1, lower_matmul}}};
+                                                               {"MatMul", {1, lower_matmul}},
+                                                               {"MaxPool", {0, lower_max_pool}}};
     const auto found = fusions.find(node.op_type);
-    if (found == fusions.end() || node.inputs.size() < 2 ||
-        !is(producer(node, found->second.needed), "DequantizeLinear")) {
+    if (found == fusions.end() || !is(producer(node, found->second.needed), "DequantizeLinear") ||
+        !(node.op_type == "MaxPool" ? picks_largest_code(node) : node.inputs.size() >= 2)) {
       return;
     }
     const std::size_t own_inputs = node.inputs.size();
     Dequantizers dequantizers;
-    for (std::size_t i = 0; i < 2; ++i) {
+    for (std::size_t i = 0; i < std::min(own_inputs, dequantizers.size()); ++i) {
       const Node* source = producer(node, i);
       if (!is(source, "DequantizeLinear") || source->inputs.empty()) continue;
       dequantizers[i] = *source;
@@ -252,6 +264,20 @@ class Fuser {
       return std::nullopt;
     }
     return found->second.value();
+  }
+
+  /// Of a MaxPool after a DequantizeLinear. A window that is all padding has no code to pick.
+  [[nodiscard]] bool picks_largest_code(const Node& pool) const {
+    const auto bounds_of = [&](std::string_view name, std::int64_t usual) {
+      const auto found = pool.attributes.find(name);
+      const Integers* list =
+          found == pool.attributes.end() ? nullptr : std::get_if<Integers>(&found->second);
+      return std::ranges::minmax(list == nullptr || list->empty() ? Integers{usual} : *list);
+    };
+    const std::optional<Array> scale = fixed_number(*producer(pool, 0), 1);
+    const double step = scale ? scale->to_doubles()[0] : 0;
+    return step > 0 && std::isfinite(step) && bounds_of("dilations", 1).max == 1 &&
+           bounds_of("pads", 0).max < bounds_of("kernel_shape", 0).min;
   }
 
   /// What only picks elements can pick codes, if they are quantised alike before and after it.
