@@ -3,12 +3,15 @@
 #include <braid/cuda/runtime/graph.h>
 #include <braid/cuda/runtime/stream_memory.h>
 #include <braid/ir/operator.h>
+#include <braid/ir/operators/fusion.h>
+#include <braid/ir/operators/windows.h>
 #include <braid/ir/region.h>
 #include <braid/ir/view.h>
 #include <braid/scheduler/planning/memory_plan.h>
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 namespace braid::cuda {
 namespace {
@@ -114,6 +117,22 @@ double result_from(double special, const Instruction& product, bool has_relu) {
   return has_relu && special < 0 ? 0 : special;
 }
 
+/// For each input, the offset of an element that counts towards the first result. Nothing if that
+/// result's window is all padding.
+std::optional<std::vector<std::int64_t>> reach_first_result(const Instruction& product) {
+  std::vector<std::int64_t> offsets(product.inputs.size());
+  if (product.opcode != op::conv) return offsets;
+  std::size_t axis = 2;
+  for (const WindowAxis& window : window_of(product)) {
+    const std::int64_t tap = (window.before + window.dilation - 1) / window.dilation;
+    const std::int64_t pixel = tap * window.dilation - window.before;
+    if (tap >= window.window || pixel >= window.input) return std::nullopt;
+    offsets[0] += pixel * product.inputs[0].strides[axis];
+    offsets[1] += tap * product.inputs[1].strides[axis++];
+  }
+  return offsets;
+}
+
 }  // namespace
 
 double time_kernel(const Kernel& kernel, const Instruction& instruction, JitContext& jit,
@@ -158,6 +177,34 @@ bool keeps_special_values(const Kernel& kernel, const Instruction& product, bool
       return false;
   }
   return true;
+}
+
+bool rounds_once(const Kernel& kernel, const Instruction& product, JitContext& jit) {
+  if (size_of(product.outputs[0].dtype) != 2 || product.inputs.size() == bias_input) return true;
+  const std::optional<std::vector<std::int64_t>> offsets = reach_first_result(product);
+  if (!offsets) return true;
+
+  // The last bit of this square is too fine for a half type until all the addends have cancelled
+  // the rest of it.
+  constexpr double factor = 1 + 0x1p-6;
+  constexpr double last_bit = 0x1p-12;
+  std::vector<double> values(product.inputs.size(), 2);
+  values[0] = values[1] = factor;
+  values.back() = last_bit - factor * factor - 2 * static_cast<double>(values.size() - 3);
+
+  double found = 0;
+  jit.with_stream([&](StreamContext& stream_context) {
+    const StreamView stream(stream_context.stream().get());
+    const TrialOperands operands(product, kernel.scratch_bytes, stream, TrialOperands::Fill::Zeros);
+    const Arguments arguments = operands.arguments();
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Array value = Array::from_doubles({product.inputs[i].dtype, {}}, {values[i]});
+      fill(arguments.operands[i] + (*offsets)[i] * std::ssize(value.bytes()), value, 1, 1, stream);
+    }
+    kernel.launch(stream_context, arguments);
+    found = read(arguments.operands.back(), product.outputs[0].dtype, 0, stream);
+  });
+  return found == last_bit;
 }
 
 }  // namespace braid::cuda

@@ -17,4 +17,8 @@ namespace braid::cuda {
 [[nodiscard]] bool keeps_special_values(const Kernel& kernel, const Instruction& product,
                                         bool has_relu, StreamContext& stream_context);
 
+/// Tries whether a library's kernel takes in all of a product's addends before it rounds to a half
+/// type. At some sizes they are added by a second kernel, and the library does not say so.
+[[nodiscard]] bool rounds_once(const Kernel& kernel, const Instruction& product, JitContext& jit);
+
 }  // namespace braid::cuda

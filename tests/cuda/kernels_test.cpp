@@ -285,6 +285,36 @@ TEST_P(CudaKernelsForOpenSizes, MatchTheReference) {
 INSTANTIATE_TEST_SUITE_P(, CudaKernelsForOpenSizes,
                          ::testing::Range(std::size_t{0}, case_groups().size()));
 
+/// Deep sums of unaligned sizes, to which a library may add only after it has rounded them.
+TEST(CudaCandidatesWithAddends, RoundOnce) {
+  BRAID_NEEDS_GPU();
+  Cases all;
+  for (const DType t : {bf16, f16}) {
+    for (const Shape& sizes : {Shape{7, 4100, 75}, {2, 14336, 51}, {21, 1099, 75}, {1, 8191, 33}}) {
+      const Shape result = {sizes[0], sizes[2]};
+      const Operand left = {t, {sizes[0], sizes[1]}};
+      const Operand right = Operand{t, {sizes[1], sizes[2]}, Transposed}.constant();
+      const Operand bias = Operand{t, {sizes[2]}}.to(result);
+      all.add("matmul", {left, right, bias, {t, result}});
+      all.add("matmul", {left, right, bias}, {{"activation", "relu"}});
+    }
+    for (const std::int64_t channels : {3, 34, 256}) {
+      all.add("conv",
+              {{t, {1, channels, 6, 7}, ChannelsLast},
+               Operand{t, {10, channels, 3, 3}, ChannelsLast}.constant(),
+               {t, {10}},
+               {t, {1, 10, 6, 5}, ChannelsLast}},
+              {{"before", Shape{2, 0}}}, {ChannelsLast});
+    }
+  }
+  for (const Case& one : all.take()) {
+    const auto check = [&](const std::string&, const std::vector<Array>& contents) {
+      EXPECT_EQ(find_faults(one, contents), "");
+    };
+    run_candidates(one, check, 1000);
+  }
+}
+
 TEST(CudaCandidatesForDecoding, AreAllRight) {
   BRAID_NEEDS_GPU();
   for (const CaseGroup& group : decoding_groups()) {

@@ -2,11 +2,13 @@
 #include <braid/cuda/kernels/libraries/blas_errata.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/runtime/shared_library.h>
+#include <braid/ir/operator.h>
 #include <braid/ir/operators/fusion.h>
 #include <braid/ir/operators/matmul.h>
 #include <braid/ir/region.h>
 #include <braid/ir/require.h>
 #include <braid/ir/view.h>
+#include <braid/scheduler/planning/memory_plan.h>
 
 #include <cublasLt.h>
 
@@ -262,6 +264,53 @@ class BlasMatmul final : public Kernel {
   cublasLtMatmulAlgo_t algorithm_{};
 };
 
+/// A product that leaves its sums in scratch, and a kernel that takes them from there.
+class ThroughScratch final : public Kernel {
+ public:
+  ThroughScratch(KernelPointer product, KernelPointer rest, std::size_t sums_bytes)
+      : product_(std::move(product)),
+        rest_(std::move(rest)),
+        sums_bytes_(scheduler::aligned(sums_bytes)) {
+    name = product_->name + "+" + rest_->name;
+    scratch_bytes = sums_bytes_ + product_->scratch_bytes;
+    cost_us = product_->cost_us + rest_->cost_us;
+  }
+
+  void launch(StreamContext& stream_context, const Arguments& arguments) const override {
+    const std::array of_product = {arguments.operands[0], arguments.operands[1], arguments.scratch};
+    product_->launch(stream_context, {of_product, arguments.scratch + sums_bytes_});
+    std::vector of_rest = {arguments.scratch};
+    std::ranges::copy(arguments.operands.subspan(bias_input), std::back_inserter(of_rest));
+    rest_->launch(stream_context, {of_rest});
+  }
+
+ private:
+  KernelPointer product_, rest_;
+  std::size_t sums_bytes_;
+};
+
+/// The library writes float32, and Braid's kernel adds the addends, activates and rounds.
+KernelPointer with_wide_sums(const Lowering& lowering, int choice) {
+  const Instruction& matmul = lowering.instruction;
+  const TensorType wide = {DType::Float32, matmul.outputs[0].shape};
+  const View sums = whole_view(matmul.outputs[0].tensor, wide);
+  const Instruction plain = {op::matmul, {matmul.inputs[0], matmul.inputs[1]}, {sums}};
+  auto product =
+      std::make_unique<BlasMatmul>(lowering, matmul_operands(plain), LibraryEpilogue::None);
+  bool is_found = false;
+  lowering.jit.with_stream([&](StreamContext& stream_context) {
+    is_found = product->choose_algorithm(stream_context, lowering.card(), choice);
+  });
+  if (!is_found) return nullptr;
+  Instruction rest = {op::fused, {sums}, matmul.outputs};
+  rest.epilogue = rest_of_epilogue(matmul, bias_input);
+  for (std::size_t input = bias_input; input < matmul.inputs.size(); ++input)
+    rest.inputs.push_back(addend_of(matmul, input));
+  const Lowering of_rest = {lowering.jit, rest, {.open_sizes = lowering.options.open_sizes}};
+  return std::make_unique<ThroughScratch>(std::move(product), make_elementwise(of_rest),
+                                          wide.bytes());
+}
+
 }  // namespace
 
 KernelPointer make_blas_matmul(const Lowering& lowering, int choice) {
@@ -274,7 +323,8 @@ KernelPointer make_blas_matmul(const Lowering& lowering, int choice) {
       !is_usable_result(result) || !blas_library().is_available()) {
     return nullptr;
   }
-  const bool has_relu = activation_of(lowering.instruction) == Activation::Relu;
+  const Instruction& matmul = lowering.instruction;
+  const bool has_relu = activation_of(matmul) == Activation::Relu;
   for (const LibraryEpilogue epilogue :
        {LibraryEpilogue::AddendsAndRelu, LibraryEpilogue::Addends, LibraryEpilogue::None}) {
     if (epilogue == LibraryEpilogue::AddendsAndRelu && !has_relu) continue;
@@ -282,14 +332,16 @@ KernelPointer make_blas_matmul(const Lowering& lowering, int choice) {
     bool is_found = false;
     lowering.jit.with_stream([&](StreamContext& stream_context) {
       is_found = kernel->choose_algorithm(stream_context, lowering.card(), choice) &&
-                 (!kernel->has_relu() || keeps_special_values(*kernel, lowering.instruction,
-                                                              /*has_relu=*/true, stream_context));
+                 (!kernel->has_relu() ||
+                  keeps_special_values(*kernel, matmul, /*has_relu=*/true, stream_context));
     });
     if (!is_found) continue;
-    if (kernel->has_relu()) return kernel;
     const std::size_t first_addend = kernel->first_addend_left();
     // A half result must not be rounded before its addends are in.
-    if (size_of(result.dtype) == 2 && first_addend < lowering.instruction.inputs.size()) break;
+    if (size_of(result.dtype) == 2 &&
+        (first_addend < matmul.inputs.size() || !rounds_once(*kernel, matmul, lowering.jit)))
+      return can_tile(lowering) ? nullptr : with_wide_sums(lowering, choice);
+    if (kernel->has_relu()) return kernel;
     return with_rest_of_epilogue(lowering, std::move(kernel), first_addend);
   }
   return nullptr;

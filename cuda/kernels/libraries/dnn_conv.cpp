@@ -1,3 +1,4 @@
+#include <braid/cuda/kernel_trials.h>
 #include <braid/cuda/kernels/libraries/dnn_graph.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/ir/operators/fusion.h>
@@ -139,7 +140,11 @@ KernelPointer make_dnn_conv(const Lowering& lowering, int choice) {
     return nullptr;
   }
   const auto build = [&](LibraryEpilogue epilogue, bool may_compile = false) {
-    return find_dnn_kernel(lowering, ConvGraph(conv, epilogue), choice, may_compile);
+    KernelPointer kernel =
+        find_dnn_kernel(lowering, ConvGraph(conv, epilogue), choice, may_compile);
+    if (kernel && epilogue != LibraryEpilogue::None && !rounds_once(*kernel, conv, lowering.jit))
+      kernel.reset();
+    return kernel;
   };
   const auto build_fused = [&](bool may_compile) -> KernelPointer {
     if (activation_of(conv) == Activation::Other) return nullptr;
