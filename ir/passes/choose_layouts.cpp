@@ -164,13 +164,54 @@ class Arranger {
     return fits ? copy.inputs[0] : factor;
   }
 
+  /// Whether a conv's windows do not overlap or leave the image, and have whole packs of terms.
+  [[nodiscard]] bool has_patches() const {
+    const auto is_patch = [](const WindowAxis& axis) {
+      return axis.stride == axis.window && axis.dilation == 1 && axis.before == 0 &&
+             axis.output * axis.window <= axis.input;
+    };
+    const View& weights = product_.inputs[1];
+    return std::ranges::all_of(window_of(product_), is_patch) &&
+           weights.size() / weights.shape[0] % 8 == 0;
+  }
+
+  /// Makes a pixel of each patch, and so a plain matrix product of the conv.
+  void flatten_patches() {
+    const std::vector<WindowAxis> axes = window_of(product_);
+    for (View& factor : std::span(product_.inputs).first(2)) {
+      const View source = before_rounding(factor);
+      const std::int64_t rank = source.rank();
+      // The taps keep their axes, and those that count the patches are added.
+      View patches = source;
+      Shape pixels = {source.shape[0]};
+      Axes order = {0};
+      for (std::int64_t axis = 2; axis < rank; ++axis) {
+        const std::int64_t window = axes[axis - 2].window;
+        order.push_back(patches.rank());
+        pixels.push_back(source.shape[axis] / window);
+        patches.shape[axis] = window;
+        patches.shape.push_back(pixels.back());
+        patches.strides.push_back(window * source.strides[axis]);
+      }
+      for (std::int64_t axis = 1; axis < rank; ++axis) order.push_back(axis);
+      const View copy = rewrite_.copy_before(id_, patches, factor.dtype, order);
+      pixels.push_back(copy.size() / element_count(pixels));
+      Axes channels_first = all_axes(rank);
+      std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
+      factor = select_axes(*reshape(select_axes(copy, order), pixels), channels_first);
+    }
+    attr::strides.set(product_.attributes, Shape(axes.size(), 1));
+    attr::after.set(product_.attributes, Shape(axes.size(), 0));
+  }
+
   /// An image's three channels cannot be loaded in whole words, but four can. The kernels for
-  /// volumes load eight.
+  /// volumes load eight. Either way the image is copied, so patches cost no more to flatten.
   void pad_channels() {
     const std::int64_t channels = product_.inputs[0].shape[1];
     const bool is_volume = product_.inputs[0].rank() == 5;
     const std::int64_t grain = is_volume ? 8 : 4;
     if (channels % (is_volume ? grain : 2) == 0 || attribute(product_, attr::groups) != 1) return;
+    if (has_patches()) return flatten_patches();
     for (View& factor : std::span(product_.inputs).first(2)) {
       Shape after(factor.rank(), 0);
       after[1] = grain - channels % grain;

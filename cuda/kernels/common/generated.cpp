@@ -79,6 +79,20 @@ bool has_quick_form(const Expression& expression, std::size_t step) {
          (opcode == op::tanh && is_added_to_one(expression, step));
 }
 
+/// The tanh or erf to which `step` adds one, if it does.
+const Expression::Step* curve_plus_one(const Expression& expression, const Expression::Step& step) {
+  const std::size_t first_step = expression.inputs + expression.literals.size();
+  if (step.opcode != op::add) return nullptr;
+  const auto [one, value] = std::ranges::minmax(step.arguments);
+  if (one < expression.inputs || one >= first_step || value < first_step ||
+      expression.literals[one - expression.inputs] != 1)
+    return nullptr;
+  const Expression::Step& curve = expression.steps[value - first_step];
+  const bool fits = (curve.opcode == op::tanh || curve.opcode == op::erf) &&
+                    kept_type(curve) == DType::Float32 && kept_type(step) == DType::Float32;
+  return fits ? &curve : nullptr;
+}
+
 bool ends_in_codes(const Instruction& instruction) {
   return is_integer_product(instruction) && is_eight_bit(instruction.outputs[0].dtype) &&
          std::ranges::count(instruction.epilogue.steps, op::quantize, &Expression::Step::opcode) >
@@ -235,6 +249,12 @@ void KernelSource::define_function(std::string_view name, const Expression& expr
   const std::vector<DType> arithmetic = arithmetic_types(expression, types);
   for (std::size_t i = 0; i < arithmetic.size(); ++i) {
     const Expression::Step& step = expression.steps[i];
+    if (const Expression::Step* curve =
+            is_activation ? curve_plus_one(expression, step) : nullptr) {
+      add_code(fmt::format("  const float v{} = one_plus_{}(convert<float32>(v{}));", values++,
+                           to_string(curve->opcode), curve->arguments[0]));
+      continue;
+    }
     std::vector<std::string> arguments;
     // An integer becomes a float32 straight from its own type.
     const bool is_direct = step.opcode == op::copy && step.dtype == DType::Float32;

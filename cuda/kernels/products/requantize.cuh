@@ -28,8 +28,8 @@ inline float apply_quantize(float a, float low, float high) {
 /// As `quick_gelu`. Codes are evenly spaced, so the fit needs only a small absolute error, which is
 /// under a millionth.
 inline float coarse_gelu(float a) {
-  return gelu_by_fit(
-      a, {-5.02894901e-4F, 7.30080108e-3F, -5.23882584e-2F, -0.459368079F, -1.15107018F, -1});
+  return a * normal_by_fit(a, {-5.02894901e-4F, 7.30080108e-3F, -5.23882584e-2F, -0.459368079F,
+                               -1.15107018F, -1});
 }
 
 /// As a whole word, because converting a byte takes the slow unit that rounding keeps busy.

@@ -401,6 +401,18 @@ const Pattern patterns[] = {
                                     attr::count_padding(true)})[0];
        return Model::stored(relu(m.conv(pooled, 8) + m.weights({8, 1, 1})));
      }},
+    {"ConvOfPatches", "copy conv",
+     [](Model& m) {
+       return Model::stored(
+           relu(m.call(op::conv, {m.in({2, 3, 9, 14}), m.weights({24, 3, 2, 4}), m.weights({24})},
+                       {attr::strides({2, 4}), attr::after({0, 1})})[0]));
+     }},
+    {"GeluThatIsSpeltOut", "matmul",
+     [](Model& m) {
+       const Value x = m.linear(m.in({40, 64}), 48) * 3;
+       return x * 0.5 * (tanh((x + x * x * x * 0.0447) * 0.8) + 1) +
+              x * (elementwise(op::erf, {x * 0.7}) + 1);
+     }},
     {"PoolBeforeAConvToManyChannels", "avg_pool conv",
      [](Model& m) {
        const Value pooled =
