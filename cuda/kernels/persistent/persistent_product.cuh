@@ -122,10 +122,20 @@ class Gatherer {
 /// For one thread, or with windows for a whole group, of which one `leads`.
 inline void produce(const Operands& operands, const Maps& maps, const PersistentProblem& problem,
                     Shared& shared, bool leads) {
-  // The weights are on their way to the L2 cache while the kernel before this one is still running.
-  if (const Tile first(problem, 0); leads && problem.reads_early && first.first_row == 0) {
+  const auto start_right = [&](const Tile& tile, int step, uint32 stage) {
+    shared.full[stage].arrive_expecting(is_windowed ? tile_columns * 128 : stage_bytes);
+    start_dealt_box(shared.address(stage) + tile_rows * 128, maps.right, step * step_depth,
+                    tile.first_column / span_columns, shared.full[stage]);
+  };
+
+  // While the kernel before this one still runs, the first tile's weights fill the ring, and the
+  // rest of them come as far as the L2 cache.
+  int early_steps = problem.reads_early ? min(stages, problem.steps) : 0;
+  if (const Tile first(problem, 0); leads && problem.reads_early) {
 #pragma unroll 1
-    for (int step = 0; step < problem.steps; ++step)
+    for (int step = 0; step < early_steps; ++step) start_right(first, step, step);
+#pragma unroll 1
+    for (int step = early_steps; step < problem.steps && first.first_row == 0; ++step)
       prefetch_dealt_box(maps.right, step * step_depth, first.first_column / span_columns);
   }
   await_turn();
@@ -133,7 +143,7 @@ inline void produce(const Operands& operands, const Maps& maps, const Persistent
   Gatherer gatherer(operands, problem);
   Turn turn(0);
 #pragma unroll 1
-  for (int number = 0;; ++number) {
+  for (int number = 0;; ++number, early_steps = 0) {
     const Tile tile(problem, number);
     if (!tile.exists) break;
     if constexpr (is_windowed) gatherer.move_to(tile);
@@ -143,10 +153,8 @@ inline void produce(const Operands& operands, const Maps& maps, const Persistent
       Barrier& full = shared.full[turn.stage];
       shared.empty[turn.stage].await(turn.round - 1);  // A new barrier has just ended phase -1.
       if (leads) {
-        full.arrive_expecting(is_windowed ? tile_columns * 128 : stage_bytes);
+        if (step >= early_steps) start_right(tile, step, turn.stage);
         if (!is_windowed) start_box(address, maps.left, step * step_depth, tile.first_row, full);
-        start_dealt_box(address + tile_rows * 128, maps.right, step * step_depth,
-                        tile.first_column / span_columns, full);
       }
       if constexpr (is_windowed) gatherer.start(step, address, full);
     }
