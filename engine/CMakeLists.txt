@@ -10,6 +10,7 @@ braid_add_layer(braid_engine
   compile/plan_summary.cpp
   compile/recording_target.cpp
   compile/tuning/findings.cpp
+  compile/tuning/race.cpp
   compile/tuning/shortlist.cpp
   compile/tuning/timed_schedule.cpp
   compile/tuning/tune.cpp

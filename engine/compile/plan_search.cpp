@@ -3,6 +3,7 @@
 #include <braid/engine/compile/plan_search.h>
 #include <braid/engine/compile/recording_target.h>
 #include <braid/engine/compile/tuning/findings.h>
+#include <braid/engine/compile/tuning/race.h>
 #include <braid/engine/compile/tuning/tune.h>
 #include <braid/engine/formats/costs_file.h>
 #include <braid/ir/digest.h>
@@ -269,13 +270,30 @@ class Planner {
     tune(merged);
     merged.plan.weights.clear();
     lower(separate);
-    if (tuning::try_stream_limits(separate.plan, report).us < 1.1 * untuned_us) {
-      tune(separate);
-      if (separate.schedule.us < 0.99 * merged.schedule.us) return separate;
-    }
+    const bool is_close = tuning::try_stream_limits(separate.plan, report).us < 1.1 * untuned_us;
+    if (is_close) tune(separate);
     separate.plan.weights.clear();
-    merged.plan.weights = cache_.weights->place(merged.plan.program, device_, kernel_options_);
-    return merged;
+    // Their times were taken seconds apart, so a lead must hold in a race too.
+    const bool is_faster =
+        is_close && separate.schedule.us < 0.99 * merged.schedule.us &&
+        tuning::race([&] { return time_alone_us(separate); }, [&] { return time_alone_us(merged); },
+                     /*turns=*/3)
+            .is_won();
+    Outcome best = std::move(is_faster ? separate : merged);
+    place_weights(best);
+    return best;
+  }
+
+  void place_weights(Outcome& outcome) const {
+    outcome.plan.weights = cache_.weights->place(outcome.plan.program, device_, kernel_options_);
+  }
+
+  /// Of a tuned plan, whose weights are on the device only meanwhile.
+  [[nodiscard]] double time_alone_us(Outcome& outcome) const {
+    place_weights(outcome);
+    const double us = tuning::time_schedule(outcome.plan, outcome.schedule).us;
+    outcome.plan.weights.clear();
+    return us;
   }
 
   const std::shared_ptr<scheduler::Device>& device_;

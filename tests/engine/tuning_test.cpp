@@ -3,6 +3,7 @@
 #include <braid/cpu/device.h>
 #include <braid/engine/compile/plan_search.h>
 #include <braid/engine/compile/tuning/findings.h>
+#include <braid/engine/compile/tuning/race.h>
 #include <braid/engine/compile/tuning/tune.h>
 #include <braid/ir/functions.h>
 #include <braid/scheduler/planning/weights.h>
@@ -75,6 +76,47 @@ TEST(Descent, StopsWhenToldTo) {
   for (const Shortlist& list : lists) adopt(plan, list, list.default_kernel);
   descend(plan, lists, time_plan_us, [](std::size_t done) { return done == 0; });
   EXPECT_THAT(choices_in(plan), ElementsAre("2", "2", "2.5"));
+}
+
+TEST(Race, IsWonByARealLeadAndNotByLuckOrDrift) {
+  const auto is_won = [](double ratio, double drift, int lucky_turn) {
+    double clock = 1;
+    int turn = 0;
+    const auto time_holder_us = [&] { return 100 * (clock *= drift); };
+    const auto time_challenger_us = [&] {
+      return time_holder_us() * (turn++ == lucky_turn ? 0.5 : ratio);
+    };
+    return race(time_challenger_us, time_holder_us, 7).is_won();
+  };
+  EXPECT_TRUE(is_won(0.98, 1, -1));
+  EXPECT_FALSE(is_won(0.999, 1, -1));
+  for (int turn = 0; turn < 7; ++turn) EXPECT_FALSE(is_won(1.01, 1, turn));
+  for (const double drift : {0.99, 1.01}) {
+    EXPECT_TRUE(is_won(0.98, drift, -1));
+    EXPECT_FALSE(is_won(1.01, drift, -1));
+  }
+}
+
+TEST(Race, LeavesTheUntunedKernelsAndScheduleUnlessTheTunedOnesWin) {
+  const auto device = std::make_shared<ChoosyDevice>();
+  LoweredPlan untuned = lower(small_program(), device);
+  schedule(untuned, {static_cast<std::size_t>(device->info().default_streams)});
+  ASSERT_EQ(untuned.schedule.streams, 2);
+
+  for (const double tuned_us : {90.0, 99.9, 110.0}) {
+    LoweredPlan plan = untuned;
+    for (const Shortlist& list : make_shortlists(plan, {}, ignore))
+      adopt(plan, list, list.candidates.front());
+    const TimedSchedule kept = keep_the_faster(
+        plan, {1, {{0, 0}, {1, 0}, {2, 0}}}, untuned,
+        [&](const auto& racer) { return racer->kernels[0]->choice == "2" ? tuned_us : 100; });
+    const bool wins = tuned_us == 90;
+    EXPECT_EQ(kept.us, wins ? 90 : 100);
+    EXPECT_THAT(choices_in(plan), ::testing::Each(wins ? "2" : "2.5"));
+    apply_schedule(plan, kept);
+    EXPECT_EQ(plan.schedule.commands,
+              wins ? scheduler::serial_schedule(3).commands : untuned.schedule.commands);
+  }
 }
 
 TEST(Tuning, RunsNothingRacyAndLeavesAPlanWithTheSerialBits) {

@@ -22,7 +22,8 @@ Error is the relative L2 distance of the last timed result from PyTorch's float3
 CPU. A time counts only with an error of at most 1e-3 in float32, or at most twice the eager peer's
 in tf32 and float16.
 
-Unless --no-tune is given, Braid is tuned, and its untuned plan is timed right after the tuned one.
+Unless --no-tune is given, Braid is tuned. "Untuned over tuned" is from one more process, in which
+the two plans take three turns each.
 
 Compile times start from empty caches; Braid's includes tuning, and a second process gives its time
 from the cache. torch.compile has four compile threads and shares the cores with the other models'

@@ -19,6 +19,7 @@ class Figures:
         self.peers: dict[str, Record] = case.get("peers", {})
         self.braid: Record = case.get("braid", {})
         self.one_stream: Record = self.braid.get("one_stream", {})
+        self.tuned: Record = self.braid.get("tuned", {})  # In turns with the untuned plan.
         self.untuned: Record = self.braid.get("untuned", {})
         self.from_cache: Record = self.braid.get("from_cache", {})
 

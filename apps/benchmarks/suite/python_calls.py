@@ -77,7 +77,7 @@ def through_braid_compile(case: Case, runs: int, settings: Record, command: Brai
 
     def measure() -> Record:
         flags = ["--precision", settings["precision"], "--tolerance", "1", "--runs", str(runs)]
-        row = command.bench(folder, scratch, flags + ["--tune"] * command.tune)[0]
+        row = command.bench([folder], scratch, flags + ["--tune"] * command.tune)[0]
         return row | {
             "file": on_device(from_file),
             "module": on_device(from_module),

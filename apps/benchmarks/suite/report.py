@@ -40,7 +40,7 @@ def cause_row(case: Figures, results: Record) -> Row:
     time, bound = case.time(case.braid), case.lower_bound(results)
     untuned = {
         "untuned": latency(case, case.untuned),
-        "untuned over tuned": number(ratio(case.time(case.untuned), time), ".2f"),
+        "untuned over tuned": number(ratio(case.time(case.untuned), case.time(case.tuned)), ".2f"),
     }
     return (untuned if case.untuned else {}) | {
         "Braid on one stream": latency(case, case.one_stream),

@@ -25,11 +25,6 @@ TimedSchedule schedule_with(LoweredPlan& plan, std::size_t stream_limit,
   return timed;
 }
 
-double time_us(const LoweredPlan& plan) {
-  scheduler::PlanRunner runner(verify(plan), scheduler::Submission::Replay);
-  return median_run_us(runner, std::chrono::milliseconds(4));
-}
-
 /// Noise aside.
 bool is_faster(double us, double than_us) { return us < 0.997 * than_us; }
 
@@ -48,13 +43,22 @@ double median_run_us(scheduler::PlanRunner& runner, Time::duration span) {
   return times[times.size() / 2];
 }
 
+double time_us(std::shared_ptr<const scheduler::VerifiedPlan> plan) {
+  scheduler::PlanRunner runner(std::move(plan), scheduler::Submission::Replay);
+  return median_run_us(runner, std::chrono::milliseconds(4));
+}
+
+TimedSchedule apply_default_schedule(LoweredPlan& plan) {
+  return schedule_with(plan, plan.target.default_streams, {});
+}
+
 void apply_schedule(LoweredPlan& plan, const TimedSchedule& timed) {
   schedule(plan, {timed.stream_limit, [&](const Workload&) { return timed.assignments; }});
 }
 
 TimedSchedule time_schedule(LoweredPlan& plan, TimedSchedule timed) {
   apply_schedule(plan, timed);
-  timed.us = time_us(plan);
+  timed.us = time_us(verify(plan));
   return timed;
 }
 
@@ -66,7 +70,7 @@ TimedSchedule try_stream_limits(LoweredPlan& plan, const Report& report) {
     report(fmt::format("timing a plan with up to {} streams", limit));
     TimedSchedule timed = schedule_with(plan, limit, {});
     if (plan.schedule.streams == std::exchange(streams, plan.schedule.streams)) break;
-    timed.us = time_us(plan);
+    timed.us = time_us(verify(plan));
     if (is_faster(timed.us, best.us)) best = std::move(timed);
   }
   return best;
@@ -86,11 +90,12 @@ TimedSchedule try_variations(LoweredPlan& plan, TimedSchedule timed) {
     }
     TimedSchedule other = schedule_with(plan, timed.stream_limit, factors);
     if (plan.schedule.commands == best.schedule.commands ||
-        plan.memory.arena_bytes > best.memory.arena_bytes || !is_faster(time_us(plan), timed.us))
+        plan.memory.arena_bytes > best.memory.arena_bytes ||
+        !is_faster(time_us(verify(plan)), timed.us))
       continue;
     // Both again, since the clocks drift, and the least of many times is a lucky one.
-    timed.us = time_us(best);
-    other.us = time_us(plan);
+    timed.us = time_us(verify(best));
+    other.us = time_us(verify(plan));
     if (!is_faster(other.us, timed.us)) continue;
     timed = std::move(other);
     best = plan;

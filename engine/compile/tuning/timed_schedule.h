@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <string_view>
 
 namespace braid::tuning {
@@ -21,6 +22,12 @@ struct TimedSchedule {
 
 /// Of as many runs as fit in `span`, within limits.
 [[nodiscard]] double median_run_us(scheduler::PlanRunner& runner, Time::duration span);
+
+/// The same on a new runner, since a plan's time depends a little on where its memory lies.
+[[nodiscard]] double time_us(std::shared_ptr<const scheduler::VerifiedPlan> plan);
+
+/// Gives the plan the schedule that it gets without tuning. That is not timed.
+[[nodiscard]] TimedSchedule apply_default_schedule(scheduler::LoweredPlan& plan);
 
 /// Gives the plan that schedule.
 void apply_schedule(scheduler::LoweredPlan& plan, const TimedSchedule& timed);

@@ -1,3 +1,4 @@
+#include <braid/engine/compile/tuning/race.h>
 #include <braid/engine/compile/tuning/tune.h>
 #include <braid/ir/interrupt.h>
 #include <braid/ir/operator.h>
@@ -7,6 +8,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
+#include <utility>
 
 namespace braid::tuning {
 namespace {
@@ -45,18 +48,26 @@ void choose_among_neighbours(LoweredPlan& plan, const std::vector<Shortlist>& li
 }
 
 /// A kernel's share is how much each further copy of it slows the others.
-void measure_shares(LoweredPlan& plan, const std::vector<Shortlist>& lists, const Report& report) {
+scheduler::Cost measure_cost(const LoweredPlan& plan, InstructionId id) {
+  const double alone_us = time_one(plan, id, *plan.kernels[id], 1);
+  // A long kernel needs only a few copies, which spares memory.
+  const std::size_t copies = alone_us < 50 ? scheduler::Device::most_copies : 3;
+  const double contended_us = time_one(plan, id, *plan.kernels[id], copies);
+  const double share = (contended_us / alone_us - 1) / static_cast<double>(copies - 1);
+  return scheduler::Cost{alone_us, std::clamp(share, 0.0, 1.0)}.rounded();
+}
+
+void measure_costs(LoweredPlan& plan, const std::vector<Shortlist>& lists, const Report& report) {
   for (const Shortlist& list : lists) {
     report("timing kernels side by side");
     check_interrupt();
-    const InstructionId first = list.instructions.front();
-    const double alone_us = plan.costs[first].us;
-    // A long kernel needs only a few copies, which spares memory.
-    const std::size_t copies = alone_us < 50 ? scheduler::Device::most_copies : 3;
-    const double contended_us = time_one(plan, first, *plan.kernels[first], copies);
-    const double share = (contended_us / alone_us - 1) / static_cast<double>(copies - 1);
-    for (const InstructionId id : list.instructions)
-      plan.costs[id] = scheduler::Cost{alone_us, std::clamp(share, 0.0, 1.0)}.rounded();
+    // The default kernels of alike instructions can differ, with their places in the graph.
+    std::map<std::string, scheduler::Cost> costs;
+    for (const InstructionId id : list.instructions) {
+      const auto [entry, is_new] = costs.try_emplace(plan.kernels[id]->choice);
+      if (is_new) entry->second = measure_cost(plan, id);
+      plan.costs[id] = entry->second;
+    }
   }
 }
 
@@ -95,10 +106,15 @@ TimedSchedule tune_as_a_whole(LoweredPlan& plan, const std::vector<Shortlist>& l
 TimedSchedule tune(LoweredPlan& plan, const scheduler::KernelOptions& options,
                    const Report& report) {
   const std::vector<Shortlist> lists = make_shortlists(plan, options, report);
+  LoweredPlan untuned = plan;
   adopt_best_alone(plan, lists);
-  const bool may_run = std::ranges::none_of(plan.program.instructions, is_opaque);
-  TimedSchedule timed = may_run ? tune_as_a_whole(plan, lists, report) : TimedSchedule();
-  measure_shares(plan, lists, report);
+  TimedSchedule timed;
+  if (std::ranges::none_of(plan.program.instructions, is_opaque)) {
+    timed = tune_as_a_whole(plan, lists, report);
+    report("timing the tuned plan against the default one");
+    timed = keep_the_faster(plan, std::move(timed), std::move(untuned), time_us);
+  }
+  measure_costs(plan, lists, report);
   return timed;
 }
 
