@@ -105,6 +105,7 @@ braid_add_layer(braid_cuda
   device.cpp
   disk_cache.cpp
   gpu_jit_context.cpp
+  graph_root.cpp
   kernel.cpp
   kernel_trials.cpp
   kernels/assembly/assembly.cpp

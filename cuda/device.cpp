@@ -3,6 +3,7 @@
 #include <braid/cuda/conditionals.h>
 #include <braid/cuda/device.h>
 #include <braid/cuda/gpu_jit_context.h>
+#include <braid/cuda/graph_root.h>
 #include <braid/cuda/kernel_trials.h>
 #include <braid/cuda/kernels/products/products.h>
 #include <braid/cuda/runtime/check.h>
@@ -68,6 +69,7 @@ class GpuStream final : public scheduler::CapturableStream {
   void record(scheduler::Event& event) override {
     const Context::Scope scope(context_);
     refuse_callers_capture();
+    if (root_ != nullptr) root_->add(get());
     get().record(static_cast<GpuEvent&>(event).event);
   }
 
@@ -122,6 +124,19 @@ class GpuStream final : public scheduler::CapturableStream {
     callers_graphs_->add(get(), static_cast<GpuStream&>(origin).get(), submit);
   }
 
+  /// Calls `submit` in a capture that began on this stream. If the first thing that it does here is
+  /// to record an event for other streams, they all fork from `root`.
+  void submit_behind(const GraphRoot& root, const std::function<void()>& submit) {
+    root_ = &root;
+    try {
+      submit();
+    } catch (...) {
+      root_ = nullptr;
+      throw;
+    }
+    root_ = nullptr;
+  }
+
  private:
   void refuse_callers_capture() const {
     BRAID_REQUIRE(!is_capturing(), "only `run_on` can join a stream that is being captured");
@@ -133,6 +148,7 @@ class GpuStream final : public scheduler::CapturableStream {
   std::shared_ptr<StreamContext> stream_context_;
   const Conditionals* conditionals_ = nullptr;
   CallersGraphs* callers_graphs_ = nullptr;
+  const GraphRoot* root_ = nullptr;
   Event drained_;
 };
 
@@ -154,9 +170,12 @@ auto blaming_the_capture(const std::function<void()>& submit, Capturing capture)
 
 class GpuGraph final : public scheduler::Graph {
  public:
-  GpuGraph(const Context& context, CallersGraphs& callers_graphs, StreamView origin,
-           const std::function<void()>& submit)
-      : context_(context), callers_graphs_(callers_graphs), graph_(origin, submit) {}
+  GpuGraph(const Context& context, CallersGraphs& callers_graphs, const GraphRoot& root,
+           GpuStream& origin, const std::function<void()>& submit)
+      : context_(context),
+        callers_graphs_(callers_graphs),
+        root_(root),
+        graph_(origin.get(), [&] { origin.submit_behind(root, submit); }) {}
 
   void launch(scheduler::Stream& stream) override {
     const Context::Scope scope(context_);
@@ -166,8 +185,9 @@ class GpuGraph final : public scheduler::Graph {
 
   bool update(scheduler::Stream& origin, const std::function<void()>& submit) override {
     const Context::Scope scope(context_);
+    auto& stream = static_cast<GpuStream&>(origin);
     blaming_the_capture(submit, [&](const auto& issue) {
-      return graph_.update(static_cast<GpuStream&>(origin).get(), issue);
+      return graph_.update(stream.get(), [&] { stream.submit_behind(root_, issue); });
     });
     return true;
   }
@@ -175,6 +195,7 @@ class GpuGraph final : public scheduler::Graph {
  private:
   const Context& context_;
   CallersGraphs& callers_graphs_;
+  const GraphRoot& root_;
   cuda::Graph graph_;
 };
 
@@ -191,13 +212,13 @@ std::string describe_gpu(int index, const Card& card) {
   return fmt::format("{} as {}", name, capability_of(card.architecture));
 }
 
-/// Fitted to schedules that were timed on an H100. The host's part is the same for any card.
+/// Fitted to schedules that were timed on an H200. The host's part is the same for any card.
 scheduler::Overheads overheads_of(const Card& card) {
   return {.wait_us = card.on_chip_us(0.9),
           .run_us = 6.8,
           .launch_us = 3,
           .event_us = 1,
-          .node_us = card.on_chip_us(0.25)};
+          .node_us = card.on_chip_us(0.2)};
 }
 
 scheduler::Peaks peaks_of(const Card& card) {
@@ -313,9 +334,10 @@ class Gpu final : public scheduler::Device {
   std::unique_ptr<scheduler::Graph> capture(scheduler::Stream& origin,
                                             const std::function<void()>& submit) override {
     const Context::Scope scope(context_);
+    graph_root_.load(jit_);
     return blaming_the_capture(submit, [&](const auto& issue) {
-      return std::make_unique<GpuGraph>(context_, callers_graphs_,
-                                        static_cast<GpuStream&>(origin).get(), issue);
+      return std::make_unique<GpuGraph>(context_, callers_graphs_, graph_root_,
+                                        static_cast<GpuStream&>(origin), issue);
     });
   }
 
@@ -332,6 +354,7 @@ class Gpu final : public scheduler::Device {
   CompletionWatcher watcher_;
   CallersGraphs callers_graphs_;
   Conditionals conditionals_;
+  GraphRoot graph_root_;
   scheduler::DeviceInfo info_;
   DiskCache cache_ = DiskCache::for_user();
   std::mutex answers_mutex_;
