@@ -21,6 +21,7 @@ braid_add_layer(braid_scheduler
   planning/bodies.cpp
   planning/buffers.cpp
   planning/dependencies.cpp
+  planning/graph_simulator.cpp
   planning/live_memory.cpp
   planning/locality.cpp
   planning/logical_streams.cpp

@@ -10,14 +10,15 @@ namespace braid {
 namespace {
 
 /// Back to back, a kernel costs the time by which it ends after the one before. Otherwise the gaps
-/// are the host's, and only its own time counts.
+/// are the host's, and only its own time counts. So it is for a graph's second kernel too, which
+/// the profiler holds up by some microseconds.
 std::vector<double> costs_in(const Measurement& run, std::size_t count, bool is_back_to_back) {
   std::vector<double> costs_us(count, 0);
-  const KernelSpan* before = nullptr;
-  for (const KernelSpan& kernel : run.kernels) {
-    const double start_us = is_back_to_back && before != nullptr ? before->end_us : kernel.start_us;
+  for (std::size_t at = 0; at < run.kernels.size(); ++at) {
+    const KernelSpan& kernel = run.kernels[at];
+    const double start_us =
+        is_back_to_back && at > 1 ? run.kernels[at - 1].end_us : kernel.start_us;
     costs_us[kernel.instruction] += std::max(0.0, kernel.end_us - start_us);
-    before = &kernel;
   }
   return costs_us;
 }
@@ -44,8 +45,9 @@ Plan measure_costs(const Plan& plan, const NamedArrays& inputs) {
     const scheduler::Cost alone = !kernel         ? scheduler::Cost{}
                                   : has_own_costs ? lowered.costs[id]
                                                   : scheduler::Cost{kernel->cost_us, kernel->share};
-    // Time lost to a cold cache is spent waiting, and fills no more of a GPU.
-    const double share = alone.share * (!device.is_host && us > alone.us ? alone.us / us : 1);
+    // A kernel takes as much of a GPU in all, whether it waits for a cold cache or starts early.
+    const double share =
+        device.is_host || us == 0 ? alone.share : std::min(1.0, alone.share * alone.us / us);
     lowered.costs[id] = scheduler::Cost{us, share}.rounded();
   }
   lowered.target = device;

@@ -1,4 +1,5 @@
 #include <braid/ir/interrupt.h>
+#include <braid/scheduler/planning/graph_simulator.h>
 #include <braid/scheduler/planning/simulator.h>
 
 #include <algorithm>
@@ -32,6 +33,7 @@ std::vector<double> issue_times(const Schedule& schedule, const Overheads& overh
   return times;
 }
 
+/// Of streams: those of the host, or those of a GPU outside a graph.
 class Simulation {
  public:
   Simulation(const Schedule& schedule, std::span<const Cost> costs, const DeviceInfo& device,
@@ -91,16 +93,19 @@ class Simulation {
   }
 
   /// On the host, kernels take turns once each core has one. On a GPU they get in each other's way
-  /// from the first: each is slowed by the shares of the others.
+  /// from the first.
   void share_device() {
     const auto share_of = [&](const StreamState& state) {
       return device_.is_host ? 1.0 / static_cast<double>(cores_) : costs_[head_of(state)].share;
     };
     double load = 0;
     for (const StreamState& state : streams_) load += state.is_running ? share_of(state) : 0;
+    const auto kernels =
+        static_cast<std::size_t>(std::ranges::count_if(streams_, &StreamState::is_running));
     for (StreamState& state : streams_) {
       if (!state.is_running) continue;
-      state.slowdown = device_.is_host ? std::max(1.0, load) : 1 + load - share_of(state);
+      state.slowdown =
+          device_.is_host ? std::max(1.0, load) : slowdown_on_gpu(share_of(state), load, kernels);
     }
   }
 
@@ -154,6 +159,7 @@ class Simulation {
 
 Prediction simulate(const Schedule& schedule, std::span<const Cost> costs, const DeviceInfo& device,
                     const Issuer& issuer) {
+  if (issuer.replays && !device.is_host) return simulate_graph(schedule, costs, device.overheads);
   return Simulation(schedule, costs, device, issuer).run();
 }
 

@@ -195,7 +195,10 @@ TEST(Simulator, AddsUpAStreamAndChargesForEachHandOver) {
   Graph chain{{{}, {0}, {1}}, {{1}, {2}, {4}}};
   chain.device.overheads.run_us = 10;
   EXPECT_DOUBLE_EQ(chain.play({{0, 0}, {1, 0}, {2, 0}}).total_us, 17);
-  const Prediction crossing = chain.play({{0, 0}, {1, 1}, {2, 0}});
+  const Graph uneven{{{}, {0}, {1}}, {{0.1}, {9}, {0.1}}};
+  EXPECT_DOUBLE_EQ(uneven.play({{0, 0}, {1, 0}, {2, 0}}).total_us, 9.2);
+  EXPECT_DOUBLE_EQ(chain.play({{0, 0}, {1, 1}, {2, 0}}).total_us, 17);  // The same graph.
+  const Prediction crossing = chain.play({{0, 0}, {1, 1}, {2, 0}}, {.replays = false});
   EXPECT_DOUBLE_EQ(crossing.total_us, 18);
   EXPECT_DOUBLE_EQ(crossing.spans[1].start_us, 1.5);
   EXPECT_DOUBLE_EQ(crossing.spans[1].end_us, 3.5);
@@ -208,7 +211,53 @@ TEST(Simulator, KernelsThatFillTheCardGainNothingFromStreams) {
   };
   EXPECT_DOUBLE_EQ(side_by_side_us(0), 100);
   EXPECT_NEAR(side_by_side_us(1), 200, 1e-9);
-  EXPECT_DOUBLE_EQ(side_by_side_us(0.25), 125);
+  EXPECT_NEAR(side_by_side_us(0.25), 132.5, 1e-9);
+  const Graph crowd{Dependencies(16), std::vector<Cost>(16, {100, 1}), {}};
+  EXPECT_NEAR(crowd.play(crowd.assign("round_robin", 16)).total_us, 1600, 1e-9);
+}
+
+TEST(Simulator, AJoinStartsEarlyOnlyBehindItsFirstSourceIfThatOneForks) {
+  // 3 joins the short 1 and the long 2, and 4 reads 1 too.
+  Graph graph{{{}, {0}, {0}, {1, 2}, {1}}, {{5}, {2}, {10}, {3}, {1}}};
+  graph.device.overheads = {.wait_us = 0.9};
+  const auto gap_us = [&](const Assignments& assignments) {
+    const Prediction run = graph.play(assignments);
+    return run.spans[3].start_us - run.spans[2].end_us;
+  };
+  EXPECT_NEAR(gap_us({{0, 0}, {2, 0}, {1, 1}, {3, 0}, {4, 1}}), 0, 1e-9);
+  EXPECT_NEAR(gap_us({{0, 0}, {1, 1}, {2, 0}, {3, 0}, {4, 1}}), 0.9, 1e-9);
+  graph.dependencies[4] = {3};
+  EXPECT_NEAR(gap_us({{0, 0}, {1, 1}, {2, 0}, {3, 0}, {4, 0}}), 0, 1e-9);
+  graph.dependencies[4] = {2};
+  EXPECT_NEAR(gap_us({{0, 0}, {1, 1}, {2, 0}, {3, 1}, {4, 0}}), 0.9 + 0.9, 1e-9);
+}
+
+TEST(Simulator, AGraphLaunchesOneKernelAtATimeAndChargesForThatOnce) {
+  // Each has the share that its copies get from nothing but waiting for each other's launches.
+  Graph tiny{Dependencies(8), std::vector<Cost>(8, {1, 0.15})};
+  tiny.device.overheads = {.node_us = 0.2};
+  EXPECT_NEAR(tiny.play(tiny.assign("round_robin", 8)).total_us, 8 * 0.2 + 1, 1e-6);
+}
+
+TEST(Simulator, RunsNoKernelBeforeItsSourcesOrBesideAnotherOfItsStream) {
+  for (std::uint32_t seed = 0; seed < 20; ++seed) {
+    Graph graph = layered(seed, 8, 5);
+    graph.device.overheads.node_us = 0.2;
+    for (Cost& cost : graph.costs) cost.share = cost.us / 20;
+    for (const auto& [name, policy] : built_in_policies()) {
+      const Assignments assignments = graph.assign(name, 4);
+      const Prediction run = graph.play(assignments);
+      std::vector<double> free_us(4, 0);
+      for (const auto& [id, stream] : assignments) {
+        const auto [start_us, end_us] = run.spans[id];
+        EXPECT_GE(start_us, std::exchange(free_us[stream], end_us)) << name << " " << seed;
+        EXPECT_GE(end_us - start_us, graph.costs[id].us - 1e-9) << name << " " << seed;
+        for (const InstructionId source : graph.dependencies[id])
+          EXPECT_GE(start_us, run.spans[source].end_us) << name << " " << seed;
+      }
+      EXPECT_EQ(run.total_us, std::ranges::max(free_us)) << name << " " << seed;
+    }
+  }
 }
 
 TEST(Simulator, LaunchesLimitTinyKernelsUnlessTheyAreReplayed) {
