@@ -208,6 +208,14 @@ std::vector<Case> block_matmuls() {
     inputs[0].values = with(infinity, {69});
     add(sizes, inputs);
   }
+  // One row shares the tensor cores among its blocks, and an infinity must count only in its own.
+  for (const Blocks sizes : {Blocks{1, 1120, 40, 4, 32}, {1, 640, 21, 4, 128}}) {
+    for (const Values& row : {between(-1, 1), with(infinity, {333})}) {
+      std::vector<Operand> inputs = block_inputs(sizes, bf16, bf16, u8);
+      inputs[0].values = row;
+      add(sizes, inputs, {{bf16, {1, sizes.columns}}});
+    }
+  }
   const Blocks empty{2, 0, 3, 4, 16};
   add(empty, block_inputs(empty, f32, f32), {{f32, {2, 3}}});
   return cases.take();

@@ -27,6 +27,11 @@ constexpr int run_depth = lines * line_depth;
 constexpr int chunk_depth = depth_warps * run_depth;
 constexpr int chunks = (depth + chunk_depth - 1) / chunk_depth;
 
+/// One row leaves seven columns of the tensor cores' other factor idle. If each column takes a line
+/// of the run, the row is read once for all lines, and a thread needs the scales of only two.
+constexpr bool has_lines_across =
+    row_count == 1 && line_depth <= block_size && is_same<ZeroRows::Element, uint8>;
+
 inline uint32 depth_warp() { return threadIdx.x / 32 % depth_warps; }
 inline uint32 column_warp() { return threadIdx.x / 32 / depth_warps; }
 

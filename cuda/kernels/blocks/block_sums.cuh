@@ -4,21 +4,24 @@
 // or 0), activate(value), and Bias, Residual and Output (Rows, or Absent).
 
 /// A thread's sums in one pass. Element `i` of a tile is column `lane / 4 + i / 2 * 8` of the
-/// weights, and row `lane % 4 * 2 + i % 2`.
+/// weights, and row `lane % 4 * 2 + i % 2`. With lines across, the four threads of a column each
+/// have a part of the one row's sum instead.
 class Sums {
  public:
   /// The first warp along the depth starts from the addends.
   Sums(const Operands& operands, uint32 pass) {
     if (depth_warp() != 0) return;
     for_each_sum([&](float& sum, uint32 slot, uint32 own_row) {
+      if (has_lines_across && own_row > 0) return;
       const Index row = min(first_row() + Index(own_row), real_rows(operands) - 1);
       const Index column = min(result_column(pass, slot), column_count - 1) + first_of_half(slot);
-      sum = addend<Bias>(operands, row, column) + addend<Residual>(operands, row, column);
+      sum = unit * (addend<Bias>(operands, row, column) + addend<Residual>(operands, row, column));
     });
   }
 
   /// `rows` is the run's place in the first row of the activations.
   void accumulate(const WeightRing::Run& run, const char* rows) {
+    if constexpr (has_lines_across) return accumulate_across(run, rows);
     rows += threadIdx.x % 32 / 4 % row_count * row_bytes + threadIdx.x % 4 * sizeof(Pairs);
 #pragma unroll
     for (int line = 0; line < lines; ++line) {
@@ -46,6 +49,7 @@ class Sums {
   /// The whole block must call it. Warps along the depth leave their sums in `spare`, and meet
   /// only after `span` passes, of which this is number `turn`.
   void store(const Operands& operands, uint32 pass, uint32 turn, bool is_last, char* spare) {
+    if constexpr (has_lines_across) add_threads();
     if constexpr (depth_warps == 1) {
       for_each_sum([&](float& sum, uint32 slot, uint32 row) {
         if (slot / 8 % halves != 0) return;
@@ -103,6 +107,43 @@ class Sums {
     }
   }
 
+  /// Of the product for a line, only the column of that line counts. One thread in four has it.
+  void accumulate_across(const WeightRing::Run& run, const char* row) {
+    row += threadIdx.x % (4 * lines) * sizeof(Pairs);
+    Pairs left[parts];
+#pragma unroll
+    for (int part = 0; part < parts; ++part)
+      left[part] = *reinterpret_cast<const Pairs*>(row + part * part_bytes);
+#pragma unroll
+    for (int i = 0; i < lines * tiles; ++i) {
+      const int line = i / tiles;
+      const int tile = i % tiles;
+      Pairs weights[2];
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        weights[side] = unpack(run.words[tile][line / 2][line % 2 * 2 + side],
+                               whole_zero(run.zeros[tile][side], line));
+      }
+      float of_line[4] = {};
+      multiply(of_line, weights, left);
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        if (threadIdx.x % 4 != line / 2) continue;
+        sums_[tile][0][2 * side] +=
+            run.own_scales[tile][side][line % 2] * of_line[2 * side + line % 2];
+      }
+    }
+  }
+
+  /// With lines across, leaves each column's sum in the first of its threads.
+  void add_threads() {
+    for_each_sum([](float& sum, uint32 /*slot*/, uint32 /*row*/) {
+#pragma unroll
+      for (int distance = 1; distance < lines / 2; distance *= 2)
+        sum += __shfl_xor_sync(~0U, sum, distance);
+    });
+  }
+
   void add_block(const WeightRing::Run& run, int position, const Pairs (&weights)[tiles][2],
                  const Pairs (&left)[parts], int row_tile) {
     float of_rows[4] = {};
@@ -120,7 +161,7 @@ class Sums {
       for (int i = 0; i < 4; ++i) {
         if constexpr (!has_whole_zeros)
           of_block[i] +=
-              (middle - convert<float>(run.zeros[tile][i / 2].at(position))) * of_rows[i];
+              unit * (middle - convert<float>(run.zeros[tile][i / 2].at(position))) * of_rows[i];
         sums_[tile][row_tile][i] +=
             convert<float>(run.scales[tile][i / 2].at(position)) * of_block[i];
       }
@@ -174,8 +215,8 @@ class Sums {
   static void finish(const Operands& operands, uint32 own_row, Index column, SumOf sum_of) {
     const Index row = first_row() + own_row;
     if (own_row >= row_count || row >= real_rows(operands) || column >= column_count) return;
-    float value = convert<float>(activate(sum_of(gate / 2)));
-    if constexpr (gate != 0) value *= sum_of(2 - gate);
+    float value = convert<float>(activate(sum_of(gate / 2) / unit));
+    if constexpr (gate != 0) value *= sum_of(2 - gate) / unit;
     Output::set(operands, value, column, Output::shift(operands, row));
   }
 

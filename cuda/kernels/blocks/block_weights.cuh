@@ -74,19 +74,31 @@ class BlockValues {
     } else if constexpr (!IsSkewed) {
       return *reinterpret_cast<const Values*>(memory + slot * Bytes);
     } else {
-      const char* const first =
-          memory + slot * Bytes + skew_of(address(operands, step, shift_of(operands, slot)));
+      const Element* const first = copied(operands, step, slot, memory);
       Values values;
 #pragma unroll
-      for (int i = 0; i < Count; ++i) {
-        values.elements[i] =
-            i < left_from(step) ? reinterpret_cast<const Element*>(first)[i] : Element();
-      }
+      for (int i = 0; i < Count; ++i)
+        values.elements[i] = i < left_from(step) ? first[i] : Element();
       return values;
     }
   }
 
+  /// For a position in the run, which may differ among the threads.
+  float read_one(const Operands& operands, Step step, uint32 slot, uint32 position,
+                 const char* memory) const {
+    if constexpr (Bytes == 0) return convert<float>(uniform_);
+    const int i = position / block_size % Count;
+    if (IsSkewed && i >= left_from(step)) return 0;
+    return convert<float>(copied(operands, step, slot, memory)[i]);
+  }
+
  private:
+  static const Element* copied(const Operands& operands, Step step, uint32 slot,
+                               const char* memory) {
+    return reinterpret_cast<const Element*>(
+        memory + slot * Bytes + skew_of(address(operands, step, shift_of(operands, slot))));
+  }
+
   static int first_of(Step step) { return is_per_block ? step.position() / block_size : 0; }
   static int left_from(Step step) { return is_per_block ? block_count - first_of(step) : 1; }
   static int skew_of(const char* start) { return IsSkewed ? uint64(start) % 4 : 0; }
@@ -115,6 +127,7 @@ class WeightRing {
   struct Run {
     uint32 words[tiles][lines / 2][4];  ///< Both columns of an even line, then of the next.
     Scales::Values scales[tiles][2];
+    float own_scales[tiles][2][2];  ///< In their place with lines across: for two of the lines.
     Zeros::Values zeros[tiles][2];
   };
 
@@ -150,7 +163,16 @@ class WeightRing {
 #pragma unroll
     for (int i = 0; i < 2 * tiles; ++i) {
       const uint32 slot = 8 * i + threadIdx.x % 32 / 4;
-      run.scales[i / 2][i % 2] = scales_.read(operands, step, slot, memory + scales_start);
+      if constexpr (has_lines_across) {
+#pragma unroll
+        for (int odd = 0; odd < 2; ++odd) {
+          const uint32 line = threadIdx.x % 4 * 2 + odd;
+          run.own_scales[i / 2][i % 2][odd] =
+              scales_.read_one(operands, step, slot, line * line_depth, memory + scales_start);
+        }
+      } else {
+        run.scales[i / 2][i % 2] = scales_.read(operands, step, slot, memory + scales_start);
+      }
       run.zeros[i / 2][i % 2] = zeros_.read(operands, step, slot, memory + zeros_start);
     }
     __syncwarp();
