@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <numeric>
 
 namespace braid::cuda {
@@ -31,6 +32,17 @@ void define_copy(KernelSource& source, std::string_view name, const BlockCopy& c
   source.define_index(fmt::format("{}_bytes", name), copy.bytes);
   source.define_index(fmt::format("{}_piece", name), copy.piece_bytes);
   source.define_flag(fmt::format("is_{}_skewed", name), copy.is_skewed);
+}
+
+/// Blocks start wherever the kernel before leaves room, so two may share a multiprocessor while
+/// another is idle. Long ones prevent that by taking over half of its shared memory. Two such
+/// kernels could not overlap, but a decoder has a product with a norm between any two.
+std::int64_t claimed_bytes(const BlockedSize& size, const Blocking& way, const Card& card) {
+  const std::int64_t weight_bytes = size.columns * size.halves * size.depth * size.bits / 8;
+  const bool keeps_apart = card.has_early_launch() && way.is_resident && way.crowd == 1 &&
+                           !size.needs_whole_rows && weight_bytes >= way.blocks * (48 << 10);
+  return std::max<std::int64_t>(way.shared_bytes,
+                                keeps_apart ? card.shared_bytes_per_block / 2 + 512 : 0);
 }
 
 KernelPointer make_blocked(const Lowering& lowering, const BlockedSize& size, const Blocking& way) {
@@ -69,12 +81,12 @@ KernelPointer make_blocked(const Lowering& lowering, const BlockedSize& size, co
            {"spare_bytes", way.spare_bytes},
            {"least_blocks", way.is_resident && is_light ? 2 : 1}})
     source.define_index(name, value);
-  KernelPointer kernel =
-      source.build({.blocks = static_cast<unsigned>(way.blocks),
-                    .threads = static_cast<unsigned>(32 * way.warps()),
-                    .shared_bytes = static_cast<unsigned>(way.shared_bytes),
-                    .layers = static_cast<unsigned>(divide_up(size.rows, way.row_count))},
-                   way.latency_us);
+  KernelPointer kernel = source.build(
+      {.blocks = static_cast<unsigned>(way.blocks),
+       .threads = static_cast<unsigned>(32 * way.warps()),
+       .shared_bytes = static_cast<unsigned>(claimed_bytes(size, way, lowering.card())),
+       .layers = static_cast<unsigned>(divide_up(size.rows, way.row_count))},
+      way.latency_us);
   kernel->name = way.name();
   return kernel;
 }
