@@ -113,5 +113,18 @@ TEST(PersistentProduct, IsChosenOnlyIfItFillsTheCard) {
   EXPECT_THAT(choice_on(132), ::testing::StartsWith("tiled:"));
 }
 
+TEST(PersistentProduct, IsNotChosenForOneStepOfOneTileInEachBlock) {
+  const auto choice_for = [](std::int64_t rows) {
+    Cases all;
+    all.add("matmul", {{f16, {rows, 64}},
+                       Operand{f16, {64, 256}, Transposed}.constant(),
+                       Operand{f16, {256}}.to({rows, 256}).constant(),
+                       {f16, {rows, 256}}});
+    return OfflineJitContext().lower(all.take().at(0).program.instructions[0])->choice;
+  };
+  EXPECT_THAT(choice_for(3136), ::testing::Not(::testing::StartsWith("persistent:")));
+  EXPECT_THAT(choice_for(8 * std::int64_t{3136}), ::testing::StartsWith("persistent:"));
+}
+
 }  // namespace
 }  // namespace braid::testing

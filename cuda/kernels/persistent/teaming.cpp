@@ -98,7 +98,9 @@ bool beats_other_kernels(const Teaming& way, const PersistentSize& size, const C
     return false;
   // The others are slow to read a residual, and do not multiply during an activation.
   const bool has_residual = size.result_bytes > 2;
-  if (has_residual && size.depth_bytes <= 2048) return true;
+  // With one tile of one step in each block, though, there is nothing for it to overlap.
+  if (has_residual && size.depth_bytes <= 2048)
+    return size.depth_bytes > 128 || count_tiles(way, size) > card.multiprocessors;
   return size.rows * size.columns / card.multiprocessors >=
          (has_residual || !is_plain ? 17'000 : 34'000);
 }
