@@ -117,6 +117,7 @@ class Description {
     // The kernel reads its bias along with the weights, and its residual only when its turn comes.
     if (!lowering_.is_constant(bias_)) std::swap(bias_, residual_);
     size_.factors = factors_of(lowering);
+    size_.is_convolution = instruction_.opcode == op::conv;
     size_.precedes_norm = is_likely_before_norm(lowering.instruction);
   }
 

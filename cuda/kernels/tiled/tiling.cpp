@@ -194,15 +194,22 @@ double estimate_latency_us(const Tiling& tiling, const ProductSize& size, const 
 /// In a plan, steps that are not fetched early wait for a cold cache, a cluster of eight waits for
 /// room, and the kernel after a plain product may wait for half of a multiprocessor. This is fitted
 /// to the times of whole models in half precision.
-double estimate_waiting_us(const Tiling& tiling, const ProductSize& size, const Card& card) {
+double estimate_waiting_us(const Tiling& tiling, const ProductSize& size, const Card& card,
+                           const Company& company) {
   const int late_steps = tiling.steps - tiling.stages;
   const bool takes_most = card.has_early_launch() && !size.is_windowed &&
                           2 * tiling.shared_bytes > card.shared_bytes_per_block;
   const bool holds_up_norm = takes_most && size.precedes_norm && card.has_warp_groups() &&
                              5 * count_blocks(tiling, size) > 3 * card.multiprocessors;
+  // In a chain of convolutions, the threads of further slices delay the next kernel more than the
+  // memory of a cluster does.
+  const bool is_in_chain = size.is_convolution && !size.is_windowed && company.crowding == 0;
+  const double next_us = is_in_chain                       ? 0.08 * std::log2(tiling.slices)
+                         : takes_most && tiling.splits > 1 ? 0.2
+                                                           : 0;
   return (holds_up_norm ? 1.5 : 0) + 0.17 * std::min(late_steps, 4) +
          (size.is_windowed ? 0.1 * std::max(late_steps - 4, 0) : 0) +
-         (tiling.splits == 8 ? 0.38 : 0) + (takes_most && tiling.splits > 1 ? 0.2 : 0);
+         (tiling.splits == 8 ? 0.38 : 0) + next_us;
 }
 
 double estimate_in_plan_us(const Tiling& tiling, const ProductSize& size, const Card& card,
@@ -212,7 +219,7 @@ double estimate_in_plan_us(const Tiling& tiling, const ProductSize& size, const 
   // The blocks of a cluster come and go together, which disturbs others less.
   return tiling.latency_us + company.delay_us(tiling.latency_us, load) -
          (tiling.splits > 1 ? 0.4 * company.crowding : 0) +
-         (size.factors == Factors::Halves ? estimate_waiting_us(tiling, size, card) : 0);
+         (size.factors == Factors::Halves ? estimate_waiting_us(tiling, size, card, company) : 0);
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ struct ProductSize {
   Factors factors = Factors::Halves;
   std::int64_t typical_rows = rows;  ///< For which speed is estimated: see Lowering::typical.
   bool precedes_norm = false;
+  bool is_convolution = false;
 };
 
 /// The part of the result that one block computes, and how its warps share that.
