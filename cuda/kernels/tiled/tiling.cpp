@@ -207,9 +207,13 @@ double estimate_waiting_us(const Tiling& tiling, const ProductSize& size, const 
   const double next_us = is_in_chain                       ? 0.08 * std::log2(tiling.slices)
                          : takes_most && tiling.splits > 1 ? 0.2
                                                            : 0;
+  // Beside others, a cluster of large tiles waits until several multiprocessors have room at once.
+  const double excess = std::max(0.0, tiling.tile.rows * tiling.tile.columns / 4096.0 - 1);
+  const double room_us =
+      size.is_convolution && tiling.splits > 2 ? 0.3 * company.crowding * excess : 0;
   return (holds_up_norm ? 1.5 : 0) + 0.17 * std::min(late_steps, 4) +
          (size.is_windowed ? 0.1 * std::max(late_steps - 4, 0) : 0) +
-         (tiling.splits == 8 ? 0.38 : 0) + next_us;
+         (tiling.splits == 8 ? 0.38 : 0) + next_us + room_us;
 }
 
 double estimate_in_plan_us(const Tiling& tiling, const ProductSize& size, const Card& card,
