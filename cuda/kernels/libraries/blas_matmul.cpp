@@ -295,8 +295,10 @@ KernelPointer with_wide_sums(const Lowering& lowering, int choice) {
   const TensorType wide = {DType::Float32, matmul.outputs[0].shape};
   const View sums = whole_view(matmul.outputs[0].tensor, wide);
   const Instruction plain = {op::matmul, {matmul.inputs[0], matmul.inputs[1]}, {sums}};
-  auto product =
-      std::make_unique<BlasMatmul>(lowering, matmul_operands(plain), LibraryEpilogue::None);
+  // With no addends, more of the batch may fold into the rows, which can then overlap.
+  const std::vector<View> operands = matmul_operands(plain);
+  if (!is_usable(operands[0])) return nullptr;
+  auto product = std::make_unique<BlasMatmul>(lowering, operands, LibraryEpilogue::None);
   bool is_found = false;
   lowering.jit.with_stream([&](StreamContext& stream_context) {
     is_found = product->choose_algorithm(stream_context, lowering.card(), choice);
