@@ -10,7 +10,9 @@ namespace {
 
 constexpr std::size_t most_exact_entries = 16;
 constexpr std::size_t most_steady_entries = 128;  // One plan may serve each block of a deep model.
-constexpr std::size_t cache_line = 64;            // No CPU kernel can tell a coarser alignment.
+
+/// A CPU kernel needs only whole elements, and weights that are mapped from a file have no more.
+constexpr std::size_t host_alignment = alignof(double);
 
 /// Hits that are further apart do not add up. Otherwise, a caller with hundreds of sizes would in
 /// time get several graphs for each, and gain little from any.
@@ -27,7 +29,7 @@ CachedBinding* bring_to_front(std::list<CachedBinding>& entries,
 }  // namespace
 
 bool is_aligned_for(const Device& device, const std::byte* memory) {
-  const std::size_t step = device.info().is_host ? cache_line : alignment;
+  const std::size_t step = device.info().is_host ? host_alignment : alignment;
   return memory != nullptr && reinterpret_cast<std::uintptr_t>(memory) % step == 0;
 }
 

@@ -52,7 +52,7 @@ struct Buffers {
     return {first, first + count};
   }
 
-  alignas(alignment) std::array<float, 3 * count + 1> memory{};
+  alignas(alignment) std::array<float, 3 * count + 2> memory{};
   std::array<ExternalBuffer, 3> externals;
 };
 
@@ -90,6 +90,9 @@ TEST(SteadyInputs, GetBuffersOnlyOnceACallNeedsThem) {
   const Buffers aligned(0);
   runner.run_on(aligned.externals, nullptr);
   EXPECT_THAT(aligned[2], Each(-3));
+  const Buffers as_in_a_file(2);
+  runner.run_on(as_in_a_file.externals, nullptr);
+  EXPECT_THAT(as_in_a_file[2], Each(-3));
   EXPECT_EQ(workspace->generation(), 0);
 
   const Buffers shifted(1);
