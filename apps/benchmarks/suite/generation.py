@@ -5,6 +5,8 @@ weights. The ways to run one are:
 
   step     No generator: the way "braid" of `scripts/benchmark decoding`, always in bfloat16.
   runtime  ONNX Runtime on the export, on the CPU, with the cache handed back in each call.
+  eager    The model itself, with a DynamicCache.
+  backend  The same through torch.compile(backend="braid").
   module   braid.Generator on the model.
   onnx     braid.Generator on an export with Optimum's inputs and outputs.
 
@@ -19,6 +21,7 @@ bytes of the weights and of --capacity rows of cache. Growth is what it loses in
 """
 
 import argparse
+import copy
 import gc
 import itertools
 import statistics
@@ -34,7 +37,7 @@ from cases import Record, positive
 from decoder_cases import SHAPES, Step
 from workers import Worker, close_all
 
-WAYS = ("step", "runtime", "module", "onnx")
+WAYS = ("step", "runtime", "eager", "backend", "module", "onnx")
 Generate = Callable[[list[int], int], Iterator[int]]
 
 
@@ -44,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--models", nargs="+", choices=SHAPES, default=["smollm2_135m"], help="(smollm2_135m)")
-    usual = [x for x in WAYS if x != "runtime"]
+    usual = ["step", "module", "onnx"]
     add("--ways", nargs="+", choices=WAYS, default=usual, help="(step module onnx)")
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--precision", choices=["bfloat16", "float32"], default="bfloat16")
@@ -133,6 +136,24 @@ def in_onnx_runtime(folder: Path, threads: int) -> Generate:
     return generate
 
 
+def with_growing_cache(model: Any, is_compiled: bool, options: argparse.Namespace) -> Generate:
+    import torch
+    from transformers import DynamicCache
+
+    if options.device == "cpu":
+        torch.set_num_threads(options.threads)
+    model = copy.deepcopy(model).to(getattr(torch, options.precision))
+    step = torch.compile(model, backend="braid") if is_compiled else model
+
+    def generate(prompt: list[int], count: int) -> Iterator[int]:
+        cache, new = DynamicCache(config=model.config), torch.tensor([prompt], device=model.device)
+        for run in (model, *[step] * (count - 1)):
+            new = run(new, None, None, cache).logits[:, -1:].argmax(-1)
+            yield int(new)
+
+    return generate
+
+
 def are_likely(model: Any, prompt: list[int], tokens: list[int]) -> bool:
     import torch
 
@@ -175,12 +196,14 @@ def prepare(name: str, way: str, folder: Path, options: argparse.Namespace) -> C
     if way == "step":
         return prepare_step(name, options)
     model = seeded_model(name, options.device)
-    if way != "module":
+    if way in ("runtime", "onnx"):
         export(model, folder)
     prompt = [i % model.config.vocab_size for i in range(options.context - options.tokens // 2)]
     start, generators = time.perf_counter(), []
     if way == "runtime":
         generate = in_onnx_runtime(folder, options.threads)
+    elif way in ("eager", "backend"):
+        generate = with_growing_cache(model, way == "backend", options)
     else:
         threads: Any = options.threads if options.device == "cpu" else "auto"
         settings: Any = {x: getattr(options, x) for x in ("device", "precision", "capacity")}
