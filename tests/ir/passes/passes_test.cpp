@@ -175,7 +175,9 @@ const Pattern patterns[] = {
        return x * 0.5 * (elementwise("tanh", {(x + x * x * x * 0.044715) * 0.797885}) + 1);
      }},
     {"TanhOfSmallNumbers", "matmul",
-     [](Model& m) { return elementwise("tanh", {m.linear(m.in({5, 16}), 24) * 1e-6}) * 1e6; }},
+     [](Model& m) {
+       return elementwise("tanh", {m.linear(m.in({5, 16}), 24) * 1e-6}) * 1e6;
+     }},
     {"SiluOnOneImage", "conv",
      [](Model& m) {
        const Value x = m.conv(m.in({1, 9, 8, 8}).permute({0, 3, 1, 2}), 8);
