@@ -5,6 +5,7 @@ braid_add_tests(passes_tests
     open_sizes_test.cpp
     passes_test.cpp
     precision_test.cpp
+    random_programs_test.cpp
     random_sizes_test.cpp
     requantizing_test.cpp
     slices_test.cpp
