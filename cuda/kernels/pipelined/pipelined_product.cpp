@@ -197,7 +197,7 @@ class Description {
         return false;
       if (is_addend) residual_ = i;
     }
-    // Each tile of columns repeats the norm, which for longer rows is slower than a kernel for it.
+    // Each tile of columns repeats the norm, so longer rows leave it to a kernel of its own.
     const std::int64_t depth = matrices_[0].shape[1];
     return !has_norm_ || (depth % 16 == 0 && depth >= 64 && depth <= 1024);
   }
